@@ -1,0 +1,86 @@
+"""Arguments in, exit status out. Nothing heavy is imported until a verb runs."""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from types import FrameType
+
+import tyro
+
+from twinlens import console
+from twinlens.errors import InputError, TwinlensError, nearest_name_hint
+from twinlens.verbs import VERBS, job, settings_class
+
+_COMPLETION_SHELLS = ("bash", "zsh", "tcsh", "fish")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    signal.signal(signal.SIGTERM, _interrupt)
+    try:
+        _dispatch(words)
+    except TwinlensError as error:
+        print(console.printable(f"Error: {error}"), file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        resumes = words[:1] in (["fit"], ["pretrain"], ["demo"])
+        console.say("Interrupted." + (" The same command continues the run." if resumes else ""))
+        return 130
+    except BrokenPipeError:
+        # The reader, such as `head`, has what it wanted. Python would flush again on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 0
+
+
+def _dispatch(words: list[str]) -> None:
+    if not words:
+        raise InputError(f"Name a verb.\n\n{_overview()}")
+    verb, *rest = words
+    if verb in ("-h", "--help"):
+        console.show(_overview())
+    elif verb == "--version":
+        console.show(f"twinlens {version('twinlens')}")
+    elif verb == "--completion":
+        _print_completion(rest)
+    elif verb in VERBS:
+        settings = tyro.cli(settings_class(verb), prog=f"twinlens {verb}", args=rest)  # type: ignore[var-annotated]
+        module = job(verb)
+        result = module.run(settings)
+        if hasattr(module, "describe"):
+            console.show(module.describe(settings, result))
+    else:
+        hint = nearest_name_hint(verb, VERBS)
+        raise InputError(f"There is no verb {verb}.{hint} twinlens --help lists them.")
+
+
+def _overview() -> str:
+    lines = [
+        f"  {verb:<12}{(settings_class(verb).__doc__ or '').splitlines()[0]}" for verb in VERBS
+    ]
+    return "\n".join(
+        [
+            "usage: twinlens VERB ... | --version | --completion SHELL",
+            "",
+            "Learn from unlabelled images, and turn a few labels into a classifier.",
+            "",
+            *lines,
+            "",
+            "twinlens VERB --help lists a verb's settings.",
+        ]
+    )
+
+
+def _print_completion(words: list[str]) -> None:
+    if len(words) != 1 or words[0] not in _COMPLETION_SHELLS:
+        raise InputError(f"--completion needs one shell: {', '.join(_COMPLETION_SHELLS)}.")
+    tyro.extras.subcommand_cli_from_dict(
+        {verb: settings_class(verb) for verb in VERBS},
+        prog="twinlens",
+        args=["--tyro-print-completion", words[0]],
+    )
+
+
+def _interrupt(_signal: int, _frame: FrameType | None) -> None:
+    raise KeyboardInterrupt

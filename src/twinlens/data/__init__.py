@@ -1,0 +1,1 @@
+"""Finding and decoding images, label tables, the pixel cache and batched views."""

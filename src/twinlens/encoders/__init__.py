@@ -1,0 +1,1 @@
+"""timm backbones, token dropping and foreign checkpoints."""

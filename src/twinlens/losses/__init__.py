@@ -1,0 +1,1 @@
+"""The papers' losses as plain functions of tensors."""

@@ -1,0 +1,1 @@
+"""One module per paper: heads, state and loss."""

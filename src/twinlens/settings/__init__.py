@@ -1,0 +1,1 @@
+"""Frozen, typed settings. Nothing here imports torch, so help appears at once."""

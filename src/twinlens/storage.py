@@ -1,0 +1,146 @@
+"""Writing files so that a crash leaves the old contents or the new, and versioning them."""
+
+import ctypes
+import errno
+import json
+import os
+import shutil
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from twinlens.errors import InputError, TwinlensError
+
+PARTIAL_SUFFIX = ".partial"
+_PREVIOUS_SUFFIX = ".previous"
+
+
+@contextmanager
+def explained_write_errors(path: Path) -> Iterator[None]:
+    """Turn the operating system's refusals to write `path` into messages with a remedy."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise TwinlensError(
+                f"There is no space left to write {path} ({error.strerror}). "
+                "Free some space and run the same command again; nothing was lost."
+            ) from error
+        if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+            raise InputError(
+                f"Cannot write {path} ({error.strerror}). Choose a folder that you can write to."
+            ) from error
+        if error.errno in (errno.EISDIR, errno.ENOTDIR, errno.EEXIST, errno.ENAMETOOLONG):
+            raise InputError(
+                f"Cannot write {path} ({error.strerror}). Choose another path."
+            ) from error
+        raise
+
+
+@contextmanager
+def atomic_file(path: Path) -> Iterator[Path]:
+    """Yield a scratch path to write, which replaces `path` if the block finishes."""
+    partial = _hidden_sibling(path, PARTIAL_SUFFIX)
+    with explained_write_errors(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield partial
+            with partial.open("rb+") as written:
+                os.fsync(written.fileno())
+            partial.replace(path)
+        finally:
+            with suppress(OSError):
+                partial.unlink()
+
+
+@contextmanager
+def atomic_folder(path: Path) -> Iterator[Path]:
+    """Yield an empty scratch folder, which replaces `path` whole if the block finishes."""
+    partial = _hidden_sibling(path, PARTIAL_SUFFIX)
+    with explained_write_errors(path):
+        restore_folder(path)
+        shutil.rmtree(partial, ignore_errors=True)
+        partial.mkdir(parents=True)
+        try:
+            yield partial
+            if not path.exists():
+                partial.rename(path)
+            elif not _exchange(partial, path):
+                previous = _hidden_sibling(path, _PREVIOUS_SUFFIX)
+                shutil.rmtree(previous, ignore_errors=True)
+                path.rename(previous)
+                partial.rename(path)
+                shutil.rmtree(previous)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+
+
+def restore_folder(path: Path) -> None:
+    """Put the old folder back if a crash fell between the two renames of `atomic_folder`."""
+    previous = _hidden_sibling(path, _PREVIOUS_SUFFIX)
+    if previous.is_dir() and not path.exists():
+        previous.rename(path)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with atomic_file(path) as partial:
+        partial.write_bytes(content)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode("utf-8", errors="backslashreplace"))
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_text(path, json.dumps(content, indent=2, ensure_ascii=False, default=os.fspath) + "\n")
+
+
+def read_versioned_json(path: Path, newest: int) -> dict[str, Any]:
+    """Read a JSON object that twinlens wrote, refusing a format newer than `newest`."""
+    try:
+        content = json.loads(path.read_text(encoding="utf-8"))
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"Cannot read {path} ({error}). Restore it from a copy.") from error
+    check_format_version(content if isinstance(content, dict) else {}, newest, path)
+    return content
+
+
+def check_format_version(content: Mapping[str, Any], newest: int, path: Path) -> None:
+    version = content.get("format_version")
+    if not isinstance(version, int):
+        raise InputError(
+            f"{path} has no whole-number format_version, so twinlens did not write it. "
+            "Give a path that twinlens wrote."
+        )
+    if version > newest:
+        raise InputError(
+            f"{path} has format_version {version}, and this twinlens reads up to {newest}. "
+            "Upgrade twinlens to open it."
+        )
+
+
+def require_free_space(folder: Path, needed_bytes: int, purpose: str, remedy: str) -> None:
+    existing = next(p for p in (folder.absolute(), *folder.absolute().parents) if p.exists())
+    free = shutil.disk_usage(existing).free
+    if needed_bytes > free:
+        raise InputError(
+            f"{purpose} needs {needed_bytes / 1e9:.2f} GB in {folder}, "
+            f"which has {free / 1e9:.2f} GB free. {remedy}"
+        )
+
+
+def _hidden_sibling(path: Path, suffix: str) -> Path:
+    path = path.absolute()
+    return path.with_name(f".{path.name}{suffix}")
+
+
+def _exchange(first: Path, second: Path) -> bool:
+    """Swap two paths in one step, where the system and the file system can."""
+    if sys.platform not in ("linux", "darwin"):
+        return False
+    libc, swap, current_folder = ctypes.CDLL(None), 2, -100
+    if hasattr(libc, "renameat2"):
+        return not libc.renameat2(current_folder, bytes(first), current_folder, bytes(second), swap)
+    return hasattr(libc, "renamex_np") and not libc.renamex_np(bytes(first), bytes(second), swap)
