@@ -1,0 +1,93 @@
+"""What a method is to the training loop, and the few parts that most methods need."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from twinlens.settings.views import View
+
+Outputs = dict[str, Tensor]
+Network = TypeVar("Network", bound=nn.Module)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The views of B images: a step's whole batch, or the part that one pass handles."""
+
+    views: list[Tensor]
+    """One for each of the method's views: (count·B, 3, size, size), from 0 to 1."""
+    keep: list[Tensor | None]
+    """For each view, the patches that its mask leaves, (count·B, kept), or None for all."""
+    indices: Tensor
+    """(B,) rows of the image set."""
+    step: int
+    """Counted from 0."""
+
+
+class Method(nn.Module):
+    """A way of learning: the views it wants, a pass through the networks, and a loss.
+
+    A step calls `before_step`, `forward`, `loss`, the optimiser and `after_step`. The loop joins
+    the outputs of all processes and micro-batches before `loss`, so a method needs no distributed
+    code. `forward` may run twice for the same images, so it must change no state. Whatever has to
+    survive a restart belongs in a parameter or a buffer.
+    """
+
+    synchronised_batch_norm = True
+    """Whether batch norm takes its statistics over all processes."""
+
+    def __init__(self, encoder: nn.Module, views: Sequence[View]) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.views = tuple(views)
+        self.logged: dict[str, Tensor] = {}
+
+    def forward(self, batch: Batch) -> Outputs:
+        """Tensors with one row for each image. The first is the one watched for collapse."""
+        raise NotImplementedError
+
+    def loss(self, outputs: Outputs) -> Tensor:
+        """A scalar, from the outputs of the whole batch. It runs in at least fp32."""
+        raise NotImplementedError
+
+    def before_step(self, step: int, ema: float) -> None:
+        """`ema` is the teacher's momentum for this step. Runs without gradients."""
+
+    def after_step(self, outputs: Outputs, ema: float) -> None:
+        """Update teachers, queues and banks from the whole batch. Runs without gradients."""
+
+    def log(self, **values: Tensor) -> None:
+        """Add scalars, such as the terms of the loss, to this step's metrics."""
+        self.logged.update({name: value.detach() for name, value in values.items()})
+
+    @property
+    def result_encoder(self) -> nn.Module:
+        """The encoder that is kept when training ends."""
+        return self.encoder
+
+
+def by_image(rows: Tensor, count: int) -> Tensor:
+    """(count·B, ...) in the order of a view's tensor → (B, count, ...), as outputs must be."""
+    return rows.unflatten(0, (count, -1)).transpose(0, 1)
+
+
+def by_view(outputs: Tensor) -> Tensor:
+    """The inverse of `by_image`."""
+    return outputs.transpose(0, 1).flatten(0, 1)
+
+
+def make_teacher(student: Network) -> Network:
+    """A copy that gets no gradients."""
+    return copy.deepcopy(student).requires_grad_(False)
+
+
+@torch.no_grad()
+def update_teacher(teacher: nn.Module, student: nn.Module, ema: float) -> None:
+    """teacher ← ema·teacher + (1 − ema)·student. The teacher keeps its own buffers."""
+    targets: list[Tensor] = list(teacher.parameters())
+    if targets:
+        torch._foreach_lerp_(targets, list(student.parameters()), 1 - ema)
