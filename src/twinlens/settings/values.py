@@ -11,6 +11,8 @@ import tyro
 
 from twinlens.errors import InputError
 
+DEFAULT_ENCODER = "facebook/dinov2-small"
+
 Precision = Literal["auto", "fp32", "bf16", "fp16", "int8"]
 Resize = Literal["stretch", "pad", "crop"]
 

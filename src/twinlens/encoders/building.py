@@ -1,0 +1,119 @@
+"""From a spec to an encoder, with random weights or with given ones."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import timm
+import torch
+from timm.layers import PatchEmbed
+from timm.models import ResNet, VisionTransformer
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from twinlens.encoders.encoder import Encoder
+from twinlens.encoders.resnet import ResNetEncoder
+from twinlens.encoders.spec import EncoderSpec
+from twinlens.encoders.vit import VitEncoder
+from twinlens.errors import InputError, nearest_name_hint
+
+_TRANSFORMER_FAMILIES = ("vision_transformer", "vision_transformer_hybrid", "deit", "eva")
+# timm reads these as places to load weights from, which a stored spec must not decide.
+_LOADING_OPTIONS = ("checkpoint_path", "pretrained", "cache_dir")
+
+
+def spec_of_architecture(name: str, **options: Any) -> EncoderSpec:
+    """The spec of a timm architecture, with the normalisation that timm records for it."""
+    _require_architecture(name)
+    config = timm.models.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
+    return EncoderSpec(
+        architecture=name.partition(".")[0],
+        options=options,
+        mean=tuple(config.mean),  # type: ignore[arg-type]
+        std=tuple(config.std),  # type: ignore[arg-type]
+        size=config.input_size[-1],
+    )
+
+
+def build_encoder(spec: EncoderSpec, **training_options: Any) -> Encoder:
+    """An encoder with random weights. `training_options`, such as drop_path_rate, are not saved."""
+    _require_architecture(spec.architecture)
+    options = {**spec.options, **training_options}
+    for key in options:
+        if key.startswith(_LOADING_OPTIONS):
+            raise InputError(f"The encoder option {key} is not allowed. Remove it.")
+    if timm.models.is_model_in_modules(spec.architecture, _TRANSFORMER_FAMILIES):
+        options.setdefault("dynamic_img_size", True)
+    try:
+        backbone: Any = timm.create_model(spec.architecture, num_classes=0, **options)
+    except TypeError as error:
+        raise InputError(
+            f"{spec.architecture} does not take the options {options} ({error}). Remove them, "
+            "or choose another encoder."
+        ) from error
+    if spec.norm_eps is not None:
+        for layer in backbone.modules():
+            if isinstance(layer, nn.LayerNorm):
+                layer.eps = spec.norm_eps
+    if type(backbone) is VisionTransformer and type(backbone.patch_embed) is PatchEmbed:
+        return VitEncoder(backbone, spec)
+    if type(backbone) is not ResNet:
+        return Encoder(backbone, spec)
+    if spec.small_stem:
+        backbone.conv1 = nn.Conv2d(3, backbone.bn1.num_features, 3, padding=1, bias=False)
+        nn.init.kaiming_normal_(backbone.conv1.weight, mode="fan_out", nonlinearity="relu")
+        backbone.maxpool = nn.Identity()
+    return ResNetEncoder(backbone, spec)
+
+
+def encoder_with_weights(spec: EncoderSpec, weights: Mapping[str, Tensor], origin: str) -> Encoder:
+    """An encoder in evaluation mode. Missing, extra or misshapen weights are refused by name."""
+    with _no_random_filling():
+        encoder = build_encoder(spec)
+    expected = encoder.backbone.state_dict()
+    faults = {
+        "missing": [k for k in expected if k not in weights and "num_batches_tracked" not in k],
+        "unexpected": [key for key in weights if key not in expected],
+        "of the wrong shape": [
+            key for key in expected if key in weights and weights[key].shape != expected[key].shape
+        ],
+    }
+    listed = [f"{len(keys)} {fault} ({_some(keys)})" for fault, keys in faults.items() if keys]
+    if listed:
+        raise InputError(
+            f"The weights in {origin} do not fit {spec.architecture}: {'; '.join(listed)}. "
+            "Give a complete checkpoint of a supported architecture."
+        )
+    encoder.backbone.load_state_dict({**expected, **weights})
+    return encoder.eval()
+
+
+def _some(keys: list[str]) -> str:
+    return ", ".join(keys[:5]) + (", ..." if len(keys) > 5 else "")
+
+
+def _require_architecture(name: str) -> None:
+    # timm would take a name such as hf-hub:x/y as an instruction to download.
+    if ":" in name or not timm.is_model(name):
+        hint = nearest_name_hint(name, timm.list_models())
+        raise InputError(
+            f"Unknown encoder {name}.{hint} Give a Hugging Face id such as facebook/dinov2-small, "
+            "a timm name, a weights file or folder, or a run."
+        )
+
+
+class _SkipRandomFills(TorchFunctionMode):
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        name = getattr(func, "__name__", "")
+        if name in ("uniform_", "normal_", "kaiming_uniform_", "kaiming_normal_", "erfinv_"):
+            return args[0] if args else kwargs["tensor"]
+        return func(*args, **(kwargs or {}))
+
+
+@contextmanager
+def _no_random_filling() -> Iterator[None]:
+    """Drawing weights that are about to be replaced takes longer than loading them."""
+    with torch.random.fork_rng(devices=[]), _SkipRandomFills():
+        yield

@@ -1,0 +1,78 @@
+"""A timm backbone as a function from images to features."""
+
+import dataclasses
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from twinlens.encoders.spec import EncoderSpec
+from twinlens.errors import InputError
+
+
+class Encoder(nn.Module):
+    """Images (n, 3, h, w) in [0, 1] to features (n, width).
+
+    This class serves any timm model. The subclasses for ViTs and ResNets also know their blocks.
+    """
+
+    pixel_mean: Tensor
+    pixel_std: Tensor
+
+    def __init__(self, backbone: nn.Module, spec: EncoderSpec) -> None:
+        super().__init__()
+        self.backbone: Any = backbone
+        self.spec = spec
+        device = next(backbone.parameters()).device
+        for name, colour in (("pixel_mean", spec.mean), ("pixel_std", spec.std)):
+            values = torch.tensor(colour, device=device).view(1, 3, 1, 1)
+            self.register_buffer(name, values, persistent=False)
+
+    @property
+    def width(self) -> int:
+        return getattr(self.backbone, "head_hidden_size", self.backbone.num_features)
+
+    @property
+    def patch_size(self) -> int | None:
+        """The side of a token in pixels, or None if tokens cannot be dropped."""
+        return None
+
+    @property
+    def size_step(self) -> int:
+        """Input sides should be multiples of this."""
+        patch = getattr(getattr(self.backbone, "patch_embed", None), "patch_size", (1,))
+        return patch if isinstance(patch, int) else patch[0]
+
+    @property
+    def depth(self) -> int:
+        """The number of blocks that `split` can hand to the top."""
+        return 1
+
+    def with_spec(self, **changes: Any) -> Self:
+        """The same weights, shared, with another pooling, normalisation or description."""
+        changed = type(self)(self.backbone, dataclasses.replace(self.spec, **changes))
+        changed.training = self.training
+        return changed
+
+    def forward(self, images: Tensor, keep: Tensor | None = None) -> Tensor:
+        """`keep` (n, k) lists the patches that each image keeps, row-major; the rest cost nothing."""
+        return self.backbone(self.normalise(images, keep))
+
+    def split(self, top_blocks: int) -> tuple[nn.Module, nn.Module]:
+        """A trunk, and a top with `.width`, that share this encoder's weights and compose to it."""
+        return Unchanged(), self
+
+    def normalise(self, images: Tensor, keep: Tensor | None) -> Tensor:
+        if keep is not None and self.patch_size is None:
+            raise InputError(
+                f"{self.spec.architecture} has no tokens to mask. "
+                "Use a plain ViT, or set the mask ratio to 0."
+            )
+        return (images - self.pixel_mean) / self.pixel_std
+
+
+class Unchanged(nn.Module):
+    """The trunk of an encoder that cannot be split."""
+
+    def forward(self, images: Tensor, keep: Tensor | None = None) -> Tensor:
+        return images

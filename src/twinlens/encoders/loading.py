@@ -1,0 +1,130 @@
+"""From what a user calls an encoder to the encoder."""
+
+import dataclasses
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import timm
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor
+
+from twinlens.encoders.building import build_encoder, encoder_with_weights, spec_of_architecture
+from twinlens.encoders.checkpoint_files import load_checkpoint_file
+from twinlens.encoders.encoder import Encoder
+from twinlens.encoders.hub import PINNED_LICENCES, hub_folder
+from twinlens.encoders.spec import EncoderSpec
+from twinlens.encoders.transformers_layout import from_transformers
+from twinlens.errors import InputError
+
+_WEIGHT_SUFFIXES = (".safetensors", ".pt", ".pth", ".tar", ".bin", ".ckpt")
+
+
+def load_encoder(name: str, *, pretrained: bool = True) -> Encoder:
+    """A Hugging Face id, a timm name, or a weights file or folder.
+
+    Without `pretrained`, a bare timm name is an architecture with random weights.
+    """
+    path = Path(name).expanduser()
+    if path.is_dir():
+        return _load_folder(path, path.resolve().name)
+    if path.is_file():
+        if path.name == "model.safetensors" and (path.parent / "config.json").is_file():
+            return _load_folder(path.parent, path.parent.resolve().name)
+        return load_checkpoint_file(path)
+    if name.endswith(_WEIGHT_SUFFIXES) or name.startswith((".", "/", "~")):
+        raise InputError(f"The encoder {name} does not exist. Check the path.")
+    repository = re.sub(r"^hf[-_]hub:", "", name)
+    if "/" not in repository:
+        if not pretrained and "." not in name:
+            return build_encoder(spec_of_architecture(name))
+        repository = _timm_repository(name)
+    return _load_folder(hub_folder(repository), repository)
+
+
+def read_safetensors(path: Path) -> dict[str, Tensor]:
+    try:
+        return load_file(path)
+    except (OSError, SafetensorError) as error:
+        raise InputError(
+            f"Cannot read the weights in {path} ({error}). Copy or download the file again."
+        ) from error
+
+
+def _timm_repository(name: str) -> str:
+    architecture = spec_of_architecture(name.partition(".")[0]).architecture
+    available = timm.list_pretrained(f"{architecture}.*")
+    if not available or ("." in name and name not in available):
+        offered = f"It has {', '.join(available[:6])}." if available else "Choose another encoder."
+        raise InputError(f"timm has no pretrained weights named {name}. {offered}")
+    config = timm.models.get_pretrained_cfg(name)
+    assert config is not None
+    return config.hf_hub_id or f"timm/{architecture}.{config.tag}"
+
+
+def _load_folder(folder: Path, source: str) -> Encoder:
+    """A folder as the Hub holds them, in the layout of timm or of transformers."""
+    if not (folder / "config.json").is_file() or not (folder / "model.safetensors").is_file():
+        raise InputError(
+            f"{folder} is not an encoder or a finished run: it lacks config.json or "
+            "model.safetensors. Give a folder that has both, a weights file, or a finished run."
+        )
+    config = _read_config(folder / "config.json")
+    weights = read_safetensors(folder / "model.safetensors")
+    try:
+        if "architecture" in config:
+            spec, weights = _from_timm(config, weights)
+        else:
+            spec, weights = from_transformers(config, weights, source)
+            spec = _with_processor(spec, folder / "preprocessor_config.json")
+    except KeyError as error:
+        raise InputError(
+            f"{folder / 'config.json'} has no {error}, so it describes neither a timm nor a "
+            "transformers image model. Choose another encoder."
+        ) from error
+    licence = PINNED_LICENCES.get(source) or _card_licence(folder / "README.md") or spec.licence
+    spec = dataclasses.replace(spec, source=source, licence=licence)
+    return encoder_with_weights(spec, weights, source)
+
+
+def _from_timm(
+    config: dict[str, Any], weights: dict[str, Tensor]
+) -> tuple[EncoderSpec, dict[str, Tensor]]:
+    recorded = config.get("pretrained_cfg", config)
+    options = {k: v for k, v in config.get("model_args", {}).items() if k != "num_classes"}
+    spec = spec_of_architecture(config["architecture"], **options)
+    spec = dataclasses.replace(
+        spec,
+        mean=tuple(recorded.get("mean", spec.mean)),
+        std=tuple(recorded.get("std", spec.std)),
+        size=recorded.get("input_size", [spec.size])[-1],
+        antialias_positions=True,
+        licence=recorded.get("license") or spec.licence,
+    )
+    heads = recorded.get("classifier") or []
+    prefixes = tuple(f"{head}." for head in ([heads] if isinstance(heads, str) else heads))
+    return spec, {key: value for key, value in weights.items() if not key.startswith(prefixes)}
+
+
+def _with_processor(spec: EncoderSpec, path: Path) -> EncoderSpec:
+    processor = _read_config(path) if path.is_file() else {}
+    return dataclasses.replace(
+        spec,
+        mean=tuple(processor.get("image_mean", spec.mean)),
+        std=tuple(processor.get("image_std", spec.std)),
+    )
+
+
+def _card_licence(path: Path) -> str | None:
+    card = path.read_text(encoding="utf-8", errors="replace") if path.is_file() else ""
+    found = re.search(r"^license: *(\S+)", card, flags=re.MULTILINE)
+    return found[1] if found else None
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_text(encoding="utf-8")))
+    except (OSError, ValueError, TypeError) as error:
+        raise InputError(f"Cannot read {path} ({error}). Copy or download it again.") from error

@@ -1,0 +1,30 @@
+"""Everything needed to rebuild an encoder, apart from its weights."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+# "cls" is the backbone's own pooled output: the class token, or the average where it has none.
+Pooling = Literal["cls", "cls-prenorm", "mean", "cls+mean"]
+Colour = tuple[float, float, float]
+
+IMAGENET_MEAN: Colour = (0.485, 0.456, 0.406)
+IMAGENET_STD: Colour = (0.229, 0.224, 0.225)
+
+
+@dataclass(frozen=True)
+class EncoderSpec:
+    architecture: str  # a timm name
+    options: dict[str, Any] = field(default_factory=dict)  # keyword arguments for timm
+    mean: Colour = IMAGENET_MEAN
+    std: Colour = IMAGENET_STD
+    pooling: Pooling = "cls"
+    size: int = 224  # the side, in pixels, that the weights are meant for
+    small_stem: bool = False  # the papers' CIFAR ResNet: a 3×3 stem of stride 1, no max-pool
+    norm_eps: float | None = None  # LayerNorm's, where it is not the architecture's own
+    antialias_positions: bool = False  # timm resizes positions so; DINOv2 and MSN do not
+    source: str = "random weights"
+    licence: str = "unknown"
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> "EncoderSpec":
+        return cls(**{**content, "mean": tuple(content["mean"]), "std": tuple(content["std"])})

@@ -1,0 +1,154 @@
+"""Vision transformers: timm's own layers, with masked patches removed before they cost anything."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from timm.models.vision_transformer import Block, global_pool_nlc
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from twinlens.encoders.attention import attend, is_plain
+from twinlens.encoders.encoder import Encoder
+from twinlens.encoders.spec import Pooling
+
+
+class VitEncoder(Encoder):
+    @property
+    def width(self) -> int:
+        return self.backbone.num_features * (2 if self.spec.pooling == "cls+mean" else 1)
+
+    @property
+    def patch_size(self) -> int:
+        return self.backbone.patch_embed.patch_size[0]
+
+    @property
+    def depth(self) -> int:
+        return len(self.backbone.blocks)
+
+    def forward(self, images: Tensor, keep: Tensor | None = None) -> Tensor:
+        return _features(self.backbone, self.tokens(images, keep), self.spec.pooling)
+
+    def split(self, top_blocks: int) -> tuple[nn.Module, nn.Module]:
+        first = self.depth - top_blocks
+        return VitTrunk(self, first), VitTop(self, first)
+
+    def tokens(self, images: Tensor, keep: Tensor | None = None) -> Tensor:
+        """The first block's input, (n, prefix + kept patches, d). Only kept patches are projected."""
+        vit, side = self.backbone, self.patch_size
+        rows, columns = images.shape[2] // side, images.shape[3] // side
+        pixels = self.normalise(images[:, :, : rows * side, : columns * side], keep)
+        patches = pixels.reshape(-1, 3, rows, side, columns, side).permute(0, 2, 4, 1, 3, 5)
+        patches = patches.reshape(-1, rows * columns, 3 * side * side)
+        if keep is not None:
+            patches = patches.gather(1, keep[..., None].expand(-1, -1, patches.shape[2]))
+        projection = vit.patch_embed.proj
+        tokens = F.linear(patches, projection.weight.flatten(1), projection.bias)
+        tokens = vit.patch_embed.norm(tokens)
+
+        prefix = [token for token in (vit.cls_token, vit.reg_token) if token is not None]
+        if vit.pos_embed is not None:
+            placed = 0 if vit.no_embed_class else vit.num_prefix_tokens
+            positions = self._positions(vit.pos_embed[0, placed:], rows, columns)
+            tokens = tokens + (positions if keep is None else F.embedding(keep, positions))
+            if placed:
+                prefix = [torch.cat(prefix, dim=1) + vit.pos_embed[:, :placed]]
+        prefix = [token.expand(tokens.shape[0], -1, -1) for token in prefix]
+        return vit.norm_pre(vit.pos_drop(torch.cat([*prefix, tokens], dim=1)))
+
+    def _positions(self, table: Tensor, rows: int, columns: int) -> Tensor:
+        """The position table, resized bicubically to (rows · columns, d), as two small products."""
+        old_rows, old_columns = self.backbone.patch_embed.grid_size
+        if (rows, columns) == (old_rows, old_columns):
+            return table
+        resizing = (self.spec.antialias_positions, table.dtype, table.device)
+        # An exporter traces with placeholder tensors, which must not enter the cache.
+        bicubic = _bicubic.__wrapped__ if torch.compiler.is_compiling() else _bicubic
+        with torch.autocast(table.device.type, enabled=False):
+            grid = bicubic(old_rows, rows, *resizing) @ table.reshape(old_rows, -1)
+            grid = bicubic(old_columns, columns, *resizing) @ grid.reshape(rows, old_columns, -1)
+        return grid.flatten(0, 1)
+
+
+class VitTrunk(nn.Module):
+    def __init__(self, encoder: VitEncoder, blocks: int) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.block_count = blocks
+
+    def forward(self, images: Tensor, keep: Tensor | None = None) -> Tensor:
+        vit = self.encoder.backbone
+        return _through(list(vit.blocks)[: self.block_count], self.encoder.tokens(images, keep))
+
+
+class VitTop(nn.Module):
+    """The last blocks and the pooling, under the names that timm gives them."""
+
+    def __init__(self, encoder: VitEncoder, first: int) -> None:
+        super().__init__()
+        vit = encoder.backbone
+        self.blocks = nn.Sequential(*list(vit.blocks)[first:])
+        self.norm, self.attn_pool, self.fc_norm = vit.norm, vit.attn_pool, vit.fc_norm
+        self.global_pool, self.num_prefix_tokens = vit.global_pool, vit.num_prefix_tokens
+        self.grad_checkpointing = False
+        self.pooling, self.width = encoder.spec.pooling, encoder.width
+
+    def set_grad_checkpointing(self, enable: bool = True) -> None:
+        self.grad_checkpointing = enable
+
+    def forward(self, tokens: Tensor, keep: Tensor | None = None) -> Tensor:
+        return _features(self, tokens, self.pooling)
+
+
+def _features(vit: Any, tokens: Tensor, pooling: Pooling) -> Tensor:
+    """Run the blocks of a timm ViT or a VitTop, and pool."""
+    blocks = list(vit.blocks)
+    reads_class_token_only = pooling in ("cls", "cls-prenorm") and vit.global_pool == "token"
+    last = blocks.pop() if reads_class_token_only and blocks else None
+    tokens = _through(blocks, tokens, recompute=vit.grad_checkpointing)
+    if last is not None:
+        tokens = _class_token_through(last, tokens)
+    if pooling != "cls-prenorm":
+        tokens = vit.norm(tokens)
+    patches = tokens[:, vit.num_prefix_tokens :]
+    if pooling == "mean":
+        return patches.mean(dim=1)
+    if vit.attn_pool is not None:
+        pooled = vit.attn_pool(patches)
+    else:
+        pooled = global_pool_nlc(tokens, vit.global_pool, vit.num_prefix_tokens)
+    pooled = vit.fc_norm(pooled)
+    return torch.cat([pooled, patches.mean(dim=1)], dim=1) if pooling == "cls+mean" else pooled
+
+
+def _through(blocks: Sequence[nn.Module], tokens: Tensor, recompute: bool = False) -> Tensor:
+    for block in blocks:
+        if recompute and torch.is_grad_enabled():
+            tokens = checkpoint(block, tokens, use_reentrant=False)
+        else:
+            tokens = block(tokens)
+    return tokens
+
+
+def _class_token_through(block: Any, tokens: Tensor) -> Tensor:
+    """The block's output for the class token alone, (n, 1, d), at a quarter of the cost."""
+    if not isinstance(block, Block):
+        return block.class_token(tokens) if hasattr(block, "class_token") else block(tokens)
+    if not is_plain(block):
+        return block(tokens)
+    mixed = attend(block.attn.qkv(block.norm1(tokens)), block.attn.num_heads, queries=1)
+    token = tokens[:, :1] + block.drop_path1(block.ls1(block.attn.proj(mixed)))
+    return token + block.drop_path2(block.ls2(block.mlp(block.norm2(token))))
+
+
+@functools.cache
+@torch.inference_mode(False)  # the cached matrix may later meet a gradient
+def _bicubic(
+    old: int, new: int, antialias: bool, dtype: torch.dtype, device: torch.device
+) -> Tensor:
+    """The (new, old) matrix that resizes one axis: what interpolation makes of the identity."""
+    identity = torch.eye(old, dtype=torch.float64)[None, None]
+    matrix = F.interpolate(identity, (new, old), mode="bicubic", antialias=antialias)[0, 0]
+    return matrix.to(device, dtype)

@@ -1,0 +1,126 @@
+"""Choosing the device, the number format and the thread count from the machine."""
+
+import math
+import os
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import torch
+
+from twinlens.errors import InputError
+from twinlens.settings.values import Precision
+
+_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    precision: Literal["fp32", "bf16", "fp16"] = "fp32"
+    int8: bool = False  # frozen transformer blocks multiply in 8-bit integers
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return _DTYPES[self.precision]
+
+    @property
+    def precision_flag(self) -> Precision:
+        """The --precision that repeats this choice."""
+        return "int8" if self.int8 else self.precision
+
+    def autocast(self) -> AbstractContextManager[object]:
+        return torch.autocast(self.device.type, self.dtype, enabled=self.precision != "fp32")
+
+    def __str__(self) -> str:
+        numbers = "fp32, frozen blocks in int8" if self.int8 else self.precision
+        if self.device.type == "cuda":
+            return f"{torch.cuda.get_device_name(self.device)}, {numbers}"
+        if self.device.type == "cpu":
+            return f"CPU, {torch.get_num_threads()} threads, {numbers}"
+        return f"{self.device.type.upper()}, {numbers}"
+
+
+def choose_hardware(precision: Precision = "auto", device: str | None = None) -> Hardware:
+    """The fastest device and format here, from its capabilities and never from a timing.
+
+    The environment variable TWINLENS_DEVICE (cpu, cuda, cuda:1, mps) overrides the device.
+    """
+    chosen = _choose_device(device or os.environ.get("TWINLENS_DEVICE"))
+    _respect_cpu_quota()
+    if chosen.type == "cuda":
+        torch.cuda.set_device(chosen)
+        torch.backends.cuda.matmul.allow_tf32 = precision != "fp32"
+        torch.backends.cudnn.allow_tf32 = precision != "fp32"
+    if precision == "auto":
+        precision = _fastest_precision(chosen)
+    if precision != "int8":
+        return Hardware(chosen, precision)
+    if chosen.type != "cpu" or not _cpu_has_int8():
+        raise InputError("--precision int8 needs an x86 CPU with AVX2. Use --precision auto.")
+    return Hardware(chosen, "fp32", int8=True)
+
+
+def cpu_has_exact_int8() -> bool:
+    """Whether 8-bit products accumulate in 32 bits (VNNI). Plain AVX2 saturates at 16."""
+    return _onednn_may_use("VNNI") and torch.cpu._is_vnni_supported()
+
+
+def _choose_device(name: str | None) -> torch.device:
+    if name is None:
+        if torch.cuda.is_available():
+            name = "cuda"
+        else:
+            several_processes = int(os.environ.get("WORLD_SIZE", "1")) > 1
+            name = "mps" if torch.backends.mps.is_available() and not several_processes else "cpu"
+    if name == "cuda":
+        name = f"cuda:{os.environ.get('LOCAL_RANK', '0')}"
+    try:
+        return torch.empty(1, device=name).device
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(
+            f"The device {name} cannot be used here. Set TWINLENS_DEVICE to cpu or to a device "
+            "that this machine has, and --devices to no more than its number of GPUs."
+        ) from error
+
+
+def _fastest_precision(device: torch.device) -> Precision:
+    if device.type == "cuda":
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    if device.type != "cpu":
+        return "fp32"
+    # Without these instructions torch emulates bf16, up to 85 times slower than fp32.
+    if _onednn_may_use("BF16") and torch.cpu._is_avx512_bf16_supported():
+        return "bf16"
+    return "int8" if _cpu_has_int8() else "fp32"
+
+
+def _cpu_has_int8() -> bool:
+    vectors = torch.backends.cpu.get_cpu_capability()
+    return torch.backends.mkldnn.is_available() and vectors in ("AVX2", "AVX512")
+
+
+def _onednn_may_use(feature: Literal["VNNI", "BF16"]) -> bool:
+    """oneDNN can be capped to an older instruction set, which the CPU's flags do not show."""
+    cap = os.environ.get("ONEDNN_MAX_CPU_ISA", os.environ.get("DNNL_MAX_CPU_ISA", "")).upper()
+    too_old = cap.startswith(("SSE", "AVX2")) or cap in ("AVX", "AVX512_CORE")
+    return not too_old and (feature == "VNNI" or cap != "AVX512_CORE_VNNI")
+
+
+def _respect_cpu_quota() -> None:
+    """torch counts the host's cores; a container may be allowed far fewer."""
+    if "OMP_NUM_THREADS" not in os.environ:
+        allowed = cpu_quota(Path("/sys/fs/cgroup"))
+        if allowed is not None and allowed < torch.get_num_threads():
+            torch.set_num_threads(allowed)
+
+
+def cpu_quota(cgroup: Path) -> int | None:
+    """The cores that a control group (version 2 or 1) may use, or None without a limit."""
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with suppress(OSError, ValueError):
+            quota, period = " ".join((cgroup / name).read_text() for name in files).split()
+            if int(quota) > 0:
+                return math.ceil(int(quota) / int(period))
+    return None
