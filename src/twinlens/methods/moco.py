@@ -1,0 +1,69 @@
+"""MoCo v1: He et al., "Momentum Contrast for Unsupervised Visual Representation Learning", 2020.
+MoCo v2: Chen et al., "Improved Baselines with Momentum Contrastive Learning", 2020.
+
+A query must match its own key against a queue of earlier keys. Keys come from a slowly moving
+copy of the network, which keeps the queue consistent. v2 differs only in its settings: a hidden
+layer in the head, stronger views and a cosine schedule.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from twinlens.losses import moco_loss
+from twinlens.methods.base import Batch, Method, Outputs, make_teacher, update_teacher
+from twinlens.methods.heads import hidden_layers, linear_relu
+from twinlens.methods.shuffling import in_groups
+from twinlens.settings.methods import MoCoV1Settings
+from twinlens.settings.views import View
+
+
+class MoCo(Method):
+    synchronised_batch_norm = False
+    queue: Tensor
+    queue_position: Tensor
+
+    def __init__(self, encoder: nn.Module, views: Sequence[View], settings: MoCoV1Settings) -> None:
+        super().__init__(encoder, views)
+        self.settings = settings
+        hidden, width = hidden_layers(encoder, settings, linear_relu)
+        self.projector = nn.Sequential(*hidden, nn.Linear(width, settings.output_width))
+        self.key_encoder = make_teacher(encoder)
+        self.key_projector = make_teacher(self.projector)
+        keys = normalize(torch.randn(settings.queue_size, settings.output_width))
+        self.register_buffer("queue", keys)
+        self.register_buffer("queue_position", torch.zeros((), dtype=torch.long))
+        has_batch_norm = any(isinstance(module, _BatchNorm) for module in encoder.modules())
+        self.groups = settings.batch_norm_groups if has_batch_norm else 1
+
+    def before_step(self, step: int, ema: float) -> None:
+        update_teacher(self.key_encoder, self.encoder, ema)
+        update_teacher(self.key_projector, self.projector, ema)
+
+    def forward(self, batch: Batch) -> Outputs:
+        # Shuffling BN: a query and its key are normalised among different images. Otherwise the
+        # statistics that they share would give the positive away.
+        queries = self.projector(
+            in_groups(self.encoder, batch.views[0], batch.keep[0], self.groups)
+        )
+        with torch.no_grad():
+            keys = self.key_projector(
+                in_groups(
+                    self.key_encoder, batch.views[1], batch.keep[1], self.groups, shuffle=batch.step
+                )
+            )
+        return {"queries": queries, "keys": keys}
+
+    def loss(self, outputs: Outputs) -> Tensor:
+        return moco_loss(**outputs, queue=self.queue, temperature=self.settings.temperature)
+
+    def after_step(self, outputs: Outputs, ema: float) -> None:
+        """Overwrite the oldest keys. The queue need not be a multiple of the batch."""
+        size = len(self.queue)
+        keys = normalize(outputs["keys"][-size:])
+        rows = (self.queue_position + torch.arange(len(keys), device=keys.device)) % size
+        self.queue[rows] = keys
+        self.queue_position.add_(len(keys)).remainder_(size)

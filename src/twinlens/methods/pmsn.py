@@ -1,0 +1,35 @@
+"""PMSN: Assran et al., "The Hidden Uniform Cluster Prior in Self-Supervised Learning", 2023.
+
+ME-MAX asks for clusters of equal size, which suits balanced data only. PMSN is MSN with a
+power-law prior in its place: KL(mean prediction ‖ prior). Sinkhorn, which also pulls towards
+equal sizes, is off by default.
+"""
+
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+
+from twinlens.losses.prototypes import prototype_terms
+from twinlens.methods.base import Outputs, by_view
+from twinlens.methods.msn import MaskedSiamese
+from twinlens.settings.methods import PMSNSettings
+from twinlens.settings.views import View
+
+
+class PMSN(MaskedSiamese):
+    def __init__(self, encoder: nn.Module, views: Sequence[View], settings: PMSNSettings) -> None:
+        super().__init__(encoder, views, settings)
+        self.settings = settings
+
+    def loss(self, outputs: Outputs) -> Tensor:
+        cross_entropy, divergence = prototype_terms(
+            by_view(outputs["anchors"]),
+            outputs["targets"],
+            self.prototypes,
+            self.settings.temperature,
+            self.settings.target_temperature,
+            self.settings.sinkhorn_rounds,
+            self.settings.prior_exponent,
+        )
+        self.log(cross_entropy=cross_entropy, prior_divergence=divergence)
+        return cross_entropy + self.settings.prior_weight * divergence

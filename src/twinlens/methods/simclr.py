@@ -1,0 +1,43 @@
+"""SimCLR: Chen et al., "A Simple Framework for Contrastive Learning of Visual
+Representations", 2020.
+
+One network sees two views of each image. Each view must find its twin among all the other views
+of the batch, so a large batch helps.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from twinlens.losses import simclr_loss
+from twinlens.methods.base import Batch, Method, Outputs
+from twinlens.methods.heads import hidden_layers, linear_norm_relu
+from twinlens.settings.methods import SimCLRSettings
+from twinlens.settings.views import View
+
+
+class SimCLR(Method):
+    def __init__(self, encoder: nn.Module, views: Sequence[View], settings: SimCLRSettings) -> None:
+        super().__init__(encoder, views)
+        self.settings = settings
+        d = settings.output_width
+        hidden, width = hidden_layers(encoder, settings, linear_norm_relu)
+        # The authors' code ends in a batch norm that has a scale but no shift.
+        self.projector = nn.Sequential(
+            *hidden, nn.Linear(width, d, bias=False), nn.BatchNorm1d(d, affine=False)
+        )
+        self.output_scale = nn.Parameter(torch.ones(d))
+
+    def forward(self, batch: Batch) -> Outputs:
+        # Both views form one batch, with one set of batch-norm statistics.
+        first, second = batch.views
+        if first.shape == second.shape and all(keep is None for keep in batch.keep):
+            features = self.encoder(torch.cat([first, second]), None)
+        else:
+            features = torch.cat(list(map(self.encoder, batch.views, batch.keep)))
+        z1, z2 = (self.projector(features) * self.output_scale).chunk(2)
+        return {"z1": z1, "z2": z2}
+
+    def loss(self, outputs: Outputs) -> Tensor:
+        return simclr_loss(**outputs, temperature=self.settings.temperature)

@@ -1,0 +1,42 @@
+"""SimSiam: Chen and He, "Exploring Simple Siamese Representation Learning", 2021.
+
+One network sees two views, and a predictor matches each view's projection to the other's. There
+are no negatives and no momentum encoder: the stop-gradient alone prevents collapse.
+"""
+
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+
+from twinlens.losses import simsiam_loss
+from twinlens.methods.base import Batch, Method, Outputs
+from twinlens.methods.heads import hidden_layers, linear_norm_relu
+from twinlens.settings.methods import SimSiamSettings
+from twinlens.settings.views import View
+
+
+class SimSiam(Method):
+    def __init__(
+        self, encoder: nn.Module, views: Sequence[View], settings: SimSiamSettings
+    ) -> None:
+        super().__init__(encoder, views)
+        self.settings = settings
+        d, bottleneck = settings.output_width, settings.predictor_width
+        # PyTorch's default initialisation matters here: smaller weights may not converge.
+        hidden, width = hidden_layers(encoder, settings, linear_norm_relu)
+        self.projector = nn.Sequential(
+            *hidden, nn.Linear(width, d, bias=False), nn.BatchNorm1d(d, affine=False)
+        )
+        self.predictor = (
+            nn.Sequential(*linear_norm_relu(d, bottleneck), nn.Linear(bottleneck, d))
+            if settings.predictor
+            else nn.Identity()
+        )
+
+    def forward(self, batch: Batch) -> Outputs:
+        # One view at a time, so that each has its own batch-norm statistics.
+        z1, z2 = map(self.projector, map(self.encoder, batch.views, batch.keep))
+        return {"z1": z1, "z2": z2, "p1": self.predictor(z1), "p2": self.predictor(z2)}
+
+    def loss(self, outputs: Outputs) -> Tensor:
+        return simsiam_loss(**outputs, stop_gradient=self.settings.stop_gradient)
