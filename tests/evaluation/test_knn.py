@@ -1,0 +1,34 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.neighbors import KNeighborsClassifier
+
+from twinlens.evaluation import knn
+
+GOLDEN = Path(__file__).parents[1] / "golden" / "knn.npz"
+
+
+@pytest.mark.parametrize("chunk", [7, 4096])
+def test_golden_knn(chunk, monkeypatch):
+    monkeypatch.setattr(knn, "_CHUNK", chunk)
+    golden = np.load(GOLDEN, allow_pickle=False)
+    arrays = [golden[name] for name in ("train_features", "train_labels", "test_features")]
+    settings = {"k": int(golden["k"]), "temperature": float(golden["temperature"])}
+    votes = knn.knn_votes(*arrays, classes=int(golden["num_classes"]), **settings)
+    np.testing.assert_allclose(votes.exp(), golden["scores"], rtol=1e-7, atol=1e-9)
+    np.testing.assert_array_equal(votes.argmax(dim=1), golden["predictions"])
+    accuracy = knn.knn_accuracy(*arrays, golden["test_labels"], **settings)
+    assert accuracy == pytest.approx(float(golden["top1"]), rel=1e-7)
+
+
+@pytest.mark.parametrize(("temperature", "neighbours"), [(0.07, 30), (1e-5, 1)])
+def test_few_rows_and_cold_votes_agree_with_scikit_learn(temperature, neighbours):
+    random = np.random.default_rng(0)
+    train, test = random.normal(size=(2, 30, 8)).astype(np.float32)
+    labels = random.integers(4, size=30)
+    reference = KNeighborsClassifier(
+        neighbours, metric="cosine", weights=lambda distance: np.exp((1 - distance) / 0.07)
+    )
+    votes = knn.knn_votes(train, labels, test, k=200, temperature=temperature)
+    np.testing.assert_array_equal(votes.argmax(dim=1), reference.fit(train, labels).predict(test))
