@@ -1,0 +1,153 @@
+"""Copies of an encoder that only run forwards, as fast as the hardware allows."""
+
+import copy
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from timm.layers import GELU
+from torch import Tensor, nn
+
+from twinlens.encoders.attention import attend, choose_attention, is_plain
+from twinlens.encoders.encoder import Encoder
+from twinlens.encoders.int8 import Int8NormLinear, Int8ResidualLinear, calibration_images
+from twinlens.encoders.vit import VitEncoder
+from twinlens.hardware import Hardware
+
+# A CPU is fastest when one pass's activations stay in its cache; a GPU wants to be filled.
+_PIXELS_A_PASS = {"cpu": 1536 * 14**2, "mps": 16384 * 14**2, "cuda": 65536 * 14**2}
+_LEAST_INT8_COSINE = 0.98  # on the calibration images, which are harder than real ones
+_LEAST_INT8_WIDTH = 192  # in narrower layers, converting costs more than the products save
+
+
+def freeze(encoder: Encoder, hardware: Hardware) -> Encoder:
+    """A forward-only copy on the device. Run it, or its parts, through `run_frozen`."""
+    blocks = list(encoder.backbone.blocks) if isinstance(encoder, VitEncoder) else []
+    if not blocks or not all(is_plain(block) and _has_exact_gelu(block) for block in blocks):
+        frozen = copy.deepcopy(encoder).requires_grad_(False).eval().to(hardware.device)
+        choose_attention(frozen, hardware.device, hardware.dtype)
+        return frozen.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    with torch.no_grad():
+        exact = _with_blocks(encoder, [FrozenBlock(block, hardware) for block in blocks], hardware)
+        if hardware.int8 and encoder.backbone.num_features >= _LEAST_INT8_WIDTH:
+            return _in_int8(exact, hardware)
+        return exact
+
+
+def run_frozen(
+    module: nn.Module, inputs: Tensor, hardware: Hardware, keep: Tensor | None = None
+) -> Tensor:
+    """A frozen encoder, trunk or top over a batch of any length, in passes that suit the device."""
+    pixels = inputs.shape[1] * 14**2 if inputs.ndim == 3 else inputs[0, 0].numel()
+    step = max(1, _PIXELS_A_PASS.get(hardware.device.type, _PIXELS_A_PASS["cpu"]) // pixels)
+    with torch.no_grad(), hardware.autocast():
+        passes = [
+            module(inputs[at : at + step], None if keep is None else keep[at : at + step])
+            for at in range(0, len(inputs), step)
+        ]
+    return torch.cat(passes).float()
+
+
+def as_images(pixels: np.ndarray, hardware: Hardware) -> Tensor:
+    """Bytes (n, h, w, 3) to floats (n, 3, h, w) in [0, 1]. They cross to the device as bytes."""
+    stored = torch.from_numpy(pixels)
+    if hardware.device.type == "cuda":
+        stored = stored.pin_memory()
+    return stored.to(hardware.device, non_blocking=stored.is_pinned()).permute(0, 3, 1, 2) / 255
+
+
+class FrozenBlock(nn.Module):
+    """A pre-norm block with LayerScale folded in and its weights held in the compute type."""
+
+    def __init__(self, block: Any, hardware: Hardware) -> None:
+        super().__init__()
+        self.heads = block.attn.num_heads
+        self.qkv: nn.Module = _NormLinear(block.norm1, block.attn.qkv, hardware, gelu=False)
+        self.proj: nn.Module = _ResidualLinear(block.attn.proj, block.ls1, hardware)
+        self.fc1: nn.Module = _NormLinear(block.norm2, block.mlp.fc1, hardware, gelu=True)
+        self.fc2: nn.Module = _ResidualLinear(block.mlp.fc2, block.ls2, hardware)
+
+    def forward(self, tokens: Tensor, queries: int | None = None) -> Tensor:
+        tokens = self.proj(tokens[:, :queries], attend(self.qkv(tokens), self.heads, queries))
+        return self.fc2(tokens, self.fc1(tokens))
+
+    def class_token(self, tokens: Tensor) -> Tensor:
+        return self(tokens, queries=1)
+
+
+class _NormLinear(nn.Module):
+    def __init__(
+        self, norm: nn.LayerNorm, linear: nn.Linear, hardware: Hardware, gelu: bool
+    ) -> None:
+        super().__init__()
+        self.norm = copy.deepcopy(norm).to(hardware.device)
+        self.weight, self.bias = _held(linear, 1.0, hardware)
+        self.gelu = gelu
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        output = F.linear(self.norm(tokens).to(self.weight.dtype), self.weight, self.bias)
+        return F.gelu(output) if self.gelu else output
+
+    def in_int8(self, tokens: Tensor) -> nn.Module:
+        inputs = self.norm(tokens).flatten(0, 1)
+        return Int8NormLinear(self.norm, self.weight, self.bias, inputs, self.gelu)
+
+
+class _ResidualLinear(nn.Module):
+    def __init__(self, linear: nn.Linear, layer_scale: nn.Module, hardware: Hardware) -> None:
+        super().__init__()
+        self.weight, self.bias = _held(linear, getattr(layer_scale, "gamma", 1.0), hardware)
+
+    def forward(self, residual: Tensor, inputs: Tensor) -> Tensor:
+        return residual + F.linear(inputs, self.weight, self.bias)
+
+    def in_int8(self, _residual: Tensor, inputs: Tensor) -> nn.Module:
+        return Int8ResidualLinear(self.weight, self.bias, inputs.flatten(0, 1))
+
+
+def _held(linear: nn.Linear, gain: Tensor | float, hardware: Hardware) -> tuple[Tensor, Tensor]:
+    bias = linear.weight.new_zeros(linear.out_features) if linear.bias is None else linear.bias
+    weight = linear.weight * (gain[:, None] if isinstance(gain, Tensor) else gain)
+    return weight.to(hardware.device, hardware.dtype), (bias * gain).to(
+        hardware.device, hardware.dtype
+    )
+
+
+def _has_exact_gelu(block: Any) -> bool:
+    activation = block.mlp.act
+    return (
+        isinstance(activation, GELU | nn.GELU)
+        and getattr(activation, "approximate", "none") == "none"
+    )
+
+
+def _with_blocks(encoder: Encoder, blocks: list[FrozenBlock], hardware: Hardware) -> Encoder:
+    replaced = {id(encoder.backbone.blocks): nn.Sequential(*blocks)}
+    return copy.deepcopy(encoder, replaced).requires_grad_(False).eval().to(hardware.device)
+
+
+def _in_int8(exact: Encoder, hardware: Hardware) -> Encoder:
+    """The encoder in int8, or as it is if that would change its features too much."""
+    images = calibration_images(12, 6 * exact.size_step)
+    blocks, hooks = [], []
+    for block in exact.backbone.blocks:
+        twin = copy.copy(block)
+        twin._modules = {}
+        blocks.append(twin)
+        for name, layer in block.named_children():
+            hooks.append(
+                layer.register_forward_pre_hook(
+                    lambda seen, inputs, twin=twin, name=name: twin.add_module(
+                        name, seen.in_int8(*inputs)
+                    )
+                )
+            )
+    # Pooling every token makes the last block, too, see them all.
+    expected = exact.with_spec(pooling="cls+mean")(images)
+    for hook in hooks:
+        hook.remove()
+    fast = _with_blocks(exact, blocks, hardware)
+    found = fast.with_spec(pooling="cls+mean")(images[::3])
+    faithful = F.cosine_similarity(found, expected[::3]).mean() >= _LEAST_INT8_COSINE
+    return fast if faithful else exact
