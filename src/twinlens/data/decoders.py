@@ -1,0 +1,186 @@
+"""A file's bytes to stored pixels, with the decoder that its content calls for."""
+
+import importlib
+import math
+import struct
+from collections.abc import Callable
+from functools import cache
+from typing import BinaryIO
+
+import numpy as np
+from PIL import Image, ImageFile
+
+from twinlens.data import formats
+from twinlens.data.decoded import (
+    Decoded,
+    Samples,
+    UnreadableImage,
+    alpha_is_plausible,
+    require_pixels_within,
+)
+
+Shrink = Callable[[int, int], float]
+"""From an image's width and height to the factor by which the caller will at least shrink it."""
+
+_ORIENTATION_TAG = 0x0112
+_PILLOW_PLUGINS = {
+    "JPEG": "Jpeg",
+    "PNG": "Png",
+    "TIFF": "Tiff",
+    "WebP": "WebP",
+    "GIF": "Gif",
+    "BMP": "Bmp",
+    "AVIF": "Avif",
+    "JPEG 2000": "Jpeg2K",
+    "PNM": "Ppm",
+}
+
+
+def decode(file: BinaryIO, max_pixels: int, shrink: Shrink | None = None) -> Decoded:
+    """Decode the first picture of a file. With `shrink`, a JPEG may come at a reduced size."""
+    head = file.read(formats.HEAD_BYTES)
+    file.seek(0)
+    kind = formats.format_of(head)
+    if kind is None:
+        raise UnreadableImage(formats.describe_non_image(head))
+    try:
+        if kind == "HEIC":
+            return _decode_heic(file, max_pixels)
+        if kind == "TIFF":
+            from twinlens.data.tiff import decode_tiff
+
+            return decode_tiff(file, max_pixels, lambda: _decode_tiff_colours(file, max_pixels))
+        image = _open(kind, file, max_pixels)
+        if kind == "PNG":
+            return _decode_png(image, file, bits=head[24])
+        if kind == "JPEG 2000":
+            return _decode_jpeg_2000(image, file)
+        size = image.size
+        if kind == "JPEG" and shrink is not None and (factor := shrink(*size)) >= 2:
+            image.draft(None, (math.ceil(size[0] / factor), math.ceil(size[1] / factor)))
+        return from_pillow(image, kind, size)
+    except UnreadableImage:
+        raise
+    except MemoryError as error:
+        raise UnreadableImage("there is not enough memory to decode it") from error
+    except Exception as error:  # On damaged bytes, decoders raise errors of every class.
+        detail = " ".join(str(error).split())[:120] or type(error).__name__
+        raise UnreadableImage(f"the {kind} file is damaged or truncated ({detail})") from error
+
+
+def from_pillow(
+    image: Image.Image, kind: str = "PIL image", size: tuple[int, int] | None = None
+) -> Decoded:
+    image.load()
+    orientation = _orientation(image)
+    size = size or image.size
+    if image.mode[0] not in "IF":
+        return Decoded(image, kind, size, 1 if image.mode == "1" else 8, orientation)
+    values = np.asarray(image)
+    # Pillow holds some 16-bit files in 32 bits.
+    if values.dtype.kind in "iu" and values.min() >= 0 and values.max() < 1 << 16:
+        values = values.astype(np.uint16)
+    samples = Samples(values[..., None])
+    if isinstance(key := image.info.get("transparency"), int) and values.dtype == np.uint16:
+        alpha = np.where(values == key, np.uint16(0), np.uint16(65535))
+        samples = Samples(np.dstack([values, alpha]), has_alpha=True)
+    return Decoded(samples, kind, size, 8 * values.itemsize, orientation)
+
+
+def from_array(array: np.ndarray, max_pixels: int) -> Decoded:
+    """(height, width), (height, width, bands), or up to four bands first as torch has them."""
+    if array.ndim not in (2, 3) or array.dtype.kind not in "buif":
+        raise UnreadableImage(
+            f"it has shape {array.shape} and type {array.dtype}; "
+            "give numbers shaped (height, width) or (height, width, bands)"
+        )
+    values = np.atleast_3d(array)
+    if array.ndim == 3 and array.shape[0] <= 4 < min(array.shape[1:]):
+        values = array.transpose(1, 2, 0)
+    height, width, bands = values.shape
+    require_pixels_within(width, height, max_pixels, bands)
+    if np.ma.is_masked(values):
+        values = np.ma.filled(values.astype(np.float32), np.nan)
+    values = np.asarray(values, values.dtype.newbyteorder("="))
+    if values.dtype == bool:
+        values = values.astype(np.uint8) * np.uint8(255)
+    # Python's own integers become int64, whatever their range.
+    elif values.dtype == np.int64 and values.min() >= 0 and values.max() <= 255:
+        values = values.astype(np.uint8)
+    has_alpha = bands in (2, 4) and alpha_is_plausible(values[..., -1])
+    return Decoded(Samples(values, has_alpha), "array", (width, height), 8 * values.itemsize)
+
+
+@cache
+def _pillow_class(kind: str) -> Callable[[BinaryIO], ImageFile.ImageFile]:
+    plugin = _PILLOW_PLUGINS[kind]
+    module = importlib.import_module(f"PIL.{plugin}ImagePlugin")
+    return getattr(module, f"{plugin.replace('2K', '2k')}ImageFile")
+
+
+def _open(kind: str, file: BinaryIO, max_pixels: int) -> ImageFile.ImageFile:
+    # Not Image.open, whose pixel limit is one global that belongs to the caller's program.
+    file.seek(0)
+    image = _pillow_class(kind)(file)
+    require_pixels_within(*image.size, max_pixels)
+    return image
+
+
+def _orientation(image: Image.Image) -> int:
+    if image.format == "JPEG" and "exif" not in image.info:
+        return 1
+    try:
+        orientation = image.getexif().get(_ORIENTATION_TAG, 1)
+    except (SyntaxError, ValueError, OSError, TypeError, struct.error):
+        return 1  # Viewers show a picture whose metadata is broken.
+    return int(orientation) if orientation in range(1, 9) else 1
+
+
+def _decode_tiff_colours(file: BinaryIO, max_pixels: int) -> Decoded:
+    image = _open("TIFF", file, max_pixels)
+    image.load()  # Pillow turns a TIFF upright as it loads.
+    return Decoded(image, "TIFF", image.size)
+
+
+def _decode_png(image: ImageFile.ImageFile, file: BinaryIO, bits: int) -> Decoded:
+    if bits == 16 and image.mode in ("RGB", "RGBA", "LA"):
+        import imagecodecs  # Pillow would keep only the high byte.
+
+        orientation = _orientation(image) if "exif" in image.info else 1
+        file.seek(0)
+        values = imagecodecs.png_decode(file.read())
+        samples = Samples(values, has_alpha=values.shape[2] in (2, 4))
+        return Decoded(samples, "PNG", image.size, bits, orientation)
+    key = image.info.get("transparency")
+    if image.mode == "L" and bits < 8 and isinstance(key, int) and key < 1 << bits:
+        # Pillow scales the pixels to 8 bits, but not the transparent value.
+        image.info["transparency"] = key * 255 // ((1 << bits) - 1)
+    decoded = from_pillow(image, "PNG")
+    decoded.bits = bits
+    return decoded
+
+
+def _decode_jpeg_2000(image: ImageFile.ImageFile, file: BinaryIO) -> Decoded:
+    file.seek(0)
+    content = file.read()
+    # The first component's depth lies 42 bytes into the codestream (ISO 15444-1, A.5.1).
+    bits = (content[content.index(b"\xff\x4f\xff\x51") + 42] & 0x7F) + 1
+    if bits <= 8:
+        return from_pillow(image, "JPEG 2000")
+    import imagecodecs
+
+    values = np.atleast_3d(imagecodecs.jpeg2k_decode(content))
+    has_alpha = values.shape[2] in (2, 4) and alpha_is_plausible(values[..., -1])
+    return Decoded(Samples(values, has_alpha), "JPEG 2000", image.size, bits)
+
+
+def _decode_heic(file: BinaryIO, max_pixels: int) -> Decoded:
+    import pi_heif
+
+    # libheif applies the rotation boxes, which the EXIF orientation only repeats.
+    pictures = pi_heif.open_heif(file, convert_hdr_to_8bit=True)
+    picture = pictures[pictures.primary_index]
+    require_pixels_within(*picture.size, max_pixels)
+    data = picture.data  # Decoding settles the size and the stride.
+    image = Image.frombytes(picture.mode, picture.size, data, "raw", picture.mode, picture.stride)
+    return Decoded(image, "HEIC", image.size, picture.info.get("bit_depth", 8))

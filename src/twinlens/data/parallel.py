@@ -1,0 +1,42 @@
+"""Decoding in threads, in order, with a bounded amount of work in flight."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+_MOST_THREADS = 16
+
+
+def decoding_threads() -> int:
+    """The cores that this process may use, within a container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    count = min(cores or 1, _MOST_THREADS)
+    with suppress(OSError, ValueError):
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        count = min(count, -(-quota // period))
+    return count
+
+
+def map_in_threads(
+    work: Callable[[Task], Result], tasks: Iterable[Task], ahead: int | None = None
+) -> Iterator[Result]:
+    """Like `map`, working at most `ahead` tasks ahead of the consumer."""
+    threads = decoding_threads()
+    pending: deque[Future[Result]] = deque()
+    pool = ThreadPoolExecutor(threads, "twinlens-decode")
+    try:
+        for task in tasks:
+            pending.append(pool.submit(work, task))
+            if len(pending) > max(ahead or 0, 2 * threads):
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
