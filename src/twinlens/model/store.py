@@ -1,0 +1,100 @@
+"""The model folder: config.json and model.safetensors, which work alone and offline."""
+
+import dataclasses
+import json
+import shutil
+from importlib.metadata import version
+from pathlib import Path
+
+from safetensors.torch import save
+from torch import Tensor
+
+from twinlens import storage
+from twinlens.classify.classifier import Classifier
+from twinlens.data.preprocessing import Preprocessing
+from twinlens.encoders.building import encoder_with_weights
+from twinlens.encoders.loading import read_safetensors
+from twinlens.encoders.spec import EncoderSpec
+from twinlens.errors import InputError
+from twinlens.model.model import Branch, Model
+from twinlens.settings.values import Precision
+
+FORMAT_VERSION = 1
+CONFIG, WEIGHTS = "config.json", "model.safetensors"
+
+
+def save_model(model: Model, folder: Path) -> None:
+    """Replace the folder's two files in one step, so that they always belong together."""
+    parts = {f"encoders.{branch.name}": branch.encoder.backbone for branch in model.branches}
+    if model.classifier is not None:
+        parts["classifier"] = model.classifier
+    tensors = {
+        f"{prefix}.{key}": value.detach().cpu().contiguous().clone()
+        for prefix, part in parts.items()
+        for key, value in part.state_dict().items()
+    }
+    config = {
+        "format_version": FORMAT_VERSION,
+        "twinlens_version": version("twinlens"),
+        "classes": model.classes,
+        "encoders": [
+            {
+                "name": branch.name,
+                "encoder": dataclasses.asdict(branch.encoder.spec),
+                "preprocessing": dataclasses.asdict(branch.preprocessing),
+            }
+            for branch in model.branches
+        ],
+    }
+    with storage.atomic_folder(folder) as new:
+        if folder.is_dir():  # whatever the user put beside the model stays
+            ours = shutil.ignore_patterns(CONFIG, WEIGHTS)
+            shutil.copytree(
+                folder,
+                new,
+                symlinks=True,
+                ignore=lambda at, names: ours(at, names) if Path(at) == folder else (),
+                dirs_exist_ok=True,
+            )
+        storage.write_bytes(new / WEIGHTS, save(tensors))
+        storage.write_json(new / CONFIG, config)
+
+
+def is_model_folder(folder: Path) -> bool:
+    try:
+        return "format_version" in json.loads((folder / CONFIG).read_text(encoding="utf-8"))
+    except (OSError, ValueError, TypeError):
+        return False
+
+
+def read_model(folder: Path, precision: Precision = "auto") -> Model:
+    config = storage.read_versioned_json(folder / CONFIG, FORMAT_VERSION)
+    tensors = read_safetensors(folder / WEIGHTS)
+    try:
+        branches = [
+            Branch(
+                entry["name"],
+                encoder_with_weights(
+                    EncoderSpec.from_json(entry["encoder"]),
+                    _under(f"encoders.{entry['name']}.", tensors),
+                    str(folder / WEIGHTS),
+                ),
+                Preprocessing.from_json(entry["preprocessing"]),
+            )
+            for entry in config["encoders"]
+        ]
+        classes = config["classes"]
+        classifier = Classifier(classes, _under("classifier.", tensors)) if classes else None
+    except (KeyError, TypeError) as error:
+        raise InputError(
+            f"The model in {folder} is incomplete or was edited ({error!r}). Restore it from a copy."
+        ) from error
+    if not branches or (classifier and len(classifier.bias) != len(classes)):
+        raise InputError(
+            f"{folder / CONFIG} does not match {WEIGHTS} beside it. Restore both from a copy."
+        )
+    return Model(branches, classifier, precision)
+
+
+def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {k.removeprefix(prefix): value for k, value in tensors.items() if k.startswith(prefix)}
