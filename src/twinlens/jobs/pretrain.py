@@ -1,0 +1,218 @@
+"""Train an encoder by a recipe."""
+
+import json
+import shlex
+import time
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, cast
+
+from twinlens import console, ranks, storage
+from twinlens.data.cache import PreparedWhole, Share, prepare_whole
+from twinlens.data.discovery import find_images
+from twinlens.data.labels import LabelledImage, read_labels
+from twinlens.data.preprocessing import Preprocessing
+from twinlens.data.sampling import steps_per_epoch
+from twinlens.data.sources import ImageSet
+from twinlens.data.survey import survey
+from twinlens.data.writing import write_table
+from twinlens.encoders.encoder import Encoder
+from twinlens.evaluation.knn_monitor import KnnMonitor
+from twinlens.hardware import Hardware, choose_hardware
+from twinlens.jobs.pretrain_setup import (
+    defining_settings,
+    method_for,
+    optimisation_in_use,
+    starting_encoder,
+)
+from twinlens.model.model import Branch, Model
+from twinlens.model.store import save_model
+from twinlens.runs.folder import RunFolder, claim_run, require_usable
+from twinlens.settings.pretrain import PretrainSettings
+from twinlens.settings.recipe import Recipe
+from twinlens.settings.recipe_tables import to_table
+from twinlens.settings.values import as_paths
+from twinlens.training.batches import PixelBatches
+from twinlens.training.loop import train
+from twinlens.training.schedules import Plan
+
+FORMAT_VERSION = 1  # of summary.json
+Summary = dict[str, Any]
+LabelledSets = tuple[list[LabelledImage], list[LabelledImage]]
+
+
+def run(settings: PretrainSettings) -> Summary:
+    """Returns what summary.json holds."""
+    settings.resolved_recipe()  # a wrong call is refused before any process starts
+    return ranks.run(_work, settings, devices=settings.devices)
+
+
+def describe(settings: PretrainSettings, summary: Summary) -> str:
+    out = shlex.quote(str(settings.out))
+    skipped = f"{summary['skipped']:,} files were skipped; skipped.csv says why."
+    return "\n".join(
+        [
+            summary["verdict"]["text"],
+            *([skipped] if summary["skipped"] else []),
+            f"The encoder is in {Path(settings.out) / 'model'}. Next:",
+            f"  twinlens evaluate {out} --train LABELS --test LABELS",
+            f"  twinlens fit IMAGES --encoder {out} --labels LABELS --out NEW",
+        ]
+    )
+
+
+def _work(settings: PretrainSettings) -> Summary:
+    started = time.monotonic()
+    recipe, out = settings.resolved_recipe(), Path(settings.out).expanduser()
+    require_usable(out)
+    hardware = choose_hardware(settings.precision)
+    found = find_images(as_paths(settings.images), settings, exclude=[out])
+    knn_sets = _read_knn_sets(settings, found)
+    encoder = starting_encoder(recipe, settings.seed)
+    seen = survey(found.images, settings)
+    for notice in seen.notices:
+        console.say(notice)
+    size = max(recipe.size // encoder.size_step, 1) * encoder.size_step
+    preprocessing = Preprocessing(size, "crop", recipe.crop_fraction, seen.bands, seen.value_range)
+
+    with claim_run(out, "pretrain", defining_settings(settings, recipe), settings.overwrite) as run:
+        prepared = prepare_whole(
+            found.images,
+            run.cache,
+            recipe.stored_side,
+            settings,
+            bands=seen.bands,
+            value_range=seen.value_range,
+            share=Share(ranks.rank(), ranks.count(), ranks.barrier),
+        )
+        plan = _plan(settings, recipe, prepared)
+        method = method_for(recipe, encoder, plan.image_count, settings.seed)
+
+        def result() -> Encoder:
+            return _as_saved(cast(Encoder, method.result_encoder), recipe, size)
+
+        accuracies: dict[int, float] = {}
+        monitor = None
+        if knn_sets and ranks.is_first():
+            monitor = KnnMonitor(
+                *knn_sets, run.cache, preprocessing, settings, recipe.knn_temperature, hardware
+            )
+            accuracies[0] = monitor.accuracy(result())  # before a checkpoint replaces the weights
+
+        def follow_knn(done: int, steps: int) -> dict[str, float] | None:
+            every = settings.knn_every or max(steps // 10, 1)
+            if monitor is None or (done % every and done < steps):
+                return None
+            accuracies[done] = monitor.accuracy(result())
+            return {"knn_accuracy": accuracies[done]}
+
+        console.say(_announcement(recipe, plan, hardware))
+        source = PixelBatches(
+            prepared.pixels,
+            method.views,
+            batch_size=recipe.batch_size,
+            seed=settings.seed,
+            device=hardware.device,
+            patch_size=encoder.patch_size,
+        )
+        trained = train(
+            method, source, plan, hardware, settings, run.checkpoints, run.metrics, [follow_knn]
+        )
+        if monitor is not None and plan.steps not in accuracies:
+            follow_knn(plan.steps, plan.steps)
+
+        skipped = sorted(found.skipped + prepared.skipped, key=lambda each: each.name)
+        summary: Summary = {
+            "format_version": FORMAT_VERSION,
+            "images": plan.image_count,
+            "skipped": len(skipped),
+            "steps": plan.steps,
+            "size": size,
+            "seconds": time.monotonic() - started,
+            "train_images_per_second": trained.images_per_second,
+            "collapse": trained.collapse,
+            "hardware": str(hardware),
+            "settings": _resolved_settings(settings, recipe, plan, hardware),
+        }
+        if accuracies:
+            summary["knn"] = {"accuracy": accuracies[plan.steps], "start_accuracy": accuracies[0]}
+        summary["verdict"] = {"kept": "adapted", "text": _verdict(recipe, summary)}
+        if ranks.is_first():
+            save_model(Model([Branch("adapted", result(), preprocessing)]), run.model)
+            write_table(run.skipped, ("path", "reason"), ((s.name, s.reason) for s in skipped))
+            storage.write_json(run.summary, summary)
+        _finish(run)
+    return summary
+
+
+def _read_knn_sets(settings: PretrainSettings, found: ImageSet) -> LabelledSets | None:
+    if settings.knn_train is None or settings.knn_test is None:
+        return None
+    train_set, test_set = (
+        read_labels(Path(source).expanduser(), found, settings, flag=flag)
+        for flag, source in (("--knn-train", settings.knn_train), ("--knn-test", settings.knn_test))
+    )
+    for notice in train_set.notices + test_set.notices:
+        console.say(notice)
+    return train_set.items, test_set.items
+
+
+def _plan(settings: PretrainSettings, recipe: Recipe, prepared: PreparedWhole) -> Plan:
+    epoch = steps_per_epoch(len(prepared.images), recipe.batch_size)
+    steps = (settings.epochs or recipe.epochs) * epoch if settings.steps is None else settings.steps
+    optimisation = optimisation_in_use(settings, recipe, steps / epoch)
+    return Plan(optimisation, steps, recipe.batch_size, len(prepared.images), prepared.fingerprint)
+
+
+def _announcement(recipe: Recipe, plan: Plan, hardware: Hardware) -> str:
+    epochs = plan.steps / steps_per_epoch(plan.image_count, plan.batch_size)
+    warmup = plan.optimisation.warmup_epochs
+    return (
+        f"{recipe.based_on}: {recipe.encoder.name} at {recipe.size} px on {plan.image_count:,} "
+        f"images, {plan.steps:,} steps ({epochs:.4g} epochs) of batch {plan.batch_size}, "
+        f"learning rate {plan.optimisation.lr:.6g}"
+        f"{f' after {warmup:.3g} epochs of warm-up' if warmup else ''}; "
+        f"{replace(hardware, int8=False)}."
+    )
+
+
+def _as_saved(encoder: Encoder, recipe: Recipe, size: int) -> Encoder:
+    return encoder.with_spec(
+        pooling="cls" if encoder.patch_size is None else recipe.encoder.features,
+        size=size,
+        source=f"{encoder.spec.source}, trained by {recipe.method.name}",
+    )
+
+
+def _resolved_settings(
+    settings: PretrainSettings, recipe: Recipe, plan: Plan, hardware: Hardware
+) -> dict[str, Any]:
+    resolved = asdict(settings) | {
+        "method": recipe.method.name,
+        "encoder": recipe.encoder.name,
+        "size": recipe.size,
+        "steps": plan.steps,
+        "batch_size": plan.batch_size,
+        "lr": plan.optimisation.lr,
+        "precision": hardware.precision,
+        "recipe_in_use": to_table(replace(recipe, optimisation=plan.optimisation)),
+    }
+    return json.loads(json.dumps(resolved, default=str))  # paths as text, as in the file
+
+
+def _verdict(recipe: Recipe, summary: Summary) -> str:
+    text = (
+        f"Trained {recipe.encoder.name} by {recipe.method.name} for {summary['steps']:,} steps "
+        f"on {summary['images']:,} images."
+    )
+    if "knn" in summary:
+        before, after = summary["knn"]["start_accuracy"], summary["knn"]["accuracy"]
+        text += f" kNN accuracy went from {before:.1%} to {after:.1%}."
+    return f"{text} {summary['collapse']}" if summary["collapse"] else text
+
+
+def _finish(run: RunFolder) -> None:
+    run.state["finished"] = True
+    run.save_state()
+    ranks.barrier()
+    run.remove_cache()

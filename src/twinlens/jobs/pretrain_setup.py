@@ -1,0 +1,107 @@
+"""From a recipe and its flags to the encoder, method and optimiser settings that train."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from twinlens.encoders.encoder import Encoder
+from twinlens.encoders.initialisation import is_architecture, random_encoder
+from twinlens.errors import InputError
+from twinlens.methods.base import Method
+from twinlens.methods.registry import build_method
+from twinlens.model.loading import load_starting_encoder
+from twinlens.settings.pretrain import PretrainSettings
+from twinlens.settings.recipe import Recipe
+from twinlens.settings.recipe_tables import to_table
+from twinlens.settings.training import Optimisation
+
+# With the recipe, these flags decide the weights.
+_DEFINING_FLAGS = ("steps", "epochs", "lr", "seed", "micro_batch", "precision", "bands")
+_NOT_DEFINING = ("based_on", "origin", "source", "published_result", "knn_temperature")
+
+
+def starting_encoder(recipe: Recipe, seed: int) -> Encoder:
+    """The recipe's encoder, checked against its views. The heads read its class token."""
+    name, smallest = recipe.encoder.name, min(view.size for view in recipe.views)
+    if is_architecture(name):
+        if recipe.encoder.patch_size is not None and recipe.encoder.patch_size > smallest:
+            raise _too_small(name, smallest)
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            encoder = random_encoder(recipe.encoder, recipe.size)
+    else:
+        encoder = load_starting_encoder(name).with_spec(pooling="cls")
+    if smallest < encoder.size_step:
+        raise _too_small(name, smallest)
+    if encoder.patch_size is None and any(view.mask_ratio for view in recipe.views):
+        raise InputError(
+            f"{recipe.based_on} masks patches, and {name} has none to mask. "
+            "Choose a plain ViT with --encoder, or add --mask-ratio 0."
+        )
+    if type(encoder) is Encoder:
+        _try_sizes(encoder, recipe)
+    return encoder.train()
+
+
+def method_for(recipe: Recipe, encoder: Encoder, image_count: int, seed: int) -> Method:
+    def draw_encoder() -> Encoder:
+        return random_encoder(recipe.encoder, recipe.size)
+
+    return build_method(
+        recipe.method,
+        encoder,
+        recipe.views,
+        image_count,
+        seed,
+        draw_encoder=draw_encoder if is_architecture(recipe.encoder.name) else None,
+    )
+
+
+def optimisation_in_use(settings: PretrainSettings, recipe: Recipe, epochs: float) -> Optimisation:
+    """The rates for this batch size, and the warm-up for a run of this many epochs."""
+    optimisation = recipe.optimisation.for_batch(recipe.batch_size, settings.lr)
+    if "optimisation.warmup_epochs" in settings.assignments(recipe):
+        return optimisation
+    return replace(optimisation, warmup_epochs=recipe.warmup_epochs_in(epochs))
+
+
+def defining_settings(settings: PretrainSettings, recipe: Recipe) -> dict[str, Any]:
+    """What must stay the same for a run to continue, each named by the flag that sets it."""
+    table = {key: value for key, value in to_table(recipe).items() if key not in _NOT_DEFINING}
+    defining = {
+        "recipe": f"{recipe.method.name} with {len(recipe.views)} views",
+        "batch_size": table.pop("batch_size"),
+        **{name: getattr(settings, name) for name in _DEFINING_FLAGS},
+    }
+    table["views"] = dict(enumerate(table["views"]))
+    return defining | _flattened(table, "set ")
+
+
+def _flattened(table: Mapping[Any, Any], prefix: str) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in table.items():
+        is_table = isinstance(value, dict)
+        flat |= _flattened(value, f"{prefix}{key}.") if is_table else {f"{prefix}{key}": value}
+    return flat
+
+
+def _try_sizes(encoder: Encoder, recipe: Recipe) -> None:
+    """Some of timm's other families take one size only, or nothing small."""
+    for size in sorted({view.size for view in recipe.views}):
+        try:
+            with torch.no_grad():
+                encoder.eval()(torch.zeros(1, 3, size, size))
+        except (AssertionError, RuntimeError) as error:
+            raise InputError(
+                f"{recipe.encoder.name} cannot take this recipe's views of {size} px ({error}). "
+                "Give another --size, or a ResNet or plain ViT as --encoder."
+            ) from error
+
+
+def _too_small(name: str, size: int) -> InputError:
+    return InputError(
+        f"A view of {size} px is smaller than one patch of {name}. "
+        "Give a larger --size, or an --encoder with smaller patches."
+    )

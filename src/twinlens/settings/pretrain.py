@@ -1,0 +1,131 @@
+"""The settings of `pretrain`, and the recipe that they add up to."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Annotated, Any, Literal
+
+import tyro
+
+from twinlens.errors import InputError
+from twinlens.settings.methods import (
+    MSNSettings,
+    PrototypeSettings,
+    SimSiamSettings,
+    with_stop_gradient,
+)
+from twinlens.settings.reading import ReadingSettings
+from twinlens.settings.recipe import Recipe
+from twinlens.settings.recipe_tables import full_key, with_changes
+from twinlens.settings.recipe_toml import load_recipe, parse_assignment
+from twinlens.settings.training import TrainingFlags
+from twinlens.settings.values import PathLike, Paths, require_at_least
+from twinlens.settings.views import View
+
+
+@dataclass(frozen=True)
+class PretrainSettings(TrainingFlags, ReadingSettings):
+    """Train an encoder by one of the papers' recipes, from random weights or given ones."""
+
+    images: tyro.conf.Positional[Paths]
+    """A folder, image files, a text file that lists them, or shards."""
+    _: KW_ONLY
+    recipe: PathLike
+    """A name that `twinlens recipes` lists, or a TOML file made from its output."""
+    out: PathLike
+    """The run folder. The same command continues an unfinished run."""
+    steps: int | None = None
+    """Train for exactly this many steps. The schedules are laid over them."""
+    epochs: int | None = None
+    """Train for this many passes over the images, instead of the recipe's number."""
+    encoder: str | None = None
+    """A bare timm name is an architecture with random weights. A Hugging Face id, a weights file
+    or a run is continued."""
+    size: int | None = None
+    """Side of the largest view in pixels. Smaller views keep their proportion."""
+    set: Annotated[
+        tyro.conf.UseAppendAction[Sequence[str]], tyro.conf.arg(metavar="KEY=VALUE")
+    ] = ()
+    """Change any setting that `twinlens recipes NAME` prints, as in method.temperature=0.2,
+    views.1.blur=0 or, for every view, views.flip=0. May be repeated."""
+    predictor: bool = True
+    """SimSiam's predictor. Without it, the outputs collapse."""
+    me_max: bool = True
+    """MSN's ME-MAX term, which keeps the prototypes in use."""
+    masking: Literal["none", "random", "focal", "both"] = "both"
+    """MSN's anchors: one whole view, one with random patches dropped, the focal views, or the last
+    two together."""
+    mask_ratio: float | None = None
+    """Share of the patches that MSN's random masking drops."""
+    knn_train: PathLike | None = None
+    """Labelled images for following kNN accuracy during training. They do not affect it."""
+    knn_test: PathLike | None = None
+    """The labelled images on which that accuracy is measured."""
+    knn_every: int | None = None
+    """Steps between measurements of it. By default, a tenth of the run."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(self, 0, "steps", "mask_ratio")
+        require_at_least(self, 1, "epochs", "size", "knn_every")
+        if self.steps is not None and self.epochs is not None:
+            raise InputError("--steps and --epochs both set the run's length. Give one of them.")
+        wants_knn = any(
+            flag is not None for flag in (self.knn_train, self.knn_test, self.knn_every)
+        )
+        if wants_knn and (self.knn_train is None or self.knn_test is None):
+            raise InputError("Following kNN accuracy needs both --knn-train and --knn-test.")
+        if self.mask_ratio is not None and self.masking in ("none", "focal"):
+            raise InputError(f"--masking {self.masking} drops no patches. Leave out --mask-ratio.")
+
+    def assignments(self, recipe: Recipe) -> dict[str, Any]:
+        """What --set asks for, under each setting's full key."""
+        words = [self.set] if isinstance(self.set, str) else self.set
+        return {full_key(key, recipe): value for key, value in map(parse_assignment, words)}
+
+    def resolved_recipe(self) -> Recipe:
+        """The recipe with every flag applied, apart from the run's length and --lr."""
+        recipe = load_recipe(self.recipe)
+        if self.encoder is not None:
+            # The recipe's proportions describe its own architecture; its stem suits its images.
+            backbone = replace(
+                recipe.encoder, name=str(self.encoder), width=None, depth=None, heads=None
+            )
+            recipe = replace(recipe, encoder=backbone)
+        if self.size is not None:
+            recipe = recipe.at_size(self.size)
+        recipe = with_changes(recipe, self.assignments(recipe))
+        if self.batch_size is not None:
+            recipe = replace(recipe, batch_size=self.batch_size)
+
+        method = with_stop_gradient(recipe.method, self.stop_gradient)
+        if not self.predictor:
+            if not isinstance(method, SimSiamSettings):
+                raise _not_for("--no-predictor", "simsiam", recipe)
+            method = replace(method, predictor=False)
+        if not self.me_max:
+            if not isinstance(method, MSNSettings):
+                raise _not_for("--no-me-max", "msn", recipe)
+            method = replace(method, me_max_weight=0.0)
+        return replace(recipe, method=method, views=self._masked_views(recipe))
+
+    def _masked_views(self, recipe: Recipe) -> tuple[View, ...]:
+        if self.masking == "both" and self.mask_ratio is None:
+            return recipe.views
+        if not isinstance(recipe.method, PrototypeSettings):
+            flag = "--mask-ratio" if self.masking == "both" else "--masking"
+            raise _not_for(flag, "msn and pmsn", recipe)
+        target, *anchors = recipe.views
+        focal = [view for view in anchors if view.size < target.size]
+        whole = [view for view in anchors if view.size >= target.size]
+        ratio = 0.0 if self.masking == "none" else self.mask_ratio
+        if ratio is not None:
+            whole = [replace(view, mask_ratio=ratio) for view in whole]
+        chosen = {"none": whole, "random": whole, "focal": focal, "both": whole + focal}
+        return (target, *chosen[self.masking])
+
+
+def _not_for(flag: str, methods: str, recipe: Recipe) -> InputError:
+    return InputError(
+        f"{flag} belongs to {methods}, and this recipe's method is {recipe.method.name}. "
+        "Leave it out, or choose another recipe."
+    )

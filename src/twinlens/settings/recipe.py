@@ -1,0 +1,108 @@
+"""A recipe: everything that decides what `pretrain` computes, apart from the images and seed."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+from twinlens.errors import InputError
+from twinlens.settings.methods import MethodSettings
+from twinlens.settings.training import Optimisation
+from twinlens.settings.views import View
+
+_LONGEST_WARMUP = 0.1  # of a shortened run, unless the recipe's own share is larger
+
+
+@dataclass(frozen=True, kw_only=True)
+class Backbone:
+    """The encoder. Pretrained weights bring their own shape and pixel normalisation."""
+
+    name: str
+    """A bare timm name is an architecture with random weights. Any other ENCODER is continued."""
+    initialisation: Literal["standard", "zero-last-norm", "msn", "moco-v3"] = "standard"
+    """zero-last-norm starts each ResNet block as the identity. msn draws a ViT from N(0, 0.02²).
+    moco-v3 also zeroes those norms, and freezes a ViT's patch projection and sin-cos positions."""
+    small_stem: bool = False
+    """Replace a ResNet's 7×7 stem and max-pool by one 3×3 convolution. Other stems are kept."""
+    patch_size: int | None = None
+    """A ViT's patch side in pixels, if not the architecture's."""
+    width: int | None = None
+    """A ViT's token width, if not the architecture's."""
+    depth: int | None = None
+    """A ViT's number of blocks, if not the architecture's."""
+    heads: int | None = None
+    """A ViT's attention heads, if not the architecture's."""
+    mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
+    """Subtracted from pixels that run from 0 to 1."""
+    std: tuple[float, float, float] = (0.229, 0.224, 0.225)
+    """Pixels are then divided by this."""
+    features: Literal["cls", "cls-prenorm", "mean", "cls+mean"] = "cls"
+    """What a saved ViT outputs. MSN evaluates the class token before the last norm."""
+
+    def __post_init__(self) -> None:
+        _require_counts(self, "encoder.", "patch_size", "width", "depth", "heads")
+        if not all(map(math.isfinite, self.mean + self.std)) or min(self.std) <= 0:
+            raise InputError(
+                f"encoder.mean is {self.mean} and encoder.std is {self.std}. "
+                "Give finite numbers, with std above 0."
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    based_on: str
+    """The built-in recipe that supplies every setting left out of this file."""
+    origin: Literal["published", "ours"]
+    """Whether the method's authors published these settings."""
+    source: str
+    """Where the settings come from."""
+    published_result: str
+    """What others report for them. twinlens has not reproduced it."""
+    epochs: int
+    """Passes over the images."""
+    batch_size: int
+    """Images a step, over all processes."""
+    stored_side: int
+    """Images whose short side is longer are shrunk to this once, before any view is cut."""
+    crop_fraction: float
+    """Share of an image's short side that the saved model's centre crop takes."""
+    knn_temperature: float
+    """Temperature of the neighbours' votes, when kNN accuracy is followed."""
+    encoder: Backbone
+    method: MethodSettings
+    optimisation: Optimisation
+    views: tuple[View, ...]
+
+    def __post_init__(self) -> None:
+        _require_counts(self, "", "epochs", "stored_side")
+        if self.batch_size < 2:
+            raise InputError(f"batch_size is {self.batch_size}. Give 2 or more.")
+        for name in ("crop_fraction", "knn_temperature"):
+            if not 0 < getattr(self, name) <= 1:
+                raise InputError(f"{name} is {getattr(self, name)}. Give more than 0, up to 1.")
+        self.method.check_views(self.views)
+
+    @property
+    def size(self) -> int:
+        """The side of the largest view, at which the saved model works."""
+        return max(view.size for view in self.views)
+
+    def at_size(self, size: int) -> Self:
+        """The same recipe with every view, and the stored images, scaled alike."""
+
+        def scaled(side: int) -> int:
+            return max(round(side * size / self.size), 1)
+
+        views = tuple(replace(view, size=scaled(view.size)) for view in self.views)
+        return replace(self, views=views, stored_side=scaled(self.stored_side))
+
+    def warmup_epochs_in(self, epochs: float) -> float:
+        """The warm-up of a run of this length: the recipe's, unless that would swallow the run."""
+        own = self.optimisation.warmup_epochs
+        return min(own, epochs * max(own / self.epochs, _LONGEST_WARMUP))
+
+
+def _require_counts(settings: object, prefix: str, *names: str) -> None:
+    for name in names:
+        value = getattr(settings, name)
+        if value is not None and value < 1:
+            raise InputError(f"{prefix}{name} is {value}. Give 1 or more.")

@@ -1,0 +1,185 @@
+"""Recipes as nested tables of plain values, which is what TOML, JSON and --set speak."""
+
+import dataclasses
+import json
+import types
+import typing
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, TypeVar
+
+from twinlens.errors import InputError, nearest_name_hint
+from twinlens.settings import recipes_cifar, recipes_imagenet
+from twinlens.settings.methods import MethodName, default_settings
+from twinlens.settings.recipe import Recipe
+from twinlens.settings.views import View
+
+Table = dict[str, Any]
+Settings = TypeVar("Settings")
+
+RECIPES = {recipe.based_on: recipe for recipe in recipes_cifar.RECIPES + recipes_imagenet.RECIPES}
+SECTIONS = ("encoder", "method", "optimisation", "views")
+UNSET = "none"  # TOML has no null
+_LARGEST_INTEGER = 2**31
+
+
+def built_in(name: str) -> Recipe:
+    if name not in RECIPES:
+        raise InputError(
+            f"There is no recipe {name}.{nearest_name_hint(name, RECIPES)} "
+            "twinlens recipes lists them; the path of a TOML file also works."
+        )
+    return RECIPES[name]
+
+
+def to_table(recipe: Recipe) -> Table:
+    table = _plain(dataclasses.asdict(recipe))
+    table["method"] = {"name": recipe.method.name, **table["method"]}
+    return table
+
+
+def from_table(table: Mapping[str, Any]) -> Recipe:
+    """The recipe that `based_on` names, with the table's values in place of its own."""
+    _refuse_unknown(table, [field.name for field in dataclasses.fields(Recipe)], "")
+    if not isinstance(table.get("based_on"), str):
+        raise InputError(
+            'based_on does not name a recipe. Start with a line such as based_on = "simsiam-cifar".'
+        )
+    base = built_in(table["based_on"])
+    method = dict(_section(table.get("method", {}), "method"))
+    name = _converted(method.pop("name", base.method.name), MethodName, "method.name")
+    same_method = name == base.method.name
+    parts = {
+        "encoder": _changed(base.encoder, table.get("encoder", {}), "encoder"),
+        "method": _changed(
+            base.method if same_method else default_settings(name), method, "method"
+        ),
+        "optimisation": _changed(base.optimisation, table.get("optimisation", {}), "optimisation"),
+        "views": _views(base.views, table["views"]) if "views" in table else base.views,
+    }
+    own = {key: value for key, value in table.items() if key not in SECTIONS}
+    return dataclasses.replace(base, **_checked(Recipe, own, ""), **parts)
+
+
+def with_changes(recipe: Recipe, changes: Mapping[str, Any]) -> Recipe:
+    """Set keys such as epochs, method.temperature, views.1.mask_ratio or, for all, views.flip."""
+    table = to_table(recipe)
+    places = _places(table)
+    for key, value in changes.items():
+        for section in places[full_key(key, recipe)]:
+            section[key.rpartition(".")[2]] = value
+    return from_table(table)
+
+
+def full_key(key: str, recipe: Recipe) -> str:
+    """A key with its section, which may be left out where only one section has the key."""
+    keys = list(_places(to_table(recipe)))
+    if key in keys:
+        return key
+    short = [each for each in keys if each.count(".") < 2]
+    matches = [each for each in short if each.partition(".")[2] == key]
+    if len(matches) == 1:
+        return matches[0]
+    by_last_word = {each.rpartition(".")[2]: each for each in short}
+    hint = nearest_name_hint(key, keys if "." in key else by_last_word)
+    raise InputError(
+        f"{recipe.based_on} has no setting {key} that can be changed.{hint} "
+        f"twinlens recipes {recipe.based_on} prints its settings."
+    )
+
+
+def _places(table: Table) -> dict[str, list[Table]]:
+    """For each key that can be changed, the tables that hold it."""
+    sections = {
+        "": [table],
+        **{f"{name}.": [table[name]] for name in ("encoder", "method", "optimisation")},
+        "views.": table["views"],
+        **{f"views.{number}.": [view] for number, view in enumerate(table["views"])},
+    }
+    places = {prefix + key: found for prefix, found in sections.items() for key in found[0]}
+    # Another base or method has other keys, so those two are chosen with --recipe.
+    return {k: v for k, v in places.items() if k not in (*SECTIONS, "based_on", "method.name")}
+
+
+def _views(base: tuple[View, ...], tables: Any) -> tuple[View, ...]:
+    if not isinstance(tables, list):
+        raise InputError("views is not a list of tables. Start each view with the line [[views]].")
+    return tuple(
+        _changed(base[min(number, len(base) - 1)], table, f"views.{number}")
+        for number, table in enumerate(tables)
+    )
+
+
+def _changed(base: Settings, table: Any, name: str) -> Settings:
+    values = _checked(type(base), _section(table, name), f"{name}.")
+    return dataclasses.replace(base, **values)  # type: ignore[type-var]
+
+
+def _section(table: Any, name: str) -> Table:
+    if not isinstance(table, dict):
+        raise InputError(f"{name} is not a table. Write it as twinlens recipes NAME does.")
+    return table
+
+
+def _checked(kind: type, table: Table, prefix: str) -> Table:
+    _refuse_unknown(table, [field.name for field in dataclasses.fields(kind)], prefix)
+    hints = typing.get_type_hints(kind)
+    return {key: _converted(value, hints[key], prefix + key) for key, value in table.items()}
+
+
+def _refuse_unknown(table: Iterable[str], known: list[str], prefix: str) -> None:
+    for key in table:
+        if key not in known:
+            hint = nearest_name_hint(key, known)
+            raise InputError(f"There is no setting {prefix}{key}.{hint} Correct or remove it.")
+
+
+def _converted(value: Any, hint: Any, key: str) -> Any:
+    try:
+        return _as_type(value, hint)
+    except ValueError:
+        shown = json.dumps(value, default=str, ensure_ascii=False)[:80]
+        raise InputError(f"{key} is {shown}. Give {_described(hint)}.") from None
+
+
+def _as_type(value: Any, hint: Any) -> Any:
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (typing.Union, types.UnionType):
+        # Every union here is a number, or one word for "no number".
+        return _as_type(value, arguments[1 if isinstance(value, str) else 0])
+    if origin is tuple and isinstance(value, list | tuple):
+        kinds = [arguments[0]] * len(value) if arguments[-1] is ... else arguments
+        return tuple(_as_type(item, kind) for item, kind in zip(value, kinds, strict=True))
+    if hint is types.NoneType and value == UNSET:
+        return None
+    if (origin is Literal and value in arguments) or (hint in (bool, str) and type(value) is hint):
+        return value
+    is_number = type(value) in (int, float) and abs(value) < _LARGEST_INTEGER
+    if hint in (int, float) and is_number and hint(value) == value:
+        return hint(value)
+    raise ValueError
+
+
+def _described(hint: Any) -> str:
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (typing.Union, types.UnionType):
+        return " or ".join(map(_described, arguments))
+    if origin is Literal:
+        return " or ".join(f'"{choice}"' for choice in arguments)
+    if origin is tuple:
+        count = "" if arguments[-1] is ... else f"{len(arguments)} "
+        return f"a list of {count}{'names' if arguments[0] is str else 'numbers'} in [brackets]"
+    return {
+        bool: "true or false",
+        int: f"a whole number under {_LARGEST_INTEGER}",
+        float: f"a number under {_LARGEST_INTEGER}",
+        str: "text in quotes",
+        types.NoneType: f'"{UNSET}"',
+    }[hint]
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return [_plain(item) for item in value]
+    return UNSET if value is None else value

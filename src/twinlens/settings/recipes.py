@@ -1,0 +1,15 @@
+"""The settings of `recipes`."""
+
+from dataclasses import dataclass
+
+import tyro
+
+from twinlens.settings.values import PathLike
+
+
+@dataclass(frozen=True)
+class RecipesSettings:
+    """List the recipes for pretrain, or print one as TOML to edit and pass back."""
+
+    name: tyro.conf.Positional[PathLike | None] = None
+    """A recipe's name, or a recipe file to check and print in full."""
