@@ -1,7 +1,8 @@
 """A file's bytes to stored pixels, with the decoder that its content calls for."""
 
 import importlib
-import math
+import logging
+import os
 import struct
 from collections.abc import Callable
 from functools import cache
@@ -23,6 +24,7 @@ Shrink = Callable[[int, int], float]
 """From an image's width and height to the factor by which the caller will at least shrink it."""
 
 _ORIENTATION_TAG = 0x0112
+_ZEROS, _END_OF_JPEG = bytes(16), b"\xff\xd9"
 _PILLOW_PLUGINS = {
     "JPEG": "Jpeg",
     "PNG": "Png",
@@ -34,6 +36,10 @@ _PILLOW_PLUGINS = {
     "JPEG 2000": "Jpeg2K",
     "PNM": "Ppm",
 }
+
+# A damaged file is reported once, in skipped.csv, and not also by logging's last resort.
+for _library in ("tifffile", "imagecodecs", "PIL"):
+    logging.getLogger(_library).addHandler(logging.NullHandler())
 
 
 def decode(file: BinaryIO, max_pixels: int, shrink: Shrink | None = None) -> Decoded:
@@ -55,10 +61,7 @@ def decode(file: BinaryIO, max_pixels: int, shrink: Shrink | None = None) -> Dec
             return _decode_png(image, file, bits=head[24])
         if kind == "JPEG 2000":
             return _decode_jpeg_2000(image, file)
-        size = image.size
-        if kind == "JPEG" and shrink is not None and (factor := shrink(*size)) >= 2:
-            image.draft(None, (math.ceil(size[0] / factor), math.ceil(size[1] / factor)))
-        return from_pillow(image, kind, size)
+        return _decode_jpeg(image, file, shrink) if kind == "JPEG" else from_pillow(image, kind)
     except UnreadableImage:
         raise
     except MemoryError as error:
@@ -115,7 +118,7 @@ def from_array(array: np.ndarray, max_pixels: int) -> Decoded:
 def _pillow_class(kind: str) -> Callable[[BinaryIO], ImageFile.ImageFile]:
     plugin = _PILLOW_PLUGINS[kind]
     module = importlib.import_module(f"PIL.{plugin}ImagePlugin")
-    return getattr(module, f"{plugin.replace('2K', '2k')}ImageFile")
+    return getattr(module, f"{plugin}ImageFile")
 
 
 def _open(kind: str, file: BinaryIO, max_pixels: int) -> ImageFile.ImageFile:
@@ -140,6 +143,20 @@ def _decode_tiff_colours(file: BinaryIO, max_pixels: int) -> Decoded:
     image = _open("TIFF", file, max_pixels)
     image.load()  # Pillow turns a TIFF upright as it loads.
     return Decoded(image, "TIFF", image.size)
+
+
+def _decode_jpeg(image: ImageFile.ImageFile, file: BinaryIO, shrink: Shrink | None) -> Decoded:
+    # A download that reserved its space and stopped ends in zeros, which decode without error.
+    scan = file.tell()
+    file.seek(-len(_ZEROS), os.SEEK_END)
+    if file.read() == _ZEROS:
+        file.seek(scan)
+        if _END_OF_JPEG not in file.read():
+            raise UnreadableImage("the JPEG file is truncated: it ends in zeros")
+    size = image.size
+    if shrink is not None and (factor := shrink(*size)) >= 2:
+        image.draft(None, (max(int(size[0] / factor), 1), max(int(size[1] / factor), 1)))
+    return from_pillow(image, "JPEG", size)
 
 
 def _decode_png(image: ImageFile.ImageFile, file: BinaryIO, bits: int) -> Decoded:
@@ -183,4 +200,6 @@ def _decode_heic(file: BinaryIO, max_pixels: int) -> Decoded:
     require_pixels_within(*picture.size, max_pixels)
     data = picture.data  # Decoding settles the size and the stride.
     image = Image.frombytes(picture.mode, picture.size, data, "raw", picture.mode, picture.stride)
+    if image.mode == "I;16":  # Only colour is converted to 8 bits for us.
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     return Decoded(image, "HEIC", image.size, picture.info.get("bit_depth", 8))

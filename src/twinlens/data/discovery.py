@@ -1,24 +1,24 @@
 """IMAGES to a list of images: folders, image files, text lists and shards."""
 
 # Paths are plain strings here: a Path for each of a million files costs more than the search.
-# ruff: noqa: PTH
+# ruff: noqa: PTH100, PTH110, PTH112, PTH116, PTH118, PTH119, PTH120
 
 import json
 import os
 import stat
-import unicodedata
 from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
 
 from twinlens import console
-from twinlens.data import formats, shards, text
-from twinlens.data.matching import plain_path
+from twinlens.data import formats, shards
+from twinlens.data.image_lists import read_image_list
 from twinlens.data.sources import ImageRef, ImageSet, Skipped, stamp_of
 from twinlens.errors import InputError
 from twinlens.settings.reading import ReadingSettings
 from twinlens.settings.values import require_at_least
 
+_LIST_SUFFIXES = ("txt", "lst", "list")
 _WHAT_IMAGES_IS = "Give a folder, image files, a text file that lists them, or shards."
 
 
@@ -54,7 +54,7 @@ def search(
     folders = {path if os.path.isdir(path) else os.path.dirname(path) for path in absolute}
     state = _Search(os.path.commonpath(list(folders)), reading, exclude, once)
     for given in absolute:
-        state.add_given(given)
+        state.add_given(given, alone=len(paths) == 1)
     return state.finish()
 
 
@@ -97,16 +97,17 @@ class _Search:
         self.links: deque[tuple[str, str, int]] = deque()
         self.shards: list[tuple[ImageRef, bool]] = []
 
-    def add_given(self, path: str, listed: bool = False) -> None:
+    def add_given(self, path: str, alone: bool) -> None:
+        """Unless `alone`, the path may come from a shell's *, and is passed over if no use."""
         name = relative_name(path, self.root)
         if os.path.isdir(path):
-            if is_run_folder(path) and not listed:
+            if alone and is_run_folder(path):
                 raise InputError(f"{path} is a twinlens run, not images. {_WHAT_IMAGES_IS}")
             self._walk(os.path.realpath(path), "" if name == "." else f"{name}/", 0)
-        elif listed or shards.is_shard(name) or _is_image(path, name):
+        elif shards.is_shard(name) or formats.is_image_file(path, name):
             self._add_file(os.path.realpath(path), name, given=True)
-        else:
-            self._add_list(path)
+        elif alone or formats.suffix_of(name) in _LIST_SUFFIXES:
+            self._add_list(path, alone)
 
     def finish(self) -> ImageSet:
         while self.links:
@@ -114,11 +115,16 @@ class _Search:
             target = os.path.realpath(path)
             if os.path.isdir(target):
                 # A link back up the tree is a loop, and would also bring in the folders beside.
-                if not (os.path.dirname(path) + os.sep).startswith(target.rstrip(os.sep) + os.sep):
+                below = (path, os.path.join(os.path.realpath(self.root), name))
+                if not any(each.startswith(os.path.join(target, "")) for each in below):
                     self._walk(target, f"{name}/", depth + 1)
             elif os.path.exists(target):
                 self._add_file(target, name)
-            elif formats.has_image_suffix(name) or shards.is_shard(name) or "." not in name[-6:]:
+            elif (
+                formats.has_image_suffix(name)
+                or shards.is_shard(name)
+                or not formats.suffix_of(name)
+            ):
                 self.skipped.append(Skipped(name, "it is a link that leads nowhere"))
         self._open_shards()
         self.images.sort(key=lambda image: image.name)
@@ -161,7 +167,7 @@ class _Search:
         if (self.once and path in self.seen) or (path + os.sep).startswith(self.excluded):
             return
         is_shard = shards.is_shard(name)
-        if not (given or is_shard or _is_image(path, name)):
+        if not (given or is_shard or formats.is_image_file(path, name)):
             return
         self.seen.add(path)
         try:
@@ -181,29 +187,21 @@ class _Search:
         else:
             self.images.append(image)
 
-    def _add_list(self, path: str) -> None:
-        """One path a line, relative to the list or else to the working folder."""
-        lines = text.decode_text(text.read_limited(Path(path), self.reading))
-        if lines is None:
+    def _add_list(self, path: str, alone: bool) -> None:
+        listed = read_image_list(path, self.reading)
+        if listed is None and alone:
             raise InputError(f"{path} is not an image, a shard or text. {_WHAT_IMAGES_IS}")
-        folder = os.path.dirname(path)
-        for line in text.split_lines(lines):
-            written = plain_path(line)
-            if not written:
-                continue
-            if existing := _existing(folder, line, written):
-                is_link = os.path.islink(existing)
-                if not formats.is_clutter(os.path.basename(existing)) and (
-                    os.path.isdir(existing)
-                    or shards.is_shard(existing)
-                    or _is_image(existing, existing)
-                    or (is_link and not os.path.exists(existing))
-                ):
-                    self.add_given(existing, listed=True)
-            # A heading or a comment is no path, but a missing image must be reported.
-            elif not written.startswith("#") and ("/" in written or "." in written[-8:-1]):
-                name = relative_name(os.path.join(folder, written), self.root)
-                self.skipped.append(Skipped(name, "the file does not exist"))
+        if listed is None or not (alone or listed.existing):
+            return
+        for each in map(absolute_path, listed.existing):
+            name = os.path.basename(each)
+            wanted = (
+                os.path.isdir(each) or shards.is_shard(name) or formats.is_image_file(each, name)
+            )
+            if wanted and not formats.is_clutter(name):
+                self.add_given(each, alone=False)
+        for each in listed.missing:
+            self.skipped.append(Skipped(relative_name(each, self.root), "the file does not exist"))
 
     def _open_shards(self) -> None:
         loose = len(self.images)
@@ -239,25 +237,3 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 
 def _name_and_size(image: ImageRef) -> tuple[str, int]:
     return image.name.rpartition("/")[2], int(image.stamp.partition("-")[0], 16)
-
-
-def _is_image(path: str, name: str) -> bool:
-    """By its name, so that a broken image is reported, or else by its first bytes."""
-    if formats.has_image_suffix(name):
-        return True
-    try:
-        if not os.path.isfile(path):
-            return False
-        with open(path, "rb", buffering=0) as file:
-            return formats.format_of(file.read(formats.HEAD_BYTES)) is not None
-    except OSError:
-        return False
-
-
-def _existing(folder: str, line: str, written: str) -> str | None:
-    spellings = [line, written, text.composed(written), unicodedata.normalize("NFD", written)]
-    for base in (folder, ""):
-        for spelling in dict.fromkeys(spellings):
-            if os.path.lexists(path := os.path.join(base, spelling)):
-                return absolute_path(path)
-    return None

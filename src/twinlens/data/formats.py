@@ -1,6 +1,7 @@
 """Telling images from other files: by their first bytes, and by their names."""
 
 import re
+from pathlib import Path
 
 HEAD_BYTES = 64
 
@@ -50,6 +51,19 @@ def suffix_of(name: str) -> str:
 
 def has_image_suffix(name: str) -> bool:
     return suffix_of(name) in _IMAGE_SUFFIXES
+
+
+def is_image_file(path: str, name: str) -> bool:
+    """By its name, so that a broken image is reported, or else by its first bytes."""
+    if has_image_suffix(name):
+        return True
+    try:
+        if not Path(path).is_file():
+            return False
+        with Path(path).open("rb", buffering=0) as file:
+            return format_of(file.read(HEAD_BYTES)) is not None
+    except OSError:
+        return False
 
 
 def is_clutter(name: str) -> bool:

@@ -1,5 +1,6 @@
 """Decoding in threads, in order, with a bounded amount of work in flight."""
 
+import itertools
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -22,6 +23,13 @@ def decoding_threads() -> int:
         quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
         count = min(count, -(-quota // period))
     return count
+
+
+def in_tasks(items: Iterable[Task], size: int) -> Iterator[list[Task]]:
+    """Lists of `size` items. Handing a thread one small image costs as much as decoding it."""
+    remaining = iter(items)
+    while task := list(itertools.islice(remaining, size)):
+        yield task
 
 
 def map_in_threads(

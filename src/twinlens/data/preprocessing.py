@@ -11,10 +11,10 @@ from PIL import Image
 
 from twinlens.data.decoded import UnreadableImage
 from twinlens.data.decoders import Shrink
-from twinlens.data.parallel import map_in_threads
+from twinlens.data.parallel import in_tasks, map_in_threads
 from twinlens.data.reading import Source, decode_source, named_errors, require_value_range
 from twinlens.data.rendering import ValueRange, render
-from twinlens.data.sources import Skipped
+from twinlens.data.sources import ImageRef, Skipped, storage_position
 from twinlens.errors import InputError
 from twinlens.settings.reading import ReadingSettings, parse_bands
 from twinlens.settings.values import Resize
@@ -25,6 +25,7 @@ PAD_COLOUR = (124, 116, 104)
 # filter enough to hide the coarser one inside the decoder.
 _OVERSAMPLING = 1.5
 _IMAGES_PER_TASK = 8
+_REORDER_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -106,24 +107,28 @@ def stream_pixels(
 ) -> Iterator[PixelBatch]:
     """Batches in order, decoded while the consumer works. A batch may hold only skipped images."""
 
-    def load(positions: range) -> list[np.ndarray | Skipped]:
-        loaded: list[np.ndarray | Skipped] = []
-        for position in positions:
-            try:
-                image = _shown(sources[position], preprocessing, reading, preprocessing.shrink)
-                loaded.append(preprocessing.apply(image))
-            except UnreadableImage as error:
-                if reading.strict:
-                    raise
-                loaded.append(Skipped(error.name, error.reason))
-        return loaded
+    def load(position: int) -> np.ndarray | Skipped:
+        try:
+            shown = _shown(sources[position], preprocessing, reading, preprocessing.shrink)
+        except UnreadableImage as error:
+            if reading.strict:
+                raise
+            return Skipped(error.name, error.reason)
+        return preprocessing.apply(shown)
 
-    everything = range(len(sources))
-    tasks = (
-        everything[start : start + _IMAGES_PER_TASK] for start in everything[::_IMAGES_PER_TASK]
-    )
-    loads = map_in_threads(load, tasks, ahead=2 * batch_size // _IMAGES_PER_TASK)
-    results = enumerate(itertools.chain.from_iterable(loads))
+    def in_order() -> Iterator[tuple[int, np.ndarray | Skipped]]:
+        order = _reading_order(sources, window=_REORDER_BYTES // (3 * preprocessing.size**2) + 1)
+        tasks = in_tasks(order, _IMAGES_PER_TASK)
+        ahead = 2 * batch_size // _IMAGES_PER_TASK
+        early: dict[int, np.ndarray | Skipped] = {}
+        due = 0
+        for loaded in map_in_threads(lambda task: {at: load(at) for at in task}, tasks, ahead):
+            early.update(loaded)
+            while due in early:
+                yield due, early.pop(due)
+                due += 1
+
+    results = in_order()
     while batch := list(itertools.islice(results, batch_size)):
         good = {position: each for position, each in batch if isinstance(each, np.ndarray)}
         shape = (len(good), preprocessing.size, preprocessing.size, 3)
@@ -154,6 +159,18 @@ def resized(image: Image.Image, size: tuple[int, int]) -> Image.Image:
         return image
     # From a gap of 3 on, averaging blocks first cannot be told from the plain filter.
     return image.resize(size, Image.Resampling.BICUBIC, reducing_gap=3.0)
+
+
+def _reading_order(sources: Sequence[Source], window: int) -> Iterator[int]:
+    """Positions in order, except that Parquet, slow to jump about in, is sorted in windows."""
+    for positions in in_tasks(range(len(sources)), window):
+        refs = {at: each for at in positions if isinstance(each := sources[at], ImageRef)}
+        in_parquet = any(ref.member and ref.member.kind == "parquet" for ref in refs.values())
+        if in_parquet and len(refs) == len(positions):
+            positions = [
+                at for _, at in sorted((storage_position(r), at) for at, r in refs.items())
+            ]
+        yield from positions
 
 
 def _centre_crop(image: Image.Image, size: int, short_side: int) -> Image.Image:

@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeVar
@@ -21,7 +21,8 @@ from twinlens.settings.reading import ReadingSettings, parse_bands
 
 Item = TypeVar("Item")
 
-_FIRST_SAMPLE, _SAMPLE_PER_SUFFIX, _MOST_SUFFIXES = 32, 4, 8
+_FIRST_SAMPLE, _FIRST_SAMPLE_PIXELS = 9, 20_000_000
+_SAMPLE_PER_SUFFIX, _MOST_SUFFIXES = 3, 8
 # Deep images get a second, larger sample, since the range should cover the brightest of them.
 _RANGE_SAMPLE, _RANGE_SAMPLE_PIXELS = 1024, 100_000_000
 _HOT_PIXEL_SHARE = 1e-4
@@ -62,6 +63,9 @@ def survey(images: Sequence[ImageRef], reading: ReadingSettings) -> Survey:
         return [look for image in sample if isinstance(look := outcomes[image], _Look)]
 
     typical = look_at(evenly_spaced(images, _FIRST_SAMPLE))
+    if sum(look.size[0] * look.size[1] for look in typical) < _FIRST_SAMPLE_PIXELS:
+        # Five times as many, which includes the first ones.
+        typical = look_at(evenly_spaced(images, 5 * _FIRST_SAMPLE))
     by_suffix = defaultdict(list)
     for image in images:
         by_suffix[formats.suffix_of(image.name)].append(image)
@@ -159,14 +163,14 @@ def _notices(
     looks: list[_Look], bands: tuple[int, ...] | None, value_range: ValueRange | None
 ) -> list[str]:
     notices = []
-    for count in sorted(Counter(look.band_count for look in looks)):
+    for count in sorted({look.band_count for look in looks}):
         if bands is None and count == 2:
             notices.append("Images with 2 bands are shown as red and green. --bands chooses.")
         elif bands is not None and count > 1 and (unused := count - len(set(bands))) > 0:
             notices.append(
                 f"Of {count} bands, --bands {','.join(map(str, bands))} leaves {unused} unused."
             )
-    if value_range not in (None, rendering.FULL_16_BIT) and value_range is not None:
+    if value_range is not None and value_range != rendering.FULL_16_BIT:
         notices.append(
             f"16-bit and float images are scaled from {value_range[0]:g} (black) to "
             f"{value_range[1]:g} (white), one range for the whole set."

@@ -4,16 +4,18 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from twinlens.data import text
+from twinlens.data import formats, text
+from twinlens.data.workbooks import read_workbook
 from twinlens.data.writing import unguarded
 from twinlens.errors import InputError
 from twinlens.settings.reading import ReadingSettings
 
-_DELIMITERS = ",;\t|"
+_DELIMITERS = "\t,;| "
 _SNIFFED_CHARACTERS, _SNIFFED_ROWS = 1 << 16, 200
 _SAVE_AS = "Save it as CSV or .xlsx."
 
@@ -35,69 +37,62 @@ def read_sheets(path: Path, reading: ReadingSettings) -> list[Sheet]:
     """Every visible sheet of a workbook, or the one table of a text file. All cells are text."""
     content = text.read_limited(path, reading)
     if content.startswith(b"PK\x03\x04"):
-        from twinlens.data.workbooks import read_workbook
-
         sheets = read_workbook(content, path, reading)
-        return [Sheet(name, _tidied(enumerate(rows, 1))) for name, rows in sheets]
+        return [Sheet(name, _tidied(cells.items())) for name, cells in sheets.items()]
     if content.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError(f"{path} is an old .xls or a password-protected workbook. {_SAVE_AS}")
-    decoded = text.decode_text(content)
-    if decoded is None:
+    table = text.decode_text(content)
+    if table is None:
         raise InputError(f"{path} is not a table in UTF-8, UTF-16 or Windows-1252. {_SAVE_AS}")
-    return [Sheet("", _tidied(_parse(decoded, path)))]
+    if re.match(r'\s*(?:\[\s*)?\{\s*"|\s*<(?:\?xml|!doctype|html)', table[:200], re.IGNORECASE):
+        raise InputError(f"{path} holds JSON, XML or HTML, not a table. {_SAVE_AS}")
+    return [Sheet("", _tidied(_parse(table, path)))]
 
 
 def _parse(table: str, path: Path) -> Iterator[tuple[int, list[str]]]:
     # Excel's own way to state the delimiter.
     stated = re.match(r'"?sep=([^\r\n" ])"?[,;\t]*(?=[\r\n])', table, re.IGNORECASE)
-    delimiter = stated[1] if stated else _delimiter(table)
     table = table[stated.end() :] if stated else table
+    delimiter = stated[1] if stated else _delimiter(table[:_SNIFFED_CHARACTERS])
     reader = _reader(table, delimiter)
-    line = 1
+    line, quotes_checked = 1, False
     try:
         for cells in reader:
-            if reader.line_num > line and _swallows_rows(cells, delimiter, table, line):
-                raise csv.Error("a quotation mark is never closed")
+            if not quotes_checked and any("\n" in cell or "\r" in cell for cell in cells):
+                # A stray quotation mark would swallow the rows below it without a word.
+                quotes_checked = True
+                for _ in _reader(table, delimiter, strict=True):
+                    pass
             yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
         raise InputError(
-            f"Row {line} of {path} cannot be read ({error}). Check its quotation marks."
+            f"{path} cannot be read from row {line} on ({error}). Check its quotation marks."
         ) from error
 
 
-def _reader(table: str, delimiter: str, strict: bool = False) -> "csv._reader":
+def _reader(table: str, delimiter: str, strict: bool = False) -> Any:
     lines = io.StringIO(table, newline="")
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
 
 
-def _swallows_rows(cells: list[str], delimiter: str, table: str, line: int) -> bool:
-    """Whether a cell of several lines is only a stray quotation mark that ran on."""
-    try:
-        for _ in _reader(table, delimiter, strict=True):
-            pass
-    except csv.Error:
-        return True
-    return False
+def _delimiter(sample: str) -> str:
+    """The one that most often sets file names apart, then the one that splits most evenly."""
 
+    def score(delimiter: str) -> tuple[bool, int, int]:
+        rows: list[list[str]] = []
+        with suppress(csv.Error):
+            rows.extend(itertools.islice(_reader(sample, delimiter), _SNIFFED_ROWS))
+        rows = [row for row in rows if len(row) > 1]
+        widths = [len(row) for row in rows]
+        evenly = max(map(widths.count, set(widths)), default=0)
+        named = sum(any(formats.has_image_suffix(text.plain_path(c)) for c in row) for row in rows)
+        # Spaces are in names and titles, so they separate only where nothing else does.
+        return bool(rows) and delimiter != " ", named, evenly
 
-def _delimiter(table: str) -> str:
-    """The one that splits the most rows, and into the same number of cells."""
-
-    def score(delimiter: str) -> tuple[int, int]:
-        widths = []
-        try:
-            for cells in itertools.islice(_reader(sample, delimiter), _SNIFFED_ROWS):
-                widths.append(len(cells))
-        except csv.Error:
-            pass
-        split = [width for width in widths if width > 1]
-        return len(split), max(map(split.count, set(split)), default=0)
-
-    sample = table[:_SNIFFED_CHARACTERS]
     return max(_DELIMITERS, key=score)
 
 
-def _tidied(rows: Iterator[tuple[int, list[str]]]) -> list[Row]:
+def _tidied(rows: Iterable[tuple[int, list[str]]]) -> list[Row]:
     tidy = (Row(n, [unguarded(text.trimmed(cell)) for cell in cells]) for n, cells in rows)
     return [row for row in tidy if any(row.cells)]

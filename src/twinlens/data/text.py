@@ -4,6 +4,7 @@ import codecs
 import re
 import unicodedata
 from pathlib import Path
+from urllib.parse import unquote
 
 from twinlens.errors import InputError
 from twinlens.settings.reading import ReadingSettings
@@ -65,6 +66,16 @@ def split_lines(text: str) -> list[str]:
 def trimmed(text: str) -> str:
     """Without the spaces and invisible marks that typing and pasting leave at the ends."""
     return text.strip(_SPACES + _INVISIBLE)
+
+
+def plain_path(written: str) -> str:
+    """A path as typed or pasted, with "/" and without quotation marks or "file://"."""
+    path = trimmed(written)
+    if len(path) > 2 and path[0] == path[-1] and path[0] in "\"'":
+        path = path[1:-1]
+    if path.lower().startswith("file://"):
+        path = re.sub(r"^(?:localhost)?(?:/(?=[A-Za-z]:))?", "", unquote(path[7:]))
+    return path.replace("\\", "/")
 
 
 def composed(text: str) -> str:

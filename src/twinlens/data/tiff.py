@@ -1,6 +1,5 @@
 """TIFFs: photographs, microscope stacks and satellite scenes."""
 
-import logging
 import math
 from collections.abc import Callable
 from typing import Any, BinaryIO
@@ -17,11 +16,8 @@ from twinlens.data.decoded import (
     require_pixels_within,
 )
 
-_ORIENTATION_TAG, _GDAL_NO_DATA_TAG = 274, 42113
+_PHOTOMETRIC_TAG, _ORIENTATION_TAG, _GDAL_NO_DATA_TAG = 262, 274, 42113
 _MOST_BANDS_IN_AN_ARRAY = 32
-
-# A damaged file is reported once, in skipped.csv, and not also by logging's last resort.
-logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
 def decode_tiff(file: BinaryIO, max_pixels: int, with_pillow: Callable[[], Decoded]) -> Decoded:
@@ -73,7 +69,7 @@ def _samples(page: Any) -> Samples:
         values,
         has_alpha=has_alpha and values.shape[2] > 1,
         premultiplied=last == EXTRASAMPLE.ASSOCALPHA,
-        white_is_zero=page.photometric == PHOTOMETRIC.MINISWHITE,
+        white_is_zero=page.tags.valueof(_PHOTOMETRIC_TAG) == PHOTOMETRIC.MINISWHITE,
     )
 
 

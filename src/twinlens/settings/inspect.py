@@ -1,0 +1,25 @@
+"""Settings of `twinlens inspect`."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated
+
+import tyro
+
+from twinlens.settings.reading import ReadingSettings
+from twinlens.settings.values import PathLike, Paths
+
+
+@dataclass(frozen=True)
+class InspectSettings(ReadingSettings):
+    """Show what twinlens sees in the images and labels, without training.
+
+    Every image is decoded once. Faults are listed, not refused, and nothing is written.
+    """
+
+    images: tyro.conf.Positional[Annotated[Paths, tyro.conf.arg(metavar="IMAGES")]]
+    """A folder, image files, a text file that lists them, or tar, zip or Parquet shards."""
+    _: KW_ONLY
+    labels: PathLike | None = None
+    """A table with path and label columns, or a folder with one subfolder for each class."""
+    json: bool = False
+    """Print one JSON object, with every fault in full."""
