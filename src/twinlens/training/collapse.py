@@ -1,0 +1,90 @@
+"""Measuring how far the outputs spread, and saying so when they collapse."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from twinlens import console
+
+_MOST_ROWS = 1024
+_READINGS_IN_A_ROW = 3
+_LOW_RANK = 4.0
+_LOW_STD = 0.02  # as a share of 1/√d, the value for outputs spread evenly over the sphere
+
+
+@dataclass(frozen=True)
+class Spread:
+    output_std: float
+    """Mean per-channel standard deviation of the L2-normalised outputs."""
+    effective_rank: float
+    """exp of the entropy of their covariance's eigenvalues, scaled to sum to 1."""
+    rows: int
+    width: int
+
+
+def measure_spread(outputs: Tensor) -> Spread:
+    """`outputs` is (B, d), or (B, views, d), of which the first view counts."""
+    rows = outputs[:_MOST_ROWS, 0] if outputs.ndim == 3 else outputs[:_MOST_ROWS]
+    unit = functional.normalize(rows.reshape(len(rows), -1).cpu().double(), dim=1)
+    count, width = unit.shape
+    if not unit.isfinite().all():
+        return Spread(math.nan, math.nan, count, width)
+    centred = unit - unit.mean(dim=0)
+    # Both products have the covariance's non-zero eigenvalues. Take the smaller.
+    product = centred @ centred.T if count < width else centred.T @ centred
+    variances = torch.linalg.eigvalsh(product).clamp(min=0)
+    if variances.sum() < 1e-20:
+        return Spread(0.0, 1.0, count, width)
+    entropy = torch.special.entr(variances / variances.sum()).sum()
+    return Spread(unit.std(dim=0).mean().item(), entropy.exp().item(), count, width)
+
+
+class CollapseWatch:
+    """Outputs collapse to a point, which their spread shows, or onto a few directions, which only
+    their rank shows: a final batch norm keeps the spread up whatever happens before it.
+    """
+
+    def __init__(self) -> None:
+        self.warning: str | None = None
+        self._highest_rank = 0.0
+        self._streak = 0  # readings in a row that contradict the present verdict
+
+    def see(self, step: int, spread: Spread) -> None:
+        self._highest_rank = max(self._highest_rank, spread.effective_rank)
+        symptom = self._symptom(spread)
+        self._streak = self._streak + 1 if (symptom is None) != (self.warning is None) else 0
+        if self._streak < _READINGS_IN_A_ROW:
+            return
+        self._streak = 0
+        if symptom is None:
+            self.warning = None
+            console.say(f"The outputs have spread out again by step {step}.")
+        else:
+            self.warning = (
+                f"The outputs have collapsed by step {step}: {symptom}. The encoder is unlikely "
+                "to be of use. Try a lower --lr or a larger --batch-size, check that the images "
+                "differ, and with SimSiam keep the stop-gradient."
+            )
+            console.warn(self.warning)
+
+    def _symptom(self, spread: Spread) -> str | None:
+        if spread.output_std * math.sqrt(spread.width) < _LOW_STD:
+            return f"nearly all point the same way (output_std {spread.output_std:.1e})"
+        # A small batch cannot show a high rank, and some image sets never have one.
+        low = min(_LOW_RANK, min(spread.rows - 1, spread.width) / 4, self._highest_rank / 2)
+        if spread.effective_rank < low:
+            ranks = f"{self._highest_rank:.1f} to {spread.effective_rank:.1f}"
+            return f"their effective rank fell from {ranks}"
+        return None
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"warning": self.warning, "highest_rank": self._highest_rank, "streak": self._streak}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.warning, self._streak = state["warning"], state["streak"]
+        self._highest_rank = state["highest_rank"]

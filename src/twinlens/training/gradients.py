@@ -1,0 +1,209 @@
+"""The loss and gradients of a step's whole batch, however it is cut into processes and passes.
+
+Every process gathers all outputs and computes the same loss. Micro-batches use gradient caching
+(Gao, Zhang, Han and Callan, 2021): outputs first, without a graph; then the loss's gradient for
+each output; then every micro-batch again, to carry those gradients into the weights.
+"""
+
+import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from twinlens import ranks
+from twinlens.data.sampling import derived_seed
+from twinlens.errors import InputError
+from twinlens.hardware import Hardware
+from twinlens.methods.base import Batch, Method, Outputs
+from twinlens.training.batch_norm import unchanged_averages
+from twinlens.training.batches import Feed
+
+
+@dataclass(frozen=True)
+class Evaluated:
+    """Detached, on the device, and for the whole batch in its own order."""
+
+    loss: Tensor
+    outputs: Outputs
+    indices: Tensor
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One micro-batch."""
+
+    own_rows: slice
+    """This process's rows of the whole batch."""
+    lengths: list[int]
+    """Every process's number of rows."""
+
+
+def cut_batch(batch_size: int, micro_batch: int | None) -> list[Piece]:
+    """Micro-batches of near-equal size, each shared among the processes."""
+    count = math.ceil(batch_size / (micro_batch or batch_size))
+    count = min(count, max(batch_size // 2, 1))  # batch norm cannot take one image alone
+    if batch_size // count < ranks.count():
+        flag = "--batch-size" if count == 1 else "--micro-batch"
+        raise InputError(
+            f"{batch_size // count} images at once cannot be shared among {ranks.count()} "
+            f"processes. Raise {flag}, which counts over all of them, or start fewer."
+        )
+    pieces = []
+    for start, stop in pairwise(batch_size * number // count for number in range(count + 1)):
+        shares = [ranks.share(stop - start, rank) for rank in range(ranks.count())]
+        own = shares[ranks.rank()]
+        lengths = [share.stop - share.start for share in shares]
+        pieces.append(Piece(slice(start + own.start, start + own.stop), lengths))
+    return pieces
+
+
+class Gradients:
+    """Calling it with a step leaves that step's gradients on the method's parameters."""
+
+    def __init__(
+        self,
+        method: Method,
+        feed: Feed,
+        pieces: list[Piece],
+        hardware: Hardware,
+        seed: int,
+        scale: Callable[[Tensor], Tensor],
+    ) -> None:
+        self._method, self._feed, self._pieces = method, feed, pieces
+        self._hardware, self._seed, self._scale = hardware, seed, scale
+        self._trainable = [weight for weight in method.parameters() if weight.requires_grad]
+        self._averaged: Any = _Weights(self._trainable)
+        if ranks.count() > 1:
+            # Looking for unused parameters also stops DDP from rearranging its buckets after the
+            # first step, which would change the order of its sums in a resumed run.
+            self._averaged = DistributedDataParallel(
+                self._averaged, find_unused_parameters=True, init_sync=False
+            )
+
+    def __call__(self, step: int) -> Evaluated:
+        return self._at_once(step) if len(self._pieces) == 1 else self._by_caching(step)
+
+    def _at_once(self, step: int) -> Evaluated:
+        batch = self._take(step, 0, then=(step + 1, 0))
+        outputs: Outputs = {}
+
+        def compute_loss() -> Tensor:
+            outputs.update(self._gathered(self._forward(batch, 0), 0))
+            return self._method.loss(outputs)
+
+        loss = self._averaged(compute_loss)
+        indices = ranks.gather_rows(batch.indices, self._pieces[0].lengths)
+        self._scale(loss).backward()
+        return _detached(loss, outputs, indices)
+
+    def _by_caching(self, step: int) -> Evaluated:
+        numbers = range(len(self._pieces))
+        parts, indices = [], []
+        with torch.no_grad(), unchanged_averages(self._method):
+            for number in numbers:
+                batch = self._take(step, number, then=(step, (number + 1) % len(numbers)))
+                parts.append(self._gathered(self._forward(batch, number), number))
+                indices.append(ranks.gather_rows(batch.indices, self._pieces[number].lengths))
+        outputs = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+        del parts, batch
+
+        varied = {name: rows for name, rows in outputs.items() if rows.is_floating_point()}
+        for rows in varied.values():
+            rows.requires_grad_()
+        loss = self._method.loss(outputs)
+        found = torch.autograd.grad(
+            self._scale(loss), [*varied.values(), *self._trainable], allow_unused=True
+        )
+        cached = dict(zip(varied, found, strict=False))
+        # Parameters of the loss itself, such as prototypes, join the last pass to be averaged.
+        direct = list(zip(self._trainable, found[len(varied) :], strict=True))
+        for number in numbers:
+            last = number == numbers[-1]
+            batch = self._take(step, number, then=(step + 1, 0) if last else (step, number + 1))
+            with nullcontext() if last else self._not_averaging():
+                self._replay(batch, number, cached, direct if last else [])
+        return _detached(loss, outputs, torch.cat(indices))
+
+    def _replay(
+        self,
+        batch: Batch,
+        number: int,
+        cached: dict[str, Tensor | None],
+        direct: list[tuple[Any, Tensor | None]],
+    ) -> None:
+        rows = self._pieces[number].own_rows
+
+        def surrogate() -> Tensor:
+            """A sum whose gradient for each output is the cached one."""
+            outputs = self._forward(batch, number)
+            terms = [
+                (outputs[name] * gradient[rows]).sum() * ranks.count()
+                for name, gradient in cached.items()
+                if gradient is not None
+            ]
+            terms += [(weight * each).sum() for weight, each in direct if each is not None]
+            return torch.stack(terms).sum()
+
+        self._averaged(surrogate).backward()
+
+    def _take(self, step: int, number: int, then: tuple[int, int]) -> Batch:
+        following = (then[0], self._pieces[then[1]].own_rows)
+        return self._feed.take(step, self._pieces[number].own_rows, following)
+
+    def _forward(self, batch: Batch, number: int) -> Outputs:
+        # Dropout and drop-path draw the same in a replayed pass and in a resumed run.
+        seed_torch(
+            derived_seed(self._seed, batch.step, number, ranks.rank()), self._hardware.device
+        )
+        with self._hardware.autocast():
+            outputs = self._method(batch)
+        _check(outputs, len(batch.indices), self._method)
+        halves = (torch.float16, torch.bfloat16)
+        return {name: x.float() if x.dtype in halves else x for name, x in outputs.items()}
+
+    def _gathered(self, outputs: Outputs, number: int) -> Outputs:
+        lengths = self._pieces[number].lengths
+        return {name: ranks.gather_rows(rows, lengths) for name, rows in outputs.items()}
+
+    def _not_averaging(self) -> AbstractContextManager[None]:
+        return getattr(self._averaged, "no_sync", nullcontext)()
+
+
+class _Weights(nn.Module):
+    """What DistributedDataParallel wraps: the trainable parameters, and any scalar made of them."""
+
+    def __init__(self, weights: list[nn.Parameter]) -> None:
+        super().__init__()
+        # DDP warns when told to look for unused parameters and there is none.
+        self.weights = nn.ParameterList([*weights, nn.Parameter(weights[0].new_zeros(1))])
+
+    def forward(self, compute: Callable[[], Tensor]) -> Tensor:
+        return compute()
+
+
+def seed_torch(seed: int, device: torch.device) -> None:
+    torch.default_generator.manual_seed(seed)
+    if device.type != "cpu":
+        torch.get_device_module(device).manual_seed(seed)
+
+
+def _check(outputs: Outputs, images: int, method: Method) -> None:
+    where = f"{type(method).__name__}.forward"
+    if not isinstance(outputs, dict) or not outputs:
+        raise InputError(f"{where} returned {type(outputs).__name__}. Return a dict of tensors.")
+    for name, rows in outputs.items():
+        if not isinstance(rows, Tensor) or rows.shape[:1] != (images,):
+            raise InputError(
+                f"{where} returned {name} without one row for each of the {images} images. "
+                "Put the image first; twinlens.methods.base.by_image does so for stacked views."
+            )
+
+
+def _detached(loss: Tensor, outputs: Outputs, indices: Tensor) -> Evaluated:
+    return Evaluated(loss.detach(), {name: x.detach() for name, x in outputs.items()}, indices)

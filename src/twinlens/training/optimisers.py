@@ -1,0 +1,124 @@
+"""From gradients to new weights: parameter groups, clipping, loss scaling and the update."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from twinlens.errors import InputError, nearest_name_hint
+from twinlens.hardware import Hardware
+from twinlens.settings.training import Optimisation
+from twinlens.training.lars import Lars
+from twinlens.training.schedules import Rates
+
+
+class Optimiser:
+    """Updates the trainable parameters of a method that is already on its device."""
+
+    def __init__(self, method: nn.Module, settings: Optimisation, hardware: Hardware) -> None:
+        self._settings = settings
+        self._parameters = {
+            name: weight for name, weight in method.named_parameters() if weight.requires_grad
+        }
+        if not self._parameters:
+            raise InputError("The method has no trainable parameters. Unfreeze some.")
+        _check_parts(method, settings)
+        self._clipped = [
+            weight
+            for name, weight in self._parameters.items()
+            if not _within(name, settings.unclipped_parts)
+        ]
+        self._inner = _build(self._groups(), settings, hardware.device)
+        self.scaler = torch.amp.GradScaler(
+            hardware.device.type, enabled=hardware.precision == "fp16"
+        )
+
+    def step(self, rates: Rates) -> None:
+        """Use up the gradients of a loss that went through `scaler.scale`."""
+        for group in self._inner.param_groups:
+            group["lr"] = group["lr_factor"] * (self._settings.lr if group["level"] else rates.lr)
+            group["weight_decay"] = rates.weight_decay if group["decays"] else 0.0
+        if self._settings.clip_norm:
+            self.scaler.unscale_(self._inner)
+            nn.utils.clip_grad_norm_(self._clipped, self._settings.clip_norm)
+        self.scaler.step(self._inner)
+        self.scaler.update()
+        self._inner.zero_grad()
+
+    def state_dict(self) -> dict[str, Any]:
+        moments = {
+            name: dict(self._inner.state[weight])
+            for name, weight in self._parameters.items()
+            if weight in self._inner.state
+        }
+        return {"moments": moments, "scaler": self.scaler.state_dict()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._inner.state.clear()
+        for name, moments in state["moments"].items():
+            weight = self._parameters[name]
+            # Fused kernels walk a weight and its moments together, so their layouts must agree.
+            self._inner.state[weight] = {
+                key: saved.to(weight.device, copy=True)
+                if key == "step"
+                else torch.empty_like(weight).copy_(saved)
+                for key, saved in moments.items()
+            }
+        if state["scaler"]:
+            self.scaler.load_state_dict(state["scaler"])
+
+    def _groups(self) -> list[dict[str, Any]]:
+        chosen = self._settings
+        head_factor = 1.0 if chosen.head_lr is None else chosen.head_lr / chosen.lr
+        members = defaultdict(list)
+        for name, weight in self._parameters.items():
+            factor = 1.0 if _within(name, ("encoder",)) else head_factor
+            level = _within(name, chosen.constant_lr_parts)
+            spared = _within(name, chosen.undecayed_parts)
+            decays = not spared and (weight.ndim > 1 or chosen.decay_vectors)
+            members[factor, level, decays].append(weight)
+        return [
+            {"params": weights, "lr_factor": factor, "level": level, "decays": decays}
+            for (factor, level, decays), weights in members.items()
+        ]
+
+
+def _build(
+    groups: list[dict[str, Any]], chosen: Optimisation, device: torch.device
+) -> torch.optim.Optimizer:
+    fused = device.type in ("cpu", "cuda")
+    if chosen.optimiser == "adamw":
+        return torch.optim.AdamW(groups, chosen.lr, betas=(chosen.momentum, 0.999), fused=fused)
+    if chosen.optimiser == "sgd":
+        # Fused SGD leaves its momentum unset when loss scaling skips the very first step.
+        return torch.optim.SGD(groups, chosen.lr, momentum=chosen.momentum, foreach=fused)
+    return Lars(
+        groups,
+        chosen.lr,
+        momentum=chosen.momentum,
+        trust=chosen.trust,
+        rate_in_momentum=chosen.optimiser == "lars-simclr",
+    )
+
+
+def _within(name: str, parts: tuple[str, ...]) -> bool:
+    return any(f"{name}.".startswith(f"{part}.") for part in parts)
+
+
+def _check_parts(method: nn.Module, chosen: Optimisation) -> None:
+    """A misspelt part would otherwise be trained in the ordinary way, unnoticed."""
+    members: list[tuple[str, nn.Module | Tensor]] = [
+        *method.named_modules(remove_duplicate=False),
+        *method.named_parameters(remove_duplicate=False),
+    ]
+    known = [name for name, _ in members if name]
+    for setting in ("undecayed_parts", "unclipped_parts", "constant_lr_parts"):
+        for part in getattr(chosen, setting):
+            if part not in known:
+                parts = ", ".join(name for name in known if "." not in name)
+                raise InputError(
+                    f"{setting} names {part}, which the method does not have."
+                    f"{nearest_name_hint(part, known)} Choose among {parts}."
+                )
