@@ -102,7 +102,7 @@ def step_cost(data: Path, results: Path, steps: int = 10, **flags) -> dict[str, 
         images = find_images([data / "pool"], settings).images
         pixels = prepare_whole(images[:256], folder, recipe.stored_side, settings).pixels
         encoder = starting_encoder(recipe, seed=0)
-        method = method_for(recipe, encoder, len(images), seed=0)
+        method = method_for(settings, recipe, encoder, len(images))
         source = PixelBatches(
             pixels,
             method.views,

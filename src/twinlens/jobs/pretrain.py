@@ -1,5 +1,6 @@
 """Train an encoder by a recipe."""
 
+import hashlib
 import json
 import shlex
 import time
@@ -26,7 +27,7 @@ from twinlens.jobs.pretrain_setup import (
     starting_encoder,
 )
 from twinlens.model.model import Branch, Model
-from twinlens.model.store import save_model
+from twinlens.model.store import is_model_folder, save_model
 from twinlens.runs.folder import RunFolder, claim_run, require_usable
 from twinlens.settings.pretrain import PretrainSettings
 from twinlens.settings.recipe import Recipe
@@ -64,6 +65,7 @@ def describe(settings: PretrainSettings, summary: Summary) -> str:
 def _work(settings: PretrainSettings) -> Summary:
     started = time.monotonic()
     recipe, out = settings.resolved_recipe(), Path(settings.out).expanduser()
+    name = settings.method_name(recipe)
     require_usable(out)
     hardware = choose_hardware(settings.precision)
     found = find_images(as_paths(settings.images), settings, exclude=[out])
@@ -76,6 +78,10 @@ def _work(settings: PretrainSettings) -> Summary:
     preprocessing = Preprocessing(size, "crop", recipe.crop_fraction, seen.bands, seen.value_range)
 
     with claim_run(out, "pretrain", defining_settings(settings, recipe), settings.overwrite) as run:
+        inputs = _digest_of_inputs(settings, found)
+        if ranks.broadcast(_is_finished(run, inputs)):
+            console.say(f"{out} is already finished. Add --overwrite to start again.")
+            return storage.read_versioned_json(run.summary, FORMAT_VERSION)
         prepared = prepare_whole(
             found.images,
             run.cache,
@@ -86,10 +92,10 @@ def _work(settings: PretrainSettings) -> Summary:
             share=Share(ranks.rank(), ranks.count(), ranks.barrier),
         )
         plan = _plan(settings, recipe, prepared)
-        method = method_for(recipe, encoder, plan.image_count, settings.seed)
+        method = method_for(settings, recipe, encoder, plan.image_count)
 
         def result() -> Encoder:
-            return _as_saved(cast(Encoder, method.result_encoder), recipe, size)
+            return _as_saved(cast(Encoder, method.result_encoder), recipe, name, size)
 
         accuracies: dict[int, float] = {}
         monitor = None
@@ -136,12 +142,12 @@ def _work(settings: PretrainSettings) -> Summary:
         }
         if accuracies:
             summary["knn"] = {"accuracy": accuracies[plan.steps], "start_accuracy": accuracies[0]}
-        summary["verdict"] = {"kept": "adapted", "text": _verdict(recipe, summary)}
+        summary["verdict"] = {"kept": "adapted", "text": _verdict(summary)}
         if ranks.is_first():
             save_model(Model([Branch("adapted", result(), preprocessing)]), run.model)
             write_table(run.skipped, ("path", "reason"), ((s.name, s.reason) for s in skipped))
             storage.write_json(run.summary, summary)
-        _finish(run)
+        _finish(run, inputs)
     return summary
 
 
@@ -176,11 +182,11 @@ def _announcement(recipe: Recipe, plan: Plan, hardware: Hardware) -> str:
     )
 
 
-def _as_saved(encoder: Encoder, recipe: Recipe, size: int) -> Encoder:
+def _as_saved(encoder: Encoder, recipe: Recipe, method_name: str, size: int) -> Encoder:
     return encoder.with_spec(
         pooling="cls" if encoder.patch_size is None else recipe.encoder.features,
         size=size,
-        source=f"{encoder.spec.source}, trained by {recipe.method.name}",
+        source=f"{encoder.spec.source}, trained by {method_name}",
     )
 
 
@@ -188,7 +194,7 @@ def _resolved_settings(
     settings: PretrainSettings, recipe: Recipe, plan: Plan, hardware: Hardware
 ) -> dict[str, Any]:
     resolved = asdict(settings) | {
-        "method": recipe.method.name,
+        "method": settings.method_name(recipe),
         "encoder": recipe.encoder.name,
         "size": recipe.size,
         "steps": plan.steps,
@@ -200,9 +206,10 @@ def _resolved_settings(
     return json.loads(json.dumps(resolved, default=str))  # paths as text, as in the file
 
 
-def _verdict(recipe: Recipe, summary: Summary) -> str:
+def _verdict(summary: Summary) -> str:
+    used = summary["settings"]
     text = (
-        f"Trained {recipe.encoder.name} by {recipe.method.name} for {summary['steps']:,} steps "
+        f"Trained {used['encoder']} by {used['method']} for {summary['steps']:,} steps "
         f"on {summary['images']:,} images."
     )
     if "knn" in summary:
@@ -211,8 +218,21 @@ def _verdict(recipe: Recipe, summary: Summary) -> str:
     return f"{text} {summary['collapse']}" if summary["collapse"] else text
 
 
-def _finish(run: RunFolder) -> None:
-    run.state["finished"] = True
+def _digest_of_inputs(settings: PretrainSettings, found: ImageSet) -> str:
+    digest = hashlib.sha256(ascii((str(settings.knn_train), str(settings.knn_test))).encode())
+    for image in found.images:
+        digest.update(ascii((image.name, image.stamp)).encode())
+    return digest.hexdigest()
+
+
+def _is_finished(run: RunFolder, inputs: str) -> bool:
+    """With other inputs, the last checkpoint decides whether the images are still the same."""
+    written = run.summary.is_file() and is_model_folder(run.model)
+    return written and run.state.get("finished_with") == inputs
+
+
+def _finish(run: RunFolder, inputs: str) -> None:
+    run.state["finished_with"] = inputs
     run.save_state()
     ranks.barrier()
     run.remove_cache()

@@ -10,7 +10,7 @@ from twinlens.encoders.encoder import Encoder
 from twinlens.encoders.initialisation import is_architecture, random_encoder
 from twinlens.errors import InputError
 from twinlens.methods.base import Method
-from twinlens.methods.registry import build_method
+from twinlens.methods.registry import build_method, seeded
 from twinlens.model.loading import load_starting_encoder
 from twinlens.settings.pretrain import PretrainSettings
 from twinlens.settings.recipe import Recipe
@@ -28,8 +28,7 @@ def starting_encoder(recipe: Recipe, seed: int) -> Encoder:
     if is_architecture(name):
         if recipe.encoder.patch_size is not None and recipe.encoder.patch_size > smallest:
             raise _too_small(name, smallest)
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
+        with seeded(seed, "encoder"):
             encoder = random_encoder(recipe.encoder, recipe.size)
     else:
         encoder = load_starting_encoder(name).with_spec(pooling="cls")
@@ -45,7 +44,13 @@ def starting_encoder(recipe: Recipe, seed: int) -> Encoder:
     return encoder.train()
 
 
-def method_for(recipe: Recipe, encoder: Encoder, image_count: int, seed: int) -> Method:
+def method_for(
+    settings: PretrainSettings, recipe: Recipe, encoder: Encoder, image_count: int
+) -> Method:
+    if settings.method is not None:
+        with seeded(settings.seed, "heads"):
+            return settings.method(encoder, recipe.views)
+
     def draw_encoder() -> Encoder:
         return random_encoder(recipe.encoder, recipe.size)
 
@@ -54,7 +59,7 @@ def method_for(recipe: Recipe, encoder: Encoder, image_count: int, seed: int) ->
         encoder,
         recipe.views,
         image_count,
-        seed,
+        settings.seed,
         draw_encoder=draw_encoder if is_architecture(recipe.encoder.name) else None,
     )
 
@@ -71,7 +76,7 @@ def defining_settings(settings: PretrainSettings, recipe: Recipe) -> dict[str, A
     """What must stay the same for a run to continue, each named by the flag that sets it."""
     table = {key: value for key, value in to_table(recipe).items() if key not in _NOT_DEFINING}
     defining = {
-        "recipe": f"{recipe.method.name} with {len(recipe.views)} views",
+        "recipe": f"{settings.method_name(recipe)} with {len(recipe.views)} views",
         "batch_size": table.pop("batch_size"),
         **{name: getattr(settings, name) for name in _DEFINING_FLAGS},
     }

@@ -1,6 +1,8 @@
 """From a method's name or settings to the method."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Literal
 
 import torch
 from torch import nn
@@ -35,9 +37,7 @@ def build_method(
     if isinstance(settings, str):
         settings = known.default_settings(settings)
     settings.check_views(views)
-    with torch.random.fork_rng(devices=[]):
-        # Not the seed itself, from which the encoder's weights may have been drawn.
-        torch.default_generator.manual_seed(seed + 1)
+    with seeded(seed, "heads"):
         match settings:
             case known.MSNSettings():
                 return MSN(encoder, views, settings)
@@ -57,3 +57,11 @@ def build_method(
                 other = draw_encoder() if draw_encoder and settings.independent_target else None
                 return BYOL(encoder, views, settings, other)
     raise TypeError(f"{type(settings).__name__} is not the settings of a method.")
+
+
+@contextmanager
+def seeded(seed: int, part: Literal["encoder", "heads"]) -> Iterator[None]:
+    """Draw a part's starting weights from the seed, leaving the caller's generator as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed + (part == "heads"))
+        yield

@@ -1,6 +1,6 @@
 """The settings of `pretrain`, and the recipe that they add up to."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Annotated, Any, Literal
 
@@ -62,6 +62,9 @@ class PretrainSettings(TrainingFlags, ReadingSettings):
     """The labelled images on which that accuracy is measured."""
     knn_every: int | None = None
     """Steps between measurements of it. By default, a tenth of the run."""
+    method: tyro.conf.Suppress[Callable[..., Any] | None] = None
+    """In Python only: your own `twinlens.Method`, called as `method(encoder, views)` in place of
+    the recipe's. The recipe still gives the encoder, the views and the optimiser."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -76,6 +79,17 @@ class PretrainSettings(TrainingFlags, ReadingSettings):
             raise InputError("Following kNN accuracy needs both --knn-train and --knn-test.")
         if self.mask_ratio is not None and self.masking in ("none", "focal"):
             raise InputError(f"--masking {self.masking} drops no patches. Leave out --mask-ratio.")
+        if self.method is not None and not callable(self.method):
+            raise InputError(
+                f"method is {self.method!r}. Give a subclass of twinlens.Method, "
+                "or choose a built-in method by its recipe."
+            )
+
+    def method_name(self, recipe: Recipe) -> str:
+        if self.method is None:
+            return recipe.method.name
+        made = getattr(self.method, "func", self.method)  # inside a functools.partial
+        return getattr(made, "__name__", type(made).__name__)
 
     def assignments(self, recipe: Recipe) -> dict[str, Any]:
         """What --set asks for, under each setting's full key."""

@@ -10,7 +10,8 @@ from typing import Any, Literal, TypeVar
 from twinlens.errors import InputError, nearest_name_hint
 from twinlens.settings import recipes_cifar, recipes_imagenet
 from twinlens.settings.methods import MethodName, default_settings
-from twinlens.settings.recipe import Recipe
+from twinlens.settings.recipe import Backbone, Recipe
+from twinlens.settings.training import Optimisation
 from twinlens.settings.views import View
 
 Table = dict[str, Any]
@@ -39,7 +40,10 @@ def to_table(recipe: Recipe) -> Table:
 
 def from_table(table: Mapping[str, Any]) -> Recipe:
     """The recipe that `based_on` names, with the table's values in place of its own."""
-    _refuse_unknown(table, [field.name for field in dataclasses.fields(Recipe)], "")
+    for section, kind in (("optimisation", Optimisation), ("encoder", Backbone)):
+        for key in table.keys() & _names(kind):
+            raise InputError(f"{key} belongs under [{section}]. Move it there.")
+    _refuse_unknown(table, _names(Recipe), "")
     if not isinstance(table.get("based_on"), str):
         raise InputError(
             'based_on does not name a recipe. Start with a line such as based_on = "simsiam-cifar".'
@@ -121,9 +125,13 @@ def _section(table: Any, name: str) -> Table:
 
 
 def _checked(kind: type, table: Table, prefix: str) -> Table:
-    _refuse_unknown(table, [field.name for field in dataclasses.fields(kind)], prefix)
+    _refuse_unknown(table, _names(kind), prefix)
     hints = typing.get_type_hints(kind)
     return {key: _converted(value, hints[key], prefix + key) for key, value in table.items()}
+
+
+def _names(kind: type) -> list[str]:
+    return [field.name for field in dataclasses.fields(kind)]
 
 
 def _refuse_unknown(table: Iterable[str], known: list[str], prefix: str) -> None:

@@ -1,0 +1,155 @@
+"""`pretrain` from the call to the run folder, and the two examples."""
+
+import json
+import runpy
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from tiny_training import METHODS, logged
+
+import twinlens
+from twinlens.cli import main
+from twinlens.evaluation.knn_monitor import KnnMonitor
+from twinlens.settings.recipe_tables import RECIPES
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+SMALL_HEADS = ["method.hidden_width=32", "method.output_width=16"]
+SMALL_VIT = ["encoder.width=24", "encoder.depth=1", "encoder.heads=2"]
+QUICK = {"recipe": "simclr-cifar", "encoder": "test_resnet", "batch_size": 8, "steps": 4}
+
+
+def weights(run):
+    return (run / "model" / "model.safetensors").read_bytes()
+
+
+def test_there_are_two_main_recipes_for_every_method():
+    for method in METHODS:
+        assert {RECIPES[f"{method}-{data}"].method.name for data in ("cifar", "imagenet")} == {
+            method
+        }
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_every_recipe_runs(name, pictures, tmp_path, capsys):
+    is_vit = RECIPES[name].encoder.name.startswith("vit")
+    words = [
+        "--recipe",
+        name,
+        "--batch-size",
+        "8",
+        "--steps",
+        "2",
+        "--size",
+        "56" if is_vit else "32",
+    ]
+    words += [] if is_vit else ["--encoder", "test_resnet"]
+    for change in SMALL_HEADS + SMALL_VIT:
+        words += ["--set", change]
+
+    assert main(["pretrain", str(pictures), "--out", str(tmp_path), *words]) == 0
+
+    lines, summary = logged(tmp_path), json.loads((tmp_path / "summary.json").read_text())
+    assert [line["step"] for line in lines] == [1, 2]
+    for key in ("loss", "output_std", "effective_rank", "lr"):
+        assert all(np.isfinite(line[key]) for line in lines)
+    assert (summary["images"], summary["steps"], summary["skipped"]) == (64, 2, 0)
+    assert f"learning rate {summary['settings']['lr']:.6g}" in capsys.readouterr().err
+    model = twinlens.load(tmp_path, precision="fp32")
+    assert np.isfinite(model.embed([pictures / "red" / "0.png"])).all()
+    assert model.encoder.spec.pooling == ("cls-prenorm" if "msn" in name else "cls")
+    assert not (tmp_path / "cache").exists()
+
+
+def test_an_edited_recipe_file_runs_for_its_epochs_and_lists_what_it_skips(pictures, tmp_path):
+    images = shutil.copytree(pictures, tmp_path / "images")
+    (images / "empty.jpg").touch()
+    text = twinlens.recipes("instdisc-cifar").replace("epochs = 200", "epochs = 2")
+    text = text.replace("batch_size = 128", "batch_size = 30").replace("resnet18", "test_resnet")
+    (tmp_path / "mine.toml").write_text(text, encoding="utf-8")
+
+    summary = twinlens.pretrain(images, recipe=tmp_path / "mine.toml", out=images / "run")
+
+    assert (summary["steps"], summary["images"], summary["skipped"]) == (4, 64, 1)
+    assert (images / "run" / "skipped.csv").read_text().splitlines()[1].startswith("empty.jpg,")
+    assert summary == json.loads((images / "run" / "summary.json").read_text())
+
+
+def test_following_knn_and_being_interrupted_change_no_weight(pictures, tmp_path, monkeypatch):
+    twinlens.pretrain(pictures, out=tmp_path / "plain", **QUICK)
+    watched = {"knn_train": pictures, "knn_test": pictures, "knn_every": 2, "checkpoint_every": 1}
+    accuracy, calls = KnnMonitor.accuracy, []
+
+    def interrupted_once(monitor, encoder):
+        calls.append(None)
+        if len(calls) == 3:
+            raise KeyboardInterrupt
+        return accuracy(monitor, encoder)
+
+    monkeypatch.setattr(KnnMonitor, "accuracy", interrupted_once)
+    with pytest.raises(KeyboardInterrupt):
+        twinlens.pretrain(pictures, out=tmp_path / "watched", **QUICK, **watched)
+    summary = twinlens.pretrain(pictures, out=tmp_path / "watched", **QUICK, **watched)
+
+    assert weights(tmp_path / "watched") == weights(tmp_path / "plain")
+    scored = {
+        x["step"]: x["knn_accuracy"] for x in logged(tmp_path / "watched") if "knn_accuracy" in x
+    }
+    assert scored.keys() == {2, 4}
+    assert summary["knn"]["accuracy"] == scored[4]
+    assert summary["knn"]["start_accuracy"] > 0.9  # red against blue
+
+
+def test_a_finished_run_is_kept_and_other_settings_need_overwrite(pictures, tmp_path):
+    images, out = shutil.copytree(pictures, tmp_path / "images"), tmp_path / "run"
+    summary = twinlens.pretrain(images, out=out, **QUICK)
+    first = weights(out)
+    assert twinlens.pretrain(images, out=out, log_every=1, **QUICK) == summary
+    with pytest.raises(twinlens.InputError, match=r"method\.temperature was 0\.5, now 0\.2"):
+        twinlens.pretrain(images, out=out, set="temperature=0.2", **QUICK)
+    (images / "red" / "0.png").unlink()
+    with pytest.raises(twinlens.InputError, match="images"):
+        twinlens.pretrain(images, out=out, **QUICK)
+    assert weights(out) == first
+    twinlens.pretrain(pictures, out=out, seed=1, overwrite=True, **QUICK)
+    assert weights(out) != first
+
+
+def test_an_earlier_run_is_continued_from_its_weights(pictures, tmp_path):
+    twinlens.pretrain(pictures, out=tmp_path / "first", **QUICK)
+    flags = {"recipe": "byol-cifar", "encoder": tmp_path / "first", "steps": 0, "seed": 5}
+    twinlens.pretrain(pictures, out=tmp_path / "second", set=SMALL_HEADS, **flags)
+    first, second = (twinlens.load(tmp_path / name).encoder for name in ("first", "second"))
+    images = torch.rand(2, 3, 32, 32)
+    assert torch.equal(first(images), second(images))
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("--recipe msn-cifar --encoder test_resnet", "--mask-ratio 0"),
+        ("--recipe msn-cifar --size 4", "smaller than one patch"),
+        ("--recipe msn-cifar --set encoder.width=32", "encoder.heads"),
+        ("--recipe byol-cifar --encoder resnet19", "Did you mean"),
+        ("--recipe byol-cifar --encoder mixer_s32_224", "views of 32 px"),
+    ],
+)
+def test_an_encoder_that_cannot_work_is_refused_first(words, message, pictures, tmp_path, capsys):
+    assert main(["pretrain", str(pictures), "--out", str(tmp_path / "run"), *words.split()]) == 2
+    assert message in capsys.readouterr().err
+    assert not (tmp_path / "run").exists()
+
+
+def test_the_example_loop_learns():
+    losses = runpy.run_path(str(EXAMPLES / "own_loop.py"))["train"](60)
+    assert np.mean(losses[-5:]) < 0.8 * losses[0]
+
+
+def test_the_example_method_trains_in_the_loop(pictures, tmp_path, capsys):
+    runpy.run_path(str(EXAMPLES / "own_method.py"))["main"](pictures, tmp_path, "2")
+    assert "by BarlowTwins for 2 steps" in capsys.readouterr().out
+    last = logged(tmp_path)[-1]
+    assert last["loss"] == pytest.approx(last["invariance"] + 0.005 * last["redundancy"])
+    assert twinlens.load(tmp_path).embed([pictures / "red" / "0.png"]).shape == (1, 512)
