@@ -35,6 +35,11 @@ def spec_of_architecture(name: str, **options: Any) -> EncoderSpec:
     )
 
 
+def takes_any_size(architecture: str) -> bool:
+    """Whether this is a transformer that timm can make resize its positions to the input."""
+    return timm.models.is_model_in_modules(architecture, _TRANSFORMER_FAMILIES)
+
+
 def build_encoder(spec: EncoderSpec, **training_options: Any) -> Encoder:
     """An encoder with random weights. `training_options`, such as drop_path_rate, are not saved."""
     _require_architecture(spec.architecture)
@@ -42,7 +47,7 @@ def build_encoder(spec: EncoderSpec, **training_options: Any) -> Encoder:
     for key in options:
         if key.startswith(_LOADING_OPTIONS):
             raise InputError(f"The encoder option {key} is not allowed. Remove it.")
-    if timm.models.is_model_in_modules(spec.architecture, _TRANSFORMER_FAMILIES):
+    if takes_any_size(spec.architecture):
         options.setdefault("dynamic_img_size", True)
     try:
         backbone: Any = timm.create_model(spec.architecture, num_classes=0, **options)

@@ -23,7 +23,7 @@ _WEIGHT_SUFFIXES = (".safetensors", ".pt", ".pth", ".tar", ".bin", ".ckpt")
 
 
 def load_encoder(name: str, *, pretrained: bool = True) -> Encoder:
-    """A Hugging Face id, a timm name, or a weights file or folder.
+    """A Hugging Face id, a timm name, a weights file or folder, or FILE@NAME with a timm name.
 
     Without `pretrained`, a bare timm name is an architecture with random weights.
     """
@@ -34,7 +34,10 @@ def load_encoder(name: str, *, pretrained: bool = True) -> Encoder:
         if path.name == "model.safetensors" and (path.parent / "config.json").is_file():
             return _load_folder(path.parent, path.parent.resolve().name)
         return load_checkpoint_file(path)
-    if name.endswith(_WEIGHT_SUFFIXES) or name.startswith((".", "/", "~")):
+    file, _, architecture = name.rpartition("@")
+    if file and Path(file).expanduser().is_file():
+        return load_checkpoint_file(Path(file).expanduser(), architecture)
+    if (file or name).endswith(_WEIGHT_SUFFIXES) or name.startswith((".", "/", "~")):
         raise InputError(f"The encoder {name} does not exist. Check the path.")
     repository = re.sub(r"^hf[-_]hub:", "", name)
     if "/" not in repository:

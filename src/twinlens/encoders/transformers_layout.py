@@ -40,10 +40,10 @@ def from_transformers(
     if kind in ("dinov2", "dinov2_with_registers", "vit", "vit_msn"):
         if config.get("hidden_act", "gelu") == "gelu" and not config.get("use_swiglu_ffn"):
             return _vit_spec(config), _vit_weights(encoder)
-    elif kind == "resnet" and not any(v for k, v in config.items() if k.startswith("downsample")):
-        architecture = _RESNET_ARCHITECTURES[config["layer_type"]]
-        spec = EncoderSpec(architecture, {"layers": config["depths"]})
-        return spec, {_resnet_name(key): value for key, value in encoder.items()}
+    elif kind == "resnet":
+        other_strides = any(value for key, value in config.items() if key.startswith("downsample"))
+        if config.get("hidden_act", "relu") == "relu" and not other_strides:
+            return _resnet_spec(config), {_resnet_name(k): value for k, value in encoder.items()}
     raise InputError(
         f"{origin} is a {kind} model that twinlens cannot load. From transformers' layout it reads "
         "standard DINOv2, ViT and ResNet; for others, give the model's timm name."
@@ -90,6 +90,13 @@ def _vit_weights(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
         converted["cls_token"] = converted["cls_token"] + positions[:, :1]
         converted["pos_embed"] = positions[:, 1:]
     return converted
+
+
+def _resnet_spec(config: Mapping[str, Any]) -> EncoderSpec:
+    expansion = 4 if config["layer_type"] == "bottleneck" else 1
+    channels = [width // expansion for width in config["hidden_sizes"]]
+    options = {"layers": config["depths"], "channels": channels}
+    return EncoderSpec(_RESNET_ARCHITECTURES[config["layer_type"]], options)
 
 
 def _resnet_name(key: str) -> str:

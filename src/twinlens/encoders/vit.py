@@ -36,7 +36,7 @@ class VitEncoder(Encoder):
         return VitTrunk(self, first), VitTop(self, first)
 
     def tokens(self, images: Tensor, keep: Tensor | None = None) -> Tensor:
-        """The first block's input, (n, prefix + kept patches, d). Only kept patches are projected."""
+        """The first block's input, (n, prefix + kept patches, d). Only those are projected."""
         vit, side = self.backbone, self.patch_size
         rows, columns = images.shape[2] // side, images.shape[3] // side
         pixels = self.normalise(images[:, :, : rows * side, : columns * side], keep)
@@ -92,6 +92,7 @@ class VitTop(nn.Module):
         self.blocks = nn.Sequential(*list(vit.blocks)[first:])
         self.norm, self.attn_pool, self.fc_norm = vit.norm, vit.attn_pool, vit.fc_norm
         self.global_pool, self.num_prefix_tokens = vit.global_pool, vit.num_prefix_tokens
+        self.pool_include_prefix = vit.pool_include_prefix
         self.grad_checkpointing = False
         self.pooling, self.width = encoder.spec.pooling, encoder.width
 
@@ -116,9 +117,11 @@ def _features(vit: Any, tokens: Tensor, pooling: Pooling) -> Tensor:
     if pooling == "mean":
         return patches.mean(dim=1)
     if vit.attn_pool is not None:
-        pooled = vit.attn_pool(patches)
+        pooled = vit.attn_pool(tokens if vit.pool_include_prefix else patches)
     else:
-        pooled = global_pool_nlc(tokens, vit.global_pool, vit.num_prefix_tokens)
+        pooled = global_pool_nlc(
+            tokens, vit.global_pool, vit.num_prefix_tokens, vit.pool_include_prefix
+        )
     pooled = vit.fc_norm(pooled)
     return torch.cat([pooled, patches.mean(dim=1)], dim=1) if pooling == "cls+mean" else pooled
 

@@ -1,0 +1,134 @@
+import pytest
+import timm
+import torch
+from random_weights import assert_same_features, normalised, random_images, scramble
+
+from twinlens.encoders.building import build_encoder, encoder_with_weights, spec_of_architecture
+from twinlens.encoders.loading import load_encoder
+from twinlens.encoders.vit import VitEncoder
+from twinlens.errors import InputError
+
+SMALL = {"img_size": 32, "patch_size": 8, "embed_dim": 32, "depth": 3, "num_heads": 2}
+VITS = {
+    "class token": {},
+    "layer scale and registers": {"init_values": 1.0, "reg_tokens": 2, "no_embed_class": True},
+    "registers with positions": {"reg_tokens": 2},
+    "average": {"global_pool": "avg", "class_token": False},
+    "average beside a class token": {"global_pool": "avg"},
+    "average with the prefix": {"global_pool": "avg", "pool_include_prefix": True},
+    "attention pooling": {"global_pool": "map", "class_token": False},
+    "pre-norm": {"pre_norm": True, "act_layer": "quick_gelu"},
+    "normed queries": {"qk_norm": True},
+    "no positions": {"pos_embed": "none"},
+}
+OTHERS = {
+    "deit_tiny_distilled_patch16_224": SMALL,
+    "eva02_tiny_patch14_224": SMALL,
+    "vit_small_patch16_dinov3": SMALL,
+    "resnetv2_50": {"layers": (1, 1, 1, 1), "channels": (32, 32, 64, 64)},
+    "resnet10t": {"channels": (8, 8, 16, 16)},
+}
+
+
+@pytest.fixture(autouse=True)
+def _no_gradients():
+    with torch.no_grad():
+        yield
+
+
+def pair(name, options, **timm_only):
+    """An encoder, and timm's own model with the same weights as a function of the same images."""
+    model = scramble(timm.create_model(name, num_classes=0, **options, **timm_only))
+    spec = spec_of_architecture(name, **options)
+    encoder = encoder_with_weights(spec, model.state_dict(), name)
+    return encoder, model, lambda images: model(normalised(images, spec.mean, spec.std))
+
+
+def vit_pair(kind):
+    encoder, *rest = pair("vit_base_patch16_224", SMALL | VITS[kind], dynamic_img_size=True)
+    return encoder.with_spec(antialias_positions=True), *rest
+
+
+@pytest.mark.parametrize("kind", VITS)
+def test_vits_compute_what_timm_does_whole_and_split(kind):
+    encoder, _, reference = vit_pair(kind)
+    assert isinstance(encoder, VitEncoder)
+    for images in (random_images(2, 32), random_images(2, 16, 48)):
+        if kind == "no positions" and images.shape[2] != 32:
+            continue
+        expected = reference(images)
+        assert_same_features(encoder(images), expected)
+        for top_blocks in (0, 1, 3):
+            trunk, top = encoder.split(top_blocks)
+            assert_same_features(top(trunk(images)), expected)
+            assert top.width == encoder.width == expected.shape[1]
+
+
+@pytest.mark.parametrize("kind", ["class token", "layer scale and registers", "average"])
+def test_masked_patches_never_reach_the_blocks(kind):
+    encoder, model, reference = vit_pair(kind)
+    images, keep = random_images(2, 32), torch.tensor([[0, 5, 15], [9, 2, 3]])
+    prefix = model.num_prefix_tokens
+    rows = torch.cat([torch.arange(prefix).expand(2, -1), keep + prefix], dim=1)
+    model.patch_drop.forward = lambda tokens: tokens[torch.arange(2)[:, None], rows]
+    lengths = []
+    encoder.backbone.blocks[0].register_forward_pre_hook(
+        lambda _, inputs: lengths.append(inputs[0].shape[1])
+    )
+    assert_same_features(encoder(images, keep), reference(images))
+    assert lengths == [prefix + 3]
+
+
+def test_each_pooling_reads_the_tokens_that_it_names():
+    encoder, model, _ = vit_pair("layer scale and registers")
+    images = random_images(2, 32)
+    inputs = normalised(images, encoder.spec.mean, encoder.spec.std)
+    tokens = model.forward_features(inputs)
+    model.norm = torch.nn.Identity()
+    expected = {
+        "mean": tokens[:, 3:].mean(dim=1),
+        "cls+mean": torch.cat([tokens[:, 0], tokens[:, 3:].mean(dim=1)], dim=1),
+        "cls-prenorm": model.forward_features(inputs)[:, 0],
+    }
+    for pooling, features in expected.items():
+        assert_same_features(encoder.with_spec(pooling=pooling)(images), features)
+
+
+@pytest.mark.parametrize("name", OTHERS)
+def test_other_models_compute_what_timm_does_and_refuse_masks(name):
+    is_vit = OTHERS[name] is SMALL
+    encoder, _, reference = pair(
+        name, OTHERS[name], **({"dynamic_img_size": True} if is_vit else {})
+    )
+    trunk, top = encoder.split(1)
+    for images in (random_images(2, 32), random_images(2, 48)):
+        assert_same_features(encoder(images), reference(images))
+        assert_same_features(top(trunk(images)), reference(images))
+    assert encoder.width == reference(images).shape[1]
+    with pytest.raises(InputError, match="no tokens to mask"):
+        encoder(images, torch.zeros(2, 1).long())
+
+
+def test_loading_weights_leaves_the_random_stream_alone():
+    encoder, _, _ = vit_pair("class token")
+    before = torch.random.get_rng_state()
+    encoder_with_weights(encoder.spec, encoder.backbone.state_dict(), "test")
+    assert torch.equal(torch.random.get_rng_state(), before)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("resnet188", "Did you mean resnet18"),
+        ("resnet18.nothing", "no pretrained weights named"),
+        ("./absent", "does not exist"),
+    ],
+)
+def test_unknown_names_are_refused_without_a_download(name, message):
+    with pytest.raises(InputError, match=message):
+        load_encoder(name)
+
+
+def test_a_stored_spec_cannot_make_timm_load_a_file():
+    with pytest.raises(InputError, match="checkpoint_path is not allowed"):
+        build_encoder(spec_of_architecture("resnet10t", checkpoint_path="weights.pth"))

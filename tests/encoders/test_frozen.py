@@ -1,0 +1,86 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from random_weights import assert_same_features, random_images, scramble
+from sklearn.datasets import load_sample_images
+
+from twinlens.encoders.building import build_encoder, spec_of_architecture
+from twinlens.encoders.frozen import as_images, freeze, run_frozen
+from twinlens.encoders.int8 import Int8NormLinear
+from twinlens.encoders.loading import load_encoder
+from twinlens.hardware import Hardware, choose_hardware
+from twinlens.settings.values import DEFAULT_ENCODER
+
+CPU = Hardware(torch.device("cpu"))
+needs_int8 = pytest.mark.skipif(
+    torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"), reason="int8 needs AVX2"
+)
+
+
+def photographs(count):
+    """Crops of 70 px from scikit-learn's two photographs."""
+    places = [(0, 0), (100, 100), (40, 160), (140, 240)]
+    halved = [photo[::2, ::2] for photo in load_sample_images().images]
+    crops = [photo[y : y + 70, x : x + 70] for y, x in places for photo in halved]
+    return as_images(np.stack(crops[:count]), CPU)
+
+
+@torch.no_grad()
+def check_frozen(encoder, precision, count):
+    hardware, images = choose_hardware(precision, "cpu"), photographs(count)
+    frozen = freeze(encoder, hardware)
+    assert any(isinstance(part, Int8NormLinear) for part in frozen.modules()) == hardware.int8
+    found = run_frozen(frozen, images, hardware)
+    cosines = F.cosine_similarity(found, encoder(images))
+    assert cosines.mean() >= (0.999999 if precision == "fp32" else 0.99), cosines
+
+    among_others = torch.cat([images[:1], torch.ones_like(images[1:])])
+    assert_same_features(run_frozen(frozen, among_others, hardware)[0], found[0])
+    trunk, top = frozen.split(4)
+    assert_same_features(run_frozen(top, run_frozen(trunk, images, hardware), hardware), found)
+
+
+@pytest.fixture(scope="module")
+def default_encoder():
+    return load_encoder(DEFAULT_ENCODER).with_spec(pooling="cls+mean")
+
+
+# Most CPUs emulate bf16, slowly, so it gets few images.
+@pytest.mark.parametrize(
+    ("precision", "count"), [("fp32", 2), ("bf16", 2), pytest.param("int8", 8, marks=needs_int8)]
+)
+def test_frozen_copies_are_faithful_and_ignore_the_rest_of_the_batch(
+    default_encoder, precision, count
+):
+    check_frozen(default_encoder, precision, count)
+
+
+@needs_int8
+def test_int8_is_faithful_where_avx2_saturates():
+    # oneDNN reads the cap once, when it starts.
+    environment = {"ONEDNN_MAX_CPU_ISA": "AVX2", "PYTHONPATH": os.pathsep.join(sys.path)}
+    finished = subprocess.run(
+        [sys.executable, __file__], env=os.environ | environment, capture_output=True, text=True
+    )
+    assert finished.returncode == 0, finished.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("resnet10t", {}), ("test_vit", {"qk_norm": True}), ("test_vit", {"act_layer": "gelu_tanh"})],
+)
+def test_other_encoders_freeze_unchanged_and_the_original_still_trains(name, options):
+    encoder = scramble(build_encoder(spec_of_architecture(name, **options)))
+    images = random_images(3, 32)
+    expected = encoder(images).detach()
+    assert_same_features(run_frozen(freeze(encoder.train(), CPU), images, CPU), expected)
+    assert encoder.training and all(weight.requires_grad for weight in encoder.parameters())
+
+
+if __name__ == "__main__":
+    check_frozen(load_encoder(DEFAULT_ENCODER).with_spec(pooling="cls+mean"), "int8", 8)
