@@ -85,7 +85,7 @@ def test_a_printed_recipe_has_every_setting_and_reads_back(name, file, capsys):
     assert main(["recipes", name]) == 0
     printed = capsys.readouterr().out
     assert tomllib.loads(printed) == {"format_version": 1, **to_table(RECIPES[name])}
-    file.write_text(printed, encoding="utf-8")
+    file.write_text(printed, encoding="ascii")
     assert load_recipe(file) == RECIPES[name]
     assert (RECIPES[name].origin == "ours") == RECIPES[name].source.startswith("Ours")
 
@@ -122,6 +122,7 @@ def test_a_file_may_change_the_method(file):
         ("method.temprature = 1", "method.temprature. Did you mean temperature"),
         ("method.name = 'dino'", 'Give "msn" or'),
         ("epochs = 2.5", "epochs is 2.5. Give a whole number"),
+        ("encoder.name = ''", "encoder.name is empty"),
         ("epochs = true", "epochs is true"),
         ("optimisation.lr = nan", "optimisation.lr is NaN"),
         ("optimisation.schedule = 'cosin'", '"cosine"'),
@@ -222,7 +223,7 @@ def test_wrong_flags_are_refused(recipe, flags, message):
 def test_any_valid_recipe_survives_its_file(file, name, changes):
     recipe = with_changes(RECIPES[name], changes)
     assert recipe.epochs == changes.get("epochs", RECIPES[name].epochs)
-    file.write_text(to_toml(recipe), encoding="utf-8")
+    file.write_text(to_toml(recipe), encoding="ascii")
     assert load_recipe(file) == recipe
 
 

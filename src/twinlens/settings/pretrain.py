@@ -29,7 +29,7 @@ class PretrainSettings(TrainingFlags, ReadingSettings):
     images: tyro.conf.Positional[Paths]
     """A folder, image files, a text file that lists them, or shards."""
     _: KW_ONLY
-    recipe: PathLike
+    recipe: Annotated[PathLike, tyro.conf.arg(metavar="NAME|FILE")]
     """A name that `twinlens recipes` lists, or a TOML file made from its output."""
     out: PathLike
     """The run folder. The same command continues an unfinished run."""

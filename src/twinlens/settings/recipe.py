@@ -39,6 +39,8 @@ class Backbone:
     """What a saved ViT outputs. MSN evaluates the class token before the last norm."""
 
     def __post_init__(self) -> None:
+        if not self.name.strip():
+            raise InputError("encoder.name is empty. Give a timm name, such as resnet18.")
         _require_counts(self, "encoder.", "patch_size", "width", "depth", "heads")
         if not all(map(math.isfinite, self.mean + self.std)) or min(self.std) <= 0:
             raise InputError(

@@ -21,6 +21,7 @@ from twinlens.storage import check_format_version
 
 FORMAT_VERSION = 1
 _LARGEST_FILE = 100_000  # bytes; a printed recipe has under 10,000
+_IN_ASCII = str.maketrans({"×": "x", "·": "*", "²": "^2", "√": "the root of "})
 
 
 def load_recipe(name: str | os.PathLike[str]) -> Recipe:
@@ -32,7 +33,7 @@ def load_recipe(name: str | os.PathLike[str]) -> Recipe:
 
 
 def to_toml(recipe: Recipe) -> str:
-    """Every setting, under its explanation."""
+    """Every setting, under its explanation. In ASCII, which survives any shell's redirection."""
     table = to_table(recipe)
     rate = recipe.optimisation.for_batch(recipe.batch_size).lr
     lines = [
@@ -105,7 +106,8 @@ def _lines(table: Table, explanations: dict[str, str]) -> list[str]:
 def _spelled(value: Any) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(_spelled, value))}]"
-    return tomli_w.dumps({"value": value}).removeprefix("value = ").removesuffix("\n")
+    text = tomli_w.dumps({"value": value}).removeprefix("value = ").removesuffix("\n")
+    return "".join(each if each.isascii() else f"\\U{ord(each):08x}" for each in text)
 
 
 @functools.cache
@@ -118,5 +120,5 @@ def _explanations(kind: type) -> dict[str, str]:
         for pair in pairwise(definition.body):
             match pair:
                 case (ast.AnnAssign(ast.Name(field)), ast.Expr(ast.Constant(str(text)))):
-                    found[field] = " ".join(text.split())
+                    found[field] = " ".join(text.translate(_IN_ASCII).split())
     return found

@@ -1,6 +1,7 @@
 """The settings of `recipes`."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import tyro
 
@@ -11,5 +12,5 @@ from twinlens.settings.values import PathLike
 class RecipesSettings:
     """List the recipes for pretrain, or print one as TOML to edit and pass back."""
 
-    name: tyro.conf.Positional[PathLike | None] = None
+    name: tyro.conf.Positional[Annotated[PathLike | None, tyro.conf.arg(metavar="NAME")]] = None
     """A recipe's name, or a recipe file to check and print in full."""
