@@ -21,6 +21,10 @@ _LABEL_NAMES = (
     *("diagnosis", "choice", "type", "labelid", "classid", "categoryid"),
 )
 _GROUP_NAMES = ("group", "groupid")
+_OTHER_NAMES = (
+    *("confidence", "score", "probability", "reason", "note", "comment", "split", "fold"),
+    *("date", "size", "width", "height", "url", "patient", "slide"),
+)
 _INDEX_NAMES = ("", "unnamed0", "index")
 _HEADER_WITHIN_ROWS, _PROBED_ROWS = 50, 40
 
@@ -172,6 +176,7 @@ def _only_other_column(
     header: list[str], body: list[Row], width: int, path: int, where: str
 ) -> int:
     others = [c for c in range(width) if c != path and any(cell(row, c) for row in body)]
+    others = [c for c in others if c not in _named(header, (*_GROUP_NAMES, *_OTHER_NAMES))]
     if (header and others[:1] == [0] and _plain(header[0]) in _INDEX_NAMES) or (
         len(others) > 1 and others[0] < path and _is_index(body, others[0])
     ):

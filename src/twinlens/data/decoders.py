@@ -153,10 +153,14 @@ def _decode_jpeg(image: ImageFile.ImageFile, file: BinaryIO, shrink: Shrink | No
         file.seek(scan)
         if _END_OF_JPEG not in file.read():
             raise UnreadableImage("the JPEG file is truncated: it ends in zeros")
-    size = image.size
+    size, reduced = image.size, None
     if shrink is not None and (factor := shrink(*size)) >= 2:
-        image.draft(None, (max(int(size[0] / factor), 1), max(int(size[1] / factor), 1)))
-    return from_pillow(image, "JPEG", size)
+        reduced = image.draft(None, (max(int(size[0] / factor), 1), max(int(size[1] / factor), 1)))
+    decoded = from_pillow(image, "JPEG", size)
+    if reduced is not None and reduced[1][2:] != image.size:
+        # The reduced size is rounded up, so its last row and column lie partly outside.
+        decoded.content = image.resize(image.size, Image.Resampling.BICUBIC, reduced[1])
+    return decoded
 
 
 def _decode_png(image: ImageFile.ImageFile, file: BinaryIO, bits: int) -> Decoded:

@@ -14,6 +14,7 @@ from twinlens import console
 from twinlens.data import formats, shards
 from twinlens.data.image_lists import read_image_list
 from twinlens.data.sources import ImageRef, ImageSet, Skipped, stamp_of
+from twinlens.data.text import from_system, to_system
 from twinlens.errors import InputError
 from twinlens.settings.reading import ReadingSettings
 from twinlens.settings.values import require_at_least
@@ -68,7 +69,7 @@ def absolute_path(path: str | Path) -> str:
 
 def relative_name(path: str, root: str | Path) -> str:
     try:
-        return os.path.relpath(path, root).replace(os.sep, "/")
+        return from_system(os.path.relpath(to_system(path), root)).replace(os.sep, "/")
     except ValueError:  # on another drive
         return path.replace(os.sep, "/")
 
@@ -156,12 +157,13 @@ class _Search:
             for name, is_link, is_folder in entries:
                 if formats.is_clutter(name):
                     continue
+                path, shown = inside + name, prefix + from_system(name)
                 if is_link:
-                    self.links.append((inside + name, prefix + name, depth))
+                    self.links.append((path, shown, depth))
                 elif is_folder:
-                    folders.append((inside + name, f"{prefix}{name}/", depth + 1))
+                    folders.append((path, f"{shown}/", depth + 1))
                 else:
-                    self._add_file(inside + name, prefix + name)
+                    self._add_file(path, shown)
 
     def _add_file(self, path: str, name: str, given: bool = False) -> None:
         if (self.once and path in self.seen) or (path + os.sep).startswith(self.excluded):

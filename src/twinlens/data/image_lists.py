@@ -33,7 +33,7 @@ def read_image_list(path: str, reading: ReadingSettings) -> ImageList | None:
         if existing := _existing(folder, line, written):
             listed.existing.append(existing)
         elif _is_a_path(written):
-            listed.missing.append(os.path.join(folder, written))
+            listed.missing.append(os.path.join(folder, text.to_system(written)))
     return listed
 
 
@@ -42,7 +42,7 @@ def _existing(folder: str, line: str, written: str) -> str | None:
     for base in (folder, ""):
         for spelling in dict.fromkeys(spellings):
             if "\0" not in spelling and os.path.lexists(
-                path := os.path.join(base, os.path.expanduser(spelling))
+                path := os.path.join(base, os.path.expanduser(text.to_system(spelling)))
             ):
                 return path
     return None

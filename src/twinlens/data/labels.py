@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -225,11 +226,12 @@ def _lookalikes(labels: Iterable[str]) -> list[str]:
     spellings = defaultdict(list)
     for label in sorted(set(labels)):
         # 1 and 1.0 too: pandas writes whole numbers so in a column that has a gap.
-        plain = re.sub(r"(?<=\d)\.0$", "", " ".join(label.casefold().split()))
+        words = unicodedata.normalize("NFKC", label).casefold().split()
+        plain = re.sub(r"(?<=\d)\.0$|[.,;]$", "", " ".join(words))
         spellings[plain].append(label)
     return [
-        f"The labels {' and '.join(alike)} differ only in case or form, and count as separate "
-        "classes. If they are one class, spell them alike."
+        f"The labels {' and '.join(alike)} differ only in case, spacing or punctuation, and "
+        "count as separate classes. If they are one class, spell them alike."
         for alike in spellings.values()
         if len(alike) > 1
     ]

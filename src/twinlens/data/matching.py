@@ -14,7 +14,8 @@ from pathlib import Path
 from twinlens.data import formats, shards
 from twinlens.data.discovery import absolute_path, relative_name, search
 from twinlens.data.sources import ImageRef, ImageSet, stamp_of
-from twinlens.data.text import composed, plain_path, trimmed
+from twinlens.data.text import composed, from_system, plain_path, to_system, trimmed
+from twinlens.errors import InputError
 from twinlens.settings.reading import ReadingSettings
 
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
@@ -87,7 +88,7 @@ class Matcher:
         for spelling in dict.fromkeys((written, plain)):
             if base == self._root and spelling in self._by_name:
                 return [self._by_name[spelling]]
-            path = absolute_path(os.path.join(base, os.path.expanduser(spelling)))
+            path = absolute_path(os.path.join(base, os.path.expanduser(to_system(spelling))))
             name = path.removeprefix(self._inside).replace(os.sep, "/")
             if name in self._by_name:
                 return [self._by_name[name]]
@@ -118,14 +119,16 @@ class Matcher:
         except (OSError, ValueError):
             return []
         return [
-            ImageRef(relative_name(path, self._root), os.path.realpath(path), None, stamp)
+            ImageRef(relative_name(path, self._root), os.path.realpath(path))
             for path in paths
             if formats.has_image_suffix(path) and os.path.isfile(path)
-            if (stamp := stamp_of(os.stat(path)))
         ]
 
     def _search(self, path: str) -> list[ImageRef]:
-        found = search([Path(path)], self._reading)
+        try:
+            found = search([Path(path)], self._reading)
+        except InputError:
+            return []  # The row is then refused as naming no image.
         return [
             replace(image, name=relative_name(os.path.join(found.root, image.name), self._root))
             for image in found.images
@@ -189,7 +192,9 @@ class _Endings:
 
 
 def _parts(path: str) -> list[str]:
-    return [trimmed(part) for part in path.split("/") if part not in ("", ".")]
+    return [
+        trimmed(part) for part in from_system(to_system(path)).split("/") if part not in ("", ".")
+    ]
 
 
 def _key(parts: Iterable[str]) -> str:

@@ -43,7 +43,8 @@ def read_sheets(path: Path, reading: ReadingSettings) -> list[Sheet]:
         raise InputError(f"{path} is an old .xls or a password-protected workbook. {_SAVE_AS}")
     table = text.decode_text(content)
     if table is None:
-        raise InputError(f"{path} is not a table in UTF-8, UTF-16 or Windows-1252. {_SAVE_AS}")
+        fault = "holds NUL bytes, so it is" if b"\0" in content else "is"
+        raise InputError(f"{path} {fault} not text in UTF-8, UTF-16 or Windows-1252. {_SAVE_AS}")
     if re.match(r'\s*(?:\[\s*)?\{\s*"|\s*<(?:\?xml|!doctype|html)', table[:200], re.IGNORECASE):
         raise InputError(f"{path} holds JSON, XML or HTML, not a table. {_SAVE_AS}")
     return [Sheet("", _tidied(_parse(table, path)))]

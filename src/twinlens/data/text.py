@@ -1,7 +1,9 @@
 """Text files as Windows, macOS and spreadsheets save them."""
 
 import codecs
+import os
 import re
+import sys
 import unicodedata
 from pathlib import Path
 from urllib.parse import unquote
@@ -15,6 +17,7 @@ _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+_ASCII_LOCALE = sys.getfilesystemencoding() == "ascii"
 _INVISIBLE = "\ufeff\u200b\u200e\u200f\u2060\u202a\u202c"
 _SPACES = " \t\r\n\v\f\xa0\u2002\u2003\u2007\u2009\u202f\u3000"
 
@@ -76,6 +79,16 @@ def plain_path(written: str) -> str:
     if path.lower().startswith("file://"):
         path = re.sub(r"^(?:localhost)?(?:/(?=[A-Za-z]:))?", "", unquote(path[7:]))
     return path.replace("\\", "/")
+
+
+def from_system(name: str) -> str:
+    """A file's name as text. In an ASCII locale, Python leaves a UTF-8 name undecoded."""
+    return os.fsencode(name).decode("utf-8", "surrogateescape") if _ASCII_LOCALE else name
+
+
+def to_system(path: str) -> str:
+    """The inverse of `from_system`."""
+    return os.fsdecode(path.encode("utf-8", "surrogateescape")) if _ASCII_LOCALE else path
 
 
 def composed(text: str) -> str:

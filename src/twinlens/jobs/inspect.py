@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import statistics
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -18,7 +17,7 @@ from twinlens.data.survey import survey
 from twinlens.errors import InputError
 from twinlens.settings.inspect import InspectSettings
 from twinlens.settings.reading import parse_bands
-from twinlens.settings.values import as_paths
+from twinlens.settings.values import PathLike, as_paths
 
 _LISTED = 20
 
@@ -89,7 +88,7 @@ def describe(settings: InspectSettings, result: Mapping[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def _labels(source: Any, found: ImageSet, settings: InspectSettings) -> dict[str, Any]:
+def _labels(source: PathLike, found: ImageSet, settings: InspectSettings) -> dict[str, Any]:
     labels = examine_labels(Path(source), found, settings)
     classes = Counter(item.label for item in labels.items)
     inside = {image.key for image in found.images}
@@ -111,7 +110,7 @@ def _sizes(census: Census) -> dict[str, list[int]] | None:
     by_area = sorted((width * height, width, height) for width, height in census.sizes.elements())
     if not by_area:
         return None
-    chosen = by_area[0], statistics.median_low(by_area), by_area[-1]  # type: ignore[type-var]
+    chosen = by_area[0], by_area[(len(by_area) - 1) // 2], by_area[-1]
     return {n: list(s[1:]) for n, s in zip(("smallest", "median", "largest"), chosen, strict=True)}
 
 

@@ -1,7 +1,6 @@
 """Settings of `twinlens inspect`."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Annotated
 
 import tyro
 
@@ -16,7 +15,7 @@ class InspectSettings(ReadingSettings):
     Every image is decoded once. Faults are listed, not refused, and nothing is written.
     """
 
-    images: tyro.conf.Positional[Annotated[Paths, tyro.conf.arg(metavar="IMAGES")]]
+    images: tyro.conf.Positional[Paths]
     """A folder, image files, a text file that lists them, or tar, zip or Parquet shards."""
     _: KW_ONLY
     labels: PathLike | None = None
