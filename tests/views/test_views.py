@@ -36,7 +36,7 @@ def randomness(count, step=3):
 
 
 def padded_images():
-    """Colourful shapes under fine noise, which aliases. The padding is white, to show if it leaks."""
+    """Colourful shapes under fine noise, which aliases. White padding shows if it leaks."""
     generator = np.random.default_rng(0)
     pixels = np.full((len(SIZES), 80, 80, 3), 255, np.uint8)
     for image, (height, width) in zip(pixels, SIZES, strict=True):

@@ -1,7 +1,9 @@
 """Ways to make a method's passes faster or smaller, all undone when training ends."""
 
+import ctypes
 import functools
 import logging
+import platform
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -22,6 +24,30 @@ _STEPS_THAT_REPAY_COMPILING = 10_000
 def repays_compiling(steps: int, hardware: Hardware) -> bool:
     """Decided from the settings and never from a timing, since it changes the rounding."""
     return hardware.device.type == "cuda" and steps >= _STEPS_THAT_REPAY_COMPILING
+
+
+@contextmanager
+def reused_memory(hardware: Hardware) -> Iterator[None]:
+    """Keep freed memory for the next step.
+
+    glibc hands large blocks back to the system at once, so that every step would pay for a page
+    fault on each 4 kB of its activations.
+    """
+    if hardware.device.type != "cpu" or platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    trim_threshold, mmap_threshold, mmap_max = -1, -3, -4  # from malloc.h
+    libc.mallopt(mmap_max, 0)
+    libc.mallopt(trim_threshold, -1)
+    try:
+        yield
+    finally:
+        # glibc no longer adapts the thresholds, so leave them where its own rule would end up.
+        libc.mallopt(mmap_max, 2**16)
+        libc.mallopt(mmap_threshold, 2**25)
+        libc.mallopt(trim_threshold, 2**26)
+        libc.malloc_trim(0)
 
 
 @contextmanager
@@ -74,7 +100,10 @@ def _blocks(network: nn.Module) -> Iterator[nn.Module]:
     """The outermost compound layers that stand in a sequence: transformer or residual blocks."""
     sequences = (nn.Sequential, nn.ModuleList)
     for child in network.children():
-        compound = not isinstance(child, sequences) and any(True for _ in child.children())
+        # timm's batch norms hold an activation, and are no blocks for all that.
+        compound = bool(list(child.children())) and not isinstance(
+            child, (*sequences, nn.BatchNorm2d)
+        )
         if compound and isinstance(network, sequences):
             yield child
         else:

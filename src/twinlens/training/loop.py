@@ -13,7 +13,7 @@ from twinlens.encoders.attention import choose_attention
 from twinlens.hardware import Hardware
 from twinlens.methods.base import Method
 from twinlens.settings.training import TrainingFlags
-from twinlens.training import acceleration, batch_norm
+from twinlens.training import acceleration, batch_norm, winograd
 from twinlens.training.batches import BatchSource, Feed
 from twinlens.training.collapse import measure_spread
 from twinlens.training.gradients import Evaluated, Gradients, cut_batch
@@ -108,6 +108,8 @@ def train(
                 method, hardware, recompute=recompute, compiled=state.compiled
             )
         )
+        enter(winograd.fast_convolutions(method, hardware))
+        enter(acceleration.reused_memory(hardware))
         if method.synchronised_batch_norm:
             enter(batch_norm.synchronised(method))
         enter(explained_memory(method, source, hardware, sum(pieces[-1].lengths)))

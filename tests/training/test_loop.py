@@ -1,0 +1,321 @@
+import math
+import threading
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from tiny_training import (
+    CPU,
+    METHODS,
+    VIEW,
+    ArrayPixels,
+    TinyEncoder,
+    logged,
+    record_gradients,
+    relative_error,
+    run,
+    same_bits,
+    tiny_method,
+    tiny_plan,
+    tiny_source,
+)
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from twinlens.encoders.building import build_encoder, spec_of_architecture
+from twinlens.encoders.loading import load_encoder
+from twinlens.errors import InputError
+from twinlens.methods.base import Method
+from twinlens.methods.registry import build_method
+from twinlens.methods.shuffling import in_groups
+from twinlens.settings.methods import SimCLRSettings
+from twinlens.training import acceleration, memory, winograd
+from twinlens.training.batches import Feed
+from twinlens.training.collapse import CollapseWatch, Spread, measure_spread
+from twinlens.training.gradients import Gradients, cut_batch
+from twinlens.training.optimisers import Optimiser
+
+
+def first_gradients(method, folder, plan, **options):
+    gradients, hook = record_gradients(method)
+    with hook:
+        run(method, folder, plan, **options)
+    return gradients[0]
+
+
+def test_the_loop_equals_a_plain_pytorch_one(tmp_path):
+    ours, plain = tiny_method("simsiam"), tiny_method("simsiam")
+    run(ours, tmp_path, tiny_plan(decay_vectors=True))
+    optimiser = torch.optim.SGD(plain.parameters(), lr=0.02, momentum=0.9, weight_decay=1e-4)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, 4)
+    losses = []
+    for step in range(4):
+        loss = plain.loss(plain(tiny_source(plain).batch(step, slice(None))))
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+        schedule.step()
+        losses.append(loss.item())
+    assert logged(tmp_path, "loss") == pytest.approx(losses, abs=1e-5)
+    assert relative_error(ours.state_dict(), plain.state_dict()) < 1e-5
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_micro_batches_are_exact_without_batch_norm(name, tmp_path):
+    found = []
+    for micro_batch in (None, 6):
+        method = tiny_method(name, norm=False)
+        for layer in method.modules():
+            if isinstance(layer, torch.nn.BatchNorm1d):
+                layer.forward = lambda features: features
+        folder, plan = tmp_path / str(micro_batch), tiny_plan(name, 1)
+        found.append(first_gradients(method, folder, plan, micro_batch=micro_batch))
+    assert relative_error(*found) < 1e-4
+
+
+def test_a_replayed_micro_batch_has_the_same_dropout_and_counts_once(tmp_path):
+    method, seen = tiny_method("simclr", dropout=0.5), []
+    method.register_forward_hook(lambda _, __, outputs: seen.append(outputs))
+    run(method, tmp_path, tiny_plan(steps=1), micro_batch=8)
+    assert len(seen) == 4
+    assert same_bits(seen[0], seen[2]) and same_bits(seen[1], seen[3])
+    assert method.encoder.blocks[0].norm.num_batches_tracked == 2
+
+
+def test_activation_checkpointing_recomputes_and_changes_nothing(tmp_path):
+    methods, passes = [tiny_method("byol", dropout=0.1) for _ in range(2)], [[], []]
+    for recompute, method in enumerate(methods):
+        layer = method.encoder.blocks[0].convolution
+        layer.register_forward_hook(lambda *_, calls=passes[recompute]: calls.append(1))
+        folder = tmp_path / str(recompute)
+        run(method, folder, tiny_plan("byol", 2), activation_checkpointing=bool(recompute))
+    assert len(passes[1]) == 2 * len(passes[0])
+    assert same_bits(methods[0].state_dict(), methods[1].state_dict())
+    assert all(each.is_contiguous() for each in methods[1].parameters())
+    assert not any("forward" in vars(layer) for layer in methods[1].modules())
+
+
+def test_compiled_blocks_compute_the_same_and_a_missing_compiler_goes_unmentioned(
+    tmp_path, monkeypatch, capfd
+):
+    def trained(name, backend):
+        monkeypatch.setattr(torch, "compile", lambda f, **more: real(f, backend=backend, **more))
+        method = tiny_method("simclr")
+        run(method, tmp_path / name, tiny_plan(steps=2), compile="on" if backend else "off")
+        return method.state_dict()
+
+    def counting(graph, _inputs):
+        graphs.append(graph)
+        return graph.forward
+
+    def missing(_graph, _inputs):
+        raise FileNotFoundError("c++")
+
+    real, graphs = torch.compile, []
+    plain = trained("plain", None)
+    assert same_bits(trained("compiled", counting), plain)
+    assert len(graphs) == 3  # the trial, and two blocks
+    assert same_bits(trained("fallen back", missing), plain)
+    assert all(line.startswith("Training") for line in capfd.readouterr().err.splitlines())
+
+
+def test_only_long_runs_on_gpus_compile_by_themselves():
+    gpu = replace(CPU, device=torch.device("cuda"))
+    assert acceleration.repays_compiling(100_000, gpu)
+    assert not acceleration.repays_compiling(300, gpu)
+    assert not acceleration.repays_compiling(300, CPU)
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_half_precision_follows_fp32(precision, tmp_path):
+    run(tiny_method("msn"), tmp_path / "exact", tiny_plan("msn", 2))
+    method, kinds = tiny_method("msn"), set()
+    method.head.register_forward_hook(lambda _, __, output: kinds.add(output.dtype))
+    hardware = replace(CPU, precision=precision)
+    run(method, tmp_path, tiny_plan("msn", 2), hardware=hardware)
+    assert kinds == {hardware.dtype}
+    assert logged(tmp_path, "loss")[0] == pytest.approx(logged(tmp_path / "exact", "loss")[0], 0.05)
+
+
+@pytest.mark.parametrize("name", ["simsiam", "msn", "byol"])
+def test_loss_scaling_skips_an_overflowing_step_and_remembers(name):
+    method, plan, half = tiny_method(name), tiny_plan(name), replace(CPU, precision="fp16")
+    optimiser = Optimiser(method, plan.optimisation, half)
+    weight = method.encoder.blocks[0].convolution.weight
+    for factor, moves in ((math.inf, False), (1.0, True)):
+        before = weight.detach().clone()
+        optimiser.scaler.scale(weight.sum() * factor).backward()
+        optimiser.step(plan.rates(1))
+        assert weight.isfinite().all() and torch.equal(weight, before) != moves
+    restored = Optimiser(method, plan.optimisation, half)
+    restored.load_state_dict(optimiser.state_dict())
+    assert restored.scaler.get_scale() == 2**15
+
+
+class ReadBacks(TorchDispatchMode):
+    """Notes the operations that would make the host wait for a GPU."""
+
+    def __init__(self):
+        super().__init__()
+        self.found = []
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        if {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(func.tags):
+            masks = func is not torch.ops.aten.index.Tensor or any(
+                each is not None and each.dtype == torch.bool for each in args[1]
+            )
+            self.found += [func] if masks else []
+        return func(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_a_step_reads_nothing_back(name):
+    method, plan = tiny_method(name), tiny_plan(name)
+    optimiser = Optimiser(method, plan.optimisation, CPU)
+    feed, pieces = Feed(tiny_source(method)), cut_batch(16, None)
+    gradients = Gradients(method, feed, pieces, CPU, 0, optimiser.scaler.scale)
+    for step in range(2):  # the first may set things up
+        with ReadBacks() as reads:
+            method.before_step(step, 0.99)
+            outputs = gradients(step).outputs
+            optimiser.step(plan.rates(step))
+            with torch.no_grad():
+                method.after_step(outputs, 0.99)
+    assert reads.found == []
+
+
+def test_the_next_pixels_are_read_ahead_once(tmp_path):
+    class Noting(ArrayPixels):
+        def read(self, rows):
+            readers.append(threading.current_thread() is threading.main_thread())
+            return super().read(rows)
+
+    method, readers = tiny_method("simsiam"), []
+    result = run(method, tmp_path, tiny_plan(), source=tiny_source(method, pixels=Noting()))
+    assert readers[:4] == [True, False, False, False]
+    assert 0 < result.data_seconds < result.seconds
+
+
+def test_first_last_and_observed_steps_are_logged(tmp_path):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    knn = [lambda done, steps: {"knn": 0.5} if done == 4 else None]
+    options = {"observers": knn, "log_every": 3, "tensorboard": True}
+    run(tiny_method("msn"), tmp_path, tiny_plan("msn", 7), **options)
+    lines = logged(tmp_path)
+    assert [line["step"] for line in lines] == [1, 3, 4, 6, 7]
+    assert {"loss", "output_std", "effective_rank", "lr", "me_max"} <= lines[0].keys()
+    assert lines[2]["knn"] == 0.5
+    board = EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("loss")
+    assert [event.value for event in board] == pytest.approx(logged(tmp_path, "loss"))
+
+
+def test_spread_follows_its_definition():
+    for shape in ((40, 8), (8, 40)):
+        outputs = np.random.default_rng(0).normal(size=shape) * np.arange(1, shape[1] + 1) + 3
+        unit = outputs / np.linalg.norm(outputs, axis=1, keepdims=True)
+        shares = np.linalg.eigvalsh(np.cov(unit.T)).clip(min=1e-30)
+        shares /= shares.sum()
+        spread = measure_spread(torch.tensor(outputs))
+        assert spread.output_std == pytest.approx(unit.std(axis=0, ddof=1).mean())
+        assert spread.effective_rank == pytest.approx(np.exp(-(shares * np.log(shares)).sum()))
+
+
+@pytest.mark.parametrize(
+    ("rows", "ranks", "warned"),
+    [
+        (64, [20, 9, 3, 2.5, 2.4], True),
+        (64, [20, 14, 12.5, 12, 13], False),
+        (64, [20, 3, 3, 9, 3, 3], False),  # dips
+        (64, [20, 3, 3, 3, 9, 10, 11], False),  # recovery
+        (8, [6.5, 3, 2.5, 2.5, 2.5], False),  # a small batch
+    ],
+)
+def test_a_lasting_fall_in_rank_is_collapse(rows, ranks, warned):
+    watch = CollapseWatch()
+    for step, rank in enumerate(ranks):
+        watch.see(step, Spread(0.8 / math.sqrt(2048), rank, rows, 2048))
+    assert (watch.warning is not None) == warned
+
+
+class Constant(Method):
+    """Pulls every output to one point."""
+
+    def forward(self, batch):
+        return {"z": self.encoder(batch.views[0]) + 100}
+
+    def loss(self, outputs):
+        return outputs["z"].var(dim=0).sum()
+
+
+def test_collapse_is_reported_while_it_happens(tmp_path, capsys):
+    heard = {}
+    listen = [lambda done, steps: heard.update({done: capsys.readouterr().err})]
+    method = Constant(TinyEncoder(), [replace(VIEW, blur=0, jitter_probability=0)])
+    result = run(method, tmp_path, tiny_plan(steps=22), observers=listen, log_every=100)
+    assert [done for done, text in heard.items() if "collapsed" in text] == [20]
+    assert "collapsed by step 20" in result.collapse
+
+
+def test_outputs_without_a_row_for_each_image_are_refused(tmp_path):
+    with pytest.raises(InputError, match=r"Constant\.forward returned z without one row"):
+        run(Constant(TinyEncoder(), [replace(VIEW, count=2)]), tmp_path, tiny_plan())
+
+
+def test_the_advised_micro_batch_fits_where_the_batch_does_not(tmp_path, monkeypatch):
+    monkeypatch.setattr(memory, "free_bytes", lambda device: 500_000)
+    with pytest.raises(InputError, match=r"256 images at once do not fit") as refusal:
+        run(tiny_method("simsiam"), tmp_path, tiny_plan(steps=1, batch=256))
+    advised = int(str(refusal.value).split("--micro-batch ")[1].split()[0])
+    assert advised >= 32  # large enough to be checked again
+    plan = tiny_plan(steps=1, batch=256)
+    assert run(tiny_method("simsiam"), tmp_path, plan, micro_batch=advised).steps == 1
+
+
+def test_running_out_of_memory_names_a_smaller_batch(tmp_path):
+    def refuse(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
+
+    method = tiny_method("simsiam")
+    method.encoder.register_forward_hook(refuse)
+    with pytest.raises(InputError, match="--micro-batch 8"):
+        run(method, tmp_path, tiny_plan())
+
+
+def test_shuffled_groups_mix_the_batch_and_return_each_row_to_its_place():
+    def with_group_sum(view, keep):
+        return torch.cat([view, keep, view.sum().expand_as(view)], dim=1)
+
+    rows = 2.0 ** torch.arange(16.0)[:, None]  # a sum of these names its terms
+    plain, shuffled = (in_groups(with_group_sum, rows, -rows, 4, seed) for seed in (None, 1))
+    assert torch.equal(plain[:, 2], rows.view(4, 4).sum(dim=1).repeat_interleave(4))
+    assert torch.equal(shuffled[:, :2], torch.cat([rows, -rows], dim=1))
+    assert len(shuffled[:, 2].unique()) == 4 and (shuffled[:, 2] != plain[:, 2]).all()
+    assert len(in_groups(with_group_sum, rows[:5], rows[:5], 8)[:, 2].unique()) == 2
+
+
+def test_a_checkpoint_loads_as_an_encoder(tmp_path):
+    sizes = {"embed_dim": 12, "depth": 1, "patch_size": 4, "img_size": 8}
+    encoder = build_encoder(spec_of_architecture("vit_tiny_patch16_224", **sizes))
+    run(build_method(SimCLRSettings(), encoder, [VIEW] * 2, 50, 0), tmp_path, tiny_plan(steps=1))
+    loaded = load_encoder(str(tmp_path / "checkpoints" / "step-00000001.safetensors"))
+    assert same_bits(loaded.state_dict(), encoder.state_dict())
+
+
+@pytest.mark.parametrize("shape", [(70, 4, 4), (9, 7, 14)])
+def test_winograds_convolution_equals_the_direct_one(shape, monkeypatch):
+    monkeypatch.setattr(winograd, "_FEWEST_CHANNELS", 4)
+    monkeypatch.setattr(winograd, "_CHUNK_BYTES", 20_000)
+    torch.manual_seed(0)
+    layer = torch.nn.Conv2d(6, 5, 3, padding=1, bias=False)
+    maps = torch.randn(shape[0], 6, *shape[1:], requires_grad=True)
+    upstream = torch.randn(shape[0], 5, *shape[1:])
+
+    def results():
+        output = layer(maps)
+        return output, *torch.autograd.grad(output, (maps, layer.weight), upstream)
+
+    with winograd.fast_convolutions(layer, CPU):
+        fast = results()
+    for found, expected in zip(fast, results(), strict=True):
+        assert 0 < (found - expected).norm() < 1e-5 * expected.norm()
