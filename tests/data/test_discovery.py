@@ -51,7 +51,7 @@ def test_several_paths_as_a_shell_gives_them(tmp_path):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_a_list_of_images(tmp_path, encoding):
     write_files(tmp_path, pngs("a.png", "sub/b.png", "e\u0301.png", "unlisted.png"))
-    lines = ["path", "# a/b", f'"{tmp_path}/a.png"', "", " sub\\b.png ", "é.png", "a.png", "x.png"]
+    lines = ["path", "# a/b", f'"{tmp_path}/a.png"', "", " sub\\b.png ", "é.png", ".", "x.png"]
     (tmp_path / "list.txt").write_bytes("\r\n".join(lines).encode(encoding))
     found = find_images([tmp_path / "list.txt"], READING)
     assert [image.name for image in found.images] == ["a.png", "e\u0301.png", "sub/b.png"]

@@ -242,6 +242,19 @@ def test_the_pixel_limit_acts_before_decoding():
     assert read_image(tiff(DEEP), max_pixels=48 * 32).size == (48, 32)
 
 
+def test_only_our_pixel_limit_counts(monkeypatch):
+    palette = Image.fromarray(UPRIGHT).convert("P")
+    files = [encoded(palette, kind) for kind in ("TIFF", "PNG", "GIF", "BMP")]
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
+    for content in files:
+        assert np.array_equal(shown(content), palette.convert("RGB"))
+
+
+def test_a_path_from_a_numpy_array_is_a_path(tmp_path):
+    (tmp_path / "a.png").write_bytes(encoded(UPRIGHT))
+    assert np.array_equal(shown(np.array([str(tmp_path / "a.png")])[0]), UPRIGHT)
+
+
 @pytest.mark.parametrize("bands", ["0,1,2", "1,2,3,4", "red", ""])
 def test_bad_bands(bands):
     with pytest.raises(InputError, match="--bands"):

@@ -136,7 +136,7 @@ def _fill(
     order = list(range(len(images)))
     if any(image.member for image in images):
         order.sort(key=lambda position: storage_position(images[position]))
-    inputs = _digest(f"{images[i].name}\0{images[i].stamp}" for i in order)
+    inputs = _digest(f"{i}\0{images[i].name}\0{images[i].stamp}" for i in order)
     inputs = _digest([inputs, repr((parse_bands(reading.bands), reading.max_pixels))])
 
     manifests = [_valid_manifest(store, inputs) for store in stores]

@@ -23,7 +23,7 @@ from twinlens.data.decoded import (
 Shrink = Callable[[int, int], float]
 """From an image's width and height to the factor by which the caller will at least shrink it."""
 
-_ORIENTATION_TAG = 0x0112
+_WIDTH_TAG, _HEIGHT_TAG, _ORIENTATION_TAG = 256, 257, 274
 _ZEROS, _END_OF_JPEG = bytes(16), b"\xff\xd9"
 _PILLOW_PLUGINS = {
     "JPEG": "Jpeg",
@@ -141,6 +141,9 @@ def _orientation(image: Image.Image) -> int:
 
 def _decode_tiff_colours(file: BinaryIO, max_pixels: int) -> Decoded:
     image = _open("TIFF", file, max_pixels)
+    # Given its memory, Pillow does not apply its own, lower limit on pixels.
+    stored_size = image.tag_v2[_WIDTH_TAG], image.tag_v2[_HEIGHT_TAG]  # type: ignore[attr-defined]
+    image.im = Image.new(image.mode, stored_size).im
     image.load()  # Pillow turns a TIFF upright as it loads.
     return Decoded(image, "TIFF", image.size)
 
@@ -153,6 +156,7 @@ def _decode_jpeg(image: ImageFile.ImageFile, file: BinaryIO, shrink: Shrink | No
         file.seek(scan)
         if _END_OF_JPEG not in file.read():
             raise UnreadableImage("the JPEG file is truncated: it ends in zeros")
+    image.decodermaxblock = 1 << 22  # Each refill would take the interpreter's lock.
     size, reduced = image.size, None
     if shrink is not None and (factor := shrink(*size)) >= 2:
         reduced = image.draft(None, (max(int(size[0] / factor), 1), max(int(size[1] / factor), 1)))
@@ -201,7 +205,7 @@ def _decode_heic(file: BinaryIO, max_pixels: int) -> Decoded:
     # libheif applies the rotation boxes, which the EXIF orientation only repeats.
     pictures = pi_heif.open_heif(file, convert_hdr_to_8bit=True)
     picture = pictures[pictures.primary_index]
-    require_pixels_within(*picture.size, max_pixels)
+    require_pixels_within(picture.size[0], picture.size[1], max_pixels)
     data = picture.data  # Decoding settles the size and the stride.
     image = Image.frombytes(picture.mode, picture.size, data, "raw", picture.mode, picture.stride)
     if image.mode == "I;16":  # Only colour is converted to 8 bits for us.

@@ -197,10 +197,9 @@ class _Search:
             return
         for each in map(absolute_path, listed.existing):
             name = os.path.basename(each)
-            wanted = (
-                os.path.isdir(each) or shards.is_shard(name) or formats.is_image_file(each, name)
-            )
-            if wanted and not formats.is_clutter(name):
+            wanted = shards.is_shard(name) or formats.is_image_file(each, name)
+            # `find` lists folders too. Searching them would bring back what the list leaves out.
+            if wanted and not formats.is_clutter(name) and not os.path.isdir(each):
                 self.add_given(each, alone=False)
         for each in listed.missing:
             self.skipped.append(Skipped(relative_name(each, self.root), "the file does not exist"))
@@ -218,7 +217,7 @@ class _Search:
                     raise
                 console.warn(str(missing_extra))
                 continue
-            if incidental and not listing.members:
+            if incidental and not listing.members and not shards.starts_as_shard(shard.path):
                 if listing.damage:
                     console.warn(f"{shard.name} was passed over: {listing.damage}.")
                 continue

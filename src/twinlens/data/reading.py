@@ -3,6 +3,7 @@
 import io
 import math
 import os
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,6 +22,9 @@ from twinlens.settings.reading import MAX_PIXELS, parse_bands
 __all__ = ["Source", "UnreadableImage", "read_image"]
 
 Source = ImageRef | str | os.PathLike[str] | bytes | BinaryIO | Image.Image | np.ndarray
+
+# A PIL image loads on first use, and a caller may pass the same one many times.
+_loading = threading.Lock()
 
 
 def read_image(
@@ -66,8 +70,9 @@ def decode_source(
 ) -> Decoded:
     if isinstance(source, Image.Image):
         require_pixels_within(*source.size, max_pixels)
-        return decoders.from_pillow(source)
-    if hasattr(source, "__array__"):
+        with _loading:
+            return decoders.from_pillow(source)
+    if hasattr(source, "__array__") and not isinstance(source, str | bytes):  # numpy's text has it
         return decoders.from_array(np.asanyarray(source), max_pixels)
     with open_source(source) as file:
         return decoders.decode(file, max_pixels, shrink)
@@ -107,6 +112,6 @@ def named_errors(source: Source) -> Iterator[None]:
         raise type(error)(error.reason, name_of(source)) from error.__cause__
     except InputError:
         raise
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, SyntaxError) as error:
         reason = getattr(error, "strerror", None) or str(error)
         raise UnreadableImage(reason[:1].lower() + reason[1:], name_of(source)) from error

@@ -105,7 +105,7 @@ def _render_samples(
         target[:] = values
         return Image.fromarray(shown)
     low, high = (0, 255) if is_8_bit else value_range or _own_range(values, samples.no_data)
-    working = np.float32 if values.itemsize <= 2 else np.float64
+    working: np.dtype = np.dtype(np.float32 if values.itemsize <= 2 else np.float64)
     rows = max(_VALUES_PER_STRIP // (width * count), 1)
     for top in range(0, height, rows):
         strip = values[top : top + rows]

@@ -56,7 +56,7 @@ def run(settings: InspectSettings) -> dict[str, Any]:
 
 def describe(settings: InspectSettings, result: Mapping[str, Any]) -> str:
     if settings.json:
-        return json.dumps(result, indent=2)
+        return json.dumps(result, indent=2).replace("\x7f", "\\u007f")  # a control character too
     lines = [f"Images      {result['images']:,} readable, {result['skipped']:,} unreadable"]
     if sizes := result["sizes"]:
         spread = [f"{name} {size[0]}x{size[1]}" for name, size in sizes.items()]

@@ -1,10 +1,12 @@
 """Images inside tar, zip and Parquet files, listed and read in place."""
 
+from pathlib import Path
+
 from twinlens.data.formats import suffix_of
 from twinlens.data.shards import parquet, tar, zip
 from twinlens.data.shards.members import Listing, Member
 
-__all__ = ["Listing", "Member", "is_shard", "list_members", "read_member"]
+__all__ = ["Listing", "Member", "is_shard", "list_members", "read_member", "starts_as_shard"]
 
 _READERS = {"tar": tar, "zip": zip, "parquet": parquet}
 _COMPRESSED_TAR = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
@@ -12,6 +14,15 @@ _COMPRESSED_TAR = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
 
 def is_shard(name: str) -> bool:
     return suffix_of(name) in _READERS or name.lower().endswith(_COMPRESSED_TAR)
+
+
+def starts_as_shard(path: str) -> bool:
+    try:
+        with Path(path).open("rb") as file:
+            head = file.read(262)
+    except OSError:
+        return False
+    return head.startswith((b"PK\x03\x04", b"PAR1")) or head.endswith(b"ustar")
 
 
 def list_members(path: str, name: str) -> Listing:
