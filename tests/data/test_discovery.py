@@ -77,7 +77,9 @@ def test_refusals(tmp_path):
         names(tmp_path / "missing")
     with pytest.raises(InputError, match="no images"):
         names(tmp_path)
-    write_files(tmp_path, pngs("1/2/3/a.png"))
+    write_files(tmp_path, {**pngs("1/2/3/a.png"), "l.csv": b"path,label\n1/2/3/a.png,cat"})
+    with pytest.raises(InputError, match="--labels"):
+        names(tmp_path / "l.csv")
     assert find_images([tmp_path], ReadingSettings(max_depth=3)).images
     with pytest.raises(InputError, match="--max-depth"):
         find_images([tmp_path], ReadingSettings(max_depth=2))

@@ -79,6 +79,13 @@ def test_a_written_table_reads_back_and_holds_no_formula(folder, labels):
             assert cell[0] not in "=+-@" or math.isfinite(float(cell))
 
 
+def test_odd_names_read_back(folder):
+    odd = ["\udce9.png", "a\\b.png", " lead.png", "new\nline.png", "# h.png", "a.png", "A.png"]
+    labels = {name: str(number) for number, name in enumerate(odd)}
+    write_table(folder / "t.csv", ["path", "label"], labels.items())
+    assert read_back(folder, labels) == labels
+
+
 @seeded
 @given(st.text("'=+-@1.e \t\ra") | st.text())
 def test_the_guard_is_undone_exactly(text):

@@ -19,6 +19,7 @@ from twinlens.errors import InputError
 from twinlens.settings.reading import ReadingSettings
 from twinlens.settings.values import require_at_least
 
+_TABLE_SUFFIXES = ("csv", "tsv", "xlsx")
 _LIST_SUFFIXES = ("txt", "lst", "list")
 _WHAT_IMAGES_IS = "Give a folder, image files, a text file that lists them, or shards."
 
@@ -191,6 +192,8 @@ class _Search:
 
     def _add_list(self, path: str, alone: bool) -> None:
         listed = read_image_list(path, self.reading)
+        if formats.suffix_of(path) in _TABLE_SUFFIXES and not (listed and listed.existing):
+            raise InputError(f"{path} is a table. Pass labels with --labels. {_WHAT_IMAGES_IS}")
         if listed is None and alone:
             raise InputError(f"{path} is not an image, a shard or text. {_WHAT_IMAGES_IS}")
         if listed is None or not (alone or listed.existing):

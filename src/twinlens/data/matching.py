@@ -40,7 +40,7 @@ class Matcher:
         self._root = absolute_path(images.root) if images else self._folder
         self._inside = os.path.join(self._root, "")
         self._reading = reading
-        self._by_name = {image.name: image for image in self._images}
+        self._by_name = {_as_written(image.name): image for image in self._images}
         self._listings: dict[str, _Endings] = {}
 
     def find(self, written: str) -> list[ImageRef]:
@@ -80,7 +80,7 @@ class Matcher:
         return _Endings(self._root, images)
 
     def _is_known(self, image: ImageRef) -> bool:
-        return self._by_name.get(image.name) is image
+        return self._by_name.get(_as_written(image.name)) is image
 
     def _from(self, base: str, written: str) -> list[ImageRef]:
         if "\0" in written or not (plain := plain_path(written)):
@@ -176,8 +176,7 @@ class _Endings:
         return []
 
     def _full(self, image: ImageRef) -> list[str]:
-        # Undecodable bytes in a name are spelled as write_table spells them.
-        name = image.name.encode("utf-8", "backslashreplace").decode().replace("\\", "/")
+        name = _as_written(image.name).replace("\\", "/")
         parts = list(self._root)
         for part in _parts(name):
             parts = parts[:-1] if part == ".." else [*parts, part]
@@ -189,6 +188,11 @@ class _Endings:
             for image in self._images:
                 index[_key(_without_last_suffix(self._full(image)[-depth:]))].append(image)
         return self._indexes[depth]
+
+
+def _as_written(name: str) -> str:
+    """With bytes that are not UTF-8 spelled out, as write_table spells them."""
+    return name if name.isascii() else name.encode("utf-8", "backslashreplace").decode()
 
 
 def _parts(path: str) -> list[str]:
