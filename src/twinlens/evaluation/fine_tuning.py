@@ -1,0 +1,91 @@
+"""MSN's fine-tuning (arXiv 2204.07141): every weight learns, and the early ones learn least."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from timm.data import rand_augment_transform
+from timm.optim import param_groups_layer_decay
+from torch import Tensor, nn
+from torchvision.transforms import v2
+
+from twinlens.encoders.attention import choose_attention
+from twinlens.encoders.building import build_encoder
+from twinlens.encoders.encoder import Encoder
+from twinlens.encoders.frozen import as_images
+from twinlens.evaluation.supervised import Course, Schedule, descend, seeded
+from twinlens.settings.training import Optimisation
+
+LAYER_DECAY = 0.65
+# The paper has 0.002 at a batch of 1024. Following other batches by the root is our choice, and
+# so is the weight decay.
+SCHEDULE = Schedule(
+    Optimisation(lr=0.002 / 1024**0.5, lr_scaling="sqrt", weight_decay=0.05, warmup_epochs=5),
+    epochs=100,
+    batch_size=1024,
+)
+_DROP_PATH, _SMOOTHING, _MIXUP, _CUTMIX = 0.2, 0.1, 0.8, 1.0
+_RAND_AUGMENT = "rand-m9-mstd0.5-inc1"
+
+
+def fine_tune(start: Encoder, course: Course, layer_decay: float) -> tuple[Encoder, nn.Module]:
+    """A trained copy of the encoder, and a head on the CPU from its features to logits."""
+    hardware, chosen = course.hardware, course.schedule.optimisation
+    with seeded(course):
+        encoder = build_encoder(start.spec, drop_path_rate=_DROP_PATH)
+        encoder.load_state_dict(start.state_dict())
+        choose_attention(encoder.to(hardware.device).train(), hardware.device, hardware.dtype)
+        head = nn.Linear(encoder.width, course.classes, device=hardware.device)
+        nn.init.zeros_(head.weight)  # a random head's first gradients would only harm the encoder
+        nn.init.zeros_(head.bias)
+        augment = _augmentation(encoder, course)
+
+        def loss(images: Tensor, labels: Tensor) -> Tensor:
+            images, targets = augment(images, labels)
+            with hardware.autocast():
+                features = encoder(images)
+            return F.cross_entropy(head(features.float()), targets, label_smoothing=_SMOOTHING)
+
+        groups = parameter_groups(encoder, head, chosen.weight_decay, layer_decay)
+        descend(course, torch.optim.AdamW(groups, chosen.lr), loss, "Fine-tuning")
+    return encoder.eval(), head.cpu()
+
+
+def parameter_groups(
+    encoder: Encoder, head: nn.Linear, weight_decay: float, layer_decay: float
+) -> list[dict[str, Any]]:
+    """Each block's `lr_scale` is `layer_decay` times that of the next. The head's is 1."""
+    undecayed = getattr(encoder.backbone, "no_weight_decay", set)()
+    groups = param_groups_layer_decay(
+        encoder.backbone, weight_decay, undecayed, layer_decay=layer_decay
+    )
+    return [
+        # timm gives 1 to the last layer that it sees, and it does not see the head.
+        *(group | {"lr_scale": group["lr_scale"] * layer_decay} for group in groups),
+        {"params": [head.weight], "weight_decay": weight_decay},
+        {"params": [head.bias], "weight_decay": 0.0},
+    ]
+
+
+def _augmentation(
+    encoder: Encoder, course: Course
+) -> Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]:
+    """RandAugment on each image, then mixup or cutmix: images and soft labels."""
+    fill = tuple(round(255 * channel) for channel in encoder.spec.mean)
+    distort = rand_augment_transform(_RAND_AUGMENT, {"img_mean": fill})
+    mix = v2.RandomChoice(
+        [
+            v2.MixUp(alpha=_MIXUP, num_classes=course.classes),
+            v2.CutMix(alpha=_CUTMIX, num_classes=course.classes),
+        ]
+    )
+
+    def augment(images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        pixels = (images * 255).round().clamp(0, 255).byte().permute(0, 2, 3, 1).cpu().numpy()
+        distorted = np.stack([distort(Image.fromarray(each)) for each in pixels])
+        return mix(as_images(distorted, course.hardware), labels)
+
+    return augment

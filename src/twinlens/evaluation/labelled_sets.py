@@ -1,0 +1,75 @@
+"""The two labelled sets of an evaluation, with their classes numbered alike."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from twinlens import console
+from twinlens.data.labels import LabelledImage, read_labels
+from twinlens.data.sources import ImageRef, Skipped
+from twinlens.errors import InputError
+from twinlens.settings.reading import ReadingSettings
+
+
+@dataclass(frozen=True)
+class LabelledSet:
+    flag: str
+    images: list[ImageRef]
+    labels: np.ndarray  # positions in `classes`
+    classes: tuple[str, ...]
+
+    def take(self, rows: Sequence[int] | np.ndarray) -> Self:
+        rows = np.asarray(rows, np.int64)
+        return replace(self, images=[self.images[row] for row in rows], labels=self.labels[rows])
+
+    def readable(self, rows: Sequence[int], skipped: Sequence[Skipped]) -> Self:
+        """Only `rows`, with a warning about the rest."""
+        if skipped:
+            example = f"such as {skipped[0].name}: {skipped[0].reason}"
+            if not rows:
+                raise InputError(f"No image in {self.flag} can be read, {example}. Replace them.")
+            console.warn(
+                f"{self.flag} is used without {len(skipped):,} unreadable images, {example}."
+            )
+        return self.take(rows)
+
+    def with_every_class(self) -> Self:
+        for number in np.setdiff1d(np.arange(len(self.classes)), self.labels):
+            raise InputError(
+                f"No chosen image of the class {self.classes[number]} in {self.flag} can be read. "
+                "Repair or remove the unreadable images."
+            )
+        return self
+
+
+def read_sets(train: Path, test: Path, reading: ReadingSettings) -> tuple[LabelledSet, LabelledSet]:
+    learnt, scored = _read(train, "--train", reading), _read(test, "--test", reading)
+    classes = tuple(sorted({item.label for item in learnt}))
+    if len(classes) < 2:
+        raise InputError(f"--train has only the class {classes[0]}. Give two classes or more.")
+    if unknown := sorted({item.label for item in scored}.difference(classes)):
+        raise InputError(
+            f"--test has classes that --train lacks: {', '.join(unknown[:5])}. "
+            "Give two sets with the same class names."
+        )
+    if shared := {item.image.key for item in learnt} & {item.image.key for item in scored}:
+        console.warn(
+            f"{len(shared):,} images are in both --train and --test, so the accuracy is too high."
+        )
+    numbers = {name: number for number, name in enumerate(classes)}
+
+    def numbered(flag: str, items: list[LabelledImage]) -> LabelledSet:
+        labels = np.array([numbers[item.label] for item in items], np.int64)
+        return LabelledSet(flag, [item.image for item in items], labels, classes)
+
+    return numbered("--train", learnt), numbered("--test", scored)
+
+
+def _read(source: Path, flag: str, reading: ReadingSettings) -> list[LabelledImage]:
+    labels = read_labels(source, None, reading, flag=flag)
+    for notice in labels.notices:
+        console.say(notice)
+    return labels.items

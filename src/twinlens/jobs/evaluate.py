@@ -1,0 +1,256 @@
+"""`evaluate`: score an encoder by one of the papers' protocols."""
+
+import json
+import tempfile
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from twinlens import console
+from twinlens.data.cache import prepare_whole
+from twinlens.data.survey import survey
+from twinlens.errors import InputError, TwinlensError
+from twinlens.evaluation import fine_tuning, knn, low_shot
+from twinlens.evaluation.labelled_sets import LabelledSet, read_sets
+from twinlens.evaluation.linear_probe import probe_schedule, train_probe
+from twinlens.evaluation.logistic import quick_probe_scores
+from twinlens.evaluation.supervised import Course
+from twinlens.hardware import choose_hardware
+from twinlens.model.loading import load
+from twinlens.model.model import Model
+from twinlens.settings.evaluate import EvaluateSettings, parse_shots
+
+_CROP_FRACTION = 224 / 256
+_CIFAR_SIZE, _CIFAR_TEMPERATURE = 32, 0.1  # the papers crop nothing from such small images
+_SMALL_SET = 50_000
+_STORED_SIDE = 320 / 224  # times the input's side: detail for the random crops to enlarge
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    protocol: str
+    accuracy: float
+    """The fraction of test images whose first guess is right, averaged over the splits."""
+    accuracy_std: float | None
+    """The sample standard deviation over the splits, if there are several."""
+    split_accuracies: list[float]
+    top5_accuracy: float | None
+    """None with five classes or fewer."""
+    train_images: int
+    test_images: int
+    classes: int
+    features: str
+    settings: dict[str, Any]
+    """What each automatic choice became."""
+
+
+@dataclass(frozen=True)
+class _Scores:
+    logits: list[np.ndarray]  # for each split, (test images, classes)
+    truth: np.ndarray
+    train_images: int
+    choices: dict[str, Any]
+
+
+def run(settings: EvaluateSettings) -> Evaluation:
+    train, test = read_sets(Path(settings.train), Path(settings.test), settings)
+    model = _prepared_model(settings, train)
+    if settings.trains:
+        scores = _by_training(model, train, test, settings)
+    elif settings.protocol == "low-shot":
+        scores = _low_shot(model, train, test, settings)
+    else:
+        scores = _from_features(model, train, test, settings)
+    accuracies = [_top(1, logits, scores.truth) for logits in scores.logits]
+    top5 = float(np.mean([_top(5, logits, scores.truth) for logits in scores.logits]))
+    preprocessing = model.branches[0].preprocessing
+    common = {
+        "size": preprocessing.size,
+        "resize": preprocessing.resize,
+        "crop_fraction": preprocessing.crop_fraction,
+        "precision": choose_hardware(settings.precision).precision_flag,
+        "seed": settings.seed,
+    }
+    return Evaluation(
+        protocol=settings.protocol,
+        accuracy=float(np.mean(accuracies)),
+        accuracy_std=float(np.std(accuracies, ddof=1)) if len(accuracies) > 1 else None,
+        split_accuracies=accuracies,
+        top5_accuracy=top5 if len(train.classes) > 5 else None,
+        train_images=scores.train_images,
+        test_images=len(scores.truth),
+        classes=len(train.classes),
+        features=model.feature_kind,
+        settings=common | scores.choices,
+    )
+
+
+def describe(settings: EvaluateSettings, result: Evaluation) -> str:
+    if settings.json:
+        return json.dumps(asdict(result), indent=2)
+    headline = f"{result.protocol} accuracy: {result.accuracy:.1%}"
+    if result.accuracy_std is not None:
+        headline += f" ± {100 * result.accuracy_std:.1f} over {len(result.split_accuracies)} splits"
+    if result.top5_accuracy is not None:
+        headline += f" (top-5: {result.top5_accuracy:.1%})"
+    choices = ", ".join(
+        f"{name} {value:g}" if isinstance(value, float) else f"{name} {value}"
+        for name, value in result.settings.items()
+    )
+    return (
+        f"{headline}\n{result.train_images:,} training and {result.test_images:,} test images in "
+        f"{result.classes:,} classes. Features: {result.features}.\nSettings: {choices}."
+    )
+
+
+def _prepared_model(settings: EvaluateSettings, train: LabelledSet) -> Model:
+    """The model's encoders, with the protocol's crop and pooling."""
+    loaded, seen = load(settings.model), survey(train.images, settings)
+    if settings.trains and len(loaded.branches) > 1:
+        console.say(f"The run kept two encoders; this scores the {loaded.branches[0].name} one.")
+    branches = []
+    for branch in loaded.branches[: 1 if settings.trains else None]:
+        branch = branch.at_size(settings.size) if settings.size else branch
+        encoder, saved = branch.encoder, branch.preprocessing
+        if settings.pooling and settings.pooling != encoder.spec.pooling:
+            if encoder.patch_size is None:
+                raise InputError(
+                    f"--pooling needs a plain ViT, not {encoder.spec.architecture}. Drop it."
+                )
+            encoder = encoder.with_spec(pooling=settings.pooling)
+        elif settings.protocol == "fine-tune" and encoder.spec.pooling == "cls-prenorm":
+            encoder = encoder.with_spec(pooling=settings.pooling or "cls")
+        fraction = 1.0 if saved.size <= _CIFAR_SIZE else _CROP_FRACTION
+        fraction = saved.crop_fraction if saved.resize == "crop" else fraction
+        preprocessing = replace(
+            saved,
+            resize=settings.resize,
+            crop_fraction=fraction if settings.resize == "crop" else 1.0,
+            value_range=saved.value_range or seen.value_range,
+        )
+        branches.append(replace(branch, encoder=encoder, preprocessing=preprocessing))
+    if not loaded.branches[0].preprocessing.value_range:
+        for notice in seen.notices:
+            console.say(notice)
+    return Model(branches, precision=settings.precision)
+
+
+def _from_features(
+    model: Model, train: LabelledSet, test: LabelledSet, settings: EvaluateSettings
+) -> _Scores:
+    learnt, train = _embed(model, train, settings)
+    labels = train.with_every_class().labels
+    scored, test = _embed(model, test, settings)
+    if settings.protocol == "linear":
+        logits, penalty = quick_probe_scores(learnt, labels, scored, settings.seed)
+        return _Scores([logits], test.labels, len(labels), {"probe": "quick", "penalty": penalty})
+    is_small = model.branches[0].preprocessing.size <= _CIFAR_SIZE
+    temperature = settings.temperature or (_CIFAR_TEMPERATURE if is_small else knn.TEMPERATURE)
+    k = min(settings.neighbours or knn.NEIGHBOURS, len(labels))
+    queries = torch.from_numpy(scored).to(choose_hardware(settings.precision).device)
+    votes = knn.knn_votes(learnt, labels, queries, k=k, temperature=temperature).cpu().numpy()
+    return _Scores([votes], test.labels, len(labels), {"neighbours": k, "temperature": temperature})
+
+
+def _low_shot(
+    model: Model, train: LabelledSet, test: LabelledSet, settings: EvaluateSettings
+) -> _Scores:
+    splits = [train]
+    if settings.shots is not None:
+        shots, count = parse_shots(settings.shots), settings.splits or low_shot.SPLITS
+        draws = [
+            low_shot.draw_split(train.labels, train.classes, shots, settings.seed, split)
+            for split in range(count)
+        ]
+        splits = [train.take(rows) for rows in draws]
+        train = train.take(np.unique(draws))  # only the drawn images are embedded
+    learnt, train = _embed(model, train, settings)
+    scored, test = _embed(model, test, settings)
+    row_of = {image: row for row, image in enumerate(train.images)}
+    penalty, logits, sizes = settings.penalty or low_shot.PENALTY, [], []
+    for split in splits:
+        rows = [row_of[image] for image in split.images if image in row_of]
+        labels = train.take(rows).with_every_class().labels
+        logits.append(low_shot.low_shot_scores(learnt[rows], labels, scored, penalty))
+        sizes.append(len(rows))
+    choices = {"shots": str(settings.shots or "all"), "splits": len(splits), "penalty": penalty}
+    return _Scores(logits, test.labels, min(sizes), choices)
+
+
+def _by_training(
+    model: Model, train: LabelledSet, test: LabelledSet, settings: EvaluateSettings
+) -> _Scores:
+    branch, probe, choices = model.branches[0], settings.probe, dict[str, Any]()
+    look, hardware = branch.preprocessing, choose_hardware(settings.precision)
+    survey(test.images, settings)  # an unreadable test set is refused before hours of training
+    with tempfile.TemporaryDirectory(prefix="twinlens-", ignore_cleanup_errors=True) as folder:
+        prepared = prepare_whole(
+            train.images,
+            Path(folder),
+            round(look.size * _STORED_SIDE),
+            settings,
+            bands=look.bands,
+            value_range=look.value_range,
+        )
+        readable = set(prepared.images)
+        rows = [row for row, image in enumerate(train.images) if image in readable]
+        labels = train.readable(rows, prepared.skipped).with_every_class().labels
+        paper = probe_schedule(probe, branch.encoder) if probe else fine_tuning.SCHEDULE
+        schedule = paper.fitted(len(labels), settings.epochs, settings.batch_size, settings.lr)
+        epochs, batch_size, lr = schedule.epochs, schedule.batch_size, schedule.optimisation.lr
+        console.say(
+            f"Training for {epochs:,} epochs, {batch_size:,} images a step, at lr {lr:.3g}."
+        )
+        course = Course(
+            *(prepared.pixels, labels, len(train.classes), look.size),
+            *(schedule, hardware, settings.seed, settings.micro_batch),
+        )
+        if probe:
+            choices["probe"] = probe
+            if len(labels) < _SMALL_SET and not (settings.lr or settings.epochs):
+                console.warn(
+                    "This probe was tuned on 1.28 million images, and may barely start on "
+                    f"{len(labels):,}. Raise --lr or --epochs, or use --probe quick."
+                )
+            head = train_probe(probe, branch.encoder, course)
+        else:
+            choices["layer_decay"] = settings.layer_decay or fine_tuning.LAYER_DECAY
+            choices["precision"] = hardware.precision
+            tuned, head = fine_tuning.fine_tune(branch.encoder, course, choices["layer_decay"])
+            model = Model([replace(branch, encoder=tuned)], precision=hardware.precision)
+    scored, test = _embed(model, test, settings)
+    logits = head(torch.from_numpy(scored)).detach().numpy()
+    choices |= {"epochs": epochs, "batch_size": batch_size, "lr": lr}
+    return _Scores([logits], test.labels, len(labels), choices)
+
+
+def _embed(
+    model: Model, labelled: LabelledSet, settings: EvaluateSettings
+) -> tuple[np.ndarray, LabelledSet]:
+    """The features of the readable images, and the set without the others."""
+    features = np.empty((len(labelled.images), model.width), np.float32)
+    rows, skipped = list[int](), []
+    with console.progress(f"Embedding {labelled.flag}", len(features)) as bar:
+        for batch in model.embed_batches(labelled.images, settings):
+            if not np.isfinite(batch.embeddings).all():
+                raise TwinlensError(
+                    "The encoder's features are not finite. Try --precision fp32; if they stay so, "
+                    "its training diverged, and a lower --lr or an earlier checkpoint is needed."
+                )
+            features[len(rows) : len(rows) + len(batch.positions)] = batch.embeddings
+            rows += batch.positions
+            skipped += batch.skipped
+            bar.advance(len(batch.positions) + len(batch.skipped))
+    return features[: len(rows)], labelled.readable(rows, skipped)
+
+
+def _top(count: int, logits: np.ndarray, truth: np.ndarray) -> float:
+    """The fraction of rows whose class is among the first `count`. Ties go to the earlier class."""
+    own = np.take_along_axis(logits, truth[:, None], axis=1)
+    earlier = np.arange(logits.shape[1]) < truth[:, None]
+    ahead = ((logits > own) | ((logits == own) & earlier)).sum(axis=1)
+    # A class without any vote is no guess.
+    return float(np.mean((ahead < count) & np.isfinite(own[:, 0])))

@@ -1,0 +1,151 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from random_weights import scramble
+from sklearn.neighbors import KNeighborsClassifier
+from torchvision import transforms
+
+import twinlens
+from twinlens.cli import main
+from twinlens.data.preprocessing import Preprocessing
+from twinlens.encoders.building import build_encoder, spec_of_architecture
+from twinlens.model.model import Branch, Model
+from twinlens.model.store import save_model
+
+COLOURS = {"red": (190, 60, 60), "green": (60, 190, 60), "blue": (60, 60, 190)}
+
+
+def write_set(folder, count, seed, spread=10):
+    random = np.random.default_rng(seed)
+    for name, colour in COLOURS.items():
+        (folder / name).mkdir(parents=True)
+        for number in range(count):
+            blocks = random.normal(colour, spread, (4, 5, 3)).clip(0, 255).astype(np.uint8)
+            Image.fromarray(blocks).resize((70, 56)).save(folder / name / f"{number}.png")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def sets(tmp_path_factory):
+    root = tmp_path_factory.mktemp("evaluate")
+    torch.manual_seed(0)
+    encoder = scramble(build_encoder(spec_of_architecture("test_vit", depth=2, img_size=48)))
+    save_model(Model([Branch("adapted", encoder, Preprocessing(48))]), root / "model")
+    train, test = write_set(root / "train", 6, 0), write_set(root / "test", 4, 1)
+    return {"model": root / "model", "train": train, "test": test}
+
+
+def command(sets, *flags, **changed):
+    paths = {name: str(path) for name, path in (sets | changed).items()}
+    return ["evaluate", paths["model"], "--train", paths["train"], "--test", paths["test"], *flags]
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "",
+        "--protocol linear",
+        "--protocol low-shot",
+        "--protocol low-shot --shots 50% --pooling cls+mean --size 32",
+        "--protocol linear --probe msn --epochs 20 --lr 1",
+        "--protocol fine-tune --epochs 20 --lr 0.003",
+    ],
+)
+def test_every_protocol_learns_the_labels_that_it_is_given(sets, flags, tmp_path, capsys):
+    # Two test classes swap names, so only the 7 blue images are right.
+    for old, new in {"red": "green", "green": "red", "blue": "blue"}.items():
+        shutil.copytree(sets["test"] / old, tmp_path / new)
+    for number in range(3):
+        shutil.copy(tmp_path / "blue" / "0.png", tmp_path / "blue" / f"copy{number}.png")
+    assert main(command(sets, "--json", *flags.split(), test=tmp_path)) == 0
+    result = json.loads(capsys.readouterr().out)
+    assert (result["accuracy"], result["test_images"]) == (pytest.approx(7 / 15), 15)
+
+
+def test_knn_scores_the_papers_centre_crop(sets, tmp_path):
+    train, test = write_set(tmp_path / "a", 10, 2, 400), write_set(tmp_path / "b", 30, 3, 400)
+    encoder = twinlens.load(sets["model"]).encoder
+    bicubic = transforms.InterpolationMode.BICUBIC
+    steps = [transforms.Resize(55, bicubic), transforms.CenterCrop(48), transforms.ToTensor()]
+
+    def embedded(folder):
+        paths = sorted(folder.glob("*/*.png"))
+        images = torch.stack([transforms.Compose(steps)(Image.open(path)) for path in paths])
+        return encoder(images).detach(), [path.parent.name for path in paths]
+
+    reference = KNeighborsClassifier(5, metric="cosine", weights=lambda d: np.exp((1 - d) / 0.07))
+    expected = reference.fit(*embedded(train)).score(*embedded(test))
+    found = twinlens.evaluate(sets["model"], train=train, test=test, neighbours=5, precision="fp32")
+    assert found.accuracy == pytest.approx(expected) and expected < 0.9
+    assert found.settings["crop_fraction"] == 0.875
+
+
+def test_low_shot_gives_the_mean_and_spread_of_its_splits(sets, tmp_path):
+    train = write_set(tmp_path, 10, 2, 300)
+    found = twinlens.evaluate(
+        sets["model"], train=train, test=sets["test"], protocol="low-shot", shots=1, splits=4
+    )
+    assert (found.train_images, len(found.split_accuracies)) == (3, 4)
+    assert found.accuracy == pytest.approx(np.mean(found.split_accuracies))
+    assert 0 < found.accuracy_std == pytest.approx(np.std(found.split_accuracies, ddof=1))
+
+
+@pytest.mark.parametrize("flags", ["", "--protocol linear --probe msn --epochs 20 --lr 1"])
+def test_unreadable_images_are_skipped_without_shifting_the_labels(sets, flags, tmp_path, capsys):
+    shutil.copytree(sets["train"], tmp_path, dirs_exist_ok=True)
+    for number in range(5):
+        (tmp_path / "blue" / f"broken{number}.png").write_bytes(b"no image")
+    assert main(command(sets, *flags.split(), train=tmp_path, test=tmp_path)) == 0
+    printed = capsys.readouterr()
+    assert "accuracy: 100.0%" in printed.out and "18 training and 18 test images" in printed.out
+    assert "5 unreadable images" in printed.err and "in both --train and --test" in printed.err
+    for path in (tmp_path / "red").iterdir():
+        path.write_bytes(b"no image")
+    assert main(command(sets, *flags.split(), train=tmp_path)) == 2
+    assert "class red" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"shots": 1}, "--shots needs --protocol low-shot"),
+        ({"protocol": "linear", "epochs": 3}, "--epochs needs"),
+        ({"protocol": "low-shot", "splits": 3}, "--splits needs --shots"),
+        ({"protocol": "low-shot", "shots": 7}, "only 6 of the class"),
+        ({"protocol": "low-shot", "shots": 0.5}, "a percentage such as 1%"),
+        ({"protocol": "fine-tune", "layer_decay": 2}, "up to 1"),
+        ({"temperature": 0}, "--temperature"),
+    ],
+)
+def test_wrong_settings_are_refused(sets, settings, message):
+    with pytest.raises(twinlens.InputError, match=message):
+        twinlens.evaluate(**sets, **settings)
+
+
+def test_a_pretraining_checkpoint_is_the_encoder_that_its_run_kept(sets, tmp_path):
+    shape = [f"encoder.{each}" for each in ("width=16", "depth=1", "heads=2", "patch_size=8")]
+    shape += ["method.hidden_width=16", "optimisation.ema=0.5"]
+    twinlens.pretrain(
+        sets["train"], recipe="msn-cifar", out=tmp_path, steps=2, batch_size=4, set=shape
+    )
+    checkpoint = max((tmp_path / "checkpoints").glob("step-*"))
+    found, kept = twinlens.load(checkpoint).encoder, twinlens.load(tmp_path).encoder
+    images = torch.rand(2, 3, 32, 32)
+    torch.testing.assert_close(found.with_spec(pooling=kept.spec.pooling)(images), kept(images))
+    assert twinlens.evaluate(**sets | {"model": checkpoint}).settings["temperature"] == 0.1
+
+
+def test_sets_that_cannot_be_compared_are_refused(sets, tmp_path, capsys):
+    for name, message in [("red", "only the class red"), ("green", "--train lacks: blue")]:
+        shutil.copytree(sets["train"] / name, tmp_path / name)
+        assert main(command(sets, train=tmp_path)) == 2
+        assert message in capsys.readouterr().err
+
+
+def test_divergence_is_an_error_and_not_an_accuracy(sets, capsys):
+    assert main(command(sets, "--protocol", "fine-tune", "--lr", "1e30", "--epochs", "5")) == 1
+    assert "finite" in capsys.readouterr().err
