@@ -67,7 +67,8 @@ def _vit_spec(config: Mapping[str, Any]) -> EncoderSpec:
     return EncoderSpec(
         architecture="vit_small_patch14_dinov2" if is_dinov2 else "vit_base_patch16_224",
         options=options,
-        size=224 if is_dinov2 else config["image_size"],
+        # DINOv2 stores positions for 518 px, and is used at 224.
+        size=224 if is_dinov2 and config["image_size"] == 518 else config["image_size"],
         norm_eps=config.get("layer_norm_eps", 1e-12),
         antialias_positions=bool(registers),
     )

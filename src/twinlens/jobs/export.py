@@ -1,0 +1,32 @@
+"""`export`: a model in a form that runs without twinlens."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from twinlens.model.export import folders, onnx_file
+from twinlens.model.export.timm_layout import as_timm
+from twinlens.model.export.transformers_layout import as_transformers
+from twinlens.model.loading import load
+from twinlens.settings.export import ExportSettings
+
+
+@dataclass(frozen=True)
+class Export:
+    path: Path
+    snippet: str
+    """Python code that loads the export and runs it on one image."""
+
+
+def run(settings: ExportSettings) -> Export:
+    out = Path(settings.out).expanduser().resolve()
+    if settings.format == "onnx":
+        onnx_file.check_destination(out)
+        return Export(out, onnx_file.write(load(settings.model), out))
+    folders.check_destination(out)
+    convert = as_timm if settings.format == "timm" else as_transformers
+    model = load(settings.model)
+    return Export(out, folders.write(model, convert(model.branches[0]), out))
+
+
+def describe(settings: ExportSettings, result: Export) -> str:
+    return result.snippet

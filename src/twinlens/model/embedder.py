@@ -1,0 +1,63 @@
+"""An encoder as a scikit-learn transformer."""
+
+import os
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from twinlens.errors import InputError
+from twinlens.model.loading import load
+from twinlens.model.model import Model
+from twinlens.settings.values import DEFAULT_ENCODER, Precision
+
+
+class Embedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """Turns images into embeddings, as the first step of a `Pipeline`.
+
+    `model` is a run, a model folder or any encoder, and `size` its input side in pixels if not its
+    own. `fit` only loads it. X holds one path, PIL image or array for each sample: a list, an
+    array, or a table with one column.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str] = DEFAULT_ENCODER,
+        *,
+        size: int | None = None,
+        precision: Precision = "auto",
+    ) -> None:
+        self.model = model
+        self.size = size
+        self.precision = precision
+
+    def fit(self, X: Any = None, y: Any = None) -> Self:
+        if self.size is not None and self.size < 1:
+            raise InputError(f"size is {self.size}. Give 1 or more.")
+        branches = load(self.model).branches
+        sized = [branch.at_size(int(self.size)) if self.size else branch for branch in branches]
+        self.model_ = Model(sized, precision=self.precision)
+        self._n_features_out = self.model_.width
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        """(n, d) float32. An image that cannot be read raises `InputError`."""
+        check_is_fitted(self)
+        if getattr(X, "ndim", None) == 2:
+            if X.shape[1] != 1:
+                raise InputError(
+                    f"X has {X.shape[1]} columns. Give one column of paths, or pixels shaped "
+                    "(n, h, w) or (n, h, w, 3)."
+                )
+            X = np.asarray(X)[:, 0]
+        if isinstance(X, np.ndarray):  # its first axis is the samples, also for grey pixels
+            X = X.tolist() if X.ndim == 1 else list(X)
+        return self.model_.embed(X)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """joblib copies the weights, but not the fast copy that was made for this machine."""
+        state = dict(super().__getstate__())
+        if "model_" in state:
+            state["model_"] = Model(self.model_.branches, precision=self.model_.precision)
+        return state

@@ -1,0 +1,178 @@
+"""The whole model as one ONNX file: bytes in, embeddings and probabilities out."""
+
+import json
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from twinlens import console, storage
+from twinlens.errors import InputError, TwinlensError, import_extra
+from twinlens.model.export.fixed_size import at_fixed_size
+from twinlens.model.export.resizing import Resizing
+from twinlens.model.export.wording import EXAMPLE_IMAGE, as_comments, input_notes
+from twinlens.model.model import Model
+
+FORMAT_VERSION = 1
+_OPSET = 18
+_LARGEST_FILE = 2**31 - 2**24  # protobuf's limit, less room for the graph
+
+
+class _Graph(nn.Module):
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.branches = nn.ModuleList(
+            nn.Sequential(Resizing(b.preprocessing), at_fixed_size(b.encoder, b.preprocessing.size))
+            for b in model.branches
+        )
+        self.classifier = model.classifier
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        embeddings = torch.cat([branch(images) for branch in self.branches], dim=1)
+        return (embeddings, self.classifier(embeddings)) if self.classifier else (embeddings,)
+
+
+def check_destination(path: Path) -> None:
+    for module in ("onnx", "onnxscript", "onnxruntime"):
+        import_extra(module, "onnx", "Exporting to ONNX")
+    if path.is_dir() or (path.exists() and path.suffix != ".onnx" and path.stat().st_size):
+        raise InputError(f"--out {path} holds something else. Name a file such as model.onnx.")
+
+
+def write(model: Model, path: Path) -> str:
+    """Write the file, after running it once. Returns code that uses it."""
+    graph = _Graph(model).eval()
+    if sum(tensor.nbytes for tensor in graph.state_dict().values()) > _LARGEST_FILE:
+        raise InputError("One ONNX file holds 2 GB, and this model is larger. Use --format timm.")
+    if model.classifier is None:
+        console.say("This model has no classifier, so the file gives embeddings only.")
+    with storage.atomic_file(path) as partial, console.progress("Exporting", 2) as bar:
+        partial.touch()  # a place that cannot be written is refused before the long part
+        traced = _trace(graph)
+        for key, value in _metadata(model).items():
+            traced.metadata_props.add(key=key, value=value)
+        partial.write_bytes(traced.SerializeToString())
+        bar.advance()
+        _check(partial, graph)
+        bar.advance()
+    return _snippet(model, path)
+
+
+def _trace(graph: _Graph) -> Any:
+    free = dict.fromkeys(range(3), torch.export.Dim.DYNAMIC)
+    try:
+        with _quiet_exporter():
+            exported = torch.export.export(graph, (_noise(2, 37, 41),), dynamic_shapes=(free,))
+            _make_bounds_alike(exported.graph)
+            program = torch.onnx.export(
+                exported,
+                input_names=["images"],
+                output_names=["embeddings", "probabilities"][: 2 if graph.classifier else 1],
+                opset_version=_OPSET,
+                verbose=False,
+            )
+    except RuntimeError as error:
+        raise InputError(
+            f"torch cannot export this encoder to ONNX ({type(error).__name__}). Use --format timm."
+        ) from error
+    assert program is not None
+    images = program.model.graph.inputs[0]
+    program.rename_axes(dict(zip(map(str, images.shape or ()), "nhw", strict=False)))
+    traced = program.model_proto
+    # The exporter notes each node's source lines, with paths on this machine.
+    for part in (traced.graph, *traced.graph.node, *traced.graph.value_info):
+        part.ClearField("metadata_props")
+    return traced
+
+
+def _make_bounds_alike(graph: torch.fx.Graph) -> None:
+    """The exporter fails on a clamp with one whole and one fractional bound."""
+    for node in graph.find_nodes(op="call_function", target=torch.ops.aten.clamp.default):
+        if any(isinstance(bound, float) for bound in node.args):
+            node.args = tuple(float(each) if isinstance(each, int) else each for each in node.args)
+
+
+def _check(path: Path, graph: _Graph) -> None:
+    """Another batch and size than those traced must give what torch does."""
+    import onnxruntime
+
+    images, options = _noise(1, 50, 23), onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    found, expected = session.run(None, {"images": images.numpy()})[0], graph(images)[0].numpy()
+    if not np.linalg.norm(found - expected) <= 0.02 * np.linalg.norm(expected):
+        raise TwinlensError(
+            "The ONNX graph does not compute what the model does, so it was not written. "
+            "Upgrade torch, onnxscript and onnxruntime, or use --format timm."
+        )
+
+
+def _noise(count: int, height: int, width: int) -> Tensor:
+    generator = torch.Generator().manual_seed(0)
+    return torch.randint(256, (count, height, width, 3), generator=generator, dtype=torch.uint8)
+
+
+def _metadata(model: Model) -> dict[str, str]:
+    encoders = [
+        {
+            "name": branch.name,
+            "source": branch.encoder.spec.source,
+            "licence": branch.encoder.spec.licence,
+            "pooling": branch.encoder.spec.pooling,
+            "width": branch.encoder.width,
+            "preprocessing": asdict(branch.preprocessing),
+        }
+        for branch in model.branches
+    ]
+    return {
+        "classes": json.dumps(model.classes),
+        "encoders": json.dumps(encoders),
+        "format_version": str(FORMAT_VERSION),
+        "twinlens_version": version("twinlens"),
+    }
+
+
+def _snippet(model: Model, path: Path) -> str:
+    held = "the resizing, " + ("both encoders" if len(model.branches) > 1 else "the encoder")
+    held += " and the classifier" if model.classifier else " and no classifier"
+    notes = [f"The ONNX file holds {held}.", *input_notes(model.branches[0].preprocessing)]
+    running = ['(embeddings,) = session.run(None, {"images": images})', "print(embeddings.shape)"]
+    if model.classifier:
+        running = [
+            'embeddings, probabilities = session.run(None, {"images": images})',
+            'classes = json.loads(session.get_modelmeta().custom_metadata_map["classes"])',
+            "print(classes[probabilities[0].argmax()], probabilities[0].max())",
+        ]
+    lines = [
+        as_comments(notes),
+        *(["import json"] if model.classifier else []),
+        "import numpy as np",
+        "import onnxruntime",
+        "from PIL import Image",
+        "",
+        f"session = onnxruntime.InferenceSession({str(path)!r})",
+        EXAMPLE_IMAGE,
+        "images = np.asarray(image)[None]  # uint8 (n, h, w, 3), of any size",
+        *running,
+    ]
+    return "\n".join(lines)
+
+
+@contextmanager
+def _quiet_exporter() -> Iterator[None]:
+    """The exporter's warnings concern its own internals; `_check` judges the result."""
+    disabled = logging.root.manager.disable
+    logging.disable(max(disabled, logging.WARNING))
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(disabled)

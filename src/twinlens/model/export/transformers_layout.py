@@ -1,0 +1,196 @@
+"""An encoder as a folder that `transformers.AutoModel.from_pretrained` loads.
+
+Every plain ViT is written as a DINOv2 model, which is the same network with optional layer scales
+and registers. transformers' ViTModel would add an untrained pooling layer.
+"""
+
+import re
+from typing import Any
+
+import torch
+from timm.layers import GELU
+from timm.models.resnet import BasicBlock, Bottleneck
+from torch import Tensor, nn
+
+from twinlens.encoders.attention import is_plain
+from twinlens.encoders.encoder import Encoder
+from twinlens.encoders.resnet import ResNetEncoder
+from twinlens.encoders.vit import VitEncoder
+from twinlens.errors import InputError
+from twinlens.model.export.fixed_size import at_fixed_size
+from twinlens.model.export.folders import Converted
+from twinlens.model.export.wording import example_image
+from twinlens.model.model import Branch
+
+Layout = tuple[dict[str, Any], dict[str, Tensor]]  # config.json and the weights
+
+_BICUBIC = 3
+
+
+def as_transformers(branch: Branch) -> Converted:
+    encoder = at_fixed_size(branch.encoder, branch.preprocessing.size)
+    if isinstance(encoder, VitEncoder) and _is_standard_vit(encoder.backbone):
+        config, weights = _as_dinov2(encoder)
+    elif isinstance(encoder, ResNetEncoder) and _is_standard_resnet(encoder):
+        config, weights = _as_resnet(encoder)
+    else:
+        stem = " with a 3×3 stem" if encoder.spec.small_stem else ""
+        raise InputError(
+            f"This {encoder.spec.architecture}{stem} has no equal in transformers, for which "
+            "twinlens writes standard ViTs with a class token, and standard ResNets. "
+            f"Use --format onnx{'' if stem else ' or --format timm'}."
+        )
+    files = {"config.json": config, "preprocessor_config.json": _processor(branch)}
+    return Converted("transformers", weights, files, lambda path: _code(branch, path))
+
+
+def _is_standard_vit(vit: Any) -> bool:
+    activations = [block.mlp.act for block in vit.blocks if is_plain(block)]
+    return (
+        len(activations) == len(vit.blocks)
+        and all(isinstance(each, GELU | nn.GELU) for each in activations)
+        and all(getattr(each, "approximate", "none") == "none" for each in activations)
+        and vit.blocks[0].mlp.fc1.out_features % vit.embed_dim == 0
+        and vit.blocks[0].attn.proj.bias is not None
+        and vit.global_pool == "token"
+        and vit.pos_embed is not None
+        and isinstance(vit.norm, nn.LayerNorm)
+        and all(isinstance(each, nn.Identity) for each in (vit.norm_pre, vit.patch_embed.norm))
+    )
+
+
+def _as_dinov2(encoder: VitEncoder) -> Layout:
+    vit, first = encoder.backbone, encoder.backbone.blocks[0]
+    width, registers = vit.embed_dim, vit.num_reg_tokens
+    config = {
+        "model_type": "dinov2_with_registers" if registers else "dinov2",
+        "architectures": ["Dinov2WithRegistersModel" if registers else "Dinov2Model"],
+        "image_size": encoder.spec.size,
+        "patch_size": encoder.patch_size,
+        "hidden_size": width,
+        "num_hidden_layers": encoder.depth,
+        "num_attention_heads": first.attn.num_heads,
+        "mlp_ratio": first.mlp.fc1.out_features // width,
+        "hidden_act": "gelu",
+        "layer_norm_eps": vit.norm.eps,
+        "qkv_bias": first.attn.qkv.bias is not None,
+    } | ({"num_register_tokens": registers} if registers else {})
+
+    # Where the class token and the registers have positions, those are added in here.
+    prefix = torch.cat([each for each in (vit.cls_token, vit.reg_token) if each is not None], dim=1)
+    placed = 0 if vit.no_embed_class else vit.num_prefix_tokens
+    prefix = prefix + vit.pos_embed[:, :placed] if placed else prefix
+    positions = torch.cat([torch.zeros(1, 1, width), vit.pos_embed[:, placed:]], dim=1)
+    weights = {
+        "embeddings.cls_token": prefix[:, :1],
+        "embeddings.mask_token": torch.zeros(1, width),
+        "embeddings.position_embeddings": positions,
+        **({"embeddings.register_tokens": prefix[:, 1:]} if registers else {}),
+        **vit.patch_embed.proj.state_dict(prefix="embeddings.patch_embeddings.projection."),
+        **vit.norm.state_dict(prefix="layernorm."),
+    }
+    for number, block in enumerate(vit.blocks):
+        at = f"encoder.layer.{number}."
+        for name in ("norm1", "norm2", "mlp"):
+            weights |= getattr(block, name).state_dict(prefix=f"{at}{name}.")
+        weights |= block.attn.proj.state_dict(prefix=f"{at}attention.output.dense.")
+        for kind, fused in block.attn.qkv.state_dict().items():
+            for part, third in zip(("query", "key", "value"), fused.chunk(3), strict=True):
+                weights[f"{at}attention.attention.{part}.{kind}"] = third
+        for place, scale in enumerate((block.ls1, block.ls2), start=1):
+            weights[f"{at}layer_scale{place}.lambda1"] = getattr(scale, "gamma", torch.ones(width))
+    return config, weights
+
+
+def _is_standard_resnet(encoder: ResNetEncoder) -> bool:
+    net, blocks = encoder.backbone, [block for stage in encoder.stages for block in stage]  # type: ignore[attr-defined]
+    known = (nn.Sequential, BasicBlock, Bottleneck, nn.Conv2d, nn.BatchNorm2d, nn.ReLU, nn.Identity)
+
+    def is_standard(block: Any) -> bool:
+        inner = block.bn3.num_features // 4 if hasattr(block, "bn3") else block.bn2.num_features
+        return (
+            all(type(layer) in known for layer in block.modules())
+            and block.conv2.weight.shape == (inner, inner, 3, 3)
+            and block.conv2.dilation == (1, 1)
+            and (not block.downsample or getattr(block.downsample[0], "kernel_size", 0) == (1, 1))
+        )
+
+    has_standard_stem = getattr(net.conv1, "kernel_size", None) == (7, 7)
+    return has_standard_stem and type(net.maxpool) is nn.MaxPool2d and all(map(is_standard, blocks))
+
+
+def _as_resnet(encoder: ResNetEncoder) -> Layout:
+    net, stages = encoder.backbone, list[Any](encoder.stages)
+    is_bottleneck = isinstance(net.layer1[0], Bottleneck)
+    config = {
+        "model_type": "resnet",
+        "architectures": ["ResNetModel"],
+        "layer_type": "bottleneck" if is_bottleneck else "basic",
+        "embedding_size": net.bn1.num_features,
+        "depths": [len(stage) for stage in stages],
+        "hidden_sizes": [s[0].conv2.out_channels * (4 if is_bottleneck else 1) for s in stages],
+        "hidden_act": "relu",
+    }
+    return config, {_resnet_name(key): value for key, value in net.state_dict().items()}
+
+
+def _resnet_name(key: str) -> str:
+    key = re.sub(r"^conv1\.", "embedder.embedder.convolution.", key)
+    key = re.sub(r"^bn1\.", "embedder.embedder.normalization.", key)
+    key = re.sub(r"^layer(\d)", lambda m: f"encoder.stages.{int(m[1]) - 1}.layers", key)
+    key = re.sub(r"\.conv(\d)", lambda m: f".layer.{int(m[1]) - 1}.convolution", key)
+    key = re.sub(r"\.bn(\d)", lambda m: f".layer.{int(m[1]) - 1}.normalization", key)
+    key = key.replace("downsample.0", "shortcut.convolution")
+    return key.replace("downsample.1", "shortcut.normalization")
+
+
+def _processor(branch: Branch) -> dict[str, Any]:
+    size, crops = branch.preprocessing.size, branch.preprocessing.resize == "crop"
+    square = {"height": size, "width": size}
+    short_side = round(size / branch.preprocessing.crop_fraction)
+    return {
+        "image_processor_type": "BitImageProcessor",
+        "do_convert_rgb": True,
+        "do_resize": True,
+        "size": {"shortest_edge": short_side} if crops else square,
+        "resample": _BICUBIC,
+        "do_center_crop": crops,
+        "crop_size": square,
+        "do_rescale": True,
+        "rescale_factor": 1 / 255,
+        "do_normalize": True,
+        "image_mean": branch.encoder.spec.mean,
+        "image_std": branch.encoder.spec.std,
+    }
+
+
+def _code(branch: Branch, path: str) -> list[str]:
+    return [
+        "import torch",
+        "from PIL import Image",
+        "from transformers import AutoImageProcessor, AutoModel",
+        "",
+        f"processor = AutoImageProcessor.from_pretrained({path!r})",
+        f"model = AutoModel.from_pretrained({path!r})",
+        *example_image(branch.preprocessing),
+        'inputs = processor(images=image, return_tensors="pt")',
+        "with torch.no_grad():",
+        *(f"    {line}" for line in _features(branch.encoder)),
+        "print(embeddings.shape)",
+    ]
+
+
+def _features(encoder: Encoder) -> list[str]:
+    if encoder.patch_size is None:
+        return ["embeddings = model(**inputs).pooler_output.flatten(1)"]
+    tokens = "tokens = model(**inputs).last_hidden_state"
+    mean = f"tokens[:, {encoder.backbone.num_prefix_tokens}:].mean(dim=1)"
+    return {
+        "cls": ["embeddings = model(**inputs).pooler_output"],
+        "cls-prenorm": [
+            "model.layernorm = torch.nn.Identity()",
+            "embeddings = model(**inputs).pooler_output",
+        ],
+        "mean": [tokens, f"embeddings = {mean}"],
+        "cls+mean": [tokens, f"embeddings = torch.cat([tokens[:, 0], {mean}], dim=1)"],
+    }[encoder.spec.pooling]
