@@ -1,8 +1,10 @@
 """Arguments in, exit status out. Nothing heavy is imported until a verb runs."""
 
+import io
 import os
 import signal
 import sys
+import time
 from collections.abc import Sequence
 from importlib.metadata import version
 from types import FrameType
@@ -11,6 +13,7 @@ import tyro
 
 from twinlens import console
 from twinlens.errors import InputError, TwinlensError, nearest_name_hint
+from twinlens.stopwatch import command_started
 from twinlens.verbs import VERBS, job, settings_class
 
 _COMPLETION_SHELLS = ("bash", "zsh", "tcsh", "fish")
@@ -19,18 +22,26 @@ _COMPLETION_SHELLS = ("bash", "zsh", "tcsh", "fish")
 def main(arguments: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if arguments is None else arguments)
     signal.signal(signal.SIGTERM, _interrupt)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a name may have letters that the locale lacks
+            stream.reconfigure(errors="backslashreplace")
+    started = command_started.set(time.monotonic())
     try:
         _dispatch(words)
     except TwinlensError as error:
         print(console.printable(f"Error: {error}"), file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
-        resumes = words[:1] in (["fit"], ["pretrain"], ["demo"])
-        console.say("Interrupted." + (" The same command continues the run." if resumes else ""))
+        console.say("Interrupted.")
+        if words[:1] in (["fit"], ["pretrain"], ["demo"]):
+            without = ", without --overwrite," if "--overwrite" in words else ""
+            console.say(f"The same command{without} continues the run.")
         return 130
     except BrokenPipeError:
         # The reader, such as `head`, has what it wanted. Python would flush again on exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    finally:
+        command_started.reset(started)
     return 0
 
 

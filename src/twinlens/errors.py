@@ -10,7 +10,7 @@ class TwinlensError(Exception):
     """A job could not finish. The message gives the cause and the remedy. Exit status 1."""
 
 
-class InputError(TwinlensError, ValueError):
+class InputError(TwinlensError):
     """The input or the call is wrong. The message gives the cause and the remedy. Exit status 2."""
 
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from twinlens import storage
 from twinlens.data import shards
@@ -41,6 +41,14 @@ class ImageRef:
     def stamp(self) -> str:
         """Text that differs between two searches if the file changed between them."""
         return self.found_stamp or stamp_of(Path(self.path).stat())
+
+    def to_json(self) -> list[Any]:
+        return [self.name, self.path, self.member, self.stamp]
+
+    @classmethod
+    def from_json(cls, content: list[Any]) -> "ImageRef":
+        name, path, member, stamp = content
+        return cls(name, path, Member(*member) if member else None, stamp)
 
     def read_bytes(self) -> bytes:
         if self.member is not None:
@@ -98,7 +106,7 @@ def open_file(path: str) -> BinaryIO:
 
 def save_refs(path: Path, refs: Sequence[ImageRef]) -> None:
     """Write gzipped JSON lines: a header, then lists of references."""
-    rows = ((ref.name, ref.path, ref.member, ref.stamp) for ref in refs)
+    rows = (ref.to_json() for ref in refs)
     with storage.atomic_file(path) as partial, gzip.open(partial, "wt", 1, "ascii") as file:
         file.write(json.dumps({"format_version": _FORMAT_VERSION}) + "\n")
         while line := list(islice(rows, _REFS_PER_LINE)):
@@ -109,11 +117,7 @@ def load_refs(path: Path) -> list[ImageRef]:
     try:
         with gzip.open(path, "rt", encoding="ascii") as file:
             storage.check_format_version(dict(json.loads(file.readline())), _FORMAT_VERSION, path)
-            return [
-                ImageRef(name, file_path, Member(*member) if member else None, stamp)
-                for line in file
-                for name, file_path, member, stamp in json.loads(line)
-            ]
+            return [ImageRef.from_json(row) for line in file for row in json.loads(line)]
     except InputError:
         raise
     except (OSError, EOFError, ValueError, TypeError, zlib.error) as error:

@@ -1,10 +1,10 @@
 """Everything needed to rebuild an encoder, apart from its weights."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
-# "cls" is the backbone's own pooled output: the class token, or the average where it has none.
-Pooling = Literal["cls", "cls-prenorm", "mean", "cls+mean"]
+from twinlens.settings.values import Pooling
+
 Colour = tuple[float, float, float]
 
 IMAGENET_MEAN: Colour = (0.485, 0.456, 0.406)

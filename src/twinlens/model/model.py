@@ -21,6 +21,7 @@ from twinlens.settings.values import Precision
 
 ImageLike = str | os.PathLike[str] | Image.Image | np.ndarray
 
+PREDICTION_COLUMNS = ("path", "label", "confidence")
 _IMAGES_A_BATCH = {"cpu": 32, "other": 256}
 
 

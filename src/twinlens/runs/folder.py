@@ -113,6 +113,13 @@ def require_usable(out: Path) -> None:
     raise InputError(f"--out {out} {cause}. Give a new or empty folder.")
 
 
+def reserve(out: Path, verb: str) -> None:
+    """Mark a new folder as a run's, so that files can be put there before the run starts."""
+    require_usable(out)
+    if not _is_run(out):
+        RunFolder(out, verb, {}, {}).save_state()
+
+
 @contextmanager
 def claim_run(
     out: Path, verb: str, settings: Mapping[str, Any], overwrite: bool

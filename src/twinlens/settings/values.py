@@ -14,6 +14,8 @@ from twinlens.errors import InputError
 DEFAULT_ENCODER = "facebook/dinov2-small"
 
 Precision = Literal["auto", "fp32", "bf16", "fp16", "int8"]
+# "cls" is the backbone's own pooled output: the class token, or the average where it has none.
+Pooling = Literal["cls", "cls-prenorm", "mean", "cls+mean"]
 Resize = Literal["stretch", "pad", "crop"]
 
 

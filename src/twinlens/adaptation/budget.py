@@ -1,0 +1,118 @@
+"""Splitting the time between pixels and steps. Plain arithmetic on measured speeds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from twinlens.adaptation.choices import FOCAL_SIDE, MASK_RATIO, most_useful_steps
+
+_ENOUGH_STEPS = 400  # a larger size is bought only with the time beyond these
+_FEWEST_STEPS = 4
+_START_SHARE = 0.25  # of the time, for the starting encoder at a size larger than the training's
+_SAFETY = 0.85  # a single long pass cannot be corrected on the way, so it leaves a margin
+_SMALLEST_SAMPLE = 20_000
+_LARGEST_SAMPLE = 200_000
+
+
+@dataclass(frozen=True)
+class Speeds:
+    """Seconds for one image, by the whole job."""
+
+    small: tuple[int, float]  # a size, and a frozen pass at it
+    large: tuple[int, float]
+    training: float  # forwards and backwards through the trained blocks, at the small size
+    decoding: float
+    trained_share: float  # of the encoder's blocks
+
+    def frozen(self, size: int) -> float:
+        """The cost of a pixel rises with the area, since attention is quadratic."""
+        (small, at_small), (large, at_large) = self.small, self.large
+        along = 0.0 if large == small else max((size**2 - small**2) / (large**2 - small**2), 0)
+        first, last = at_small / small**2, at_large / large**2
+        return size**2 * max(first + along * (last - first), min(first, last))
+
+    def step(self, size: int, batch_size: int) -> float:
+        anchors = 1 - MASK_RATIO + FOCAL_SIDE**2  # in whole images
+        training = self.training * self.frozen(size) / self.small[1]
+        trunk = self.frozen(size) * (1 - self.trained_share)
+        return batch_size * (anchors * (trunk + training) + training / 3)
+
+
+@dataclass(frozen=True)
+class Split:
+    size: int
+    start_size: int
+    steps: int
+    train_images: int
+    finishing_seconds: float
+
+
+@dataclass(frozen=True)
+class Budget:
+    speeds: Speeds
+    seconds: float  # left when the planning ends
+    images: int
+    batch_size: int
+
+    @property
+    def concluding_seconds(self) -> float:
+        """For the classifier, the report and the files."""
+        return 3 + self.images * 1e-3
+
+    def one_pass_seconds(self, size: int) -> float:
+        return self.images * (self.speeds.decoding + self.speeds.frozen(size))
+
+    def least_seconds(self, size: int) -> float:
+        return self.one_pass_seconds(size) + self.concluding_seconds
+
+    def frozen_only(self, sizes: Sequence[int]) -> Split:
+        """No training: the largest size at which one pass fits."""
+        fitting = [size for size in sizes if self.least_seconds(size) <= _SAFETY * self.seconds]
+        size = max(fitting, default=min(sizes))
+        return Split(size, size, 0, 0, self.concluding_seconds)
+
+    def with_training(
+        self,
+        sizes: Sequence[int],
+        start_sizes: Sequence[int] | None,
+        steps: int | None,
+        train_images: int | None,
+    ) -> Split:
+        """The largest size that leaves enough steps, or else the smallest.
+
+        `start_sizes` are those that the starting encoder may have; None binds it to the training's.
+        """
+        splits = [self._at(size, start_sizes, train_images, steps) for size in sorted(sizes)]
+
+        def wanted(split: Split) -> int:
+            useful = most_useful_steps(split.train_images, self.batch_size)
+            return steps or min(_ENOUGH_STEPS, useful)
+
+        split = next((each for each in reversed(splits) if each.steps >= wanted(each)), splits[0])
+        if steps is None and split.steps < _FEWEST_STEPS:
+            return self.frozen_only(start_sizes or sizes)
+        useful = most_useful_steps(split.train_images, self.batch_size)
+        return replace(split, steps=steps or min(split.steps, useful))
+
+    def _at(
+        self, size: int, start_sizes: Sequence[int] | None, sample: int | None, steps: int | None
+    ) -> Split:
+        speeds, count = self.speeds, self.images
+        start_size = size
+        if start_sizes is not None:
+            affordable = _START_SHARE * self.seconds
+            fitting = [each for each in start_sizes if count * speeds.frozen(each) <= affordable]
+            start_size = start_sizes[0] if len(start_sizes) == 1 else max([size, *fitting])
+        passes = self.one_pass_seconds(size)
+        if start_size != size:
+            passes += count * speeds.frozen(start_size)
+        finishing = self.concluding_seconds + count * speeds.frozen(size) * speeds.trained_share
+        affordable_steps = int(
+            (self.seconds - passes - finishing) / speeds.step(size, self.batch_size)
+        )
+        if sample is None:
+            seen = (steps or affordable_steps) * self.batch_size
+            sample = min(max(seen, _SMALLEST_SAMPLE), _LARGEST_SAMPLE)
+        sample = min(sample, count)
+        # Images outside the sample have their first pass after the training.
+        finishing += (count - sample) * speeds.frozen(size)
+        return Split(size, start_size, affordable_steps, sample, finishing)

@@ -1,0 +1,85 @@
+"""How a pretrained encoder is continued: the views, the optimiser and the method's start."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import nn
+
+from twinlens.adaptation.choices import FOCAL_SIDE, LEARNING_RATE, Choices
+from twinlens.classify.space import k_means, principal_axes, unit
+from twinlens.methods.msn import MaskedSiamese
+from twinlens.settings.fit import FitSettings
+from twinlens.settings.methods import (
+    MethodSettings,
+    PrototypeSettings,
+    adaptation_settings,
+    with_stop_gradient,
+)
+from twinlens.settings.training import Optimisation
+from twinlens.settings.views import View
+
+_JITTER = {"none": (0.0,) * 4, "mild": (0.2, 0.2, 0.2, 0.0), "strong": (0.4, 0.4, 0.2, 0.1)}
+_SINKHORN_ROUNDS = 3
+_HEAD_OUTPUT_LENGTH = 10.0  # sets how far one AdamW step turns the head's output
+
+
+def method_settings(settings: FitSettings, choices: Choices, image_count: int) -> MethodSettings:
+    chosen = adaptation_settings(settings.method, image_count, choices.batch_size)
+    if isinstance(chosen, PrototypeSettings):
+        chosen = replace(
+            chosen,
+            prototypes=settings.prototypes or chosen.prototypes,
+            sinkhorn_rounds=_SINKHORN_ROUNDS if settings.sinkhorn else 0,
+        )
+    return with_stop_gradient(chosen, settings.stop_gradient)
+
+
+def training_views(choices: Choices, view_count: int | None, size_step: int) -> tuple[View, ...]:
+    """A plain view is a target: the image or a neighbour of it, from the cached tokens."""
+    masked = View(
+        choices.size,
+        crop_area=(0.4, 1.0),
+        antialias=False,  # the crops only enlarge, or nearly so
+        flip=0.5 if choices.flips else 0.0,
+        quarter_turns=choices.turns,
+        jitter=_JITTER[choices.colour],  # type: ignore[arg-type]
+        grey=0.2 if choices.colour == "strong" else 0.0,
+        mask_ratio=choices.mask_ratio,
+    )
+    focal_size = max(round(FOCAL_SIDE * choices.size / size_step), 1) * size_step
+    focal = replace(masked, size=focal_size, crop_area=(0.15, 0.4), mask_ratio=0.0)
+    plain = View(choices.size)
+    return {None: (plain, masked, focal), 1: (masked,), 2: (masked, plain)}[view_count]
+
+
+def optimisation(choices: Choices, lr: float | None) -> Optimisation:
+    chosen = Optimisation(
+        optimiser="adamw",
+        lr=LEARNING_RATE,
+        head_lr=1e-3,
+        clip_norm=3.0,
+        unclipped_parts=("prototypes",),
+        schedule="trapezoid",
+        warmup_steps=12,
+        ema=0.98,
+    )
+    return chosen.for_batch(choices.batch_size, lr)
+
+
+@torch.no_grad()
+def start_from_features(method: MaskedSiamese, features: np.ndarray, seed: int) -> None:
+    """The head starts as the features' PCA, and the prototypes as their k-means.
+
+    The first step then already has targets that mean something, so a few hundred steps suffice.
+    """
+    linear = method.head[-1]
+    assert isinstance(linear, nn.Linear)
+    centre, projection = principal_axes(features, whitening=0.5, axes=linear.out_features)
+    linear.weight.zero_()
+    linear.weight[: projection.shape[1]] = _HEAD_OUTPUT_LENGTH * torch.from_numpy(projection.T)
+    linear.bias.copy_(-linear.weight @ torch.from_numpy(centre))
+    outputs = unit(linear(torch.from_numpy(features)).numpy())
+    centres = k_means(outputs, len(method.prototypes), seed)[0]
+    method.prototypes[: len(centres)] = torch.from_numpy(unit(centres))
+    method.reset_target()

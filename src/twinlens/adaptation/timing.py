@@ -1,0 +1,69 @@
+"""Measuring how fast this machine runs the encoder, and keeping the training on time."""
+
+import copy
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from twinlens import console
+from twinlens.encoders.attention import choose_attention
+from twinlens.hardware import Hardware
+
+Result = TypeVar("Result")
+
+_SETTLING_STEPS = 2  # the first steps also allocate, and choose kernels
+_TOLERATED_OVERRUN = 0.06  # of the whole time
+
+
+def timed(work: Callable[[], Result], hardware: Hardware) -> tuple[Result, float]:
+    started = time.perf_counter()
+    result = work()
+    if hardware.device.type != "cpu":
+        torch.accelerator.synchronize()
+    return result, time.perf_counter() - started
+
+
+def training_seconds(top: nn.Module, inputs: Tensor, hardware: Hardware) -> float:
+    """For one image, forwards and backwards through a copy of the blocks that will be trained."""
+    trial = copy.deepcopy(top).to(hardware.device).eval().requires_grad_(True)
+    choose_attention(trial, hardware.device, hardware.dtype)
+
+    def step() -> None:
+        with torch.enable_grad(), hardware.autocast():
+            trial(inputs).float().sum().backward()
+
+    return min(timed(step, hardware)[1] for _ in range(2)) / len(inputs)
+
+
+class Pace:
+    """Revises the number of steps so that the training ends on time.
+
+    The schedule's first half does not depend on the total, so a total that is revised only then
+    gives the very run that --steps would. Later it is cut only if the machine slows down badly.
+    """
+
+    def __init__(self, seconds_left: Callable[[], float], whole_time: float, most: int) -> None:
+        self._seconds_left, self._most = seconds_left, most
+        self._tolerance = _TOLERATED_OVERRUN * whole_time
+        self._times: list[float] = []
+        self.was_cut = False
+
+    def __call__(self, done: int, steps: int) -> int:
+        left = self._seconds_left()
+        self._times.append(left)
+        settled = self._times[_SETTLING_STEPS - 1 :][-200:]
+        if len(settled) < 2:
+            return done if left < -self._tolerance else steps
+        step_seconds = max((settled[0] - left) / (len(settled) - 1), 1e-6)
+        if 2 * done <= steps:
+            steps = max(min(done + int(left / step_seconds), self._most), 2 * done)
+        latest = max(done + int((left + self._tolerance) / step_seconds), done)
+        if latest < steps and 2 * done >= steps:
+            if not self.was_cut:
+                console.say("The machine has slowed down, so training ends early to keep --time.")
+            self.was_cut = True
+            return latest
+        return steps

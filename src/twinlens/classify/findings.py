@@ -1,0 +1,83 @@
+"""What the user should look at: doubtful labels, confused classes, and images that no label is near."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
+
+from twinlens.classify.estimate import Estimate
+from twinlens.classify.known import Known
+from twinlens.classify.neighbours import nearest
+from twinlens.classify.space import Space
+
+_DOUBTING_NEIGHBOURS = 20
+_CONFUSED_SHARE = 0.1  # of the smaller class's links
+_UNLIKE = 0.4  # cosine between smoothed points
+_LARGE_GROUP = 0.03  # of all images
+_EXAMPLES = 12
+
+
+@dataclass(frozen=True)
+class DoubtfulLabel:
+    row: int
+    given: str
+    likely: str
+
+
+@dataclass(frozen=True)
+class ConfusedClasses:
+    first: str
+    second: str
+    share: float  # of the smaller class's neighbours that are predicted as the other
+
+
+@dataclass(frozen=True)
+class UnreachedGroup:
+    size: int
+    examples: list[int]  # rows, the most typical first
+
+
+def doubtful_labels(space: Space, estimate: Estimate, predicted: np.ndarray) -> list[DoubtfulLabel]:
+    """Labels that the other labels contradict, and nearly all of the image's neighbours too."""
+    held, likely = estimate.held_out, estimate.predicted
+    neighbours = space.neighbours[held.rows, : min(_DOUBTING_NEIGHBOURS, len(predicted) // 10 + 1)]
+    backing = (predicted[neighbours] == likely[:, None]).mean(axis=1)
+    doubtful = np.flatnonzero(~estimate.right & (backing >= 0.9))
+    lead = estimate.logits.max(axis=1) - estimate.logits[np.arange(len(likely)), held.targets]
+    return [
+        DoubtfulLabel(int(held.rows[i]), held.classes[held.targets[i]], held.classes[likely[i]])
+        for i in doubtful[np.argsort(-lead[doubtful])]
+    ]
+
+
+def confused_classes(space: Space, known: Known, predicted: np.ndarray) -> list[ConfusedClasses]:
+    """Pairs of classes with no gap between them: many neighbours fall on either side."""
+    count = len(predicted)
+    members = sparse.csr_array(
+        (np.ones(count, np.float32), (np.arange(count), predicted)), (count, len(known.classes))
+    )
+    links = (members.T @ (space.graph @ members)).toarray()
+    totals = np.maximum(links.sum(axis=1), 1e-12)
+    shares = np.triu(links / np.minimum(totals[:, None], totals), k=1)
+    pairs = sorted(np.argwhere(shares >= _CONFUSED_SHARE), key=lambda pair: -shares[*pair])
+    return [
+        ConfusedClasses(known.classes[i], known.classes[j], float(shares[i, j])) for i, j in pairs
+    ]
+
+
+def unreached_groups(space: Space, known: Known) -> list[UnreachedGroup]:
+    """Large connected parts of the graph that are unlike every label, the largest first."""
+    reach = nearest(space.smoothed, space.smoothed[known.rows], 1)[0][:, 0]
+    faint = np.flatnonzero(reach < _UNLIKE)
+    if not len(faint):
+        return []
+    part = csgraph.connected_components(space.graph[faint][:, faint], directed=False)[1]
+    sizes, groups = np.bincount(part), []
+    for number in np.argsort(-sizes):
+        if sizes[number] < max(_LARGE_GROUP * len(reach), 10):
+            break
+        rows = faint[part == number]
+        typical = np.argsort(-(space.points[rows] @ space.points[rows].mean(axis=0)))
+        groups.append(UnreachedGroup(len(rows), rows[typical[:_EXAMPLES]].tolist()))
+    return groups

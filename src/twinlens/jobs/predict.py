@@ -1,0 +1,57 @@
+"""Label new images with a model."""
+
+import csv
+import io
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from twinlens import console, ranks
+from twinlens.data.writing import guarded, write_table
+from twinlens.jobs.applying import apply_model, require_writable_file
+from twinlens.model.loading import load
+from twinlens.model.model import PREDICTION_COLUMNS, Prediction, as_predictions
+from twinlens.model.sorting import copy_into_classes, require_empty_folder
+from twinlens.settings.predict import PredictSettings
+
+
+def run(settings: PredictSettings) -> list[Prediction]:
+    """Returns one `Prediction` for each readable image."""
+    if settings.out is not None:
+        require_writable_file(Path(settings.out).expanduser())
+    if settings.sort_into is not None:
+        require_empty_folder(Path(settings.sort_into).expanduser())
+    return ranks.run(_work, settings, devices=settings.devices)
+
+
+def describe(settings: PredictSettings, predictions: list[Prediction]) -> str:
+    if settings.out is not None:
+        return f"Wrote {len(predictions):,} predictions to {settings.out}."
+    text = io.StringIO()
+    cells = ([guarded(str(cell)) for cell in row] for row in _table(predictions))
+    csv.writer(text, lineterminator="\n").writerows(cells)
+    return text.getvalue().rstrip("\n")
+
+
+def _work(settings: PredictSettings) -> list[Prediction]:
+    model = load(settings.model, precision=settings.precision)
+    classifier = model.require_classifier()
+    images, found = apply_model(model, settings, classifier.probabilities)
+    names = [image.name for image in images]
+    predictions = as_predictions(names, found, classifier.classes, settings.probabilities)
+    if ranks.is_first() and settings.out is not None:
+        rows = _table(predictions)
+        write_table(Path(settings.out).expanduser(), [str(name) for name in next(rows)], rows)
+    if ranks.is_first() and settings.sort_into is not None:
+        labels = [prediction.label for prediction in predictions]
+        copy_into_classes(images, labels, Path(settings.sort_into).expanduser())
+        console.say(f"Copied the images into class folders in {os.fspath(settings.sort_into)}.")
+    return predictions
+
+
+def _table(predictions: list[Prediction]) -> Iterator[list[object]]:
+    """The header, then the rows."""
+    yield [*PREDICTION_COLUMNS, *(f"p({name})" for name in predictions[0].probabilities or ())]
+    for each in predictions:
+        numbers = (each.confidence, *(each.probabilities or {}).values())
+        yield [each.path, each.label, *(round(number, 6) for number in numbers)]

@@ -1,0 +1,167 @@
+"""What a run keeps after training: its images, both encoders, and their embeddings."""
+
+import io
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from twinlens import console, storage
+from twinlens.classify.assessment import ENCODERS_OF
+from twinlens.classify.classifier import Classifier
+from twinlens.classify.comparing import Circumstances
+from twinlens.data.arrays import DiskArray
+from twinlens.data.labels import LabelledImage
+from twinlens.data.sources import ImageRef, ImageSet, Skipped, load_refs
+from twinlens.data.thumbnails import Thumbnails
+from twinlens.errors import InputError
+from twinlens.model.model import Model
+from twinlens.model.store import read_model
+from twinlens.runs.folder import RunFolder, open_run
+from twinlens.settings.reading import ReadingSettings
+from twinlens.settings.refit import Kept
+
+_LABELS_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Embedded:
+    readable: list[int]  # positions among the images that were asked for
+    embeddings: np.ndarray  # (len(readable), width)
+    skipped: list[Skipped]
+
+
+class EmbeddedRun:
+    """Row i of the embeddings and of the thumbnails belongs to `images.images[i]`."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self.folder = folder
+        self.image_list = folder.embeddings / "images.jsonl.gz"
+        self.prototypes = folder.embeddings / "prototypes.npy"
+        self._labels = folder.embeddings / "labels.json"
+        self._encoders: dict[str, Model] = {}
+
+    @classmethod
+    def open(cls, path: Path) -> "EmbeddedRun":
+        folder = open_run(path)
+        if folder.verb != "fit":
+            raise InputError(
+                f"{path} is a {folder.verb} run, which keeps no embeddings. First run "
+                f"twinlens fit IMAGES --encoder {path} --steps 0 --out NEW."
+            )
+        if not folder.state.get("embedded"):
+            raise InputError(f"The run {path} is unfinished. Repeat the fit command to finish it.")
+        storage.restore_folder(folder.model)
+        return cls(folder)
+
+    @cached_property
+    def images(self) -> ImageSet:
+        """The readable images of IMAGES, and the skipped ones."""
+        state = self.folder.state
+        skipped = [Skipped(*each) for each in state["skipped"]]
+        return ImageSet(Path(state["root"]), load_refs(self.image_list), skipped)
+
+    @cached_property
+    def row_of(self) -> dict[str, int]:
+        """By `ImageRef.key`."""
+        return {image.key: row for row, image in enumerate(self.images.images)}
+
+    @cached_property
+    def thumbnails(self) -> Thumbnails:
+        return Thumbnails.open(self.folder.thumbnails)
+
+    @property
+    def encoder_names(self) -> tuple[str, ...]:
+        return ("adapted", "start") if self.folder.state["training"]["steps"] else ("start",)
+
+    @property
+    def circumstances(self) -> Circumstances:
+        return Circumstances(**self.folder.state["circumstances"])
+
+    @property
+    def kept(self) -> Kept:
+        """As of the last fit or refit."""
+        return self.folder.state.get("kept", "start")
+
+    def embeddings_path(self, name: str) -> Path:
+        return self.folder.embeddings / f"{name}.npy"
+
+    def embeddings(self, name: str) -> DiskArray:
+        return DiskArray.open(self.embeddings_path(name))
+
+    def encoder(self, name: str) -> Model:
+        """One encoder alone, in the number format of the run where this machine has it."""
+        if name not in self._encoders:
+            exact = self.folder.state["choices"]["precision"] == "fp32"
+            self._encoders[name] = read_model(
+                self.folder.encoders / name, "fp32" if exact else "auto"
+            )
+        return self._encoders[name]
+
+    def model(self, kept: Kept, classifier: Classifier | None = None) -> Model:
+        models = [self.encoder(name) for name in ENCODERS_OF[kept]]
+        return Model([model.branches[0] for model in models], classifier, models[0].precision)
+
+    def embed(self, name: str, images: Sequence[ImageRef], reading: ReadingSettings) -> Embedded:
+        """Any images' embeddings. Only those that the run has never seen are computed."""
+        stored = self.embeddings(name)
+        values = np.empty((len(images), stored.shape[1]), np.float32)
+        own = [at for at, image in enumerate(images) if image.key in self.row_of]
+        values[own] = stored.read([self.row_of[images[at].key] for at in own])
+        outside = sorted(set(range(len(images))) - set(own))
+        if not outside:
+            return Embedded(own, values, [])
+
+        path = self.folder.embeddings / f"outside-{name}.npz"
+        seen = _read_outside(path)
+        keys = {at: f"{images[at].key}\n{images[at].stamp}" for at in outside}
+        new, skipped = [at for at in outside if keys[at] not in seen], []
+        if new:
+            with console.progress(f"Embedding other images ({name})", len(new)) as bar:
+                for batch in self.encoder(name).embed_batches([images[at] for at in new], reading):
+                    found = [keys[new[at]] for at in batch.positions]
+                    seen.update(zip(found, batch.embeddings, strict=True))
+                    skipped += batch.skipped
+                    bar.advance(len(found) + len(batch.skipped))
+            _write_outside(path, seen)
+        outside = [at for at in outside if keys[at] in seen]
+        for at in outside:
+            values[at] = seen[keys[at]]
+        readable = sorted(own + outside)
+        return Embedded(readable, values[readable], skipped)
+
+    def labels(self) -> list[LabelledImage]:
+        """Those of the last fit or refit."""
+        if not self._labels.exists():
+            return []
+        rows = storage.read_versioned_json(self._labels, _LABELS_VERSION)["labels"]
+        return [
+            LabelledImage(ImageRef.from_json(row["image"]), row["label"], row["group"])
+            for row in rows
+        ]
+
+    def save_labels(self, labels: Sequence[LabelledImage]) -> None:
+        rows = [
+            {"image": item.image.to_json(), "label": item.label, "group": item.group}
+            for item in labels
+        ]
+        content = {"format_version": _LABELS_VERSION, "labels": rows}
+        storage.write_text(self._labels, json.dumps(content))
+
+
+def _read_outside(path: Path) -> dict[str, np.ndarray]:
+    """A cache, so a missing or damaged file only costs time."""
+    with suppress(Exception), np.load(path, allow_pickle=False) as stored:
+        return dict(zip(stored["keys"].tolist(), stored["embeddings"], strict=True))
+    return {}
+
+
+def _write_outside(path: Path, seen: dict[str, np.ndarray]) -> None:
+    buffer = io.BytesIO()
+    np.savez(buffer, keys=np.array(list(seen)), embeddings=np.array(list(seen.values())))
+    with suppress(InputError):  # a run that is only being read may be read-only
+        storage.write_bytes(path, buffer.getvalue())

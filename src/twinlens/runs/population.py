@@ -1,0 +1,81 @@
+"""The images over which labels spread: the run's own, and labelled ones from elsewhere."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from twinlens import console
+from twinlens.classify.assessment import Spaces
+from twinlens.classify.features import Features
+from twinlens.classify.known import Known
+from twinlens.data.labels import LabelledImage
+from twinlens.data.sources import ImageRef
+from twinlens.errors import InputError
+from twinlens.runs.embedded import EmbeddedRun
+from twinlens.settings.reading import ReadingSettings
+
+# Training stretches the few axes that its prototypes need; this evens them out again.
+_WHITENING = {"start": 0.0, "adapted": 0.4}
+
+
+@dataclass(frozen=True)
+class Population:
+    """Point i of every space is `images[i]`. The first `len(rows)` are those rows of the run."""
+
+    images: list[ImageRef]
+    rows: np.ndarray
+    spaces: Spaces
+
+    @cached_property
+    def position_of(self) -> dict[str, int]:
+        """By `ImageRef.key`."""
+        return {image.key: position for position, image in enumerate(self.images)}
+
+    def known(self, labels: Sequence[LabelledImage]) -> Known:
+        """The labels whose images are among the points."""
+        usable = [item for item in labels if item.image.key in self.position_of]
+        return Known.of(
+            [self.position_of[item.image.key] for item in usable],
+            [item.label for item in usable],
+            [item.group for item in usable],
+        )
+
+
+def gather(
+    run: EmbeddedRun,
+    labels: Sequence[LabelledImage],
+    reading: ReadingSettings,
+    left_out: Collection[str] = (),
+) -> Population:
+    """`left_out` has the keys of test images, which must not shape the classifier."""
+    own = run.images.images
+    rows = np.array([row for row, image in enumerate(own) if image.key not in left_out], np.int64)
+    outside = sorted(
+        (item.image for item in labels if item.image.key not in run.row_of),
+        key=lambda image: image.name,
+    )
+    extra = {}
+    for name in run.encoder_names:
+        embedded = run.embed(name, outside, reading)
+        for each in embedded.skipped:
+            console.warn(f"The label of {each.name} is not used: {each.reason}.")
+        outside = [outside[at] for at in embedded.readable]
+        extra = {other: values[embedded.readable] for other, values in extra.items()}
+        extra[name] = embedded.embeddings
+    features = {
+        name: Features(run.embeddings(name), rows, values, _WHITENING[name])
+        for name, values in extra.items()
+    }
+    return Population([own[row] for row in rows] + outside, rows, Spaces(features))
+
+
+def require_two_classes(labels: Collection[str], source: object) -> None:
+    classes = sorted(set(labels))
+    if len(classes) < 2:
+        found = f"only the class {classes[0]}" if classes else "no class"
+        raise InputError(
+            f"The readable images in {source} have {found}, and a classifier needs at least two "
+            "classes. Label some images of another class."
+        )

@@ -1,0 +1,107 @@
+"""The settings of `fit`."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Literal
+
+from tyro.conf import Positional
+
+from twinlens.errors import InputError
+from twinlens.settings.methods import MethodName
+from twinlens.settings.reading import ReadingSettings
+from twinlens.settings.refit import ClassifierFlags
+from twinlens.settings.training import TrainingFlags
+from twinlens.settings.values import (
+    DEFAULT_ENCODER,
+    Duration,
+    PathLike,
+    Paths,
+    Pooling,
+    Resize,
+    parse_duration,
+    require_at_least,
+)
+
+DEFAULT_TIME = "10m"
+Colour = Literal["none", "mild", "strong"]
+
+
+@dataclass(frozen=True)
+class FitSettings(ReadingSettings, TrainingFlags, ClassifierFlags):
+    """Learn from a folder of images, and label them all from a few labels.
+
+    Continues a pretrained encoder on the images, compares it with the encoder it started from,
+    and keeps the better. A setting left at None is chosen from the images and the time, and the
+    choice is recorded in summary.json. The same command continues an interrupted run.
+    """
+
+    images: Positional[Paths]
+    """A folder, image files, a text file that lists them, or tar, zip or Parquet shards."""
+    _: KW_ONLY
+    out: PathLike
+    """The run folder to write."""
+    labels: PathLike | None = None
+    """A table with path and label columns, or a folder of class folders. Without labels, only
+    the encoder is learnt."""
+    time: Duration | None = None
+    """Time for the whole command, such as 90s, 10m or 1h. The default is 10m."""
+    steps: int | None = None
+    """Exactly this many training steps, instead of --time. 0 keeps the starting encoder."""
+    method: MethodName = "msn"
+    """The self-supervised method."""
+    encoder: PathLike = DEFAULT_ENCODER
+    """The encoder to start from: a Hugging Face id, a timm name, a weights file or folder, or
+    a run."""
+    size: int | None = None
+    """Side in pixels at which the encoders see an image."""
+    start_size: int | None = None
+    """Another side for the starting encoder, which needs no training and can afford more."""
+    resize: Resize = "stretch"
+    """How an image becomes square: squeezed, padded, or cut to its centre."""
+    features: Pooling | None = None
+    """What a ViT's embedding is: its class token, its mean patch token, or both."""
+    blocks: int | None = None
+    """How many of the encoder's last blocks are trained. The default is a third of them."""
+    turns: bool | None = None
+    """Whether an image turned by quarters still shows the same thing."""
+    flips: bool | None = None
+    """Whether a mirrored image still shows the same thing."""
+    colour: Colour | None = None
+    """Colour changes in training. mild varies brightness, contrast and saturation; strong also
+    shifts the hue and drops the colour."""
+    mask_ratio: float | None = None
+    """Share of the patches dropped from the large training view. The default is 0.3 for a ViT."""
+    prototypes: int | None = None
+    """MSN's and PMSN's number of prototypes."""
+    sinkhorn: bool = False
+    """Even out MSN's targets over the prototypes. This harms sets with unequal classes."""
+    train_images: int | None = None
+    """Train on a random sample of this many images. All are still labelled."""
+    cache_gb: float = 50.0
+    """The most disk that pixels and tokens may take while the run lasts."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(self, 0, "steps", "mask_ratio", "cache_gb")
+        require_at_least(self, 1, "blocks")
+        require_at_least(self, 2, "prototypes", "train_images")
+        require_at_least(self, 8, "size", "start_size")
+        if self.time is not None and self.steps is not None:
+            raise InputError("--time and --steps both say how long to train. Give one of them.")
+        if self.time is not None:
+            parse_duration(self.time)
+        if self.mask_ratio is not None and self.mask_ratio >= 1:
+            raise InputError(f"--mask-ratio is {self.mask_ratio}. Give a share under 1.")
+        if self.test is not None and self.labels is None:
+            raise InputError("--test scores a classifier, which needs labels. Add --labels.")
+        if (self.prototypes or self.sinkhorn) and self.method not in ("msn", "pmsn"):
+            raise InputError(
+                f"--prototypes and --sinkhorn belong to msn and pmsn, not to {self.method}. "
+                "Leave them out."
+            )
+        if self.steps == 0 and self.keep in ("adapted", "both"):
+            raise InputError(f"--keep {self.keep} needs training, and --steps is 0. Drop one.")
+
+    @property
+    def seconds(self) -> float:
+        """The time that the automatic choices plan for."""
+        return parse_duration(DEFAULT_TIME if self.time is None else self.time)
