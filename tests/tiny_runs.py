@@ -1,0 +1,51 @@
+"""Small images with known classes, and an encoder small enough to fit them in a second."""
+
+import csv
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+from twinlens.data.preprocessing import Preprocessing
+from twinlens.encoders.building import build_encoder
+from twinlens.encoders.spec import EncoderSpec
+from twinlens.model.model import Branch, Model
+from twinlens.model.store import save_model
+
+COLOURS = {"red": (200, 60, 50), "green": (60, 180, 70), "blue": (50, 70, 200)}
+QUICK = {"steps": 3, "size": 16, "batch_size": 8}
+
+
+def tiny_encoder(folder: Path) -> Path:
+    """A random ViT of three blocks and 8 px patches, saved as a model folder."""
+    options = {"img_size": 32, "patch_size": 8, "embed_dim": 16, "depth": 3, "num_heads": 2}
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        encoder = build_encoder(EncoderSpec("vit_tiny_patch16_224", options, size=32))
+    save_model(Model([Branch("start", encoder, Preprocessing(32))]), folder)
+    return folder
+
+
+def colour_images(folder: Path, each: int = 20, seed: int = 0, in_classes=False) -> dict[str, str]:
+    """Blotchy squares of three colours. Returns the class of each path below `folder`."""
+    generator, truth = np.random.default_rng(seed), {}
+    for number in range(each * len(COLOURS)):
+        label, colour = list(COLOURS.items())[number % len(COLOURS)]
+        name = f"{label}/{number:03d}.png" if in_classes else f"{number:03d}.png"
+        blotches = np.clip(colour + generator.normal(0, 45, (4, 4, 3)), 0, 255).astype(np.uint8)
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(blotches).resize((32, 32), Image.Resampling.BICUBIC).save(folder / name)
+        truth[name] = label
+    return truth
+
+
+def write_labels(path: Path, rows) -> Path:
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([("path", "label"), *rows])
+    return path
+
+
+def read_rows(path: Path) -> list[dict[str, str]]:
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
