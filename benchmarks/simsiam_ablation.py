@@ -7,7 +7,7 @@ import pretraining_runs as runs
 
 SHARED = {"recipe": "simsiam-cifar", "encoder": "resnet10t", "batch_size": 64, "lr": 0.06}
 VARIANTS = {
-    "simsiam-whole": ("As published", {}),
+    "simsiam-whole": ("SimSiam", {}),
     "simsiam-no-stop-gradient": ("--no-stop-gradient", {"stop_gradient": False}),
     "simsiam-no-predictor": ("--no-predictor", {"predictor": False}),
 }

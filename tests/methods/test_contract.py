@@ -188,7 +188,7 @@ def test_nce_keeps_its_first_normaliser_and_draws_new_noise():
     loss_at(method, 0)
     normaliser, noise = method.normaliser.item(), method.draw_noise(BATCH)
     loss_at(method, 1)
-    assert method.normaliser.item() == normaliser > 0
+    assert method.normaliser.item() == normaliser != 1
     assert not torch.equal(method.draw_noise(BATCH), noise)
 
 

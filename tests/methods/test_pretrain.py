@@ -61,6 +61,10 @@ def test_every_recipe_runs(name, pictures, tmp_path, capsys):
     assert np.isfinite(model.embed([pictures / "red" / "0.png"])).all()
     assert model.encoder.spec.pooling == ("cls-prenorm" if "msn" in name else "cls")
     assert not (tmp_path / "cache").exists()
+    if name == "msn-cifar":
+        last = twinlens.load(max((tmp_path / "checkpoints").glob("*.safetensors"))).encoder
+        images = torch.rand(2, 3, 56, 56)
+        assert torch.equal(last(images), model.encoder(images))
 
 
 def test_an_edited_recipe_file_runs_for_its_epochs_and_lists_what_it_skips(pictures, tmp_path):
@@ -115,6 +119,14 @@ def test_a_finished_run_is_kept_and_other_settings_need_overwrite(pictures, tmp_
     assert weights(out) == first
     twinlens.pretrain(pictures, out=out, seed=1, overwrite=True, **QUICK)
     assert weights(out) != first
+
+
+def test_a_diverging_run_stops_and_keeps_its_last_good_model(pictures, tmp_path):
+    flags = QUICK | {"recipe": "simsiam-cifar", "lr": 1e30, "set": SMALL_HEADS}
+    with pytest.raises(twinlens.TwinlensError, match="stopped being finite"):
+        twinlens.pretrain(pictures, out=tmp_path, **flags)
+    assert np.isfinite(twinlens.load(tmp_path).embed([pictures / "red" / "0.png"])).all()
+    assert not (tmp_path / "summary.json").exists()
 
 
 def test_an_earlier_run_is_continued_from_its_weights(pictures, tmp_path):

@@ -80,7 +80,8 @@ def _start_as_moco_v3(vit: Any) -> None:
     _zero_bias(projection)
     projection.requires_grad_(False)
     if vit.pos_embed is not None:
-        positions = sine_cosine_positions(*vit.patch_embed.grid_size, vit.embed_dim)
+        rows, columns = vit.patch_embed.grid_size
+        positions = sine_cosine_positions(rows, columns, vit.embed_dim)
         vit.pos_embed.zero_()  # the class token has no position
         vit.pos_embed[0, vit.pos_embed.shape[1] - len(positions) :, : positions.shape[1]] = (
             positions

@@ -36,6 +36,7 @@ from twinlens.settings.values import as_paths
 from twinlens.training.batches import PixelBatches
 from twinlens.training.loop import train
 from twinlens.training.schedules import Plan
+from twinlens.training.state import Diverged
 
 FORMAT_VERSION = 1  # of summary.json
 Summary = dict[str, Any]
@@ -97,6 +98,10 @@ def _work(settings: PretrainSettings) -> Summary:
         def result() -> Encoder:
             return _as_saved(cast(Encoder, method.result_encoder), recipe, name, size)
 
+        def save_result() -> None:
+            if ranks.is_first():
+                save_model(Model([Branch("adapted", result(), preprocessing)]), run.model)
+
         accuracies: dict[int, float] = {}
         monitor = None
         if knn_sets and ranks.is_first():
@@ -121,9 +126,24 @@ def _work(settings: PretrainSettings) -> Summary:
             device=hardware.device,
             patch_size=encoder.patch_size,
         )
-        trained = train(
-            method, source, plan, hardware, settings, run.checkpoints, run.metrics, [follow_knn]
-        )
+        ready = time.monotonic()
+        try:
+            trained = train(
+                method,
+                source,
+                plan,
+                hardware,
+                settings,
+                run.checkpoints,
+                run.metrics,
+                [follow_knn],
+                encoder_spec=result().spec,
+            )
+        except Diverged:
+            save_result()  # the loop has gone back to the last good weights
+            raise
+        if trained.advice:
+            console.say(trained.advice)
         if monitor is not None and plan.steps not in accuracies:
             follow_knn(plan.steps, plan.steps)
 
@@ -136,6 +156,8 @@ def _work(settings: PretrainSettings) -> Summary:
             "size": size,
             "seconds": time.monotonic() - started,
             "train_images_per_second": trained.images_per_second,
+            "stage_seconds": {"preparing": ready - started, "training": trained.seconds},
+            "data_wait_share": trained.data_share,
             "collapse": trained.collapse,
             "hardware": str(hardware),
             "settings": _resolved_settings(settings, recipe, plan, hardware),
@@ -143,8 +165,8 @@ def _work(settings: PretrainSettings) -> Summary:
         if accuracies:
             summary["knn"] = {"accuracy": accuracies[plan.steps], "start_accuracy": accuracies[0]}
         summary["verdict"] = {"kept": "adapted", "text": _verdict(summary)}
+        save_result()
         if ranks.is_first():
-            save_model(Model([Branch("adapted", result(), preprocessing)]), run.model)
             write_table(run.skipped, ("path", "reason"), ((s.name, s.reason) for s in skipped))
             storage.write_json(run.summary, summary)
         _finish(run, inputs)

@@ -40,7 +40,7 @@ class InstDisc(Method):
         self.projector = nn.Sequential(*hidden, nn.Linear(width, d))
         bound = (3 / d) ** 0.5  # rows of about unit length
         self.register_buffer("bank", torch.empty(image_count, d).uniform_(-bound, bound))
-        self.register_buffer("normaliser", torch.zeros(()))  # NCE's Z; 0 until the first batch
+        self.register_buffer("normaliser", torch.ones(()))  # NCE's Z, set by the first batch
 
     def before_step(self, step: int, ema: float) -> None:
         self.step = step
@@ -55,7 +55,7 @@ class InstDisc(Method):
         if self.settings.loss == "softmax":
             return instdisc_loss(features, indices, self.bank, temperature=temperature)
         noise = self.draw_noise(len(features))
-        if not self.normaliser > 0:
+        if self.step == 0:
             self.normaliser.copy_(
                 nce_normaliser(features, indices, noise, self.bank, temperature=temperature)
             )

@@ -52,7 +52,7 @@ def from_table(table: Mapping[str, Any]) -> Recipe:
     method = dict(_section(table.get("method", {}), "method"))
     name = _converted(method.pop("name", base.method.name), MethodName, "method.name")
     same_method = name == base.method.name
-    parts = {
+    parts: Table = {
         "encoder": _changed(base.encoder, table.get("encoder", {}), "encoder"),
         "method": _changed(
             base.method if same_method else default_settings(name), method, "method"

@@ -17,6 +17,7 @@ import tomli_w
 from twinlens.errors import InputError
 from twinlens.settings.recipe import Recipe
 from twinlens.settings.recipe_tables import RECIPES, SECTIONS, Table, built_in, from_table, to_table
+from twinlens.settings.views import View
 from twinlens.storage import check_format_version
 
 FORMAT_VERSION = 1
@@ -40,13 +41,12 @@ def to_toml(recipe: Recipe) -> str:
         "# Save this, edit it, and pass the file to twinlens pretrain --recipe.",
         f"# At batch size {recipe.batch_size}, the peak learning rate is {rate:.6g}.",
         f"format_version = {FORMAT_VERSION}",
-        *_lines({k: v for k, v in table.items() if k not in SECTIONS}, _explanations(Recipe)),
+        *_lines({k: v for k, v in table.items() if k not in SECTIONS}, Recipe),
     ]
     for name in ("encoder", "method", "optimisation"):
-        lines += ["", f"[{name}]", *_lines(table[name], _explanations(type(getattr(recipe, name))))]
+        lines += ["", f"[{name}]", *_lines(table[name], type(getattr(recipe, name)))]
     for number, view in enumerate(table["views"]):
-        explanations = {} if number else _explanations(type(recipe.views[0]))
-        lines += ["", f"[[views]]  # views.{number}", *_lines(view, explanations)]
+        lines += ["", f"[[views]]  # views.{number}", *_lines(view, None if number else View)]
     return "\n".join(lines)
 
 
@@ -95,7 +95,8 @@ def _decoded(content: bytes) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _lines(table: Table, explanations: dict[str, str]) -> list[str]:
+def _lines(table: Table, explained_by: type | None) -> list[str]:
+    explanations = _explanations(explained_by) if explained_by else {}
     lines = []
     for key, value in table.items():
         lines += [f"# {line}" for line in textwrap.wrap(explanations.get(key, ""), 98)]
