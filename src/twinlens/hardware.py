@@ -53,10 +53,9 @@ def choose_hardware(precision: Precision = "auto", device: str | None = None) ->
         torch.cuda.set_device(chosen)
         torch.backends.cuda.matmul.allow_tf32 = precision != "fp32"
         torch.backends.cudnn.allow_tf32 = precision != "fp32"
-    if precision == "auto":
-        precision = _fastest_precision(chosen)
-    if precision != "int8":
-        return Hardware(chosen, precision)
+    numbers = _fastest_precision(chosen) if precision == "auto" else precision
+    if numbers != "int8":
+        return Hardware(chosen, numbers)
     if chosen.type != "cpu" or not _cpu_has_int8():
         raise InputError("--precision int8 needs an x86 CPU with AVX2. Use --precision auto.")
     return Hardware(chosen, "fp32", int8=True)
@@ -85,7 +84,7 @@ def _choose_device(name: str | None) -> torch.device:
         ) from error
 
 
-def _fastest_precision(device: torch.device) -> Precision:
+def _fastest_precision(device: torch.device) -> Literal["fp32", "bf16", "fp16", "int8"]:
     if device.type == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
     if device.type != "cpu":

@@ -73,14 +73,11 @@ class Budget:
     def with_training(
         self,
         sizes: Sequence[int],
-        start_sizes: Sequence[int] | None,
+        start_sizes: Sequence[int],
         steps: int | None,
         train_images: int | None,
     ) -> Split:
-        """The largest size that leaves enough steps, or else the smallest.
-
-        `start_sizes` are those that the starting encoder may have; None binds it to the training's.
-        """
+        """The largest size that leaves enough steps, or else the smallest."""
         splits = [self._at(size, start_sizes, train_images, steps) for size in sorted(sizes)]
 
         def wanted(split: Split) -> int:
@@ -89,19 +86,17 @@ class Budget:
 
         split = next((each for each in reversed(splits) if each.steps >= wanted(each)), splits[0])
         if steps is None and split.steps < _FEWEST_STEPS:
-            return self.frozen_only(start_sizes or sizes)
+            return self.frozen_only(start_sizes)
         useful = most_useful_steps(split.train_images, self.batch_size)
         return replace(split, steps=steps or min(split.steps, useful))
 
     def _at(
-        self, size: int, start_sizes: Sequence[int] | None, sample: int | None, steps: int | None
+        self, size: int, start_sizes: Sequence[int], sample: int | None, steps: int | None
     ) -> Split:
         speeds, count = self.speeds, self.images
-        start_size = size
-        if start_sizes is not None:
-            affordable = _START_SHARE * self.seconds
-            fitting = [each for each in start_sizes if count * speeds.frozen(each) <= affordable]
-            start_size = start_sizes[0] if len(start_sizes) == 1 else max([size, *fitting])
+        affordable = _START_SHARE * self.seconds
+        fitting = [each for each in start_sizes if count * speeds.frozen(each) <= affordable]
+        start_size = start_sizes[0] if len(start_sizes) == 1 else max([size, *fitting])
         passes = self.one_pass_seconds(size)
         if start_size != size:
             passes += count * speeds.frozen(start_size)

@@ -202,9 +202,10 @@ class Planner:
         if settings.steps is None and split.steps == useful and split.size == self._sizes[-1]:
             said.append("More time would not help, so the run may end before --time.")
         if 0 < split.train_images < 0.9 * budget.images:
+            finishing = format_duration(split.finishing_seconds)
             said.append(
                 f"Training on a sample of {split.train_images:,} images. Labelling all "
-                f"{budget.images:,} afterwards takes about {format_duration(split.finishing_seconds)}."
+                f"{budget.images:,} afterwards takes about {finishing}."
             )
         width, height = self._seen.median_size
         largest = max(split.size, split.start_size)

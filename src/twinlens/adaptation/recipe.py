@@ -59,7 +59,6 @@ def optimisation(choices: Choices, lr: float | None) -> Optimisation:
         lr=LEARNING_RATE,
         head_lr=1e-3,
         clip_norm=3.0,
-        unclipped_parts=("prototypes",),
         schedule="trapezoid",
         warmup_steps=12,
         ema=0.98,

@@ -1,4 +1,4 @@
-"""What the user should look at: doubtful labels, confused classes, and images that no label is near."""
+"""What deserves a look: doubtful labels, confused classes, and images that no label is near."""
 
 from dataclasses import dataclass
 

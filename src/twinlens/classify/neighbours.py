@@ -2,6 +2,7 @@
 
 import importlib.util
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,7 +18,7 @@ _QUERIES_AT_ONCE = 32_768
 
 
 def nearest(queries: np.ndarray, points: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The exact top `count` by dot product, nearest first: similarities and rows, both (q, count)."""
+    """The exact top `count` by dot product, nearest first: similarities and rows, (q, count)."""
     count = min(count, len(points))
     similarities = np.empty((len(queries), count), np.float32)
     rows = np.empty((len(queries), count), np.int32)
@@ -50,7 +51,9 @@ def indexed_neighbours(points: np.ndarray, count: int) -> tuple[np.ndarray, floa
     import faiss
 
     cells = round(2 * math.sqrt(len(points)))
-    index = faiss.index_factory(points.shape[1], f"IVF{cells},Flat", faiss.METRIC_INNER_PRODUCT)
+    index: Any = faiss.index_factory(
+        points.shape[1], f"IVF{cells},Flat", faiss.METRIC_INNER_PRODUCT
+    )
     index.cp.niter, index.cp.max_points_per_centroid, index.cp.min_points_per_centroid = 8, 64, 1
     index.train(points)
     index.add(points)
@@ -75,7 +78,7 @@ def indexed_neighbours(points: np.ndarray, count: int) -> tuple[np.ndarray, floa
 
 
 def without_self(rows: np.ndarray) -> np.ndarray:
-    """Drop each point from its own list. Among exact copies it may be absent; then drop the last."""
+    """Drop each point from its own list, or the last where exact copies have crowded it out."""
     is_self = rows == np.arange(len(rows))[:, None]
     dropped = np.where(is_self.any(axis=1), is_self.argmax(axis=1), rows.shape[1] - 1)
     return rows[np.arange(rows.shape[1]) != dropped[:, None]].reshape(len(rows), -1)

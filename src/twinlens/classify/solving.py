@@ -33,14 +33,14 @@ class Rule:
 
 
 def solve(space: Space, known: Known) -> Rule:
-    rule = _spread_and_self_train(space.points, space.graph, known)
+    rule = spread_and_self_train(space.points, space.graph, known)
     whitened = np.empty_like(space.points)
     for positions in chunks(len(whitened)):
         whitened[positions] = unit(space.points[positions] @ rule.metric)
-    return _spread_and_self_train(space.points, neighbour_graph(whitened, space.neighbours), known)
+    return spread_and_self_train(space.points, neighbour_graph(whitened, space.neighbours), known)
 
 
-def _spread_and_self_train(points: np.ndarray, graph: sparse.csr_array, known: Known) -> Rule:
+def spread_and_self_train(points: np.ndarray, graph: sparse.csr_array, known: Known) -> Rule:
     class_count = len(known.classes)
     scores = spread_labels(graph, known.rows, known.targets, class_count)
     used = np.union1d(sample_positions(len(points), _SELF_TRAINED_ON), known.rows)

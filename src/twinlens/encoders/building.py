@@ -65,10 +65,14 @@ def build_encoder(spec: EncoderSpec, **training_options: Any) -> Encoder:
     if type(backbone) is not ResNet:
         return Encoder(backbone, spec)
     if spec.small_stem:
-        backbone.conv1 = nn.Conv2d(3, backbone.bn1.num_features, 3, padding=1, bias=False)
-        nn.init.kaiming_normal_(backbone.conv1.weight, mode="fan_out", nonlinearity="relu")
-        backbone.maxpool = nn.Identity()
+        _shrink_stem(backbone)
     return ResNetEncoder(backbone, spec)
+
+
+def _shrink_stem(resnet: Any) -> None:
+    resnet.conv1 = nn.Conv2d(3, resnet.bn1.num_features, 3, padding=1, bias=False)
+    nn.init.kaiming_normal_(resnet.conv1.weight, mode="fan_out", nonlinearity="relu")
+    resnet.maxpool = nn.Identity()
 
 
 def encoder_with_weights(spec: EncoderSpec, weights: Mapping[str, Tensor], origin: str) -> Encoder:

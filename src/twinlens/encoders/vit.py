@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from timm.models.vision_transformer import Block, global_pool_nlc
+from timm.models.vision_transformer import global_pool_nlc
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
@@ -137,8 +137,8 @@ def _through(blocks: Sequence[nn.Module], tokens: Tensor, recompute: bool = Fals
 
 def _class_token_through(block: Any, tokens: Tensor) -> Tensor:
     """The block's output for the class token alone, (n, 1, d), at a quarter of the cost."""
-    if not isinstance(block, Block):
-        return block.class_token(tokens) if hasattr(block, "class_token") else block(tokens)
+    if hasattr(block, "class_token"):  # a frozen block
+        return block.class_token(tokens)
     if not is_plain(block):
         return block(tokens)
     mixed = attend(block.attn.qkv(block.norm1(tokens)), block.attn.num_heads, queries=1)

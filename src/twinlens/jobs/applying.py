@@ -39,7 +39,8 @@ def apply_model(
     results = results[: len(images)]
     if ranks.count() > 1:
         parts = ranks.gather_objects((images, skipped, results))
-        images, skipped = ([each for part in parts for each in part[at]] for at in (0, 1))  # type: ignore[misc]
+        images = [image for part in parts for image in part[0]]
+        skipped = [each for part in parts for each in part[1]]
         results = np.concatenate([part[2] for part in parts])
     _tell_skipped(found.skipped + skipped, any_read=bool(images))
     return images, results

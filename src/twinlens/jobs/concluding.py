@@ -16,6 +16,7 @@ from twinlens.errors import InputError
 from twinlens.model.model import PREDICTION_COLUMNS
 from twinlens.model.store import save_model
 from twinlens.runs.embedded import EmbeddedRun
+from twinlens.runs.held_out import remember_test
 from twinlens.runs.outcome import Outcome, score_test
 from twinlens.runs.population import gather, require_two_classes
 from twinlens.runs.summary import Summary, summarise
@@ -93,6 +94,7 @@ def conclude(
         result, kept = assessment.classification, assessment.decision.kept
         save_model(run.model(kept, result.classifier if result else None), folder.model)
         run.save_labels(labels)
+        remember_test(run, test)
         if result is not None:
             write_table(folder.predictions, PREDICTION_COLUMNS, _prediction_rows(outcome))
         write_table(folder.skipped, ("path", "reason"), folder.state["skipped"])

@@ -50,7 +50,7 @@ def describe(settings: FitSettings, summary: Summary) -> str:
 def _work(settings: FitSettings) -> Summary:
     watch, out = Stopwatch(), Path(settings.out).expanduser()
     require_usable(out)
-    found = find_images(as_paths(settings.images), settings, exclude=[out])
+    found = find_images(as_paths(settings.images), settings)
     labels = labels_from(settings.labels, found, settings)
     if settings.labels is not None:
         require_two_classes([item.label for item in labels], settings.labels)

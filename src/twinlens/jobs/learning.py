@@ -235,7 +235,7 @@ def _circumstances(choices: Choices, adapted: Adapted | None) -> Circumstances:
     useful = most_useful_steps(choices.train_images, choices.batch_size)
     risk = None
     if epochs > _OVERTRAINED and adapted.training.steps > useful:
-        risk = f"{epochs:,.0f} passes over {choices.train_images:,} images invite learning them by heart"
+        risk = f"{epochs:,.0f} passes over the same images invite learning them by heart"
     elif choices.familiar and sees_more:
         risk = "it already knows such images and sees them at a larger size"
     if adapted.training.collapse:

@@ -130,7 +130,7 @@ def claim_run(
     """
     asked = json.loads(json.dumps(settings, default=os.fspath))
     with ExitStack() as held:
-        state = None
+        state: dict[str, Any] = {}
         if ranks.is_first():
             require_usable(out)
             held.enter_context(locked(out))

@@ -56,7 +56,7 @@ def gather(
         (item.image for item in labels if item.image.key not in run.row_of),
         key=lambda image: image.name,
     )
-    extra = {}
+    extra: dict[str, np.ndarray] = {}
     for name in run.encoder_names:
         embedded = run.embed(name, outside, reading)
         for each in embedded.skipped:

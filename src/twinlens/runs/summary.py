@@ -118,7 +118,8 @@ def closing_lines(summary: Summary, run: Path, timing: bool = True) -> str:
     if test := summary.get("test"):
         lines.append(
             f"Test accuracy on {test['images']:,} images: {test['accuracy']:.1%} (balanced "
-            f"{test['balanced_accuracy']:.1%}); with the starting encoder {test['start_accuracy']:.1%}."
+            f"{test['balanced_accuracy']:.1%}); with the starting encoder "
+            f"{test['start_accuracy']:.1%}."
         )
     lines += _finding_lines(summary.get("findings", {}))
     if summary["skipped"]:

@@ -1,0 +1,49 @@
+"""Which of a run's images to ask about next, for `suggest` and the labelling page alike."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from twinlens.classify.assessment import Classification, classify
+from twinlens.classify.choosing import choose_images
+from twinlens.classify.known import Known
+from twinlens.data.labels import LabelledImage
+from twinlens.data.sources import ImageRef
+from twinlens.runs.embedded import EmbeddedRun
+from twinlens.runs.held_out import last_test
+from twinlens.runs.population import gather
+from twinlens.settings.reading import ReadingSettings
+
+
+class Offering:
+    """Positions are those of `population`, which has no test images."""
+
+    def __init__(
+        self, run: EmbeddedRun, labels: Sequence[LabelledImage], reading: ReadingSettings
+    ) -> None:
+        tested = {item.image.key for item in last_test(run, labels)}
+        self.population = gather(run, labels, reading, tested)
+        self.space = self.population.spaces[run.kept]
+
+    def positions(self, images: Iterable[ImageRef]) -> list[int]:
+        found = (self.population.position_of.get(image.key) for image in images)
+        return [position for position in found if position is not None]
+
+    def classify(self, known: Known) -> Classification | None:
+        """None with fewer than two classes."""
+        return classify(self.space, known, None) if len(known.classes) > 1 else None
+
+    def choose(
+        self, count: int, known: Known, result: Classification | None, skipped: Sequence[int]
+    ) -> list[int]:
+        outside = np.arange(len(self.population.rows), len(self.population.images))
+        excluded = np.union1d(outside, np.array(skipped, np.int64))
+        confidence = None if result is None else result.confidence
+        return choose_images(self.space, count, known.rows, confidence, excluded)
+
+
+def note_suggested(run: EmbeddedRun, names: Iterable[str]) -> None:
+    """The verdict says when labels were chosen, since they are then no random sample."""
+    state = run.folder.state
+    state["suggested"] = list(dict.fromkeys([*state.get("suggested", ()), *names]))
+    run.folder.save_state()

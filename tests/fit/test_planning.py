@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+import torch
+from sklearn.datasets import load_digits
+
+from twinlens.adaptation import probes
+from twinlens.adaptation.budget import Budget, Speeds
+from twinlens.adaptation.timing import Pace
+
+SIZES = [70, 98, 126, 168, 224]
+# A pass costs a microsecond a pixel.
+SPEEDS = Speeds((70, 70**2 / 1e6), (224, 224**2 / 1e6), 0.006, 0.0, trained_share=1 / 3)
+
+
+def split(seconds, images=10_000, steps=None):
+    return Budget(SPEEDS, seconds, images, 32).with_training(SIZES, SIZES, steps, None)
+
+
+def test_more_time_buys_steps_and_then_pixels():
+    splits = [split(seconds) for seconds in (150, 220, 1500, 36000)]
+    assert [each.size for each in splits[:2]] == [70, 70]
+    assert splits[0].steps < splits[1].steps
+    assert 70 < splits[2].size < splits[3].size == 224
+
+
+def test_the_plan_fills_the_time_and_no_more():
+    chosen = Budget(SPEEDS, 400, 10_000, 32).with_training([70], [70], None, None)
+    planned = 10_000 * 70**2 / 1e6 + chosen.steps * SPEEDS.step(70, 32) + chosen.finishing_seconds
+    assert 399 < planned <= 400
+
+
+def test_without_training_the_largest_affordable_size_is_taken():
+    # One pass takes 282 s at 168 px and 502 s at 224 px.
+    assert Budget(SPEEDS, 400, 10_000, 32).frozen_only(SIZES).size == 168
+    assert Budget(SPEEDS, 700, 10_000, 32).frozen_only(SIZES).size == 224
+
+
+def test_a_huge_set_trains_on_a_sample_and_keeps_time_for_the_rest():
+    chosen = split(9000, images=1_000_000)
+    assert chosen.train_images < 1_000_000
+    assert chosen.finishing_seconds > (1_000_000 - chosen.train_images) * 70**2 / 1e6
+
+
+@pytest.mark.parametrize(("first_guess", "slows_at"), [(30, None), (500, None), (100, 70)])
+def test_the_pace_ends_training_on_time(first_guess, slows_at):
+    now, done, steps = 0.0, 0, first_guess
+    pace = Pace(lambda: 100 - now, whole_time=100, most=10_000)
+    while done < steps:
+        now += 3 if slows_at and done >= slows_at else 1
+        done += 1
+        steps = pace(done, steps)
+    assert 98 <= now <= 110
+    assert pace.was_cut == bool(slows_at)
+
+
+def flat(images):
+    return images.flatten(1)
+
+
+def test_digits_may_not_be_turned_or_flipped_and_blobs_may():
+    digits = torch.tensor(load_digits().images[:96] / 16).float()[:, None].expand(-1, 3, -1, -1)
+    found = probes.find_symmetries(digits, flat(digits), flat)
+    assert found == probes.Symmetries(turns=False, flips=False, hue=False)
+
+    noise = torch.rand(96, 3, 3, 3, generator=torch.Generator().manual_seed(0))
+    assert probes.find_symmetries(noise, flat(noise), flat) == probes.Symmetries(True, True, True)
+
+    stained = noise * torch.tensor([1.0, 0.2, 0.6]).view(1, 3, 1, 1)
+    assert probes.find_symmetries(stained, flat(stained), flat) == probes.Symmetries(
+        True, True, False
+    )
+
+
+def test_leave_one_out_leaves_the_image_out():
+    features = torch.randn(40, 500, generator=torch.Generator().manual_seed(0))
+    targets = np.arange(40) % 10
+    assert probes.nearest_class_accuracy(features, targets) < 0.3
+    features[np.arange(40), targets] += 30
+    assert probes.nearest_class_accuracy(features, targets) == 1
