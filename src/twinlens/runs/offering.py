@@ -34,12 +34,17 @@ class Offering:
         return classify(self.space, known, None) if len(known.classes) > 1 else None
 
     def choose(
-        self, count: int, known: Known, result: Classification | None, skipped: Sequence[int]
+        self,
+        count: int,
+        taken: Sequence[int],
+        skipped: Sequence[int],
+        result: Classification | None,
     ) -> list[int]:
+        """`taken` images have a label, or are about to get one."""
         outside = np.arange(len(self.population.rows), len(self.population.images))
         excluded = np.union1d(outside, np.array(skipped, np.int64))
         confidence = None if result is None else result.confidence
-        return choose_images(self.space, count, known.rows, confidence, excluded)
+        return choose_images(self.space, count, taken, confidence, excluded)
 
 
 def note_suggested(run: EmbeddedRun, names: Iterable[str]) -> None:

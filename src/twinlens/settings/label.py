@@ -1,0 +1,28 @@
+"""The settings of `label`."""
+
+from dataclasses import KW_ONLY, dataclass
+
+from tyro.conf import Positional
+
+from twinlens.errors import InputError
+from twinlens.settings.reading import ReadingSettings
+from twinlens.settings.values import PathLike
+
+
+@dataclass(frozen=True)
+class LabelSettings(ReadingSettings):
+    """Label the most useful images in the browser.
+
+    Every answer is saved at once to labels.csv in the run. Ctrl-C stops the page, and rewrites
+    the model, the predictions and the report.
+    """
+
+    run: Positional[PathLike]
+    """A folder that fit wrote."""
+    _: KW_ONLY
+    port: int = 0
+    """The port on 127.0.0.1 to listen on. 0 takes any free one."""
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.port <= 65535:
+            raise InputError(f"--port is {self.port}. Give 1 to 65535, or 0 for any free port.")
