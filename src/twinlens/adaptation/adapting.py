@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
@@ -164,7 +165,8 @@ def token_type(hardware: Hardware) -> torch.dtype:
 
 @torch.no_grad()
 def _prototype_scorer(method: MaskedSiamese) -> np.ndarray:
-    linear = method.head[-1]
-    assert isinstance(linear, nn.Linear)
-    affine = torch.cat([linear.weight, linear.bias[:, None]], dim=1)
+    """The target's head, whose batch norm has seen whole images, is an affine map in evaluation."""
+    head, width = method.target_head.eval(), cast(int, method.encoder.width)
+    bias = head(torch.zeros(1, width))
+    affine = torch.cat([head(torch.eye(width)) - bias, bias]).T
     return (nn.functional.normalize(method.prototypes, dim=1) @ affine).numpy()

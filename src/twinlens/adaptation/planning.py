@@ -27,7 +27,7 @@ from twinlens.settings.fit import Colour, FitSettings
 from twinlens.stopwatch import Stopwatch
 
 _PATCHES_A_SIDE = (5, 7, 9, 12)  # fewer than 5 was clearly worse
-_SMALL_SAMPLE, _LARGE_SAMPLE, _LABEL_SAMPLE = 96, 32, 64
+_SMALL_SAMPLE, _LARGE_SAMPLE, _LABEL_SAMPLE = 96, 48, 64
 _GPU_SAMPLE_FACTOR = 4
 # Labels show that the starting encoder suffices if it is this accurate, and only at full size.
 _ACCURATE, _LOST_WHEN_SMALL = 0.9, 0.1

@@ -14,8 +14,9 @@ Embed = Callable[[Tensor], Tensor]
 # Mean cosine between class tokens of DINOv2: about 0.15 in sets of everyday photographs, 0.35 in
 # satellite tiles and 0.9 in blood cells.
 _FAMILIAR_BELOW = 0.25
-# 0.5 if changed images are like the set's own, 1 if they are unmistakable.
-_STANDS_OUT_ABOVE = 0.7
+# Separability is 0.5 if changed images are like the set's own, and 1 if they are unmistakable.
+# Colour is often the signal itself, so a change of hue has to be all but invisible.
+_SHAPE_STANDS_OUT, _HUE_STANDS_OUT = 0.72, 0.58
 _FEWEST_TO_JUDGE = 16
 _HUE_SHIFT = 0.1  # of the colour wheel
 
@@ -46,14 +47,14 @@ def find_symmetries(images: Tensor, features: Tensor, embed: Embed) -> Symmetrie
     if len(images) < _FEWEST_TO_JUDGE:
         return Symmetries(turns=False, flips=False, hue=False)
 
-    def blends_in(changed: Tensor) -> bool:
-        return separability(features, embed(changed)) <= _STANDS_OUT_ABOVE
+    def blends_in(changed: Tensor, limit: float = _SHAPE_STANDS_OUT) -> bool:
+        return separability(features, embed(changed)) <= limit
 
     has_colour = bool((images.amax(dim=1) - images.amin(dim=1)).mean() > 0.01)
     return Symmetries(
         turns=blends_in(images.rot90(1, (2, 3))),
         flips=blends_in(images.flip(3)),
-        hue=has_colour and blends_in(adjust_hue(images, _HUE_SHIFT)),
+        hue=has_colour and blends_in(adjust_hue(images, _HUE_SHIFT), _HUE_STANDS_OUT),
     )
 
 

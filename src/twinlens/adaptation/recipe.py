@@ -75,10 +75,12 @@ def start_from_features(method: MaskedSiamese, features: np.ndarray, seed: int) 
     linear = method.head[-1]
     assert isinstance(linear, nn.Linear)
     centre, projection = principal_axes(features, whitening=0.5, axes=linear.out_features)
+    # The batch norm before the layer divides each feature by its spread; the weights undo that.
+    weight = _HEAD_OUTPUT_LENGTH * projection.T * features.std(axis=0)
     linear.weight.zero_()
-    linear.weight[: projection.shape[1]] = _HEAD_OUTPUT_LENGTH * torch.from_numpy(projection.T)
-    linear.bias.copy_(-linear.weight @ torch.from_numpy(centre))
-    outputs = unit(linear(torch.from_numpy(features)).numpy())
+    linear.weight[: len(weight)] = torch.from_numpy(weight)
+    outputs = np.zeros((len(features), linear.out_features), np.float32)
+    outputs[:, : len(weight)] = unit((features - centre) @ projection)
     centres = k_means(outputs, len(method.prototypes), seed)[0]
     method.prototypes[: len(centres)] = torch.from_numpy(unit(centres))
     method.reset_target()

@@ -6,6 +6,7 @@ prototype in use. The first view is the target's, and all others are anchors.
 """
 
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -33,10 +34,11 @@ class MaskedSiamese(Method):
     ) -> None:
         super().__init__(encoder, views)
         d = settings.output_width
-        # As in the authors' code. The paper also puts batch norm at the head's input.
         hidden, width = hidden_layers(
             encoder, settings, lambda m, n: [_linear(m, n), nn.BatchNorm1d(n), nn.GELU()]
         )
+        if settings.input_batch_norm:
+            hidden.insert(0, nn.BatchNorm1d(cast(int, encoder.width), affine=False))
         self.head = nn.Sequential(*hidden, _linear(width, d))
         self.prototypes = nn.Parameter(
             torch.empty(settings.prototypes, d).uniform_(-(d**-0.5), d**-0.5)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from twinlens.errors import InputError, nearest_name_hint
 from twinlens.settings.views import View
@@ -86,6 +86,8 @@ class PrototypeSettings(MethodSettings):
     hidden_layers: int = 2
     hidden_width: Width = 2048
     output_width: int = 256
+    input_batch_norm: bool = False
+    """Also normalise the head's input, as the paper has it and the authors' code does not."""
     prototypes: int = 1024
     """Number of prototypes."""
     temperature: float = 0.1
@@ -219,15 +221,12 @@ def adaptation_settings(name: MethodName, image_count: int, batch_size: int) -> 
     # The queue fills within 16 steps, and seldom holds an older key of the query's own image.
     queue_size = max(min(16 * batch_size, image_count // 4), 2)
     prototypes = max(min(64, image_count // 4), 2)
+    # In a narrow domain, what all views of one kind share dwarfs what tells the images apart.
+    # Batch norm at the head's input removes it.
+    head: dict[str, Any] = {"hidden_layers": 0, "output_width": 128, "input_batch_norm": True}
     every = (
-        MSNSettings(
-            hidden_layers=0,
-            output_width=128,
-            prototypes=prototypes,
-            me_max_weight=5.0,
-            sinkhorn_rounds=0,
-        ),
-        PMSNSettings(hidden_layers=0, output_width=128, prototypes=prototypes),
+        MSNSettings(**head, prototypes=prototypes, me_max_weight=5.0, sinkhorn_rounds=0),
+        PMSNSettings(**head, prototypes=prototypes),
         SimSiamSettings(hidden_layers=1, hidden_width=512, output_width=512, predictor_width=128),
         # NCE's normaliser is fixed on the first batch, when the bank is still random.
         InstDiscSettings(loss="softmax", temperature=0.1),
