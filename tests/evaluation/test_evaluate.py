@@ -52,7 +52,7 @@ def command(sets, *flags, **changed):
         "--protocol low-shot",
         "--protocol low-shot --shots 50% --pooling cls+mean --size 32",
         "--protocol linear --probe msn --epochs 20 --lr 1",
-        "--protocol fine-tune --epochs 20 --lr 0.003",
+        "--protocol fine-tune --epochs 5",
     ],
 )
 def test_every_protocol_learns_the_labels_that_it_is_given(sets, flags, tmp_path, capsys):
@@ -135,7 +135,7 @@ def test_a_pretraining_checkpoint_is_the_encoder_that_its_run_kept(sets, tmp_pat
     checkpoint = max((tmp_path / "checkpoints").glob("step-*"))
     found, kept = twinlens.load(checkpoint).encoder, twinlens.load(tmp_path).encoder
     images = torch.rand(2, 3, 32, 32)
-    torch.testing.assert_close(found.with_spec(pooling=kept.spec.pooling)(images), kept(images))
+    torch.testing.assert_close(found(images), kept(images))
     assert twinlens.evaluate(**sets | {"model": checkpoint}).settings["temperature"] == 0.1
 
 

@@ -10,7 +10,7 @@ from torch import nn
 from twinlens.encoders.building import build_encoder, spec_of_architecture
 from twinlens.evaluation import fine_tuning
 from twinlens.evaluation.linear_probe import probe_schedule, train_probe
-from twinlens.evaluation.logistic import quick_probe_scores
+from twinlens.evaluation.logistic import quick_probe
 from twinlens.evaluation.low_shot import draw_split, low_shot_scores
 from twinlens.evaluation.supervised import Course
 from twinlens.hardware import Hardware
@@ -66,11 +66,11 @@ def test_splits_hold_the_asked_share_of_each_class_and_differ(shots, counts):
 def test_the_quick_probe_ignores_the_features_scale():
     features, labels = clusters(3, 500)
     features[:, 0] = 0
-    logits, _ = quick_probe_scores(features[:400], labels[:400], features[400:])
+    logits = quick_probe(features[:400], labels[:400])(features[400:])
     assert (logits.argmax(axis=1) == labels[400:]).mean() > 0.9
     for scale in (1e-6, 1e6):
         moved = (features + 5) * scale
-        found, _ = quick_probe_scores(moved[:400], labels[:400], moved[400:])
+        found = quick_probe(moved[:400], labels[:400])(moved[400:])
         np.testing.assert_allclose(found, logits, atol=1e-3)
 
 

@@ -16,14 +16,14 @@ from twinlens.encoders.attention import choose_attention
 from twinlens.encoders.building import build_encoder
 from twinlens.encoders.encoder import Encoder
 from twinlens.encoders.frozen import as_images
+from twinlens.evaluation.logistic import Logistic
 from twinlens.evaluation.supervised import Course, Schedule, descend, seeded
 from twinlens.settings.training import Optimisation
 
 LAYER_DECAY = 0.65
-# The paper has 0.002 at a batch of 1024. Following other batches by the root is our choice, and
-# so is the weight decay.
+# The paper has 0.002 at a batch of 1024. The weight decay is our choice.
 SCHEDULE = Schedule(
-    Optimisation(lr=0.002 / 1024**0.5, lr_scaling="sqrt", weight_decay=0.05, warmup_epochs=5),
+    Optimisation(lr=0.002 / 4, lr_scaling="linear", weight_decay=0.05, warmup_epochs=5),
     epochs=100,
     batch_size=1024,
 )
@@ -31,16 +31,21 @@ _DROP_PATH, _SMOOTHING, _MIXUP, _CUTMIX = 0.2, 0.1, 0.8, 1.0
 _RAND_AUGMENT = "rand-m9-mstd0.5-inc1"
 
 
-def fine_tune(start: Encoder, course: Course, layer_decay: float) -> tuple[Encoder, nn.Module]:
-    """A trained copy of the encoder, and a head on the CPU from its features to logits."""
+def fine_tune(
+    start: Encoder, course: Course, layer_decay: float, probe: Logistic | None = None
+) -> tuple[Encoder, nn.Module]:
+    """A trained copy of the encoder, and a head on the CPU from its features to logits.
+
+    The head starts as `probe`, or at zero. A small set has too few steps to grow one from zero.
+    """
     hardware, chosen = course.hardware, course.schedule.optimisation
     with seeded(course):
         encoder = build_encoder(start.spec, drop_path_rate=_DROP_PATH)
         encoder.load_state_dict(start.state_dict())
         choose_attention(encoder.to(hardware.device).train(), hardware.device, hardware.dtype)
         head = nn.Linear(encoder.width, course.classes, device=hardware.device)
-        nn.init.zeros_(head.weight)  # a random head's first gradients would only harm the encoder
-        nn.init.zeros_(head.bias)
+        for name, values in head.state_dict().items():
+            values.copy_(torch.as_tensor(getattr(probe, name) if probe else 0))
         augment = _augmentation(encoder, course)
 
         def loss(images: Tensor, labels: Tensor) -> Tensor:
@@ -58,7 +63,7 @@ def parameter_groups(
     encoder: Encoder, head: nn.Linear, weight_decay: float, layer_decay: float
 ) -> list[dict[str, Any]]:
     """Each block's `lr_scale` is `layer_decay` times that of the next. The head's is 1."""
-    undecayed = getattr(encoder.backbone, "no_weight_decay", set)()
+    undecayed: set[str] = getattr(encoder.backbone, "no_weight_decay", set)()
     groups = param_groups_layer_decay(
         encoder.backbone, weight_decay, undecayed, layer_decay=layer_decay
     )

@@ -1,7 +1,7 @@
 """Multinomial logistic regression, and the quick linear probe that is built on it."""
 
 import warnings
-from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -15,10 +15,21 @@ _HELD_OUT = 5  # one row in this many
 _LEAST_HELD_OUT = 50  # fewer would choose the penalty by chance
 
 
+@dataclass(frozen=True)
+class Logistic:
+    weight: np.ndarray  # (classes, d)
+    bias: np.ndarray  # (classes,)
+    penalty: float
+
+    def __call__(self, features: np.ndarray) -> np.ndarray:
+        """Logits, (rows, classes)."""
+        return features @ self.weight.T + self.bias
+
+
 def fit_logistic(
     features: np.ndarray, labels: np.ndarray, penalty: float, *, intercept: bool
-) -> Callable[[np.ndarray], np.ndarray]:
-    """From features to logits. Minimises Σ cross-entropy + penalty · ½‖W‖²."""
+) -> Logistic:
+    """Minimises Σ cross-entropy + penalty · ½‖W‖²."""
     # For two classes scikit-learn fits only w₁ − w₀, whose squared norm is twice ‖W‖².
     is_binary = labels.max() == 1
     model = LogisticRegression(
@@ -28,24 +39,22 @@ def fit_logistic(
         warnings.simplefilter("ignore", ConvergenceWarning)  # MSN, too, stops at 300 passes
         warnings.filterwarnings("ignore", "The number of unique classes")  # one label a class
         model.fit(features, labels)
-    if is_binary:
-        return lambda rows: np.outer(model.decision_function(rows), (-0.5, 0.5))
-    return model.decision_function
+    shares = np.array([-0.5, 0.5] if is_binary else [1], features.dtype)
+    return Logistic(shares[:, None] * model.coef_, shares * model.intercept_, penalty)
 
 
-def quick_probe_scores(
-    train: np.ndarray, labels: np.ndarray, test: np.ndarray, seed: int = 0
-) -> tuple[np.ndarray, float]:
-    """Logits (test rows, classes), and the penalty that did best on a fifth of `train`.
+def quick_probe(features: np.ndarray, labels: np.ndarray, seed: int = 0) -> Logistic:
+    """With the penalty that does best on a held-out fifth.
 
-    The features are standardised, so their scale and offset do not matter.
+    It is fitted to standardised features, so their scale and offset do not matter.
     """
-    centre, spread = train.mean(axis=0), train.std(axis=0, dtype=np.float64)
+    centre, spread = features.mean(axis=0), features.std(axis=0, dtype=np.float64)
     # A channel that is all but dead in training must not drown the others in testing.
     scale = np.maximum(spread, 0.05 * spread.mean() or 1) * len(spread) ** 0.5
-    train, test = ((rows - centre) / scale.astype(rows.dtype) for rows in (train, test))
-    penalty = _best_penalty(train, labels, seed)
-    return fit_logistic(train, labels, penalty, intercept=True)(test), penalty
+    standard = (features - centre) / scale.astype(features.dtype)
+    fitted = fit_logistic(standard, labels, _best_penalty(standard, labels, seed), intercept=True)
+    weight = fitted.weight / scale
+    return Logistic(weight, fitted.bias - weight @ centre, fitted.penalty)
 
 
 def _best_penalty(features: np.ndarray, labels: np.ndarray, seed: int) -> float:

@@ -16,7 +16,7 @@ from twinlens.errors import InputError, TwinlensError
 from twinlens.evaluation import fine_tuning, knn, low_shot
 from twinlens.evaluation.labelled_sets import LabelledSet, read_sets
 from twinlens.evaluation.linear_probe import probe_schedule, train_probe
-from twinlens.evaluation.logistic import quick_probe_scores
+from twinlens.evaluation.logistic import quick_probe
 from twinlens.evaluation.supervised import Course
 from twinlens.hardware import choose_hardware
 from twinlens.model.loading import load
@@ -25,7 +25,7 @@ from twinlens.settings.evaluate import EvaluateSettings, parse_shots
 
 _CROP_FRACTION = 224 / 256
 _CIFAR_SIZE, _CIFAR_TEMPERATURE = 32, 0.1  # the papers crop nothing from such small images
-_SMALL_SET = 50_000
+_SMALL_SET = 50_000  # images; the papers tuned their recipes on 25 times as many
 _STORED_SIDE = 320 / 224  # times the input's side: detail for the random crops to enlarge
 
 
@@ -145,8 +145,9 @@ def _from_features(
     labels = train.with_every_class().labels
     scored, test = _embed(model, test, settings)
     if settings.protocol == "linear":
-        logits, penalty = quick_probe_scores(learnt, labels, scored, settings.seed)
-        return _Scores([logits], test.labels, len(labels), {"probe": "quick", "penalty": penalty})
+        probe = quick_probe(learnt, labels, settings.seed)
+        choices = {"probe": "quick", "penalty": probe.penalty}
+        return _Scores([probe(scored)], test.labels, len(labels), choices)
     is_small = model.branches[0].preprocessing.size <= _CIFAR_SIZE
     temperature = settings.temperature or (_CIFAR_TEMPERATURE if is_small else knn.TEMPERATURE)
     k = min(settings.neighbours or knn.NEIGHBOURS, len(labels))
@@ -197,7 +198,8 @@ def _by_training(
         )
         readable = set(prepared.images)
         rows = [row for row, image in enumerate(train.images) if image in readable]
-        labels = train.readable(rows, prepared.skipped).with_every_class().labels
+        train = train.readable(rows, prepared.skipped).with_every_class()
+        labels = train.labels
         paper = probe_schedule(probe, branch.encoder) if probe else fine_tuning.SCHEDULE
         schedule = paper.fitted(len(labels), settings.epochs, settings.batch_size, settings.lr)
         epochs, batch_size, lr = schedule.epochs, schedule.batch_size, schedule.optimisation.lr
@@ -219,7 +221,14 @@ def _by_training(
         else:
             choices["layer_decay"] = settings.layer_decay or fine_tuning.LAYER_DECAY
             choices["precision"] = hardware.precision
-            tuned, head = fine_tuning.fine_tune(branch.encoder, course, choices["layer_decay"])
+            start = None
+            if len(labels) < _SMALL_SET:
+                features, embedded = _embed(model, train, settings)
+                start = quick_probe(features, embedded.with_every_class().labels, settings.seed)
+            choices["head_start"] = "quick probe" if start else "zero"
+            tuned, head = fine_tuning.fine_tune(
+                branch.encoder, course, choices["layer_decay"], start
+            )
             model = Model([replace(branch, encoder=tuned)], precision=hardware.precision)
     scored, test = _embed(model, test, settings)
     logits = head(torch.from_numpy(scored)).detach().numpy()
