@@ -50,7 +50,7 @@ print(json.dumps(results))
 def branch(name, options, preprocessing, called="adapted", **spec):
     torch.manual_seed(0)
     encoder = build_encoder(spec_of_architecture(name, **options))
-    encoder = encoder.with_spec(source="owner/model", licence="Apache-2.0", **spec)
+    encoder = encoder.with_spec(source="owner/model, adapted by msn", licence="Apache-2.0", **spec)
     return Branch(called, scramble(encoder), preprocessing)
 
 
@@ -148,7 +148,7 @@ def test_a_folder_says_what_it_holds_and_is_an_encoder_again(form, tmp_path, cap
     printed, card = capsys.readouterr().out, (tmp_path / "out" / "README.md").read_text()
     compile(printed, "printed", "exec")
     assert all("only the adapted encoder" in text for text in (printed, card))
-    assert "base_model: owner/model" in card and "license: apache-2.0" in card
+    assert "base_model: owner/model\n" in card and "license: apache-2.0" in card
     again, images = twinlens.load(tmp_path / "out").encoder, torch.rand(2, 3, 40, 40)
     assert again.spec.size == 40
     torch.testing.assert_close(again(images), model.encoder(images)[:, :16], atol=1e-4, rtol=0)
