@@ -15,6 +15,7 @@ from twinlens.data.writing import write_table
 from twinlens.errors import InputError
 from twinlens.model.model import PREDICTION_COLUMNS
 from twinlens.model.store import save_model
+from twinlens.report.fit import write_fit_report
 from twinlens.runs.embedded import EmbeddedRun
 from twinlens.runs.held_out import remember_test
 from twinlens.runs.outcome import Outcome, score_test
@@ -102,6 +103,12 @@ def conclude(
         summary = summarise(outcome)
         storage.write_json(folder.summary, summary)
         folder.save_state()
+        write_fit_report(outcome, summary, reading)
+        if watch:  # the report's own time counts too
+            folder.state["stages"] = watch.stages
+            summary = summarise(outcome)
+            storage.write_json(folder.summary, summary)
+            folder.save_state()
     return summary
 
 

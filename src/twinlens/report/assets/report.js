@@ -1,0 +1,162 @@
+"use strict";
+// The page reads without this script. It adds the previews, the maps' controls and Copy buttons.
+
+const all = (selector, within = document) => [...within.querySelectorAll(selector)];
+const tip = document.getElementById("tip");
+const marks = JSON.parse(document.getElementById("marks").textContent).map(
+  ([kind, note, name, picture]) => ({ kind, note, name, picture }),
+);
+const legend = all(".legend button");
+const kindNames = new Map(legend.map((button) => [+button.dataset.kind, button.textContent]));
+const maps = all(".plane > svg").map((svg) => {
+  const shapes = all(".marks use", svg);
+  const places = shapes.map((shape) => [+shape.getAttribute("x"), +shape.getAttribute("y")]);
+  return { svg, shapes, places, box: svg.viewBox.baseVal, pointer: svg.querySelector(".pointer") };
+});
+const CELL = 20; // the side of a picture on the map, in the map's units
+let chosenKind = null;
+let showsPictures = false;
+
+const isShown = (index) => chosenKind === null || marks[index].kind === chosenKind;
+
+function showTip({ picture, title = "", note = "", name }, x, y) {
+  tip.querySelector("img").src = picture;
+  tip.querySelector("strong").textContent = title;
+  tip.querySelector("span").textContent = note;
+  tip.querySelector("code").textContent = name;
+  tip.hidden = false;
+  const beside = (at, size, room) =>
+    Math.max(4, Math.min(at + 18 + size < room ? at + 18 : at - 18 - size, room - size - 4));
+  tip.style.left = `${beside(x, tip.offsetWidth, document.documentElement.clientWidth)}px`;
+  tip.style.top = `${beside(y, tip.offsetHeight, innerHeight)}px`;
+}
+
+function hideTip() {
+  tip.hidden = true;
+  for (const map of maps) map.pointer.setAttribute("visibility", "hidden");
+}
+
+// The image is ringed on every map, which shows where training moved it.
+function pointAt(map, index) {
+  for (const { pointer, places } of maps) {
+    pointer.setAttribute("cx", places[index][0]);
+    pointer.setAttribute("cy", places[index][1]);
+    pointer.setAttribute("visibility", "visible");
+  }
+  const frame = map.svg.getBoundingClientRect();
+  const [x, y] = map.places[index].map((value) => (value * frame.width) / map.box.width);
+  const mark = marks[index];
+  showTip({ ...mark, title: kindNames.get(mark.kind) }, frame.left + x, frame.top + y);
+}
+
+const cellOf = (map, [x, y]) =>
+  Math.floor(y / CELL) * (map.box.width / CELL) + Math.floor(x / CELL);
+
+function markUnder(map, event) {
+  const frame = map.svg.getBoundingClientRect();
+  const scale = map.box.width / frame.width;
+  const [x, y] = [(event.clientX - frame.left) * scale, (event.clientY - frame.top) * scale];
+  if (showsPictures) return map.cells.get(cellOf(map, [x, y]));
+  let [best, reach] = [undefined, 22];
+  map.places.forEach(([u, v], index) => {
+    const distance = Math.hypot(u - x, v - y);
+    if (distance <= reach && isShown(index)) [best, reach] = [index, distance];
+  });
+  return best;
+}
+
+// Each cell of a grid shows the first image that falls in it.
+function drawMosaic(map) {
+  const [across, down] = [map.box.width / CELL, map.box.height / CELL];
+  const mosaic = Object.assign(document.createElement("div"), { className: "mosaic" });
+  mosaic.style.gridTemplate = `repeat(${down}, minmax(0, 1fr)) / repeat(${across}, minmax(0, 1fr))`;
+  map.cells = new Map();
+  map.places.forEach((place, index) => {
+    const cell = cellOf(map, place);
+    if (map.cells.has(cell) || !isShown(index)) return;
+    map.cells.set(cell, index);
+    const image = Object.assign(new Image(), { src: marks[index].picture, alt: "" });
+    image.style.gridArea = `${Math.floor(cell / across) + 1} / ${(cell % across) + 1}`;
+    mosaic.append(image);
+  });
+  map.svg.parentNode.querySelector(".mosaic")?.remove();
+  map.svg.before(mosaic);
+}
+
+function redraw() {
+  for (const button of legend) button.ariaPressed = +button.dataset.kind === chosenKind;
+  for (const button of all(".switch button")) {
+    button.ariaPressed = (button.dataset.show === "pictures") === showsPictures;
+  }
+  for (const map of maps) {
+    map.svg.parentNode.classList.toggle("pictures", showsPictures);
+    map.shapes.forEach((shape, index) => shape.classList.toggle("faded", !isShown(index)));
+    for (const part of all("[data-kind]", map.svg)) {
+      part.classList.toggle("faded", chosenKind !== null && +part.dataset.kind !== chosenKind);
+    }
+    if (showsPictures) drawMosaic(map);
+  }
+}
+
+function preview(event) {
+  const target = event.target;
+  const map = maps.find(({ svg }) => svg.contains(target));
+  const index = map && markUnder(map, event);
+  if (index !== undefined) return pointAt(map, index);
+  hideTip();
+  if (target.matches("article:not(.views) img, .prototypes img")) {
+    const shown = { picture: target.src, name: target.alt, note: target.dataset.note };
+    showTip(shown, event.clientX, event.clientY);
+  }
+}
+
+document.addEventListener("pointermove", (event) => event.pointerType === "touch" || preview(event));
+document.addEventListener("click", preview);
+document.addEventListener("scroll", hideTip);
+document.addEventListener("keydown", (event) => event.key === "Escape" && hideTip());
+
+for (const map of maps) {
+  let step = -1;
+  map.svg.addEventListener("keydown", (event) => {
+    const stride = { ArrowRight: 1, ArrowLeft: -1 }[event.key];
+    if (!stride) return;
+    event.preventDefault();
+    const order = [...marks.keys()].filter(isShown);
+    order.sort((a, b) => map.places[a][0] - map.places[b][0]);
+    step = (step + stride + order.length) % order.length;
+    pointAt(map, order[step]);
+  });
+  map.svg.addEventListener("blur", hideTip);
+}
+
+for (const button of legend) {
+  button.addEventListener("click", () => {
+    chosenKind = chosenKind === +button.dataset.kind ? null : +button.dataset.kind;
+    redraw();
+  });
+}
+
+for (const button of all(".switch button")) {
+  button.parentNode.hidden = false;
+  if (button.ariaPressed === "true") showsPictures = button.dataset.show === "pictures";
+  button.addEventListener("click", () => {
+    showsPictures = button.dataset.show === "pictures";
+    redraw();
+  });
+}
+redraw();
+
+for (const button of all(".copy")) {
+  button.hidden = false;
+  button.addEventListener("click", async () => {
+    const code = button.previousElementSibling;
+    try {
+      await navigator.clipboard.writeText(code.textContent);
+      button.textContent = "Copied";
+    } catch {
+      getSelection().selectAllChildren(code); // the browser keeps its clipboard to itself
+      button.textContent = "Selected";
+    }
+    setTimeout(() => (button.textContent = "Copy"), 1500);
+  });
+}

@@ -1,0 +1,108 @@
+"""Which images stand for each class, each group and each prototype."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from twinlens.classify.assessment import Classification
+from twinlens.classify.features import sample_positions, side_by_side
+from twinlens.classify.known import Known
+from twinlens.classify.space import Space, k_means, unit
+
+_MOST_CLASSES = 500
+_EXAMPLES, _EXAMPLES_IN_ALL = 6, 500  # of each sort
+_CANDIDATES = 2000  # of a class, for its most typical images
+_MOST_GROUPS, _GROUP_EXAMPLES = 10, 12
+_MOST_PROTOTYPES, _PROTOTYPE_EXAMPLES = 64, 4
+
+
+@dataclass(frozen=True)
+class Doubtful:
+    position: int
+    confidence: float
+    runner_up: str
+
+
+@dataclass(frozen=True)
+class ClassGallery:
+    kind: int
+    name: str
+    typical: list[int]
+    doubtful: list[Doubtful]
+
+
+@dataclass(frozen=True)
+class Group:
+    name: str
+    share: float  # of the images
+    examples: list[int]
+
+
+@dataclass(frozen=True)
+class Prototypes:
+    count: int
+    used: int
+    sampled: int  # images
+    largest: list[Group]  # named after their commonest class, if there are classes
+
+
+def class_galleries(space: Space, known: Known, result: Classification) -> list[ClassGallery]:
+    """In the order of the classes. Of very many, the largest."""
+    sizes = np.bincount(result.predicted, minlength=len(known.classes))
+    members = np.split(np.argsort(result.predicted, kind="stable"), np.cumsum(sizes)[:-1])
+    shown = np.sort(np.argsort(-sizes, kind="stable")[:_MOST_CLASSES]).tolist()
+    each = min(_EXAMPLES, _EXAMPLES_IN_ALL // len(shown))
+    is_guess = np.ones(len(result.predicted), bool)
+    is_guess[known.rows] = False
+    galleries = []
+    for kind in shown:
+        own = members[kind]
+        guessed = own[is_guess[own]]
+        doubtful = guessed[np.argsort(result.confidence[guessed])[: min(each, len(own) // 2)]]
+        candidates = np.setdiff1d(own[sample_positions(len(own), _CANDIDATES)], doubtful)
+        others = result.classifier.probabilities(side_by_side(space.parts, doubtful))
+        others[:, kind] = -1
+        doubts = [
+            Doubtful(int(at), float(result.confidence[at]), known.classes[second])
+            for at, second in zip(doubtful, others.argmax(axis=1), strict=True)
+        ]
+        typical = _most_typical(space.points, candidates)[:each].tolist()
+        galleries.append(ClassGallery(kind, known.classes[kind], typical, doubts))
+    return galleries
+
+
+def similar_groups(points: np.ndarray, positions: np.ndarray) -> tuple[list[Group], np.ndarray]:
+    """Clusters of the images at `positions`, the largest first, and each image's cluster."""
+    found = k_means(points, min(_MOST_GROUPS, max(len(points) // 8, 1)))[1]
+    sizes = np.bincount(found)
+    order = np.argsort(-sizes, kind="stable")
+    groups = []
+    for number, cluster in enumerate(order[: np.count_nonzero(sizes)], 1):
+        typical = _most_typical(points, np.flatnonzero(found == cluster))[:_GROUP_EXAMPLES]
+        share = sizes[cluster] / len(points)
+        groups.append(Group(f"Group {number}", share, positions[typical].tolist()))
+    return groups, np.argsort(order)[found]
+
+
+def collected_by_prototypes(
+    scores: np.ndarray, positions: np.ndarray, labels: Sequence[str] | None = None
+) -> Prototypes:
+    """`scores` (n, prototypes) and `labels` belong to the images at `positions`."""
+    scores = unit(np.nan_to_num(scores.astype(np.float64), posinf=0, neginf=0))
+    chosen = scores.argmax(axis=1)
+    sizes = np.bincount(chosen)
+    used, largest = int(np.count_nonzero(sizes)), []
+    for prototype in np.argsort(-sizes, kind="stable")[: min(used, _MOST_PROTOTYPES)]:
+        own, name = np.flatnonzero(chosen == prototype), ""
+        if labels is not None:
+            names, counts = np.unique([labels[at] for at in own], return_counts=True)
+            name = f"{counts.max() / len(own):.0%} {names[counts.argmax()]}"
+        best = own[np.argsort(-scores[own, prototype])[:_PROTOTYPE_EXAMPLES]]
+        largest.append(Group(name, len(own) / len(chosen), positions[best].tolist()))
+    return Prototypes(scores.shape[1], used, len(chosen), largest)
+
+
+def _most_typical(points: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    own = points[rows]
+    return rows[np.argsort(-(own @ own.sum(axis=0)), kind="stable")]

@@ -1,0 +1,129 @@
+"""From a report's parts to one HTML file that asks nothing of the network."""
+
+import base64
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from twinlens import console, storage
+from twinlens.classify.assessment import Assessment
+from twinlens.data.sources import Skipped
+from twinlens.report.album import Album
+from twinlens.report.confusion import Confusion
+from twinlens.report.curves import Curve
+from twinlens.report.galleries import ClassGallery, Group, Prototypes
+from twinlens.report.maps import SHAPES, Maps, marker
+from twinlens.report.overview import Overview
+from twinlens.report.views import ViewRow
+from twinlens.runs.summary import Summary
+
+_MOST_BYTES = 9_500_000
+_LONGEST_NAME = 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    verb: str
+    name: str
+    summary: Summary
+    overview: Overview
+    album: Album
+    maps: Maps
+    command: str
+    skipped: list[Skipped]
+    curves: list[Curve]
+    views: list[ViewRow]
+    prototypes: Prototypes | None
+    groups: list[Group] = field(default_factory=list)
+    """Of similar images, where there are no classes."""
+    classes: list[ClassGallery] = field(default_factory=list)
+    findings: Assessment | None = None
+    confusion: Confusion | None = None
+
+
+def write_page(report: Report, path: Path) -> None:
+    style = _asset("base.css") + _asset("report.css")
+    script = _asset("report.js")
+    policy = (
+        f"default-src 'none'; img-src data:; style-src {_hash(style)}; "
+        f"script-src {_hash(script)}; base-uri 'none'; form-action 'none'"
+    )
+    template = _environment().get_template("report.html")
+
+    def render(picture: Callable[[int], str]) -> str:
+        return template.render(
+            **vars(report),
+            picture=picture,
+            style=Markup(style),
+            script=Markup(script),
+            policy=policy,
+        )
+
+    # A first pass without pictures shows how many there are, and how much room the text leaves.
+    wanted: list[int] = []
+
+    def note(position: int) -> str:
+        wanted.append(position)
+        return ""
+
+    text = render(note)
+    pictures = report.album.encode(wanted, _MOST_BYTES - len(text.encode()))
+    storage.write_text(path, render(lambda position: Markup(pictures[position])))
+
+
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("twinlens.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=_visible,
+    )
+    environment.globals.update(marker=marker, shapes=SHAPES)
+    environment.filters.update(
+        clip=_clip,
+        number="{:,}".format,
+        percent=lambda share, digits=0: f"{share:.{digits}%}",
+        duration=console.format_duration,
+        flattened=_flattened,
+    )
+    return environment
+
+
+def _visible(value: object) -> object:
+    is_text = isinstance(value, str) and not isinstance(value, Markup)
+    return console.printable(str(value)) if is_text else value
+
+
+def _clip(value: object, longest: int = _LONGEST_NAME) -> str:
+    """Without its middle if it is too long, since paths differ at their ends."""
+    text = console.printable(str(value))
+    return text if len(text) <= longest else f"{text[: longest // 2]}…{text[-(longest // 2) :]}"
+
+
+def _flattened(settings: dict[Any, Any], prefix: str = "") -> list[tuple[str, str]]:
+    rows = []
+    for name, value in settings.items():
+        if isinstance(value, list) and value and isinstance(value[0], dict):
+            value = dict(enumerate(value))
+        if isinstance(value, dict):
+            rows += _flattened(value, f"{prefix}{name}.")
+        elif value not in (None, []):
+            shown = ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+            rows.append((f"{prefix}{name}", shown))
+    return rows
+
+
+def _asset(name: str) -> str:
+    return (resources.files("twinlens.report") / "assets" / name).read_text(encoding="utf-8")
+
+
+def _hash(source: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"

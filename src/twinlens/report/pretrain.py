@@ -1,0 +1,138 @@
+"""The report of `pretrain`, which follows a sample of the images from before training to after."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import fields, replace
+
+import numpy as np
+import torch
+from PIL import Image
+
+from twinlens.classify.features import Features, sample_positions
+from twinlens.classify.space import build_space
+from twinlens.data.cache import PreparedWhole
+from twinlens.data.preprocessing import Preprocessing
+from twinlens.data.sources import Skipped
+from twinlens.data.thumbnails import encode_thumbnail
+from twinlens.encoders.encoder import Encoder
+from twinlens.encoders.frozen import as_images, freeze, run_frozen
+from twinlens.hardware import Hardware
+from twinlens.methods.base import Method
+from twinlens.methods.msn import MaskedSiamese
+from twinlens.report import galleries
+from twinlens.report.album import Album
+from twinlens.report.curves import draw_curves
+from twinlens.report.layout import MOST_POINTS, lay_out
+from twinlens.report.maps import Mark, draw_maps
+from twinlens.report.overview import pretrain_overview
+from twinlens.report.page import Report, write_page
+from twinlens.report.views import SHOWN_IMAGES, view_rows
+from twinlens.runs.folder import RunFolder
+from twinlens.runs.summary import Summary
+from twinlens.settings.pretrain import PretrainSettings
+from twinlens.settings.training import OPERATIONAL_FLAGS
+from twinlens.settings.values import as_paths, flag_name
+from twinlens.training.metrics import read_metrics
+from twinlens.training.schedules import Plan
+
+# Embedding the sample then costs a few hundredths of what the training does.
+_SEEN_FOR_EACH_SAMPLED, _LEAST_SAMPLE = 10, 24
+_IMAGES_AT_ONCE = 64
+
+
+class PretrainReport:
+    def __init__(
+        self,
+        prepared: PreparedWhole,
+        preprocessing: Preprocessing,
+        hardware: Hardware,
+        plan: Plan,
+        untrained: Encoder,
+    ) -> None:
+        self._prepared, self._preprocessing = prepared, preprocessing
+        self._hardware = replace(hardware, int8=False)
+        count = max(plan.steps * plan.batch_size // _SEEN_FOR_EACH_SAMPLED, _LEAST_SAMPLE)
+        self._sample = sample_positions(plan.image_count, min(count, MOST_POINTS))
+        self._before = self._embed(untrained)
+
+    def write(
+        self,
+        run: RunFolder,
+        settings: PretrainSettings,
+        summary: Summary,
+        skipped: Sequence[Skipped],
+        method: Method,
+        trained: Encoder,
+    ) -> None:
+        sample = self._sample
+        points = _points(self._before)
+        layouts, views, records = {"Before training": lay_out(points)}, [], []
+        if summary["steps"]:
+            points = _points(self._embed(trained))
+            layouts["After training"] = lay_out(points, layouts["Before training"])
+            shown = self._prepared.pixels.read(sample[sample_positions(len(sample), SHOWN_IMAGES)])
+            views = view_rows(*shown, method.views, trained.patch_size, settings.seed)
+            if "knn" in summary:
+                records.append({"step": 0, "knn_accuracy": summary["knn"]["start_accuracy"]})
+        groups, of_group = galleries.similar_groups(points, sample)
+        marks = [Mark(int(at), int(kind), "") for at, kind in zip(sample, of_group, strict=True)]
+        report = Report(
+            verb="pretrain",
+            name=run.path.resolve().name,
+            summary=summary,
+            overview=pretrain_overview(summary, run.path),
+            album=Album(self._prepared.images, lambda row: encode_thumbnail(self._image(row))),
+            maps=draw_maps([group.name for group in groups], marks, layouts, ()),
+            command=_repeating_command(settings),
+            skipped=list(skipped),
+            curves=draw_curves(records + read_metrics(run.metrics)),
+            views=views,
+            prototypes=self._prototypes(method) if summary["steps"] else None,
+            groups=groups,
+        )
+        write_page(report, run.report)
+
+    def _image(self, row: int) -> Image.Image:
+        return Image.fromarray(self._prepared.pixels.read([row])[0][0])
+
+    def _embed(self, encoder: Encoder) -> torch.Tensor:
+        """By a copy, so that the encoder and its batch-norm statistics stay as they are."""
+        frozen, parts = freeze(encoder, self._hardware), []
+        for at in range(0, len(self._sample), _IMAGES_AT_ONCE):
+            rows = self._sample[at : at + _IMAGES_AT_ONCE].tolist()
+            pixels = np.stack([self._preprocessing.apply(self._image(row)) for row in rows])
+            parts.append(run_frozen(frozen, as_images(pixels, self._hardware), self._hardware))
+        return torch.cat(parts).cpu()
+
+    @torch.no_grad()
+    def _prototypes(self, method: Method) -> galleries.Prototypes | None:
+        if not isinstance(method, MaskedSiamese) or not isinstance(method.target_encoder, Encoder):
+            return None
+        features = self._embed(method.target_encoder).to(method.prototypes.device)
+        outputs = method.target_head.eval()(features)
+        scores = outputs @ torch.nn.functional.normalize(method.prototypes, dim=1).T
+        return galleries.collected_by_prototypes(scores.cpu().numpy(), self._sample)
+
+
+def _points(embeddings: torch.Tensor) -> np.ndarray:
+    finite = embeddings.nan_to_num(0, 0, 0)
+    # Untrained encoders' features can be of any size, and their squares must stay finite.
+    return build_space([Features((finite / finite.abs().max().clamp_min(1e-30)).numpy())]).points
+
+
+def _repeating_command(settings: PretrainSettings) -> str:
+    """The flags that differ from their defaults. The recipe gives everything else."""
+    words = ["twinlens", "pretrain", *map(str, as_paths(settings.images)), "--out", "NEW"]
+    for field in fields(settings):
+        name, value = field.name, getattr(settings, field.name)
+        if name in ("images", "out", "method", *OPERATIONAL_FLAGS) or value == field.default:
+            continue
+        if isinstance(value, bool):
+            words.append(flag_name(name if value else f"no_{name}"))
+        elif name == "set":
+            for change in [value] if isinstance(value, str) else value:
+                words += ["--set", change]
+        else:
+            several = isinstance(value, tuple | list)
+            words += [flag_name(name), ",".join(map(str, value)) if several else str(value)]
+    return shlex.join(words)
