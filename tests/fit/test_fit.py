@@ -50,7 +50,7 @@ def test_only_the_last_blocks_and_the_norm_are_trained(finished):
 
 def test_the_recorded_command_repeats_a_run_that_was_given_a_time(colours, tmp_path):
     summary = colours.fit(tmp_path / "timed", steps=None, size=None, batch_size=None, time="1h")
-    assert summary["steps"] == 20  # twenty passes over 60 images; more time cannot help
+    assert summary["steps"] == 25  # twenty passes over 60 images; more time cannot help
     assert any("More time would not help" in line for line in summary["choices"])
     words = shlex.split(summary["command"])[1:]
     words[words.index("NEW")] = str(tmp_path / "again")

@@ -12,27 +12,31 @@ SIZES = [70, 98, 126, 168, 224]
 SPEEDS = Speeds((70, 70**2 / 1e6), (224, 224**2 / 1e6), 0.006, 0.0, trained_share=1 / 3)
 
 
-def split(seconds, images=10_000, steps=None):
-    return Budget(SPEEDS, seconds, images, 32).with_training(SIZES, SIZES, steps, None)
+def split(seconds, images=10_000, side=64):
+    return Budget(SPEEDS, seconds, images, 32, side).with_training(SIZES, SIZES, None, None)
 
 
 def test_more_time_buys_steps_and_then_pixels():
-    splits = [split(seconds) for seconds in (150, 220, 1500, 36000)]
+    splits = [split(seconds) for seconds in (150, 220, 2000, 36000)]
     assert [each.size for each in splits[:2]] == [70, 70]
     assert splits[0].steps < splits[1].steps
     assert 70 < splits[2].size < splits[3].size == 224
 
 
+def test_images_with_more_detail_get_more_pixels_sooner():
+    assert split(500, side=500).size > split(500, side=64).size
+
+
 def test_the_plan_fills_the_time_and_no_more():
-    chosen = Budget(SPEEDS, 400, 10_000, 32).with_training([70], [70], None, None)
+    chosen = Budget(SPEEDS, 400, 10_000, 32, 64).with_training([70], [70], None, None)
     planned = 10_000 * 70**2 / 1e6 + chosen.steps * SPEEDS.step(70, 32) + chosen.finishing_seconds
     assert 399 < planned <= 400
 
 
 def test_without_training_the_largest_affordable_size_is_taken():
     # One pass takes 282 s at 168 px and 502 s at 224 px.
-    assert Budget(SPEEDS, 400, 10_000, 32).frozen_only(SIZES).size == 168
-    assert Budget(SPEEDS, 700, 10_000, 32).frozen_only(SIZES).size == 224
+    assert Budget(SPEEDS, 400, 10_000, 32, 64).frozen_only(SIZES).size == 168
+    assert Budget(SPEEDS, 700, 10_000, 32, 64).frozen_only(SIZES).size == 224
 
 
 def test_a_huge_set_trains_on_a_sample_and_keeps_time_for_the_rest():

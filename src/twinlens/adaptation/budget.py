@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 
 from twinlens.adaptation.choices import FOCAL_SIDE, MASK_RATIO, most_useful_steps
 
-_ENOUGH_STEPS = 400  # a larger size is bought only with the time beyond these
+# Images that training must still see for a larger size to be bought. Real pixels are worth more
+# than steps; enlarging an image beyond its own size is worth less.
+_ENOUGH_WITH_DETAIL, _ENOUGH_WHEN_ENLARGING = 9_000, 25_000
 _FEWEST_STEPS = 4
 _START_SHARE = 0.25  # of the time, for the starting encoder at a size larger than the training's
 _SAFETY = 0.85  # a single long pass cannot be corrected on the way, so it leaves a margin
@@ -52,6 +54,7 @@ class Budget:
     seconds: float  # left when the planning ends
     images: int
     batch_size: int
+    image_side: int  # of the typical image, in pixels
 
     @property
     def concluding_seconds(self) -> float:
@@ -82,7 +85,9 @@ class Budget:
 
         def wanted(split: Split) -> int:
             useful = most_useful_steps(split.train_images, self.batch_size)
-            return steps or min(_ENOUGH_STEPS, useful)
+            has_detail = split.size <= self.image_side
+            enough = _ENOUGH_WITH_DETAIL if has_detail else _ENOUGH_WHEN_ENLARGING
+            return steps or min(enough // self.batch_size, useful)
 
         split = next((each for each in reversed(splits) if each.steps >= wanted(each)), splits[0])
         if steps is None and split.steps < _FEWEST_STEPS:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from twinlens.settings.fit import Colour
 from twinlens.settings.values import Pooling, Precision
 
-BATCH_SIZE = 64
+BATCH_SIZE = 48
 LEARNING_RATE = 2e-4
 MASK_RATIO = 0.3
 FOCAL_SIDE = 0.6  # of the size

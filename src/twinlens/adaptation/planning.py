@@ -99,7 +99,8 @@ class Planner:
             trained_share=self._blocks / encoder.depth,
         )
         batch_size = settings.batch_size or max(min(BATCH_SIZE, len(images)), 2)
-        budget = Budget(speeds, settings.seconds - watch.seconds, count, batch_size)
+        side = max(self._seen.median_size)
+        budget = Budget(speeds, settings.seconds - watch.seconds, count, batch_size, side)
         split = self._split(budget, trains, familiar, watch)
         split = replace(split, train_images=min(split.train_images, len(images)))
         self._explain(budget, split, likeness, familiar, trains)

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from twinlens import console, ranks
+from twinlens import console, ranks, storage
 from twinlens.adaptation.choices import Choices
 from twinlens.adaptation.planning import Planner
 from twinlens.data.discovery import find_images
@@ -23,7 +23,7 @@ from twinlens.model.model import whole_patches
 from twinlens.runs.embedded import EmbeddedRun
 from twinlens.runs.folder import RunFolder, claim_run, require_usable
 from twinlens.runs.population import require_two_classes
-from twinlens.runs.summary import Summary, closing_lines
+from twinlens.runs.summary import FORMAT_VERSION, Summary, closing_lines
 from twinlens.settings.fit import FitSettings
 from twinlens.settings.methods import adaptation_settings, with_stop_gradient
 from twinlens.settings.training import OPERATIONAL_FLAGS
@@ -59,7 +59,9 @@ def _work(settings: FitSettings) -> Summary:
     with claim_run(out, "fit", _defining(settings), settings.overwrite) as folder:
         if folder.state.get("embedded"):
             require_same_images(EmbeddedRun(folder), found, settings)
-            console.say(f"{out} is already trained, so only its results are made again.")
+            console.say(f"{out} is already trained. Add --overwrite to start again.")
+            if "kept" in folder.state and not labels:  # a later refit's classifier stays
+                return storage.read_versioned_json(folder.summary, FORMAT_VERSION)
         else:
             watch.add_earlier(folder.state.get("stages", {}))
             _learn(settings, folder, found, labels, test, watch)
