@@ -28,6 +28,7 @@ from twinlens.jobs.pretrain_setup import (
 )
 from twinlens.model.model import Branch, Model
 from twinlens.model.store import is_model_folder, save_model
+from twinlens.report.pretrain import PretrainReport
 from twinlens.runs.folder import RunFolder, claim_run, require_usable
 from twinlens.settings.pretrain import PretrainSettings
 from twinlens.settings.recipe import Recipe
@@ -56,6 +57,7 @@ def describe(settings: PretrainSettings, summary: Summary) -> str:
         [
             summary["verdict"]["text"],
             *([skipped] if summary["skipped"] else []),
+            f"The report is {Path(settings.out) / 'report.html'}.",
             f"The encoder is in {Path(settings.out) / 'model'}. Next:",
             f"  twinlens evaluate {out} --train LABELS --test LABELS",
             f"  twinlens fit IMAGES --encoder {out} --labels LABELS --out NEW",
@@ -103,7 +105,9 @@ def _work(settings: PretrainSettings) -> Summary:
                 save_model(Model([Branch("adapted", result(), preprocessing)]), run.model)
 
         accuracies: dict[int, float] = {}
-        monitor = None
+        monitor = report = None
+        if ranks.is_first():
+            report = PretrainReport(prepared, preprocessing, hardware, plan, result())
         if knn_sets and ranks.is_first():
             monitor = KnnMonitor(
                 *knn_sets, run.cache, preprocessing, settings, recipe.knn_temperature, hardware
@@ -166,8 +170,10 @@ def _work(settings: PretrainSettings) -> Summary:
             summary["knn"] = {"accuracy": accuracies[plan.steps], "start_accuracy": accuracies[0]}
         summary["verdict"] = {"kept": "adapted", "text": _verdict(summary)}
         save_result()
-        if ranks.is_first():
+        if report is not None:
             write_table(run.skipped, ("path", "reason"), ((s.name, s.reason) for s in skipped))
+            report.write(run, settings, summary, skipped, method, result())
+            summary["seconds"] = time.monotonic() - started
             storage.write_json(run.summary, summary)
         _finish(run, inputs)
     return summary
