@@ -10,30 +10,17 @@ import argparse
 import json
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from collections import defaultdict
-from dataclasses import dataclass
 from pathlib import Path
+
+from processes import Finished, print_table, python
 
 CONTENDERS = Path(__file__).with_name("speed_contenders.py")
 TRAINING = {"simsiam": ("simsiam-cifar", "cifar10", 128), "msn": ("msn-imagenet", "flowers", 8)}
 PARTS = (*TRAINING, "embed", "prepare", "fit", "operations")
 ENCODER = "facebook/dinov2-small"
-
-
-@dataclass(frozen=True)
-class Finished:
-    seconds: float
-    peak_megabytes: float
-    """Of the largest single process, so a peer's loader workers are not held against it."""
-    output: str
-
-    @property
-    def answer(self) -> dict:
-        return json.loads(self.output.splitlines()[-1])
 
 
 def main() -> None:
@@ -195,21 +182,6 @@ def contender(*words: object) -> Finished:
     return python(CONTENDERS, *words)
 
 
-def python(*words: object) -> Finished:
-    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
-        started = time.perf_counter()
-        process = subprocess.Popen([sys.executable, *map(str, words)], stdout=output, stderr=errors)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - started
-        process.returncode = os.waitstatus_to_exitcode(status)
-        output.seek(0)
-        errors.seek(0)
-        if process.returncode:
-            sys.exit(f"{process.args} failed:\n{errors.read()}")
-        peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        return Finished(seconds, peak_bytes / 1e6, output.read())
-
-
 def with_range(values: list[float]) -> str:
     spread = f" ({min(values):.3g} to {max(values):.3g})" if len(values) > 1 else ""
     return f"{statistics.median(values):.3g}{spread}"
@@ -217,12 +189,6 @@ def with_range(values: list[float]) -> str:
 
 def ratio(ours: list[float], theirs: list[float]) -> str:
     return f"{statistics.median(ours) / statistics.median(theirs):.2f}×"
-
-
-def print_table(header: list[str], rows: list[list[str]]) -> None:
-    for cells in [header, ["---"] * len(header), *rows]:
-        print(f"| {' | '.join(cells)} |")
-    print(flush=True)
 
 
 if __name__ == "__main__":

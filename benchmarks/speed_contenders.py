@@ -65,7 +65,7 @@ def train_twinlens(recipe: str, folder: str, batch: str, steps: str) -> dict:
         )
     return clock.steps(decoding) | {
         "precision": summary["settings"]["precision"],
-        "data_share": summary["data_share"],
+        "data_share": summary["data_wait_share"],
     }
 
 
@@ -129,29 +129,32 @@ def prepare(folder: str, scratch: str) -> dict:
 
 
 def operations(*recipes: str) -> dict:
-    """Multiplications and additions for each image of a step, counted on tensors without values."""
+    """The networks' operations for each image of a step: products, by the direct algorithms."""
     import torch
+    from torch.nn.attention import SDPBackend, sdpa_kernel
     from torch.utils.flop_counter import FlopCounterMode
 
     from twinlens.jobs.pretrain_setup import method_for, starting_encoder
     from twinlens.methods.base import Batch
     from twinlens.settings.pretrain import PretrainSettings
 
-    counts, images = {}, 8
+    counts, images = {}, 2
     for name in recipes:
         settings = PretrainSettings("", recipe=name, out="")
         recipe = settings.resolved_recipe()
         encoder = starting_encoder(recipe, seed=0)
-        method = method_for(settings, recipe, encoder, images).to("meta")
+        method = method_for(settings, recipe, encoder, images)
         views, keep = [], []
         for view in method.views:
             rows = view.count * images
-            views.append(torch.empty(rows, 3, view.size, view.size, device="meta"))
+            views.append(torch.rand(rows, 3, view.size, view.size))
             kept = int((view.size // (encoder.patch_size or 1)) ** 2 * (1 - view.mask_ratio))
-            mask = torch.empty(rows, kept, dtype=torch.long, device="meta")
+            mask = torch.arange(kept).expand(rows, -1)
             keep.append(mask if view.mask_ratio else None)
-        with FlopCounterMode(display=False) as counter:
-            method.loss(method(Batch(views, keep, torch.arange(images), 0))).backward()
+        # The counter does not know the CPU's fused attention.
+        with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+            outputs = method(Batch(views, keep, torch.arange(images), 0))
+            sum(output.sum() for output in outputs.values()).backward()
         counts[name] = {
             "operations": counter.get_total_flops() / images,
             "gradient_bytes": sum(p.nbytes for p in method.parameters() if p.requires_grad),
@@ -178,7 +181,8 @@ def machine(*recipes: str) -> dict:
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
     models = [line.partition(": ")[2] for line in lines if line.startswith("model name")]
-    cpu = f"{models[0] if models else platform.processor()} ({torch.backends.cpu.get_cpu_capability()})"
+    vectors = torch.backends.cpu.get_cpu_capability()
+    cpu = f"{models[0] if models else platform.processor()} ({vectors})"
     return {
         "name": torch.cuda.get_device_name() if on_gpu else cpu,
         "threads": torch.get_num_threads(),

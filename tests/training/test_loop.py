@@ -1,10 +1,12 @@
 import math
 import threading
+import weakref
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+from timm.models.resnet import BasicBlock, Bottleneck
 from tiny_training import (
     CPU,
     METHODS,
@@ -33,6 +35,7 @@ from twinlens.training import acceleration, memory, winograd
 from twinlens.training.batches import Feed
 from twinlens.training.collapse import CollapseWatch, Spread, measure_spread
 from twinlens.training.gradients import Gradients, cut_batch
+from twinlens.training.lean_blocks import lean_residual_blocks
 from twinlens.training.optimisers import Optimiser
 
 
@@ -319,3 +322,23 @@ def test_winograds_convolution_equals_the_direct_one(shape, monkeypatch):
         fast = results()
     for found, expected in zip(fast, results(), strict=True):
         assert 0 < (found - expected).norm() < 1e-5 * expected.norm()
+
+
+@pytest.mark.parametrize("half", [False, True])
+@pytest.mark.parametrize("kind", [BasicBlock, Bottleneck])
+def test_lean_blocks_free_their_activations_and_give_the_same_gradients(kind, half):
+    block, maps, held = kind(8, 8 // kind.expansion), torch.randn(4, 8, 5, 5), []
+    block.act1.register_forward_hook(
+        lambda _, __, output: held.append(weakref.ref(output.untyped_storage()))
+    )
+
+    def results():
+        with torch.autocast("cpu", enabled=half):
+            loss = block(maps).square().sum()
+        return held[-1]() is not None, torch.autograd.grad(loss, list(block.parameters()))
+
+    kept, expected = results()
+    with lean_residual_blocks(block):
+        still_kept, found = results()
+    assert kept and not still_kept
+    assert all(map(torch.equal, found, expected))

@@ -1,8 +1,10 @@
 import json
 import os
 import resource
+import shutil
 import signal
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -65,6 +67,8 @@ def test_half_written_files_are_cleared_away(tmp_path):
         metrics.write('{"step": 6, "lo')
     assert_ends_like_an_unbroken_run(tmp_path)
     assert not list(folder.glob(".*"))
+    modes = {path.stat().st_mode for path in [*folder.iterdir(), tmp_path / "metrics.jsonl"]}
+    assert len(modes) == 1  # whoever may read the run may read its checkpoints
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
@@ -205,3 +209,12 @@ def test_a_revised_length_survives_and_equals_one_given_from_the_start(tmp_path)
     assert run(revised, tmp_path, plan(20), pace=lambda done, steps: steps).steps == 8
     run(given, tmp_path / "given", plan(8))
     assert same_bits(revised.state_dict(), given.state_dict())
+
+
+def test_a_checkpoint_of_format_1_still_continues(tmp_path):
+    """The files come from step 2 of a 4-step run of release 0.1.0. Never write them again."""
+    kept = Path(__file__).with_name("format-1")
+    shutil.copytree(kept / "checkpoints", tmp_path / "checkpoints")
+    run(tiny_method("msn"), tmp_path, tiny_plan("msn"))
+    assert logged(tmp_path, "step") == [3, 4]
+    assert logged(tmp_path, "loss") == pytest.approx(logged(kept, "loss")[2:], rel=1e-3)

@@ -9,6 +9,7 @@ import os
 import re
 import zlib
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -84,12 +85,16 @@ def write_checkpoint(path: Path, state: Mapping[str, Any], notes: Mapping[str, s
     header = {"format_version": FORMAT_VERSION, "checksum": _checksum(tree, tensors)}
     metadata = {**notes, "twinlens_checkpoint": json.dumps(header), "state": tree}
     with atomic_file(path) as partial:
+        partial.touch()
+        permissions = partial.stat().st_mode  # safetensors would let only the owner read
         try:
             save_file(tensors, partial, metadata)
         except SafetensorError as error:
             if found := re.search(r"os error (\d+)", str(error)):
                 raise OSError(int(found[1]), os.strerror(int(found[1]))) from error
             raise
+        with suppress(OSError):  # some file systems have no permissions
+            partial.chmod(permissions)
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:

@@ -10,6 +10,7 @@ import torch
 
 from twinlens import console, ranks
 from twinlens.encoders.attention import choose_attention
+from twinlens.encoders.spec import EncoderSpec
 from twinlens.hardware import Hardware
 from twinlens.methods.base import Method
 from twinlens.settings.training import TrainingFlags
@@ -18,6 +19,7 @@ from twinlens.training.batches import BatchSource, Feed
 from twinlens.training.collapse import measure_spread
 from twinlens.training.gradients import Evaluated, Gradients, cut_batch
 from twinlens.training.interrupts import DeferredInterrupts
+from twinlens.training.lean_blocks import lean_residual_blocks
 from twinlens.training.memory import explained_memory
 from twinlens.training.metrics import MetricsLog
 from twinlens.training.optimisers import Optimiser
@@ -71,11 +73,13 @@ def train(
     metrics: Path,
     observers: Sequence[Observer] = (),
     pace: Pace | None = None,
+    encoder_spec: EncoderSpec | None = None,
 ) -> TrainingResult:
     """Train `method` in place, continuing from the folder `checkpoints` if it holds any.
 
     Every process of a job calls this. Only the first writes, and only it calls `observers` and
-    `pace`. Ctrl-C and SIGTERM save, then raise KeyboardInterrupt.
+    `pace`. Ctrl-C and SIGTERM save, then raise KeyboardInterrupt. A checkpoint that is loaded as an
+    encoder gets `encoder_spec`, or else the spec with which the encoder trains.
     """
     pieces = cut_batch(plan.batch_size, flags.micro_batch)
     device = hardware.device
@@ -87,10 +91,10 @@ def train(
         enter(torch.enable_grad())
         enter(acceleration.channels_last(method, hardware))
         optimiser = Optimiser(method, plan.optimisation, hardware)
-        state = TrainingState(method, optimiser, source, plan, checkpoints)
+        state = TrainingState(method, optimiser, source, plan, checkpoints, encoder_spec)
         resumed = state.resume()
         if not resumed:
-            ranks.copy_from_first(list(method.state_dict().values()))
+            ranks.copy_from_first(state.tensors())
             state.compiled = acceleration.repays_compiling(plan.steps, hardware)
         if pace is None:
             state.steps = plan.steps
@@ -113,6 +117,8 @@ def train(
         if method.synchronised_batch_norm:
             enter(batch_norm.synchronised(method))
         enter(explained_memory(method, source, hardware, sum(pieces[-1].lengths)))
+        if device.type == "cpu" and ranks.count() == 1 and not (recompute or state.compiled):
+            enter(lean_residual_blocks(method))
         feed = Feed(source)
         gradients = Gradients(method, feed, pieces, hardware, flags.seed, optimiser.scaler.scale)
         interrupts = enter(DeferredInterrupts())

@@ -10,6 +10,7 @@ import torch
 
 from twinlens import console, ranks
 from twinlens.encoders.encoder import Encoder
+from twinlens.encoders.spec import EncoderSpec
 from twinlens.errors import InputError, TwinlensError
 from twinlens.methods.base import Method
 from twinlens.training.batches import BatchSource
@@ -35,7 +36,13 @@ class TrainingState:
     """Order, views and dropout follow from the step, so no generator is among it."""
 
     def __init__(
-        self, method: Method, optimiser: Optimiser, source: BatchSource, plan: Plan, folder: Path
+        self,
+        method: Method,
+        optimiser: Optimiser,
+        source: BatchSource,
+        plan: Plan,
+        folder: Path,
+        encoder_spec: EncoderSpec | None,
     ) -> None:
         self.step = 0
         self.steps = plan.steps
@@ -52,6 +59,7 @@ class TrainingState:
         if hasattr(source, "state_dict"):
             self._parts["source"] = source
         self._checkpoints = Checkpoints(folder)
+        self._notes = _encoder_note(method, encoder_spec)
         self._next_save = time.monotonic() + _SECONDS_BETWEEN_CHECKPOINTS
 
     def resume(self, before: int | None = None) -> bool:
@@ -79,12 +87,16 @@ class TrainingState:
         state = {name: part.state_dict() for name, part in self._parts.items()}
         state |= {name: getattr(self, name) for name in _COUNTERS}
         state |= {"images": self._plan.fingerprint, "image_count": self._plan.image_count}
-        self._checkpoints.save(self.step, state, _encoder_note(self._method))
+        self._checkpoints.save(self.step, state, self._notes)
         took = time.monotonic() - started
         self._next_save = started + max(_SECONDS_BETWEEN_CHECKPOINTS, took / _MOST_TIME_SAVING)
 
+    def tensors(self) -> list[torch.Tensor]:
+        """The method's parameters and buffers, detached."""
+        return [each for each in self._method.state_dict().values() if torch.is_tensor(each)]
+
     def is_finite(self) -> bool:
-        weights = [each for each in self._method.state_dict().values() if each.is_floating_point()]
+        weights = [each for each in self.tensors() if each.is_floating_point()]
         # A sum is finite only if all its terms are, and needs no copy of them.
         return bool(torch.stack([each.sum().float() for each in weights]).isfinite().all())
 
@@ -124,11 +136,11 @@ class TrainingState:
             console.say(f"Continuing from step {self.step:,} of {self.steps:,}.")
 
 
-def _encoder_note(method: Method) -> dict[str, str]:
+def _encoder_note(method: Method, chosen: EncoderSpec | None) -> dict[str, str]:
     """Says where the encoder lies among the tensors, so that a checkpoint loads as an ENCODER."""
     for name, module in method.named_modules():
         if module is method.result_encoder and isinstance(module, Encoder):
-            spec = dataclasses.asdict(module.spec)
+            spec = dataclasses.asdict(chosen or module.spec)
             note = {"format_version": 1, "prefix": f"method/{name}.backbone.", "spec": spec}
             return {"twinlens_encoder": json.dumps(note)}
     return {}

@@ -17,7 +17,7 @@ from torch.nn import functional
 from twinlens.hardware import Hardware
 
 _POINTS = (0, 1, -1, 2, -0.5)  # and infinity. These round less than the paper's 0, ±1, ±2.
-_CHUNK_BYTES = 2**24
+_CHUNK_BYTES = 2**23
 # With fewer channels or tiles, or tiles that are mostly padding, the transforms cost what is saved.
 _FEWEST_CHANNELS = 256
 _FEWEST_TILES = 64

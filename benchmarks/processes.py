@@ -1,0 +1,42 @@
+"""What the benchmarks share: a timed Python process with its peak memory, and Markdown tables."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Finished:
+    seconds: float
+    peak_megabytes: float
+    """Of the largest single process, so a peer's loader workers are not held against it."""
+    output: str
+
+    @property
+    def answer(self) -> dict:
+        return json.loads(self.output.splitlines()[-1])
+
+
+def python(*words: object) -> Finished:
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+        started = time.perf_counter()
+        process = subprocess.Popen([sys.executable, *map(str, words)], stdout=output, stderr=errors)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - started
+        process.returncode = os.waitstatus_to_exitcode(status)
+        output.seek(0)
+        errors.seek(0)
+        if process.returncode:
+            sys.exit(f"{process.args} failed:\n{errors.read()}")
+        peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        return Finished(seconds, peak_bytes / 1e6, output.read())
+
+
+def print_table(header: list[str], rows: list[list[str]]) -> None:
+    for cells in [header, ["---"] * len(header), *rows]:
+        print(f"| {' | '.join(cells)} |")
+    print(flush=True)
