@@ -130,8 +130,9 @@ def _with_blocks(encoder: Encoder, blocks: list[FrozenBlock], hardware: Hardware
 def _in_int8(exact: Encoder, hardware: Hardware) -> Encoder:
     """The encoder in int8, or as it is if that would change its features too much."""
     images = calibration_images(12, 6 * exact.size_step)
-    blocks, hooks = [], []
-    for block in exact.backbone.blocks:
+    # The first block would cause as much error as all the others together.
+    blocks, hooks = [exact.backbone.blocks[0]], []
+    for block in exact.backbone.blocks[1:]:
         twin = copy.copy(block)
         twin._modules = {}
         blocks.append(twin)

@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from twinlens.hardware import cpu_has_exact_int8
 
 _ZERO = 128  # the byte that stands for 0
-_HEADROOM = 1.3  # real inputs may exceed the calibration images' by this factor unclipped
+_INPUT_SHARE = 0.6  # of the channels' unevenness, how much is moved into the weights
+_HEADROOM = 1.4  # real inputs may exceed the calibration images' by this factor unclipped
 
 
 class Int8NormLinear(nn.Module):
@@ -88,8 +89,9 @@ class _Product:
 
 
 def _smoothing(input_reach: Tensor, weight: Tensor) -> Tensor:
-    """Per-channel factors that share the difficulty evenly between inputs and weights."""
-    return (input_reach / weight.square().mean(dim=0).sqrt().clamp_min(1e-12)).sqrt()
+    """Per-channel factors that share the difficulty between inputs and weights."""
+    weight_reach = weight.square().mean(dim=0).sqrt().clamp_min(1e-12)
+    return input_reach**_INPUT_SHARE / weight_reach ** (1 - _INPUT_SHARE)
 
 
 def calibration_images(count: int, side: int) -> Tensor:

@@ -1,12 +1,12 @@
 """Running a model over the images of `predict` or `embed`, shared among the processes."""
 
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
 from twinlens import console, ranks
+from twinlens.classify.classifier import Classifier
 from twinlens.data.discovery import find_images
 from twinlens.data.sources import ImageRef, Skipped
 from twinlens.errors import InputError
@@ -19,20 +19,19 @@ _NAMED_SKIPS = 20
 
 
 def apply_model(
-    model: Model,
-    settings: ApplyingSettings,
-    result_of: Callable[[np.ndarray], np.ndarray] = lambda embeddings: embeddings,
+    model: Model, settings: ApplyingSettings, classifier: Classifier | None = None
 ) -> tuple[list[ImageRef], np.ndarray]:
-    """The readable images, and a row for each. Only the first process gets them."""
+    """The readable images, and their embeddings or, with a classifier, their probabilities."""
     found = find_images(as_paths(settings.images), settings)
     own = found.images[ranks.share(len(found.images))]
-    width = result_of(np.zeros((1, model.width), np.float32)).shape[1]
+    width = len(classifier.classes) if classifier else model.width
     results = np.empty((len(own), width), np.float32)
     images: list[ImageRef] = []
     skipped: list[Skipped] = []
     with console.progress("Embedding", len(own)) as bar:
-        for batch in model.embed_batches(own, settings):
-            results[len(images) : len(images) + len(batch.positions)] = result_of(batch.embeddings)
+        for batch in model.embed_batches(own, settings, to_label=classifier is not None):
+            rows = classifier.probabilities(batch.embeddings) if classifier else batch.embeddings
+            results[len(images) : len(images) + len(rows)] = rows
             images += [own[at] for at in batch.positions]
             skipped += batch.skipped
             bar.advance(len(batch.positions) + len(batch.skipped))

@@ -36,7 +36,7 @@ def describe(settings: PredictSettings, predictions: list[Prediction]) -> str:
 def _work(settings: PredictSettings) -> list[Prediction]:
     model = load(settings.model, precision=settings.precision)
     classifier = model.require_classifier()
-    images, found = apply_model(model, settings, classifier.probabilities)
+    images, found = apply_model(model, settings, classifier)
     names = [image.name for image in images]
     predictions = as_predictions(names, found, classifier.classes, settings.probabilities)
     if ranks.is_first() and settings.out is not None:

@@ -67,7 +67,7 @@ class Model:
         self.branches = tuple(branches)
         self.classifier = classifier
         self.precision = precision
-        self._frozen: tuple[Hardware, list[Encoder]] | None = None
+        self._frozen: dict[Hardware, list[Encoder]] = {}
 
     @property
     def encoder(self) -> Encoder:
@@ -100,9 +100,7 @@ class Model:
 
         An image that cannot be read raises `InputError`.
         """
-        batches = self.embed_batches(_listed(images), ReadingSettings(strict=True))
-        empty = np.empty((0, self.width), np.float32)
-        return np.concatenate([empty, *(batch.embeddings for batch in batches)])
+        return self._embed_all(_listed(images), to_label=False)
 
     def predict(
         self, images: ImageLike | Iterable[ImageLike], *, probabilities: bool = False
@@ -111,7 +109,7 @@ class Model:
         classifier = self.require_classifier()
         sources = _listed(images)
         paths = [os.fspath(s) if isinstance(s, str | os.PathLike) else None for s in sources]
-        found = classifier.probabilities(self.embed(sources))
+        found = classifier.probabilities(self._embed_all(sources, to_label=True))
         return as_predictions(paths, found, classifier.classes, probabilities)
 
     def require_classifier(self) -> Classifier:
@@ -122,14 +120,22 @@ class Model:
             )
         return self.classifier
 
+    def _embed_all(self, sources: Sequence[Any], to_label: bool) -> np.ndarray:
+        batches = self.embed_batches(sources, ReadingSettings(strict=True), to_label)
+        empty = np.empty((0, self.width), np.float32)
+        return np.concatenate([empty, *(batch.embeddings for batch in batches)])
+
     def embed_batches(
-        self, sources: Sequence[Any], reading: ReadingSettings
+        self, sources: Sequence[Any], reading: ReadingSettings, to_label: bool = False
     ) -> Iterator[EmbeddedBatch]:
         """Embed any number of images in bounded memory, while threads decode the next ones."""
-        if self._frozen is None:
-            hardware = choose_hardware(self.precision)
-            self._frozen = hardware, [freeze(branch.encoder, hardware) for branch in self.branches]
-        hardware, encoders = self._frozen
+        hardware = choose_hardware(self.precision)
+        if to_label and self.precision == "auto":
+            # int8 flips up to 3% of labels, and a model should agree with itself on any machine.
+            hardware = replace(hardware, int8=False)
+        if hardware not in self._frozen:
+            self._frozen[hardware] = [freeze(branch.encoder, hardware) for branch in self.branches]
+        encoders = self._frozen[hardware]
         count = _IMAGES_A_BATCH.get(hardware.device.type, _IMAGES_A_BATCH["other"])
         streams = [stream_pixels(sources, b.preprocessing, reading, count) for b in self.branches]
         for batches in zip(*streams, strict=True):

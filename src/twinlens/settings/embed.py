@@ -18,7 +18,8 @@ class ApplyingSettings(ReadingSettings):
     """Folders, image files, text files that list them, or shards."""
     _: KW_ONLY
     precision: Precision = "auto"
-    """The number format. auto takes the fastest that the hardware has; fp32 is exact."""
+    """The number format. auto takes the fastest that the hardware has, but never int8 for
+    predict; fp32 is exact."""
     devices: int = 1
     """Processes to start on this machine: one for each GPU, or shares of the CPU."""
 
