@@ -1,0 +1,81 @@
+"""Label the most useful images in the browser."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from twinlens import console
+from twinlens.data.labels import LabelledImage
+from twinlens.errors import import_extra
+from twinlens.jobs.concluding import conclude
+from twinlens.report.labelling.desk import Desk
+from twinlens.runs.embedded import EmbeddedRun
+from twinlens.runs.folder import locked, open_run
+from twinlens.runs.held_out import last_test
+from twinlens.runs.population import require_two_classes
+from twinlens.runs.summary import Summary, closing_lines
+from twinlens.settings.label import LabelSettings
+
+
+@dataclass(frozen=True)
+class Labelling:
+    table: Path
+    """The run's labels and the answers, as `refit` and `pandas.read_csv` take them."""
+    labels: int
+    classes: int
+    summary: Summary | None
+    """What summary.json holds, if the model was made again."""
+
+
+def run(settings: LabelSettings) -> Labelling:
+    """Serves the page until interrupted."""
+    with open_page(settings) as (desk, address), suppress(KeyboardInterrupt):
+        console.show(f"Open {address}")
+        console.say(
+            f"Every answer is saved at once to {desk.answers.table}. "
+            "Ctrl-C stops the page and saves the model."
+        )
+        _wait_for_interrupt()
+    labels = desk.answers.labels()
+    classes = {item.label for item in labels}
+    return Labelling(desk.answers.table, len(labels), len(classes), desk.summary)
+
+
+def describe(settings: LabelSettings, result: Labelling) -> str:
+    line = f"{result.table} holds {result.labels:,} labels."
+    if result.summary is not None:
+        return f"{line}\n{closing_lines(result.summary, Path(settings.run), timing=False)}"
+    cause = "A classifier needs two classes" if result.classes < 2 else "None is new"
+    return f"{line} {cause}, so the model stays as it was."
+
+
+@contextmanager
+def open_page(settings: LabelSettings) -> Iterator[tuple[Desk, str]]:
+    """The page's state and its address. Leaving without an error saves the model."""
+    for package in ("flask", "waitress"):
+        import_extra(package, "label", "The labelling page")
+    from twinlens.report.labelling.server import listen, serving
+
+    path = open_run(Path(settings.run).expanduser()).path
+    with locked(path), listen(settings.port) as listener:
+        fitted = EmbeddedRun.open(path)
+
+        def save(labels: Sequence[LabelledImage]) -> Summary:
+            require_two_classes([item.label for item in labels], desk.answers.table)
+            resolved = fitted.folder.state["resolved"]
+            resolved["labels"] = str(desk.answers.table)
+            return conclude(fitted, labels, last_test(fitted, labels), resolved["keep"], settings)
+
+        desk = Desk(fitted, settings, save)
+        with serving(desk, listener) as address:
+            yield desk, address
+        if desk.can_save:
+            console.say("Saving the model.")
+            desk.save_model()
+
+
+def _wait_for_interrupt() -> None:
+    while True:
+        time.sleep(1)  # unlike waiting on a lock, Ctrl-C ends this on Windows too

@@ -1,0 +1,1 @@
+"""The labelling page: its state, its server, and its files."""

@@ -1,0 +1,98 @@
+"""No label is lost, whoever writes to the run and in whatever order."""
+
+import shutil
+
+import pytest
+from colour_run import copy_of_colour_run
+from tiny_runs import read_rows, write_labels
+
+import twinlens
+from twinlens.runs import answers as answers_module
+from twinlens.runs.answers import Answers
+from twinlens.runs.embedded import EmbeddedRun
+from twinlens.settings.reading import ReadingSettings
+
+
+@pytest.fixture
+def colours(tmp_path_factory):
+    return copy_of_colour_run(tmp_path_factory)
+
+
+def reopened(colours):
+    return Answers(EmbeddedRun.open(colours.run), ReadingSettings())
+
+
+def give(colours, answers, **labels):
+    images = {image.name: image for image in EmbeddedRun.open(colours.run).images.images}
+    for name, label in labels.items():
+        answers.answer(images[f"{name[1:]}.png"], label)
+    return answers
+
+
+def held(answers):
+    return {item.image.name[:3]: item.label for item in answers.labels()}
+
+
+def test_the_users_own_table_in_the_run_is_left_alone(colours):
+    own = colours.table(colours.run / "labels.csv", ["000.png", "001.png"])
+    content = own.read_bytes()
+    twinlens.refit(colours.run, labels=own)
+    give(colours, reopened(colours), n002="blue")
+    answers = give(colours, reopened(colours), n003="red")
+    assert own.read_bytes() == content and answers.table.name == "labels-2.csv"
+    assert [row["label"] for row in read_rows(answers.table)] == ["red", "green", "blue", "red"]
+
+
+def test_a_refit_with_other_labels_loses_neither_and_the_later_word_counts(colours, tmp_path):
+    give(colours, reopened(colours), n000="red", n001="blue")
+    twinlens.refit(colours.run, labels=colours.table(tmp_path / "l.csv", ["001.png", "002.png"]))
+    answers = reopened(colours)
+    assert held(answers) == {"000": "red", "001": "green", "002": "blue"}
+    give(colours, answers, n002="navy")
+    assert held(reopened(colours))["002"] == "navy"
+
+
+def test_changes_by_hand_are_taken_over_and_their_file_is_kept(colours):
+    answers = give(colours, reopened(colours), n000="red", n001="typo", n002="blue")
+    edited = "path,label,note\n000.png,red,sure\n001.png,green,\n"
+    (colours.run / "labels.csv").write_text(edited)
+    give(colours, answers, n003="red")
+    assert (colours.run / "labels.csv").read_text() == edited
+    assert held(reopened(colours)) == {"000": "red", "001": "green", "003": "red"}
+
+
+def test_another_table_put_in_its_place_does_not_cost_the_answers(colours):
+    give(colours, reopened(colours), n000="red")
+    write_labels(colours.run / "labels.csv", [("001.png", "green")])
+    assert held(reopened(colours)) == {"000": "red", "001": "green"}
+
+
+def test_undo_reaches_back_past_a_restart_and_a_saved_model(colours):
+    answers = give(colours, reopened(colours), n000="red", n001="green", n002="blue")
+    twinlens.refit(colours.run, labels=answers.table)
+    assert not reopened(colours).unsaved
+    assert reopened(colours).undo().name == "002.png"
+    assert held(reopened(colours)) == {"000": "red", "001": "green"} and reopened(colours).unsaved
+
+
+def test_an_answer_that_cannot_be_written_is_not_shown(colours, monkeypatch):
+    answers = give(colours, reopened(colours), n000="red")
+
+    def disk_full(*_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(answers_module, "write_table", disk_full)
+    with pytest.raises(twinlens.TwinlensError, match="no space left"):
+        give(colours, answers, n001="green")
+    assert held(answers) == held(reopened(colours)) == {"000": "red"}
+
+
+def test_suggest_knows_the_answers_of_a_single_class_in_a_moved_run(colours, tmp_path):
+    first, second = (each.path for each in twinlens.suggest(colours.run, count=2))
+    run = EmbeddedRun.open(colours.run)
+    images, answers = {image.name: image for image in run.images.images}, reopened(colours)
+    answers.answer(images[first], "only")
+    answers.answer(images[second], None)
+    moved = shutil.move(colours.run, tmp_path / "moved")
+    names = {each.path for each in twinlens.suggest(moved, count=48)}
+    assert len(names) > 5 and not names & {first, second}
