@@ -1,7 +1,6 @@
 """The report of whole runs, read as a file and in Chromium."""
 
 import base64
-import html
 import io
 import json
 import re
@@ -81,7 +80,7 @@ def test_the_verdict_comes_first_and_every_part_follows(opened, labelled):
     top = opened.page.inner_text("#verdict")
     assert summary["verdict"]["text"] in top
     assert f"{summary['test']['accuracy']:.1%}" in top
-    assert opened.page.inner_text("#settings .command code") == summary["command"]
+    assert opened.page.text_content("#settings .command code") == summary["command"]
     assert opened.page.evaluate("[...document.images].every(i => !i.src || i.naturalWidth > 0)")
     assert not opened.faults
 
@@ -219,9 +218,9 @@ def test_pretrain_has_a_report_whose_command_repeats_the_run(browser, tmp_path, 
     with visit(browser, (run / "report.html").as_uri()) as seen:
         assert seen.page.locator(".mosaic").count() == 2
         assert "Masked view" in seen.page.inner_text("#views")
-        assert "Nearest-neighbour accuracy" in seen.page.inner_text("#curves")
+        assert "kNN accuracy" in seen.page.inner_text("#curves")
         assert not seen.faults
-    command = html.unescape(re.search(r"<code>(twinlens pretrain .*?)</code>", text_of(run))[1])
+        command = seen.page.text_content("#settings .command code")
     assert cli.main(shlex.split(command)[1:]) == 0
     weights = [folder / "model" / "model.safetensors" for folder in (run, tmp_path / "NEW")]
     assert weights[0].read_bytes() == weights[1].read_bytes()

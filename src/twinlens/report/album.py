@@ -7,10 +7,12 @@ from dataclasses import dataclass
 
 from PIL import Image
 
+from twinlens.data.parallel import in_tasks, map_in_threads
 from twinlens.data.preprocessing import within
 from twinlens.data.sources import ImageRef
 
 _MOST_BYTES = 7_000_000
+_IMAGES_PER_TASK = 16
 _PREFIX = "data:image/jpeg;base64,"
 _SIDES_AND_QUALITIES = ((96, 70), (80, 60), (64, 55), (48, 50), (32, 45), (16, 40), (8, 30))
 
@@ -25,7 +27,14 @@ class Album:
         """Data addresses that take at most `room` bytes together, repeats included."""
         share = min(room, _MOST_BYTES) // max(len(positions), 1)
         most = (share - len(_PREFIX)) // 4 * 3
-        return {at: data_address(_shrunk(self.thumbnail(at), most)) for at in set(positions)}
+
+        def encode_some(some: Sequence[int]) -> dict[int, str]:
+            return {at: data_address(_shrunk(self.thumbnail(at), most)) for at in some}
+
+        tasks = in_tasks(sorted(set(positions)), _IMAGES_PER_TASK)
+        return {
+            at: text for part in map_in_threads(encode_some, tasks) for at, text in part.items()
+        }
 
 
 def data_address(jpeg: bytes) -> str:

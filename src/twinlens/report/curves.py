@@ -12,7 +12,7 @@ _MOST_POINTS = 240
 _MOST_CURVES = 12
 _READINGS = {
     "knn_accuracy": (
-        "Nearest-neighbour accuracy",
+        "kNN accuracy",
         "How often a test image's nearest labelled images have its class. This is the curve "
         "that says whether training helps: it should rise.",
     ),
@@ -27,7 +27,7 @@ _READINGS = {
         "groups. Near 1 or 2, the encoder has collapsed and no longer tells them apart.",
     ),
     "output_std": (
-        "Spread of the outputs",
+        "Output spread",
         "How far apart different images stay. A slide towards 0 means that every image gets "
         "the same answer.",
     ),
@@ -37,12 +37,12 @@ _READINGS = {
         "one. Lower is better.",
     ),
     "me_max": (
-        "Uneven use of the prototypes",
+        "Prototype imbalance",
         "The ME-MAX part of the loss. It is 0 when all prototypes are used alike, and climbs "
         "if a few take all the images.",
     ),
     "prior_divergence": (
-        "Distance from the prior",
+        "Gap to the prior",
         "How far the use of the prototypes is from the long-tailed shares that were asked for. "
         "Lower is better.",
     ),
@@ -86,8 +86,8 @@ def _curve(name: str, pairs: np.ndarray) -> Curve:
         pairs = np.array([pairs[0], *means, pairs[-1]])
     steps, values = pairs.T
     # Collapse is a fall towards 0, which an axis that starts higher would fake.
-    from_zero = name in ("effective_rank", "output_std", "lr")
-    levels = _round_levels(0.0 if from_zero else values.min(), values.max())
+    from_zero = name in ("effective_rank", "output_std", "me_max", "lr")
+    levels = _round_levels(min(values.min(), 0.0) if from_zero else values.min(), values.max())
     end = max(steps[-1], 1)
     marks = [step for step in _round_levels(0, end) if step <= end and step == round(step)]
 

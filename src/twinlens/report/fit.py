@@ -1,6 +1,6 @@
 """The report of `fit` and `refit`, made from what the run keeps."""
 
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 from PIL import Image
@@ -39,11 +39,11 @@ def write_fit_report(outcome: Outcome, summary: Summary, reading: ReadingSetting
     run, known, assessment, test = outcome.run, outcome.known, outcome.assessment, outcome.test
     population, result = outcome.population, assessment.classification
     space = population.spaces[assessment.decision.kept]
-    album = Album(population.images, cache(partial(_thumbnail, outcome, reading)))
+    album = Album(population.images, partial(_thumbnail, outcome, reading))
     sample = sample_positions(len(population.rows), MOST_POINTS)
     classes, groups = [], []
     if known is not None and result is not None:
-        classes = galleries.class_galleries(space, known, result)
+        classes = galleries.class_galleries(space, known, result, len(population.rows))
         kinds, marks = known.classes, _class_marks(outcome, sample)
     else:
         groups, of_group = galleries.similar_groups(space.points[sample], sample)

@@ -47,8 +47,13 @@ class Prototypes:
     largest: list[Group]  # named after their commonest class, if there are classes
 
 
-def class_galleries(space: Space, known: Known, result: Classification) -> list[ClassGallery]:
-    """In the order of the classes. Of very many, the largest."""
+def class_galleries(
+    space: Space, known: Known, result: Classification, run_images: int
+) -> list[ClassGallery]:
+    """In the order of the classes. Of very many, the largest.
+
+    The first `run_images` points have thumbnails, so a class shows others only if it has none.
+    """
     sizes = np.bincount(result.predicted, minlength=len(known.classes))
     members = np.split(np.argsort(result.predicted, kind="stable"), np.cumsum(sizes)[:-1])
     shown = np.sort(np.argsort(-sizes, kind="stable")[:_MOST_CLASSES]).tolist()
@@ -58,6 +63,7 @@ def class_galleries(space: Space, known: Known, result: Classification) -> list[
     galleries = []
     for kind in shown:
         own = members[kind]
+        own = own[own < run_images] if (own < run_images).any() else own
         guessed = own[is_guess[own]]
         doubtful = guessed[np.argsort(result.confidence[guessed])[: min(each, len(own) // 2)]]
         candidates = np.setdiff1d(own[sample_positions(len(own), _CANDIDATES)], doubtful)

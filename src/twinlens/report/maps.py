@@ -20,7 +20,7 @@ SHAPES = (
     "M-4.4-1.9h8.8v3.8h-8.8z",
 )
 _MOST_NAMES, _LONGEST_NAME = 16, 24
-_LETTER_WIDTH, _LINE_HEIGHT = 7.0, 17.0
+_LETTER_WIDTH, _LINE_HEIGHT = 8.0, 17.0
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from twinlens.console import format_duration
 from twinlens.runs.summary import Summary
 
 _EFFECT = {
-    "adapted": "Adapting to them helped.",
+    "adapted": "Adapting helped.",
     "both": "Adapting made no clear difference.",
     "start": "Adapting did not help.",
 }
@@ -50,7 +50,7 @@ def fit_overview(summary: Summary, assessment: Assessment, run: Path) -> Overvie
         elif "adapted" in assessment.estimates and summary["settings"]["keep"] is None:
             headline += f" {_EFFECT[assessment.decision.kept]}"
     if test := summary.get("test"):
-        note = f"on {test['images']:,} images; balanced {test['balanced_accuracy']:.1%}"
+        note = f"{test['images']:,} images; balanced {test['balanced_accuracy']:.1%}"
         figures.append(Figure("Test accuracy", f"{test['accuracy']:.1%}", note))
         if summary["steps"]:
             other = "adapted" if assessment.decision.kept == "start" else "start"
@@ -60,7 +60,7 @@ def fit_overview(summary: Summary, assessment: Assessment, run: Path) -> Overvie
         note = "probably {:.0%} to {:.0%}".format(*estimate["interval"])
         if test is None:
             note += f"; balanced {estimate['balanced_accuracy']:.0%}"
-        figures.append(Figure("Estimated from the labels", f"{estimate['accuracy']:.0%}", note))
+        figures.append(Figure("Estimated accuracy", f"{estimate['accuracy']:.0%}", note))
     if "labels" in summary:
         figures.append(Figure("Labels", f"{summary['labels']:,}", f"for {images}"))
     else:
@@ -109,12 +109,12 @@ def _fit_steps(summary: Summary, assessment: Assessment, run: str) -> list[Step]
         steps.append(Step(f"Check {which} wrong.", section="findings"))
     if count := sum(group.size for group in assessment.unreached):
         steps.append(Step(f"Look at {count:,} images that no label is near.", section="findings"))
-    steps.append(Step("Improve it: label the most useful images in the browser.", label))
+    steps.append(Step("Label the most useful images in the browser, to improve it.", label))
     if "test" not in summary:
         steps.append(Step("Measure it on other labelled images.", f"{refit} --test OTHER_LABELS"))
     steps.append(
         Step(
-            "Use it: every image's class is in predictions.csv. For new images:",
+            "Find every image's class in predictions.csv, or classify new images.",
             f"twinlens predict {run} NEW_IMAGES --out new.csv",
         )
     )

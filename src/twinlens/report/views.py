@@ -14,7 +14,7 @@ from twinlens.report.album import as_jpeg, data_address
 from twinlens.settings.views import View
 
 SHOWN_IMAGES = 8
-MASK_GREY, _HATCH_GREY = 40, 110
+_MASK_GREY, _HATCH_GREY = 205, 140
 _MOST_KINDS = 6
 _LONGEST_SIDE = 128
 
@@ -64,7 +64,7 @@ def with_masks(images: np.ndarray, keep: np.ndarray, patch_size: int) -> np.ndar
     patches = kept.reshape(count, across, across).repeat(patch_size, 1).repeat(patch_size, 2)
     seen[:, : across * patch_size, : across * patch_size] = patches
     diagonals = np.add.outer(np.arange(side), np.arange(side)) % max(side // 14, 4) == 0
-    hatching = np.where(diagonals, _HATCH_GREY, MASK_GREY).astype(np.uint8)
+    hatching = np.where(diagonals, _HATCH_GREY, _MASK_GREY).astype(np.uint8)
     return np.where(seen[..., None], images, hatching[..., None])
 
 
