@@ -53,7 +53,7 @@ def draw(view: View, randomness: Randomness, sizes: np.ndarray) -> Draws:
         jitter_order=order.argsort(axis=1),
         grey=grey < view.grey,
         blurred=blurred < view.blur,
-        blur_sigma=np.interp(sigma, (0, 1), view.blur_sigma),
+        blur_sigma=np.asarray(np.interp(sigma, (0, 1), view.blur_sigma)),
         solarised=solarised < view.solarise,
     )
 

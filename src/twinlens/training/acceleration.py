@@ -27,24 +27,24 @@ def repays_compiling(steps: int, hardware: Hardware) -> bool:
 
 
 @contextmanager
-def reused_memory(hardware: Hardware) -> Iterator[None]:
+def reused_memory(method: Method, hardware: Hardware) -> Iterator[None]:
     """Keep freed memory for the next step.
 
     glibc hands large blocks back to the system at once, so that every step would pay for a page
-    fault on each 4 kB of its activations.
+    fault on each 4 kB of its activations. The largest blocks still go back, since the gaps
+    between them would raise the peak, most of all for the many sizes of a convolutional network.
     """
     if hardware.device.type != "cpu" or platform.libc_ver()[0] != "glibc":
         yield
         return
     libc = ctypes.CDLL(None)
-    trim_threshold, mmap_threshold, mmap_max = -1, -3, -4  # from malloc.h
-    libc.mallopt(mmap_max, 0)
+    trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+    libc.mallopt(mmap_threshold, 2**24 if _is_convolutional(method) else 2**25)
     libc.mallopt(trim_threshold, -1)
     try:
         yield
     finally:
         # glibc no longer adapts the thresholds, so leave them where its own rule would end up.
-        libc.mallopt(mmap_max, 2**16)
         libc.mallopt(mmap_threshold, 2**25)
         libc.mallopt(trim_threshold, 2**26)
         libc.malloc_trim(0)
@@ -53,8 +53,7 @@ def reused_memory(hardware: Hardware) -> Iterator[None]:
 @contextmanager
 def channels_last(method: Method, hardware: Hardware) -> Iterator[None]:
     """Convolutional networks run faster with the channels of a pixel side by side."""
-    convolutions = [layer for layer in method.encoder.modules() if isinstance(layer, nn.Conv2d)]
-    wins = len(convolutions) > 1 and hardware.device.type in ("cpu", "cuda")
+    wins = _is_convolutional(method) and hardware.device.type in ("cpu", "cuda")
     if wins:
         _lay_out(method, torch.channels_last)
     try:
@@ -62,6 +61,11 @@ def channels_last(method: Method, hardware: Hardware) -> Iterator[None]:
     finally:
         if wins:
             _lay_out(method, torch.contiguous_format)
+
+
+def _is_convolutional(method: Method) -> bool:
+    """A transformer has one convolution, for its patches."""
+    return sum(isinstance(layer, nn.Conv2d) for layer in method.encoder.modules()) > 1
 
 
 def _lay_out(network: nn.Module, layout: torch.memory_format) -> None:

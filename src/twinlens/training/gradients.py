@@ -6,7 +6,7 @@ each output; then every micro-batch again, to carry those gradients into the wei
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from itertools import pairwise
@@ -134,8 +134,8 @@ class Gradients:
         self,
         batch: Batch,
         number: int,
-        cached: dict[str, Tensor | None],
-        direct: list[tuple[Any, Tensor | None]],
+        cached: Mapping[str, Tensor | None],
+        direct: Sequence[tuple[Any, Tensor | None]],
     ) -> None:
         rows = self._pieces[number].own_rows
 

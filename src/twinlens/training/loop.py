@@ -113,7 +113,7 @@ def train(
             )
         )
         enter(winograd.fast_convolutions(method, hardware))
-        enter(acceleration.reused_memory(hardware))
+        enter(acceleration.reused_memory(method, hardware))
         if method.synchronised_batch_norm:
             enter(batch_norm.synchronised(method))
         enter(explained_memory(method, source, hardware, sum(pieces[-1].lengths)))
