@@ -185,6 +185,16 @@ def test_without_training_there_is_one_map_and_outside_labels_are_on_it(tmp_path
     assert {colour_of(src) for src in re.findall(r'<img src="([^"]+)"', findings)} == {"blue"}
 
 
+def test_labels_without_signal_give_a_warning_and_no_advice_to_use_the_model(tmp_path, encoder):
+    names = list(colour_images(tmp_path / "images", each=12))
+    rows = [(name, "abc"[number // 12]) for number, name in enumerate(names)]
+    labels, run = write_labels(tmp_path / "labels.csv", rows), tmp_path / "run"
+    twinlens.fit(tmp_path / "images", out=run, labels=labels, encoder=str(encoder), steps=0)
+    top = text_of(run).split('<section id="verdict"')[1].split("</section>")[0]
+    assert "<h1>The labels do not match" in top and "no better than chance" in top
+    assert "predict" not in top and "findings" not in sections(run)
+
+
 def test_hundreds_of_classes_of_noise_with_long_names_stay_under_10_mb(tmp_path, encoder):
     generator, rows = np.random.default_rng(0), []
     (tmp_path / "images").mkdir()
@@ -217,6 +227,7 @@ def test_pretrain_has_a_report_whose_command_repeats_the_run(browser, tmp_path, 
     ]
     with visit(browser, (run / "report.html").as_uri()) as seen:
         assert seen.page.locator(".mosaic").count() == 2
+        assert seen.page.locator(".prototypes figure").count() >= len(COLOURS)
         assert "Masked view" in seen.page.inner_text("#views")
         assert "kNN accuracy" in seen.page.inner_text("#curves")
         assert not seen.faults

@@ -41,7 +41,8 @@ def write_fit_report(outcome: Outcome, summary: Summary, reading: ReadingSetting
     space = population.spaces[assessment.decision.kept]
     album = Album(population.images, partial(_thumbnail, outcome, reading))
     sample = sample_positions(len(population.rows), MOST_POINTS)
-    classes, groups = [], []
+    classes: list[galleries.ClassGallery] = []
+    groups: list[galleries.Group] = []
     if known is not None and result is not None:
         classes = galleries.class_galleries(space, known, result, len(population.rows))
         kinds, marks = known.classes, _class_marks(outcome, sample)

@@ -1,5 +1,6 @@
 """Which images stand for each class, each group and each prototype."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -102,8 +103,8 @@ def collected_by_prototypes(
     for prototype in np.argsort(-sizes, kind="stable")[: min(used, _MOST_PROTOTYPES)]:
         own, name = np.flatnonzero(chosen == prototype), ""
         if labels is not None:
-            names, counts = np.unique([labels[at] for at in own], return_counts=True)
-            name = f"{counts.max() / len(own):.0%} {names[counts.argmax()]}"
+            label, count = Counter(labels[int(at)] for at in own).most_common(1)[0]
+            name = f"{count / len(own):.0%} {label}"
         best = own[np.argsort(-scores[own, prototype])[:_PROTOTYPE_EXAMPLES]]
         largest.append(Group(name, len(own) / len(chosen), positions[best].tolist()))
     return Prototypes(scores.shape[1], used, len(chosen), largest)

@@ -32,7 +32,9 @@ def lay_out(points: np.ndarray, beside: np.ndarray | None = None) -> np.ndarray:
         left, _, right = np.linalg.svd(places.T @ (beside - beside.mean(axis=0)))
         places = places @ left @ right
     low, high = places.min(axis=0), places.max(axis=0)
-    return (0.5 + (places - (low + high) / 2) / np.maximum(high - low, 1e-12)).astype(np.float32)
+    # The shorter side is stretched only a little, or islands in a row would be torn apart.
+    spans = np.maximum(high - low, 0.75 * (high - low).max() + 1e-12)
+    return (0.5 + (places - (low + high) / 2) / spans).astype(np.float32)
 
 
 def remembered(path: Path, rows: np.ndarray, compute: Callable[[], np.ndarray]) -> np.ndarray:

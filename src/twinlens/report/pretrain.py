@@ -1,5 +1,6 @@
 """The report of `pretrain`, which follows a sample of the images from before training to after."""
 
+import copy
 import shlex
 from collections.abc import Sequence
 from dataclasses import fields, replace
@@ -109,7 +110,8 @@ class PretrainReport:
         if not isinstance(method, MaskedSiamese) or not isinstance(method.target_encoder, Encoder):
             return None
         features = self._embed(method.target_encoder).to(method.prototypes.device)
-        outputs = method.target_head.eval()(features)
+        # With the batch's statistics, as in training: a short run's running ones lag behind.
+        outputs = copy.deepcopy(method.target_head).train(len(features) > 1)(features)
         scores = outputs @ torch.nn.functional.normalize(method.prototypes, dim=1).T
         return galleries.collected_by_prototypes(scores.cpu().numpy(), self._sample)
 
