@@ -59,7 +59,7 @@ class Budget:
     @property
     def concluding_seconds(self) -> float:
         """For the classifier, the report and the files."""
-        return 3 + self.images * 1e-3
+        return 4 + self.images * 6e-4
 
     def one_pass_seconds(self, size: int) -> float:
         return self.images * (self.speeds.decoding + self.speeds.frozen(size))

@@ -11,7 +11,7 @@ from twinlens.classify.space import Space
 _CANDIDATES = 3000
 _REACH = 0.3  # the fall in cosine over which a label's cover drops by a factor of e
 _WEIGHT_WHEN_SURE = 0.25  # of an image that the classifier is sure of; its doubt is added
-_NEAR_COPY = 0.98  # cosine
+_NEAR_COPY = 0.98  # cosine; stricter where ordinary neighbours come close to it
 
 
 def choose_images(
@@ -32,6 +32,9 @@ def choose_images(
     if not len(rows):
         return []
     points, smoothed = space.points[rows], space.smoothed[rows]
+    fifth = space.points[space.neighbours[rows, :5][:, -1]]
+    ordinary = float(np.median(np.einsum("nr,nr->n", points, fifth)))
+    near_copy = min(max(_NEAR_COPY, (3 + ordinary) / 4), 1 - 1e-5)
     served = sample_positions(len(rows), _CANDIDATES)
     weights = np.ones(len(served), np.float32)
     if confidence is not None:
@@ -42,7 +45,7 @@ def choose_images(
     covered, open_rows = np.zeros(len(served), np.float32), np.ones(len(rows), bool)
     if len(taken):
         covered = _cover(nearest(smoothed[served], space.points[taken], 1)[0][:, 0])
-        open_rows = nearest(points, space.points[taken], 1)[0][:, 0] < _NEAR_COPY
+        open_rows = nearest(points, space.points[taken], 1)[0][:, 0] < near_copy
 
     chosen: list[int] = []
     gains = np.where(open_rows, np.maximum(offers - covered, 0) @ weights, -1)
@@ -53,7 +56,7 @@ def choose_images(
         if gains[best] >= gains.max():
             chosen.append(int(rows[best]))
             covered = np.maximum(covered, offers[best])
-            gains[points @ points[best] >= _NEAR_COPY] = gains[best] = -1
+            gains[points @ points[best] >= near_copy] = gains[best] = -1
     return chosen
 
 

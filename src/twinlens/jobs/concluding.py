@@ -25,6 +25,7 @@ from twinlens.settings.reading import ReadingSettings
 from twinlens.settings.refit import Kept
 from twinlens.settings.values import PathLike
 from twinlens.stopwatch import Stopwatch
+from twinlens.training.interrupts import DeferredInterrupts
 
 
 def labels_from(
@@ -91,7 +92,7 @@ def conclude(
         with clock.stage("test"):
             outcome = replace(outcome, test=score_test(outcome, test, reading))
 
-    with clock.stage("results"):
+    with clock.stage("results"), DeferredInterrupts():  # the files must all tell the same
         result, kept = assessment.classification, assessment.decision.kept
         save_model(run.model(kept, result.classifier if result else None), folder.model)
         run.save_labels(labels)

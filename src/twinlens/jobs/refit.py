@@ -34,12 +34,13 @@ def describe(settings: RefitSettings, summary: Summary) -> str:
 
 
 def _with_earlier(fitted: EmbeddedRun, labels: list[LabelledImage]) -> list[LabelledImage]:
-    """Answers to the latest `suggest` extend the run's labels; any other table replaces them."""
-    asked = set(fitted.folder.state.get("last_suggested", ()))
-    if not all(item.image.name in asked for item in labels):
+    """Answers to `suggest` extend the run's labels; any other table replaces them."""
+    state, before = fitted.folder.state, fitted.labels()
+    names = {item.image.name for item in labels}
+    unanswered = set(state.get("suggested", ())) - {item.image.name for item in before}
+    if not names <= unanswered | set(state.get("last_suggested", ())):
         return labels
-    answered = {item.image.key for item in labels}
-    earlier = [item for item in fitted.labels() if item.image.key not in answered]
+    earlier = [item for item in before if item.image.name not in names]
     if earlier:
         console.say(f"Adding these {len(labels):,} answers to the run's {len(earlier):,} labels.")
     return earlier + labels

@@ -33,4 +33,4 @@ class RefitSettings(ReadingSettings, ClassifierFlags):
     _: KW_ONLY
     labels: PathLike
     """A table or a folder of class folders. They replace the run's labels, but a table that only
-    answers the latest suggest is added to them."""
+    answers suggest is added to them."""
