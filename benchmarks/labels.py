@@ -30,6 +30,7 @@ from twinlens.settings.reading import ReadingSettings
 
 LABELS_A_CLASS = (1, 2, 4, 10, 30, 100)
 DRAWS = range(5)
+STRANGERS = 50
 
 
 class Trial:
@@ -154,6 +155,26 @@ def harder(trial: Trial) -> dict[str, str]:
     return {name: f"{100 * np.mean(values):.1f}" for name, values in results.items()}
 
 
+def confidence(trial: Trial, strangers: LabelledSet) -> dict[str, str]:
+    """Whether errors come last, and how sure the classifier is of another set's images."""
+    other = read_labels(strangers.root / "test", None, ReadingSettings()).items
+    images = [item.image for item in other[:: len(other) // STRANGERS]]
+    foreign = trial.run.embed(trial.kept, images, ReadingSettings()).embeddings
+    found = []
+    for known in map(trial.known, trial.draws[4]):
+        classifier = classify(trial.space, known, cross_validate(trial.space, known)).classifier
+        probabilities = classifier.probabilities(trial.test[trial.kept])
+        sure = probabilities.max(axis=1)
+        right = np.array(known.classes)[probabilities.argmax(axis=1)] == trial.test_truth
+        halves = [right[half].mean() for half in np.array_split(np.argsort(-sure), 2)]
+        found.append([*halves, sure.mean(), classifier.probabilities(foreign).max(axis=1).mean()])
+    means = [f"{100 * mean:.1f}" for mean in np.mean(found, axis=0)]
+    return {
+        "Accuracy of the surer / less sure half": " / ".join(means[:2]),
+        "Mean confidence, own test images / another set's": " / ".join(means[2:]),
+    }
+
+
 def curve(trial: Trial, name: str) -> list[list[float]]:
     return [
         [trial.accuracy(trial.known(trial.drawn(count, seed)), name) for seed in DRAWS]
@@ -187,12 +208,17 @@ def main() -> None:
     parser.add_argument("--plot", type=Path)
     options = parser.parse_args()
     columns, curves = {}, {}
-    for data, run in zip(options.pairs[::2], options.pairs[1::2], strict=True):
+    sets = options.pairs[::2]
+    for data, run, other in zip(
+        sets, options.pairs[1::2], np.roll(sets, len(sets) // 2), strict=True
+    ):
         trial = Trial(LabelledSet(data.resolve()), run)
         curves[data.name] = {name: curve(trial, name) for name in trial.run.encoder_names}
         by_count = zip(LABELS_A_CLASS, curves[data.name][trial.kept], strict=True)
         drawn = {f"{count} drawn a class": mean_and_spread(values) for count, values in by_count}
         columns[data.name] = steps(trial) | drawn | suggested(trial) | harder(trial)
+        if other != data:
+            columns[data.name] |= confidence(trial, LabelledSet(other.resolve()))
     names = next(iter(columns.values()))
     print_table(
         ["", *columns], [[name, *(each[name] for each in columns.values())] for name in names]

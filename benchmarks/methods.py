@@ -4,6 +4,7 @@ OMP_NUM_THREADS=1 python benchmarks/methods.py DATA/eurosat RESULTS
 """
 
 import pretraining_runs as runs
+from processes import print_table
 
 # The CIFAR recipes, with what a run of about a thousand steps at batch 64 needs changed.
 _RESNET = {"encoder": "resnet10t"}
@@ -49,7 +50,7 @@ def report(results) -> None:
             plot.plot([step / steps[-1] for step in steps], accuracies, marker=".", label=name)
     runs.save_plot(figure, "methods")
     header = ["Method", "Encoder", "Steps", "CPU minutes", "kNN before", "kNN after", "Gain"]
-    runs.print_table(header, rows)
+    print_table(header, rows)
 
 
 def main() -> None:

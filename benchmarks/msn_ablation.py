@@ -6,6 +6,7 @@ OMP_NUM_THREADS=1 python benchmarks/msn_ablation.py DATA/eurosat RESULTS
 import math
 
 import pretraining_runs as runs
+from processes import print_table
 
 from twinlens.storage import write_json
 
@@ -38,7 +39,7 @@ def report_variants(results) -> None:
         rows.append([f"`{label}`", *runs.knn_cells(result), f"{in_use[-1]:.1f}", f"{rank:.1f}"])
     runs.save_plot(figure, "msn_ablation")
     header = ["Run", "kNN before", "kNN after", "Prototypes in use", "`effective_rank`"]
-    runs.print_table(header, rows)
+    print_table(header, rows)
 
 
 def report_costs(results) -> None:
@@ -53,9 +54,7 @@ def report_costs(results) -> None:
         axes.set_ylim(bottom=0)
     runs.save_plot(figure, "msn_mask_cost")
     rows = zip(costs, seconds, megabytes, strict=True)
-    runs.print_table(
-        ["`--mask-ratio`", *titles], [[f"{r}", f"{s:.2f}", f"{m:.0f}"] for r, s, m in rows]
-    )
+    print_table(["`--mask-ratio`", *titles], [[f"{r}", f"{s:.2f}", f"{m:.0f}"] for r, s, m in rows])
 
 
 def main() -> None:

@@ -152,12 +152,6 @@ def knn_cells(result: dict) -> list[str]:
     return [f"{100 * knn['start_accuracy']:.1f}", f"{100 * knn['accuracy']:.1f}"]
 
 
-def print_table(header: list[str], rows: list[list[str]]) -> None:
-    for cells in [header, ["---"] * len(header), *rows]:
-        print(f"| {' | '.join(cells)} |")
-    print()
-
-
 def panels(*titles: str, x_label: str = "Step"):
     """A figure with one plot for each title, side by side."""
     import matplotlib.pyplot as plt

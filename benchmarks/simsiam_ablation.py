@@ -4,6 +4,7 @@ OMP_NUM_THREADS=1 python benchmarks/simsiam_ablation.py DATA/cifar10 RESULTS
 """
 
 import pretraining_runs as runs
+from processes import print_table
 
 SHARED = {"recipe": "simsiam-cifar", "encoder": "resnet10t", "batch_size": 64, "lr": 0.06}
 VARIANTS = {
@@ -44,7 +45,7 @@ def report(results) -> None:
     plots[2].set_ylim(bottom=0)
     runs.save_plot(figure, "simsiam_ablation")
     header = ["Run", "Loss", "`output_std` × √d", "`effective_rank`", "kNN before", "kNN after"]
-    runs.print_table([*header, "Warns of collapse"], rows)
+    print_table([*header, "Warns of collapse"], rows)
     if {"simsiam-whole", "simsiam-no-stop-gradient"} <= ranks.keys():
         share = ranks["simsiam-no-stop-gradient"] / ranks["simsiam-whole"]
         print(f"Without the stop-gradient the rank is {share:.2f} of that with it (target: < 1/3).")

@@ -4,9 +4,65 @@ Names load on first use, so that `import twinlens` and the command's help need n
 """
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from twinlens import verbs as _verbs
+
+if TYPE_CHECKING:  # what editors and type checkers see of the names that load on first use
+    from twinlens import losses as losses
+    from twinlens.data.reading import read_image as read_image
+    from twinlens.errors import InputError as InputError
+    from twinlens.errors import TwinlensError as TwinlensError
+    from twinlens.jobs.demo import run as _demo
+    from twinlens.jobs.duplicates import run as _duplicates
+    from twinlens.jobs.embed import run as _embed
+    from twinlens.jobs.evaluate import run as _evaluate
+    from twinlens.jobs.export import run as _export
+    from twinlens.jobs.fit import run as _fit
+    from twinlens.jobs.inspect import run as _inspect
+    from twinlens.jobs.label import run as _label
+    from twinlens.jobs.predict import run as _predict
+    from twinlens.jobs.pretrain import run as _pretrain
+    from twinlens.jobs.recipes import run as _recipes
+    from twinlens.jobs.refit import run as _refit
+    from twinlens.jobs.similar import run as _similar
+    from twinlens.jobs.suggest import run as _suggest
+    from twinlens.methods.base import Batch as Batch
+    from twinlens.methods.base import Method as Method
+    from twinlens.model.embedder import Embedder as Embedder
+    from twinlens.model.loading import load as load
+    from twinlens.model.model import Model as Model
+    from twinlens.model.model import Prediction as Prediction
+    from twinlens.settings.demo import DemoSettings
+    from twinlens.settings.duplicates import DuplicatesSettings
+    from twinlens.settings.embed import EmbedSettings
+    from twinlens.settings.evaluate import EvaluateSettings
+    from twinlens.settings.export import ExportSettings
+    from twinlens.settings.fit import FitSettings
+    from twinlens.settings.inspect import InspectSettings
+    from twinlens.settings.label import LabelSettings
+    from twinlens.settings.predict import PredictSettings
+    from twinlens.settings.pretrain import PretrainSettings
+    from twinlens.settings.recipes import RecipesSettings
+    from twinlens.settings.refit import RefitSettings
+    from twinlens.settings.similar import SimilarSettings
+    from twinlens.settings.suggest import SuggestSettings
+    from twinlens.settings.views import View as View
+
+    demo = _verbs.as_function(DemoSettings, _demo)
+    fit = _verbs.as_function(FitSettings, _fit)
+    refit = _verbs.as_function(RefitSettings, _refit)
+    predict = _verbs.as_function(PredictSettings, _predict)
+    embed = _verbs.as_function(EmbedSettings, _embed)
+    pretrain = _verbs.as_function(PretrainSettings, _pretrain)
+    recipes = _verbs.as_function(RecipesSettings, _recipes)
+    evaluate = _verbs.as_function(EvaluateSettings, _evaluate)
+    suggest = _verbs.as_function(SuggestSettings, _suggest)
+    label = _verbs.as_function(LabelSettings, _label)
+    similar = _verbs.as_function(SimilarSettings, _similar)
+    duplicates = _verbs.as_function(DuplicatesSettings, _duplicates)
+    export = _verbs.as_function(ExportSettings, _export)
+    inspect = _verbs.as_function(InspectSettings, _inspect)
 
 _HOME_OF = {
     "Batch": "twinlens.methods.base",

@@ -132,6 +132,7 @@ def test_images_outside_the_training_sample_get_the_same_embeddings_as_predict(c
 def test_a_run_that_diverges_keeps_the_start_and_says_why(colours, tmp_path):
     summary = colours.fit(tmp_path, lr=1e30, steps=6)
     assert summary["verdict"]["kept"] == "start"
+    assert "stopped being finite" in summary["verdict"]["text"]
     assert {r["path"]: r["label"] for r in read_rows(tmp_path / "predictions.csv")} == colours.truth
 
 

@@ -87,7 +87,7 @@ class Budget:
             useful = most_useful_steps(split.train_images, self.batch_size)
             has_detail = split.size <= self.image_side
             enough = _ENOUGH_WITH_DETAIL if has_detail else _ENOUGH_WHEN_ENLARGING
-            return steps or min(enough // self.batch_size, useful)
+            return max(min(enough // self.batch_size, useful), steps or 0)
 
         split = next((each for each in reversed(splits) if each.steps >= wanted(each)), splits[0])
         if steps is None and split.steps < _FEWEST_STEPS:

@@ -24,7 +24,7 @@ class Passes:
 
     def run(self, description: str, count: int, compute: Compute) -> None:
         """Fill arrays of `count` rows. `compute` maps positions to each file's rows for them."""
-        shapes = compute(np.arange(1)) if self.done.get(description, 0) < count else {}
+        shapes = compute(np.arange(1))
         if not ranks.broadcast(all(path.exists() for path in shapes)):
             self.done[description] = 0
         start = self.done.setdefault(description, 0)

@@ -55,7 +55,7 @@ class Encoder(nn.Module):
         return changed
 
     def forward(self, images: Tensor, keep: Tensor | None = None) -> Tensor:
-        """`keep` (n, k) lists the patches that each image keeps, row-major; the rest cost nothing."""
+        """`keep` (n, k) lists each image's kept patches, row-major; the rest cost nothing."""
         return self.backbone(self.normalise(images, keep))
 
     def split(self, top_blocks: int) -> tuple[nn.Module, nn.Module]:

@@ -73,6 +73,7 @@ def _work(settings: FitSettings) -> Summary:
         }
         summary = conclude(EmbeddedRun(folder), labels, test, settings.keep, settings, timed)
         folder.remove_cache()
+        folder.remove_checkpoints()
         return summary
 
 

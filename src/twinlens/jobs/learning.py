@@ -217,6 +217,7 @@ def require_same_images(run: EmbeddedRun, found: ImageSet, reading: ReadingSetti
         run.folder.state["root"] = os.fspath(found.root)
         if ranks.is_first():
             save_refs(run.image_list, prepared.images)
+        run.folder.save_state()
 
 
 def _require_fingerprint(run: EmbeddedRun, prepared: Prepared) -> None:

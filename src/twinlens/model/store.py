@@ -87,7 +87,7 @@ def read_model(folder: Path, precision: Precision = "auto") -> Model:
         classifier = Classifier(classes, _under("classifier.", tensors)) if classes else None
     except (KeyError, TypeError) as error:
         raise InputError(
-            f"The model in {folder} is incomplete or was edited ({error!r}). Restore it from a copy."
+            f"The model in {folder} is incomplete ({error!r}). Restore it from a copy."
         ) from error
     if not branches or (classifier and len(classifier.bias) != len(classes)):
         raise InputError(

@@ -76,7 +76,7 @@ class EmbeddedRun:
 
     @property
     def encoder_names(self) -> tuple[str, ...]:
-        return ("adapted", "start") if self.folder.state["training"]["steps"] else ("start",)
+        return ("adapted", "start") if self.folder.state["choices"]["steps"] else ("start",)
 
     @property
     def circumstances(self) -> Circumstances:

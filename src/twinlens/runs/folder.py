@@ -15,13 +15,13 @@ from twinlens.errors import InputError
 from twinlens.settings.values import flag_name
 
 FORMAT_VERSION = 1
-_RECORD, _LOCK = "run.json", ".lock"
+_RECORD, _LOCK, _CHECKPOINTS = "run.json", ".lock", "checkpoints/step-*"
 
 # All that --overwrite removes. Labels given in the browser are the user's work, and stay.
 _WRITTEN = (
     "model/config.json",
     "model/model.safetensors",
-    "checkpoints/step-*",
+    _CHECKPOINTS,
     "tensorboard/events.out.tfevents.*",
     "cache",
     "encoders",
@@ -65,6 +65,12 @@ class RunFolder:
     def remove_cache(self) -> None:
         if ranks.is_first():
             shutil.rmtree(self.cache, ignore_errors=True)
+
+    def remove_checkpoints(self) -> None:
+        for checkpoint in self.path.glob(_CHECKPOINTS):
+            checkpoint.unlink()
+        with suppress(OSError):
+            self.checkpoints.rmdir()
 
 
 def open_run(path: Path) -> RunFolder:
