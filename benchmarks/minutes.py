@@ -1,6 +1,6 @@
 """Accuracy against the time that fit was given, from finished runs on one set.
 
-    python benchmarks/minutes.py SET RUN [RUN ...] [--plot docs/images/minutes.png]
+python benchmarks/minutes.py SET RUN [RUN ...] [--plot docs/images/minutes.png]
 """
 
 import argparse

@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Any
 from twinlens import verbs as _verbs
 
 if TYPE_CHECKING:  # what editors and type checkers see of the names that load on first use
-    from twinlens import losses as losses
-    from twinlens.data.reading import read_image as read_image
-    from twinlens.errors import InputError as InputError
-    from twinlens.errors import TwinlensError as TwinlensError
+    from twinlens import losses
+    from twinlens.data.reading import read_image
+    from twinlens.errors import InputError, TwinlensError
     from twinlens.jobs.demo import run as _demo
     from twinlens.jobs.duplicates import run as _duplicates
     from twinlens.jobs.embed import run as _embed
@@ -27,12 +26,10 @@ if TYPE_CHECKING:  # what editors and type checkers see of the names that load o
     from twinlens.jobs.refit import run as _refit
     from twinlens.jobs.similar import run as _similar
     from twinlens.jobs.suggest import run as _suggest
-    from twinlens.methods.base import Batch as Batch
-    from twinlens.methods.base import Method as Method
-    from twinlens.model.embedder import Embedder as Embedder
-    from twinlens.model.loading import load as load
-    from twinlens.model.model import Model as Model
-    from twinlens.model.model import Prediction as Prediction
+    from twinlens.methods.base import Batch, Method
+    from twinlens.model.embedder import Embedder
+    from twinlens.model.loading import load
+    from twinlens.model.model import Model, Prediction
     from twinlens.settings.demo import DemoSettings
     from twinlens.settings.duplicates import DuplicatesSettings
     from twinlens.settings.embed import EmbedSettings
@@ -47,7 +44,7 @@ if TYPE_CHECKING:  # what editors and type checkers see of the names that load o
     from twinlens.settings.refit import RefitSettings
     from twinlens.settings.similar import SimilarSettings
     from twinlens.settings.suggest import SuggestSettings
-    from twinlens.settings.views import View as View
+    from twinlens.settings.views import View
 
     demo = _verbs.as_function(DemoSettings, _demo)
     fit = _verbs.as_function(FitSettings, _fit)
@@ -77,7 +74,33 @@ _HOME_OF = {
     "read_image": "twinlens.data.reading",
 }
 
-__all__ = [*_verbs.VERBS, *_HOME_OF, "losses"]
+__all__ = [
+    "Batch",
+    "Embedder",
+    "InputError",
+    "Method",
+    "Model",
+    "Prediction",
+    "TwinlensError",
+    "View",
+    "demo",
+    "duplicates",
+    "embed",
+    "evaluate",
+    "export",
+    "fit",
+    "inspect",
+    "label",
+    "load",
+    "losses",
+    "predict",
+    "pretrain",
+    "read_image",
+    "recipes",
+    "refit",
+    "similar",
+    "suggest",
+]
 
 
 def __getattr__(name: str) -> Any:

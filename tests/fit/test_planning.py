@@ -66,7 +66,7 @@ def test_digits_may_not_be_turned_or_flipped_and_blobs_may():
     found = probes.find_symmetries(digits, flat(digits), flat)
     assert found == probes.Symmetries(turns=False, flips=False, hue=False)
 
-    noise = torch.rand(96, 3, 3, 3, generator=torch.Generator().manual_seed(0))
+    noise = torch.rand(600, 3, 3, 3, generator=torch.Generator().manual_seed(0))
     assert probes.find_symmetries(noise, flat(noise), flat) == probes.Symmetries(True, True, True)
 
     stained = noise * torch.tensor([1.0, 0.2, 0.6]).view(1, 3, 1, 1)

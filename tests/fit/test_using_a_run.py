@@ -1,5 +1,6 @@
 """refit, predict, embed and load."""
 
+import inspect
 import json
 import shutil
 
@@ -15,6 +16,7 @@ from twinlens import storage
 from twinlens.cli import main
 from twinlens.model import store
 from twinlens.model.model import Model
+from twinlens.verbs import VERBS
 
 
 def renamed(colours, path, names):
@@ -126,3 +128,9 @@ def test_the_demo_runs_the_real_job_and_never_turns_a_digit(colours, tmp_path, c
     assert summary["images"] + summary["test"]["images"] == 1797
     printed = capsys.readouterr().out
     assert f"{summary['test']['accuracy']:.1%} after" in printed and "report.html" in printed
+
+
+def test_every_public_name_loads_and_every_verb_is_one():
+    assert set(VERBS) <= set(twinlens.__all__)
+    assert all(getattr(twinlens, name) is not None for name in twinlens.__all__)
+    assert "labels" in inspect.signature(twinlens.fit).parameters

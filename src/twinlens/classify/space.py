@@ -106,7 +106,7 @@ def k_means(points: np.ndarray, count: int, seed: int = 0) -> tuple[np.ndarray, 
     """Centres (count, d) and each point's cluster. Exact copies may leave fewer centres."""
     from sklearn.cluster import KMeans
 
-    count = min(count, len(np.unique(points @ np.linspace(1, 2, points.shape[1]))))
+    count = min(count, len(np.unique(points, axis=0)))
     # In float64, the order in which threads add their sums cannot change the float32 result.
     fitted = KMeans(count, n_init=1, max_iter=25, random_state=seed).fit(points.astype(np.float64))
     return fitted.cluster_centers_.astype(np.float32), fitted.labels_

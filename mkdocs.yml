@@ -1,0 +1,52 @@
+site_name: twinlens
+site_description: A folder of images and a few labels in, a classifier out
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections]
+  palette:
+    - media: "(prefers-color-scheme: light)"
+      scheme: default
+    - media: "(prefers-color-scheme: dark)"
+      scheme: slate
+
+hooks: [docs/reference_hook.py]
+exclude_docs: "*.py"
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            heading_level: 3
+            members_order: source
+            show_bases: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false
+
+markdown_extensions: [pymdownx.superfences, pymdownx.highlight, tables]
+
+nav:
+  - Tutorial: index.md
+  - How to:
+      - Steer fit: fit.md
+      - Bring images and labels: inputs.md
+      - Read the report: report.md
+      - Label more images: labelling.md
+      - Find similar images and copies: duplicates.md
+      - Use Python: python.md
+      - Export a model: export.md
+      - Choose an encoder: encoders.md
+      - Pretrain by a recipe: pretraining.md
+      - Evaluate an encoder: evaluation.md
+      - Use many processes: scaling.md
+  - Reference:
+      - Commands and functions: reference.md
+      - The run folder: runs.md
+      - Methods: methods.md
+      - Accuracy: accuracy.md
+      - Speed: speed.md

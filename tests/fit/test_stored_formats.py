@@ -1,0 +1,55 @@
+"""What every release stored still opens: models, runs, labels and checkpoints."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from tiny_runs import read_rows
+
+import twinlens
+from twinlens.runs.embedded import EmbeddedRun
+from twinlens.training.metrics import read_metrics
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+@pytest.fixture(params=["formats-1"])
+def expected(request, tmp_path, monkeypatch):
+    shutil.unpack_archive(FIXTURES / f"{request.param}.zip", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    return json.loads(Path("expected.json").read_text())
+
+
+def test_models_give_the_results_that_they_gave(expected):
+    paths = [f"images/{name}" for name in expected["truth"]]
+    for name, embeddings in expected["embeddings"].items():
+        found = twinlens.load(f"{name}/model", precision="fp32").embed(paths[:2])
+        np.testing.assert_allclose(found, embeddings, atol=1e-4)
+    predictions = twinlens.load("fit/model", precision="fp32").predict(paths)
+    assert [each.label for each in predictions] == list(expected["truth"].values())
+    assert [each.confidence for each in predictions] == pytest.approx(
+        expected["confidence"], abs=1e-3
+    )
+
+
+def test_a_run_keeps_its_labels_and_takes_new_ones(expected):
+    kept = {item.image.name: item.label for item in EmbeddedRun.open(Path("fit")).labels()}
+    assert kept == {row["path"]: row["label"] for row in read_rows(Path("labels.csv"))}
+    Path("fit/predictions.csv").unlink()
+    twinlens.refit("fit", labels="labels.csv")
+    assert {r["path"]: r["label"] for r in read_rows(Path("fit/predictions.csv"))} == expected[
+        "truth"
+    ]
+
+
+@pytest.mark.parametrize("verb", ["fit", "pretrain"])
+def test_a_checkpoint_continues_as_the_unbroken_run_did(expected, verb, capsys):
+    getattr(twinlens, verb)("images", out=f"{verb}-unfinished", **expected["settings"][verb])
+    assert "Continuing from step 2" in capsys.readouterr().err
+    unbroken, continued = (
+        [line["loss"] for line in read_metrics(Path(run) / "metrics.jsonl")]
+        for run in (verb, f"{verb}-unfinished")
+    )
+    assert continued == pytest.approx(unbroken, abs=2e-3)
