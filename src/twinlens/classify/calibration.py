@@ -12,20 +12,21 @@ from twinlens.classify.solving import Rule
 from twinlens.classify.space import Space
 
 _SAMPLE = 5000
-_AGREEMENT_WORTH = 20  # held-out labels
+_AGREEMENT_WORTH = 80  # held-out labels
+_NEIGHBOURS = 10
 
 
 def calibrated_classifier(
     space: Space, known: Known, rule: Rule, estimate: Estimate | None
 ) -> Classifier:
-    points = space.points[sample_positions(len(space.points), _SAMPLE)]
-    logits = rule.logits(points)
-    # Two unlike classifiers agree about as often as they are right, and that takes no labels.
-    nearest_label = known.targets[nearest(points, space.points[known.rows], 1)[1][:, 0]]
-    agreement = float((nearest_label == logits.argmax(axis=1)).mean())
-    right = np.empty(0) if estimate is None else estimate.right
-    expected = (right.sum() + _AGREEMENT_WORTH * agreement) / (len(right) + _AGREEMENT_WORTH)
-    gain = _gain_for_confidence(logits, expected)
+    rows = sample_positions(len(space.points), _SAMPLE)
+    expected = _agreement(space, known, rule, rows)
+    if estimate is not None:
+        scores = estimate.scores
+        weight = scores.count / (scores.count + _AGREEMENT_WORTH)
+        blended = weight * scores.accuracy + (1 - weight) * expected
+        expected = float(np.clip(blended, *scores.interval))  # meaningless labels can agree well
+    gain = _gain_for_confidence(rule.logits(space.points[rows]), expected)
     landmarks, familiar_range = space.familiarity
     arrays = {
         "centre": space.centre,
@@ -36,6 +37,17 @@ def calibrated_classifier(
         "familiar_range": familiar_range,
     }
     return Classifier(known.classes, arrays)
+
+
+def _agreement(space: Space, known: Known, rule: Rule, rows: np.ndarray) -> float:
+    """A guess at the accuracy that holds out no label: how often a prediction is also that of the
+    image's neighbours, and the class of the label nearest to it."""
+    predicted = rule.logits(space.points).argmax(axis=1)
+    neighbours = space.neighbours[rows, : min(_NEIGHBOURS, len(predicted) // 10 + 1)]
+    nearest_label = nearest(space.smoothed[rows], space.smoothed[known.rows], 1)[1][:, 0]
+    with_neighbours = (predicted[neighbours] == predicted[rows, None]).mean()
+    with_label = (known.targets[nearest_label] == predicted[rows]).mean()
+    return float(with_neighbours + with_label) / 2
 
 
 def _gain_for_confidence(logits: np.ndarray, wanted: float) -> float:
