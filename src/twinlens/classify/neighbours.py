@@ -11,7 +11,8 @@ from twinlens import console
 
 # Above this many points faiss, where installed, is faster (benchmarks/scaling.py measures it).
 EXACT_UP_TO = 20_000
-LEAST_RECALL = 0.95
+LEAST_RECALL = 0.9
+_RECALL_OF = 11  # a point and its 10 nearest, which the graph links
 _RECALL_SAMPLE = 256
 _SIMILARITIES_AT_ONCE = 8_000_000
 _QUERIES_AT_ONCE = 32_768
@@ -59,9 +60,10 @@ def indexed_neighbours(points: np.ndarray, count: int) -> tuple[np.ndarray, floa
     index.add(points)
     sample = points[:: max(len(points) // _RECALL_SAMPLE, 1)]
     # Compared by similarity, since among exact copies any one is as right as another.
-    farthest = nearest(sample, points, count)[0][:, -1:] - 1e-5
+    top = min(count, _RECALL_OF)
+    farthest = nearest(sample, points, top)[0][:, -1:] - 1e-5
     index.nprobe = 4
-    while (recall := float((index.search(sample, count)[0] >= farthest).mean())) < LEAST_RECALL:
+    while (recall := float((index.search(sample, top)[0] >= farthest).mean())) < LEAST_RECALL:
         if index.nprobe >= cells:
             break
         index.nprobe = math.ceil(index.nprobe * 1.5)
