@@ -149,7 +149,7 @@ def fit(options, scratch: Path) -> None:
     run = python("-m", "twinlens", "fit", data / "pool", *flags)
     summary = json.loads((scratch / "run" / "summary.json").read_text())
     stages = dict(summary["stage_seconds"])
-    stages["start-up and the rest"] = run.seconds - sum(stages.values())
+    stages["leaving the process"] = run.seconds - sum(stages.values())
     stages["whole process"] = run.seconds
     rows = [[name, f"{took:.1f}", f"{took / run.seconds:.0%}"] for name, took in stages.items()]
     print_table([f"fit --time {options.fit_time}, eurosat", "Seconds", "Share"], rows)
