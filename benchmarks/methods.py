@@ -55,7 +55,7 @@ def report(results) -> None:
 
 def main() -> None:
     parser = runs.parser(__doc__)
-    parser.add_argument("--minutes", type=float, default=7, help="CPU minutes of steps a method")
+    parser.add_argument("--minutes", type=float, default=8, help="CPU minutes of steps a method")
     parser.add_argument("--only", nargs="+", choices=METHODS, default=list(METHODS))
     chosen = parser.parse_args()
     if chosen.report:
