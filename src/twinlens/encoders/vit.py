@@ -96,9 +96,6 @@ class VitTop(nn.Module):
         self.grad_checkpointing = False
         self.pooling, self.width = encoder.spec.pooling, encoder.width
 
-    def set_grad_checkpointing(self, enable: bool = True) -> None:
-        self.grad_checkpointing = enable
-
     def forward(self, tokens: Tensor, keep: Tensor | None = None) -> Tensor:
         return _features(self, tokens, self.pooling)
 

@@ -134,6 +134,20 @@ class EmbeddedRun:
         readable = sorted(own + outside)
         return Embedded(readable, values[readable], skipped)
 
+    def embed_with_each(
+        self, images: Sequence[ImageRef], reading: ReadingSettings
+    ) -> tuple[list[int], dict[str, np.ndarray], list[Skipped]]:
+        """The positions that every encoder could read, their embeddings by encoder, the rest."""
+        readable, skipped = list(range(len(images))), []
+        embeddings: dict[str, np.ndarray] = {}
+        for name in self.encoder_names:
+            embedded = self.embed(name, [images[at] for at in readable], reading)
+            skipped += embedded.skipped
+            readable = [readable[at] for at in embedded.readable]
+            embeddings = {other: values[embedded.readable] for other, values in embeddings.items()}
+            embeddings[name] = embedded.embeddings
+        return readable, embeddings, skipped
+
     def labels(self) -> list[LabelledImage]:
         """Those of the last fit or refit."""
         if not self._labels.exists():

@@ -43,14 +43,10 @@ def score_test(
 ) -> TestResult:
     run, known, assessment = outcome.run, outcome.known, outcome.assessment
     assert known is not None and assessment.classification is not None
-    embeddings: dict[str, np.ndarray] = {}
-    for name in run.encoder_names:
-        embedded = run.embed(name, [item.image for item in items], reading)
-        for each in embedded.skipped:
-            console.warn(f"The test image {each.name} is not scored: {each.reason}.")
-        items = [items[at] for at in embedded.readable]
-        embeddings = {other: values[embedded.readable] for other, values in embeddings.items()}
-        embeddings[name] = embedded.embeddings
+    readable, embeddings, skipped = run.embed_with_each([item.image for item in items], reading)
+    for each in skipped:
+        console.warn(f"The test image {each.name} is not scored: {each.reason}.")
+    items = [items[at] for at in readable]
     if not items:
         raise InputError("None of the --test images can be read. Check them, or leave --test out.")
     unknown = sorted({item.label for item in items} - set(known.classes))

@@ -56,14 +56,10 @@ def gather(
         (item.image for item in labels if item.image.key not in run.row_of),
         key=lambda image: image.name,
     )
-    extra: dict[str, np.ndarray] = {}
-    for name in run.encoder_names:
-        embedded = run.embed(name, outside, reading)
-        for each in embedded.skipped:
-            console.warn(f"The label of {each.name} is not used: {each.reason}.")
-        outside = [outside[at] for at in embedded.readable]
-        extra = {other: values[embedded.readable] for other, values in extra.items()}
-        extra[name] = embedded.embeddings
+    readable, extra, skipped = run.embed_with_each(outside, reading)
+    for each in skipped:
+        console.warn(f"The label of {each.name} is not used: {each.reason}.")
+    outside = [outside[at] for at in readable]
     features = {
         name: Features(run.embeddings(name), rows, values, _WHITENING[name])
         for name, values in extra.items()
