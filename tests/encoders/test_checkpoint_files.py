@@ -12,9 +12,12 @@ from random_weights import assert_same_features, normalised, random_images, scra
 from safetensors.torch import save_file
 from torch import nn
 
+from twinlens.data.sampling import Randomness
+from twinlens.data.views import make_keep
 from twinlens.encoders.building import encoder_with_weights
 from twinlens.encoders.loading import load_encoder
 from twinlens.errors import InputError
+from twinlens.settings.views import View
 
 NARROW = (8, 16, 16, 32)
 
@@ -111,6 +114,9 @@ def test_golden_msn_vit_through_its_checkpoint_layout(tmp_path):
     prenorm.backbone.load_state_dict({k.removeprefix("module."): v for k, v in state.items()})
     encoder, images = prenorm.with_spec(pooling="cls"), arrays["images"]
     assert encoder.patch_size == golden["patch_size"]
+    view = View(images.shape[-1], mask_ratio=float(golden["mask_ratio"]))
+    drawn = make_keep(view, encoder.patch_size, Randomness(0, 0, np.arange(1)), images.device)
+    assert drawn.shape[1] == len(golden["keep"])
     outputs = {
         "cls": encoder(images),
         "cls_prenorm": prenorm(images),
@@ -203,6 +209,7 @@ def test_a_timm_name_after_the_file_decides_the_architecture(name, tmp_path):
         ("simsiam", "layer1.0.conv1.weight", None),
         ("simsiam", None, "module.encoder.layer4.3.conv1.weight"),
         ("simsiam", None, "module.mystery"),
+        ("simsiam", None, "module.bn1.weight"),
         ("simsiam", None, "module.encoder.fc.mystery"),
         ("msn", "cls_token", None),
         ("msn", "pos_embed", None),
@@ -216,9 +223,31 @@ def test_missing_and_extra_weights_are_refused_by_name(kind, dropped, added, tmp
     for key in [key for key in state if dropped and dropped in key]:
         del state[key]
     if added:
-        state[added] = torch.zeros(3)
+        state[added] = torch.zeros(64)
     with pytest.raises(InputError, match=re.escape(dropped or added.split(".", 2)[-1])):
         load_encoder(saved(content, tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("build", "said"),
+    [
+        (lambda: msn(vit(192, 3, 12, mlp_ratio=0.1)), None),
+        (lambda: msn(vit(192, 3, 13, mlp_ratio=0.1)), "13 blocks"),
+        (lambda: msn(vit(192, 3, 6, mlp_ratio=0.1)), "6 blocks"),
+        (lambda: msn(vit(192, 3, 12, mlp_ratio=0.1, qkv_bias=False)), "no qkv.bias"),
+        (lambda: moco_v3(resnet(layers=(3, 4, 6, 2)), "fc"), "stages of [3, 4, 6, 2]"),
+    ],
+)
+def test_whole_parts_that_no_published_model_lacks_are_warned_of(build, said, tmp_path, capsys):
+    load_encoder(saved(build(), tmp_path))
+    warnings = [line for line in capsys.readouterr().err.splitlines() if "Warning" in line]
+    assert [said in line for line in warnings] == ([True] if said else [])
+
+
+def test_moco_v3s_small_vit_keeps_its_twelve_heads_under_a_timm_name(tmp_path):
+    network = scramble(timm.create_model("vit_small_patch32_224", num_classes=0, num_heads=12))
+    path = saved(moco_v3(network, "head"), tmp_path)
+    assert_computes(load_encoder(f"{path}@vit_small_patch32_224"), network, side=224)
 
 
 class Lemniscate:

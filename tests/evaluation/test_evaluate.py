@@ -3,6 +3,7 @@ import shutil
 
 import numpy as np
 import pytest
+import tifffile
 import torch
 from PIL import Image
 from random_weights import scramble
@@ -137,6 +138,54 @@ def test_a_pretraining_checkpoint_is_the_encoder_that_its_run_kept(sets, tmp_pat
     images = torch.rand(2, 3, 32, 32)
     torch.testing.assert_close(found(images), kept(images))
     assert twinlens.evaluate(**sets | {"model": checkpoint}).settings["temperature"] == 0.1
+
+
+@pytest.fixture(scope="module")
+def multispectral(tmp_path_factory):
+    """Five-band, 16-bit images whose classes differ in the last two bands alone, and their run."""
+    root, random = tmp_path_factory.mktemp("bands"), np.random.default_rng(0)
+    for band in (3, 4):
+        (root / "images" / str(band)).mkdir(parents=True)
+        for number in range(6):
+            pixels = random.integers(0, 500, (40, 50, 5), dtype=np.uint16)
+            pixels[..., band] += 3000
+            path = root / "images" / str(band) / f"{number}.tif"
+            tifffile.imwrite(path, pixels, photometric="minisblack", planarconfig="contig")
+    flags = {"encoder": "test_resnet", "size": 48, "steps": 2, "batch_size": 4, "bands": "5,4,1"}
+    twinlens.pretrain(root / "images", recipe="simclr-cifar", out=root / "run", **flags)
+    return root / "images", root / "run"
+
+
+@pytest.mark.parametrize("flags", [{}, {"protocol": "fine-tune", "epochs": 1, "lr": 1e-6}])
+def test_a_run_is_scored_on_the_bands_that_it_learnt_from(multispectral, flags):
+    images, run = multispectral
+    found = twinlens.evaluate(run, train=images, test=images, **flags)
+    assert found.accuracy == 1
+    assert found.settings["precision"] != "int8"  # a ResNet has no blocks for that
+
+
+def test_a_checkpoint_sees_images_as_its_run_does(multispectral):
+    images, run = multispectral
+    paths, checkpoint = sorted(images.glob("*/*.tif")), max((run / "checkpoints").glob("step-*"))
+    for name in (checkpoint, f"{checkpoint}@test_resnet"):
+        assert np.array_equal(twinlens.load(name).embed(paths), twinlens.load(run).embed(paths))
+
+
+def test_a_damaged_checkpoint_is_not_scored(multispectral, tmp_path):
+    content = bytearray(max((multispectral[1] / "checkpoints").glob("step-*")).read_bytes())
+    content[len(content) // 2] ^= 1
+    (tmp_path / "step.safetensors").write_bytes(content)
+    with pytest.raises(twinlens.InputError, match=r"step\.safetensors is damaged"):
+        twinlens.load(tmp_path / "step.safetensors")
+
+
+def test_other_families_are_fine_tuned_and_refuse_sizes_that_they_cannot_take(sets, tmp_path):
+    encoder = build_encoder(spec_of_architecture("densenet121", block_config=(1, 1, 1, 1)))
+    save_model(Model([Branch("start", encoder, Preprocessing(32))]), tmp_path / "model")
+    dense = sets | {"model": tmp_path / "model"}
+    assert twinlens.evaluate(**dense, protocol="fine-tune", epochs=1).test_images == 12
+    with pytest.raises(twinlens.InputError, match="densenet121 cannot take views of 16 px"):
+        twinlens.evaluate(**dense, size=16)
 
 
 def test_sets_that_cannot_be_compared_are_refused(sets, tmp_path, capsys):

@@ -1,19 +1,23 @@
 """`pretrain` from the call to the run folder, and the two examples."""
 
+import functools
 import json
 import runpy
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tiny_training import METHODS, logged
 
 import twinlens
 from twinlens.cli import main
 from twinlens.evaluation.knn_monitor import KnnMonitor
 from twinlens.settings.recipe_tables import RECIPES
+from twinlens.training.checkpoints import read_checkpoint, write_checkpoint
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SMALL_HEADS = ["method.hidden_width=32", "method.output_width=16"]
@@ -152,6 +156,75 @@ def test_an_encoder_that_cannot_work_is_refused_first(words, message, pictures, 
     assert main(["pretrain", str(pictures), "--out", str(tmp_path / "run"), *words.split()]) == 2
     assert message in capsys.readouterr().err
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "warning"),
+    [
+        ({}, None),
+        ({"set": ["warmup_epochs=1"]}, "never reaches that rate"),
+        ({"set": ["views.size=80"]}, "shrunk to stored_side, 64 px"),
+        ({"recipe": "moco-v2-cifar", "micro_batch": 4}, None),
+        ({"recipe": "moco-v2-cifar", "micro_batch": 3}, "too few for MoCo to shuffle"),
+    ],
+)
+def test_settings_that_defeat_each_other_are_pointed_out(
+    flags, warning, pictures, tmp_path, capsys
+):
+    twinlens.pretrain(pictures, out=tmp_path, **QUICK | {"steps": 1} | flags)
+    warnings = [line for line in capsys.readouterr().err.splitlines() if "Warning" in line]
+    assert [warning in line for line in warnings] == ([True] if warning else [])
+
+
+def test_a_changed_run_records_its_own_length_and_no_published_result(pictures, tmp_path):
+    summary = twinlens.pretrain(pictures, out=tmp_path, **QUICK | {"steps": 9})
+    used = summary["settings"]["recipe_in_use"]
+    assert (used["epochs"], used["origin"]) == (2, "edited")
+    assert "91.1" in RECIPES[QUICK["recipe"]].published_result
+    assert "91.1%" not in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_a_continued_run_counts_its_earlier_seconds(pictures, tmp_path):
+    twinlens.pretrain(pictures, out=tmp_path, **QUICK)
+    last = max((tmp_path / "checkpoints").glob("step-*"))
+    write_checkpoint(last, read_checkpoint(last) | {"seconds": 5000.0}, {})
+    (tmp_path / "summary.json").unlink()
+    summary = twinlens.pretrain(pictures, out=tmp_path, **QUICK)
+    assert summary["seconds"] > summary["stage_seconds"]["training"] == 5000
+
+
+def test_tensorboard_gets_knn_accuracy_from_the_start(pictures, tmp_path, capsys):
+    watched = {"knn_train": pictures, "knn_test": pictures, "knn_every": 2}
+    summary = twinlens.pretrain(pictures, out=tmp_path, tensorboard=True, **QUICK, **watched)
+    points = EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("knn_accuracy")
+    assert [point.step for point in points] == [0, 2, 4]
+    assert points[0].value == pytest.approx(summary["knn"]["start_accuracy"])
+    assert "in both --knn-train and --knn-test" in capsys.readouterr().err
+
+
+def test_what_cannot_be_watched_is_refused_first(pictures, tmp_path, monkeypatch):
+    out, red = tmp_path / "run", shutil.copytree(pictures / "red", tmp_path / "one" / "red").parent
+    with pytest.raises(twinlens.InputError, match="--knn-train has only the class red"):
+        twinlens.pretrain(pictures, out=out, knn_train=red, knn_test=pictures, **QUICK)
+    monkeypatch.setitem(sys.modules, "tensorboard", None)
+    with pytest.raises(twinlens.InputError, match="'tensorboard' extra"):
+        twinlens.pretrain(pictures, out=out, tensorboard=True, **QUICK)
+    assert not out.exists()
+
+
+def test_other_arguments_to_a_method_of_ones_own_are_other_settings(pictures, tmp_path):
+    method = runpy.run_path(str(EXAMPLES / "own_method.py"))["BarlowTwins"]
+
+    def run(weight):
+        weighted = functools.partial(method, redundancy_weight=weight)
+        return twinlens.pretrain(pictures, out=tmp_path, method=weighted, **QUICK)
+
+    assert run(0.005)["settings"]["method_arguments"] == "redundancy_weight=0.005"
+    assert run(0.005)["steps"] == 4
+    with pytest.raises(
+        twinlens.InputError, match=r"0\.005\), now BarlowTwins\(redundancy_weight=5"
+    ):
+        run(5.0)
 
 
 def test_the_example_loop_learns():

@@ -78,6 +78,37 @@ def test_a_short_run_shortens_the_warm_up_unless_it_is_given():
     assert in_use("byol-imagenet", epochs=100).warmup_epochs == 10
     assert in_use("byol-imagenet", epochs=5).warmup_epochs == 0.5
     assert in_use("byol-imagenet", epochs=5, set=["warmup_epochs=3"]).warmup_epochs == 3
+    assert in_use("byol-imagenet", set=["epochs=5"]).warmup_epochs == 0.5
+    assert in_use("byol-imagenet", set=["epochs=50"]).warmup_epochs == 10
+
+
+@pytest.mark.parametrize(
+    ("recipe", "encoder", "patch"),
+    [
+        ("msn-imagenet-vit-b16", "vit_base_patch8_224", 8),
+        ("msn-imagenet-vit-b4", "vit_small_patch16_224", 4),
+        ("msn-cifar", "vit_small_patch16_224", 4),
+    ],
+)
+def test_another_encoder_keeps_only_a_patch_size_that_the_recipe_chose(recipe, encoder, patch):
+    assert resolved(recipe, encoder=encoder).encoder.patch_size == patch
+
+
+@pytest.mark.parametrize(
+    ("line", "origin", "claims_result"),
+    [
+        ("", "published", True),
+        ("knn_temperature = 0.5", "published", True),
+        ("epochs = 5", "edited", False),
+        ("method.stop_gradient = false", "edited", False),
+        ("epochs = 5\norigin = 'ours'", "ours", False),
+    ],
+)
+def test_an_edited_recipe_claims_no_published_result(file, line, origin, claims_result, capsys):
+    file.write_text(f'based_on = "simsiam-cifar"\n{line}')
+    assert main(["recipes", str(file)]) == 0
+    printed = tomllib.loads(capsys.readouterr().out)
+    assert (printed["origin"], "91.8" in printed["published_result"]) == (origin, claims_result)
 
 
 @pytest.mark.parametrize("name", RECIPES)
@@ -118,6 +149,11 @@ def test_a_file_may_change_the_method(file):
     [
         ("epoch = 3", "Did you mean epochs"),
         ("lr = 0.1", r"belongs under \[optimisation\]"),
+        ("temperature = 0.2", r"belongs under \[method\]"),
+        ("optimisation.epochs = 3", "belongs above the first"),
+        ("method.flip = 0", r"belongs under \[\[views"),
+        ("views = [{lr = 1}, {}]", r"belongs under \[optimisation\]"),
+        ("optimisation.weight_decay = -1", "optimisation.weight_decay is -1"),
         ("optimization.lr = 1", "Did you mean optimisation"),
         ("method.temprature = 1", "method.temprature. Did you mean temperature"),
         ("method.name = 'dino'", 'Give "msn" or'),
@@ -153,8 +189,10 @@ def test_set_reaches_every_kind_of_setting():
         "encoder.mean=[0, 0, 0]",
         "views.flip=0",
         "views.2.count=3",
+        "constant_lr_parts=[head, prototypes]",
     ]
     recipe = resolved("msn-imagenet", set=changes)
+    assert recipe.optimisation.constant_lr_parts == ("head", "prototypes")
     assert (recipe.epochs, recipe.method.temperature, recipe.encoder.mean) == (7, 0.3, (0, 0, 0))
     assert (recipe.optimisation.clip_norm, recipe.optimisation.schedule) == (None, "cosine")
     assert [(view.flip, view.count) for view in recipe.views] == [(0, 1), (0, 1), (0, 3)]
@@ -189,6 +227,8 @@ def test_the_ablations_flags():
         ("absent.toml", {}, "Cannot read the recipe"),
         ("byol-cifar", {"set": ["weight_deacy=0"]}, "Did you mean weight_decay"),
         ("byol-cifar", {"set": ["views.2.flip=0"]}, "no setting views.2.flip"),
+        ("byol-cifar", {"set": ["method.lr=1"]}, "Did you mean optimisation.lr"),
+        ("byol-cifar", {"set": ["method.name=simclr"]}, "another --recipe"),
         ("byol-cifar", {"set": ["epochs"]}, "KEY=VALUE"),
         ("byol-cifar", {"set": ["lr=0,1"]}, "Give a number"),
         ("byol-cifar", {"stop_gradient": False}, "--no-stop-gradient"),

@@ -1,12 +1,10 @@
-"""Encoders from bare weight files: published checkpoints, state dicts and training checkpoints."""
+"""Encoders from bare weight files: published checkpoints and state dicts."""
 
 import argparse
 import dataclasses
-import json
 import pickle
 import re
 import warnings
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,23 +16,19 @@ from torch import Tensor
 from twinlens import console
 from twinlens.encoders.building import encoder_with_weights, spec_of_architecture
 from twinlens.encoders.checkpoint_layouts import Backbone, find_backbone
-from twinlens.encoders.checkpoint_shapes import infer_architecture
+from twinlens.encoders.checkpoint_shapes import (
+    heads_of_layout,
+    infer_architecture,
+    unpublished_shape,
+)
 from twinlens.encoders.encoder import Encoder
 from twinlens.encoders.spec import EncoderSpec
 from twinlens.errors import InputError
-from twinlens.storage import check_format_version
-
-# A training checkpoint's metadata: format_version, the encoder's spec and its weights' prefix.
-ENCODER_METADATA = "twinlens_encoder"
-_FORMAT_VERSION = 1
 
 
 def load_checkpoint_file(path: Path, architecture: str | None = None) -> Encoder:
     """The encoder in a weights file. Without a timm `architecture`, the shapes decide it."""
-    content, metadata = _read(path)
-    if ENCODER_METADATA in metadata:
-        return _from_training(path, content, metadata[ENCODER_METADATA])
-    backbone = find_backbone(content, path)
+    backbone = find_backbone(_read(path), path)
     if architecture is None:
         spec, weights = infer_architecture(backbone, path)
     else:
@@ -53,22 +47,26 @@ def load_checkpoint_file(path: Path, architecture: str | None = None) -> Encoder
             raise InputError(f"{key} in {path} is not finite. Give an earlier checkpoint.")
     if architecture is None:
         console.say(_assumptions(path, backbone, encoder))
+        if backbone.layout.is_published and (oddity := unpublished_shape(spec)):
+            console.warn(
+                f"{path.name} has {oddity}, unlike any published model in {backbone.layout.name}. "
+                "If it is meant to be one of those, whole parts are missing or extra."
+            )
     return encoder
 
 
-def _read(path: Path) -> tuple[Any, Mapping[str, str]]:
-    """The file's content and metadata. No code in it is run."""
+def _read(path: Path) -> Any:
+    """The file's content. No code in it is run."""
     try:
         with path.open("rb") as file:
             is_safetensors = file.read(9)[8:] == b"{"  # a header's length, then its JSON
         if is_safetensors or path.suffix == ".safetensors":
             with safe_open(path, "pt") as tensors:
-                content = {key: tensors.get_tensor(key) for key in tensors.offset_keys()}
-                return content, tensors.metadata() or {}
+                return {key: tensors.get_tensor(key) for key in tensors.offset_keys()}
         # Training scripts often store their flags beside the weights.
         with torch.serialization.safe_globals([argparse.Namespace]), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Detected pickle protocol")
-            return torch.load(path, map_location="cpu", weights_only=True), {}
+            return torch.load(path, map_location="cpu", weights_only=True)
     except MemoryError:
         raise
     except Exception as error:  # a damaged pickle can raise nearly anything
@@ -85,17 +83,6 @@ def _read(path: Path) -> tuple[Any, Mapping[str, str]]:
         ) from error
 
 
-def _from_training(path: Path, tensors: Mapping[str, Tensor], description: str) -> Encoder:
-    try:
-        recorded = dict(json.loads(description))
-    except (ValueError, TypeError):
-        recorded = {}
-    check_format_version(recorded, _FORMAT_VERSION, path)
-    prefix = recorded["prefix"]
-    weights = {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
-    return encoder_with_weights(EncoderSpec.from_json(recorded["spec"]), weights, str(path))
-
-
 def _named_architecture(backbone: Backbone, name: str) -> tuple[EncoderSpec, dict[str, Tensor]]:
     architecture, _, tag = name.partition(".")
     spec = spec_of_architecture(architecture)
@@ -108,6 +95,8 @@ def _named_architecture(backbone: Backbone, name: str) -> tuple[EncoderSpec, dic
         spec = EncoderSpec(architecture, size=spec.size)
     else:
         spec = dataclasses.replace(spec_of_architecture(name), antialias_positions=True)
+    if attention_heads := heads_of_layout(backbone):
+        spec = dataclasses.replace(spec, options={"num_heads": attention_heads})
     heads = getattr(config, "classifier", None) or ()
     prefixes = tuple(f"{head}." for head in ([heads] if isinstance(heads, str) else heads))
     return spec, {k: v for k, v in backbone.weights.items() if not k.startswith(prefixes)}

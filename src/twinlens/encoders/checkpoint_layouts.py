@@ -65,12 +65,13 @@ def find_backbone(content: Any, path: Path) -> Backbone:
         )
     state = {_WRAPPERS.sub("", str(key)): value for key, value in state.items()}
     layout = MSN if container == "target_encoder" else _layout_of(state)
-    inner = {
-        key.removeprefix(layout.prefix): value
-        for key, value in state.items()
-        if not re.match(layout.beside, key)
-    }
-    weights = {key: value for key, value in inner.items() if not _HEAD.fullmatch(key)}
+    weights = {}
+    for key, value in state.items():
+        inner = key.removeprefix(layout.prefix)
+        if not re.match(layout.beside, key) and not _HEAD.fullmatch(inner):
+            # A key from outside the backbone must not pass for one of its weights.
+            is_inside = key.startswith(layout.prefix)
+            weights[inner if is_inside else f"{key} outside {layout.prefix[:-1]}"] = value
     arch = top.get("arch")
     return Backbone(layout, weights, arch if isinstance(arch, str) else None)
 

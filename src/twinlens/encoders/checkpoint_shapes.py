@@ -66,6 +66,23 @@ def infer_architecture(backbone: Backbone, path: Path) -> tuple[EncoderSpec, Wei
     )
 
 
+def heads_of_layout(backbone: Backbone) -> int | None:
+    """MoCo v3's ViT-S has twice the usual attention heads."""
+    token = backbone.weights.get("cls_token")
+    is_small = token is not None and token.shape[-1:] == (384,)
+    return 12 if is_small and backbone.layout is MOCO_V3 else None
+
+
+def unpublished_shape(spec: EncoderSpec) -> str | None:
+    """How an inferred ViT or ResNet differs from the usual ones, as losing whole parts would."""
+    options = spec.options
+    if "layers" in options:
+        return f"stages of {options['layers']} blocks"
+    if options.get("embed_dim") in _VITS and options["depth"] != _VITS[options["embed_dim"]][0]:
+        return f"{options['depth']} blocks"
+    return None if options.get("qkv_bias", True) else "no qkv.bias"
+
+
 def _vit(weights: Weights, backbone: Backbone) -> tuple[EncoderSpec, Weights]:
     projection, positions = weights["patch_embed.proj.weight"], weights["pos_embed"]
     width, patch, side = projection.shape[0], projection.shape[3], math.isqrt(positions.shape[1])
@@ -78,14 +95,12 @@ def _vit(weights: Weights, backbone: Backbone) -> tuple[EncoderSpec, Weights]:
     usual_depth, heads = _VITS.get(width) or (depth, _heads_of_unusual(width))
     if backbone.layout.is_published and usual_depth / 2 < depth < usual_depth:
         depth = usual_depth  # a few absent blocks are damage, to be named, and not a design
-    if backbone.layout is MOCO_V3 and width == 384:
-        heads = 12
     options: dict[str, Any] = {
         "img_size": side * patch,
         "patch_size": patch,
         "embed_dim": width,
         "depth": depth,
-        "num_heads": heads,
+        "num_heads": heads_of_layout(backbone) or heads,
         "mlp_ratio": _ratio(weights["blocks.0.mlp.fc1.weight"].shape[0], width),
     }
     if not any(key.endswith(".qkv.bias") for key in weights):

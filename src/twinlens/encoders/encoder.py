@@ -58,6 +58,22 @@ class Encoder(nn.Module):
         """`keep` (n, k) lists each image's kept patches, row-major; the rest cost nothing."""
         return self.backbone(self.normalise(images, keep))
 
+    def require_size(self, size: int) -> None:
+        """Plain ViTs and ResNets take any side. Other families may take one, or nothing small."""
+        if type(self) is not Encoder:
+            return
+        was_training = self.training
+        try:
+            with torch.no_grad():
+                self.eval()(self.pixel_mean.expand(1, 3, size, size))
+        except (AssertionError, RuntimeError) as error:
+            raise InputError(
+                f"{self.spec.architecture} cannot take views of {size} px ({error}). Give another "
+                f"--size, such as {self.spec.size}, or a ResNet or plain ViT as the encoder."
+            ) from error
+        finally:
+            self.train(was_training)
+
     def split(self, top_blocks: int) -> tuple[nn.Module, nn.Module]:
         """A trunk, and a top with `.width`, that share this encoder's weights and compose to it."""
         return Unchanged(), self

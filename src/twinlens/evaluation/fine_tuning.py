@@ -12,10 +12,13 @@ from timm.optim import param_groups_layer_decay
 from torch import Tensor, nn
 from torchvision.transforms import v2
 
+from twinlens import console
 from twinlens.encoders.attention import choose_attention
 from twinlens.encoders.building import build_encoder
 from twinlens.encoders.encoder import Encoder
 from twinlens.encoders.frozen import as_images
+from twinlens.encoders.spec import EncoderSpec
+from twinlens.errors import InputError
 from twinlens.evaluation.logistic import Logistic
 from twinlens.evaluation.supervised import Course, Schedule, descend, seeded
 from twinlens.settings.training import Optimisation
@@ -40,7 +43,7 @@ def fine_tune(
     """
     hardware, chosen = course.hardware, course.schedule.optimisation
     with seeded(course):
-        encoder = build_encoder(start.spec, drop_path_rate=_DROP_PATH)
+        encoder = _with_drop_path(start.spec)
         encoder.load_state_dict(start.state_dict())
         choose_attention(encoder.to(hardware.device).train(), hardware.device, hardware.dtype)
         head = nn.Linear(encoder.width, course.classes, device=hardware.device)
@@ -57,6 +60,14 @@ def fine_tune(
         groups = parameter_groups(encoder, head, chosen.weight_decay, layer_decay)
         descend(course, torch.optim.AdamW(groups, chosen.lr), loss, "Fine-tuning")
     return encoder.eval(), head.cpu()
+
+
+def _with_drop_path(spec: EncoderSpec) -> Encoder:
+    try:
+        return build_encoder(spec, drop_path_rate=_DROP_PATH)
+    except InputError:
+        console.say(f"{spec.architecture} has no drop-path, so it is fine-tuned without.")
+        return build_encoder(spec)
 
 
 def parameter_groups(

@@ -1,21 +1,18 @@
 """Following an encoder's kNN accuracy while it trains."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from twinlens import console
 from twinlens.data.cache import prepare
-from twinlens.data.labels import LabelledImage
 from twinlens.data.preprocessing import Preprocessing
 from twinlens.data.stores import PixelCache
 from twinlens.encoders.encoder import Encoder
 from twinlens.encoders.frozen import as_images, freeze, run_frozen
-from twinlens.errors import InputError
 from twinlens.evaluation.knn import knn_accuracy
+from twinlens.evaluation.labelled_sets import LabelledSet
 from twinlens.hardware import Hardware
 from twinlens.settings.reading import ReadingSettings
 
@@ -33,35 +30,22 @@ class KnnMonitor:
 
     def __init__(
         self,
-        train: Sequence[LabelledImage],
-        test: Sequence[LabelledImage],
+        train: LabelledSet,
+        test: LabelledSet,
         folder: Path,
         preprocessing: Preprocessing,
         reading: ReadingSettings,
         temperature: float,
         hardware: Hardware,
     ) -> None:
-        classes = {name: n for n, name in enumerate(sorted({item.label for item in train}))}
-        if unknown := sorted({item.label for item in test} - classes.keys()):
-            raise InputError(
-                f"--knn-test has the class {unknown[0]}, which --knn-train lacks. "
-                "Give two sets with the same class names."
-            )
+        def split(labelled: LabelledSet) -> _Split:
+            cache = folder / labelled.flag.removeprefix("--")
+            prepared = prepare(labelled.images, cache, [preprocessing], reading)
+            row_of = {image: row for row, image in enumerate(labelled.images)}
+            rows = [row_of[image] for image in prepared.images]
+            return _Split(prepared.pixels[0], labelled.readable(rows, prepared.skipped).labels)
 
-        def split(items: Sequence[LabelledImage], name: str) -> _Split:
-            prepared = prepare(
-                [item.image for item in items], folder / name, [preprocessing], reading
-            )
-            if prepared.skipped:
-                first = prepared.skipped[0]
-                console.warn(
-                    f"--{name} is used without {len(prepared.skipped):,} unreadable images, "
-                    f"such as {first.name}: {first.reason}."
-                )
-            label_of = {item.image: classes[item.label] for item in items}
-            return _Split(prepared.pixels[0], np.array([label_of[i] for i in prepared.images]))
-
-        self.train, self.test = split(train, "knn-train"), split(test, "knn-test")
+        self.train, self.test = split(train), split(test)
         self.temperature = temperature
         self.hardware = replace(hardware, int8=False)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from twinlens import console
 from twinlens.data.labels import LabelledImage, read_labels
-from twinlens.data.sources import ImageRef, Skipped
+from twinlens.data.sources import ImageRef, ImageSet, Skipped
 from twinlens.errors import InputError
 from twinlens.settings.reading import ReadingSettings
 
@@ -45,19 +45,29 @@ class LabelledSet:
         return self
 
 
-def read_sets(train: Path, test: Path, reading: ReadingSettings) -> tuple[LabelledSet, LabelledSet]:
-    learnt, scored = _read(train, "--train", reading), _read(test, "--test", reading)
+def read_sets(
+    train: Path,
+    test: Path,
+    reading: ReadingSettings,
+    images: ImageSet | None = None,
+    flags: tuple[str, str] = ("--train", "--test"),
+) -> tuple[LabelledSet, LabelledSet]:
+    """Paths in the two may also be relative to `images`."""
+    train_flag, test_flag = flags
+    learnt = _read(train, train_flag, images, reading)
+    scored = _read(test, test_flag, images, reading)
     classes = tuple(sorted({item.label for item in learnt}))
     if len(classes) < 2:
-        raise InputError(f"--train has only the class {classes[0]}. Give two classes or more.")
+        raise InputError(f"{train_flag} has only the class {classes[0]}. Give two classes or more.")
     if unknown := sorted({item.label for item in scored}.difference(classes)):
         raise InputError(
-            f"--test has classes that --train lacks: {', '.join(unknown[:5])}. "
+            f"{test_flag} has classes that {train_flag} lacks: {', '.join(unknown[:5])}. "
             "Give two sets with the same class names."
         )
     if shared := {item.image.key for item in learnt} & {item.image.key for item in scored}:
         console.warn(
-            f"{len(shared):,} images are in both --train and --test, so the accuracy is too high."
+            f"{len(shared):,} images are in both {train_flag} and {test_flag}, "
+            "so the accuracy is too high."
         )
     numbers = {name: number for number, name in enumerate(classes)}
 
@@ -65,11 +75,13 @@ def read_sets(train: Path, test: Path, reading: ReadingSettings) -> tuple[Labell
         labels = np.array([numbers[item.label] for item in items], np.int64)
         return LabelledSet(flag, [item.image for item in items], labels, classes)
 
-    return numbered("--train", learnt), numbered("--test", scored)
+    return numbered(train_flag, learnt), numbered(test_flag, scored)
 
 
-def _read(source: Path, flag: str, reading: ReadingSettings) -> list[LabelledImage]:
-    labels = read_labels(source, None, reading, flag=flag)
+def _read(
+    source: Path, flag: str, images: ImageSet | None, reading: ReadingSettings
+) -> list[LabelledImage]:
+    labels = read_labels(source, images, reading, flag=flag)
     for notice in labels.notices:
         console.say(notice)
     return labels.items

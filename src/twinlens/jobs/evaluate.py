@@ -57,7 +57,10 @@ class _Scores:
 
 def run(settings: EvaluateSettings) -> Evaluation:
     train, test = read_sets(Path(settings.train), Path(settings.test), settings)
-    model = _prepared_model(settings, train)
+    loaded = load(settings.model)
+    if settings.bands is None and (bands := loaded.branches[0].preprocessing.bands):
+        settings = replace(settings, bands=",".join(map(str, bands)))
+    model = _prepared_model(loaded, settings, train)
     if settings.trains:
         scores = _by_training(model, train, test, settings)
     elif settings.protocol == "low-shot":
@@ -67,11 +70,13 @@ def run(settings: EvaluateSettings) -> Evaluation:
     accuracies = [_top(1, logits, scores.truth) for logits in scores.logits]
     top5 = float(np.mean([_top(5, logits, scores.truth) for logits in scores.logits]))
     preprocessing = model.branches[0].preprocessing
+    hardware = choose_hardware(settings.precision)
+    has_blocks = any(branch.encoder.patch_size for branch in model.branches)  # that int8 applies to
     common = {
         "size": preprocessing.size,
         "resize": preprocessing.resize,
         "crop_fraction": preprocessing.crop_fraction,
-        "precision": choose_hardware(settings.precision).precision_flag,
+        "precision": hardware.precision_flag if has_blocks else hardware.precision,
         "seed": settings.seed,
     }
     return Evaluation(
@@ -106,9 +111,9 @@ def describe(settings: EvaluateSettings, result: Evaluation) -> str:
     )
 
 
-def _prepared_model(settings: EvaluateSettings, train: LabelledSet) -> Model:
+def _prepared_model(loaded: Model, settings: EvaluateSettings, train: LabelledSet) -> Model:
     """The model's encoders, with the protocol's crop and pooling."""
-    loaded, seen = load(settings.model), survey(train.images, settings)
+    seen = survey(train.images, settings)
     if settings.trains and len(loaded.branches) > 1:
         console.say(f"The run kept two encoders; this scores the {loaded.branches[0].name} one.")
     branches = []
@@ -129,6 +134,7 @@ def _prepared_model(settings: EvaluateSettings, train: LabelledSet) -> Model:
             saved,
             resize=settings.resize,
             crop_fraction=fraction if settings.resize == "crop" else 1.0,
+            bands=seen.bands,
             value_range=saved.value_range or seen.value_range,
         )
         branches.append(replace(branch, encoder=encoder, preprocessing=preprocessing))

@@ -1,17 +1,14 @@
 """Train an encoder by a recipe."""
 
 import hashlib
-import json
 import shlex
 import time
-from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, cast
 
 from twinlens import console, ranks, storage
 from twinlens.data.cache import PreparedWhole, Share, prepare_whole
 from twinlens.data.discovery import find_images
-from twinlens.data.labels import LabelledImage, read_labels
 from twinlens.data.preprocessing import Preprocessing
 from twinlens.data.sampling import steps_per_epoch
 from twinlens.data.sources import ImageSet
@@ -19,7 +16,9 @@ from twinlens.data.survey import survey
 from twinlens.data.writing import write_table
 from twinlens.encoders.encoder import Encoder
 from twinlens.evaluation.knn_monitor import KnnMonitor
-from twinlens.hardware import Hardware, choose_hardware
+from twinlens.evaluation.labelled_sets import LabelledSet, read_sets
+from twinlens.hardware import choose_hardware
+from twinlens.jobs.pretrain_account import announce, resolved_settings, verdict
 from twinlens.jobs.pretrain_setup import (
     defining_settings,
     method_for,
@@ -32,16 +31,15 @@ from twinlens.report.pretrain import PretrainReport
 from twinlens.runs.folder import RunFolder, claim_run, require_usable
 from twinlens.settings.pretrain import PretrainSettings
 from twinlens.settings.recipe import Recipe
-from twinlens.settings.recipe_tables import to_table
 from twinlens.settings.values import as_paths
 from twinlens.training.batches import PixelBatches
+from twinlens.training.checkpoint_encoder import SavedAs
 from twinlens.training.loop import train
 from twinlens.training.schedules import Plan
 from twinlens.training.state import Diverged
 
 FORMAT_VERSION = 1  # of summary.json
 Summary = dict[str, Any]
-LabelledSets = tuple[list[LabelledImage], list[LabelledImage]]
 
 
 def run(settings: PretrainSettings) -> Summary:
@@ -121,7 +119,7 @@ def _work(settings: PretrainSettings) -> Summary:
             accuracies[done] = monitor.accuracy(result())
             return {"knn_accuracy": accuracies[done]}
 
-        console.say(_announcement(recipe, plan, hardware))
+        announce(recipe, encoder, plan, hardware)
         source = PixelBatches(
             prepared.pixels,
             method.views,
@@ -141,7 +139,8 @@ def _work(settings: PretrainSettings) -> Summary:
                 run.checkpoints,
                 run.metrics,
                 [follow_knn],
-                encoder_spec=result().spec,
+                saved_as=SavedAs(result().spec, preprocessing),
+                start_values={"knn_accuracy": accuracies[0]} if accuracies else None,
             )
         except Diverged:
             save_result()  # the loop has gone back to the last good weights
@@ -158,37 +157,34 @@ def _work(settings: PretrainSettings) -> Summary:
             "skipped": len(skipped),
             "steps": plan.steps,
             "size": size,
-            "seconds": time.monotonic() - started,
+            "seconds": time.monotonic() - started + trained.earlier_seconds,
             "train_images_per_second": trained.images_per_second,
             "stage_seconds": {"preparing": ready - started, "training": trained.seconds},
             "data_wait_share": trained.data_share,
             "collapse": trained.collapse,
             "hardware": str(hardware),
-            "settings": _resolved_settings(settings, recipe, plan, hardware),
+            "settings": resolved_settings(settings, recipe, plan, hardware),
         }
         if accuracies:
             summary["knn"] = {"accuracy": accuracies[plan.steps], "start_accuracy": accuracies[0]}
-        summary["verdict"] = {"kept": "adapted", "text": _verdict(summary)}
+        summary["verdict"] = {"kept": "adapted", "text": verdict(summary)}
         save_result()
         if report is not None:
             write_table(run.skipped, ("path", "reason"), ((s.name, s.reason) for s in skipped))
             report.write(run, settings, summary, skipped, method, result())
-            summary["seconds"] = time.monotonic() - started
+            summary["seconds"] = time.monotonic() - started + trained.earlier_seconds
             storage.write_json(run.summary, summary)
         _finish(run, inputs)
     return summary
 
 
-def _read_knn_sets(settings: PretrainSettings, found: ImageSet) -> LabelledSets | None:
+def _read_knn_sets(
+    settings: PretrainSettings, found: ImageSet
+) -> tuple[LabelledSet, LabelledSet] | None:
     if settings.knn_train is None or settings.knn_test is None:
         return None
-    train_set, test_set = (
-        read_labels(Path(source).expanduser(), found, settings, flag=flag)
-        for flag, source in (("--knn-train", settings.knn_train), ("--knn-test", settings.knn_test))
-    )
-    for notice in train_set.notices + test_set.notices:
-        console.say(notice)
-    return train_set.items, test_set.items
+    train_set, test_set = Path(settings.knn_train), Path(settings.knn_test)
+    return read_sets(train_set, test_set, settings, found, ("--knn-train", "--knn-test"))
 
 
 def _plan(settings: PretrainSettings, recipe: Recipe, prepared: PreparedWhole) -> Plan:
@@ -198,52 +194,12 @@ def _plan(settings: PretrainSettings, recipe: Recipe, prepared: PreparedWhole) -
     return Plan(optimisation, steps, recipe.batch_size, len(prepared.images), prepared.fingerprint)
 
 
-def _announcement(recipe: Recipe, plan: Plan, hardware: Hardware) -> str:
-    epochs = plan.steps / steps_per_epoch(plan.image_count, plan.batch_size)
-    warmup = plan.optimisation.warmup_epochs
-    return (
-        f"{recipe.based_on}: {recipe.encoder.name} at {recipe.size} px on {plan.image_count:,} "
-        f"images, {plan.steps:,} steps ({epochs:.4g} epochs) of batch {plan.batch_size}, "
-        f"learning rate {plan.optimisation.lr:.6g}"
-        f"{f' after {warmup:.3g} epochs of warm-up' if warmup else ''}; "
-        f"{replace(hardware, int8=False)}."
-    )
-
-
 def _as_saved(encoder: Encoder, recipe: Recipe, method_name: str, size: int) -> Encoder:
     return encoder.with_spec(
         pooling="cls" if encoder.patch_size is None else recipe.encoder.features,
         size=size,
         source=f"{encoder.spec.source}, trained by {method_name}",
     )
-
-
-def _resolved_settings(
-    settings: PretrainSettings, recipe: Recipe, plan: Plan, hardware: Hardware
-) -> dict[str, Any]:
-    resolved = asdict(settings) | {
-        "method": settings.method_name(recipe),
-        "encoder": recipe.encoder.name,
-        "size": recipe.size,
-        "steps": plan.steps,
-        "batch_size": plan.batch_size,
-        "lr": plan.optimisation.lr,
-        "precision": hardware.precision,
-        "recipe_in_use": to_table(replace(recipe, optimisation=plan.optimisation)),
-    }
-    return json.loads(json.dumps(resolved, default=str))  # paths as text, as in the file
-
-
-def _verdict(summary: Summary) -> str:
-    used = summary["settings"]
-    text = (
-        f"Trained {used['encoder']} by {used['method']} for {summary['steps']:,} steps "
-        f"on {summary['images']:,} images."
-    )
-    if "knn" in summary:
-        before, after = summary["knn"]["start_accuracy"], summary["knn"]["accuracy"]
-        text += f" kNN accuracy went from {before:.1%} to {after:.1%}."
-    return f"{text} {summary['collapse']}" if summary["collapse"] else text
 
 
 def _digest_of_inputs(settings: PretrainSettings, found: ImageSet) -> str:

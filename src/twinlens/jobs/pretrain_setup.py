@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import torch
-
 from twinlens.encoders.encoder import Encoder
 from twinlens.encoders.initialisation import is_architecture, random_encoder
 from twinlens.errors import InputError
@@ -14,12 +12,11 @@ from twinlens.methods.registry import build_method, seeded
 from twinlens.model.loading import load_starting_encoder
 from twinlens.settings.pretrain import PretrainSettings
 from twinlens.settings.recipe import Recipe
-from twinlens.settings.recipe_tables import to_table
+from twinlens.settings.recipe_tables import NOT_DEFINING, to_table
 from twinlens.settings.training import Optimisation
 
 # With the recipe, these flags decide the weights.
 _DEFINING_FLAGS = ("steps", "epochs", "lr", "seed", "micro_batch", "precision", "bands")
-_NOT_DEFINING = ("based_on", "origin", "source", "published_result", "knn_temperature")
 
 
 def starting_encoder(recipe: Recipe, seed: int) -> Encoder:
@@ -39,8 +36,8 @@ def starting_encoder(recipe: Recipe, seed: int) -> Encoder:
             f"{recipe.based_on} masks patches, and {name} has none to mask. "
             "Choose a plain ViT with --encoder, or add --mask-ratio 0."
         )
-    if type(encoder) is Encoder:
-        _try_sizes(encoder, recipe)
+    for size in sorted({view.size for view in recipe.views}):
+        encoder.require_size(size)
     return encoder.train()
 
 
@@ -74,12 +71,14 @@ def optimisation_in_use(settings: PretrainSettings, recipe: Recipe, epochs: floa
 
 def defining_settings(settings: PretrainSettings, recipe: Recipe) -> dict[str, Any]:
     """What must stay the same for a run to continue, each named by the flag that sets it."""
-    table = {key: value for key, value in to_table(recipe).items() if key not in _NOT_DEFINING}
+    table = {key: value for key, value in to_table(recipe).items() if key not in NOT_DEFINING}
     defining = {
         "recipe": f"{settings.method_name(recipe)} with {len(recipe.views)} views",
         "batch_size": table.pop("batch_size"),
         **{name: getattr(settings, name) for name in _DEFINING_FLAGS},
     }
+    if settings.method is not None:
+        defining["method"] = f"{settings.method_name(recipe)}({settings.method_arguments or ''})"
     table["views"] = dict(enumerate(table["views"]))
     return defining | _flattened(table, "set ")
 
@@ -90,19 +89,6 @@ def _flattened(table: Mapping[Any, Any], prefix: str) -> dict[str, Any]:
         is_table = isinstance(value, dict)
         flat |= _flattened(value, f"{prefix}{key}.") if is_table else {f"{prefix}{key}": value}
     return flat
-
-
-def _try_sizes(encoder: Encoder, recipe: Recipe) -> None:
-    """Some of timm's other families take one size only, or nothing small."""
-    for size in sorted({view.size for view in recipe.views}):
-        try:
-            with torch.no_grad():
-                encoder.eval()(torch.zeros(1, 3, size, size))
-        except (AssertionError, RuntimeError) as error:
-            raise InputError(
-                f"{recipe.encoder.name} cannot take this recipe's views of {size} px ({error}). "
-                "Give another --size, or a ResNet or plain ViT as --encoder."
-            ) from error
 
 
 def _too_small(name: str, size: int) -> InputError:

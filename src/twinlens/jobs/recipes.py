@@ -1,14 +1,16 @@
 """List the recipes, or print one."""
 
 from twinlens.settings.recipe import Recipe
-from twinlens.settings.recipe_tables import RECIPES
+from twinlens.settings.recipe_tables import RECIPES, marked_if_edited
 from twinlens.settings.recipe_toml import load_recipe, to_toml
 from twinlens.settings.recipes import RecipesSettings
 
 
 def run(settings: RecipesSettings) -> str | list[str]:
     """The recipe as TOML, or without a name, the names of all recipes."""
-    return list(RECIPES) if settings.name is None else to_toml(load_recipe(settings.name))
+    if settings.name is None:
+        return list(RECIPES)
+    return to_toml(marked_if_edited(load_recipe(settings.name)))
 
 
 def describe(settings: RecipesSettings, result: str | list[str]) -> str:

@@ -54,6 +54,9 @@ class Method(nn.Module):
         """A scalar, from the outputs of the whole batch. It runs in at least fp32."""
         raise NotImplementedError
 
+    def check_batch(self, images_at_once: int) -> None:
+        """Before training, warn of or refuse a batch or micro-batch that the method cannot use."""
+
     def before_step(self, step: int, ema: float) -> None:
         """`ema` is the teacher's momentum for this step. Runs without gradients."""
 

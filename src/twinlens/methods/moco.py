@@ -13,10 +13,11 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from twinlens import console
 from twinlens.losses import moco_loss
 from twinlens.methods.base import Batch, Method, Outputs, make_teacher, update_teacher
 from twinlens.methods.heads import hidden_layers, linear_relu
-from twinlens.methods.shuffling import in_groups
+from twinlens.methods.shuffling import LEAST_GROUP, in_groups
 from twinlens.settings.methods import MoCoV1Settings
 from twinlens.settings.views import View
 
@@ -38,6 +39,13 @@ class MoCo(Method):
         self.register_buffer("queue_position", torch.zeros((), dtype=torch.long))
         has_batch_norm = any(isinstance(module, _BatchNorm) for module in encoder.modules())
         self.groups = settings.batch_norm_groups if has_batch_norm else 1
+
+    def check_batch(self, images_at_once: int) -> None:
+        if self.groups > 1 and images_at_once < 2 * LEAST_GROUP:
+            console.warn(
+                f"{images_at_once} images at once are too few for MoCo to shuffle, so batch norm "
+                f"gives each key away. Raise --batch-size or --micro-batch to {2 * LEAST_GROUP}."
+            )
 
     def before_step(self, step: int, ema: float) -> None:
         update_teacher(self.key_encoder, self.encoder, ema)

@@ -9,6 +9,7 @@ from twinlens import ranks
 from twinlens.data.transfer import to_device
 
 Encode = Callable[[Tensor, Tensor | None], Tensor]
+LEAST_GROUP = 2  # images
 
 
 def in_groups(
@@ -24,7 +25,7 @@ def in_groups(
         return encode(view, keep)
     lengths = ranks.gather_objects(len(view))
     total = sum(lengths)
-    passes = max(min(groups // ranks.count(), len(view) // 2), 1)
+    passes = max(min(groups // ranks.count(), len(view) // LEAST_GROUP), 1)
     if shuffle is None:
         return _in_passes(encode, view, keep, passes)
 
@@ -39,6 +40,5 @@ def in_groups(
 
 
 def _in_passes(encode: Encode, view: Tensor, keep: Tensor | None, passes: int) -> Tensor:
-
     cuts = [slice(len(view) * n // passes, len(view) * (n + 1) // passes) for n in range(passes)]
     return torch.cat([encode(view[cut], None if keep is None else keep[cut]) for cut in cuts])

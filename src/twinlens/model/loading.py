@@ -11,6 +11,7 @@ from twinlens.errors import InputError
 from twinlens.model.model import Branch, Model
 from twinlens.model.store import CONFIG, WEIGHTS, is_model_folder, read_model
 from twinlens.settings.values import Precision
+from twinlens.training.checkpoint_encoder import read_checkpoint_encoder
 
 
 def load(model: str | os.PathLike[str], *, precision: Precision = "auto") -> Model:
@@ -18,16 +19,30 @@ def load(model: str | os.PathLike[str], *, precision: Precision = "auto") -> Mod
     folder = _model_folder(model)
     if folder is not None:
         return read_model(folder, precision)
+    if checkpoint := _checkpoint(model):
+        return Model([checkpoint], None, precision)
     encoder = load_encoder(os.fspath(model))
     return Model([Branch("start", encoder, Preprocessing(encoder.spec.size))], None, precision)
 
 
 def load_starting_encoder(name: str | os.PathLike[str], *, pretrained: bool = True) -> Encoder:
-    """Like `load_encoder`, and also the encoder that a run or a model folder kept."""
+    """Like `load_encoder`, and also the encoder of a run, a model folder or a checkpoint."""
     folder = _model_folder(name)
     if folder is not None:
         return read_model(folder).encoder
+    if checkpoint := _checkpoint(name):
+        return checkpoint.encoder
     return load_encoder(os.fspath(name), pretrained=pretrained)
+
+
+def _checkpoint(name: str | os.PathLike[str]) -> Branch | None:
+    """A checkpoint of `pretrain` records its architecture, so it has no use for FILE@NAME."""
+    for text in (os.fspath(name), os.fspath(name).rpartition("@")[0]):
+        path = Path(text).expanduser()
+        if path.is_file():
+            found = read_checkpoint_encoder(path)
+            return Branch("adapted", *found) if found else None
+    return None
 
 
 def _model_folder(name: str | os.PathLike[str]) -> Path | None:
@@ -40,7 +55,8 @@ def _model_folder(name: str | os.PathLike[str]) -> Path | None:
     if (path / "run.json").is_file():
         if not (path / "model").is_dir():
             raise InputError(
-                f"The run {path} has no model yet. Repeat the command that started it to finish it."
+                f"The run {path} has no model yet. Repeat the command that started it to finish "
+                f"it. If that was pretrain, a file in {path / 'checkpoints'} also serves."
             )
         return path / "model"
     return next((each for each in (path, path / "model") if is_model_folder(each)), None)

@@ -170,6 +170,7 @@ def whole_patches(size: int, encoder: Encoder) -> int:
     fitting = max(1, round(size / step)) * step
     if fitting != size:
         console.say(f"Using {fitting} px for --size {size}: this encoder's patches are {step} px.")
+    encoder.require_size(fitting)
     return fitting
 
 

@@ -1,5 +1,7 @@
 """The settings of `pretrain`, and the recipe that they add up to."""
 
+import functools
+import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Annotated, Any, Literal
@@ -91,6 +93,14 @@ class PretrainSettings(TrainingFlags, ReadingSettings):
         made = getattr(self.method, "func", self.method)  # inside a functools.partial
         return getattr(made, "__name__", type(made).__name__)
 
+    @property
+    def method_arguments(self) -> str | None:
+        """What a `functools.partial` passes to a method of one's own, as it would be written."""
+        if not isinstance(self.method, functools.partial):
+            return None
+        named = (f"{key}={_stable(value)}" for key, value in sorted(self.method.keywords.items()))
+        return ", ".join([*map(_stable, self.method.args), *named])
+
     def assignments(self, recipe: Recipe) -> dict[str, Any]:
         """What --set asks for, under each setting's full key."""
         words = [self.set] if isinstance(self.set, str) else self.set
@@ -100,11 +110,7 @@ class PretrainSettings(TrainingFlags, ReadingSettings):
         """The recipe with every flag applied, apart from the run's length and --lr."""
         recipe = load_recipe(self.recipe)
         if self.encoder is not None:
-            # The recipe's proportions describe its own architecture; its stem suits its images.
-            backbone = replace(
-                recipe.encoder, name=str(self.encoder), width=None, depth=None, heads=None
-            )
-            recipe = replace(recipe, encoder=backbone)
+            recipe = replace(recipe, encoder=recipe.encoder.renamed(str(self.encoder)))
         if self.size is not None:
             recipe = recipe.at_size(self.size)
         recipe = with_changes(recipe, self.assignments(recipe))
@@ -136,6 +142,16 @@ class PretrainSettings(TrainingFlags, ReadingSettings):
             whole = [replace(view, mask_ratio=ratio) for view in whole]
         chosen = {"none": whole, "random": whole, "focal": focal, "both": whole + focal}
         return (target, *chosen[self.masking])
+
+
+def _stable(value: object) -> str:
+    """Plain values as they are. Other objects print differently in each process, so by type."""
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_stable, value))}]"
+    if isinstance(value, dict):
+        return _stable(sorted(map(_stable, value.items())))
+    is_plain = value is None or isinstance(value, numbers.Number | str)
+    return repr(value) if is_plain else type(value).__name__
 
 
 def _not_for(flag: str, methods: str, recipe: Recipe) -> InputError:

@@ -1,14 +1,17 @@
 """A recipe: everything that decides what `pretrain` computes, apart from the images and seed."""
 
 import math
+import re
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 from twinlens.errors import InputError
 from twinlens.settings.methods import MethodSettings
 from twinlens.settings.training import Optimisation
+from twinlens.settings.values import require_at_least
 from twinlens.settings.views import View
 
+NO_PUBLISHED_RESULT = "None for these settings"
 _LONGEST_WARMUP = 0.1  # of a shortened run, unless the recipe's own share is larger
 
 
@@ -41,20 +44,31 @@ class Backbone:
     def __post_init__(self) -> None:
         if not self.name.strip():
             raise InputError("encoder.name is empty. Give a timm name, such as resnet18.")
-        _require_counts(self, "encoder.", "patch_size", "width", "depth", "heads")
+        require_at_least(self, 1, "patch_size", "width", "depth", "heads", section="encoder.")
         if not all(map(math.isfinite, self.mean + self.std)) or min(self.std) <= 0:
             raise InputError(
                 f"encoder.mean is {self.mean} and encoder.std is {self.std}. "
                 "Give finite numbers, with std above 0."
             )
 
+    def renamed(self, name: str) -> Self:
+        """Another encoder in this one's place, with proportions of its own.
+
+        The stem and a patch size that overrules the name's stay, since they suit the images.
+        """
+        patch = self.patch_size
+        if patch is not None and patch == _patch_size_in(self.name):
+            patch = _patch_size_in(name) or patch
+        return replace(self, name=name, patch_size=patch, width=None, depth=None, heads=None)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
     based_on: str
     """The built-in recipe that supplies every setting left out of this file."""
-    origin: Literal["published", "ours"]
-    """Whether the method's authors published these settings."""
+    origin: Literal["published", "ours", "edited"]
+    """Whether the method's authors published these settings, we chose them, or they have been
+    changed since."""
     source: str
     """Where the settings come from."""
     published_result: str
@@ -75,7 +89,7 @@ class Recipe:
     views: tuple[View, ...]
 
     def __post_init__(self) -> None:
-        _require_counts(self, "", "epochs", "stored_side")
+        require_at_least(self, 1, "epochs", "stored_side", section="")
         if self.batch_size < 2:
             raise InputError(f"batch_size is {self.batch_size}. Give 2 or more.")
         for name in ("crop_fraction", "knn_temperature"):
@@ -100,11 +114,10 @@ class Recipe:
     def warmup_epochs_in(self, epochs: float) -> float:
         """The warm-up of a run of this length: the recipe's, unless that would swallow the run."""
         own = self.optimisation.warmup_epochs
-        return min(own, epochs * max(own / self.epochs, _LONGEST_WARMUP))
+        share = own / self.epochs if own < self.epochs else 0.0  # `epochs` may have been cut too
+        return min(own, epochs * max(share, _LONGEST_WARMUP))
 
 
-def _require_counts(settings: object, prefix: str, *names: str) -> None:
-    for name in names:
-        value = getattr(settings, name)
-        if value is not None and value < 1:
-            raise InputError(f"{prefix}{name} is {value}. Give 1 or more.")
+def _patch_size_in(name: str) -> int | None:
+    found = re.search(r"_patch(\d{1,3})_", name)
+    return int(found[1]) if found else None

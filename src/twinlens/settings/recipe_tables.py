@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar
 from twinlens.errors import InputError, nearest_name_hint
 from twinlens.settings import recipes_cifar, recipes_imagenet
 from twinlens.settings.methods import MethodName, default_settings
-from twinlens.settings.recipe import Backbone, Recipe
+from twinlens.settings.recipe import NO_PUBLISHED_RESULT, Backbone, Recipe
 from twinlens.settings.training import Optimisation
 from twinlens.settings.views import View
 
@@ -19,7 +19,10 @@ Settings = TypeVar("Settings")
 
 RECIPES = {recipe.based_on: recipe for recipe in recipes_cifar.RECIPES + recipes_imagenet.RECIPES}
 SECTIONS = ("encoder", "method", "optimisation", "views")
+# These describe a recipe or its monitoring, and decide no weight.
+NOT_DEFINING = ("based_on", "origin", "source", "published_result", "knn_temperature")
 UNSET = "none"  # TOML has no null
+_CHOSEN_WITH_RECIPE = ("based_on", "method.name")  # another base or method has other keys
 _LARGEST_INTEGER = 2**31
 
 
@@ -40,10 +43,6 @@ def to_table(recipe: Recipe) -> Table:
 
 def from_table(table: Mapping[str, Any]) -> Recipe:
     """The recipe that `based_on` names, with the table's values in place of its own."""
-    for section, kind in (("optimisation", Optimisation), ("encoder", Backbone)):
-        for key in table.keys() & _names(kind):
-            raise InputError(f"{key} belongs under [{section}]. Move it there.")
-    _refuse_unknown(table, _names(Recipe), "")
     if not isinstance(table.get("based_on"), str):
         raise InputError(
             'based_on does not name a recipe. Start with a line such as based_on = "simsiam-cifar".'
@@ -51,17 +50,32 @@ def from_table(table: Mapping[str, Any]) -> Recipe:
     base = built_in(table["based_on"])
     method = dict(_section(table.get("method", {}), "method"))
     name = _converted(method.pop("name", base.method.name), MethodName, "method.name")
-    same_method = name == base.method.name
+    base_method = base.method if name == base.method.name else default_settings(name)
+    _refuse_misplaced(table, type(base_method))
     parts: Table = {
         "encoder": _changed(base.encoder, table.get("encoder", {}), "encoder"),
-        "method": _changed(
-            base.method if same_method else default_settings(name), method, "method"
-        ),
+        "method": _changed(base_method, method, "method"),
         "optimisation": _changed(base.optimisation, table.get("optimisation", {}), "optimisation"),
         "views": _views(base.views, table["views"]) if "views" in table else base.views,
     }
     own = {key: value for key, value in table.items() if key not in SECTIONS}
     return dataclasses.replace(base, **_checked(Recipe, own, ""), **parts)
+
+
+def marked_if_edited(recipe: Recipe, edited_elsewhere: bool = False) -> Recipe:
+    """A recipe that has left its base no longer claims the base's origin or published result."""
+
+    def defining(each: Recipe) -> Table:
+        rates = each.optimisation.for_batch(each.batch_size)
+        table = to_table(dataclasses.replace(each, optimisation=rates))
+        return {key: value for key, value in table.items() if key not in NOT_DEFINING}
+
+    base = built_in(recipe.based_on)
+    if not edited_elsewhere and defining(recipe) == defining(base):
+        return recipe
+    marks: Table = {"origin": "edited", "published_result": NO_PUBLISHED_RESULT}
+    inherited = {k: v for k, v in marks.items() if getattr(recipe, k) == getattr(base, k)}
+    return dataclasses.replace(recipe, **inherited)
 
 
 def with_changes(recipe: Recipe, changes: Mapping[str, Any]) -> Recipe:
@@ -83,8 +97,14 @@ def full_key(key: str, recipe: Recipe) -> str:
     matches = [each for each in short if each.partition(".")[2] == key]
     if len(matches) == 1:
         return matches[0]
+    if key in _CHOSEN_WITH_RECIPE:
+        raise InputError(f"--set cannot change {key}. Choose another --recipe instead.")
     by_last_word = {each.rpartition(".")[2]: each for each in short}
-    hint = nearest_name_hint(key, keys if "." in key else by_last_word)
+    section, _, word = key.rpartition(".")
+    if word in by_last_word and not section.startswith("views."):
+        hint = f" Did you mean {by_last_word[word]}?"
+    else:
+        hint = nearest_name_hint(key, keys if section else by_last_word)
     raise InputError(
         f"{recipe.based_on} has no setting {key} that can be changed.{hint} "
         f"twinlens recipes {recipe.based_on} prints its settings."
@@ -100,8 +120,25 @@ def _places(table: Table) -> dict[str, list[Table]]:
         **{f"views.{number}.": [view] for number, view in enumerate(table["views"])},
     }
     places = {prefix + key: found for prefix, found in sections.items() for key in found[0]}
-    # Another base or method has other keys, so those two are chosen with --recipe.
-    return {k: v for k, v in places.items() if k not in (*SECTIONS, "based_on", "method.name")}
+    return {k: v for k, v in places.items() if k not in (*SECTIONS, *_CHOSEN_WITH_RECIPE)}
+
+
+def _refuse_misplaced(table: Mapping[str, Any], method: type) -> None:
+    """The nearest name within the wrong section would be another setting altogether."""
+    views = table.get("views")
+    sections: list[tuple[str, list[str], list[Any]]] = [
+        ("above the first [section]", _names(Recipe), [table]),
+        ("under [optimisation]", _names(Optimisation), [table.get("optimisation")]),
+        ("under [encoder]", _names(Backbone), [table.get("encoder")]),
+        ("under [method]", ["name", *_names(method)], [table.get("method")]),
+        ("under [[views]]", _names(View), views if isinstance(views, list) else []),
+    ]
+    homes = {name: place for place, names, _ in reversed(sections) for name in names}
+    for _, names, found in sections:
+        for key in (key for each in found if isinstance(each, Mapping) for key in each):
+            if key in homes and key not in names:
+                raise InputError(f"{key} belongs {homes[key]}. Move it there.")
+    _refuse_unknown(table, _names(Recipe), "")
 
 
 def _views(base: tuple[View, ...], tables: Any) -> tuple[View, ...]:
@@ -175,7 +212,9 @@ def _described(hint: Any) -> str:
         return " or ".join(f'"{choice}"' for choice in arguments)
     if origin is tuple:
         count = "" if arguments[-1] is ... else f"{len(arguments)} "
-        return f"a list of {count}{'names' if arguments[0] is str else 'numbers'} in [brackets]"
+        return (
+            f"a list of {count}{'quoted names' if arguments[0] is str else 'numbers'} in [brackets]"
+        )
     return {
         bool: "true or false",
         int: f"a whole number under {_LARGEST_INTEGER}",

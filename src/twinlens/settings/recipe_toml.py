@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import inspect
 import os
+import re
 import textwrap
 import tomllib
 from itertools import pairwise
@@ -59,6 +60,8 @@ def parse_assignment(assignment: str) -> tuple[str, Any]:
         (value,) = tomllib.loads(f"value = {text}").values()
     except (ValueError, RecursionError):
         value = {"True": True, "False": False, "None": "none"}.get(text, text)
+        if re.fullmatch(r"\[[\w., ]+]", text):  # a shell has taken the names' quotes away
+            value = text[1:-1].replace(",", " ").split()
     return key.replace("-", "_"), value
 
 

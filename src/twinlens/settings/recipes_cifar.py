@@ -6,11 +6,11 @@ from functools import partial
 from twinlens.settings import methods
 from twinlens.settings import recipe_views as views
 from twinlens.settings import recipes_imagenet as imagenet
-from twinlens.settings.recipe import Backbone, Recipe
+from twinlens.settings.recipe import NO_PUBLISHED_RESULT, Backbone, Recipe
 from twinlens.settings.training import Optimisation
 
 _cifar = partial(Recipe, batch_size=512, stored_side=64, crop_fraction=1.0, knn_temperature=0.1)
-_ours = partial(_cifar, origin="ours", published_result="None for these settings")
+_ours = partial(_cifar, origin="ours", published_result=NO_PUBLISHED_RESULT)
 _sgd = partial(Optimisation, optimiser="sgd", weight_decay=5e-4, decay_vectors=True)
 _RESNET = Backbone(name="resnet18", small_stem=True)
 _RESNET_WITH_CIFAR_COLOURS = replace(

@@ -5,7 +5,7 @@ from functools import partial
 
 from twinlens.settings import methods
 from twinlens.settings import recipe_views as views
-from twinlens.settings.recipe import Backbone, Recipe
+from twinlens.settings.recipe import NO_PUBLISHED_RESULT, Backbone, Recipe
 from twinlens.settings.training import Optimisation
 
 _imagenet = partial(
@@ -174,7 +174,7 @@ PMSN = replace(
     based_on="pmsn-imagenet",
     origin="ours",
     source="Ours: msn-imagenet with the prior of Assran et al. 2023, who released no code",
-    published_result="None for these settings",
+    published_result=NO_PUBLISHED_RESULT,
     method=methods.PMSNSettings(),
 )
 

@@ -2,9 +2,10 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal, Self
 
-from twinlens.errors import InputError
+from twinlens.errors import InputError, import_extra
 from twinlens.settings.values import Precision, require_at_least
 
 # These say how a run is carried out, not what it computes, so a resumed run may change them.
@@ -53,8 +54,8 @@ class Optimisation:
     schedule: Literal["cosine", "cosine-per-epoch", "drops", "msn", "trapezoid", "constant"] = (
         "cosine"
     )
-    """The rate after the warm-up. msn is a cosine that counts steps from 1. trapezoid stays level,
-    then falls linearly over the last half."""
+    """The rate after the warm-up. cosine-per-epoch changes it only between epochs. msn is a cosine
+    that counts steps from 1. trapezoid stays level, then falls linearly over the last half."""
     warmup_epochs: float = 0.0
     """Length of the linear warm-up."""
     warmup_steps: int = 0
@@ -77,12 +78,12 @@ class Optimisation:
     """The teacher's momentum at the end of its schedule."""
 
     def __post_init__(self) -> None:
-        require_at_least(self, 0, "lr", "head_lr", "start_lr", "final_lr", "trust", "clip_norm")
-        require_at_least(self, 0, "weight_decay", "final_weight_decay")
-        require_at_least(self, 0, "warmup_epochs", "warmup_steps")
-        require_at_least(self, 1, "stretch")
+        at_least = partial(require_at_least, self, section="optimisation.")
+        at_least(0, "lr", "head_lr", "start_lr", "final_lr", "trust", "clip_norm")
+        at_least(0, "weight_decay", "final_weight_decay", "warmup_epochs", "warmup_steps")
+        at_least(1, "stretch")
         if self.lr == 0:
-            raise InputError("--lr is 0, so nothing would be learnt. Give a rate above 0.")
+            raise InputError("optimisation.lr is 0, so nothing would be learnt. Give more than 0.")
         if not 0 <= self.momentum < 1:
             raise InputError(f"momentum is {self.momentum}. Give a number from 0 to under 1.")
         shares = [("ema", self.ema), ("final_ema", self.final_ema)]
@@ -145,5 +146,7 @@ class TrainingFlags:
             raise InputError("--lr is 0, so nothing would be learnt. Give a rate above 0.")
         if self.seed >= 2**32:
             raise InputError(f"--seed is {self.seed}. Give a number under {2**32}.")
+        if self.tensorboard:  # now, and not after the images have been prepared
+            import_extra("tensorboard", "tensorboard", "--tensorboard")
         # A verb's settings may inherit other groups of flags that check themselves too.
         getattr(super(), "__post_init__", lambda: None)()

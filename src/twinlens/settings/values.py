@@ -66,9 +66,12 @@ def flag_name(field: str) -> str:
     return "--" + field.replace("_", "-")
 
 
-def require_at_least(settings: object, minimum: float, *fields: str) -> None:
-    """Refuse any of the fields that is set and below `minimum`."""
+def require_at_least(
+    settings: object, minimum: float, *fields: str, section: str | None = None
+) -> None:
+    """Refuse any of the fields that is set and below `minimum`: flags, or a recipe's `section`."""
     for field in fields:
         value = getattr(settings, field)
         if value is not None and not minimum <= value < math.inf:
-            raise InputError(f"{flag_name(field)} is {value}. Give {minimum:g} or more.")
+            name = flag_name(field) if section is None else section + field
+            raise InputError(f"{name} is {value}. Give {minimum:g} or more.")

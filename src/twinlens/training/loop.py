@@ -10,12 +10,12 @@ import torch
 
 from twinlens import console, ranks
 from twinlens.encoders.attention import choose_attention
-from twinlens.encoders.spec import EncoderSpec
 from twinlens.hardware import Hardware
 from twinlens.methods.base import Method
 from twinlens.settings.training import TrainingFlags
 from twinlens.training import acceleration, batch_norm, winograd
 from twinlens.training.batches import BatchSource, Feed
+from twinlens.training.checkpoint_encoder import SavedAs
 from twinlens.training.collapse import measure_spread
 from twinlens.training.gradients import Evaluated, Gradients, cut_batch
 from twinlens.training.interrupts import DeferredInterrupts
@@ -48,6 +48,8 @@ class TrainingResult:
     collapse: str | None
     """The warning, if the outputs were collapsed at the end."""
     compiled: bool = False
+    earlier_seconds: float = 0.0
+    """The part of `seconds` from before the last restart."""
 
     @property
     def data_share(self) -> float:
@@ -73,15 +75,17 @@ def train(
     metrics: Path,
     observers: Sequence[Observer] = (),
     pace: Pace | None = None,
-    encoder_spec: EncoderSpec | None = None,
+    saved_as: SavedAs | None = None,
+    start_values: Mapping[str, float] | None = None,
 ) -> TrainingResult:
     """Train `method` in place, continuing from the folder `checkpoints` if it holds any.
 
     Every process of a job calls this. Only the first writes, and only it calls `observers` and
-    `pace`. Ctrl-C and SIGTERM save, then raise KeyboardInterrupt. A checkpoint that is loaded as an
-    encoder gets `encoder_spec`, or else the spec with which the encoder trains.
+    `pace`. Ctrl-C and SIGTERM save, then raise KeyboardInterrupt. `start_values` are what the
+    observers would have given before the first step.
     """
     pieces = cut_batch(plan.batch_size, flags.micro_batch)
+    method.check_batch(min(sum(piece.lengths) for piece in pieces))
     device = hardware.device
     method.to(device).train()
     choose_attention(method, device, hardware.dtype)
@@ -91,8 +95,8 @@ def train(
         enter(torch.enable_grad())
         enter(acceleration.channels_last(method, hardware))
         optimiser = Optimiser(method, plan.optimisation, hardware)
-        state = TrainingState(method, optimiser, source, plan, checkpoints, encoder_spec)
-        resumed = state.resume()
+        state = TrainingState(method, optimiser, source, plan, checkpoints, saved_as)
+        resumed, earlier_seconds = state.resume(), state.seconds
         if not resumed:
             ranks.copy_from_first(state.tensors())
             state.compiled = acceleration.repays_compiling(plan.steps, hardware)
@@ -103,8 +107,10 @@ def train(
         log = None
         if ranks.is_first():
             log = enter(closing(MetricsLog(metrics, state.step, flags.tensorboard)))
+            if state.step == 0:
+                log.plot(0, start_values or {})
         if state.step >= state.steps:
-            return _result(state, plan)
+            return _result(state, plan, earlier_seconds)
 
         recompute = flags.activation_checkpointing
         enter(
@@ -179,7 +185,7 @@ def train(
                 ranks.barrier()  # nobody leaves before the checkpoint is written
             if stop:
                 raise KeyboardInterrupt
-    return _result(state, plan)
+    return _result(state, plan, earlier_seconds)
 
 
 def _watched(evaluated: Evaluated) -> torch.Tensor:
@@ -199,7 +205,7 @@ def _line(method: Method, evaluated: Evaluated, rates: Rates, epoch: float) -> d
     }
 
 
-def _result(state: TrainingState, plan: Plan) -> TrainingResult:
+def _result(state: TrainingState, plan: Plan, earlier_seconds: float) -> TrainingResult:
     return TrainingResult(
         steps=state.step,
         seconds=state.seconds,
@@ -207,4 +213,5 @@ def _result(state: TrainingState, plan: Plan) -> TrainingResult:
         images_per_second=state.step * plan.batch_size / state.seconds if state.seconds else 0.0,
         collapse=state.collapse.warning,
         compiled=state.compiled,
+        earlier_seconds=earlier_seconds,
     )

@@ -8,7 +8,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from twinlens.errors import import_extra
 from twinlens.storage import explained_write_errors, write_text
 
 
@@ -30,10 +29,10 @@ class MetricsLog:
         self._path = path
         self._board: Any = None
         if tensorboard:
-            import_extra("tensorboard", "tensorboard", "--tensorboard")
             from torch.utils.tensorboard import SummaryWriter
 
-            self._board = SummaryWriter(str(path.parent / "tensorboard"), purge_step=step + 1)
+            redone = step + 1 if step else 0
+            self._board = SummaryWriter(str(path.parent / "tensorboard"), purge_step=redone)
         kept = [record for record in read_metrics(path) if record["step"] <= step]
         write_text(path, "".join(json.dumps(record) + "\n" for record in kept))
 
@@ -41,6 +40,10 @@ class MetricsLog:
         numbers = {name: value if math.isfinite(value) else None for name, value in values.items()}
         with explained_write_errors(self._path), self._path.open("a", encoding="utf-8") as file:
             file.write(json.dumps({"step": step, **numbers}) + "\n")
+        self.plot(step, values)
+
+    def plot(self, step: int, values: Mapping[str, float]) -> None:
+        """For TensorBoard alone. Every line of the file has a loss, which step 0 has not."""
         if self._board is not None:
             for name, value in values.items():
                 self._board.add_scalar(name, value, step)

@@ -119,6 +119,7 @@ def _check_parts(method: nn.Module, chosen: Optimisation) -> None:
             if part not in known:
                 parts = ", ".join(name for name in known if "." not in name)
                 raise InputError(
-                    f"{setting} names {part}, which the method does not have."
-                    f"{nearest_name_hint(part, known)} Choose among {parts}."
+                    f"The recipe's {setting} names {part}, which this method does not have."
+                    f"{nearest_name_hint(part, known)} Choose among {parts}, "
+                    f"or name none with --set '{setting}=[]'."
                 )

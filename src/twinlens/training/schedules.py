@@ -30,6 +30,11 @@ class Plan:
     def steps_per_epoch(self) -> int:
         return steps_per_epoch(self.image_count, self.batch_size)
 
+    @property
+    def warmup_steps(self) -> int:
+        chosen = self.optimisation
+        return int(chosen.warmup_epochs * self.steps_per_epoch) + chosen.warmup_steps
+
     def rates(self, step: int) -> Rates:
         """The rates of update `step`, counted from 0."""
         chosen = self.optimisation
@@ -46,8 +51,7 @@ class Plan:
         )
 
     def _lr(self, clock: int, horizon: int) -> float:
-        chosen = self.optimisation
-        warmup = int(chosen.warmup_epochs * self.steps_per_epoch) + chosen.warmup_steps
+        chosen, warmup = self.optimisation, self.warmup_steps
         if chosen.schedule == "trapezoid":
             # Nothing in the first half depends on the run's length, which may still be revised.
             rising = _mix(chosen.start_lr, chosen.lr, min((clock + 1) / max(warmup, 1), 1))

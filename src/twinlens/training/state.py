@@ -1,7 +1,5 @@
 """Everything that a run needs to go on as if it had never stopped."""
 
-import dataclasses
-import json
 import time
 from pathlib import Path
 from typing import Any
@@ -9,11 +7,10 @@ from typing import Any
 import torch
 
 from twinlens import console, ranks
-from twinlens.encoders.encoder import Encoder
-from twinlens.encoders.spec import EncoderSpec
 from twinlens.errors import InputError, TwinlensError
 from twinlens.methods.base import Method
 from twinlens.training.batches import BatchSource
+from twinlens.training.checkpoint_encoder import SavedAs, encoder_note
 from twinlens.training.checkpoints import Checkpoints, DamagedCheckpoint, read_checkpoint
 from twinlens.training.collapse import CollapseWatch
 from twinlens.training.optimisers import Optimiser
@@ -42,7 +39,7 @@ class TrainingState:
         source: BatchSource,
         plan: Plan,
         folder: Path,
-        encoder_spec: EncoderSpec | None,
+        saved_as: SavedAs | None,
     ) -> None:
         self.step = 0
         self.steps = plan.steps
@@ -59,7 +56,7 @@ class TrainingState:
         if hasattr(source, "state_dict"):
             self._parts["source"] = source
         self._checkpoints = Checkpoints(folder)
-        self._notes = _encoder_note(method, encoder_spec)
+        self._notes = encoder_note(method, saved_as)
         self._next_save = time.monotonic() + _SECONDS_BETWEEN_CHECKPOINTS
 
     def resume(self, before: int | None = None) -> bool:
@@ -134,13 +131,3 @@ class TrainingState:
     def announce(self) -> None:
         if 0 < self.step < self.steps:
             console.say(f"Continuing from step {self.step:,} of {self.steps:,}.")
-
-
-def _encoder_note(method: Method, chosen: EncoderSpec | None) -> dict[str, str]:
-    """Says where the encoder lies among the tensors, so that a checkpoint loads as an ENCODER."""
-    for name, module in method.named_modules():
-        if module is method.result_encoder and isinstance(module, Encoder):
-            spec = dataclasses.asdict(chosen or module.spec)
-            note = {"format_version": 1, "prefix": f"method/{name}.backbone.", "spec": spec}
-            return {"twinlens_encoder": json.dumps(note)}
-    return {}
