@@ -241,6 +241,15 @@ def test_a_lasting_fall_in_rank_is_collapse(rows, ranks, warned):
     assert (watch.warning is not None) == warned
 
 
+@pytest.mark.parametrize(("rank", "hopeful"), [(3.3, True), (1.5, False)])
+def test_only_a_shallow_dip_is_said_to_be_recoverable(rank, hopeful, capsys):
+    watch = CollapseWatch()
+    for step, each in enumerate([20, rank, rank, rank]):
+        watch.see(step, Spread(0.8 / math.sqrt(2048), each, 64, 2048))
+    assert ("then recover" in capsys.readouterr().err) == hopeful
+    assert "recover" not in watch.warning  # which is what a run that ends there reports
+
+
 class Constant(Method):
     """Pulls every output to one point."""
 

@@ -14,6 +14,7 @@ from twinlens import console
 _MOST_ROWS = 1024
 _READINGS_IN_A_ROW = 3
 _LOW_RANK = 4.0
+_HOPELESS_RANK = 2.0
 _LOW_STD = 0.02  # as a share of 1/√d, the value for outputs spread evenly over the sphere
 
 
@@ -44,6 +45,10 @@ def measure_spread(outputs: Tensor) -> Spread:
     return Spread(unit.std(dim=0).mean().item(), entropy.exp().item(), count, width)
 
 
+def _is_a_point(spread: Spread) -> bool:
+    return spread.output_std * math.sqrt(spread.width) < _LOW_STD
+
+
 class CollapseWatch:
     """Outputs collapse to a point, which their spread shows, or onto a few directions, which only
     their rank shows: a final batch norm keeps the spread up whatever happens before it.
@@ -71,9 +76,11 @@ class CollapseWatch:
                 "differ, and with SimSiam keep the stop-gradient."
             )
             console.warn(self.warning)
+            if spread.effective_rank > _HOPELESS_RANK and not _is_a_point(spread):
+                console.say("Early in a run, MSN and MoCo often dip this low and then recover.")
 
     def _symptom(self, spread: Spread) -> str | None:
-        if spread.output_std * math.sqrt(spread.width) < _LOW_STD:
+        if _is_a_point(spread):
             return f"nearly all point the same way (output_std {spread.output_std:.1e})"
         # A small batch cannot show a high rank, and some image sets never have one.
         low = min(_LOW_RANK, min(spread.rows - 1, spread.width) / 4, self._highest_rank / 2)
