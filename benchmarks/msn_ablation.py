@@ -59,14 +59,14 @@ def report_costs(results) -> None:
 
 def main() -> None:
     parser = runs.parser(__doc__)
-    parser.add_argument("--steps", type=int, default=400)
+    parser.add_argument("--steps", type=int, default=2000)
     chosen = parser.parse_args()
     if chosen.report:
         report_variants(chosen.results)
         report_costs(chosen.results)
         return
     for name, (_, flags) in VARIANTS.items():
-        length = {"steps": chosen.steps, "knn_every": max(chosen.steps // 2, 1)}
+        length = {"steps": chosen.steps, "knn_every": max(chosen.steps // 4, 1)}
         runs.run_once(chosen.data, chosen.results, name, **SHARED, **length, **flags)
     for ratio in MASK_RATIOS:
         path = runs.result_path(chosen.results, f"msn-cost-{ratio}")

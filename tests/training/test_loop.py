@@ -241,6 +241,24 @@ def test_a_lasting_fall_in_rank_is_collapse(rows, ranks, warned):
     assert (watch.warning is not None) == warned
 
 
+@pytest.mark.parametrize(
+    ("shares", "warned"),
+    [
+        ([0.85, 0.26, 0.08, 0.07, 0.06], True),  # MSN without ME-MAX
+        ([0.7, 0.3, 0.27, 0.3, 0.3], False),  # MoCo's first steps
+        ([0.08, 0.08, 0.07, 0.07, 0.08], False),  # images that were alike from the start
+    ],
+)
+def test_a_lasting_fall_in_spread_is_collapse_whatever_the_rank(shares, warned):
+    watch = CollapseWatch()
+    for step, share in enumerate(shares):
+        restarted = CollapseWatch()
+        restarted.load_state_dict(watch.state_dict())
+        watch = restarted
+        watch.see(step, Spread(share / math.sqrt(128), 8.0, 64, 128))
+    assert (watch.warning is not None) == warned
+
+
 @pytest.mark.parametrize(("rank", "hopeful"), [(3.3, True), (1.5, False)])
 def test_only_a_shallow_dip_is_said_to_be_recoverable(rank, hopeful, capsys):
     watch = CollapseWatch()

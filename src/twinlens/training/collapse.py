@@ -15,7 +15,9 @@ _MOST_ROWS = 1024
 _READINGS_IN_A_ROW = 3
 _LOW_RANK = 4.0
 _HOPELESS_RANK = 2.0
-_LOW_STD = 0.02  # as a share of 1/√d, the value for outputs spread evenly over the sphere
+# As shares of 1/√d, the value for outputs spread evenly over the sphere. Healthy runs from random
+# weights stay above 0.25, and MSN without ME-MAX settles near 0.07.
+_LOW_STD, _FALLEN_STD = 0.02, 0.1
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,10 @@ class Spread:
     """exp of the entropy of their covariance's eigenvalues, scaled to sum to 1."""
     rows: int
     width: int
+
+    @property
+    def relative_std(self) -> float:
+        return self.output_std * math.sqrt(self.width)
 
 
 def measure_spread(outputs: Tensor) -> Spread:
@@ -45,10 +51,6 @@ def measure_spread(outputs: Tensor) -> Spread:
     return Spread(unit.std(dim=0).mean().item(), entropy.exp().item(), count, width)
 
 
-def _is_a_point(spread: Spread) -> bool:
-    return spread.output_std * math.sqrt(spread.width) < _LOW_STD
-
-
 class CollapseWatch:
     """Outputs collapse to a point, which their spread shows, or onto a few directions, which only
     their rank shows: a final batch norm keeps the spread up whatever happens before it.
@@ -56,11 +58,12 @@ class CollapseWatch:
 
     def __init__(self) -> None:
         self.warning: str | None = None
-        self._highest_rank = 0.0
+        self._highest_rank = self._highest_std = 0.0
         self._streak = 0  # readings in a row that contradict the present verdict
 
     def see(self, step: int, spread: Spread) -> None:
         self._highest_rank = max(self._highest_rank, spread.effective_rank)
+        self._highest_std = max(self._highest_std, spread.relative_std)
         symptom = self._symptom(spread)
         self._streak = self._streak + 1 if (symptom is None) != (self.warning is None) else 0
         if self._streak < _READINGS_IN_A_ROW:
@@ -73,14 +76,18 @@ class CollapseWatch:
             self.warning = (
                 f"The outputs have collapsed by step {step}: {symptom}. The encoder is unlikely "
                 "to be of use. Try a lower --lr or a larger --batch-size, check that the images "
-                "differ, and with SimSiam keep the stop-gradient."
+                "differ, and keep SimSiam's stop-gradient and MSN's ME-MAX."
             )
             console.warn(self.warning)
-            if spread.effective_rank > _HOPELESS_RANK and not _is_a_point(spread):
+            if spread.effective_rank > _HOPELESS_RANK and not self._is_a_point(spread):
                 console.say("Early in a run, MSN and MoCo often dip this low and then recover.")
 
+    def _is_a_point(self, spread: Spread) -> bool:
+        """Similar images may start close together, so only a fall counts above the floor."""
+        return spread.relative_std < max(_LOW_STD, min(_FALLEN_STD, self._highest_std / 5))
+
     def _symptom(self, spread: Spread) -> str | None:
-        if _is_a_point(spread):
+        if self._is_a_point(spread):
             return f"nearly all point the same way (output_std {spread.output_std:.1e})"
         # A small batch cannot show a high rank, and some image sets never have one.
         low = min(_LOW_RANK, min(spread.rows - 1, spread.width) / 4, self._highest_rank / 2)
@@ -90,8 +97,10 @@ class CollapseWatch:
         return None
 
     def state_dict(self) -> dict[str, Any]:
-        return {"warning": self.warning, "highest_rank": self._highest_rank, "streak": self._streak}
+        highest = {"highest_rank": self._highest_rank, "highest_std": self._highest_std}
+        return {"warning": self.warning, "streak": self._streak, **highest}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.warning, self._streak = state["warning"], state["streak"]
         self._highest_rank = state["highest_rank"]
+        self._highest_std = state.get("highest_std", 0.0)  # optional in a checkpoint
