@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors.torch import load_file
 from tiny_runs import read_rows
 
 import twinlens
@@ -53,3 +54,12 @@ def test_a_checkpoint_continues_as_the_unbroken_run_did(expected, verb, capsys):
         for run in (verb, f"{verb}-unfinished")
     )
     assert continued == pytest.approx(unbroken, abs=2e-3)
+
+
+def test_a_checkpoint_still_loads_as_an_encoder(expected):
+    path = "pretrain-unfinished/checkpoints/step-00000002.safetensors"
+    stored = load_file(path)
+    weights = twinlens.load(path).encoder.backbone.state_dict()
+    assert weights
+    for key, value in weights.items():
+        assert any(name.endswith(f".{key}") and value.equal(stored[name]) for name in stored)

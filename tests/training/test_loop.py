@@ -25,11 +25,11 @@ from tiny_training import (
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from twinlens.encoders.building import build_encoder, spec_of_architecture
-from twinlens.encoders.loading import load_encoder
 from twinlens.errors import InputError
 from twinlens.methods.base import Method
 from twinlens.methods.registry import build_method
 from twinlens.methods.shuffling import in_groups
+from twinlens.model.loading import load_starting_encoder
 from twinlens.settings.methods import SimCLRSettings
 from twinlens.training import acceleration, memory, winograd
 from twinlens.training.batches import Feed
@@ -328,7 +328,7 @@ def test_a_checkpoint_loads_as_an_encoder(tmp_path):
     sizes = {"embed_dim": 12, "depth": 1, "patch_size": 4, "img_size": 8}
     encoder = build_encoder(spec_of_architecture("vit_tiny_patch16_224", **sizes))
     run(build_method(SimCLRSettings(), encoder, [VIEW] * 2, 50, 0), tmp_path, tiny_plan(steps=1))
-    loaded = load_encoder(str(tmp_path / "checkpoints" / "step-00000001.safetensors"))
+    loaded = load_starting_encoder(tmp_path / "checkpoints" / "step-00000001.safetensors")
     assert same_bits(loaded.state_dict(), encoder.state_dict())
 
 

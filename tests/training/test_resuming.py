@@ -145,7 +145,8 @@ def test_a_full_disk_gives_a_message_and_harms_nothing(tmp_path):
 def test_a_finished_run_only_loads_its_weights(tmp_path):
     first, again = tiny_method("byol"), tiny_method("byol")
     result = run(first, tmp_path, tiny_plan("byol"))
-    assert run(again, tmp_path, tiny_plan("byol"), observers=at_step(4, crash)) == result
+    repeated = run(again, tmp_path, tiny_plan("byol"), observers=at_step(4, crash))
+    assert repeated == replace(result, earlier_seconds=result.seconds)
     assert same_bits(first.state_dict(), again.state_dict())
 
 
