@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
+from safetensors.torch import load_file
 from timm.models import get_pretrained_cfg
 from torch import Tensor
 
@@ -61,8 +62,7 @@ def _read(path: Path) -> Any:
         with path.open("rb") as file:
             is_safetensors = file.read(9)[8:] == b"{"  # a header's length, then its JSON
         if is_safetensors or path.suffix == ".safetensors":
-            with safe_open(path, "pt") as tensors:
-                return {key: tensors.get_tensor(key) for key in tensors.offset_keys()}
+            return load_file(path)
         # Training scripts often store their flags beside the weights.
         with torch.serialization.safe_globals([argparse.Namespace]), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Detected pickle protocol")

@@ -41,9 +41,8 @@ class KnnMonitor:
         def split(labelled: LabelledSet) -> _Split:
             cache = folder / labelled.flag.removeprefix("--")
             prepared = prepare(labelled.images, cache, [preprocessing], reading)
-            row_of = {image: row for row, image in enumerate(labelled.images)}
-            rows = [row_of[image] for image in prepared.images]
-            return _Split(prepared.pixels[0], labelled.readable(rows, prepared.skipped).labels)
+            kept = labelled.as_prepared(prepared.images, prepared.skipped)
+            return _Split(prepared.pixels[0], kept.labels)
 
         self.train, self.test = split(train), split(test)
         self.temperature = temperature

@@ -36,6 +36,11 @@ class LabelledSet:
             )
         return self.take(rows)
 
+    def as_prepared(self, images: Sequence[ImageRef], skipped: Sequence[Skipped]) -> Self:
+        """Row for row with a cache that holds `images`."""
+        row_of = {image: row for row, image in enumerate(self.images)}
+        return self.readable([row_of[image] for image in images], skipped)
+
     def with_every_class(self) -> Self:
         for number in np.setdiff1d(np.arange(len(self.classes)), self.labels):
             raise InputError(

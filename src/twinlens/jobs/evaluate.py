@@ -202,9 +202,7 @@ def _by_training(
             bands=look.bands,
             value_range=look.value_range,
         )
-        readable = set(prepared.images)
-        rows = [row for row, image in enumerate(train.images) if image in readable]
-        train = train.readable(rows, prepared.skipped).with_every_class()
+        train = train.as_prepared(prepared.images, prepared.skipped).with_every_class()
         labels = train.labels
         paper = probe_schedule(probe, branch.encoder) if probe else fine_tuning.SCHEDULE
         schedule = paper.fitted(len(labels), settings.epochs, settings.batch_size, settings.lr)

@@ -12,7 +12,7 @@ from twinlens.methods.registry import build_method, seeded
 from twinlens.model.loading import load_starting_encoder
 from twinlens.settings.pretrain import PretrainSettings
 from twinlens.settings.recipe import Recipe
-from twinlens.settings.recipe_tables import NOT_DEFINING, to_table
+from twinlens.settings.recipe_tables import defining_table
 from twinlens.settings.training import Optimisation
 
 # With the recipe, these flags decide the weights.
@@ -71,7 +71,7 @@ def optimisation_in_use(settings: PretrainSettings, recipe: Recipe, epochs: floa
 
 def defining_settings(settings: PretrainSettings, recipe: Recipe) -> dict[str, Any]:
     """What must stay the same for a run to continue, each named by the flag that sets it."""
-    table = {key: value for key, value in to_table(recipe).items() if key not in NOT_DEFINING}
+    table = defining_table(recipe)
     defining = {
         "recipe": f"{settings.method_name(recipe)} with {len(recipe.views)} views",
         "batch_size": table.pop("batch_size"),

@@ -20,7 +20,7 @@ Settings = TypeVar("Settings")
 RECIPES = {recipe.based_on: recipe for recipe in recipes_cifar.RECIPES + recipes_imagenet.RECIPES}
 SECTIONS = ("encoder", "method", "optimisation", "views")
 # These describe a recipe or its monitoring, and decide no weight.
-NOT_DEFINING = ("based_on", "origin", "source", "published_result", "knn_temperature")
+_NOT_DEFINING = ("based_on", "origin", "source", "published_result", "knn_temperature")
 UNSET = "none"  # TOML has no null
 _CHOSEN_WITH_RECIPE = ("based_on", "method.name")  # another base or method has other keys
 _LARGEST_INTEGER = 2**31
@@ -39,6 +39,10 @@ def to_table(recipe: Recipe) -> Table:
     table = _plain(dataclasses.asdict(recipe))
     table["method"] = {"name": recipe.method.name, **table["method"]}
     return table
+
+
+def defining_table(recipe: Recipe) -> Table:
+    return {key: value for key, value in to_table(recipe).items() if key not in _NOT_DEFINING}
 
 
 def from_table(table: Mapping[str, Any]) -> Recipe:
@@ -67,8 +71,7 @@ def marked_if_edited(recipe: Recipe, edited_elsewhere: bool = False) -> Recipe:
 
     def defining(each: Recipe) -> Table:
         rates = each.optimisation.for_batch(each.batch_size)
-        table = to_table(dataclasses.replace(each, optimisation=rates))
-        return {key: value for key, value in table.items() if key not in NOT_DEFINING}
+        return defining_table(dataclasses.replace(each, optimisation=rates))
 
     base = built_in(recipe.based_on)
     if not edited_elsewhere and defining(recipe) == defining(base):
@@ -138,7 +141,6 @@ def _refuse_misplaced(table: Mapping[str, Any], method: type) -> None:
         for key in (key for each in found if isinstance(each, Mapping) for key in each):
             if key in homes and key not in names:
                 raise InputError(f"{key} belongs {homes[key]}. Move it there.")
-    _refuse_unknown(table, _names(Recipe), "")
 
 
 def _views(base: tuple[View, ...], tables: Any) -> tuple[View, ...]:

@@ -96,7 +96,8 @@ def train(
         enter(acceleration.channels_last(method, hardware))
         optimiser = Optimiser(method, plan.optimisation, hardware)
         state = TrainingState(method, optimiser, source, plan, checkpoints, saved_as)
-        resumed, earlier_seconds = state.resume(), state.seconds
+        resumed = state.resume()
+        earlier_seconds = state.seconds
         if not resumed:
             ranks.copy_from_first(state.tensors())
             state.compiled = acceleration.repays_compiling(plan.steps, hardware)
