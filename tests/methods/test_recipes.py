@@ -180,6 +180,12 @@ def test_a_wrong_file_is_refused_with_its_name_and_the_cause(file, line, message
     assert file.name in str(refusal.value)
 
 
+def test_a_misspelt_based_on_gets_the_nearest_name(file):
+    file.write_text('base_on = "simclr-cifar"')
+    with pytest.raises(InputError, match="Did you mean based_on"):
+        load_recipe(file)
+
+
 def test_set_reaches_every_kind_of_setting():
     changes = [
         "epochs=7",

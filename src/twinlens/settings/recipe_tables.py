@@ -48,6 +48,7 @@ def defining_table(recipe: Recipe) -> Table:
 def from_table(table: Mapping[str, Any]) -> Recipe:
     """The recipe that `based_on` names, with the table's values in place of its own."""
     if not isinstance(table.get("based_on"), str):
+        _refuse_unknown(table, _names(Recipe), "")  # it may only be misspelt
         raise InputError(
             'based_on does not name a recipe. Start with a line such as based_on = "simsiam-cifar".'
         )
