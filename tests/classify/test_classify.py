@@ -1,40 +1,17 @@
 import numpy as np
 import pytest
+from point_clouds import blobs, judged, known_of
 from scipy import stats
 from sklearn.metrics import balanced_accuracy_score
 from sklearn.neighbors import NearestNeighbors
 
 from twinlens.classify import neighbours
-from twinlens.classify.assessment import Spaces, assess
 from twinlens.classify.choosing import choose_images
-from twinlens.classify.comparing import Circumstances
 from twinlens.classify.estimate import Scores
 from twinlens.classify.features import Features
 from twinlens.classify.known import Known
 from twinlens.classify.space import build_space, unit
 from twinlens.classify.spreading import ALPHA, spread
-from twinlens.classify.verdict import verdict_text
-
-
-def blobs(sizes=(100,) * 5, noise=0.8, seed=0):
-    """Gaussian classes in 32 dimensions; the first rows cycle through them."""
-    order = np.argsort(np.concatenate([np.arange(size) for size in sizes]), kind="stable")
-    truth = np.repeat(np.arange(len(sizes)), sizes)[order]
-    centres = np.random.default_rng(99).normal(size=(len(sizes), 32))
-    points = centres[truth] + noise * np.random.default_rng(seed).normal(size=(len(truth), 32))
-    return points.astype(np.float32), truth
-
-
-def known_of(labels, groups=None):
-    return Known.of(list(range(len(labels))), [str(label) for label in labels], groups)
-
-
-def judged(start, known, adapted=None, **circumstances):
-    features = {"start": Features(start)} | (
-        {} if adapted is None else {"adapted": Features(adapted)}
-    )
-    assessment = assess(Spaces(features), known, Circumstances(**circumstances))
-    return assessment, verdict_text(assessment, known, suggested=False)
 
 
 def test_exact_and_indexed_neighbours_agree_with_scikit_learn():
@@ -59,23 +36,6 @@ def test_classes_of_10_to_1_keep_their_sizes_with_one_label_each():
     assessment, text = judged(points, known_of(truth[:4]))
     assert (assessment.classification.predicted == truth).mean() > 0.98
     assert "too few labels to tell" in text
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_only_shuffled_labels_are_called_chance(seed):
-    points, truth = blobs(noise=1.5, seed=seed)
-    shuffled = np.random.default_rng(seed).permutation(truth[:20])
-    assert "no better than chance" in judged(points, known_of(shuffled))[1]
-    assert "no better than chance" not in judged(points, known_of(truth[:20]))[1]
-
-
-def test_groups_stop_near_copies_from_flattering_the_estimate():
-    slides, slide = blobs((30,) * 16, noise=0.3)
-    labels = slide[:64] % 2  # nothing but the slide tells the class
-    alone = judged(slides, known_of(labels))[0].classification.estimate
-    grouped, text = judged(slides, known_of(labels, [f"slide {n}" for n in slide[:64]]))
-    assert alone.scores.accuracy > 0.9 > 0.75 > grouped.classification.estimate.scores.accuracy
-    assert "whole groups" in text
 
 
 def test_a_wrong_label_and_a_class_without_labels_are_pointed_out():

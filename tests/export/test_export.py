@@ -1,3 +1,4 @@
+import functools
 import json
 import subprocess
 import sys
@@ -12,7 +13,10 @@ from random_weights import scramble
 from sklearn.datasets import load_sample_image
 
 import twinlens
-from twinlens.classify.classifier import Classifier
+from twinlens.classify.assessment import fit_classifier
+from twinlens.classify.features import Features
+from twinlens.classify.known import Known
+from twinlens.classify.space import build_space
 from twinlens.cli import main
 from twinlens.data.preprocessing import Preprocessing
 from twinlens.encoders.building import build_encoder, spec_of_architecture
@@ -54,14 +58,15 @@ def branch(name, options, preprocessing, called="adapted", **spec):
     return Branch(called, scramble(encoder), preprocessing)
 
 
-def classifier(width):
-    random = np.random.default_rng(0)
-    shapes = {"centre": width, "projection": (width, 4), "weight": (3, 4), "bias": 3}
-    arrays = {name: random.normal(size=shape) for name, shape in shapes.items()}
-    arrays |= {"landmarks": np.zeros((2, width)), "familiar_range": np.array([0, 100])}
-    return Classifier(CLASSES, arrays)
+def classifier(branches):
+    """Fitted to patches of the photograph that the exports are run on."""
+    flower = load_sample_image("flower.jpg")
+    patches = [flower[top:, left:] for top in range(0, 300, 50) for left in range(0, 500, 50)]
+    space = build_space([Features(Model(branches, precision="fp32").embed(patches))])
+    return fit_classifier(space, Known.of(list(range(5, 59, 6)), sorted(CLASSES * 3)), None)
 
 
+@functools.cache
 def models():
     """Name → the model, and the forms to export."""
     dinov2 = branch("vit_small_patch14_dinov2", VIT, Preprocessing(40), pooling="cls+mean")
@@ -73,7 +78,7 @@ def models():
         "vit_base_patch16_224", VIT, Preprocessing(48, "crop", 0.86), pooling="cls-prenorm"
     )
     registers = branch("vit_small_patch14_reg4_dinov2", VIT, Preprocessing(80), pooling="mean")
-    both = Model([dinov2, padded], classifier(48))
+    both = Model([dinov2, padded], classifier([dinov2, padded]))
     return {
         "both": (both, ("onnx", *FOLDERS)),
         "padded": (Model([padded]), FOLDERS),

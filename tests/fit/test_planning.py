@@ -1,4 +1,3 @@
-import numpy as np
 import pytest
 import torch
 from sklearn.datasets import load_digits
@@ -24,7 +23,14 @@ def test_more_time_buys_steps_and_then_pixels():
 
 
 def test_images_with_more_detail_get_more_pixels_sooner():
-    assert split(500, side=500).size > split(500, side=64).size
+    assert split(1000, side=500).size > split(1000, side=64).size
+
+
+def test_the_start_holds_the_detail_if_half_the_time_allows():
+    # One pass at 224 px takes 251 s, which is more than the quarter that small images would get.
+    assert split(600, images=5000, side=300).start_size == 224
+    assert split(600, images=5000, side=64).start_size < 224
+    assert split(450, images=5000, side=300).start_size == 168
 
 
 def test_the_plan_fills_the_time_and_no_more():
@@ -73,11 +79,3 @@ def test_digits_may_not_be_turned_or_flipped_and_blobs_may():
     assert probes.find_symmetries(stained, flat(stained), flat) == probes.Symmetries(
         True, True, False
     )
-
-
-def test_leave_one_out_leaves_the_image_out():
-    features = torch.randn(40, 500, generator=torch.Generator().manual_seed(0))
-    targets = np.arange(40) % 10
-    assert probes.nearest_class_accuracy(features, targets) < 0.3
-    features[np.arange(40), targets] += 30
-    assert probes.nearest_class_accuracy(features, targets) == 1

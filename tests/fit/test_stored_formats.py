@@ -16,7 +16,7 @@ from twinlens.training.metrics import read_metrics
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
-@pytest.fixture(params=["formats-1"])
+@pytest.fixture(params=["formats-1", "models-2"])
 def expected(request, tmp_path, monkeypatch):
     shutil.unpack_archive(FIXTURES / f"{request.param}.zip", tmp_path)
     monkeypatch.chdir(tmp_path)

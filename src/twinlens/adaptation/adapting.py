@@ -116,8 +116,8 @@ class Adaptation:
         prototypes = _prototype_scorer(method) if isinstance(method, MaskedSiamese) else None
         return Adapted(encoder.eval(), result, failure, prototypes)
 
-    def embed_all(self, adapted: Encoder, adapted_path: Path, start_path: Path | None) -> None:
-        """Embed every image with the adapted encoder, and with the start if it has a path."""
+    def embed_all(self, adapted: Encoder, adapted_path: Path, start_path: Path) -> None:
+        """Embed every image with the adapted encoder, and with the start at the same size."""
         trunk, start_top = self.frozen_start.split(self.choices.blocks)
         top = freeze(adapted, self.hardware).split(self.choices.blocks)[1]
         stored_tokens, stored_features = (
@@ -134,11 +134,10 @@ class Adaptation:
             before[cached] = stored_features.read(positions[cached])
             if not cached.all():
                 tokens[~cached] = self._through(trunk, rows[~cached])
-                if start_path:
-                    before[~cached] = self._apply(start_top, tokens[~cached])
+                before[~cached] = self._apply(start_top, tokens[~cached])
             # Training that went astray may overflow; the verdict then keeps the start.
             after = np.nan_to_num(self._apply(top, tokens), posinf=0, neginf=0)
-            return {adapted_path: after} | ({start_path: before} if start_path else {})
+            return {adapted_path: after, start_path: before}
 
         self.passes.run("Embedding with the adapted encoder", len(self.pixels), compute)
 

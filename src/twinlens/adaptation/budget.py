@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from twinlens.adaptation.choices import FOCAL_SIDE, MASK_RATIO, most_useful_steps
+from twinlens.adaptation.resolution import holds_detail
 
 # Images that training must still see for a larger size to be bought. Real pixels are worth more
 # than steps; enlarging an image beyond its own size is worth less.
 _ENOUGH_WITH_DETAIL, _ENOUGH_WHEN_ENLARGING = 9_000, 25_000
 _FEWEST_STEPS = 4
 _START_SHARE = 0.25  # of the time, for the starting encoder at a size larger than the training's
+_DETAIL_SHARE = 0.5  # the same, for a size that it takes to hold the images' detail
 _SAFETY = 0.85  # a single long pass cannot be corrected on the way, so it leaves a margin
 _SMALLEST_SAMPLE = 20_000
 _LARGEST_SAMPLE = 200_000
@@ -99,9 +101,7 @@ class Budget:
         self, size: int, start_sizes: Sequence[int], sample: int | None, steps: int | None
     ) -> Split:
         speeds, count = self.speeds, self.images
-        affordable = _START_SHARE * self.seconds
-        fitting = [each for each in start_sizes if count * speeds.frozen(each) <= affordable]
-        start_size = start_sizes[0] if len(start_sizes) == 1 else max([size, *fitting])
+        start_size = start_sizes[0] if len(start_sizes) == 1 else self._start(size, start_sizes)
         passes = self.one_pass_seconds(size)
         if start_size != size:
             passes += count * speeds.frozen(start_size)
@@ -116,3 +116,12 @@ class Budget:
         # Images outside the sample have their first pass after the training.
         finishing += (count - sample) * speeds.frozen(size)
         return Split(size, start_size, affordable_steps, sample, finishing)
+
+    def _start(self, size: int, start_sizes: Sequence[int]) -> int:
+        """The starting encoder's size, beside training at `size`."""
+        start = max(size, min(start_sizes))
+        for larger in sorted(start_sizes):
+            share = _START_SHARE if holds_detail(start, self.image_side) else _DETAIL_SHARE
+            if larger > start and self.images * self.speeds.frozen(larger) <= share * self.seconds:
+                start = larger
+        return start

@@ -33,6 +33,8 @@ class Choices:
     """The starting encoder already tells these images well apart."""
     finishing_seconds: float
     """Kept back from --time for what follows the training."""
+    extra_seconds: float = 0.0
+    """Added to a time that the user did not choose, where that was too short."""
     reasons: list[str] = field(default_factory=list)
 
 

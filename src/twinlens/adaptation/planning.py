@@ -4,14 +4,14 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from twinlens import ranks
-from twinlens.adaptation import probes
+from twinlens.adaptation import probes, resolution
 from twinlens.adaptation.budget import Budget, Speeds, Split
 from twinlens.adaptation.choices import BATCH_SIZE, MASK_RATIO, Choices, most_useful_steps
+from twinlens.adaptation.resolution import Trial
 from twinlens.adaptation.timing import timed, training_seconds
 from twinlens.classify.features import sample_positions
 from twinlens.console import format_duration
@@ -26,12 +26,12 @@ from twinlens.hardware import Hardware
 from twinlens.settings.fit import Colour, FitSettings
 from twinlens.stopwatch import Stopwatch
 
-_PATCHES_A_SIDE = (5, 7, 9, 12)  # fewer than 5 was clearly worse
-_SMALL_SAMPLE, _LARGE_SAMPLE, _LABEL_SAMPLE = 96, 48, 64
+_SMALL_SAMPLE, _LARGE_SAMPLE = 96, 48
+_TRIAL_LABELS = (24, 128)  # the fewest and the most; between them, the time decides
+_TRIAL_SHARE = 0.06  # of the time
 _GPU_SAMPLE_FACTOR = 4
 # Labels show that the starting encoder suffices if it is this accurate, and only at full size.
-_ACCURATE, _LOST_WHEN_SMALL = 0.9, 0.1
-_HEAVY_SHRINKING = 6
+_ACCURATE, _LOST_WHEN_SMALL, _FEWEST_TO_SHOW = 0.9, 0.1, 20
 
 
 class Planner:
@@ -53,7 +53,8 @@ class Planner:
         )
         self._frozen = frozen.with_spec(pooling="cls")
         self._blocks = settings.blocks or max(round(encoder.depth / 3), 1)
-        self._sizes = [settings.size] if settings.size else _size_ladder(encoder)
+        self._sizes = [settings.size] if settings.size else resolution.size_ladder(encoder)
+        self._side = max(seen.median_size)
         self._reasons: list[str] = []
         if self._blocks > encoder.depth:
             raise InputError(
@@ -85,25 +86,35 @@ class Planner:
             large = self._sample(images, _LARGE_SAMPLE * factor, large_size)
             large_features, large_seconds = self._timed_pass(large)
         likeness = probes.mean_likeness(large_features)
-        familiar = probes.is_familiar(likeness) or self._labels_need_full_size(labels)
-
-        trains = settings.steps != 0 and (
-            not familiar or settings.steps is not None or settings.keep in ("adapted", "both")
-        )
-        turns, flips, colour = self._augmentations(small, small_features, trains)
         speeds = Speeds(
             small=(self._sizes[0], small_seconds / ranks.count()),
             large=(large_size, large_seconds / ranks.count()),
-            training=self._training_seconds(small[: 32 * factor]) if trains and not exact else 0.0,
+            training=0.0,
             decoding=self._seen.seconds_per_image / min(os.cpu_count() or 1, 2 * ranks.count()),
             trained_share=self._blocks / encoder.depth,
         )
+        trials = self._try_sizes(labels, speeds)
+        familiar = probes.is_familiar(likeness) or self._suffices_at_full_size(trials)
+
+        trains = settings.steps != 0 and (not familiar or self._must_train)
+        turns, flips, colour = self._augmentations(small, small_features, trains)
+        if trains and not exact:
+            speeds = replace(speeds, training=self._training_seconds(small[: 32 * factor]))
         batch_size = settings.batch_size or max(min(BATCH_SIZE, len(images)), 2)
-        side = max(self._seen.median_size)
-        budget = Budget(speeds, settings.seconds - watch.seconds, count, batch_size, side)
-        split = self._split(budget, trains, familiar, watch)
+        budget = Budget(speeds, settings.seconds - watch.seconds, count, batch_size, self._side)
+        extra_seconds = self._extra_seconds(budget, watch)
+        budget = replace(budget, seconds=budget.seconds + extra_seconds)
+        split = self._split(budget, trains, familiar, trials)
         split = replace(split, train_images=min(split.train_images, len(images)))
         self._explain(budget, split, likeness, familiar, trains)
+        self._explain_sizes(split, trials)
+        if extra_seconds:
+            rest = budget.seconds if split.steps else budget.least_seconds(split.size)
+            self._reasons.append(
+                f"One pass over the images does not fit into {format_duration(settings.seconds)} "
+                f"on this machine, so the run will take about "
+                f"{format_duration(watch.seconds + rest)}."
+            )
 
         is_vit = encoder.patch_size is not None
         ratio = MASK_RATIO if is_vit else 0.0
@@ -125,27 +136,56 @@ class Planner:
             steps=split.steps,
             familiar=familiar,
             finishing_seconds=split.finishing_seconds,
+            extra_seconds=extra_seconds,
             reasons=self._reasons,
         )
 
-    def _split(self, budget: Budget, trains: bool, familiar: bool, watch: Stopwatch) -> Split:
+    @property
+    def _must_train(self) -> bool:
+        return bool(self._settings.steps) or self._settings.keep in ("adapted", "both")
+
+    def _extra_seconds(self, budget: Budget, watch: Stopwatch) -> float:
+        """If the time is too short for one pass, the default grows and the user's is refused."""
         settings = self._settings
-        start_sizes = [settings.start_size] if settings.start_size else self._sizes
-        needed = budget.least_seconds(start_sizes[0])
-        if settings.steps is None and needed > budget.seconds:
-            asked = "The default --time" if settings.time is None else "--time"
-            raise InputError(
-                f"{asked} of {format_duration(settings.seconds)} is too short: one pass over the "
-                f"{budget.images:,} images at {start_sizes[0]} px needs about "
-                f"{format_duration(watch.seconds + needed)} on this machine. Give --time "
-                f"{format_duration(1.25 * (watch.seconds + needed))} or more, and several times "
-                "that to leave room for learning."
-            )
+        size = settings.start_size or self._sizes[0]
+        if settings.steps is not None or budget.least_seconds(size) <= budget.seconds:
+            return 0.0
+        needed = watch.seconds + budget.least_seconds(size)
+        if settings.time is None:
+            return needed
+        raise InputError(
+            f"--time of {format_duration(settings.seconds)} is too short: one pass over the "
+            f"{budget.images:,} images at {size} px needs about {format_duration(needed)} on this "
+            f"machine. Give --time {format_duration(1.25 * needed)} or more, and several times "
+            "that to leave room for learning."
+        )
+
+    def _split(
+        self, budget: Budget, trains: bool, familiar: bool, trials: dict[int, Trial]
+    ) -> Split:
+        settings, sizes = self._settings, self._sizes
+        start_sizes, seeing = sizes, sizes[0]
+        if detailed := self._with_detail(trials):
+            # The size that the labels need comes first, and training gets the time that is left.
+            wanted = resolution.needed_size(detailed)
+            needed = budget.frozen_only([s for s in {*sizes, *detailed} if s <= wanted]).size
+            start_sizes = [needed, *(size for size in sizes if size > needed)]
+            seeing = resolution.smallest_seeing_size(detailed)
+        if settings.start_size:
+            start_sizes = [settings.start_size]
+        frozen = budget.frozen_only(start_sizes)
         if not trains:
-            return budget.frozen_only(start_sizes)
+            return frozen
         if familiar and settings.steps is not None:
-            start_sizes = [budget.frozen_only(start_sizes).size]
-        return budget.with_training(self._sizes, start_sizes, settings.steps, settings.train_images)
+            start_sizes = [frozen.size]
+        for usable in ([s for s in sizes if s >= seeing], sizes if self._must_train else []):
+            if usable:
+                split = budget.with_training(
+                    usable, start_sizes, settings.steps, settings.train_images
+                )
+                if split.steps:
+                    return split
+        return frozen
 
     def _augmentations(
         self, images: Tensor, features: Tensor, trains: bool
@@ -164,20 +204,44 @@ class Planner:
             )
         return bool(turns), bool(flips), colour or "mild"
 
-    def _labels_need_full_size(self, labels: Sequence[LabelledImage]) -> bool:
-        """Catches photographs of one kind of thing, which are alike and yet well known."""
-        chosen = sorted(labels, key=lambda item: item.image.name)
-        chosen = [chosen[at] for at in sample_positions(len(chosen), _LABEL_SAMPLE)]
-        targets = np.unique([item.label for item in chosen], return_inverse=True)[1]
-        if len(self._sizes) == 1 or len(chosen) < 20 or np.bincount(targets).max() < 2:
-            return False
-        accuracies = []
-        for size in (self._sizes[0], self._sizes[-1]):
+    def _try_sizes(self, labels: Sequence[LabelledImage], speeds: Speeds) -> dict[int, Trial]:
+        """How well the starting encoder sorts a sample of the labelled images, by size."""
+        if self._settings.size:
+            return {}
+        # At most one size beyond the encoder's own; refit offers the next if that still gains.
+        detailed = resolution.sizes_with_detail(self._encoder, self._side)[: len(self._sizes) + 1]
+        sizes = sorted({*detailed[::2], detailed[-1], self._sizes[-1]})
+        each = sum(speeds.frozen(size) + speeds.decoding for size in sizes) * ranks.count()
+        fewest, most = _TRIAL_LABELS
+        affordable = int(_TRIAL_SHARE * self._settings.seconds / each)
+        chosen = resolution.trial_sample(labels, min(max(affordable, fewest), most))
+        if len(sizes) == 1 or not chosen:
+            return {}
+        readable = self._read([item.image for item in chosen], sizes[-1])[1]
+        chosen = resolution.trial_sample([chosen[at] for at in readable], len(chosen))
+        trials: dict[int, Trial] = {}
+        for size in sizes if chosen else []:
             pixels, readable = self._read([item.image for item in chosen], size)
-            accuracies.append(probes.nearest_class_accuracy(self._embed(pixels), targets[readable]))
-            if accuracies[0] > 1 - _LOST_WHEN_SMALL:
-                return False
-        return accuracies[1] >= max(_ACCURATE, accuracies[0] + _LOST_WHEN_SMALL)
+            if len(readable) < len(chosen):  # decoding at another size may tolerate less
+                break
+            features = self._embed(pixels).cpu().numpy()
+            trials[size] = Trial.of(features, chosen)
+            if not trials[size].has_room:
+                break
+        return trials
+
+    def _with_detail(self, trials: dict[int, Trial]) -> dict[int, Trial]:
+        """Enlarging helps a frozen encoder too, but says nothing of what training can see."""
+        largest = resolution.sizes_with_detail(self._encoder, self._side)[-1]
+        detailed = {size: trial for size, trial in trials.items() if size <= largest}
+        return detailed if len(detailed) > 1 else {}
+
+    def _suffices_at_full_size(self, trials: dict[int, Trial]) -> bool:
+        """Catches photographs of one kind of thing, which are alike and yet well known."""
+        small, full = trials.get(self._sizes[0]), trials.get(self._sizes[-1])
+        if small is None or full is None or len(full.margins) < _FEWEST_TO_SHOW:
+            return False
+        return full.accuracy >= max(_ACCURATE, small.accuracy + _LOST_WHEN_SMALL)
 
     def _explain(
         self, budget: Budget, split: Split, likeness: float, familiar: bool, trains: bool
@@ -208,16 +272,28 @@ class Planner:
                 f"Training on a sample of {split.train_images:,} images. Labelling all "
                 f"{budget.images:,} afterwards takes about {finishing}."
             )
-        width, height = self._seen.median_size
-        largest = max(split.size, split.start_size)
-        if max(width, height) >= _HEAVY_SHRINKING * largest:
-            said.append(
-                f"The images are about {width}×{height} px and are shrunk to {largest} px, which "
-                "loses small details. If those matter, raise --size or cut the images into tiles."
-            )
         self._reasons[:0] = said
         if split.steps == 0:
             self._reasons[len(said) :] = []
+
+    def _explain_sizes(self, split: Split, trials: dict[int, Trial]) -> None:
+        largest = max(split.size, split.start_size)
+        if detailed := self._with_detail(trials):
+            needed = resolution.needed_size(detailed)
+            scores = ", ".join(f"{t.accuracy:.0%} at {size} px" for size, t in detailed.items())
+            found = f"The classes need {needed} px"
+            if needed == min(detailed):
+                found = "No larger size is clearly better"
+            elif needed > largest:
+                found += ", which this run does not reach; more --time or --size would"
+            elif not split.steps and self._settings.steps is None:
+                found += ", and no time goes into training at a size that hides them"
+            self._reasons.append(
+                f"On {len(detailed[needed].margins)} labelled images the starting encoder gets "
+                f"{scores}. {found}."
+            )
+        if lost := resolution.lost_detail_text(self._seen.median_size, largest):
+            self._reasons.append(lost)
 
     def _sample(self, images: Sequence[ImageRef], count: int, size: int) -> Tensor:
         for most in (count, len(images)):  # a folder may be nearly all unreadable
@@ -247,10 +323,3 @@ class Planner:
         inputs = run_frozen(self._frozen.split(self._blocks)[0], images, self._hardware)
         top = self._encoder.split(self._blocks)[1]
         return training_seconds(top, inputs, self._hardware) / ranks.count()
-
-
-def _size_ladder(encoder: Encoder) -> list[int]:
-    """From the smallest size that works to the one that the encoder was made for."""
-    step = encoder.size_step if encoder.size_step > 1 else 16
-    native = max(encoder.spec.size // encoder.size_step, 1) * encoder.size_step
-    return [*(n * step for n in _PATCHES_A_SIDE if n * step < native), native]

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -73,13 +72,3 @@ def separability(originals: Tensor, changed: Tensor) -> float:
     nearest = similarity.topk(3, dim=3).values.mean(dim=3)
     leaning = nearest[:, :, 0] - nearest[:, :, 1]
     return float(((leaning[0] - leaning[1]).sign().mean() + 1) / 2)
-
-
-def nearest_class_accuracy(features: Tensor, targets: np.ndarray) -> float:
-    """Leave-one-out accuracy of the nearest class mean; 0 if no class has two labels."""
-    unit = F.normalize(features - features.mean(dim=0), dim=1).cpu()
-    members = F.one_hot(torch.from_numpy(targets)).float()
-    others = F.normalize((members.T @ unit) - members[:, :, None] * unit[:, None], dim=2)
-    guesses = torch.einsum("nd,ncd->nc", unit, others).argmax(dim=1).numpy()
-    testable = np.bincount(targets)[targets] > 1
-    return float((guesses == targets)[testable].mean()) if testable.any() else 0.0

@@ -1,26 +1,35 @@
 """From embeddings and labels to a classifier, and to what can honestly be said about it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
+import torch
 
 from twinlens.classify import comparing, findings
 from twinlens.classify.calibration import calibrated_classifier
+from twinlens.classify.candidates import Candidates, Problem, single_threaded_blas
 from twinlens.classify.classifier import Classifier
-from twinlens.classify.comparing import Circumstances, Decision
-from twinlens.classify.estimate import Estimate, beats_chance, cross_validate, labels_carry_signal
+from twinlens.classify.comparing import Circumstances, Comparison, Decision
+from twinlens.classify.estimate import Estimate
 from twinlens.classify.features import Features, chunks, side_by_side
 from twinlens.classify.known import Known
-from twinlens.classify.solving import solve
+from twinlens.classify.near_copies import join_near_copies
+from twinlens.classify.signal import Signal, find_signal
 from twinlens.classify.space import Space, build_space
+from twinlens.classify.validation import Lessons, Validation, cross_validate, posterior
 from twinlens.settings.refit import Kept
 
-ENCODERS_OF: dict[Kept, tuple[str, ...]] = {
+# "unadapted" is the starting encoder at the adapted one's size. It is compared, and never kept.
+SpaceName = Kept | Literal["unadapted"]
+ENCODERS_OF: dict[SpaceName, tuple[str, ...]] = {
     "start": ("start",),
     "adapted": ("adapted",),
     "both": ("adapted", "start"),
+    "unadapted": ("unadapted",),
 }
 
 
@@ -28,14 +37,15 @@ class Spaces:
     """The space of each encoder, and of both side by side, built when first asked for."""
 
     def __init__(self, features: Mapping[str, Features]) -> None:
-        """`features` has "start", and "adapted" if there was any training."""
+        """`features` has "start", and after any training "adapted" and perhaps "unadapted"."""
         self.features = features
-        self._built: dict[Kept, Space] = {}
+        self.names = [name for name, own in ENCODERS_OF.items() if set(own) <= features.keys()]
+        self._built: dict[SpaceName, Space] = {}
 
-    def __getitem__(self, kept: Kept) -> Space:
-        if kept not in self._built:
-            self._built[kept] = build_space([self.features[name] for name in ENCODERS_OF[kept]])
-        return self._built[kept]
+    def __getitem__(self, name: SpaceName) -> Space:
+        if name not in self._built:
+            self._built[name] = build_space([self.features[each] for each in ENCODERS_OF[name]])
+        return self._built[name]
 
     @cached_property
     def structure_kept(self) -> float | None:
@@ -53,68 +63,125 @@ class Classification:
     predicted: np.ndarray  # (n,) positions in the classes; a labelled image keeps its label
     confidence: np.ndarray  # (n,), 1 for a labelled image
 
+    @property
+    def interval(self) -> tuple[float, float]:
+        assert self.estimate is not None
+        shares = np.bincount(self.predicted, minlength=len(self.classifier.classes))
+        return self.estimate.interval(shares)
+
 
 @dataclass(frozen=True)
 class Assessment:
     decision: Decision
-    estimates: dict[Kept, Estimate] = field(default_factory=dict)
     classification: Classification | None = None
-    signal: bool | None = None
-    """Whether the labels have to do with what the images look like; None if they are too few."""
+    validations: dict[SpaceName, Validation] = field(default_factory=dict)
+    learning: Comparison | None = None
+    """The adapted encoder against the control, on the held-out labels."""
+    signal: Signal | None = None
+    """None if the labels are too few."""
+    near_copies: int = 0
+    """Labels that were held out together with a near-copy of theirs."""
+    all_alike: list[str] = field(default_factory=list)
+    """Classes whose labels are all near-copies of each other."""
     doubtful: list[findings.DoubtfulLabel] = field(default_factory=list)
     confused: list[findings.ConfusedClasses] = field(default_factory=list)
     unreached: list[findings.UnreachedGroup] = field(default_factory=list)
 
 
-def classify(space: Space, known: Known, estimate: Estimate | None) -> Classification:
-    """`estimate` is `cross_validate`'s, and sets how confident the classifier is."""
-    classifier = calibrated_classifier(space, known, solve(space, known), estimate)
+def fit_classifier(
+    space: Space, known: Known, lessons: Lessons | None, estimate: Estimate | None = None
+) -> Classifier:
+    """Without `lessons` the prior alone weighs the candidates. `estimate` sets the confidence."""
+    problem = Problem(space, known)
+    with single_threaded_blas():
+        candidates = Candidates(problem, np.ones(len(known.rows), bool))
+    blend = candidates.blend(posterior(candidates.prior, lessons.evidence if lessons else 0.0))
+    return calibrated_classifier(
+        problem, blend, lessons.largest_shares if lessons else {}, estimate
+    )
+
+
+def classify(
+    space: Space, known: Known, lessons: Lessons | None, estimate: Estimate | None = None
+) -> Classification:
+    classifier = fit_classifier(space, known, lessons, estimate)
     predicted, confidence = np.empty(len(space.points), np.int64), np.empty(len(space.points))
-    for positions in chunks(len(predicted)):
-        probabilities = classifier.probabilities(side_by_side(space.parts, positions))
-        predicted[positions] = probabilities.argmax(axis=1)
-        confidence[positions] = probabilities.max(axis=1)
+    for rows in chunks(len(predicted)):
+        embeddings = side_by_side(space.parts, rows)
+        probabilities = classifier.probabilities(embeddings, space.anchor_links[rows])
+        predicted[rows], confidence[rows] = probabilities.argmax(axis=1), probabilities.max(axis=1)
     predicted[known.rows], confidence[known.rows] = known.targets, 1.0
     return Classification(classifier, estimate, predicted, confidence)
 
 
 def assess(
-    spaces: Spaces, known: Known | None, circumstances: Circumstances, keep: Kept | None = None
+    spaces: Spaces,
+    known: Known | None,
+    circumstances: Circumstances,
+    keep: Kept | None = None,
+    control: SpaceName | None = None,
 ) -> Assessment:
-    """Choose the encoder, unless `keep` names it, and classify every point if there are labels."""
-    estimates: dict[Kept, Estimate] = {}
+    """Choose the encoder, unless `keep` names it, and classify every point if there are labels.
 
-    def estimate(kept: Kept) -> Estimate | None:
-        if known and kept not in estimates and (found := cross_validate(spaces[kept], known)):
-            estimates[kept] = found
-        return estimates.get(kept)
+    `control` is the space that the adapted one is judged against.
+    """
 
-    if spaces.structure_kept is None:
-        decision = Decision("start", "there was no training")
-    else:
-        before, after, gain = estimate("start"), estimate("adapted"), None
-        if known and before and after:
-            gain = comparing.advantage(known, (spaces["start"], before), (spaces["adapted"], after))
-        decision = comparing.decide(circumstances, spaces.structure_kept, gain)
-    if keep is not None:
-        decision = Decision(keep, "--keep says so")
+    def decide(margins: comparing.Margins | None) -> Decision:
+        if keep is not None:
+            return Decision(keep, "--keep says so")
+        if spaces.structure_kept is None:
+            return Decision("start", "there was no training")
+        return comparing.decide(circumstances, spaces.structure_kept, margins)
+
     if known is None:
-        return Assessment(decision)
+        return Assessment(decide(None))
+    joined, all_alike = join_near_copies(spaces["start"], known)
+    validations = _validate_each(spaces, joined)
+    if not validations:
+        decision = decide(None)
+        space = spaces[decision.kept]
+        return with_findings(Assessment(decision, classify(space, known, None)), space, known)
 
-    space, held_out = spaces[decision.kept], estimate(decision.kept)
-    result = classify(space, known, held_out)
-    if held_out is None:
-        signal = None
-    else:
-        signal = beats_chance(held_out) or labels_carry_signal(space, known)
-    if signal is False:  # then nothing finer can be said
-        return Assessment(decision, estimates, result, signal)
-    return Assessment(
+    estimates = {name: each.estimate for name, each in validations.items()}
+    decision, estimate = comparing.choose(decide, estimates)
+    space = spaces[decision.kept]
+    result = classify(space, known, validations[decision.kept].lessons, estimate)
+    signal = find_signal(space, joined, estimate)
+    before, after = (np.bincount(each.groups)[each.groups] for each in (known, joined))
+    assessment = Assessment(
         decision,
-        estimates,
         result,
+        validations,
+        Comparison.of_estimates(estimates[control], estimates["adapted"]) if control else None,
         signal,
-        findings.doubtful_labels(space, held_out, result.predicted) if held_out else [],
-        findings.confused_classes(space, known, result.predicted),
-        findings.unreached_groups(space, known),
+        int((after > before).sum()),
+        all_alike,
+    )
+    return with_findings(assessment, space, known)
+
+
+def _validate_each(spaces: Spaces, known: Known) -> dict[SpaceName, Validation]:
+    if not known.can_be_held_out:
+        return {}
+    names = sorted(spaces.names, key=lambda name: name != "both")  # the slowest first
+    problems = [Problem(spaces[name], known) for name in names]
+    with single_threaded_blas(), ThreadPoolExecutor(torch.get_num_threads()) as threads:
+        return dict(zip(names, threads.map(cross_validate, problems), strict=True))
+
+
+def with_findings(assessment: Assessment, space: Space, known: Known) -> Assessment:
+    """Without a signal nothing finer can be said, and only proven labels may doubt each other."""
+    result, doubtful = assessment.classification, []
+    assert result is not None
+    if assessment.signal == "absent":
+        return assessment
+    if result.estimate and assessment.signal == "found":
+        doubtful = findings.doubtful_labels(
+            space, result.estimate, result.classifier, result.predicted
+        )
+    return replace(
+        assessment,
+        doubtful=doubtful,
+        confused=findings.confused_classes(space, known, result.predicted),
+        unreached=findings.unreached_groups(space, known),
     )

@@ -1,63 +1,97 @@
-"""Scaling a rule so that its mean confidence is the accuracy that can be expected of it."""
+"""From a blend to a classifier whose mean confidence is the accuracy that can be expected of it."""
 
 import numpy as np
+import torch
 from scipy import optimize, special
 
-from twinlens.classify.classifier import Classifier
-from twinlens.classify.estimate import Estimate
-from twinlens.classify.features import sample_positions
-from twinlens.classify.known import Known
+from twinlens.classify.candidates import GROUP_SOFTENING, Blend, Problem
+from twinlens.classify.class_sizes import offsets_within
+from twinlens.classify.classifier import BlendedClassifier
+from twinlens.classify.estimate import Estimate, wilson
+from twinlens.classify.features import chunks, side_by_side
 from twinlens.classify.neighbours import nearest
-from twinlens.classify.solving import Rule
-from twinlens.classify.space import Space
 
-_SAMPLE = 5000
 _AGREEMENT_WORTH = 80  # held-out labels
 _NEIGHBOURS = 10
+_LEAST_REACH = 0.5  # so that another number format still finds a labelled image among its copies
 
 
 def calibrated_classifier(
-    space: Space, known: Known, rule: Rule, estimate: Estimate | None
-) -> Classifier:
-    rows = sample_positions(len(space.points), _SAMPLE)
-    expected = _agreement(space, known, rule, rows)
+    problem: Problem, blend: Blend, largest_shares: dict[str, float], estimate: Estimate | None
+) -> BlendedClassifier:
+    space, classes = problem.space, problem.known.classes
+    classifier = BlendedClassifier(classes, _arrays(problem, blend))
+    scores = np.empty((len(space.points), len(classes)), np.float32)
+    for rows in chunks(len(scores)):
+        given = side_by_side(space.parts, rows), space.points[rows], space.anchor_links[rows]
+        scores[rows] = classifier.scores(*map(torch.from_numpy, given)).numpy()
+    offsets = offsets_within(scores[problem.sample], classes, largest_shares)
+    scores += offsets
+    predicted = scores.argmax(axis=1)
+    expected = _agreement(problem, predicted)
     if estimate is not None:
-        scores = estimate.scores
-        weight = scores.count / (scores.count + _AGREEMENT_WORTH)
-        blended = weight * scores.accuracy + (1 - weight) * expected
-        expected = float(np.clip(blended, *scores.interval))  # meaningless labels can agree well
-    gain = _gain_for_confidence(rule.logits(space.points[rows]), expected)
+        accuracy, count = estimate.weighted(np.bincount(predicted, minlength=len(classes)))
+        weight = count / (count + _AGREEMENT_WORTH)
+        blended = weight * accuracy + (1 - weight) * expected
+        # Meaningless labels can agree well, so it stays within a standard error of the estimate.
+        expected = float(np.clip(blended, *wilson(accuracy, count, z=1)))
+    classifier.offset += torch.from_numpy(offsets)
+    classifier.gain *= _gain_for_confidence(scores[problem.sample], expected)
+    return classifier
+
+
+def _arrays(problem: Problem, blend: Blend) -> dict[str, np.ndarray]:
+    space, known, centres = problem.space, problem.known, problem.ridge.centres
+    examples = known.only(np.r_[centres, np.setdiff1d(np.arange(len(known.rows)), centres)])
+    anchors, smoothed = space.anchors
     landmarks, familiar_range = space.familiarity
-    arrays = {
+    first = len(space.centre) - space.parts[-1].width
+    token = slice(first, first + problem.tokens.shape[1])
+    token_mask = np.zeros(len(space.centre))
+    token_weight = np.zeros((len(known.classes), len(space.centre)))
+    token_mask[token], token_weight[:, token] = 1, blend.baseline.weight
+    links = space.anchor_links.shape[1]
+    return {
         "centre": space.centre,
         "projection": space.projection,
-        "weight": gain * rule.weight,
-        "bias": gain * rule.bias,
+        "weight": GROUP_SOFTENING * blend.rule.weight,
+        "bias": GROUP_SOFTENING * blend.rule.bias,
         "landmarks": landmarks,
         "familiar_range": familiar_range,
+        "group_share": np.array([blend.groups]),
+        "examples": space.points[examples.rows],
+        "example_scores": blend.ridge[: len(centres)],
+        "example_targets": examples.targets,
+        "example_reach": np.maximum(space.reach(examples.rows, _NEIGHBOURS), _LEAST_REACH),
+        "anchors": anchors,
+        "anchor_scores": smoothed @ blend.ridge[len(centres) : -1],
+        "anchor_shares": np.full(links, 1 / links),
+        "token_mask": token_mask,
+        "token_weight": token_weight,
+        "offset": blend.ridge[-1] + blend.baseline.bias,
+        "gain": np.ones(1),
     }
-    return Classifier(known.classes, arrays)
 
 
-def _agreement(space: Space, known: Known, rule: Rule, rows: np.ndarray) -> float:
+def _agreement(problem: Problem, predicted: np.ndarray) -> float:
     """A guess at the accuracy that holds out no label: how often a prediction is also that of the
     image's neighbours, and the class of the label nearest to it."""
-    predicted = rule.logits(space.points).argmax(axis=1)
-    neighbours = space.neighbours[rows, : min(_NEIGHBOURS, len(predicted) // 10 + 1)]
+    space, known, rows = problem.space, problem.known, problem.sample
+    neighbours = space.neighbours[rows, : space.within_class(_NEIGHBOURS)]
     nearest_label = nearest(space.smoothed[rows], space.smoothed[known.rows], 1)[1][:, 0]
     with_neighbours = (predicted[neighbours] == predicted[rows, None]).mean()
     with_label = (known.targets[nearest_label] == predicted[rows]).mean()
     return float(with_neighbours + with_label) / 2
 
 
-def _gain_for_confidence(logits: np.ndarray, wanted: float) -> float:
-    chance = 1 / logits.shape[1]
+def _gain_for_confidence(scores: np.ndarray, wanted: float) -> float:
+    chance = 1 / scores.shape[1]
     wanted = float(np.clip(wanted, chance + 0.02, 0.99))
 
     def excess(log_gain: float) -> float:
-        return float(special.softmax(np.exp(log_gain) * logits, axis=1).max(axis=1).mean() - wanted)
+        return float(special.softmax(np.exp(log_gain) * scores, axis=1).max(axis=1).mean() - wanted)
 
-    lowest, highest = -20.0, 3.0
+    lowest, highest = -20.0, 5.0
     if excess(highest) <= 0:
         return float(np.exp(highest))
     return float(np.exp(optimize.brentq(excess, lowest, highest, xtol=1e-3)))

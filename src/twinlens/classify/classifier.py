@@ -7,12 +7,21 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-_ARRAYS = ("centre", "projection", "weight", "bias", "landmarks", "familiar_range")
+_ROWS_AT_ONCE = 1024
+_STRONGEST_PULL = 0.99
 
 
 class Classifier(nn.Module):
     """Logistic regression on whitened unit vectors, less sure of images unlike the set's own."""
 
+    arrays: tuple[str, ...] = (
+        "centre",
+        "projection",
+        "weight",
+        "bias",
+        "landmarks",
+        "familiar_range",
+    )
     centre: Tensor  # (d,)
     projection: Tensor  # (d, r)
     weight: Tensor  # (classes, r)
@@ -23,21 +32,79 @@ class Classifier(nn.Module):
     def __init__(self, classes: Sequence[str], arrays: Mapping[str, Tensor | np.ndarray]) -> None:
         super().__init__()
         self.classes = tuple(classes)
-        for name in _ARRAYS:
+        for name in self.arrays:
             self.register_buffer(name, torch.as_tensor(arrays[name]).float().contiguous())
 
     def forward(self, embeddings: Tensor) -> Tensor:
         """(n, d) to probabilities (n, classes)."""
-        centred = embeddings - self.centre
-        points = F.normalize(centred @ self.projection, dim=1)
-        probabilities = F.linear(points, self.weight, self.bias).softmax(dim=1)
+        logits = F.linear(self._points(embeddings), self.weight, self.bias)
+        return self._doubted(logits.softmax(dim=1), embeddings)
+
+    def probabilities(self, embeddings: np.ndarray, *more: np.ndarray) -> np.ndarray:
+        """`forward`, for any number of rows."""
+        split = (torch.from_numpy(each).split(_ROWS_AT_ONCE) for each in (embeddings, *more))
+        return torch.cat([self(*part) for part in zip(*split, strict=True)]).numpy()
+
+    def _points(self, embeddings: Tensor) -> Tensor:
+        return F.normalize((embeddings - self.centre) @ self.projection, dim=1)
+
+    def _doubted(self, probabilities: Tensor, embeddings: Tensor) -> Tensor:
         near, far = self.familiar_range[0], self.familiar_range[1]
-        trust = (far - landmark_distance(centred, self.landmarks)) / (far - near)
+        trust = (far - landmark_distance(embeddings - self.centre, self.landmarks)) / (far - near)
         trust = trust.clamp(0.01, 1)[:, None]  # never 0, so that the order of the classes survives
         return trust * probabilities + (1 - trust) / len(self.classes)
 
-    def probabilities(self, embeddings: np.ndarray) -> np.ndarray:
-        return self(torch.from_numpy(embeddings)).numpy()
+
+class BlendedClassifier(Classifier):
+    """The blend of `candidates.py`, with `weight` and `bias` as its groups' rule.
+
+    A labelled image gets its label, and so do its near-copies.
+    """
+
+    arrays = (
+        *Classifier.arrays,
+        *("group_share", "examples", "example_scores", "example_targets", "example_reach"),
+        *("anchors", "anchor_scores", "anchor_shares", "token_mask", "token_weight"),
+        *("offset", "gain"),
+    )
+    group_share: Tensor  # (1,)
+    examples: Tensor  # (l, r): the labelled images' points
+    example_scores: Tensor  # (m, classes): what the Gaussian around each of the first m adds
+    example_targets: Tensor  # (l,)
+    example_reach: Tensor  # (l,): the distance at which its label no longer pulls
+    anchors: Tensor  # (a, r): points of the run's images
+    anchor_scores: Tensor  # (a, classes)
+    anchor_shares: Tensor  # (k,): how much each of an image's k nearest anchors counts
+    token_mask: Tensor  # (d,): 1 for the baseline's class token, else 0
+    token_weight: Tensor  # (classes, d)
+    offset: Tensor  # (classes,)
+    gain: Tensor  # (1,): from scores to logits
+
+    def forward(self, embeddings: Tensor, links: Tensor | None = None) -> Tensor:
+        """`links` (n, k) are the images' nearest anchors, if they are known already."""
+        points = self._points(embeddings)
+        probabilities = (self.gain * self.scores(embeddings, points, links)).softmax(dim=1)
+        cosine, example = (points @ self.examples.T).max(dim=1)
+        distance = (2 - 2 * cosine).clamp_min(0).sqrt()
+        pull = (2 - 2 * distance / self.example_reach[example]).clamp(0.0, _STRONGEST_PULL)[:, None]
+        label = self.example_targets[example][:, None] == torch.arange(len(self.classes))
+        return self._doubted(pull * label.float() + (1 - pull) * probabilities, embeddings)
+
+    def scores(self, embeddings: Tensor, points: Tensor, links: Tensor | None) -> Tensor:
+        if links is None:
+            links = (points @ self.anchors.T).topk(len(self.anchor_shares)).indices
+        return (
+            self.group_share * F.linear(points, self.weight, self.bias).softmax(dim=1)
+            + (points @ self.examples[: len(self.example_scores)].T - 1).exp() @ self.example_scores
+            + (F.embedding(links, self.anchor_scores) * self.anchor_shares[:, None]).sum(dim=1)
+            + F.normalize(embeddings * self.token_mask, dim=1) @ self.token_weight.T
+            + self.offset
+        )
+
+
+def stored_classifier(classes: Sequence[str], arrays: Mapping[str, Tensor]) -> Classifier:
+    """Models of format 1 hold the plain kind."""
+    return (BlendedClassifier if "examples" in arrays else Classifier)(classes, arrays)
 
 
 def landmark_distance(centred: Tensor, landmarks: Tensor) -> Tensor:

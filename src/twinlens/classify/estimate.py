@@ -1,21 +1,15 @@
-"""How well a space classifies, judged from the labels alone by holding some of them out."""
+"""How predictions compare with the truth, and how uncertain that is."""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special, stats
 
-from twinlens.classify.features import sample_positions
 from twinlens.classify.known import Known
-from twinlens.classify.solving import solve
-from twinlens.classify.space import Space
 
 _Z_95 = 1.96
-_SHUFFLES = 1999
-_SHUFFLED_LABELS = 400
-_SIGNAL_LEVEL = 0.004  # shuffled labels pass one test for real ones this often
-_LEAST_ARRANGEMENTS = 30  # with fewer ways to shuffle them, no labels could stand out
+_NEW_IMAGES = 400  # the interval also allows for the luck of a test on so many
+_MARGIN_SCALE = 0.3
 
 
 @dataclass(frozen=True)
@@ -50,11 +44,7 @@ class Scores:
     @property
     def interval(self) -> tuple[float, float]:
         """Wilson's 95% interval of the accuracy."""
-        n, p, z = self.count, self.accuracy, _Z_95
-        middle, half = p + z**2 / (2 * n), z * math.sqrt(p * (1 - p) / n + z**2 / (4 * n**2))
-        return max((middle - half) / (1 + z**2 / n), 0.0), min(
-            (middle + half) / (1 + z**2 / n), 1.0
-        )
+        return wilson(self.accuracy, self.count)
 
 
 @dataclass(frozen=True)
@@ -62,7 +52,8 @@ class Estimate:
     """Each held-out label beside what the other labels made of its image."""
 
     held_out: Known
-    logits: np.ndarray  # (len(held_out.rows), classes)
+    folds: np.ndarray  # (l,)
+    logits: np.ndarray  # (l, classes), on the scale of the candidates' scores
 
     @property
     def predicted(self) -> np.ndarray:
@@ -76,75 +67,53 @@ class Estimate:
     def scores(self) -> Scores:
         return Scores.of(self.held_out.targets, self.predicted, len(self.held_out.classes))
 
+    def weighted(self, shares: np.ndarray) -> tuple[float, float]:
+        """The accuracy if the classes had these relative sizes, and how many independent labels
+        that figure is worth. Labels of one group count for less as far as they fail together."""
+        targets, groups = self.held_out.targets, self.held_out.groups
+        weights = np.maximum(shares, 1e-9)[targets] / np.bincount(targets)[targets]
+        weights /= weights.sum()
+        accuracy = float(weights @ self.right)
+        by_labels, by_groups = (1 / (w**2).sum() for w in (weights, np.bincount(groups, weights)))
+        variance = (np.bincount(groups, weights * (self.right - accuracy)) ** 2).sum()
+        if variance < 1e-12 or by_groups < 2:
+            return accuracy, float(by_groups)
+        count = accuracy * (1 - accuracy) / variance * (1 - 1 / by_groups)
+        return accuracy, float(np.clip(count, by_groups, by_labels))
 
-def beats_chance(estimate: Estimate) -> bool:
-    """Whether so many right guesses are out of the reach of guessing that ignores the images."""
-    scores = estimate.scores
-    chance = scores.confusion.sum(axis=0) @ scores.confusion.sum(axis=1) / scores.count**2
-    chance = max(chance, 1 / len(scores.confusion))
-    # Folds share their labels, which widens the count's spread; hence the stricter level.
-    return stats.binom.sf(estimate.right.sum() - 1, scores.count, chance) < _SIGNAL_LEVEL / 10
+    def interval(self, shares: np.ndarray | None = None) -> tuple[float, float]:
+        """Where the accuracy on new images should lie, 95 times in 100.
+
+        Their classes may be mixed as the labels are, evenly, or in the predicted `shares`.
+        """
+        labelled = np.bincount(self.held_out.targets, minlength=len(self.held_out.classes))
+        mixes = [labelled, np.ones(len(labelled)), *([] if shares is None else [shares])]
+        lows, highs = zip(
+            *(wilson(p, 1 / (1 / n + 1 / _NEW_IMAGES)) for p, n in map(self.weighted, mixes)),
+            strict=True,
+        )
+        return min(lows), max(highs)
 
 
-def cross_validate(space: Space, known: Known) -> Estimate | None:
-    """None where too few classes have labels in two groups, as with one label a class."""
-    folds = known.folds()
-    testable = folds >= 0
-    if 2 * len(np.unique(known.targets[testable])) <= len(known.classes):
-        return None
-    logits = np.zeros((len(folds), len(known.classes)), np.float32)
-    for fold in np.unique(folds[testable]):
-        held = folds == fold
-        logits[held] = solve(space, known.only(~held)).logits(space.points[known.rows[held]])
-    return Estimate(known.only(testable), logits[testable])
+def wilson(share: float, count: float, z: float = _Z_95) -> tuple[float, float]:
+    middle = share + z**2 / (2 * count)
+    half = z * math.sqrt(max(share * (1 - share), 0) / count + z**2 / (4 * count**2))
+    scale = 1 + z**2 / count
+    return max((middle - half) / scale, 0.0), min((middle + half) / scale, 1.0)
 
 
-def likeness_within_classes(space: Space, known: Known) -> np.ndarray:
-    """For each label, the share of other classes' labels that lie farther away than its own
-    class's: 0.5 by chance, 1 at best, and NaN without a classmate in another group.
+def margins(scores: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Each row's score for its target, less the best other class's."""
+    is_target = targets[:, None] == np.arange(scores.shape[1])
+    return scores[is_target] - np.where(is_target, -np.inf, scores).max(axis=1)
 
-    This varies much less from one draw of labels to the next than the accuracy does.
+
+def lead(first: np.ndarray, second: np.ndarray) -> float:
+    """How far the same labels' margins favour the first, in standard errors.
+
+    Margins vary much less than right and wrong do. Large ones are capped, as they all mean right.
     """
-    known = known.only(sample_positions(len(known.rows), _SHUFFLED_LABELS))
-    nearness, comparable = _nearness(space, known)
-    same = comparable & (known.targets[:, None] == known.targets)
-    mates, others = same.sum(axis=1), (comparable & ~same).sum(axis=1)
-    beaten = (nearness * same).sum(axis=1) - mates * (mates + 1) / 2
-    return np.divide(
-        beaten, mates * others, out=np.full(len(mates), np.nan), where=mates * others > 0
-    )
-
-
-def labels_carry_signal(space: Space, known: Known) -> bool | None:
-    """Whether images of one class lie nearer each other than they do with the labels shuffled.
-
-    None if there are too few labels for any arrangement of them to stand out.
-    """
-    known = known.only(sample_positions(len(known.rows), _SHUFFLED_LABELS))
-    sizes = np.bincount(known.targets)
-    # Classes of equal size may swap names without changing which images belong together.
-    swaps = special.gammaln(np.bincount(sizes[sizes > 0]) + 1).sum()
-    ways = special.gammaln(len(known.rows) + 1) - special.gammaln(sizes + 1).sum() - swaps
-    if ways < math.log(_LEAST_ARRANGEMENTS):
-        return None
-    nearness, comparable = _nearness(space, known)
-    # Squared, so that the nearest few weigh most: a class may have several looks.
-    weight = (nearness / np.maximum(comparable.sum(axis=1, keepdims=True), 1)) ** 2
-
-    def togetherness(targets: np.ndarray) -> float:
-        same = comparable & (targets[:, None] == targets)
-        return float(weight[same].mean()) if same.any() else 0.0
-
-    generator, observed = np.random.default_rng(0), togetherness(known.targets)
-    as_high = sum(
-        togetherness(generator.permutation(known.targets)) >= observed for _ in range(_SHUFFLES)
-    )
-    return (as_high + 1) / (_SHUFFLES + 1) <= max(_SIGNAL_LEVEL, 2.5 * math.exp(-ways))
-
-
-def _nearness(space: Space, known: Known) -> tuple[np.ndarray, np.ndarray]:
-    """For each label, the others ranked from 1, the farthest; 0 within its own group."""
-    points = space.points[known.rows]
-    comparable = known.groups[:, None] != known.groups
-    ranks = stats.rankdata(np.where(comparable, points @ points.T, np.inf), axis=1)
-    return np.where(comparable, ranks, 0.0), comparable
+    gains = np.tanh(first / _MARGIN_SCALE) - np.tanh(second / _MARGIN_SCALE)
+    if len(gains) < 2:
+        return 0.0
+    return float(gains.mean() / max(gains.std(ddof=1) / math.sqrt(len(gains)), 0.005))

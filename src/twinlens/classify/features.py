@@ -24,6 +24,8 @@ class Features:
     extra: np.ndarray | None = None
     whitening: float = 0.0
     """From 0, which keeps each axis's spread, to 1, which makes them all equal."""
+    token_width: int | None = None
+    """How many of the first numbers are the class token, where the mean patch token follows."""
 
     @property
     def width(self) -> int:

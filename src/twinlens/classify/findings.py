@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
+from twinlens.classify.classifier import Classifier
 from twinlens.classify.estimate import Estimate
 from twinlens.classify.known import Known
 from twinlens.classify.neighbours import nearest
@@ -38,12 +39,23 @@ class UnreachedGroup:
     examples: list[int]  # rows, the most typical first
 
 
-def doubtful_labels(space: Space, estimate: Estimate, predicted: np.ndarray) -> list[DoubtfulLabel]:
-    """Labels that the other labels contradict, and nearly all of the image's neighbours too."""
+def doubtful_labels(
+    space: Space, estimate: Estimate, classifier: Classifier, predicted: np.ndarray
+) -> list[DoubtfulLabel]:
+    """Labels that the other labels contradict, and nearly all of the image's neighbours too.
+
+    A wrong label turns some neighbours' predictions, so half of those suffice, if the groups' rule
+    has nearly all.
+    """
     held, likely = estimate.held_out, estimate.predicted
-    neighbours = space.neighbours[held.rows, : min(_DOUBTING_NEIGHBOURS, len(predicted) // 10 + 1)]
-    backing = (predicted[neighbours] == likely[:, None]).mean(axis=1)
-    doubtful = np.flatnonzero(~estimate.right & (backing >= 0.9))
+    weight, bias = classifier.weight.numpy(), classifier.bias.numpy()
+    missed = np.flatnonzero(~estimate.right)
+    neighbours = space.neighbours[held.rows[missed], : space.within_class(_DOUBTING_NEIGHBOURS)]
+    backing = [
+        (space.points[rows] @ weight.T + bias).argmax(1) == likely[missed] for rows in neighbours.T
+    ]
+    by_prediction = (predicted[neighbours] == likely[missed, None]).mean(axis=1)
+    doubtful = missed[(np.mean(backing, axis=0) >= 0.9) & (by_prediction >= 0.5)]
     lead = estimate.logits.max(axis=1) - estimate.logits[np.arange(len(likely)), held.targets]
     return [
         DoubtfulLabel(int(held.rows[i]), held.classes[held.targets[i]], held.classes[likely[i]])

@@ -33,6 +33,12 @@ class Known:
     def is_grouped(self) -> bool:
         return len(np.unique(self.groups)) < len(self.groups)
 
+    @property
+    def can_be_held_out(self) -> bool:
+        """Whether most classes have labels in two groups, which one label per class has not."""
+        count = len(self.classes)
+        return count > 1 and 2 * len(np.unique(self.targets[self.folds() >= 0])) > count
+
     def only(self, chosen: np.ndarray) -> Self:
         return replace(
             self, rows=self.rows[chosen], targets=self.targets[chosen], groups=self.groups[chosen]

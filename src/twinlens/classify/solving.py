@@ -1,4 +1,4 @@
-"""From a few labels to a linear rule for every image.
+"""From a few labels to a linear rule that follows the images' natural groups.
 
 1. Spread the labels over the neighbour graph.
 2. Self-train: fit a linear discriminant to the guesses, guess again with it, and repeat.
@@ -9,7 +9,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
 from twinlens.classify.features import chunks, sample_positions
 from twinlens.classify.known import Known
@@ -48,26 +48,33 @@ def spread_and_self_train(points: np.ndarray, graph: sparse.csr_array, known: Kn
     guesses = scores.argmax(axis=1)
     weights = (scores.max(axis=1) > 0).astype(np.float32)  # no path may lead from a label
     weights[labelled] = _LABEL_WEIGHT
+    weighted = points * np.sqrt(weights)[:, None]
+    scatter = (weighted.T @ weighted).astype(np.float64)  # no guess changes it
     for _ in range(_SELF_TRAINING_ROUNDS):
         guesses[labelled] = known.targets
-        rule = _discriminant(points, guesses, weights, class_count)
+        rule = _discriminant(points, scatter, guesses, weights, class_count)
         guesses = rule.logits(points).argmax(axis=1)
     return rule
 
 
 def _discriminant(
-    points: np.ndarray, targets: np.ndarray, weights: np.ndarray, class_count: int
+    points: np.ndarray,
+    scatter: np.ndarray,
+    targets: np.ndarray,
+    weights: np.ndarray,
+    class_count: int,
 ) -> Rule:
     """Gaussian classes with one shrunken covariance. Nothing is assumed about their sizes."""
     members = sparse.csr_array(
         (weights, (targets, np.arange(len(points)))), shape=(class_count, len(points))
     )
-    means = members @ points / np.maximum(members.sum(axis=1), 1e-12)[:, None]
-    offsets = (points - means[targets]) * np.sqrt(weights)[:, None]
-    variances, axes = np.linalg.eigh((offsets.T @ offsets).astype(np.float64) / weights.sum())
+    sizes, width = members.sum(axis=1)[:, None], points.shape[1]
+    means = members @ points / np.maximum(sizes, 1e-12)
+    covariance = (scatter - means.T.astype(np.float64) @ (sizes * means)) / weights.sum()
     # With few images the covariance is mostly noise, so it is shrunk further.
-    shrinkage = _SHRINKAGE + points.shape[1] / np.count_nonzero(weights)
-    floor = shrinkage * max(variances.mean(), 1e-4 / points.shape[1])
-    metric = (axes / np.sqrt(np.maximum(variances, 0) + floor)).astype(np.float32)
+    shrinkage = _SHRINKAGE + width / np.count_nonzero(weights)
+    floor = shrinkage * max(np.trace(covariance), 1e-3) / width
+    root = linalg.cholesky(covariance + floor * np.eye(width), check_finite=False)
+    metric = linalg.solve_triangular(root, np.eye(width), check_finite=False).astype(np.float32)
     weight = means @ metric @ metric.T
     return Rule(weight, -0.5 * np.einsum("cr,cr->c", weight, means), metric)

@@ -10,13 +10,15 @@ from scipy import linalg, sparse
 
 from twinlens.classify.classifier import landmark_distance
 from twinlens.classify.features import Features, chunks, sample_positions, side_by_side
-from twinlens.classify.neighbours import neighbours_within
+from twinlens.classify.neighbours import nearest, neighbours_within
 from twinlens.classify.spreading import neighbour_graph
 
 AXES = 128
 _CANDIDATE_NEIGHBOURS = 40  # the graph links the nearest 10 of them, by whichever metric is best
 _FITTED_ON = 10_000
 _LANDMARKS = 128
+_MOST_ANCHORS = 12_000
+_ANCHOR_LINKS = 10
 
 
 @dataclass(frozen=True)
@@ -38,11 +40,39 @@ class Space:
     @cached_property
     def smoothed(self) -> np.ndarray:
         """The points, averaged over their surroundings in the graph: what each is an example of."""
-        smoothed = self.points
-        for _ in range(2):
-            smoothed = self.graph @ smoothed
-            smoothed /= np.sqrt(np.einsum("nr,nr->n", smoothed, smoothed) + 1e-24)[:, None]
-        return smoothed
+        return self._smooth(steps=2)
+
+    @cached_property
+    def anchors(self) -> tuple[np.ndarray, np.ndarray]:
+        """The points that a model keeps to place new images in the graph, and each one smoothed."""
+        rows = sample_positions(len(self.points), _MOST_ANCHORS)
+        return self.points[rows], self._smooth(steps=3)[rows]
+
+    @cached_property
+    def anchor_links(self) -> np.ndarray:
+        """Each point's nearest anchors, (n, k)."""
+        count, links = len(self.points), self.within_class(_ANCHOR_LINKS)
+        if count <= _MOST_ANCHORS:
+            return np.c_[np.arange(count, dtype=np.int32), self.neighbours[:, : links - 1]]
+        return nearest(self.points, self.anchors[0], links)[1]
+
+    def surroundings(self, rows: np.ndarray) -> np.ndarray:
+        """The mean of the nearest smoothed anchors, which a new image has too."""
+        links, smoothed = map(torch.from_numpy, (self.anchor_links[rows], self.anchors[1]))
+        return torch.nn.functional.embedding_bag(links, smoothed, mode="mean").numpy()
+
+    def within_class(self, neighbours: int) -> int:
+        """So many neighbours, or fewer in a small set, where they would reach other classes."""
+        return min(neighbours, len(self.points) // 10 + 1)
+
+    def reach(self, rows: np.ndarray, neighbour: int) -> np.ndarray:
+        """How far each of these points is from its so-manieth neighbour."""
+        unique, places = np.unique(rows, return_inverse=True)
+        farthest = self.neighbours[unique, self.within_class(neighbour) - 1]
+        return self.distances(unique, farthest)[places]
+
+    def distances(self, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+        return np.linalg.norm(self.points[rows] - self.points[others], axis=1)
 
     @cached_property
     def familiarity(self) -> tuple[np.ndarray, np.ndarray]:
@@ -63,6 +93,13 @@ class Space:
     def place(self, embeddings: np.ndarray) -> np.ndarray:
         """The points of any embeddings."""
         return unit((embeddings - self.centre) @ self.projection)
+
+    def _smooth(self, steps: int) -> np.ndarray:
+        smoothed = self.points
+        for _ in range(steps):
+            smoothed = self.graph @ smoothed
+            smoothed /= np.sqrt(np.einsum("nr,nr->n", smoothed, smoothed) + 1e-24)[:, None]
+        return smoothed
 
 
 def build_space(parts: Sequence[Features]) -> Space:

@@ -1,51 +1,129 @@
 """An assessment in plain sentences."""
 
+from dataclasses import dataclass
+
 from twinlens.classify.assessment import Assessment
+from twinlens.classify.comparing import Comparison, Effect
 from twinlens.classify.known import Known
 
+EFFECT_WORDS: dict[Effect, str] = {
+    "better": "helped",
+    "unclear": "made no clear difference",
+    "worse": "did harm",
+}
 _KEPT = {
     "adapted": "The adapted encoder is kept",
     "start": "The starting encoder is kept",
     "both": "Both encoders are kept side by side",
 }
+_MANY_NEAR_COPIES = 0.1  # of the labels
+_NAMED_CLASSES = 3
 
 
-def verdict_text(assessment: Assessment, known: Known | None, suggested: bool) -> str:
-    """`suggested` says whether some of the labels were picked by `suggest`."""
-    decision, estimates = assessment.decision, assessment.estimates
-    sentences = [f"{_KEPT[decision.kept]}, because {decision.reason}."]
-    estimate = estimates.get(decision.kept)
-    if known is None:
-        return f"{sentences[0]} Without labels, the accuracy is unknown."
-    if estimate is None or assessment.signal is None:
+@dataclass(frozen=True)
+class Sizes:
+    """In pixels."""
+
+    start: int
+    adapted: int
+
+
+def verdict_text(
+    assessment: Assessment,
+    known: Known | None,
+    sizes: Sizes,
+    suggested: bool = False,
+    tested: Comparison | None = None,
+) -> str:
+    """`suggested` says whether some of the labels were picked by `suggest`. `tested` is what the
+    test images show of the learning, which counts for more than the few labels."""
+    decision, result = assessment.decision, assessment.classification
+    kept = f"{_KEPT[decision.kept]}, because {decision.reason}."
+    if known is None or result is None:
+        return f"{kept} Without labels, the accuracy is unknown."
+    if result.estimate is None or assessment.signal is None:
         spread = "in different groups " if known.is_grouped else ""
-        return (
-            f"{sentences[0]} There are too few labels to tell how accurate it is; "
-            f"label at least three or four images {spread}for each class."
+        too_few = (
+            f"{kept} There are too few labels to tell how accurate it is, or how the baseline "
+            f"would do; label at least three or four images {spread}for each class."
         )
-    scores = estimate.scores
-    low, high = scores.interval
-    held = "whole groups" if known.is_grouped else "each"
-    sentences.append(
-        f"Estimated accuracy: {scores.accuracy:.0%} (95% interval {low:.0%} to {high:.0%}), from "
-        f"{scores.count:,} labels, with {held} held out in turn."
-    )
-    if not assessment.signal:
-        return (
-            f"The classifier is no better than chance: images with the same label look no more "
-            f"alike than any others. Check that the labels match the images. {' '.join(sentences)}"
-        )
-    if "adapted" in estimates:
-        before, after = (estimates[name].scores.accuracy for name in ("start", "adapted"))
-        effect = {"adapted": "helped", "both": "made no clear difference", "start": "did not help"}
-        opening = f"Learning from the unlabelled images {effect[decision.kept]}: on"
-        sentences.append(
-            f"{'On' if decision.reason.startswith('--') else opening} those labels the starting "
-            f"encoder gets {before:.0%} and the adapted one {after:.0%}."
-        )
+        return f"{too_few} {_learning(assessment, sizes, tested)}" if tested else too_few
+    scores, (low, high) = result.estimate.scores, result.interval
+    folds = len(set(result.estimate.folds.tolist()))
+    groups = ", with whole groups held out" if known.is_grouped else ""
+    sentences = [
+        _signal_warning(assessment, sizes),
+        kept,
+        f"Estimated accuracy: {scores.accuracy:.0%} (95% interval {low:.0%} to {high:.0%}), by "
+        f"{folds}-fold cross-validation of {scores.count:,} labels{groups}.",
+        _near_copies(assessment, known),
+        _baseline(assessment, sizes),
+        _learning(assessment, sizes, tested),
+    ]
     if suggested:
         sentences.append(
             "Some labels were picked by suggest and are no random sample, so the true accuracy "
             "may lie outside the interval."
         )
-    return " ".join(sentences)
+    return " ".join(filter(None, sentences))
+
+
+def _signal_warning(assessment: Assessment, sizes: Sizes) -> str:
+    causes = (
+        "labels may be wrong, or the encoder may not see the difference between the classes at "
+        f"{max(sizes.start, sizes.adapted)} px."
+    )
+    if assessment.signal == "absent":
+        return f"The classifier is no better than chance on these labels. The {causes}"
+    if assessment.signal == "unproven":
+        return (
+            "These labels do not yet show that the classifier beats guessing, so label more "
+            f"images. If that stays so, the {causes}"
+        )
+    return ""
+
+
+def _near_copies(assessment: Assessment, known: Known) -> str:
+    said = []
+    if assessment.near_copies >= _MANY_NEAR_COPIES * len(known.rows):
+        said.append(
+            f"{assessment.near_copies:,} of the labelled images are near-copies of each other, "
+            "and were held out together."
+        )
+    if alike := assessment.all_alike:
+        more = len(alike) - _NAMED_CLASSES
+        named = ", ".join(alike[:_NAMED_CLASSES]) + (f" and {more:,} more" if more > 0 else "")
+        said.append(
+            f"The labelled images of {named} are all near-copies of one picture, which flatters "
+            "the estimate; label some that look different."
+        )
+    return " ".join(said)
+
+
+def _baseline(assessment: Assessment, sizes: Sizes) -> str:
+    assert assessment.classification is not None and assessment.classification.estimate is not None
+    baseline = assessment.validations["start"].baseline
+    loses = Comparison.of_estimates(baseline, assessment.classification.estimate).effect == "worse"
+    return (
+        f"The baseline, logistic regression on the frozen encoder at {sizes.start} px, gets "
+        f"{baseline.scores.accuracy:.0%}{', which is clearly better' if loses else ''}."
+    )
+
+
+def _learning(assessment: Assessment, sizes: Sizes, tested: Comparison | None) -> str:
+    if found := tested or assessment.learning:
+        return (
+            f"Learning from the unlabelled images {EFFECT_WORDS[found.effect]}: on the "
+            f"{'test images' if tested else 'labels'}, at {sizes.adapted} px, the starting encoder "
+            f"gets {found.before:.0%} and the adapted one {found.after:.0%}."
+        )
+    if "adapted" not in assessment.validations:
+        return ""
+    before, after = (
+        assessment.validations[n].estimate.scores.accuracy for n in ("start", "adapted")
+    )
+    return (
+        f"The starting encoder gets {before:.0%} at {sizes.start} px and the adapted one "
+        f"{after:.0%} at {sizes.adapted} px; the sizes differ, so this does not measure the "
+        "learning alone."
+    )

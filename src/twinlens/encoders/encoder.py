@@ -58,9 +58,13 @@ class Encoder(nn.Module):
         """`keep` (n, k) lists each image's kept patches, row-major; the rest cost nothing."""
         return self.backbone(self.normalise(images, keep))
 
+    @property
+    def takes_any_size(self) -> bool:
+        """Plain ViTs and ResNets do. Other families may take one side, or nothing small."""
+        return type(self) is not Encoder
+
     def require_size(self, size: int) -> None:
-        """Plain ViTs and ResNets take any side. Other families may take one, or nothing small."""
-        if type(self) is not Encoder:
+        if self.takes_any_size:
             return
         was_training = self.training
         try:

@@ -1,14 +1,12 @@
 """The end of `fit`, and all of `refit`: from a run's embeddings and labels to its results."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from twinlens import console, storage
 from twinlens.classify.assessment import ENCODERS_OF, assess
-from twinlens.classify.verdict import verdict_text
 from twinlens.data.labels import LabelledImage, read_labels
 from twinlens.data.sources import ImageSet
 from twinlens.data.writing import write_table
@@ -16,9 +14,10 @@ from twinlens.errors import InputError
 from twinlens.model.model import PREDICTION_COLUMNS
 from twinlens.model.store import save_model
 from twinlens.report.fit import write_fit_report
+from twinlens.runs.detail import judge_detail
 from twinlens.runs.embedded import EmbeddedRun
 from twinlens.runs.held_out import remember_test
-from twinlens.runs.outcome import Outcome, score_test
+from twinlens.runs.outcome import Outcome, with_test
 from twinlens.runs.population import gather, require_two_classes
 from twinlens.runs.summary import Summary, summarise
 from twinlens.settings.reading import ReadingSettings
@@ -83,14 +82,17 @@ def conclude(
         known = population.known(labels) if labels else None
         if known is not None:
             require_two_classes(known.classes, "the labels")
-        assessment = assess(population.spaces, known, run.circumstances, keep)
+        assessment = assess(population.spaces, known, run.circumstances, keep, run.control)
         picked = set(folder.state.get("suggested", ()))
         suggested = any(item.image.name in picked for item in labels)
-        verdict = verdict_text(assessment, known, suggested)
-        outcome = Outcome(run, population, known, assessment, verdict)
+        estimate = assessment.classification.estimate if assessment.classification else None
+        detail = judge_detail(
+            run, population.labelled(estimate.held_out) if estimate else [], reading
+        )
+        outcome = Outcome(run, population, known, assessment, detail, suggested)
     if test:
         with clock.stage("test"):
-            outcome = replace(outcome, test=score_test(outcome, test, reading))
+            outcome = with_test(outcome, test, reading)
 
     with clock.stage("results"), DeferredInterrupts():  # the files must all tell the same
         result, kept = assessment.classification, assessment.decision.kept

@@ -19,11 +19,15 @@ _TEST_IMAGES = 400
 _SIDE = 32
 
 
+class _QuickFit(FitSettings):
+    default_time = "100s"
+
+
 def run(settings: DemoSettings) -> Summary:
     """Returns what summary.json holds."""
     out = Path(settings.out).expanduser()
     digits = out / "digits"
-    chosen = FitSettings(
+    chosen = _QuickFit(
         digits / "images",
         out=out,
         labels=digits / "labels.csv",

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from twinlens import console
+from twinlens.classify.candidates import single_threaded_blas
 from twinlens.data.labels import LabelledImage
 from twinlens.errors import import_extra
 from twinlens.jobs.concluding import conclude
@@ -59,7 +60,8 @@ def open_page(settings: LabelSettings) -> Iterator[tuple[Desk, str]]:
     from twinlens.report.labelling.server import listen, serving
 
     path = open_run(Path(settings.run).expanduser()).path
-    with locked(path), listen(settings.port) as listener:
+    # The page's threads each set this limit, and could otherwise leave it behind.
+    with locked(path), listen(settings.port) as listener, single_threaded_blas():
         fitted = EmbeddedRun.open(path)
 
         def save(labels: Sequence[LabelledImage]) -> Summary:

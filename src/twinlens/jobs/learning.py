@@ -74,6 +74,7 @@ class Learning:
             "skipped": [(each.name, each.reason) for each in skipped],
             "held_out": len(prepared.images) - len(learnable),
             "hardware": str(self.hardware),
+            "image_size": self.seen.median_size,
             "notices": [],
         }
         self._save()
@@ -102,7 +103,7 @@ class Learning:
                 adaptation.embed_all(
                     adapted.encoder,
                     run.embeddings_path("adapted"),
-                    start_path if shares_trunk else None,
+                    start_path if shares_trunk else run.embeddings_path("unadapted"),
                 )
             source = f"{self.start.spec.source}, adapted by {self.settings.method}"
             self._keep("adapted", adapted.encoder.with_spec(source=source), choices.size)
@@ -126,7 +127,7 @@ class Learning:
             adaptation.cache_tokens()
         if self.settings.steps is None:
             most = most_useful_steps(len(adaptation.rows), choices.batch_size)
-            pace = Pace(self._seconds_left, self.settings.seconds, most)
+            pace = Pace(self._seconds_left, self._whole_seconds, most)
         with self.watch.stage("training"):
             adapted = adaptation.train(folder.checkpoints, folder.metrics, fingerprint, pace)
         if pace is not None and pace.was_cut:
@@ -135,6 +136,10 @@ class Learning:
             )
         return adapted
 
+    @property
+    def _whole_seconds(self) -> float:
+        return self.settings.seconds + self.choices.extra_seconds
+
     def _seconds_left(self) -> float:
         """For training. Also notes the time spent, so that a restart does not get it again."""
         if (
@@ -142,7 +147,7 @@ class Learning:
             > _SECONDS_BETWEEN_SAVES
         ):
             self._save()
-        return self.settings.seconds - self.watch.seconds - self.choices.finishing_seconds
+        return self._whole_seconds - self.watch.seconds - self.choices.finishing_seconds
 
     def _record(self, adapted: Adapted | None, prepared: Prepared) -> None:
         folder, choices, result = self.run.folder, self.choices, adapted and adapted.training
@@ -193,7 +198,7 @@ class Learning:
                 f"--cache-gb is {self.settings.cache_gb:g}. Raise it, or {smaller}"
             )
         weights = 4 * sum(parameter.numel() for parameter in self.start.parameters())
-        kept = count * 2 * 4 * self.start.width + 8 * weights  # encoders, model and checkpoints
+        kept = count * 3 * 4 * self.start.width + 8 * weights  # encoders, model and checkpoints
         storage.require_free_space(
             self.run.folder.path,
             cache + kept,

@@ -57,7 +57,8 @@ def _choose(fitted: EmbeddedRun, settings: SuggestSettings) -> list[str]:
     labels = answers.labels()
     offering = Offering(fitted, labels, settings)
     known, skipped = offering.population.known(labels), offering.positions(answers.skipped())
-    chosen = offering.choose(settings.count, known.rows.tolist(), skipped, offering.classify(known))
+    result = offering.classify(known, offering.validate(known))
+    chosen = offering.choose(settings.count, known.rows.tolist(), skipped, result)
     if len(chosen) < settings.count:
         console.say(
             f"Found {len(chosen):,} images to suggest, not {settings.count:,}. The others are "

@@ -10,7 +10,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from twinlens import storage
-from twinlens.classify.classifier import Classifier
+from twinlens.classify.classifier import stored_classifier
 from twinlens.data.preprocessing import Preprocessing
 from twinlens.encoders.building import encoder_with_weights
 from twinlens.encoders.loading import read_safetensors
@@ -19,7 +19,7 @@ from twinlens.errors import InputError
 from twinlens.model.model import Branch, Model
 from twinlens.settings.values import Precision
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 had the plain classifier only
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 
 
@@ -84,7 +84,7 @@ def read_model(folder: Path, precision: Precision = "auto") -> Model:
             for entry in config["encoders"]
         ]
         classes = config["classes"]
-        classifier = Classifier(classes, _under("classifier.", tensors)) if classes else None
+        classifier = stored_classifier(classes, _under("classifier.", tensors)) if classes else None
     except (KeyError, TypeError) as error:
         raise InputError(
             f"The model in {folder} is incomplete ({error!r}). Restore it from a copy."

@@ -5,14 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from twinlens.classify.assessment import Assessment
+from twinlens.classify.verdict import EFFECT_WORDS
 from twinlens.console import format_duration
 from twinlens.runs.summary import Summary
-
-_EFFECT = {
-    "adapted": "Adapting helped.",
-    "both": "Adapting made no clear difference.",
-    "start": "Adapting did not help.",
-}
 
 
 @dataclass(frozen=True)
@@ -41,32 +36,36 @@ def fit_overview(summary: Summary, assessment: Assessment, run: Path) -> Overvie
     images, figures = f"{summary['images']:,} images", []
     if "labels" not in summary:
         headline = f"{images} are ready to be labelled."
-    elif assessment.signal is False:
-        headline = "The labels do not match what the images look like."
+    elif assessment.signal == "absent":
+        headline = "The labels do not match what the encoder sees."
     else:
         headline = f"{images} sorted into {len(summary['classes']):,} classes."
-        if assessment.signal is None:
+        if assessment.signal != "found":
             headline += " It takes more labels to say how well."
-        elif "adapted" in assessment.estimates and summary["settings"]["keep"] is None:
-            headline += f" {_EFFECT[assessment.decision.kept]}"
+        elif effect := summary["verdict"]["learning"]:
+            headline += f" Adapting {EFFECT_WORDS[effect]}."
     if test := summary.get("test"):
         note = f"{test['images']:,} images; balanced {test['balanced_accuracy']:.1%}"
         figures.append(Figure("Test accuracy", f"{test['accuracy']:.1%}", note))
+        figures.append(_baseline(test, f"{test['baseline_accuracy']:.1%}"))
         if summary["steps"]:
             other = "adapted" if assessment.decision.kept == "start" else "start"
             name = "With adapting" if other == "adapted" else "Without adapting"
-            figures.append(Figure(name, f"{test[f'{other}_accuracy']:.1%}", "on the same images"))
+            note = f"at {summary['size' if other == 'adapted' else 'start_size']} px"
+            figures.append(Figure(name, f"{test[f'{other}_accuracy']:.1%}", note))
     if estimate := summary.get("estimate"):
         note = "probably {:.0%} to {:.0%}".format(*estimate["interval"])
         if test is None:
             note += f"; balanced {estimate['balanced_accuracy']:.0%}"
         figures.append(Figure("Estimated accuracy", f"{estimate['accuracy']:.0%}", note))
+        if test is None:
+            figures.append(_baseline(estimate, f"{estimate['baseline_accuracy']:.0%}"))
     if "labels" in summary:
         figures.append(Figure("Labels", f"{summary['labels']:,}", f"for {images}"))
     else:
         figures.append(_images(summary))
     steps = _fit_steps(summary, assessment, shlex.quote(str(run)))
-    return Overview(headline, assessment.signal is False, [*figures, _time(summary)], steps)
+    return Overview(headline, assessment.signal == "absent", [*figures, _time(summary)], steps)
 
 
 def pretrain_overview(summary: Summary, run: Path) -> Overview:
@@ -101,9 +100,10 @@ def _fit_steps(summary: Summary, assessment: Assessment, run: str) -> list[Step]
             Step("Label a few images of each class in the browser.", label),
             Step("Or bring labels in a table with the columns path and label.", refit),
         ]
-    if assessment.signal is False:
-        return [Step("Check that each label is beside the right path, then refit.", refit)]
-    steps = []
+    detail = summary["detail"]
+    steps = [Step(detail["text"], detail["command"])] if detail["text"] else []
+    if assessment.signal == "absent":
+        return [Step("Check that each label is beside the right path, then refit.", refit), *steps]
     if count := len(assessment.doubtful):
         which = "1 label that looks" if count == 1 else f"{count:,} labels that look"
         steps.append(Step(f"Check {which} wrong.", section="findings"))
@@ -119,6 +119,10 @@ def _fit_steps(summary: Summary, assessment: Assessment, run: str) -> list[Step]
         )
     )
     return steps
+
+
+def _baseline(scores: Summary, value: str) -> Figure:
+    return Figure("Baseline", value, f"frozen encoder at {scores['baseline_size']} px")
 
 
 def _images(summary: Summary) -> Figure:

@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,9 +11,10 @@ from pathlib import Path
 import numpy as np
 
 from twinlens import console, storage
-from twinlens.classify.assessment import ENCODERS_OF
+from twinlens.classify.assessment import ENCODERS_OF, SpaceName
 from twinlens.classify.classifier import Classifier
 from twinlens.classify.comparing import Circumstances
+from twinlens.classify.verdict import Sizes
 from twinlens.data.arrays import DiskArray
 from twinlens.data.labels import LabelledImage
 from twinlens.data.sources import ImageRef, ImageSet, Skipped, load_refs
@@ -79,8 +80,34 @@ class EmbeddedRun:
         return ("adapted", "start") if self.folder.state["choices"]["steps"] else ("start",)
 
     @property
+    def embedded_names(self) -> tuple[str, ...]:
+        """Where the start ran at another size, also "unadapted": the start at the training's."""
+        has_control = self.embeddings_path("unadapted").exists()
+        return (*self.encoder_names, "unadapted") if has_control else self.encoder_names
+
+    @property
     def circumstances(self) -> Circumstances:
         return Circumstances(**self.folder.state["circumstances"])
+
+    @property
+    def control(self) -> SpaceName | None:
+        """What differs from the adapted encoder by the training alone. A run of the first release
+        has none if its two sizes differ."""
+        if "unadapted" in self.embedded_names:
+            return "unadapted"
+        same_size = self.sizes.start == self.sizes.adapted
+        return "start" if same_size and "adapted" in self.encoder_names else None
+
+    @property
+    def sizes(self) -> Sizes:
+        choices = self.folder.state["choices"]
+        return Sizes(choices["start_size"], choices["size"])
+
+    @property
+    def token_width(self) -> int:
+        """Of the embeddings' first part, the class token."""
+        has_two_parts = self.folder.state["choices"]["features"] == "cls+mean"
+        return self.embeddings("start").shape[1] // (2 if has_two_parts else 1)
 
     @property
     def kept(self) -> Kept:
@@ -95,6 +122,8 @@ class EmbeddedRun:
 
     def encoder(self, name: str) -> Model:
         """One encoder alone, in the number format of the run where this machine has it."""
+        if name == "unadapted":
+            return self._start_at(self.sizes.adapted)
         if name not in self._encoders:
             exact = self.folder.state["choices"]["precision"] == "fp32"
             self._encoders[name] = read_model(
@@ -115,24 +144,43 @@ class EmbeddedRun:
         outside = sorted(set(range(len(images))) - set(own))
         if not outside:
             return Embedded(own, values, [])
+        others = [images[at] for at in outside]
+        computed = self._computed(name, lambda: self.encoder(name), others, reading)
+        outside = [outside[at] for at in computed.readable]
+        values[outside] = computed.embeddings.reshape(len(outside), values.shape[1])
+        readable = sorted(own + outside)
+        return Embedded(readable, values[readable], computed.skipped)
 
-        path = self.folder.embeddings / f"outside-{name}.npz"
+    def embed_at(self, size: int, images: Sequence[ImageRef], reading: ReadingSettings) -> Embedded:
+        """The starting encoder's embeddings at another size than the run's."""
+        return self._computed(f"start at {size} px", lambda: self._start_at(size), images, reading)
+
+    def _start_at(self, size: int) -> Model:
+        start = self.encoder("start")
+        return Model([start.branches[0].at_size(size)], precision=start.precision)
+
+    def _computed(
+        self,
+        name: str,
+        model: Callable[[], Model],
+        images: Sequence[ImageRef],
+        reading: ReadingSettings,
+    ) -> Embedded:
+        """Each image is embedded once, and then remembered under `name`."""
+        path = self.folder.embeddings / f"outside-{name.replace(' ', '-')}.npz"
         seen = _read_outside(path)
-        keys = {at: f"{images[at].key}\n{images[at].stamp}" for at in outside}
-        new, skipped = [at for at in outside if keys[at] not in seen], []
+        keys = [f"{image.key}\n{image.stamp}" for image in images]
+        new, skipped = [at for at, key in enumerate(keys) if key not in seen], []
         if new:
             with console.progress(f"Embedding other images ({name})", len(new)) as bar:
-                for batch in self.encoder(name).embed_batches([images[at] for at in new], reading):
+                for batch in model().embed_batches([images[at] for at in new], reading):
                     found = [keys[new[at]] for at in batch.positions]
                     seen.update(zip(found, batch.embeddings, strict=True))
                     skipped += batch.skipped
                     bar.advance(len(found) + len(batch.skipped))
             _write_outside(path, seen)
-        outside = [at for at in outside if keys[at] in seen]
-        for at in outside:
-            values[at] = seen[keys[at]]
-        readable = sorted(own + outside)
-        return Embedded(readable, values[readable], skipped)
+        readable = [at for at, key in enumerate(keys) if key in seen]
+        return Embedded(readable, np.array([seen[keys[at]] for at in readable]), skipped)
 
     def embed_with_each(
         self, images: Sequence[ImageRef], reading: ReadingSettings
@@ -140,7 +188,7 @@ class EmbeddedRun:
         """The positions that every encoder could read, their embeddings by encoder, the rest."""
         readable, skipped = list(range(len(images))), []
         embeddings: dict[str, np.ndarray] = {}
-        for name in self.encoder_names:
+        for name in self.embedded_names:
             embedded = self.embed(name, [images[at] for at in readable], reading)
             skipped += embedded.skipped
             readable = [readable[at] for at in embedded.readable]

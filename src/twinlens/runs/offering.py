@@ -5,8 +5,11 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from twinlens.classify.assessment import Classification, classify
+from twinlens.classify.candidates import Problem, single_threaded_blas
 from twinlens.classify.choosing import choose_images
 from twinlens.classify.known import Known
+from twinlens.classify.near_copies import join_near_copies
+from twinlens.classify.validation import Validation, cross_validate
 from twinlens.data.labels import LabelledImage
 from twinlens.data.sources import ImageRef
 from twinlens.runs.embedded import EmbeddedRun
@@ -29,9 +32,18 @@ class Offering:
         found = (self.population.position_of.get(image.key) for image in images)
         return [position for position in found if position is not None]
 
-    def classify(self, known: Known) -> Classification | None:
-        """None with fewer than two classes."""
-        return classify(self.space, known, None) if len(known.classes) > 1 else None
+    def validate(self, known: Known) -> Validation | None:
+        """None with too few labels."""
+        if not known.can_be_held_out:
+            return None
+        joined = join_near_copies(self.space, known)[0]
+        with single_threaded_blas():
+            return cross_validate(Problem(self.space, joined)) if joined.can_be_held_out else None
+
+    def classify(self, known: Known, validation: Validation | None) -> Classification | None:
+        """None with fewer than two classes. `validation` may be that of a few answers ago."""
+        lessons = validation.lessons if validation else None
+        return classify(self.space, known, lessons) if len(known.classes) > 1 else None
 
     def choose(
         self,

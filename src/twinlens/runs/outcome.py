@@ -1,23 +1,32 @@
 """Everything that a fit or a refit found, from which its files are written."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from twinlens import console
-from twinlens.classify.assessment import ENCODERS_OF, Assessment
-from twinlens.classify.calibration import calibrated_classifier, expected_calibration_error
+from twinlens.classify.assessment import (
+    ENCODERS_OF,
+    Assessment,
+    SpaceName,
+    fit_classifier,
+    with_findings,
+)
+from twinlens.classify.baseline import Baseline, class_tokens
+from twinlens.classify.calibration import expected_calibration_error
 from twinlens.classify.classifier import Classifier
+from twinlens.classify.comparing import Comparison
 from twinlens.classify.estimate import Scores
 from twinlens.classify.known import Known
-from twinlens.classify.solving import solve
+from twinlens.classify.signal import beats_guessing
+from twinlens.classify.verdict import verdict_text
 from twinlens.data.labels import LabelledImage
 from twinlens.errors import InputError
+from twinlens.runs.detail import Detail
 from twinlens.runs.embedded import EmbeddedRun
 from twinlens.runs.population import Population
 from twinlens.settings.reading import ReadingSettings
-from twinlens.settings.refit import Kept
 
 
 @dataclass(frozen=True)
@@ -25,7 +34,9 @@ class TestResult:
     classes: tuple[str, ...]  # the classifier's, then those that only the test images have
     scores: Scores  # of the model that was kept
     calibration_error: float
-    accuracies: dict[Kept, float]  # of the same classifier on each encoder
+    accuracies: dict[SpaceName, float]  # of the same classifier on each encoder
+    baseline: Scores
+    learning: Comparison | None  # the adapted encoder against the control
 
 
 @dataclass(frozen=True)
@@ -34,11 +45,37 @@ class Outcome:
     population: Population
     known: Known | None
     assessment: Assessment
-    verdict: str
+    detail: Detail
+    suggested: bool  # some of the labels were picked by suggest
     test: TestResult | None = None
 
+    @property
+    def verdict(self) -> str:
+        tested = self.test.learning if self.test else None
+        return verdict_text(self.assessment, self.known, self.run.sizes, self.suggested, tested)
 
-def score_test(
+    @property
+    def learning(self) -> Comparison | None:
+        """By the test images, if there are any."""
+        return self.test.learning if self.test else self.assessment.learning
+
+
+def with_test(
+    outcome: Outcome, items: Sequence[LabelledImage], reading: ReadingSettings
+) -> Outcome:
+    """The test changes no choice, but it settles whether the classifier beats guessing."""
+    test, assessment = _score_test(outcome, items, reading), outcome.assessment
+    if (
+        outcome.known
+        and assessment.signal in ("absent", "unproven")
+        and beats_guessing(test.scores)
+    ):
+        space = outcome.population.spaces[assessment.decision.kept]
+        assessment = with_findings(replace(assessment, signal="found"), space, outcome.known)
+    return replace(outcome, assessment=assessment, test=test)
+
+
+def _score_test(
     outcome: Outcome, items: Sequence[LabelledImage], reading: ReadingSettings
 ) -> TestResult:
     run, known, assessment = outcome.run, outcome.known, outcome.assessment
@@ -57,18 +94,32 @@ def score_test(
     classes = (*known.classes, *unknown)
     truth = np.array([classes.index(item.label) for item in items])
 
-    def probabilities(kept: Kept, classifier: Classifier | None = None) -> np.ndarray:
-        if classifier is None:
-            space = outcome.population.spaces[kept]
-            classifier = calibrated_classifier(space, known, solve(space, known), None)
-        return classifier.probabilities(np.hstack([embeddings[name] for name in ENCODERS_OF[kept]]))
+    spaces, kept = outcome.population.spaces, assessment.decision.kept
 
-    kept = assessment.decision.kept
+    def probabilities(name: SpaceName, classifier: Classifier | None = None) -> np.ndarray:
+        if classifier is None:
+            validation = assessment.validations.get(name)
+            classifier = fit_classifier(
+                spaces[name], known, validation.lessons if validation else None
+            )
+        return classifier.probabilities(np.hstack([embeddings[each] for each in ENCODERS_OF[name]]))
+
     found = probabilities(kept, assessment.classification.classifier)
     scores = Scores.of(truth, found.argmax(axis=1), len(classes))
-    accuracies = {kept: scores.accuracy}
-    for other in ENCODERS_OF:
-        if other in run.encoder_names and other != kept:
-            accuracies[other] = float((probabilities(other).argmax(axis=1) == truth).mean())
-    error = expected_calibration_error(found.max(axis=1), found.argmax(axis=1) == truth)
-    return TestResult(classes, scores, error, accuracies)
+    right: dict[SpaceName, np.ndarray] = {kept: found.argmax(axis=1) == truth}
+    for other in spaces.names:
+        if other not in (kept, "both"):
+            right[other] = probabilities(other).argmax(axis=1) == truth
+    accuracies = {name: float(each.mean()) for name, each in right.items()}
+    error = expected_calibration_error(found.max(axis=1), right[kept])
+    groups = Known.of(
+        list(range(len(items))), [i.label for i in items], [i.group for i in items]
+    ).groups
+    learning = Comparison.of(right[run.control], right["adapted"], groups) if run.control else None
+
+    start = spaces.features["start"]
+    labelled = class_tokens(start, start.read(known.rows))
+    baseline = Baseline.fit(labelled, known.targets, len(known.classes))
+    guesses = baseline.scores(class_tokens(start, embeddings["start"])).argmax(axis=1)
+    baseline_scores = Scores.of(truth, guesses, len(classes))
+    return TestResult(classes, scores, error, accuracies, baseline_scores, learning)

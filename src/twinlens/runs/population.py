@@ -16,8 +16,9 @@ from twinlens.errors import InputError
 from twinlens.runs.embedded import EmbeddedRun
 from twinlens.settings.reading import ReadingSettings
 
-# Training stretches the few axes that its prototypes need; this evens them out again.
-_WHITENING = {"start": 0.0, "adapted": 0.4}
+# A few axes dominate the embeddings of unfamiliar images, and this evens them out. It is the same
+# for all of a run's encoders, or the verdict would credit it to the training.
+_WHITENING = 0.4
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,13 @@ class Population:
             [item.group for item in usable],
         )
 
+    def labelled(self, known: Known) -> list[LabelledImage]:
+        """The reverse of `known`, with its groups' numbers for their names."""
+        return [
+            LabelledImage(self.images[row], known.classes[target], str(group))
+            for row, target, group in zip(known.rows, known.targets, known.groups, strict=True)
+        ]
+
 
 def gather(
     run: EmbeddedRun,
@@ -60,8 +68,9 @@ def gather(
     for each in skipped:
         console.warn(f"The label of {each.name} is not used: {each.reason}.")
     outside = [outside[at] for at in readable]
+    whitening = 0.0 if run.folder.state["choices"]["familiar"] else _WHITENING
     features = {
-        name: Features(run.embeddings(name), rows, values, _WHITENING[name])
+        name: Features(run.embeddings(name), rows, values, whitening, run.token_width)
         for name, values in extra.items()
     }
     return Population([own[row] for row in rows] + outside, rows, Spaces(features))

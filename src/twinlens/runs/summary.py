@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from twinlens.adaptation.resolution import lost_detail_text
+from twinlens.classify.assessment import SpaceName
 from twinlens.classify.estimate import Scores
 from twinlens.console import format_duration
 from twinlens.runs.outcome import Outcome
@@ -20,6 +22,10 @@ _REPEATED_FLAGS = (
     *("features", "blocks", "turns", "flips", "colour", "mask_ratio", "prototypes", "batch_size"),
     *("micro_batch", "lr", "train_images", "precision", "seed", "bands"),
 )
+_KEPT_AT_ANOTHER_SIZE = (
+    *("images", "labels", "test", "encoder", "resize", "features", "bands"),
+    *("method", "sinkhorn", "stop_gradient"),
+)
 
 
 def summarise(outcome: Outcome) -> Summary:
@@ -27,7 +33,11 @@ def summarise(outcome: Outcome) -> Summary:
     training, choices = state["training"], state["choices"]
     summary: Summary = {
         "format_version": FORMAT_VERSION,
-        "verdict": {"kept": assessment.decision.kept, "text": outcome.verdict},
+        "verdict": {
+            "kept": assessment.decision.kept,
+            "text": outcome.verdict,
+            "learning": outcome.learning and outcome.learning.effect,
+        },
         "images": len(outcome.run.images.images),
         "skipped": len(state["skipped"]),
         "steps": training["steps"],
@@ -43,6 +53,7 @@ def summarise(outcome: Outcome) -> Summary:
         "neighbours_held": outcome.population.spaces.structure_kept,
         "settings": state["resolved"],
         "command": repeating_command(state["resolved"]),
+        "detail": _detail(outcome),
     }
     if outcome.known is not None:
         summary |= _classifier_summary(outcome)
@@ -50,7 +61,7 @@ def summarise(outcome: Outcome) -> Summary:
         test = outcome.test
         summary["test"] = {
             **_scores(test.scores, test.classes),
-            **{f"{name}_accuracy": test.accuracies.get(name) for name in ("start", "adapted")},  # type: ignore[call-overload]
+            **_comparisons(outcome, test.accuracies, test.baseline),
             "calibration_error": test.calibration_error,
         }
     return summary
@@ -65,8 +76,14 @@ def _classifier_summary(outcome: Outcome) -> Summary:
     )
     estimate = None
     if (held_out := assessment.classification.estimate) and assessment.signal is not None:
-        each = {f"{name}_accuracy": e.scores.accuracy for name, e in assessment.estimates.items()}
-        estimate = _scores(held_out.scores, known.classes) | each
+        validations = assessment.validations
+        accuracies = {name: each.estimate.scores.accuracy for name, each in validations.items()}
+        estimate = {
+            **_scores(held_out.scores, known.classes),
+            "interval": list(assessment.classification.interval),
+            **_comparisons(outcome, accuracies, validations["start"].baseline.scores),
+            "both_accuracy": accuracies.get("both"),
+        }
     return {
         "labels": len(known.rows),
         "classes": {
@@ -91,6 +108,39 @@ def _classifier_summary(outcome: Outcome) -> Summary:
     }
 
 
+def _comparisons(outcome: Outcome, accuracies: dict[SpaceName, float], baseline: Scores) -> Summary:
+    run = outcome.run
+    return {
+        "start_accuracy": accuracies["start"],
+        "adapted_accuracy": accuracies.get("adapted"),
+        "unadapted_accuracy": run.control and accuracies[run.control],
+        "baseline_accuracy": baseline.accuracy,
+        "baseline_balanced_accuracy": baseline.balanced_accuracy,
+        "baseline_size": run.sizes.start,
+    }
+
+
+def _detail(outcome: Outcome) -> Summary:
+    detail, folder = outcome.detail, outcome.run.folder
+    text = detail.image_size and lost_detail_text(detail.image_size, detail.size)
+    command = None
+    if larger := detail.larger:
+        text = (
+            f"A larger size does clearly better: in a quick trial on {larger.labels} labelled "
+            f"images, {larger.accuracy:.0%} at {larger.size} px against "
+            f"{larger.present_accuracy:.0%} now."
+        )
+        settings = folder.state["resolved"]
+        same = {name: settings.get(name) for name in _KEPT_AT_ANOTHER_SIZE}
+        out = f"{folder.path.resolve()}-{larger.size}px"
+        command = repeating_command(same | {"size": larger.size}, out)
+    return {
+        "image_size": detail.image_size and list(detail.image_size),
+        "text": text,
+        "command": command,
+    }
+
+
 def _scores(scores: Scores, classes: tuple[str, ...]) -> Summary:
     return {
         "images": scores.count,
@@ -101,9 +151,9 @@ def _scores(scores: Scores, classes: tuple[str, ...]) -> Summary:
     }
 
 
-def repeating_command(settings: dict[str, Any]) -> str:
+def repeating_command(settings: dict[str, Any], out: str = "NEW") -> str:
     """The command that makes every automatic choice explicit."""
-    words = ["twinlens", "fit", *settings["images"], "--out", "NEW"]
+    words = ["twinlens", "fit", *settings["images"], "--out", out]
     for name in _REPEATED_FLAGS:
         if settings.get(name) is not None:
             words += [flag_name(name), str(settings[name])]
@@ -121,6 +171,14 @@ def closing_lines(summary: Summary, run: Path, timing: bool = True) -> str:
             f"{test['balanced_accuracy']:.1%}); with the starting encoder "
             f"{test['start_accuracy']:.1%}."
         )
+    # A finished run repeats its stored summary, and the first release's lacks these two parts.
+    if test and "baseline_accuracy" in test:
+        lines.append(
+            f"The baseline at {test['baseline_size']} px gets {test['baseline_accuracy']:.1%} on "
+            f"them (balanced {test['baseline_balanced_accuracy']:.1%})."
+        )
+    detail = summary.get("detail", {})
+    lines += filter(None, [detail.get("text"), detail.get("command") and f"  {detail['command']}"])
     lines += _finding_lines(summary.get("findings", {}))
     if summary["skipped"]:
         lines.append(f"{summary['skipped']:,} files were skipped; {run / 'skipped.csv'} says why.")

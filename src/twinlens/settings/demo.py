@@ -15,8 +15,8 @@ class DemoSettings:
 
     out: PathLike = "twinlens-demo"
     """The run folder to write. The digits go into its folder digits."""
-    time: Duration = "100s"
-    """Time for fit."""
+    time: Duration | None = None
+    """Time for fit. The default is 100s, or longer on a machine that needs it."""
     encoder: PathLike = DEFAULT_ENCODER
     """The encoder to start from."""
     overwrite: bool = False

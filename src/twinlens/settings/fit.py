@@ -1,7 +1,7 @@
 """The settings of `fit`."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 from tyro.conf import Positional
 
@@ -21,7 +21,6 @@ from twinlens.settings.values import (
     require_at_least,
 )
 
-DEFAULT_TIME = "10m"
 Colour = Literal["none", "mild", "strong"]
 
 
@@ -34,6 +33,8 @@ class FitSettings(ReadingSettings, TrainingFlags, ClassifierFlags):
     choice is recorded in summary.json. The same command continues an interrupted run.
     """
 
+    default_time: ClassVar[str] = "10m"
+
     images: Positional[Paths]
     """A folder, image files, a text file that lists them, or tar, zip or Parquet shards."""
     _: KW_ONLY
@@ -43,7 +44,8 @@ class FitSettings(ReadingSettings, TrainingFlags, ClassifierFlags):
     """A table with path and label columns, or a folder of class folders. Without labels, only
     the encoder is learnt."""
     time: Duration | None = None
-    """Time for the whole command, such as 90s, 10m or 1h. The default is 10m."""
+    """Time for the whole command, such as 90s, 10m or 1h. The default is 10m, or longer if
+    one pass over the images takes more than that."""
     steps: int | None = None
     """Exactly this many training steps, instead of --time. 0 keeps the starting encoder."""
     method: MethodName = "msn"
@@ -104,4 +106,4 @@ class FitSettings(ReadingSettings, TrainingFlags, ClassifierFlags):
     @property
     def seconds(self) -> float:
         """The time that the automatic choices plan for."""
-        return parse_duration(DEFAULT_TIME if self.time is None else self.time)
+        return parse_duration(self.default_time if self.time is None else self.time)

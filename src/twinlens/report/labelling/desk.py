@@ -12,7 +12,7 @@ import numpy as np
 
 from twinlens import console
 from twinlens.classify.assessment import Classification
-from twinlens.classify.estimate import cross_validate
+from twinlens.classify.validation import Validation
 from twinlens.data.decoded import UnreadableImage
 from twinlens.data.labels import LabelledImage
 from twinlens.data.preprocessing import Preprocessing, load_thumbnail
@@ -59,6 +59,7 @@ class Desk:
         self._queue: list[int] = []  # the first is on the screen
         self._classes: list[str] = []  # in the order of their keys
         self._result: Classification | None = None
+        self._validation: Validation | None = None
         self._learnt_from: set[int] = set()
         self._estimates: list[View] = []
         self._refitting, self._estimating = Background(self._refit), Background(self._estimate)
@@ -171,7 +172,7 @@ class Desk:
 
     def _refit(self) -> None:
         known = self._known
-        result = self._offering.classify(known)
+        result = self._offering.classify(known, self._validation)
         with self._lock:
             self._result, self._learnt_from = result, set(known.rows.tolist())
             shown = self._queue[:1]
@@ -194,11 +195,11 @@ class Desk:
 
     def _estimate(self) -> None:
         known = self._known
-        found = cross_validate(self._offering.space, known) if len(known.classes) > 1 else None
+        self._validation = found = self._offering.validate(known)
         estimates = [each for each in self._estimates if each["labels"] < len(known.rows)]
         if found is not None:
-            scores = found.scores
-            low, high = scores.interval
+            scores = found.estimate.scores
+            low, high = found.estimate.interval()
             point = {"labels": len(known.rows), "tested": scores.count, "low": low, "high": high}
             estimates.append(point | {"accuracy": scores.accuracy})
         self._estimates = estimates if found else []

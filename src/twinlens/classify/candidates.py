@@ -1,0 +1,151 @@
+"""The ways to answer from a few labels, and how far to trust each before any label is held out.
+
+- The natural groups (`solving.py`), which the labels only name. Best where they are the classes.
+- Ridge regression (`ridge.py`), in a few settings. It starts from some share of the groups' answer
+  and fits what the labels say otherwise, so the groups count for less as labels grow denser.
+- The baseline (`baseline.py`), which has the least to get wrong.
+
+Every candidate is a sum of the same few parts, and so is any blend of them.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+from threadpoolctl import threadpool_limits
+
+from twinlens.classify.baseline import Baseline, class_tokens
+from twinlens.classify.features import sample_positions
+from twinlens.classify.known import Known
+from twinlens.classify.ridge import Ridge, Setting
+from twinlens.classify.solving import Rule, solve
+from twinlens.classify.space import Space
+
+GROUP_SOFTENING = 0.2  # the discriminant's own probabilities are nearly all 0 or 1
+_SETTINGS = [Setting(0.05, True), Setting(0.05, False), Setting(0.5, True), Setting(0.5, False)]
+_SETTING_PRIOR = np.array([0.55, 0.15, 0.22, 0.08])
+_GROUP_SHARES = np.array([0.0, 0.25, 0.5, 1.0])
+_SHARE_PRIOR_IF_NATURAL = np.array([0.1, 0.35, 0.35, 0.2])
+_SHARE_PRIOR_OTHERWISE = np.array([0.9, 0.09, 0.009, 0.001])
+# Groups that are the classes refine the ridge's answer, and others overrule it. This is the
+# agreement (Cohen's kappa) at which either is as likely: with one label a class, and with many.
+_EVEN_AGREEMENT, _AGREEMENT_SPREAD = (0.5, 0.83), 0.04
+_BASELINE_LABELS = 12  # below about this many labels in all, the baseline is the safer guess
+_BASELINE_PRIOR = (0.03, 0.97)  # with many labels and with few, unless the groups are the classes
+# Where the groups are the classes, the baseline strays from them in scattered images. If it strays
+# by this much more than its scatter explains, it has found another way to split the set.
+_RIVAL_SPLIT = (0.28, 0.16)  # with one label a class, and with many
+_NEIGHBOUR = 5
+_LEAST_BASELINE = 0.005
+_SAMPLE = 2500
+BASELINE = -1  # its position among the candidates
+
+
+@dataclass(frozen=True)
+class Blend:
+    """Scores = groups × their probabilities + the ridge's columns × `ridge` + the baseline's."""
+
+    rule: Rule
+    groups: float
+    ridge: np.ndarray  # (columns, classes)
+    baseline: Baseline
+
+
+def single_threaded_blas() -> threadpool_limits:
+    """For fitting candidates. NumPy's and SciPy's threads would spin in each other's way between
+    its many small products, which takes three times as long."""
+    return threadpool_limits(1, "blas")
+
+
+class Problem:
+    """One space and one set of labels, with what all their folds share."""
+
+    def __init__(self, space: Space, known: Known) -> None:
+        self.space, self.known, self.ridge = space, known, Ridge(space, known)
+        self.sample = sample_positions(len(space.points), _SAMPLE)
+        self.sample_columns = self.ridge.describe(self.sample)
+        self.tokens = self.tokens_of(known.rows)
+
+    def tokens_of(self, rows: np.ndarray) -> np.ndarray:
+        part = self.space.parts[-1]  # of two encoders, the starting one
+        return class_tokens(part, part.read(rows))
+
+
+class Candidates:
+    """Fitted to the labels that `used` marks."""
+
+    def __init__(self, problem: Problem, used: np.ndarray) -> None:
+        self._problem, self._known = problem, problem.known.only(used)
+        known, count = self._known, len(problem.known.classes)
+        self._rule = solve(problem.space, known)
+        self._baseline = Baseline.fit(problem.tokens[used], known.targets, count)
+        wanted = np.hstack([np.eye(count)[known.targets], self._groups(known.rows)])
+        fitted = problem.ridge.fit(used, wanted, _SETTINGS)
+        self._of_labels, self._of_groups = fitted[..., :count], fitted[..., count:]
+
+    def scores(self, chosen: np.ndarray) -> np.ndarray:
+        """(candidates, chosen, classes), for the problem's labels that `chosen` marks."""
+        rows = self._problem.known.rows[chosen]
+        columns = self._problem.ridge.describe(rows)
+        unexplained = self._groups(rows) - columns @ self._of_groups
+        shares = _GROUP_SHARES[:, None, None, None].astype(np.float32)
+        ridges = columns @ self._of_labels + shares * unexplained
+        baseline = self._baseline.scores(self._problem.tokens[chosen])
+        return np.concatenate([ridges.reshape(-1, *baseline.shape), baseline[None]])
+
+    def ridge_scores(self, rows: np.ndarray | None = None) -> np.ndarray:
+        """The labels' own answer, for these rows or for the problem's sample."""
+        problem = self._problem
+        columns = problem.sample_columns if rows is None else problem.ridge.describe(rows)
+        return columns @ self._of_labels[0]
+
+    @cached_property
+    def prior(self) -> np.ndarray:
+        """(candidates,), adding up to 1."""
+        labels, classes = len(self._known.rows), len(self._known.classes)
+        sparseness = min(classes / labels, 1)
+        even, rival = (
+            with_many + sparseness * (with_one - with_many)
+            for with_one, with_many in (_EVEN_AGREEMENT, _RIVAL_SPLIT)
+        )
+        groups = self._groups(self._problem.sample).argmax(axis=1)
+        agreement = _kappa(groups, self.ridge_scores().argmax(axis=1))
+        natural = special.expit((agreement - even) / _AGREEMENT_SPREAD)
+        few = np.clip(1 / (1 + (labels / _BASELINE_LABELS) ** 6), *_BASELINE_PRIOR)
+        if classes == 2:  # most sets fall into two groups in several ways
+            natural *= 1 - few * special.expit((self._rivalry(groups) - rival) / _AGREEMENT_SPREAD)
+        baseline, other = (1 - natural) * few, (1 - natural) * (1 - few)
+        shares = natural * _SHARE_PRIOR_IF_NATURAL + other * _SHARE_PRIOR_OTHERWISE
+        prior = np.append(np.outer(shares, _SETTING_PRIOR), baseline + _LEAST_BASELINE)
+        return prior / prior.sum()
+
+    def blend(self, weights: np.ndarray) -> Blend:
+        of_ridges = weights[:BASELINE].reshape(len(_GROUP_SHARES), len(_SETTINGS))
+        groups = _GROUP_SHARES @ of_ridges  # (settings,)
+        ridge = np.tensordot(of_ridges.sum(axis=0), self._of_labels, 1)
+        ridge -= np.tensordot(groups, self._of_groups, 1)
+        own, baseline = weights[BASELINE], self._baseline
+        scaled = Baseline(own * baseline.weight, own * baseline.bias)
+        return Blend(self._rule, float(groups.sum()), ridge, scaled)
+
+    def _groups(self, rows: np.ndarray) -> np.ndarray:
+        logits = self._rule.logits(self._problem.space.points[rows])
+        return special.softmax(GROUP_SOFTENING * logits, axis=1)
+
+    def _rivalry(self, groups: np.ndarray) -> float:
+        """How much better the baseline agrees with itself, on neighbours, than with the groups."""
+        space, sample = self._problem.space, self._problem.sample
+        own, beside = (
+            self._baseline.scores(self._problem.tokens_of(rows)).argmax(axis=1)
+            for rows in (sample, space.neighbours[sample, space.within_class(_NEIGHBOUR) - 1])
+        )
+        return _kappa(own, beside) - _kappa(own, groups)
+
+
+def _kappa(first: np.ndarray, second: np.ndarray) -> float:
+    """Cohen's agreement of two answers: 0 by chance, 1 if they are the same."""
+    count = max(first.max(), second.max()) + 1
+    shares = [np.bincount(each, minlength=count) / len(each) for each in (first, second)]
+    by_chance = shares[0] @ shares[1]
+    return float(((first == second).mean() - by_chance) / max(1 - by_chance, 1e-6))

@@ -1,0 +1,79 @@
+"""Holding labels out, to weigh the candidates and to estimate how well their blend does."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from twinlens.classify.candidates import BASELINE, Candidates, Problem
+from twinlens.classify.class_sizes import largest_shares, standings
+from twinlens.classify.estimate import Estimate
+
+_GAINS = (2, 4, 8, 16, 32, 64)  # that may turn a candidate's scores into logits
+_UNEXPLAINED = 0.2  # the share of labels that may be odd or wrong, so that none weighs much
+# So many labels count as this times their square root. At full weight one candidate would take
+# all on little evidence, and a blend of the good ones does better.
+_WORTH = 1.6
+
+
+@dataclass(frozen=True)
+class Lessons:
+    """What the held-out labels taught, for the classifier that then learns from all of them."""
+
+    evidence: np.ndarray  # (candidates,) log-likelihoods
+    largest_shares: dict[str, float]  # of the images, that a class can plausibly have
+
+
+@dataclass(frozen=True)
+class Validation:
+    estimate: Estimate
+    baseline: Estimate
+    """Of the space's last encoder."""
+    lessons: Lessons
+
+
+def cross_validate(problem: Problem) -> Validation:
+    """Each fold is scored by a blend that was weighed on the other folds alone."""
+    known, folds = problem.known, problem.known.folds()
+    held_out, own_folds = known.only(folds >= 0), folds[folds >= 0]
+    scores, priors, stood = [], [], np.empty((len(own_folds), 2))
+    members = [np.flatnonzero(own_folds == fold) for fold in np.unique(own_folds)]
+    for own in members:
+        held = folds == own_folds[own[0]]
+        fitted = Candidates(problem, ~held)
+        scores.append(fitted.scores(held))
+        priors.append(fitted.prior)
+        among, found = fitted.ridge_scores(), fitted.ridge_scores(known.rows[held])
+        stood[own] = standings(among, found, known.targets[held])
+    candidates = np.concatenate(scores, axis=1)[:, np.argsort(np.concatenate(members))]
+    likelihoods = _log_likelihoods(candidates, held_out.targets)
+
+    blended = np.empty_like(candidates[0])
+    for own, prior in zip(members, priors, strict=True):
+        others = own_folds != own_folds[own[0]]
+        weights = posterior(prior, _evidence(likelihoods[..., others], held_out.targets[others]))
+        blended[own] = np.tensordot(weights, candidates[:, own], 1)
+    return Validation(
+        Estimate(held_out, own_folds, blended),
+        Estimate(held_out, own_folds, candidates[BASELINE].copy()),
+        Lessons(_evidence(likelihoods, held_out.targets), largest_shares(held_out, stood)),
+    )
+
+
+def posterior(prior: np.ndarray, evidence: np.ndarray | float) -> np.ndarray:
+    return special.softmax(np.log(prior) + evidence)
+
+
+def _log_likelihoods(scores: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """(gains, candidates, labels) from scores (candidates, labels, classes)."""
+    own = np.array(
+        [special.softmax(gain * scores, 2)[:, np.arange(len(targets)), targets] for gain in _GAINS]
+    )
+    return np.log((1 - _UNEXPLAINED) * own + _UNEXPLAINED / scores.shape[2])
+
+
+def _evidence(likelihoods: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """For each candidate, at whatever gain. Each class weighs the same."""
+    sizes = np.bincount(targets)
+    weights = _WORTH * np.sqrt(len(targets)) / (np.count_nonzero(sizes) * sizes[targets])
+    return special.logsumexp(likelihoods @ weights, axis=0)

@@ -1,0 +1,177 @@
+"""Through fit and refit: like is compared with like, and the size follows the evidence."""
+
+import json
+import re
+import shlex
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import normalize
+from tiny_runs import read_rows, write_labels
+
+import twinlens
+from twinlens.adaptation import resolution
+from twinlens.adaptation.resolution import Trial
+from twinlens.cli import main
+from twinlens.data.labels import LabelledImage
+from twinlens.data.sources import ImageRef
+from twinlens.jobs import demo
+from twinlens.jobs.demo import write_digits
+from twinlens.settings.fit import FitSettings
+
+
+@pytest.fixture(scope="module")
+def digits(tmp_path_factory):
+    root = tmp_path_factory.mktemp("digits")
+    write_digits(root)
+    return root
+
+
+@pytest.mark.parametrize("start_size", [8, 32])
+def test_training_that_changes_no_weight_does_not_help(colours, digits, tmp_path, start_size):
+    summary = twinlens.fit(
+        digits / "images",
+        out=tmp_path,
+        labels=digits / "labels.csv",
+        test=digits / "test",
+        encoder=colours.encoder,
+        **{"steps": 1, "lr": 1e-12, "size": 8, "start_size": start_size, "precision": "fp32"},
+    )
+    assert summary["verdict"]["learning"] == "unclear"
+    assert "helped" not in summary["verdict"]["text"] + (tmp_path / "report.html").read_text()
+    for scores in (summary["estimate"], summary["test"]):
+        assert scores["adapted_accuracy"] == pytest.approx(scores["unadapted_accuracy"], abs=0.01)
+        assert scores["baseline_size"] == start_size
+    if start_size == 32:  # the size alone would have passed for learning
+        assert summary["test"]["adapted_accuracy"] > summary["test"]["start_accuracy"] + 0.05
+
+
+def test_a_released_run_with_two_sizes_claims_nothing_about_learning(colours, tmp_path):
+    colours.fit(tmp_path, start_size=32)
+    (tmp_path / "embeddings/unadapted.npy").unlink()
+    summary = twinlens.refit(tmp_path, labels=colours.labels, test=colours.test)
+    assert summary["verdict"]["learning"] is summary["test"]["unadapted_accuracy"] is None
+    assert "the sizes differ" in summary["verdict"]["text"]
+
+
+def test_the_baseline_is_the_frozen_class_token_and_is_always_shown(
+    colours, digits, tmp_path, capsys
+):
+    words = ["fit", digits / "images", "--labels", digits / "labels.csv", "--test", digits / "test"]
+    words += ["--encoder", colours.encoder, "--out", tmp_path, "--steps", 0, "--size", 32]
+    assert main([*map(str, words), "--precision", "fp32", "--features", "cls+mean"]) == 0
+    summary = json.loads((tmp_path / "summary.json").read_text())
+
+    frozen, rows = (
+        twinlens.load(colours.encoder, precision="fp32"),
+        read_rows(digits / "labels.csv"),
+    )
+    known, test = [digits / row["path"] for row in rows], sorted(digits.glob("test/*/*"))
+    plain = LogisticRegression(C=30).fit(normalize(frozen.embed(known)), [r["label"] for r in rows])
+    expected = plain.score(normalize(frozen.embed(test)), [path.parent.name for path in test])
+    assert summary["test"]["baseline_accuracy"] == pytest.approx(expected, abs=0.011)
+    printed, page = capsys.readouterr().out, (tmp_path / "report.html").read_text()
+    assert f"at 32 px, gets {summary['estimate']['baseline_accuracy']:.0%}" in printed
+    assert f"at 32 px gets {summary['test']['baseline_accuracy']:.1%}" in printed
+    assert "<dt>Baseline</dt>" in page and "frozen encoder at 32 px" in page
+
+
+def test_test_images_overrule_a_doubt_that_the_labels_left(colours, run, monkeypatch):
+    monkeypatch.setattr("twinlens.classify.assessment.find_signal", lambda *_: "unproven")
+    assert "guessing" in twinlens.refit(run, labels=colours.labels)["verdict"]["text"]
+    tested = twinlens.refit(run, labels=colours.labels, test=colours.test)
+    assert "guessing" not in tested["verdict"]["text"]
+
+
+def test_predict_gives_a_corrected_image_its_label(colours, run, tmp_path):
+    labels = dict(list(colours.truth.items())[:12]) | {"030.png": "blue"}
+    assert colours.truth["030.png"] == "red"
+    twinlens.refit(run, labels=write_labels(tmp_path / "corrected.csv", labels.items()))
+    found = twinlens.load(run).predict([colours.pool / name for name in labels])
+    assert [each.label for each in found] == list(labels.values())
+
+
+@pytest.fixture(scope="module")
+def stripes(tmp_path_factory):
+    """Two classes of stripes one pixel wide, which any shrinking turns to the same grey."""
+    root, generator = tmp_path_factory.mktemp("stripes"), np.random.default_rng(0)
+    (root / "pool").mkdir()
+    lines = 60 * (np.arange(32) % 2 * 2 - 1) * np.hanning(32)  # faded, or their ends would show
+    for number in range(60):
+        pixels = generator.normal(128, 6, (32, 32)) + (lines if number % 2 else lines[:, None])
+        pixels += generator.normal(0, 8, (4, 4)).repeat(8, 0).repeat(8, 1)
+        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(root / f"pool/{number:02d}.png")
+    write_labels(root / "labels.csv", [(f"{n:02d}.png", "ab"[n % 2]) for n in range(32)])
+    return root
+
+
+def test_fit_tries_sizes_on_the_labels_and_never_trains_where_they_vanish(
+    colours, stripes, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(resolution, "_PATCHES_A_SIDE", (1,))  # the sizes are then 8 and 32 px
+    # So slow a step that without labels the smallest size is all that training can afford.
+    monkeypatch.setattr("twinlens.adaptation.budget.Speeds.step", lambda _, size, __: size**2 / 5)
+    flags = {"steps": None, "size": None, "time": "10m"}
+    blind = colours.fit(tmp_path / "blind", stripes / "pool", labels=None, **flags)
+    assert blind["size"] == 8 and blind["steps"] > 0
+    seeing = colours.fit(tmp_path / "run", stripes / "pool", labels=stripes / "labels.csv", **flags)
+    assert (seeing["size"], seeing["start_size"]) == (32, 32)
+    assert any("The classes need 32 px" in line for line in seeing["choices"])
+    assert seeing["estimate"]["accuracy"] > 0.9
+
+
+def test_refit_prints_the_command_for_a_larger_size_and_it_works(
+    colours, stripes, tmp_path, capsys
+):
+    pool, run = shutil.copytree(stripes / "pool", tmp_path / "pool"), tmp_path / "run"
+    summary = colours.fit(run, pool, labels=None, size=8, steps=0)
+    assert "small details are lost" in summary["detail"]["text"]
+    refit = ["refit", str(run), "--labels", str(stripes / "labels.csv")]
+    assert main(refit) == 0
+    (command,) = [line for line in capsys.readouterr().out.splitlines() if "--size 32" in line]
+    assert json.loads((run / "summary.json").read_text())["estimate"]["accuracy"] < 0.8
+    assert command.strip() in re.sub("</?span>", "", (run / "report.html").read_text())
+    assert main(shlex.split(command)[1:]) == 0
+    larger = json.loads((tmp_path / "run-32px/summary.json").read_text())
+    assert larger["estimate"]["accuracy"] > 0.9 and larger["detail"]["text"] is None
+
+    shutil.rmtree(pool)
+    (run / "embeddings/outside-start-at-32-px.npz").unlink()
+    assert main(refit) == 0
+    assert "--size 32" not in capsys.readouterr().out
+
+
+def test_refit_offers_no_larger_size_for_classes_that_it_would_not_help(colours, tmp_path):
+    rows = [(name, "ab"[number // 15]) for number, name in enumerate(list(colours.truth)[:30])]
+    colours.fit(tmp_path / "run", labels=None, size=8, steps=0)
+    summary = twinlens.refit(tmp_path / "run", labels=write_labels(tmp_path / "labels.csv", rows))
+    assert summary["detail"]["command"] is None
+
+
+def test_a_trial_leaves_the_image_and_its_group_out():
+    def items(groups):
+        return [
+            LabelledImage(ImageRef(str(n), str(n)), str(n % 10), group)
+            for n, group in enumerate(groups)
+        ]
+
+    features = np.random.default_rng(0).normal(size=(40, 500))
+    assert Trial.of(features, items([None] * 40)).accuracy < 0.3
+    twins = features[np.arange(40) % 20]
+    assert Trial.of(twins, items([None] * 40)).accuracy == 1
+    assert Trial.of(twins, items([f"tile {n % 20}" for n in range(40)])).accuracy < 0.3
+
+
+def test_a_default_time_that_is_too_short_grows(colours, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(FitSettings, "default_time", "0.001s")
+    summary = colours.fit(tmp_path / "run", steps=None)
+    assert "so the run will take about" in capsys.readouterr().err
+    assert summary["estimate"]["accuracy"] == 1
+
+    monkeypatch.setattr(demo._QuickFit, "default_time", "0.001s")
+    call = ["demo", "--encoder", str(colours.encoder), "--out"]
+    assert main([*call, str(tmp_path / "demo")]) == 0
+    assert main([*call, str(tmp_path / "chosen"), "--time", "0.001s"]) == 2

@@ -1,0 +1,31 @@
+"""Embeddings with known classes, and what the classifier makes of them."""
+
+import numpy as np
+
+from twinlens.classify.assessment import Spaces, assess
+from twinlens.classify.comparing import Circumstances
+from twinlens.classify.features import Features
+from twinlens.classify.known import Known
+from twinlens.classify.verdict import Sizes, verdict_text
+
+
+def blobs(sizes=(100,) * 5, noise=0.8, seed=0):
+    """Gaussian classes in 32 dimensions; the first rows cycle through them."""
+    order = np.argsort(np.concatenate([np.arange(size) for size in sizes]), kind="stable")
+    truth = np.repeat(np.arange(len(sizes)), sizes)[order]
+    centres = np.random.default_rng(99).normal(size=(len(sizes), 32))
+    points = centres[truth] + noise * np.random.default_rng(seed).normal(size=(len(truth), 32))
+    return points.astype(np.float32), truth
+
+
+def known_of(labels, groups=None):
+    return Known.of(list(range(len(labels))), [str(label) for label in labels], groups)
+
+
+def judged(start, known, adapted=None, **circumstances):
+    features = {"start": Features(start)} | (
+        {} if adapted is None else {"adapted": Features(adapted)}
+    )
+    control = None if adapted is None else "start"
+    assessment = assess(Spaces(features), known, Circumstances(**circumstances), control=control)
+    return assessment, verdict_text(assessment, known, Sizes(70, 70))
