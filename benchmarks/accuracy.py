@@ -1,123 +1,118 @@
-"""twinlens beside the frozen baseline on one set: accuracy over the five draws, and the time.
+"""Easy and hard questions on one set: twinlens beside the baseline and the natural groups alone.
 
-    python benchmarks/accuracy.py SET --out RUN [--time 10m] [--give-labels] [-- FIT FLAGS]
+    python benchmarks/accuracy.py SET RUN [--draws 3] [--time 10m]
 
-SET holds pool/, labels-K-D.csv for K = 1 and 4, truth.csv and test/CLASS/. Training never sees a
-label, so one fit serves every draw through refit. A finished RUN is scored again without fitting.
+SET holds pool/, labels-K-D.csv, truth.csv and test/CLASS/. If RUN does not exist, it is fitted on
+pool/ without labels. Everything is scored on up to 500 images of test/.
 """
 
 import argparse
-import json
-import shutil
-import statistics
-import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
-from labelled_sets import LabelledSet, mean_and_spread, read_table
-from processes import print_table, python
+import numpy as np
+from labelled_sets import LabelledSet, mean_and_spread
+from processes import print_table
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import balanced_accuracy_score, f1_score
+from trials import Trial, draw_rows
 
 import twinlens
-from twinlens.settings.values import DEFAULT_ENCODER
+from twinlens.classify.assessment import ENCODERS_OF
+from twinlens.classify.baseline import class_tokens
+from twinlens.classify.calibration import expected_calibration_error
+from twinlens.classify.solving import solve
 
-BASELINE_TEST_IMAGES = 1000
+
+@dataclass(frozen=True)
+class Question:
+    title: str
+    meaning: dict[str, str]  # the answer for each of the set's classes
+    rows: np.ndarray  # of the labelled images
+
+    def of(self, classes: np.ndarray) -> np.ndarray:
+        return np.array([self.meaning[name] for name in classes])
+
+    def score(self, truth: np.ndarray, found: np.ndarray) -> float:
+        if "wanted" in self.meaning.values():
+            return f1_score(truth, found, pos_label="wanted")
+        return balanced_accuracy_score(truth, found)
+
+
+def questions(trial: Trial, draw: int) -> Iterator[Question]:
+    classes = np.unique(trial.truth).tolist()
+    for count in (1, 4, 16, 100):
+        if count <= 4 or 3 * count * len(classes) <= len(trial.truth):
+            yield Question(f"{count} a class", {c: c for c in classes}, trial.drawn(count, draw))
+    if not 4 <= len(classes) <= 20:
+        return
+    order = np.random.default_rng(draw).permutation(classes).tolist()
+    halves = {name: "even" if place % 2 else "odd" for place, name in enumerate(order)}
+    one = {name: "wanted" if name == order[0] else "other" for name in classes}
+    for title, meaning, counts in (
+        ("Merged into two, 50 each", halves, {"even": 50, "odd": 50}),
+        ("One class, from 5 and 15 others (F1)", one, {"wanted": 5, "other": 15}),
+        ("One class, from 20 and 80 others (F1)", one, {"wanted": 20, "other": 80}),
+    ):
+        answers = np.array([meaning[name] for name in trial.truth])
+        yield Question(title, meaning, draw_rows(answers, counts, draw))
+
+
+def figures(trial: Trial, question: Question) -> dict[str, float]:
+    known = trial.known(question.rows, question.of(trial.truth[question.rows]))
+    answer, truth = trial.answer(known), question.of(trial.test_truth)
+    names, kept = np.array(known.classes), answer.assessment.decision.kept
+
+    start, space = trial.spaces.features["start"], trial.spaces[kept]
+    plain = LogisticRegression(C=30, max_iter=500, class_weight="balanced")
+    plain.fit(class_tokens(start, start.read(known.rows)), names[known.targets])
+    points = space.place(np.hstack([trial.test[name] for name in ENCODERS_OF[kept]]))
+    found = {
+        "Baseline": question.score(truth, plain.predict(class_tokens(start, trial.test["start"]))),
+        "Groups alone": question.score(truth, names[solve(space, known).logits(points).argmax(1)]),
+        "twinlens": question.score(truth, answer.test),
+        "Calibration error": expected_calibration_error(
+            answer.test_confidence, answer.test == truth
+        ),
+    }
+    result = answer.assessment.classification
+    if result.estimate is not None:
+        low, high = result.interval
+        found |= {"held": low <= (answer.test == truth).mean() <= high, "width": high - low}
+    return found
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("set", type=Path)
-    parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--time", default="10m")
-    parser.add_argument("--give-labels", action="store_true", help="give fit the first draw of 4")
-    parser.add_argument("--no-baseline", action="store_true")
-    parser.add_argument("--fit-only", action="store_true", help="score later, on a busy machine")
-    options, fit_flags = parser.parse_known_args()
-    data, run = LabelledSet(options.set.resolve()), options.out
-
-    if not (run / "summary.json").exists():
-        labels = ["--labels", data.draws(4)[0]] if options.give_labels else []
-        length = [] if "--steps" in fit_flags else ["--time", options.time]
-        fit = command("fit", data.root / "pool", "--out", run, *length, *labels, *fit_flags)
-        print(f"fit: {fit.seconds:.0f} s, peak memory {fit.peak_megabytes:.0f} MB")
-        refit = command("refit", run, "--labels", data.draws(4)[0])
-        print(f"refit: {refit.seconds:.1f} s, peak memory {refit.peak_megabytes:.0f} MB")
-    summary = json.loads((run / "summary.json").read_text())
-    print(
-        f"{summary['images']:,} images, {summary['steps']} steps at {summary['size']} px, start at "
-        f"{summary['start_size']} px, {summary['seconds']:.0f} s; {summary['hardware']}"
-    )
-    if options.fit_only:
-        return
-
-    frozen = None if options.no_baseline else baseline(data)
-    rows = []
-    for count in (1, 4):
-        scored = [score(data, run, draw) for draw in data.draws(count)]
-        covered = [each["covered"] for each in scored if each["covered"] is not None]
-        rows.append(
-            [
-                str(count),
-                mean_and_spread(frozen[count]) if frozen else "",
-                *(
-                    mean_and_spread([each[key] for each in scored])
-                    for key in ("start", "test", "pool")
-                ),
-                f"{statistics.fmean(each['calibration'] for each in scored):.3f}",
-                f"{sum(covered)} of {len(covered)}" if covered else "",
-                " ".join(each["kept"] for each in scored),
-            ]
-        )
-    header = ["Labels a class", "Baseline", "Start", "twinlens, test", "twinlens, pool"]
-    print_table([*header, "Calibration error", "Interval holds", "Kept"], rows)
-    print(
-        f"The last draw through predict, from a copy of model/: {predicted_alone(data, run):.1%} "
-        f"(pool {scored[-1]['pool']:.1%})"
-    )
-
-
-def command(*words: object):
-    return python("-m", "twinlens", *words)
-
-
-def score(data: LabelledSet, run: Path, draw: Path) -> dict:
-    summary = twinlens.refit(run, labels=draw, test=data.root / "test")
-    test, estimate = summary["test"], summary["estimate"]
-    rows = read_table(run / "predictions.csv")
-    return {
-        "test": test["accuracy"],
-        "start": test["start_accuracy"],
-        "pool": statistics.fmean(row["label"] == data.truth[row["path"]] for row in rows),
-        "calibration": test["calibration_error"],
-        "covered": estimate
-        and estimate["interval"][0] <= test["accuracy"] <= estimate["interval"][1],
-        "kept": summary["verdict"]["kept"],
-    }
-
-
-def evenly(data: LabelledSet) -> list[Path]:
-    return data.test_images[:: -(-len(data.test_images) // BASELINE_TEST_IMAGES)]
-
-
-def predicted_alone(data: LabelledSet, run: Path) -> float:
-    with tempfile.TemporaryDirectory() as scratch:
-        model = twinlens.load(shutil.copytree(run / "model", Path(scratch) / "model"))
-        predictions = model.predict(evenly(data))
-    return statistics.fmean(each.label == Path(each.path).parent.name for each in predictions)
-
-
-def baseline(data: LabelledSet) -> dict[int, list[float]]:
-    """Frozen DINOv2-S at 224 px in fp32, its class token at unit length, logistic regression."""
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.preprocessing import normalize
-
-    model, test = twinlens.load(DEFAULT_ENCODER, precision="fp32"), evenly(data)
-    features, truth = normalize(model.embed(test)), [path.parent.name for path in test]
-
-    def accuracy(draw: Path) -> float:
-        labels = data.labels(draw)
-        known = normalize(model.embed([data.root / "pool" / name for name in labels]))
-        return LogisticRegression(C=100).fit(known, list(labels.values())).score(features, truth)
-
-    return {count: [accuracy(draw) for draw in data.draws(count)] for count in (1, 4)}
+    parser.add_argument("run", type=Path)
+    parser.add_argument("--draws", type=int, default=3)
+    parser.add_argument("--time")
+    options = parser.parse_args()
+    data = LabelledSet(options.set.resolve())
+    if not options.run.exists():
+        twinlens.fit(data.root / "pool", out=options.run, time=options.time)
+    trial, found = Trial(data, options.run), defaultdict(lambda: defaultdict(list))
+    for draw in range(options.draws):
+        for question in questions(trial, draw):
+            for name, value in figures(trial, question).items():
+                found[question.title][name].append(value)
+    compared = ["Baseline", "Groups alone"]
+    rows = [
+        [
+            title,
+            *(f"{100 * np.mean(own[name]):.1f}" for name in compared),
+            mean_and_spread(own["twinlens"]),
+            f"{np.mean(own['Calibration error']):.2f}",
+            f"{sum(own['held'])} of {len(own['held'])}" if own["held"] else "",
+            f"{100 * np.mean(own['width']):.0f}" if own["width"] else "",
+        ]
+        for title, own in found.items()
+    ]
+    header = [data.root.name, *compared, "twinlens", "Calibration error", "Interval held", "Width"]
+    print_table(header, rows)
 
 
 if __name__ == "__main__":

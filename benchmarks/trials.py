@@ -1,0 +1,67 @@
+"""A finished run beside its set's true labels, to try the classifier on without rewriting files."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from labelled_sets import LabelledSet
+
+from twinlens.classify.assessment import ENCODERS_OF, Assessment, Spaces, assess
+from twinlens.classify.known import Known
+from twinlens.data.labels import read_labels
+from twinlens.runs.embedded import EmbeddedRun
+from twinlens.runs.population import gather
+from twinlens.settings.reading import ReadingSettings
+
+TEST_IMAGES = 500
+
+
+@dataclass(frozen=True)
+class Answer:
+    assessment: Assessment
+    pool: np.ndarray  # each pool image's class name
+    test: np.ndarray
+    test_confidence: np.ndarray
+
+
+class Trial:
+    def __init__(self, data: LabelledSet, path: Path) -> None:
+        self.data, self.run, reading = data, EmbeddedRun.open(path), ReadingSettings()
+        population = gather(self.run, [], reading)
+        features = population.spaces.features
+        self.spaces = Spaces({name: features[name] for name in self.run.encoder_names})
+        self.truth = np.array([data.truth[image.name] for image in population.images])
+        self._row_of = {image.name: row for row, image in enumerate(population.images)}
+        test = read_labels(data.root / "test", None, reading).items
+        test = sorted(test, key=lambda item: Path(item.image.name).name)[:TEST_IMAGES]
+        self.test_truth = np.array([item.label for item in test])
+        self.test = self.run.embed_with_each([item.image for item in test], reading)[1]
+
+    def drawn(self, count: int, draw: int) -> np.ndarray:
+        """The rows of so many labels a class: the set's own draw, if it has one."""
+        if tables := self.data.draws(count):
+            return np.array([self._row_of[name] for name in self.data.labels(tables[draw])])
+        return draw_rows(self.truth, dict.fromkeys(self.truth, count), draw)
+
+    def known(self, rows, labels=None) -> Known:
+        return Known.of(list(rows), list(self.truth[rows] if labels is None else labels))
+
+    def answer(self, known: Known, spaces: Spaces | None = None) -> Answer:
+        """What refit would make of these labels."""
+        found = assess(spaces or self.spaces, known, self.run.circumstances)
+        test = np.hstack([self.test[name] for name in ENCODERS_OF[found.decision.kept]])
+        result, names = found.classification, np.array(known.classes)
+        chances = result.classifier.probabilities(test)
+        return Answer(found, names[result.predicted], names[chances.argmax(1)], chances.max(1))
+
+    def accuracy(self, answer: Answer) -> float:
+        return float((answer.test == self.test_truth).mean())
+
+
+def draw_rows(truth: np.ndarray, counts: dict[str, int], seed: int) -> np.ndarray:
+    """At most half of a class, so that some of it is left to score."""
+    order = np.random.default_rng(seed).permutation(len(truth))
+    members = {name: order[truth[order] == name] for name in counts}
+    return np.concatenate(
+        [own[: min(counts[name], len(own) // 2)] for name, own in members.items()]
+    )
