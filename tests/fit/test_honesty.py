@@ -171,6 +171,8 @@ def test_a_default_time_that_is_too_short_grows(colours, tmp_path, monkeypatch, 
     assert "so the run will take about" in capsys.readouterr().err
     assert summary["estimate"]["accuracy"] == 1
 
+    assert colours.fit(tmp_path / "trained", steps=None, keep="adapted")["steps"] > 0
+
     monkeypatch.setattr(demo._QuickFit, "default_time", "0.001s")
     call = ["demo", "--encoder", str(colours.encoder), "--out"]
     assert main([*call, str(tmp_path / "demo")]) == 0

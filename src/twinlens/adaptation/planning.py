@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,7 +12,7 @@ from twinlens import ranks
 from twinlens.adaptation import probes, resolution
 from twinlens.adaptation.budget import Budget, Speeds, Split
 from twinlens.adaptation.choices import BATCH_SIZE, MASK_RATIO, Choices, most_useful_steps
-from twinlens.adaptation.resolution import Trial
+from twinlens.adaptation.size_trials import SizeTrials, try_sizes
 from twinlens.adaptation.timing import timed, training_seconds
 from twinlens.classify.features import sample_positions
 from twinlens.console import format_duration
@@ -27,11 +28,8 @@ from twinlens.settings.fit import Colour, FitSettings
 from twinlens.stopwatch import Stopwatch
 
 _SMALL_SAMPLE, _LARGE_SAMPLE = 96, 48
-_TRIAL_LABELS = (24, 128)  # the fewest and the most; between them, the time decides
 _TRIAL_SHARE = 0.06  # of the time
 _GPU_SAMPLE_FACTOR = 4
-# Labels show that the starting encoder suffices if it is this accurate, and only at full size.
-_ACCURATE, _LOST_WHEN_SMALL, _FEWEST_TO_SHOW = 0.9, 0.1, 20
 
 
 class Planner:
@@ -94,7 +92,7 @@ class Planner:
             trained_share=self._blocks / encoder.depth,
         )
         trials = self._try_sizes(labels, speeds)
-        familiar = probes.is_familiar(likeness) or self._suffices_at_full_size(trials)
+        familiar = probes.is_familiar(likeness) or bool(trials and trials.start_suffices)
 
         trains = settings.steps != 0 and (not familiar or self._must_train)
         turns, flips, colour = self._augmentations(small, small_features, trains)
@@ -103,17 +101,20 @@ class Planner:
         batch_size = settings.batch_size or max(min(BATCH_SIZE, len(images)), 2)
         budget = Budget(speeds, settings.seconds - watch.seconds, count, batch_size, self._side)
         extra_seconds = self._extra_seconds(budget, watch)
-        budget = replace(budget, seconds=budget.seconds + extra_seconds)
-        split = self._split(budget, trains, familiar, trials)
+        while True:
+            longer = replace(budget, seconds=budget.seconds + extra_seconds)
+            split = self._split(longer, trains, familiar, trials)
+            if split.steps or not self._must_train or settings.time is not None:
+                break
+            extra_seconds = 2 * extra_seconds + settings.seconds  # --keep needs some training
         split = replace(split, train_images=min(split.train_images, len(images)))
         self._explain(budget, split, likeness, familiar, trains)
         self._explain_sizes(split, trials)
         if extra_seconds:
-            rest = budget.seconds if split.steps else budget.least_seconds(split.size)
+            rest = longer.seconds if split.steps else budget.least_seconds(split.size)
             self._reasons.append(
-                f"One pass over the images does not fit into {format_duration(settings.seconds)} "
-                f"on this machine, so the run will take about "
-                f"{format_duration(watch.seconds + rest)}."
+                f"The usual {format_duration(settings.seconds)} are not enough on this machine, "
+                f"so the run will take about {format_duration(watch.seconds + rest)}."
             )
 
         is_vit = encoder.patch_size is not None
@@ -161,16 +162,16 @@ class Planner:
         )
 
     def _split(
-        self, budget: Budget, trains: bool, familiar: bool, trials: dict[int, Trial]
+        self, budget: Budget, trains: bool, familiar: bool, trials: SizeTrials | None
     ) -> Split:
         settings, sizes = self._settings, self._sizes
         start_sizes, seeing = sizes, sizes[0]
-        if detailed := self._with_detail(trials):
+        if trials:
             # The size that the labels need comes first, and training gets the time that is left.
-            wanted = resolution.needed_size(detailed)
-            needed = budget.frozen_only([s for s in {*sizes, *detailed} if s <= wanted]).size
+            up_to_needed = [size for size in {*sizes, *trials.trials} if size <= trials.needed]
+            needed = budget.frozen_only(up_to_needed).size
             start_sizes = [needed, *(size for size in sizes if size > needed)]
-            seeing = resolution.smallest_seeing_size(detailed)
+            seeing = trials.smallest_seeing
         if settings.start_size:
             start_sizes = [settings.start_size]
         frozen = budget.frozen_only(start_sizes)
@@ -204,44 +205,18 @@ class Planner:
             )
         return bool(turns), bool(flips), colour or "mild"
 
-    def _try_sizes(self, labels: Sequence[LabelledImage], speeds: Speeds) -> dict[int, Trial]:
-        """How well the starting encoder sorts a sample of the labelled images, by size."""
+    def _try_sizes(self, labels: Sequence[LabelledImage], speeds: Speeds) -> SizeTrials | None:
+        def embed(images: Sequence[ImageRef], size: int) -> tuple[np.ndarray, list[int]]:
+            pixels, readable = self._read(images, size)
+            return self._embed(pixels).cpu().numpy() if readable else np.empty(0), readable
+
+        def affordable(sizes: list[int]) -> int:
+            each = sum(speeds.frozen(size) + speeds.decoding for size in sizes) * ranks.count()
+            return int(_TRIAL_SHARE * self._settings.seconds / each)
+
         if self._settings.size:
-            return {}
-        # At most one size beyond the encoder's own; refit offers the next if that still gains.
-        detailed = resolution.sizes_with_detail(self._encoder, self._side)[: len(self._sizes) + 1]
-        sizes = sorted({*detailed[::2], detailed[-1], self._sizes[-1]})
-        each = sum(speeds.frozen(size) + speeds.decoding for size in sizes) * ranks.count()
-        fewest, most = _TRIAL_LABELS
-        affordable = int(_TRIAL_SHARE * self._settings.seconds / each)
-        chosen = resolution.trial_sample(labels, min(max(affordable, fewest), most))
-        if len(sizes) == 1 or not chosen:
-            return {}
-        readable = self._read([item.image for item in chosen], sizes[-1])[1]
-        chosen = resolution.trial_sample([chosen[at] for at in readable], len(chosen))
-        trials: dict[int, Trial] = {}
-        for size in sizes if chosen else []:
-            pixels, readable = self._read([item.image for item in chosen], size)
-            if len(readable) < len(chosen):  # decoding at another size may tolerate less
-                break
-            features = self._embed(pixels).cpu().numpy()
-            trials[size] = Trial.of(features, chosen)
-            if not trials[size].has_room:
-                break
-        return trials
-
-    def _with_detail(self, trials: dict[int, Trial]) -> dict[int, Trial]:
-        """Enlarging helps a frozen encoder too, but says nothing of what training can see."""
-        largest = resolution.sizes_with_detail(self._encoder, self._side)[-1]
-        detailed = {size: trial for size, trial in trials.items() if size <= largest}
-        return detailed if len(detailed) > 1 else {}
-
-    def _suffices_at_full_size(self, trials: dict[int, Trial]) -> bool:
-        """Catches photographs of one kind of thing, which are alike and yet well known."""
-        small, full = trials.get(self._sizes[0]), trials.get(self._sizes[-1])
-        if small is None or full is None or len(full.margins) < _FEWEST_TO_SHOW:
-            return False
-        return full.accuracy >= max(_ACCURATE, small.accuracy + _LOST_WHEN_SMALL)
+            return None
+        return try_sizes(labels, self._encoder, self._side, embed, affordable)
 
     def _explain(
         self, budget: Budget, split: Split, likeness: float, familiar: bool, trains: bool
@@ -260,7 +235,7 @@ class Planner:
             about = "" if settings.steps else "about "
             said.append(
                 f"Adapting the last {self._blocks} of {self._encoder.depth} blocks at {split.size} "
-                f"px for {about}{split.steps:,} steps. The starting encoder is compared at "
+                f"px for {about}{split.steps:,} steps. The starting encoder works at "
                 f"{split.start_size} px."
             )
         useful = most_useful_steps(split.train_images, budget.batch_size) if trains else 0
@@ -276,24 +251,11 @@ class Planner:
         if split.steps == 0:
             self._reasons[len(said) :] = []
 
-    def _explain_sizes(self, split: Split, trials: dict[int, Trial]) -> None:
+    def _explain_sizes(self, split: Split, trials: SizeTrials | None) -> None:
         largest = max(split.size, split.start_size)
-        if detailed := self._with_detail(trials):
-            needed = resolution.needed_size(detailed)
-            scores = ", ".join(f"{t.accuracy:.0%} at {size} px" for size, t in detailed.items())
-            found = f"The classes need {needed} px"
-            if needed == min(detailed):
-                found = "No larger size is clearly better"
-            elif needed > largest:
-                found += ", which this run does not reach; more --time or --size would"
-            elif not split.steps and self._settings.steps is None:
-                found += ", and no time goes into training at a size that hides them"
-            self._reasons.append(
-                f"On {len(detailed[needed].margins)} labelled images the starting encoder gets "
-                f"{scores}. {found}."
-            )
-        if lost := resolution.lost_detail_text(self._seen.median_size, largest):
-            self._reasons.append(lost)
+        tried = trials.explained(largest, skips_training=not split.steps) if trials else None
+        lost = resolution.lost_detail_text(self._seen.median_size, largest)
+        self._reasons += filter(None, [tried, lost])
 
     def _sample(self, images: Sequence[ImageRef], count: int, size: int) -> Tensor:
         for most in (count, len(images)):  # a folder may be nearly all unreadable

@@ -1,6 +1,6 @@
 """Which image size the classes need, judged on the labelled images alone."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,7 +17,7 @@ _HOLDS_DETAIL = 0.85  # of the image's side
 _FEWEST_LABELS, _FEWEST_A_CLASS = 8, 4
 _RIDGE = 0.3
 _CLEAR_GAIN, _CLEAR_ERRORS = 0.05, 2.0  # in accuracy, and in standard errors of the margins
-LOSES_DETAIL = 2  # images shrunk by this factor or more get a word about it
+_LOSES_DETAIL = 2  # images shrunk by this factor or more get a word about it
 
 
 def size_ladder(encoder: Encoder) -> list[int]:
@@ -90,29 +90,9 @@ class Trial:
         return beyond_noise and self.accuracy >= other.accuracy + _CLEAR_GAIN
 
 
-def needed_size(trials: Mapping[int, Trial]) -> int:
-    """The smallest size that no larger one clearly beats."""
-    return next(
-        size
-        for size in sorted(trials)
-        if not any(trials[other].clearly_beats(trials[size]) for other in trials if other > size)
-    )
-
-
-def smallest_seeing_size(trials: Mapping[int, Trial]) -> int:
-    """Below this size, most of what tells the classes apart is gone, and no training finds it."""
-    needed = trials[needed_size(trials)]
-    halfway = (needed.chance + needed.accuracy) / 2
-    return next(
-        size
-        for size in sorted(trials)
-        if trials[size].accuracy >= halfway or not needed.clearly_beats(trials[size])
-    )
-
-
 def lost_detail_text(image_size: Sequence[int], size: int) -> str | None:
     width, height = image_size
-    if max(width, height) < LOSES_DETAIL * size:
+    if max(width, height) < _LOSES_DETAIL * size:
         return None
     return (
         f"The images are about {width}×{height} px, and are shrunk to {size} px and described as "

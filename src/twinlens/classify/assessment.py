@@ -95,7 +95,7 @@ def fit_classifier(
     problem = Problem(space, known)
     with single_threaded_blas():
         candidates = Candidates(problem, np.ones(len(known.rows), bool))
-    blend = candidates.blend(posterior(candidates.prior, lessons.evidence if lessons else 0.0))
+    blend = candidates.blend(posterior(candidates.prior(), lessons.evidence if lessons else 0.0))
     return calibrated_classifier(
         problem, blend, lessons.largest_shares if lessons else {}, estimate
     )

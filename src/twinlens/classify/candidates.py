@@ -1,4 +1,4 @@
-"""The ways to answer from a few labels, and how far to trust each before any label is held out.
+"""The ways to answer from a few labels.
 
 - The natural groups (`solving.py`), which the labels only name. Best where they are the classes.
 - Ridge regression (`ridge.py`), in a few settings. It starts from some share of the groups' answer
@@ -9,7 +9,6 @@ Every candidate is a sum of the same few parts, and so is any blend of them.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy import special
@@ -18,26 +17,13 @@ from threadpoolctl import threadpool_limits
 from twinlens.classify.baseline import Baseline, class_tokens
 from twinlens.classify.features import sample_positions
 from twinlens.classify.known import Known
-from twinlens.classify.ridge import Ridge, Setting
+from twinlens.classify.prior import GROUP_SHARES, SETTINGS, candidate_prior, kappa
+from twinlens.classify.ridge import Ridge
 from twinlens.classify.solving import Rule, solve
 from twinlens.classify.space import Space
 
 GROUP_SOFTENING = 0.2  # the discriminant's own probabilities are nearly all 0 or 1
-_SETTINGS = [Setting(0.05, True), Setting(0.05, False), Setting(0.5, True), Setting(0.5, False)]
-_SETTING_PRIOR = np.array([0.55, 0.15, 0.22, 0.08])
-_GROUP_SHARES = np.array([0.0, 0.25, 0.5, 1.0])
-_SHARE_PRIOR_IF_NATURAL = np.array([0.1, 0.35, 0.35, 0.2])
-_SHARE_PRIOR_OTHERWISE = np.array([0.9, 0.09, 0.009, 0.001])
-# Groups that are the classes refine the ridge's answer, and others overrule it. This is the
-# agreement (Cohen's kappa) at which either is as likely: with one label a class, and with many.
-_EVEN_AGREEMENT, _AGREEMENT_SPREAD = (0.5, 0.83), 0.04
-_BASELINE_LABELS = 12  # below about this many labels in all, the baseline is the safer guess
-_BASELINE_PRIOR = (0.03, 0.97)  # with many labels and with few, unless the groups are the classes
-# Where the groups are the classes, the baseline strays from them in scattered images. If it strays
-# by this much more than its scatter explains, it has found another way to split the set.
-_RIVAL_SPLIT = (0.28, 0.16)  # with one label a class, and with many
-_NEIGHBOUR = 5
-_LEAST_BASELINE = 0.005
+_NEIGHBOUR = 5  # the one that shows how scattered an answer is
 _SAMPLE = 2500
 BASELINE = -1  # its position among the candidates
 
@@ -81,7 +67,7 @@ class Candidates:
         self._rule = solve(problem.space, known)
         self._baseline = Baseline.fit(problem.tokens[used], known.targets, count)
         wanted = np.hstack([np.eye(count)[known.targets], self._groups(known.rows)])
-        fitted = problem.ridge.fit(used, wanted, _SETTINGS)
+        fitted = problem.ridge.fit(used, wanted, SETTINGS)
         self._of_labels, self._of_groups = fitted[..., :count], fitted[..., count:]
 
     def scores(self, chosen: np.ndarray) -> np.ndarray:
@@ -89,7 +75,7 @@ class Candidates:
         rows = self._problem.known.rows[chosen]
         columns = self._problem.ridge.describe(rows)
         unexplained = self._groups(rows) - columns @ self._of_groups
-        shares = _GROUP_SHARES[:, None, None, None].astype(np.float32)
+        shares = GROUP_SHARES[:, None, None, None].astype(np.float32)
         ridges = columns @ self._of_labels + shares * unexplained
         baseline = self._baseline.scores(self._problem.tokens[chosen])
         return np.concatenate([ridges.reshape(-1, *baseline.shape), baseline[None]])
@@ -100,29 +86,15 @@ class Candidates:
         columns = problem.sample_columns if rows is None else problem.ridge.describe(rows)
         return columns @ self._of_labels[0]
 
-    @cached_property
     def prior(self) -> np.ndarray:
-        """(candidates,), adding up to 1."""
-        labels, classes = len(self._known.rows), len(self._known.classes)
-        sparseness = min(classes / labels, 1)
-        even, rival = (
-            with_many + sparseness * (with_one - with_many)
-            for with_one, with_many in (_EVEN_AGREEMENT, _RIVAL_SPLIT)
-        )
         groups = self._groups(self._problem.sample).argmax(axis=1)
-        agreement = _kappa(groups, self.ridge_scores().argmax(axis=1))
-        natural = special.expit((agreement - even) / _AGREEMENT_SPREAD)
-        few = np.clip(1 / (1 + (labels / _BASELINE_LABELS) ** 6), *_BASELINE_PRIOR)
-        if classes == 2:  # most sets fall into two groups in several ways
-            natural *= 1 - few * special.expit((self._rivalry(groups) - rival) / _AGREEMENT_SPREAD)
-        baseline, other = (1 - natural) * few, (1 - natural) * (1 - few)
-        shares = natural * _SHARE_PRIOR_IF_NATURAL + other * _SHARE_PRIOR_OTHERWISE
-        prior = np.append(np.outer(shares, _SETTING_PRIOR), baseline + _LEAST_BASELINE)
-        return prior / prior.sum()
+        agreement = kappa(groups, self.ridge_scores().argmax(axis=1))
+        labels, classes = len(self._known.rows), len(self._known.classes)
+        return candidate_prior(labels, classes, agreement, lambda: self._rivalry(groups))
 
     def blend(self, weights: np.ndarray) -> Blend:
-        of_ridges = weights[:BASELINE].reshape(len(_GROUP_SHARES), len(_SETTINGS))
-        groups = _GROUP_SHARES @ of_ridges  # (settings,)
+        of_ridges = weights[:BASELINE].reshape(len(GROUP_SHARES), len(SETTINGS))
+        groups = GROUP_SHARES @ of_ridges  # (settings,)
         ridge = np.tensordot(of_ridges.sum(axis=0), self._of_labels, 1)
         ridge -= np.tensordot(groups, self._of_groups, 1)
         own, baseline = weights[BASELINE], self._baseline
@@ -140,12 +112,4 @@ class Candidates:
             self._baseline.scores(self._problem.tokens_of(rows)).argmax(axis=1)
             for rows in (sample, space.neighbours[sample, space.within_class(_NEIGHBOUR) - 1])
         )
-        return _kappa(own, beside) - _kappa(own, groups)
-
-
-def _kappa(first: np.ndarray, second: np.ndarray) -> float:
-    """Cohen's agreement of two answers: 0 by chance, 1 if they are the same."""
-    count = max(first.max(), second.max()) + 1
-    shares = [np.bincount(each, minlength=count) / len(each) for each in (first, second)]
-    by_chance = shares[0] @ shares[1]
-    return float(((first == second).mean() - by_chance) / max(1 - by_chance, 1e-6))
+        return kappa(own, beside) - kappa(own, groups)

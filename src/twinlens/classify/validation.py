@@ -42,7 +42,7 @@ def cross_validate(problem: Problem) -> Validation:
         held = folds == own_folds[own[0]]
         fitted = Candidates(problem, ~held)
         scores.append(fitted.scores(held))
-        priors.append(fitted.prior)
+        priors.append(fitted.prior())
         among, found = fitted.ridge_scores(), fitted.ridge_scores(known.rows[held])
         stood[own] = standings(among, found, known.targets[held])
     candidates = np.concatenate(scores, axis=1)[:, np.argsort(np.concatenate(members))]
