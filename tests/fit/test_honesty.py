@@ -81,9 +81,9 @@ def test_the_baseline_is_the_frozen_class_token_and_is_always_shown(
 
 def test_test_images_overrule_a_doubt_that_the_labels_left(colours, run, monkeypatch):
     monkeypatch.setattr("twinlens.classify.assessment.find_signal", lambda *_: "unproven")
-    assert "guessing" in twinlens.refit(run, labels=colours.labels)["verdict"]["text"]
+    assert "beats chance" in twinlens.refit(run, labels=colours.labels)["verdict"]["text"]
     tested = twinlens.refit(run, labels=colours.labels, test=colours.test)
-    assert "guessing" not in tested["verdict"]["text"]
+    assert "beats chance" not in tested["verdict"]["text"]
 
 
 def test_predict_gives_a_corrected_image_its_label(colours, run, tmp_path):

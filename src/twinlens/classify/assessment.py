@@ -146,7 +146,7 @@ def assess(
     decision, estimate = comparing.choose(decide, estimates)
     space = spaces[decision.kept]
     result = classify(space, known, validations[decision.kept].lessons, estimate)
-    signal = find_signal(space, joined, estimate)
+    signal = find_signal(space, joined, estimate, validations["start"].baseline)
     before, after = (np.bincount(each.groups)[each.groups] for each in (known, joined))
     assessment = Assessment(
         decision,

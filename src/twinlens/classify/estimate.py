@@ -8,7 +8,7 @@ import numpy as np
 from twinlens.classify.known import Known
 
 _Z_95 = 1.96
-_NEW_IMAGES = 400  # the interval also allows for the luck of a test on so many
+_NEW_IMAGES = 200  # the interval also allows for the luck of a test on so many
 _MARGIN_SCALE = 0.3
 
 
@@ -92,7 +92,10 @@ class Estimate:
             *(wilson(p, 1 / (1 / n + 1 / _NEW_IMAGES)) for p, n in map(self.weighted, mixes)),
             strict=True,
         )
-        return min(lows), max(highs)
+        # A fold learns from only some of its class's labels, and errors fall about as their root.
+        alike = self.folds * len(labelled) + self.held_out.targets
+        learnt_from = 1 - np.mean(np.bincount(alike)[alike] / labelled[self.held_out.targets])
+        return min(lows), 1 - (1 - max(highs)) * math.sqrt(learnt_from)
 
 
 def wilson(share: float, count: float, z: float = _Z_95) -> tuple[float, float]:

@@ -17,13 +17,16 @@ Signal = Literal["found", "unproven", "absent"]
 _SHUFFLES = 1999
 _SHUFFLED_LABELS = 400
 _FOUND_LEVEL = 0.004  # shuffled labels pass one test for real ones this often
-_HINT_LEVEL = 0.05
+_HINT_LEVEL = 0.05 / 3  # for each of three tests
+_MIDDLING = 1 / 3  # of the way from chance to perfect
 _LEAST_ARRANGEMENTS = 30  # with fewer ways to shuffle them, no labels could stand out
 _ONE_SIDED_95 = 1.645
 _ROUNDING = 1e-4
 
 
-def find_signal(space: Space, known: Known, estimate: Estimate) -> Signal | None:
+def find_signal(
+    space: Space, known: Known, estimate: Estimate, baseline: Estimate
+) -> Signal | None:
     """None if there are too few labels for any arrangement of them to stand out.
 
     "absent" takes no hint of a signal, and enough labels to rule out even a middling classifier.
@@ -42,8 +45,11 @@ def find_signal(space: Space, known: Known, estimate: Estimate) -> Signal | None
     chance = 1 / len(np.unique(estimate.held_out.targets))
     accuracy, count = estimate.weighted(np.ones(len(known.classes)))
     at_best = wilson(max(accuracy, chance), count, _ONE_SIDED_95)[1]
-    has_hint = min(_odds_of_guessing(estimate.scores), by_shuffling) < _HINT_LEVEL
-    return "unproven" if has_hint or at_best >= (1 + chance) / 2 else "absent"
+    has_hint = (
+        min(by_shuffling, *(_odds_of_guessing(e.scores) for e in (estimate, baseline)))
+        < _HINT_LEVEL
+    )
+    return "unproven" if has_hint or at_best >= chance + _MIDDLING * (1 - chance) else "absent"
 
 
 def beats_guessing(scores: Scores) -> bool:

@@ -77,7 +77,7 @@ def _signal_warning(assessment: Assessment, sizes: Sizes) -> str:
         return f"The classifier is no better than chance on these labels. The {causes}"
     if assessment.signal == "unproven":
         return (
-            "These labels do not yet show that the classifier beats guessing, so label more "
+            "These labels do not yet show that the classifier beats chance, so label more "
             f"images. If that stays so, the {causes}"
         )
     return ""
@@ -94,7 +94,7 @@ def _near_copies(assessment: Assessment, known: Known) -> str:
         more = len(alike) - _NAMED_CLASSES
         named = ", ".join(alike[:_NAMED_CLASSES]) + (f" and {more:,} more" if more > 0 else "")
         said.append(
-            f"The labelled images of {named} are all near-copies of one picture, which flatters "
+            f"The labelled images of {named} are all near-copies of each other, which flatters "
             "the estimate; label some that look different."
         )
     return " ".join(said)

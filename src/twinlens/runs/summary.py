@@ -168,8 +168,8 @@ def closing_lines(summary: Summary, run: Path, timing: bool = True) -> str:
     if test := summary.get("test"):
         lines.append(
             f"Test accuracy on {test['images']:,} images: {test['accuracy']:.1%} (balanced "
-            f"{test['balanced_accuracy']:.1%}); with the starting encoder "
-            f"{test['start_accuracy']:.1%}."
+            f"{test['balanced_accuracy']:.1%}); with the starting encoder alone, at "
+            f"{summary['start_size']} px, {test['start_accuracy']:.1%}."
         )
     # A finished run repeats its stored summary, and the first release's lacks these two parts.
     if test and "baseline_accuracy" in test:

@@ -194,6 +194,7 @@ class Desk:
         return left[:_CHOSEN_AHEAD].tolist()
 
     def _estimate(self) -> None:
+        self._refitting.wait()  # the guesses come first
         known = self._known
         self._validation = found = self._offering.validate(known)
         estimates = [each for each in self._estimates if each["labels"] < len(known.rows)]
