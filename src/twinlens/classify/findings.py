@@ -10,9 +10,11 @@ from twinlens.classify.classifier import Classifier
 from twinlens.classify.estimate import Estimate
 from twinlens.classify.known import Known
 from twinlens.classify.neighbours import nearest
+from twinlens.classify.prior import kappa
 from twinlens.classify.space import Space
 
 _DOUBTING_NEIGHBOURS = 20
+_GROUPS_ARE_CLASSES = 0.7  # their agreement with the classifier
 _CONFUSED_SHARE = 0.1  # of the smaller class's links
 _UNLIKE = 0.4  # cosine between smoothed points
 _LARGE_GROUP = 0.03  # of all images
@@ -44,18 +46,15 @@ def doubtful_labels(
 ) -> list[DoubtfulLabel]:
     """Labels that the other labels contradict, and nearly all of the image's neighbours too.
 
-    A wrong label turns some neighbours' predictions, so half of those suffice, if the groups' rule
-    has nearly all.
+    The classifier obeys a wrong label, so where the groups are the classes, their rule speaks for
+    the neighbours.
     """
     held, likely = estimate.held_out, estimate.predicted
-    weight, bias = classifier.weight.numpy(), classifier.bias.numpy()
-    missed = np.flatnonzero(~estimate.right)
-    neighbours = space.neighbours[held.rows[missed], : space.within_class(_DOUBTING_NEIGHBOURS)]
-    backing = [
-        (space.points[rows] @ weight.T + bias).argmax(1) == likely[missed] for rows in neighbours.T
-    ]
-    by_prediction = (predicted[neighbours] == likely[missed, None]).mean(axis=1)
-    doubtful = missed[(np.mean(backing, axis=0) >= 0.9) & (by_prediction >= 0.5)]
+    by_groups = (space.points @ classifier.weight.numpy().T + classifier.bias.numpy()).argmax(1)
+    opinion = by_groups if kappa(by_groups, predicted) >= _GROUPS_ARE_CLASSES else predicted
+    neighbours = space.neighbours[held.rows, : space.within_class(_DOUBTING_NEIGHBOURS)]
+    backing = (opinion[neighbours] == likely[:, None]).mean(axis=1)
+    doubtful = np.flatnonzero(~estimate.right & (backing >= 0.9))
     lead = estimate.logits.max(axis=1) - estimate.logits[np.arange(len(likely)), held.targets]
     return [
         DoubtfulLabel(int(held.rows[i]), held.classes[held.targets[i]], held.classes[likely[i]])
