@@ -34,6 +34,7 @@ nav:
   - Tutorial: index.md
   - How to:
       - Steer fit: fit.md
+      - The classifier: classifier.md
       - Bring images and labels: inputs.md
       - Read the report: report.md
       - Label more images: labelling.md
