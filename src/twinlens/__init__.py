@@ -10,6 +10,9 @@ from twinlens import verbs as _verbs
 
 if TYPE_CHECKING:  # what editors and type checkers see of the names that load on first use
     from twinlens import losses as losses
+    from twinlens.embedding.prediction import DefectPrediction as DefectPrediction
+    from twinlens.embedding.prediction import Prediction as Prediction
+    from twinlens.embedding.prediction import RegionPrediction as RegionPrediction
     from twinlens.errors import InputError as InputError
     from twinlens.errors import TwinlensError as TwinlensError
     from twinlens.images.reading import read_image as read_image
@@ -32,7 +35,6 @@ if TYPE_CHECKING:  # what editors and type checkers see of the names that load o
     from twinlens.model.embedder import Embedder as Embedder
     from twinlens.model.loading import load as load
     from twinlens.model.model import Model as Model
-    from twinlens.model.model import Prediction as Prediction
     from twinlens.settings.views import View as View
 
     demo = _verbs.as_function(_demo.DemoSettings, _demo.run)
@@ -52,11 +54,13 @@ if TYPE_CHECKING:  # what editors and type checkers see of the names that load o
 
 _HOME_OF = {
     "Batch": "twinlens.methods.base",
+    "DefectPrediction": "twinlens.embedding.prediction",
     "Embedder": "twinlens.model.embedder",
     "InputError": "twinlens.errors",
     "Method": "twinlens.methods.base",
     "Model": "twinlens.model.model",
-    "Prediction": "twinlens.model.model",
+    "Prediction": "twinlens.embedding.prediction",
+    "RegionPrediction": "twinlens.embedding.prediction",
     "TwinlensError": "twinlens.errors",
     "View": "twinlens.settings.views",
     "load": "twinlens.model.loading",

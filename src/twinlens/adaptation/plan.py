@@ -35,6 +35,10 @@ class FitPlan:
     """Kept back from --time for what follows the training."""
     extra_seconds: float = 0.0
     """Added to a time that the user did not choose, where that was too short."""
+    tile: int | None = None
+    """Of the embeddings. A question that reads patches has its own, which `refit` may change."""
+    patch_side: int | None = None
+    """--size, if `fit` was asked such a question."""
     reasons: list[str] = field(default_factory=list)
 
 

@@ -242,8 +242,7 @@ class Planner:
     def _explain_sizes(self, split: Split, trials: SizeTrials | None) -> None:
         largest = max(split.size, split.start_size)
         tried = trials.explained(largest, skips_training=not split.steps) if trials else None
-        lost = resolution.lost_detail_text(self._survey.median_size, largest)
-        self._reasons += filter(None, [tried, lost])
+        self._reasons += filter(None, [tried])
 
     def _sample(self, images: Sequence[ImageRef], count: int, size: int) -> Tensor:
         count = max(min(count, _MOST_SAMPLE_PIXELS // size**2), 2)

@@ -40,8 +40,10 @@ class Classifier(Head):
 
     def forward(self, embeddings: Tensor) -> Tensor:
         """(n, d) to probabilities (n, classes)."""
-        logits = F.linear(self._points(embeddings), self.weight, self.bias)
-        return self._doubted(logits.softmax(dim=1), embeddings)
+        return self._doubted(self.logits(embeddings).softmax(dim=1), embeddings)
+
+    def logits(self, embeddings: Tensor) -> Tensor:
+        return F.linear(self._points(embeddings), self.weight, self.bias)
 
     def _points(self, embeddings: Tensor) -> Tensor:
         return F.normalize((embeddings - self.centre) @ self.projection, dim=1)
@@ -91,6 +93,9 @@ class BlendedClassifier(Classifier):
         votes = (cosines >= cosine[:, None] - _SAME_PICTURE).float() @ targets.float()
         label = F.normalize(votes, p=1, dim=1)
         return self._doubted(pull * label + (1 - pull) * probabilities, embeddings)
+
+    def logits(self, embeddings: Tensor) -> Tensor:
+        return self.gain * self.scores(embeddings, self._points(embeddings), None)
 
     def scores(self, embeddings: Tensor, points: Tensor, links: Tensor | None) -> Tensor:
         if links is None:

@@ -8,12 +8,14 @@ from timm.layers import GELU, Attention, Mlp
 from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 
+_MOST_PLAIN_TOKENS = 2048  # plain products hold a matrix of every pair
+
 
 def attend(qkv: Tensor, heads: int, queries: int | None = None) -> Tensor:
     """(n, tokens, 3d) to (n, queries, d), for the first `queries` tokens or for all."""
     q, k, v = qkv.unflatten(2, (3, heads, -1)).permute(2, 0, 3, 1, 4).unbind(0)
     q = q[:, :, :queries]
-    if fused_attention_is_slow(qkv.device, qkv.dtype):
+    if fused_attention_is_slow(qkv.device, qkv.dtype) and q.shape[2] <= _MOST_PLAIN_TOKENS:
         mixed = (q * q.shape[-1] ** -0.5 @ k.transpose(2, 3)).softmax(dim=-1) @ v
     else:
         mixed = F.scaled_dot_product_attention(q, k, v)

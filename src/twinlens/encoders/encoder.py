@@ -1,6 +1,7 @@
 """A timm backbone as a function from images to features."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, Self
 
 import torch
@@ -57,6 +58,25 @@ class Encoder(nn.Module):
     def forward(self, images: Tensor, keep: Tensor | None = None) -> Tensor:
         """`keep` (n, k) lists each image's kept patches, row-major; the rest cost nothing."""
         return self.backbone(self.normalise(images, keep))
+
+    @property
+    def patch_step(self) -> int:
+        """Pixels from one of `patches` to the next."""
+        raise InputError(
+            f"{self.spec.architecture} cannot show where things are in an image. "
+            "Give a plain ViT or a ResNet as --encoder."
+        )
+
+    def patches(self, images: Tensor, levels: Sequence[int]) -> list[Tensor]:
+        """(n, rows, columns, d) after each of these blocks, counted from 1. Later ones are not run.
+
+        The images' sides are multiples of `patch_step`.
+        """
+        raise NotImplementedError
+
+    def with_patches(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The features, and the last patches (n, rows, columns, d) of the same pass."""
+        raise NotImplementedError
 
     @property
     def takes_any_size(self) -> bool:

@@ -40,13 +40,17 @@ def run_frozen(
 ) -> Tensor:
     """A frozen encoder, trunk or top over a batch of any length, in passes that suit the device."""
     pixels = inputs.shape[1] * 14**2 if inputs.ndim == 3 else inputs[0, 0].numel()
-    step = max(1, _PIXELS_A_PASS.get(hardware.device.type, _PIXELS_A_PASS["cpu"]) // pixels)
+    step = images_a_pass(pixels, hardware)
     with torch.no_grad(), hardware.autocast():
         passes = [
             module(inputs[at : at + step], None if keep is None else keep[at : at + step])
             for at in range(0, len(inputs), step)
         ]
     return torch.cat(passes).float()
+
+
+def images_a_pass(pixels: int, hardware: Hardware) -> int:
+    return max(1, _PIXELS_A_PASS.get(hardware.device.type, _PIXELS_A_PASS["cpu"]) // pixels)
 
 
 def as_images(pixels: np.ndarray, hardware: Hardware) -> Tensor:

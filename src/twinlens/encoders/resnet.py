@@ -1,5 +1,8 @@
 """ResNets, split between their stages."""
 
+from collections.abc import Sequence
+
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from twinlens.encoders.encoder import Encoder
@@ -13,6 +16,24 @@ class ResNetEncoder(Encoder):
     @property
     def stages(self) -> list[nn.Module]:
         return [getattr(self.backbone, f"layer{number}") for number in (1, 2, 3, 4)]
+
+    @property
+    def patch_step(self) -> int:
+        return 16
+
+    def patches(self, images: Tensor, levels: Sequence[int]) -> list[Tensor]:
+        maps, after = ResNetTrunk(self, 0)(images), {}
+        grid = images.shape[2] // self.patch_step, images.shape[3] // self.patch_step
+        for level, stage in enumerate(self.stages[: max(levels)], start=1):
+            maps = stage(maps)
+            if level in levels:  # pooled first, since a ResNet's single positions are noisy
+                pooled = F.avg_pool2d(maps, 3, 1, 1, count_include_pad=False)
+                after[level] = F.interpolate(pooled, grid, mode="bilinear").permute(0, 2, 3, 1)
+        return [after[level] for level in levels]
+
+    def with_patches(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        maps = ResNetTrunk(self, self.depth)(images)
+        return maps.mean(dim=(2, 3)), maps.permute(0, 2, 3, 1)
 
     def split(self, top_blocks: int) -> tuple[nn.Module, nn.Module]:
         first = self.depth - top_blocks

@@ -34,6 +34,26 @@ class VitEncoder(Encoder):
         first = self.depth - top_blocks
         return VitTrunk(self, first), VitTop(self, first)
 
+    @property
+    def patch_step(self) -> int:
+        return self.patch_size
+
+    def patches(self, images: Tensor, levels: Sequence[int]) -> list[Tensor]:
+        vit, tokens, after = self.backbone, self.tokens(images), {}
+        grid = images.shape[2] // self.patch_size, images.shape[3] // self.patch_size
+        for level, block in enumerate(list(vit.blocks)[: max(levels)], start=1):
+            tokens = block(tokens)
+            if level in levels:
+                after[level] = vit.norm(tokens[:, vit.num_prefix_tokens :]).unflatten(1, grid)
+        return [after[level] for level in levels]
+
+    def with_patches(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        vit = self.backbone
+        tokens = _through(list(vit.blocks), self.tokens(images))
+        patches = vit.norm(tokens[:, vit.num_prefix_tokens :])
+        rows = images.shape[2] // self.patch_size
+        return _pooled(vit, tokens, self.spec.pooling), patches.unflatten(1, (rows, -1))
+
     def tokens(self, images: Tensor, keep: Tensor | None = None) -> Tensor:
         """The first block's input, (n, prefix + kept patches, d). Only those are projected."""
         vit, side = self.backbone, self.patch_size
@@ -106,6 +126,10 @@ def _features(vit: Any, tokens: Tensor, pooling: Pooling) -> Tensor:
     tokens = _through(blocks, tokens)
     if last is not None:
         tokens = _class_token_through(last, tokens)
+    return _pooled(vit, tokens, pooling)
+
+
+def _pooled(vit: Any, tokens: Tensor, pooling: Pooling) -> Tensor:
     if pooling != "cls-prenorm":
         tokens = vit.norm(tokens)
     patches = tokens[:, vit.num_prefix_tokens :]

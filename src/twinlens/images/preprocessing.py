@@ -1,9 +1,9 @@
 """From an image to the square of pixels that an encoder takes."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 import numpy as np
 from PIL import Image
@@ -27,6 +27,8 @@ _OVERSAMPLING = 1.5
 _IMAGES_PER_TASK = 8
 _REORDER_BYTES = 256 << 20
 
+Loaded = TypeVar("Loaded")
+
 
 @dataclass(frozen=True)
 class Preprocessing:
@@ -41,6 +43,8 @@ class Preprocessing:
     value_range: ValueRange | None = None
     """Black and white in 16-bit and float images."""
     alpha: Alpha = "auto"
+    tile: int | None = None
+    """An image's embedding is the mean of those of its tiles of this side."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.size, int) or self.size < 1:
@@ -88,6 +92,15 @@ class Preprocessing:
             image = _centre_crop(image, size, round(size / self.crop_fraction))
         return np.asarray(image)
 
+    def seen_part(self, width: int, height: int) -> tuple[float, float]:
+        """The square's sides, as shares of the image's width and height. Both have one centre."""
+        if self.resize == "stretch":
+            return 1, 1
+        side = (
+            max(width, height) if self.resize == "pad" else min(width, height) * self.crop_fraction
+        )
+        return side / width, side / height
+
 
 @dataclass(frozen=True)
 class PixelBatch:
@@ -96,11 +109,37 @@ class PixelBatch:
     skipped: list[Skipped]
 
 
+def load_shown(
+    source: Source, preprocessing: Preprocessing, reading: ReadingSettings, shrink: Shrink | None
+) -> tuple[Image.Image, tuple[int, int]]:
+    """The image in RGB, perhaps reduced by up to `shrink`, and its full upright size."""
+    asked = preprocessing.as_asked(reading)
+    with named_errors(source):
+        decoded = decode_source(source, reading.max_pixels, shrink, asked.bands)
+        return asked.render(decoded), decoded.upright_size
+
+
+def skipping(
+    load: Callable[[Source], Loaded], reading: ReadingSettings
+) -> Callable[[Source], Loaded | Skipped]:
+    """`load`, which under --strict alone raises for an unreadable image."""
+
+    def attempt(source: Source) -> Loaded | Skipped:
+        try:
+            return load(source)
+        except UnreadableImage as error:
+            if reading.strict:
+                raise
+            return Skipped(error.name, error.reason)
+
+    return attempt
+
+
 def load_pixels(
     source: Source, preprocessing: Preprocessing, reading: ReadingSettings
 ) -> np.ndarray:
     """(size, size, 3) uint8. Raises UnreadableImage."""
-    return preprocessing.apply(_shown(source, preprocessing, reading, preprocessing.shrink))
+    return preprocessing.apply(load_shown(source, preprocessing, reading, preprocessing.shrink)[0])
 
 
 def stream_pixels(
@@ -108,20 +147,16 @@ def stream_pixels(
 ) -> Iterator[PixelBatch]:
     """Batches in order, decoded while the consumer works. A batch may hold only skipped images."""
 
-    def load(position: int) -> list[np.ndarray] | Skipped:
-        try:
-            return [load_pixels(sources[position], way, reading) for way in ways]
-        except UnreadableImage as error:
-            if reading.strict:
-                raise
-            return Skipped(error.name, error.reason)
+    load = skipping(lambda source: [load_pixels(source, way, reading) for way in ways], reading)
 
     def in_order() -> Iterator[tuple[int, list[np.ndarray] | Skipped]]:
         order = _reading_order(sources, _REORDER_BYTES // sum(3 * way.size**2 for way in ways) + 1)
         tasks, ahead = in_tasks(order, _IMAGES_PER_TASK), 2 * count // _IMAGES_PER_TASK
         early: dict[int, list[np.ndarray] | Skipped] = {}
         due = 0
-        for loaded in map_in_threads(lambda task: {at: load(at) for at in task}, tasks, ahead):
+        for loaded in map_in_threads(
+            lambda task: {at: load(sources[at]) for at in task}, tasks, ahead
+        ):
             early.update(loaded)
             while due in early:
                 yield due, early.pop(due)
@@ -139,7 +174,7 @@ def load_thumbnail(
 ) -> Image.Image:
     """The whole image with its long side at most `side`, in the model's bands and range."""
     fitted = dataclasses.replace(preprocessing, size=side, resize="pad")
-    thumbnail = within(_shown(source, preprocessing, reading, fitted.shrink), side).copy()
+    thumbnail = within(load_shown(source, preprocessing, reading, fitted.shrink)[0], side).copy()
     thumbnail.info = {}
     return thumbnail
 
@@ -182,11 +217,3 @@ def _centre_crop(image: Image.Image, size: int, short_side: int) -> Image.Image:
         (top + size) * image.height / height,
     )
     return image.resize((size, size), Image.Resampling.BICUBIC, box, reducing_gap=3.0)
-
-
-def _shown(
-    source: Source, preprocessing: Preprocessing, reading: ReadingSettings, shrink: Shrink
-) -> Image.Image:
-    asked = preprocessing.as_asked(reading)
-    with named_errors(source):
-        return asked.render(decode_source(source, reading.max_pixels, shrink, asked.bands))

@@ -44,7 +44,11 @@ def render(
         if bands is not None and content.mode not in ("1", "L", "LA"):
             stored = np.asarray(content if content.mode == "RGBA" else image)
             image = _render_samples(Samples(stored, stored.shape[2] == 4), bands, None)
-    return image.transpose(_TURNS[decoded.orientation]) if decoded.orientation > 1 else image
+    return upright(image, decoded.orientation)
+
+
+def upright(image: Image.Image, orientation: int) -> Image.Image:
+    return image.transpose(_TURNS[orientation]) if orientation > 1 else image
 
 
 def unblended(samples: Samples, bands: tuple[int, ...] | None) -> Samples:

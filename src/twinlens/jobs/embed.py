@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from twinlens.model.applying import apply_model
+from twinlens.model.applying import embed_images
 from twinlens.model.loading import load
 from twinlens.model.model import Model
 from twinlens.runs.protected import protected_by
@@ -47,7 +47,7 @@ def _work(settings: EmbedSettings) -> Embeddings:
     branches = [branch.with_features(settings.features) for branch in load(settings.model).branches]
     branches = [branch.at_size(settings.size) if settings.size else branch for branch in branches]
     model = Model(branches, precision=settings.precision)
-    images, embeddings = apply_model(model, settings)
+    images, embeddings = embed_images(model, settings)
     result = Embeddings([image.name for image in images], embeddings, model.feature_kind)
     if distributed.is_first():
         storage.write_arrays(

@@ -1,25 +1,22 @@
-"""The main job: images and a few labels in, a classifier out."""
+"""The main job: images and a few examples in, a model out."""
 
 import dataclasses
 from pathlib import Path
 
 from twinlens.pipeline.closing import closing_lines
-from twinlens.pipeline.inputs import (
-    Examples,
-    Inputs,
-    edited_examples,
-    read_inputs,
-    warn_if_trained_on,
-)
+from twinlens.pipeline.examples import edited_examples, warn_if_trained_on
+from twinlens.pipeline.inputs import Inputs, read_inputs
 from twinlens.pipeline.learning import adapt, cache_tokens, embed_adapted, embed_start, prepare
 from twinlens.pipeline.planning import announce, load_start, make_plan
 from twinlens.pipeline.results import fit_head, write_results
+from twinlens.questions.base import Examples
 from twinlens.runs.claiming import Claim
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.record import RunRecord
 from twinlens.runs.summary import Summary, read_summary
 from twinlens.settings.fit import FitSettings
 from twinlens.settings.methods import adaptation_settings, with_stop_gradient
+from twinlens.settings.refit import EXAMPLE_FLAGS
 from twinlens.settings.training import OPERATIONAL_FLAGS
 from twinlens.settings.values import as_paths
 from twinlens.system import console, distributed
@@ -58,7 +55,7 @@ def _fit(settings: FitSettings) -> Summary:
         with claim.held(earlier) as record:  # nothing has been written, or deleted, until now
             run = FitRun(claim.folder, record, watch)
             pixels = prepare(run, settings, inputs, start, plan)
-            embed_start(run, start, pixels)
+            embed_start(run, start, pixels, settings)
             if plan.steps:
                 tokens = cache_tokens(run, start, pixels)
                 adapted = adapt(run, settings, start, tokens)
@@ -94,5 +91,6 @@ def _finish(run: FitRun, settings: FitSettings, examples: Examples) -> Summary:
 def _claim(settings: FitSettings) -> Claim:
     defining = {k: v for k, v in dataclasses.asdict(settings).items() if k not in _MAY_CHANGE}
     defining["time"] = f"{settings.seconds:g}s" if settings.steps is None else None
-    inputs = [*as_paths(settings.images), *filter(None, [settings.labels, settings.test])]
+    given = [settings.images, *(getattr(settings, flag) for flag in EXAMPLE_FLAGS)]
+    inputs = [path for each in given if each is not None for path in as_paths(each)]
     return Claim(settings.out, "fit", defining, settings.overwrite, inputs)

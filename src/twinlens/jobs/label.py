@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from twinlens.classify.candidates import single_threaded_blas
-from twinlens.errors import import_extra
+from twinlens.errors import InputError, import_extra
 from twinlens.labelling.state import LabellingState
 from twinlens.pipeline.closing import closing_lines
-from twinlens.pipeline.inputs import Examples
+from twinlens.pipeline.examples import own_flags
 from twinlens.pipeline.results import fit_head, write_results
+from twinlens.questions.base import Examples, question_named
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.summary import Summary
 from twinlens.settings.label import LabelSettings
@@ -64,13 +65,17 @@ def open_page(settings: LabelSettings) -> Iterator[tuple[LabellingState, str]]:
         listen(settings.port) as listener,
         single_threaded_blas(),
     ):
+        if question_named(fitted.record.question).flag != "labels":
+            raise InputError(
+                f"The page labels classes, and {settings.run} finds {fitted.record.question}. "
+                "twinlens suggest names the images to look at next."
+            )
 
         def save(labels: Sequence[LabelledImage]) -> Summary:
             table, record = str(state.answers.table), fitted.record
             train = [replace(item, origin=table) for item in labels]
             test = fitted.labels.test_beside(labels)
-            keep, test_source = record.resolved["keep"], record.resolved["test"]
-            examples = Examples(record.question, train, test, keep, table, test_source)
+            examples = Examples(record.question, train, test, own_flags(fitted) | {"labels": table})
             return write_results(fitted, fit_head(fitted, examples, settings), settings)
 
         state = LabellingState(fitted, settings, save)

@@ -1,10 +1,11 @@
-"""Build a new classifier for a run from new labels."""
+"""Answer a run's question again from new examples, or ask it another."""
 
 from dataclasses import replace
 from pathlib import Path
 
+from twinlens.errors import InputError
 from twinlens.pipeline.closing import closing_lines
-from twinlens.pipeline.inputs import read_examples, warn_if_trained_on, with_test
+from twinlens.pipeline.examples import own_examples, read_examples, warn_if_trained_on, with_test
 from twinlens.pipeline.results import fit_head, write_results
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.summary import Summary
@@ -23,7 +24,15 @@ def run(settings: RefitSettings) -> Summary:
                 "yet. To change them for its own images and its model, run fit again."
             )
         examples = read_examples(settings, fitted.images)
-        if earlier := fitted.labels.kept_beside(examples.train, examples.blank):
+        if examples.source is None:
+            examples = own_examples(fitted, examples.flags)
+            if not examples.train:
+                raise InputError(
+                    f"{settings.run} has no examples yet. Give --labels, --good or --masks."
+                )
+        elif examples.question == fitted.record.question and (
+            earlier := fitted.labels.kept_beside(examples.train, examples.blank)
+        ):
             new = as_added(examples.train, earlier)
             console.say(f"Adding these {len(new):,} answers to the run's {len(earlier):,} labels.")
             examples = replace(examples, train=[*earlier, *new])

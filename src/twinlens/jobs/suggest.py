@@ -6,9 +6,7 @@ from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 
 from twinlens.datasets.sources import ImageRef
-from twinlens.questions.classes.outcome import index_labels
-from twinlens.questions.classes.suggesting import Suggester
-from twinlens.runs.answers import Answers
+from twinlens.questions.base import question_named
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.protected import protected_by
 from twinlens.settings.suggest import SuggestSettings
@@ -44,23 +42,21 @@ def describe(settings: SuggestSettings, suggestions: list[Suggestion]) -> str:
         return table_text(_COLUMNS, map(astuple, suggestions))
     if not suggestions:
         return f"Wrote an empty table to {settings.out}."
-    words = ["twinlens", "refit", os.fspath(settings.run), "--labels", os.fspath(settings.out)]
+    fitted = FitRun.open(settings.run)
+    task, flags = question_named(fitted.record.question).after_suggesting(
+        fitted, os.fspath(settings.out)
+    )
+    words = ["twinlens", "refit", os.fspath(settings.run), *flags]
     return (
-        f"Wrote {len(suggestions):,} images to {settings.out}. Fill in the labels that you know, "
-        f"then:\n  {shlex.join(words)}"
+        f"Wrote {len(suggestions):,} images to {settings.out}. {task}, then:\n  {shlex.join(words)}"
     )
 
 
 def _choose(fitted: FitRun, settings: SuggestSettings) -> list[ImageRef]:
-    answers = Answers(fitted, settings)
-    labels = answers.labels()
-    suggester = Suggester(fitted, labels, settings)
-    known, skipped = index_labels(suggester.points, labels), suggester.positions(answers.skipped())
-    result = suggester.classify(known, suggester.validate(known))
-    chosen = suggester.choose(settings.count, known.rows.tolist(), skipped, result)
+    chosen = question_named(fitted.record.question).suggest(fitted, settings.count, settings)
     if len(chosen) < settings.count:
         console.say(
             f"Found {len(chosen):,} images to suggest, not {settings.count:,}. The others are "
             "labelled, skipped, test images, or near-copies of a labelled or suggested one."
         )
-    return [suggester.points.images[position] for position in chosen]
+    return chosen

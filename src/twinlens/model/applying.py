@@ -3,40 +3,71 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
 from twinlens.datasets.discovery import find_images
 from twinlens.datasets.sources import ImageRef, Skipped
-from twinlens.embedding.head import Head
+from twinlens.embedding.prediction import Prediction, for_path
 from twinlens.errors import InputError
 from twinlens.images.survey import pages_notices, survey
-from twinlens.model.model import Model
+from twinlens.model.map_files import MapFolder, require_apart
+from twinlens.model.model import Model, answers_of
+from twinlens.patches.head import PatchHead
 from twinlens.settings.embed import ApplyingSettings
+from twinlens.settings.predict import PredictSettings
 from twinlens.settings.reading import ReadingSettings
 from twinlens.settings.values import as_paths
 from twinlens.system import console, distributed
 
 _NAMED_SKIPS = 20
+Item = TypeVar("Item")
 
 
-def apply_model(
-    model: Model, settings: ApplyingSettings, head: Head | None = None, exclude: Sequence[Path] = ()
-) -> tuple[list[ImageRef], np.ndarray]:
-    """The readable images, and their embeddings or, with a head, their probabilities."""
-    found = find_images(as_paths(settings.images), settings, exclude)
+def embed_images(model: Model, settings: ApplyingSettings) -> tuple[list[ImageRef], np.ndarray]:
+    """The readable images, and their embeddings."""
+    found = find_images(as_paths(settings.images), settings)
+    own = found.images[distributed.share(len(found.images))]
+    applied = _with_choices_for(found.images, model, settings).apply(own, settings, "Embedding")
+    images = _gathered([own[at] for at in applied.positions])
+    _tell_skipped(found.skipped + _gathered(applied.skipped), any_read=bool(images))
+    parts = distributed.gather_objects(applied.embeddings)
+    return images, np.concatenate(parts) if len(parts) > 1 else parts[0]
+
+
+def predict_images(
+    model: Model, settings: PredictSettings
+) -> tuple[list[ImageRef], list[Prediction]]:
+    """The readable images and their predictions. Their maps are written on the way."""
+    head, outputs = model.require_classifier(), [settings.sort_into, settings.maps]
+    folder = None if settings.maps is None else Path(settings.maps).expanduser()
+    given = as_paths(settings.images)
+    if folder is not None:
+        require_apart(folder, given)
+    found = find_images(given, settings, as_paths([each for each in outputs if each is not None]))
+    maps = None if folder is None else MapFolder(folder, found.images)
+    distributed.barrier()
     model = _with_choices_for(found.images, model, settings)
     own = found.images[distributed.share(len(found.images))]
-    applied = model.apply(own, settings, "Embedding", head)
-    images, skipped = [own[at] for at in applied.positions], applied.skipped
-    results = applied.embeddings
-    if distributed.count() > 1:
-        parts = distributed.gather_objects((images, skipped, results))
-        images = [image for part in parts for image in part[0]]
-        skipped = [each for part in parts for each in part[1]]
-        results = np.concatenate([part[2] for part in parts])
-    _tell_skipped(found.skipped + skipped, any_read=bool(images))
-    return images, results
+    caption = "Mapping" if maps or isinstance(head, PatchHead) else "Embedding"
+    images, predictions, skipped = [], [], []
+    for each in answers_of(model, own, settings, settings.tile, maps is not None, caption):
+        if isinstance(each, Skipped):
+            skipped.append(each)
+            continue
+        images.append(image := own[each.position])
+        predictions.append(for_path(each.prediction, image.name, settings.probabilities))
+        if maps is not None and each.drawn is not None:
+            maps.write(image, head.as_picture(each.drawn))
+        del each  # before the next large map is made
+    images = _gathered(images)
+    _tell_skipped(found.skipped + _gathered(skipped), any_read=bool(images))
+    return images, _gathered(predictions)
+
+
+def _gathered(own: list[Item]) -> list[Item]:
+    return [each for part in distributed.gather_objects(own) for each in part]
 
 
 def _with_choices_for(images: Sequence[ImageRef], model: Model, reading: ReadingSettings) -> Model:

@@ -1,44 +1,37 @@
 """A model: one or two encoders, how images are prepared for them, and perhaps a classifier."""
 
 import io
+import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from twinlens.datasets.sources import Skipped
 from twinlens.embedding.head import Head
 from twinlens.embedding.loop import embed, through
 from twinlens.embedding.outputs import InMemory
 from twinlens.embedding.pixels import FromFiles
+from twinlens.embedding.prediction import Prediction, for_path
 from twinlens.encoders.encoder import Encoder
 from twinlens.encoders.frozen import freeze
 from twinlens.errors import InputError
 from twinlens.images.preprocessing import PixelBatch, Preprocessing
+from twinlens.model.answering import Answer, Answering
+from twinlens.patches.head import PatchHead
+from twinlens.patches.tiles import ImageReader, embed_in_tiles
 from twinlens.settings.reading import ReadingSettings
-from twinlens.settings.values import Pooling, Precision
+from twinlens.settings.values import Pooling, Precision, require_tile
 from twinlens.system import console
 from twinlens.system.hardware import Hardware, choose_hardware
 
 ImageLike = str | os.PathLike[str] | Image.Image | np.ndarray
 
-PREDICTION_COLUMNS = ("path", "label", "confidence")
 _IMAGES_A_BATCH = 1024
 _STRICT = ReadingSettings(strict=True)
-
-
-@dataclass(frozen=True)
-class Prediction:
-    """One image's result. `pandas.DataFrame(predictions)` makes a table of a list of them."""
-
-    path: str | None
-    """None for an image that was given as pixels."""
-    label: str
-    confidence: float
-    probabilities: dict[str, float] | None = field(default=None, repr=False)
-    """Each class's probability, if they were asked for."""
 
 
 @dataclass(frozen=True)
@@ -91,6 +84,11 @@ class Model:
         return list(self.classifier.classes) if self.classifier else []
 
     @property
+    def question(self) -> str | None:
+        """Which it answers: "classes", "defects" or "regions"; None for an encoder alone."""
+        return self.classifier.question if self.classifier else None
+
+    @property
     def width(self) -> int:
         return sum(branch.encoder.width for branch in self.branches)
 
@@ -110,14 +108,48 @@ class Model:
         return self.apply(_listed(images), _STRICT).embeddings
 
     def predict(
-        self, images: ImageLike | Iterable[ImageLike], *, probabilities: bool = False
+        self,
+        images: ImageLike | Iterable[ImageLike],
+        *,
+        probabilities: bool = False,
+        tile: int | None = None,
     ) -> list[Prediction]:
-        """One `Prediction` for each path, PIL image or array."""
-        classifier = self.require_classifier()
+        """One `Prediction` for each path, PIL image or array.
+
+        `tile` reads them in tiles of this side. The default is the model's own, and 0 is none.
+        """
+        return [each for each, _ in self._answered(images, probabilities, tile, False)]
+
+    def predict_maps(
+        self,
+        images: ImageLike | Iterable[ImageLike],
+        *,
+        probabilities: bool = False,
+        tile: int | None = None,
+    ) -> Iterator[tuple[Prediction, np.ndarray]]:
+        """As `predict`, but one image at a time, and with its map (height, width).
+
+        A map holds what `twinlens predict --maps` writes: uint8 class numbers for regions, and
+        uint16 for defects and for the evidence for a class.
+        """
+        found = self._answered(images, probabilities, tile, True)
+        return ((prediction, drawn) for prediction, drawn in found if drawn is not None)
+
+    def _answered(
+        self,
+        images: ImageLike | Iterable[ImageLike],
+        probabilities: bool,
+        tile: int | None,
+        with_maps: bool,
+    ) -> Iterator[tuple[Prediction, np.ndarray | None]]:
+        require_tile(tile)
         sources = _listed(images)
         paths = [os.fspath(s) if isinstance(s, str | os.PathLike) else None for s in sources]
-        found = self.apply(sources, _STRICT, head=classifier).embeddings
-        return as_predictions(paths, found, classifier, probabilities)
+        return (
+            (for_path(each.prediction, paths[each.position], probabilities), each.drawn)
+            for each in answers_of(self, sources, _STRICT, tile, with_maps)
+            if isinstance(each, Answer)
+        )
 
     def require_classifier(self) -> Head:
         if self.classifier is None:
@@ -135,30 +167,21 @@ class Model:
         head: Head | None = None,
     ) -> InMemory:
         """The readable images' embeddings or, with `head`, its probabilities."""
-        hardware = choose_hardware(self.precision)
-        if head is not None and self.precision == "auto":
-            # int8 flips up to 3% of labels, and a model should agree with itself on any machine.
-            hardware = replace(hardware, int8=False)
-        if hardware not in self._frozen:
-            self._frozen[hardware] = [freeze(branch.encoder, hardware) for branch in self.branches]
-        encoders = through(self._frozen[hardware], hardware)
-
-        value_range, flat = self.branches[0].preprocessing.as_asked(reading).value_range, 0
+        reader, flat = reader_of(self, reading, to_label=head is not None), 0
+        into = InMemory(len(head.classes) if head else self.width)
+        if head is None and (tile := reader.ways[0].tile):
+            return embed_in_tiles(reader, sources, tile, into, caption)
+        encoders = through(reader.frozen, reader.hardware)
+        has_range = reader.ways[0].as_asked(reading).value_range is not None
 
         def network(read: PixelBatch) -> Sequence[np.ndarray]:
             nonlocal flat
-            if value_range is not None:
+            if has_range:
                 flat += sum(each.max() == 0 or each.min() == 255 for each in read.pixels[0])
             return [head.probabilities(np.hstack(encoders(read)))] if head else encoders(read)
 
-        files = FromFiles(sources, [branch.preprocessing for branch in self.branches], reading)
-        into = InMemory(len(head.classes) if head else self.width)
-        embed(network, files, into, hardware, caption)
-        if flat and value_range is not None:
-            console.warn(
-                f"{flat:,} images are all black or all white: their values lie outside the range "
-                f"{value_range[0]:g} to {value_range[1]:g}. Check that they are on the same scale."
-            )
+        embed(network, FromFiles(sources, reader.ways, reading), into, reader.hardware, caption)
+        reader.warn_of_flat(flat)
         return into
 
     def embed_batches(
@@ -173,17 +196,35 @@ class Model:
             yield part
 
 
-def as_predictions(
-    paths: Sequence[str | None], found: np.ndarray, head: Head, probabilities: bool
-) -> list[Prediction]:
-    return [
-        Prediction(
-            path,
-            *head.answer(row),
-            dict(zip(head.classes, row.tolist(), strict=True)) if probabilities else None,
-        )
-        for path, row in zip(paths, found, strict=True)
-    ]
+def reader_of(model: Model, reading: ReadingSettings, to_label: bool = True) -> ImageReader:
+    hardware = choose_hardware(model.precision)
+    if to_label and model.precision == "auto":
+        # int8 flips up to 3% of labels, and a model should agree with itself on any machine.
+        hardware = replace(hardware, int8=False)
+    if hardware not in model._frozen:
+        model._frozen[hardware] = [freeze(branch.encoder, hardware) for branch in model.branches]
+    ways = [branch.preprocessing for branch in model.branches]
+    return ImageReader(model._frozen[hardware], ways, reading, hardware)
+
+
+def answers_of(
+    model: Model,
+    sources: Sequence[Any],
+    reading: ReadingSettings,
+    tile: int | None,
+    with_maps: bool,
+    caption: str | None = None,
+) -> Iterator[Answer | Skipped]:
+    """The readable images' answers come in their order."""
+    head, own_tile = model.require_classifier(), model.branches[0].preprocessing.tile
+    if with_maps or isinstance(head, PatchHead) or (own_tile if tile is None else tile):
+        return Answering(head, reader_of(model, reading), tile, with_maps, caption).each(sources)
+    found = model.apply(sources, reading, caption, head)
+    answers = (
+        Answer(at, head.prediction(row), None)
+        for at, row in zip(found.positions, found.embeddings, strict=True)
+    )
+    return itertools.chain(found.skipped, answers)
 
 
 def whole_patches(size: int, encoder: Encoder) -> int:

@@ -28,11 +28,11 @@ def require_usable_folder(folder: Path) -> None:
 def copy_into_classes(images: Sequence[ImageRef], labels: Sequence[str], folder: Path) -> None:
     """No name can lead out of `folder`, and no copy replaces any file."""
     taken: set[str] = set()
-    folders = {label: _unused(_harmless(label), "", taken) for label in sorted(set(labels))}
+    folders = {label: unused(harmless(label), "", taken) for label in sorted(set(labels))}
     copies = {}
     for image, label in zip(images, labels, strict=True):
-        name = PurePosixPath(_harmless(PurePosixPath(image.name).name))
-        copies[folder / _unused(f"{folders[label]}/{name.stem}", name.suffix, taken)] = image
+        name = PurePosixPath(harmless(PurePosixPath(image.name).name))
+        copies[folder / unused(f"{folders[label]}/{name.stem}", name.suffix, taken)] = image
     for path in folder.glob("[!.]*/[!.]*") if (folder / _UNFINISHED).exists() else ():
         if (
             path not in copies
@@ -54,13 +54,13 @@ def copy_into_classes(images: Sequence[ImageRef], labels: Sequence[str], folder:
         shutil.rmtree(partial.parent)
 
 
-def _harmless(name: str) -> str:
+def harmless(name: str) -> str:
     name = name.encode(errors="replace")[-_LONGEST_NAME:].decode(errors="ignore")
     name = _FORBIDDEN.sub("_", name) or "_"
     return f"_{name}" if _DEVICE_NAMES.fullmatch(name) else name
 
 
-def _unused(stem: str, suffix: str, taken: set[str]) -> str:
+def unused(stem: str, suffix: str, taken: set[str]) -> str:
     """Some file systems ignore case and the form of accents, so names must differ beyond those."""
     name, number = stem + suffix, 1
     while (key := unicodedata.normalize("NFC", name).casefold()) in taken:

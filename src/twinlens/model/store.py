@@ -18,7 +18,7 @@ from twinlens.settings.questions import question_module
 from twinlens.settings.values import Precision
 from twinlens.system import replacing, storage
 
-FORMAT_VERSION = 2  # 1 had the plain classifier only
+FORMAT_VERSION = 3  # 1 had the plain classifier only, and 2 neither patch heads nor tiles
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 EARLIER_MODEL = "earlier-model"  # in a run folder, until the run that overwrites it has finished
 
@@ -36,7 +36,7 @@ def save_model(model: Model, folder: Path) -> None:
     config = {
         "format_version": FORMAT_VERSION,
         "twinlens_version": version("twinlens"),
-        "question": model.classifier.question if model.classifier else None,
+        "question": model.question,
         "classes": model.classes,
         "encoders": [
             {

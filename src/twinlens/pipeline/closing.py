@@ -20,11 +20,9 @@ def closing_lines(summary: Summary, run: Path, timing: bool = True) -> str:
         lines.append(f"Predictions  {run / 'predictions.csv'}")
     lines += [f"Model        {run / 'model'}", f"Report       {run / 'report.html'}", "", "Next:"]
     if labelled:
-        lines.append(f"  twinlens predict {quoted} NEW_IMAGES --out new.csv")
-    lines += [
-        f"  twinlens label {quoted}    # label the most useful images in the browser",
-        f"  twinlens refit {quoted} --labels LABELS    # or bring labels in a table",
-    ]
+        maps = "" if question.flag == "labels" else " --maps maps"
+        lines.append(f"  twinlens predict {quoted} NEW_IMAGES --out new.csv{maps}")
+    lines += [f"  {command}" for command in question.improvements(summary, quoted)]
     return "\n".join(lines)
 
 

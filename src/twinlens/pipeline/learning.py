@@ -15,15 +15,18 @@ from twinlens.adaptation.timing import Pace
 from twinlens.cache import preparing
 from twinlens.cache.arrays import DiskArray
 from twinlens.cache.stores import PixelCache
+from twinlens.datasets.sources import ImageRef
 from twinlens.embedding.loop import Network, embed, through
 from twinlens.embedding.outputs import OnDisk
 from twinlens.embedding.pixels import FromCache
 from twinlens.encoders.encoder import Encoder
 from twinlens.images.preprocessing import Preprocessing
+from twinlens.patches.tiles import ImageReader, in_tiles
 from twinlens.pipeline.inputs import Inputs
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.record import RunEncoder
 from twinlens.settings.fit import FitSettings
+from twinlens.settings.reading import ReadingSettings
 from twinlens.settings.refit import ADAPTED, START
 from twinlens.settings.values import as_json, as_paths
 from twinlens.spaces.by_encoder import UNADAPTED
@@ -41,6 +44,7 @@ class Pixels:
     for_start: PixelCache
     for_training: PixelCache
     training_rows: np.ndarray
+    images: list[ImageRef]
 
 
 def prepare(
@@ -54,10 +58,13 @@ def prepare(
         prepared = preparing.prepare(images, run.folder.cache, sizes, settings, share, True)
     lost = {each.name for each in prepared.skipped} | inputs.unreadable
     examples.require_enough([item for item in examples.train if item.image.name not in lost])
-    run.adopt(prepared.within(inputs.found), prepared.facts, prepared.fingerprint, held_out)
+    readable = prepared.within(inputs.found)
+    run.adopt(readable, prepared.facts, prepared.fingerprint, held_out)
     if not run.record.encoders:
         whitening = 0 if plan.familiar else _WHITENING
-        run.add_encoder(RunEncoder(START, sizes[0], whitening), start.encoder)
+        run.add_encoder(
+            RunEncoder(START, replace(sizes[0], tile=plan.tile), whitening), start.encoder
+        )
     if not run.record.reached("trained"):
         resolved, hardware = _resolved(settings, plan, start, shown), start.described(plan)
         run.update("prepared", plan=plan, resolved=resolved, hardware=hardware)
@@ -65,14 +72,22 @@ def prepare(
     roles = [each.role for each in run.manifest.entries] if distributed.is_first() else []
     learnable = distributed.broadcast(np.flatnonzero([role == "learnt" for role in roles]))
     sample = sample_positions(len(learnable), plan.train_images, settings.seed)
-    return Pixels(prepared.pixels[0], prepared.pixels[1], learnable[sample])
+    return Pixels(prepared.pixels[0], prepared.pixels[1], learnable[sample], readable.images)
 
 
-def embed_start(run: FitRun, start: Start, pixels: Pixels) -> None:
+def embed_start(run: FitRun, start: Start, pixels: Pixels, reading: ReadingSettings) -> None:
     """Unless training is at the same size, and its tokens give these embeddings for less."""
     if not run.plan.steps or run.plan.start_size != run.plan.size:
         source = FromCache(pixels.for_start.read, np.arange(len(pixels.for_start)))
         network, paths = through([start.frozen], start.hardware), [run.folder.embeddings_of(START)]
+        if tile := run.plan.tile:
+            reader = ImageReader(
+                [start.frozen],
+                [run.start.preprocessing],
+                replace(reading, strict=True),
+                start.hardware,
+            )
+            network = in_tiles(reader, pixels.images, tile)
         _fill(run, start, "Embedding with the starting encoder", network, source, paths)
 
 

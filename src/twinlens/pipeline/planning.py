@@ -12,6 +12,7 @@ from twinlens.errors import InputError
 from twinlens.model.loading import load
 from twinlens.model.model import whole_patches
 from twinlens.pipeline.inputs import Inputs
+from twinlens.questions.base import question_named
 from twinlens.runs.folder import RunFolder
 from twinlens.runs.record import RunRecord
 from twinlens.settings.fit import FitSettings
@@ -35,16 +36,25 @@ def load_start(
 
 
 def make_plan(settings: FitSettings, inputs: Inputs, start: Start, watch: Stopwatch) -> FitPlan:
-    size, start_size = (
-        given and whole_patches(given, start.encoder)
-        for given in (settings.size, settings.start_size)
-    )
-    planner = Planner(replace(settings, size=size, start_size=start_size), start, inputs.survey)
     held_out, labels = inputs.held_out, inputs.examples.train
     learnable = [image for image in inputs.found.images if image.key not in held_out]
     count = len({image.key for image in learnable} | {item.image.key for item in labels})
+
+    def choose(asked: FitSettings) -> FitPlan:
+        size, start_size = (
+            given and whole_patches(given, start.encoder)
+            for given in (asked.size, asked.start_size)
+        )
+        planner = Planner(replace(asked, size=size, start_size=start_size), start, inputs.survey)
+        return planner.choose(learnable, labels, count, watch)
+
+    question, typical = question_named(inputs.examples.question), inputs.survey.median_size
     with watch.stage("planning"):
-        plan = planner.choose(learnable, labels, count, watch) if distributed.is_first() else None
+        plan = (
+            question.plan(settings, start.encoder, typical, choose)
+            if distributed.is_first()
+            else None
+        )
         plan = distributed.broadcast(plan)
     assert plan is not None
     if settings.keep and ADAPTED in ENCODERS_OF[settings.keep] and not plan.steps:

@@ -1,15 +1,16 @@
 """The end of `fit`, and all of `refit`: from a run's embeddings and examples to its files."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from twinlens.errors import InputError
 from twinlens.model.store import save_model
-from twinlens.pipeline.inputs import Examples
-from twinlens.questions.base import question_named
+from twinlens.questions.base import Examples, question_named
 from twinlens.report.fit import write_fit_report
 from twinlens.runs.answers import Answers
 from twinlens.runs.earlier_tables import keep_edited_predictions, keep_replaced_labels
 from twinlens.runs.fit_run import FitRun
+from twinlens.runs.label_store import LabelStore
 from twinlens.runs.points import PointSet, embed_examples, load_points
 from twinlens.runs.summary import Summary, summarise
 from twinlens.settings.reading import ReadingSettings
@@ -28,12 +29,14 @@ class FittedHead(NamedTuple):
 def fit_head(run: FitRun, examples: Examples, reading: ReadingSettings) -> FittedHead:
     """The run's results stay as they are until `write_results`. The caller holds the lock."""
     question, train, keep = question_named(examples.question), examples.train, examples.keep
+    examples = replace(examples, flags=question.settled(run, examples.flags))
     if keep is not None and not set(ENCODERS_OF[keep]) <= run.encoders.keys():
         raise InputError(f"--keep {keep} needs an adapted encoder, and this run trained none.")
     with run.timing("classifier"):
-        points = load_points(run, train, reading, examples.test or run.labels.test_beside(train))
+        left_out = examples.test or _labels_for(run, examples).test_beside(train)
+        points = load_points(run, train, reading, left_out)
         examples.require_enough([item for item in train if item.image.key in points.position_of])
-        fitted = question.fit_head(run, points, train, keep, reading)
+        fitted = question.fit_head(run, points, examples, reading)
     if examples.test:
         with run.timing("test"):
             warning = "The test image {} is not scored"
@@ -46,16 +49,17 @@ def fit_head(run: FitRun, examples: Examples, reading: ReadingSettings) -> Fitte
 
 def write_results(run: FitRun, head: FittedHead, reading: ReadingSettings) -> Summary:
     folder, examples, source = run.folder, head.examples, head.examples.source
-    answers = None
+    answers, flags = None, examples.flags
     with run.timing("results"), DeferredInterrupts(), run.replacing_results():
         keep_replaced_labels(run, examples.train)
-        keep_edited_predictions(run, [source, examples.test_source])
-        run.save_labels(run.labels.with_examples(examples.train, examples.test, examples.of_fit))
-        if any(item.origin != source for item in examples.train):  # no one table holds them all
+        keep_edited_predictions(run, [source, flags["test"]])
+        labels = _labels_for(run, examples)
+        run.save_labels(labels.with_examples(examples.train, examples.test, examples.of_fit))
+        # No one table holds them all.
+        if flags["labels"] and any(item.origin != source for item in examples.train):
             answers = Answers(run, reading)
-            source = str(answers.table)
-        asked = {"labels": source, "test": examples.test_source, "keep": examples.keep}
-        run.update(question=examples.question, resolved=run.record.resolved | asked)
+            flags = flags | {"labels": str(answers.table)}
+        run.update(question=examples.question, resolved=run.record.resolved | flags)
         results = question_named(examples.question).results(head.fitted)
         save_model(run.model(results.verdict["kept"], results.head), folder.model)
         run.update(kept=results.verdict["kept"])
@@ -78,3 +82,8 @@ def write_results(run: FitRun, head: FittedHead, reading: ReadingSettings) -> Su
     if answers is not None:
         answers.save()
     return summary()
+
+
+def _labels_for(run: FitRun, examples: Examples) -> LabelStore:
+    """Another question has no use for the test images' answers."""
+    return run.labels if examples.question == run.record.question else replace(run.labels, test=())

@@ -12,8 +12,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from twinlens.datasets.sources import ImageSet
+from twinlens.adaptation.plan import FitPlan
+from twinlens.datasets.sources import ImageRef, ImageSet
 from twinlens.embedding.head import Head
+from twinlens.encoders.encoder import Encoder
+from twinlens.errors import InputError
 from twinlens.report.fit import Answered
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet
@@ -21,11 +24,42 @@ from twinlens.runs.summary import Summary, Verdict
 from twinlens.settings.fit import FitSettings
 from twinlens.settings.questions import question_module
 from twinlens.settings.reading import ReadingSettings
-from twinlens.settings.refit import Kept, RefitSettings
-from twinlens.settings.values import PathLike
+from twinlens.settings.refit import ASKING, Kept, RefitSettings
+from twinlens.settings.values import Paths
+from twinlens.system import console
+from twinlens.system.console import listed_briefly
+from twinlens.tables.class_names import as_tested
 from twinlens.tables.labels import LabelledImage
 
 Fitted = TypeVar("Fitted")
+
+
+Asking = FitSettings | RefitSettings
+
+
+@dataclass(frozen=True)
+class Examples:
+    question: str
+    train: Sequence[LabelledImage]
+    test: Sequence[LabelledImage]
+    flags: dict[str, Any]
+    """What was asked, as JSON: where the examples and the test are, `keep` and `tile`."""
+    blank: Sequence[LabelledImage] = ()  # rows of the source with no label
+    of_fit: Sequence[LabelledImage] = ()  # all of the source, if `fit` read it
+
+    @property
+    def source(self) -> str | None:
+        """Where `train` was read from, or its latest part."""
+        given = next(filter(None, map(self.flags.get, ASKING)), None)
+        return given[0] if isinstance(given, list) else given
+
+    @property
+    def keep(self) -> Kept | None:
+        return self.flags["keep"]
+
+    def require_enough(self, readable: Sequence[LabelledImage]) -> None:
+        if self.source is not None:
+            question_named(self.question).require_enough(readable, self.source)
 
 
 @dataclass(frozen=True)
@@ -40,15 +74,57 @@ class Results:
 
 
 class Question(ABC, Generic[Fitted]):
-    @abstractmethod
-    def source(self, settings: FitSettings | RefitSettings) -> PathLike | None:
+    flag = "labels"
+    """The setting that asks it."""
+
+    def source(self, settings: Asking) -> Paths | None:
         """Where the examples are, if these settings ask this question."""
+        return getattr(settings, self.flag)
+
+    def own_files(self, settings: Asking) -> set[str]:
+        """The keys of files that teach, and so are none of IMAGES even if they lie there."""
+        return set()
 
     @abstractmethod
     def read_examples(
-        self, source: Path, images: ImageSet, reading: ReadingSettings, flag: str
+        self, source: Path, images: ImageSet, settings: Asking, flag: str
     ) -> list[LabelledImage]:
-        """Also reads --test. An image that is listed with no answer has an empty label."""
+        """An image that is listed with no answer has an empty label."""
+
+    def read_test(
+        self, source: Path, images: ImageSet, settings: Asking, train: Sequence[LabelledImage]
+    ) -> list[LabelledImage]:
+        listed = [
+            item for item in self.read_examples(source, images, settings, "--test") if item.label
+        ]
+        listed = as_tested(listed, train, "--test")
+        labelled = {item.image.key for item in train}
+        tested = {item.label for item in listed if item.image.key not in labelled}
+        if unknown := sorted(tested - {item.label for item in train}):
+            console.warn(
+                f"No label has the test classes {listed_briefly(unknown)}; their images count as "
+                "wrong."
+            )
+        return listed
+
+    def plan(
+        self,
+        settings: FitSettings,
+        encoder: Encoder,
+        typical: tuple[int, int],
+        choose: Callable[[FitSettings], FitPlan],
+    ) -> FitPlan:
+        """`choose` plans the embeddings and the training. `typical` is the images' size."""
+        return choose(settings)
+
+    def settled(self, run: FitRun, flags: dict[str, Any]) -> dict[str, Any]:
+        """The flags as they apply to this run. Those that cannot are refused."""
+        if flags["tile"] is not None and (flags["tile"] or None) != run.plan.tile:
+            raise InputError(
+                "For classes, --tile changes every image's embedding. Give it to twinlens fit, "
+                "with --overwrite or another --out."
+            )
+        return flags | {"tile": run.plan.tile, "size": run.plan.size}
 
     @abstractmethod
     def require_enough(self, examples: Sequence[LabelledImage], source: object) -> None:
@@ -59,8 +135,7 @@ class Question(ABC, Generic[Fitted]):
         self,
         run: FitRun,
         points: PointSet,
-        examples: Sequence[LabelledImage],
-        keep: Kept | None,
+        examples: Examples,
         reading: ReadingSettings,
     ) -> Fitted:
         """Also chooses the encoder, unless `keep` names it."""
@@ -76,6 +151,21 @@ class Question(ABC, Generic[Fitted]):
     def tell(self, summary: Summary) -> list[str]:
         """Lines for the console, under the verdict."""
         return []
+
+    def improvements(self, summary: Summary, run: str) -> list[str]:
+        """Commands that end the console's lines. `run` is quoted for a shell."""
+        return [
+            f"twinlens label {run}    # label the most useful images in the browser",
+            f"twinlens refit {run} --labels LABELS    # or bring labels in a table",
+        ]
+
+    def suggest(self, run: FitRun, count: int, reading: ReadingSettings) -> list[ImageRef]:
+        """The images whose answers would help most."""
+        raise InputError(f"twinlens cannot suggest images for {run.record.question}.")
+
+    def after_suggesting(self, run: FitRun, table: str) -> tuple[str, list[str]]:
+        """What to do with the suggested images, and the flags that `refit` then takes."""
+        return "Fill in the labels that you know", ["--labels", table]
 
 
 def question_named(name: str) -> Question[Any]:

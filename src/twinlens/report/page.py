@@ -28,11 +28,12 @@ _LONGEST_NAME = 100
 
 @dataclass(frozen=True)
 class Sections:
-    """Those that follow the map. The template of section ID is ID.html."""
+    """A question's own. The template of section ID is ID.html."""
 
     titles: dict[str, str]  # by id
     values: dict[str, Any]  # for the templates
     package: str = "twinlens.report"  # whose templates folder has them
+    leading: int = 0  # how many stand before the map of the images
 
 
 def grouped(points: np.ndarray, at: np.ndarray) -> tuple[Sections, Sequence[str], list[Mark]]:

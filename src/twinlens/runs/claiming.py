@@ -1,5 +1,6 @@
 """Whether a command may start or continue in a folder, and making room for it there."""
 
+import itertools
 import os
 import shutil
 from collections.abc import Iterator, Sequence
@@ -19,7 +20,8 @@ from twinlens.runs.manifest import Manifest
 from twinlens.runs.record import RunRecord, Verb
 from twinlens.runs.run import Run
 from twinlens.settings.reading import parse_bands, parse_value_range
-from twinlens.settings.values import PathLike, as_json, flag_name
+from twinlens.settings.refit import EXAMPLE_FLAGS
+from twinlens.settings.values import PathLike, as_json, as_paths, flag_name
 from twinlens.system import destinations, distributed, failures, replacing
 from twinlens.training.checkpoints import Checkpoints
 
@@ -112,10 +114,11 @@ class Claim:
         changed = [key for key in asked if not _is_same(key, asked[key], earlier)]
         if not changed:
             return run
-        if set(changed) <= {"labels", "test"}:
-            remedy = f"For new labels use twinlens refit, which takes seconds. {remedy}"
+        if set(changed) <= set(EXAMPLE_FLAGS):
+            remedy = f"For new examples use twinlens refit, which trains nothing. {remedy}"
         differences = "; ".join(
-            f"{flag_name(key)} was {_spelled(earlier.settings[key])}, now {_spelled(asked[key])}"
+            f"{flag_name(key)} was {_spelled(earlier.settings.get(key))}, "
+            f"now {_spelled(asked[key])}"
             for key in changed
         )
         raise InputError(
@@ -202,16 +205,19 @@ def _move(source: Path, target: Path, patterns: tuple[str, ...]) -> None:
         moved.parent.mkdir(parents=True, exist_ok=True)
         close_files_in(path)
         shutil.move(path, moved)
-    for emptied in ("model", "checkpoints", "tensorboard", "encoders", "embeddings"):
+    for emptied in ("model", "checkpoints", "tensorboard", "encoders", "embeddings", "patches"):
         with suppress(OSError):
             (source / emptied).rmdir()
 
 
 def _is_same(key: str, asked: Any, earlier: RunRecord) -> bool:
     """Under any spelling. A setting that the earlier release did not have is no difference."""
-    before = earlier.settings.get(key, asked)
+    before = earlier.settings.get(key, None if key in (*EXAMPLE_FLAGS, "tile") else asked)
     if parse := {"bands": parse_bands, "value_range": parse_value_range}.get(key):
         return parse(before) == parse(asked)
+    if key in EXAMPLE_FLAGS and before and asked and list in (type(before), type(asked)):
+        pairs = itertools.zip_longest(as_paths(before), as_paths(asked), fillvalue="")
+        return all(a == b or destinations.is_same(Path(earlier.started_in, a), b) for a, b in pairs)
     if before != asked and isinstance(before, str) and isinstance(asked, str):
         path = Path(earlier.started_in, Path(before).expanduser())
         return os.path.lexists(path) and destinations.is_same(path, asked)

@@ -2,14 +2,20 @@
 
 from collections.abc import Sequence
 
+from twinlens.marks.class_list import class_list_text
+from twinlens.marks.marks import Marks, joined_legend
+from twinlens.model.sorting import harmless
 from twinlens.runs.label_store import LabelStore
 from twinlens.runs.run import Run
-from twinlens.system import console, destinations
+from twinlens.system import console, destinations, storage
 from twinlens.tables.labels import LabelledImage
 from twinlens.tables.writing import digest_of, keep_edited, write_labels
 
 
 def keep_replaced_labels(run: Run, new: Sequence[LabelledImage]) -> None:
+    if any(item.marks for item in run.labels.train):
+        _keep_replaced_marks(run, new)
+        return
     label_of = {item.image.name: item.label for item in new}
     old = _with_overruled_answers(run.labels, label_of)
     dropped = [item for item in old if item.image.name not in label_of]
@@ -23,6 +29,25 @@ def keep_replaced_labels(run: Run, new: Sequence[LabelledImage]) -> None:
     console.say(
         f"The new labels replace the run's {len(old):,} earlier ones, with {told}, such as that of "
         f"{(dropped or changed)[0].image.name}. The earlier labels are kept in {table}."
+    )
+
+
+def _keep_replaced_marks(run: Run, new: Sequence[LabelledImage]) -> None:
+    png_of = {item.image.name: item.marks.png for item in new if item.marks}
+    old = {item.image.name: item.marks for item in run.labels.train if item.marks}
+    if not (lost := [name for name, marks in old.items() if png_of.get(name) != marks.png]):
+        return
+    folder = destinations.first_unused(run.folder.earlier_tables / "masks")
+    legend, tables = joined_legend(list(old.values()))
+    for (name, marks), table in zip(old.items(), tables, strict=True):
+        parts = [part for part in f"{name}.png".split("/") if part.strip(".")]
+        storage.write_bytes(
+            folder.joinpath(*map(harmless, parts)), Marks.of(legend, table[marks.numbers()]).png
+        )
+    storage.write_text(folder / "classes.txt", class_list_text(legend))
+    console.say(
+        f"The new examples drop or change {len(lost):,} of the run's {len(old):,} masks, such as "
+        f"that of {lost[0]}. The earlier masks are kept in {folder}."
     )
 
 

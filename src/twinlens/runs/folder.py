@@ -11,6 +11,7 @@ import filelock
 from twinlens.cache.arrays import close_files_in
 from twinlens.errors import InputError
 from twinlens.model.store import EARLIER_MODEL
+from twinlens.patches.cache import PATTERN
 from twinlens.settings.refit import ADAPTED, START
 from twinlens.settings.values import PathLike
 from twinlens.spaces.by_encoder import UNADAPTED
@@ -19,11 +20,15 @@ from twinlens.system import failures, replacing
 _NAMES = (START, ADAPTED, UNADAPTED)
 _OF_EMBEDDINGS = (
     *(f"{name}.npy" for name in (*_NAMES, "prototypes")),
-    *("map-*.npz", "trial-*-px.npz"),
+    *("map-*.npz", "trial-*-px.npz", "confidence.npz"),
     *("outside-*.npz", "images.jsonl.gz", "labels.json", "test.json"),  # of format 1
 )
-ARRAYS = (*(f"encoders/{n}" for n in _NAMES), *(f"embeddings/{n}" for n in _OF_EMBEDDINGS))
-"""What twinlens writes into two folders where people keep files of their own too."""
+ARRAYS = (
+    *(f"encoders/{name}" for name in _NAMES),
+    *(f"embeddings/{name}" for name in _OF_EMBEDDINGS),
+    f"patches/{PATTERN}",
+)
+"""What twinlens writes into folders where people keep files of their own too."""
 
 
 class RunFolder:
@@ -35,6 +40,7 @@ class RunFolder:
         self.model, self.encoders = path / "model", path / "encoders"
         self.embeddings, self.thumbnails = path / "embeddings", path / "thumbnails"
         self.prototypes, self.metrics = self.embeddings / "prototypes.npy", path / "metrics.jsonl"
+        self.patches, self.confidence = path / "patches", self.embeddings / "confidence.npz"
         self.predictions, self.skipped = path / "predictions.csv", path / "skipped.csv"
         self.summary, self.report = path / "summary.json", path / "report.html"
         self.earlier_model, self.earlier_tables = path / EARLIER_MODEL, path / "earlier-tables"
@@ -93,7 +99,13 @@ class RunFolder:
                 ) from error
         try:
             replacing.finish(self.path)
-            for folder in (self.path, self.encoders, self.embeddings, self.checkpoints):
+            for folder in (
+                self.path,
+                self.encoders,
+                self.embeddings,
+                self.checkpoints,
+                self.patches,
+            ):
                 replacing.remove_abandoned(folder)
             yield
         finally:

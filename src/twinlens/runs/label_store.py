@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any, Self
 
 from twinlens.datasets.sources import ImageRef
+from twinlens.marks.marks import Marks
 from twinlens.system import storage
 from twinlens.tables.labels import LabelledImage
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3  # 2 had no marks
 
 StoredImage = int | list[Any]
 """An id. While --overwrite replaces the manifest, it is the image's whole reference."""
@@ -109,9 +110,15 @@ class LabelStore:
 
     def write(self, path: Path, stored: Callable[[ImageRef], StoredImage | None]) -> None:
         content: dict[str, Any] = {"format_version": FORMAT_VERSION, **vars(self)}
+        marks: dict[Marks, int] = {}  # each once, though `of_fit` repeats them
+
+        def cell(value: object) -> object:
+            return marks.setdefault(value, len(marks)) if isinstance(value, Marks) else value
+
         for part in _ROWS:
             rows = (vars(each).values() for each in content[part])
-            content[part] = [[stored(image), *rest] for image, *rest in rows]
+            content[part] = [[stored(image), *map(cell, rest)] for image, *rest in rows]
+        content["marks"] = [each.to_json() for each in marks]
         for part in ("suggested", "last_suggested"):
             content[part] = [stored(image) for image in content[part]]
         storage.write_text(path, json.dumps(content))
@@ -125,7 +132,10 @@ class LabelStore:
         del content["format_version"]
         with storage.explained_damage(path):
             of = content["fingerprint"]
+            marks = [*map(Marks.from_json, content.pop("marks", ()))]
             for part, kind in _ROWS.items():
+                for row in content[part] if kind is LabelledImage else ():
+                    row[4:] = [marks[at] for at in row[4:] if at is not None]
                 content[part] = [kind(image_of(image, of), *rest) for image, *rest in content[part]]
             for part in ("suggested", "last_suggested"):
                 content[part] = [image_of(image, of) for image in content[part]]

@@ -1,4 +1,4 @@
-"""Runs of format 1, as format 2.
+"""Runs of format 1, in the present format.
 
 Reading changes nothing, so a read-only run stays usable. `write` makes only new files and new
 rows, then run.json, and only then removes the old files: killed at any point, it loses nothing.

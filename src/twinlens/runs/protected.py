@@ -7,9 +7,8 @@ from twinlens.errors import InputError
 from twinlens.model.store import CONFIG, WEIGHTS
 from twinlens.runs.folder import RunFolder
 from twinlens.runs.run import Run
-from twinlens.settings.values import PathLike
-
-_TABLES = ("labels", "test")
+from twinlens.settings.refit import EXAMPLE_FLAGS
+from twinlens.settings.values import PathLike, as_paths
 
 
 def protected_by(model: PathLike) -> list[Path]:
@@ -23,7 +22,8 @@ def protected_by(model: PathLike) -> list[Path]:
     paths = [*folder.parts, folder.model / CONFIG, folder.model / WEIGHTS]
     with suppress(InputError):  # a damaged run's model still serves
         record = Run.open(folder.path).record
-        tables = [each.get(f) for each in (record.settings, record.resolved) for f in _TABLES]
-        found = [Path(at, table) for table in tables if table for at in ("", record.started_in)]
+        flags = [each.get(f) for each in (record.settings, record.resolved) for f in EXAMPLE_FLAGS]
+        tables = [path for given in flags if given for path in as_paths(given)]
+        found = [Path(at, table) for table in tables for at in ("", record.started_in)]
         paths += [path for path in found if path.is_file()]
     return paths

@@ -15,7 +15,7 @@ from twinlens.spaces.by_encoder import SpaceName
 from twinlens.system import storage
 from twinlens.training.state import TrainingResult
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3  # 2 differs only in knowing neither tiles nor other questions
 Verb = Literal["fit", "pretrain"]
 Stage = Literal["new", "prepared", "trained", "embedded", "finished"]
 

@@ -40,7 +40,7 @@ class Run:
         folder = RunFolder(path).existing()
         replacing.warn_if_unfinished(folder.path)
         content = storage.read_versioned_json(folder.record, FORMAT_VERSION)
-        if content["format_version"] == FORMAT_VERSION:
+        if content["format_version"] > 1:
             return cls(folder, RunRecord.of(content, folder.record))
         record, manifest, labels = migration.read(folder, content)
         run = cls(folder, record)

@@ -4,14 +4,15 @@ from collections.abc import Mapping
 from typing import Any, NotRequired, TypedDict, cast
 
 from twinlens.runs.run import Run
-from twinlens.settings.refit import Kept
+from twinlens.settings.refit import EXAMPLE_FLAGS, Kept
 from twinlens.settings.values import spelled_command
 from twinlens.system import storage
 
 FORMAT_VERSION = 1
 
 _REPEATED_FLAGS = (
-    *("labels", "test", "keep", "method", "encoder", "steps", "size", "start_size", "resize"),
+    *EXAMPLE_FLAGS,
+    *("tile", "keep", "method", "encoder", "steps", "size", "start_size", "resize"),
     *("features", "blocks", "turns", "flips", "colour", "mask_ratio", "prototypes", "batch_size"),
     *("micro_batch", "lr", "train_images", "precision", "seed", "bands", "value_range"),
 )
@@ -50,11 +51,12 @@ class Summary(TypedDict, total=False):
     command: str
     # Of its question
     labels: int
-    classes: dict[str, dict[str, int]]
+    classes: dict[str, dict[str, Any]]
     estimate: dict[str, Any] | None
     test: dict[str, Any]
     findings: dict[str, list[dict[str, Any]]]
     detail: dict[str, Any]
+    unlabelled: dict[str, int]
 
 
 def summarise(run: Run, verdict: Verdict) -> Summary:

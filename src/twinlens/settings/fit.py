@@ -8,7 +8,7 @@ from tyro.conf import Positional
 from twinlens.errors import InputError
 from twinlens.settings.methods import MethodName
 from twinlens.settings.reading import ReadingSettings
-from twinlens.settings.refit import ClassifierFlags
+from twinlens.settings.refit import ASKING, QuestionFlags
 from twinlens.settings.training import TrainingFlags
 from twinlens.settings.values import (
     DEFAULT_ENCODER,
@@ -26,10 +26,11 @@ Colour = Literal["none", "mild", "strong"]
 
 
 @dataclass(frozen=True)
-class FitSettings(ReadingSettings, TrainingFlags, ClassifierFlags):
-    """Learn from a folder of images, and label them all from a few labels.
+class FitSettings(ReadingSettings, TrainingFlags, QuestionFlags):
+    """Learn from a folder of images, and find their classes, defects or regions.
 
-    Continues a pretrained encoder on the images, compares it with the encoder it started from,
+    --labels, --good or --masks gives a few examples, and so asks the question. For classes, it
+    continues a pretrained encoder on the images, compares it with the encoder it started from,
     and keeps the better. A setting left at None is chosen from the images and the time, and the
     choice is recorded in summary.json. The same command continues an interrupted run.
     """
@@ -42,8 +43,8 @@ class FitSettings(ReadingSettings, TrainingFlags, ClassifierFlags):
     out: PathLike
     """The run folder to write."""
     labels: PathLike | None = None
-    """A table with path and label columns, or a folder of class folders. Without labels, only
-    the encoder is learnt."""
+    """A table with path and label columns, or a folder of class folders. Without any examples,
+    only the encoder is learnt."""
     time: Duration | None = None
     """Time for the whole command, such as 90s, 10m or 1h. The default is 10m, or longer if
     one pass over the images takes more than that."""
@@ -55,7 +56,8 @@ class FitSettings(ReadingSettings, TrainingFlags, ClassifierFlags):
     """The encoder to start from: a Hugging Face id, a timm name, a weights file or folder, or
     a run."""
     size: int | None = None
-    """Side in pixels at which the encoders see an image."""
+    """Side in pixels at which the encoders see an image. For defects and regions, the image
+    keeps its shape and gets the area of such a square."""
     start_size: int | None = None
     """Another side for the starting encoder, which needs no training and can afford more."""
     resize: Resize = "stretch"
@@ -94,8 +96,11 @@ class FitSettings(ReadingSettings, TrainingFlags, ClassifierFlags):
             parse_duration(self.time)
         if self.mask_ratio is not None and self.mask_ratio >= 1:
             raise InputError(f"--mask-ratio is {self.mask_ratio}. Give a share under 1.")
-        if self.test is not None and self.labels is None:
-            raise InputError("--test scores a classifier, which needs labels. Add --labels.")
+        self.check_question()
+        if self.test is not None and all(getattr(self, name) is None for name in ASKING):
+            raise InputError(
+                "--test scores a model, which needs examples. Add --labels, --good or --masks."
+            )
         if (self.prototypes or self.sinkhorn) and self.method not in ("msn", "pmsn"):
             raise InputError(
                 f"--prototypes and --sinkhorn belong to msn and pmsn, not to {self.method}. "

@@ -3,12 +3,12 @@
 from dataclasses import KW_ONLY, dataclass
 
 from twinlens.settings.embed import ApplyingSettings
-from twinlens.settings.values import PathLike
+from twinlens.settings.values import PathLike, require_tile
 
 
 @dataclass(frozen=True)
 class PredictSettings(ApplyingSettings):
-    """Label new images with a model."""
+    """Answer a model's question for new images."""
 
     _: KW_ONLY
     out: PathLike | None = None
@@ -17,3 +17,13 @@ class PredictSettings(ApplyingSettings):
     """Add a column for each class's probability."""
     sort_into: PathLike | None = None
     """Also copy each image into a folder for its class, inside this new or empty folder."""
+    maps: PathLike | None = None
+    """Also write a PNG for each image into this folder: its regions, a heat map of its defects,
+    or the evidence for its class."""
+    tile: int | None = None
+    """Read images in overlapping tiles of this side instead of shrinking them. The default is
+    the model's own, and 0 turns that off."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_tile(self.tile)

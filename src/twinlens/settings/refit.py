@@ -5,34 +5,76 @@ from typing import Literal
 
 from tyro.conf import Positional
 
+from twinlens.errors import InputError
 from twinlens.settings.reading import ReadingSettings
-from twinlens.settings.values import PathLike
+from twinlens.settings.values import PathLike, Paths, flag_name, require_tile
 
 Kept = Literal["adapted", "start", "both"]
 START: Kept = "start"
 ADAPTED: Kept = "adapted"
 
+ASKING = "labels", "good", "masks"
+_NEEDS = {"defective": "good", "classes": "masks", "test_images": "test"}
+EXAMPLE_FLAGS = *ASKING, "test", *_NEEDS
+"""All that name examples, or test images."""
+
 
 @dataclass(frozen=True, kw_only=True)
-class ClassifierFlags:
+class QuestionFlags:
     """The flags that `fit` and `refit` share."""
 
+    good: Paths | None = None
+    """Find defects, from at least 4 images with nothing wrong: any IMAGES, or a table with a
+    path column. The other images may hold defects."""
+    defective: Paths | None = None
+    """With --good, any images that are known to have a defect. They sharpen the threshold."""
+    masks: PathLike | None = None
+    """Find regions, from about 5 fully or partly marked images: a folder of masks named like
+    them, or an export of COCO, LabelMe or CVAT."""
+    classes: PathLike | None = None
+    """With --masks, a text file with one class name a line, from class 0."""
     test: PathLike | None = None
-    """Labelled images that are only scored, outside --time. They change no choice."""
+    """Examples that are only scored, outside --time: labels, a folder with good and defective
+    subfolders, or masks. They change no choice."""
+    test_images: Paths | None = None
+    """The images of the --test masks, if they are not in IMAGES."""
+    tile: int | None = None
+    """Read images in overlapping tiles of this side, such as 448, instead of shrinking them.
+    refit keeps the run's, and 0 turns it off."""
     keep: Kept | None = None
     """Which encoder the model keeps, instead of the one that the evidence favours."""
 
+    def check_question(self) -> None:
+        given = [name for name in EXAMPLE_FLAGS if getattr(self, name) is not None]
+        if len(asked := [flag_name(name) for name in given if name in ASKING]) > 1:
+            raise InputError(
+                f"{' and '.join(asked)} ask different questions. Give one, and refit the run with "
+                "the other later."
+            )
+        for name in given:
+            if getattr(self, name) in ("", (), []):  # which as a path is the working folder
+                raise InputError(f"{flag_name(name)} is empty. Give a path, or leave the flag out.")
+            if name in _NEEDS and _NEEDS[name] not in given:
+                raise InputError(
+                    f"{flag_name(name)} goes with {flag_name(_NEEDS[name])}. Add that."
+                )
+        require_tile(self.tile)
+
 
 @dataclass(frozen=True)
-class RefitSettings(ReadingSettings, ClassifierFlags):
-    """Build a new classifier for a run from new labels, in seconds.
+class RefitSettings(ReadingSettings, QuestionFlags):
+    """Answer a run's question again from new examples, or ask it another.
 
-    Rewrites the model, the predictions, the summary and the report from the saved embeddings.
+    Rewrites the model, the predictions, the summary and the report, and trains no encoder.
+    Without examples it uses the run's own, so that --keep, --test or --tile can change alone.
     """
 
     run: Positional[PathLike]
     """A folder that fit wrote."""
     _: KW_ONLY
-    labels: PathLike
+    labels: PathLike | None = None
     """A table or a folder of class folders. They replace the run's labels, but a table that only
     answers suggest is added to them."""
+
+    def __post_init__(self) -> None:
+        self.check_question()

@@ -15,6 +15,7 @@ from twinlens.errors import InputError
 
 DEFAULT_ENCODER = "facebook/dinov2-small"
 LARGEST_SIZE = 8192
+_TILES = range(32, 2049)
 
 Precision = Literal["auto", "fp32", "bf16", "fp16", "int8"]
 # "cls" is the backbone's own pooled output: the class token, or the average where it has none.
@@ -83,6 +84,8 @@ def spelled_command(verb: str, images: Paths, out: str, flags: Mapping[str, Any]
     for name, value in flags.items():
         if isinstance(value, bool):
             words.append(flag_name(name if value else f"no_{name}"))
+        elif name in ("good", "defective", "test_images") and isinstance(value, tuple | list):
+            words += [flag_name(name), *map(str, value)]
         elif isinstance(value, tuple | list):
             values = value if name == "set" else [",".join(map(str, value))]
             words += [word for each in values for word in _flag_words(name, each)]
@@ -105,6 +108,14 @@ def require_size(settings: object, *fields: str, least: int = 8) -> None:
                 f"{flag_name(field)} is {side}, and one image at that size would not fit in "
                 f"memory. Give {LARGEST_SIZE} or less."
             )
+
+
+def require_tile(tile: int | None) -> None:
+    if tile and tile not in _TILES:
+        raise InputError(
+            f"--tile is {tile}. Give a side from {_TILES[0]} to {_TILES[-1]} pixels, such as 448, "
+            "or 0 for no tiles."
+        )
 
 
 def require_at_least(

@@ -35,10 +35,19 @@ class NoColumns(InputError):
     """The rows do not show which column holds what."""
 
 
+@dataclass(frozen=True)
+class Implied:
+    """For a table that may only list images."""
+
+    label: str
+    reveals: Callable[[str], bool]
+    """Whether a cell shows that its column holds labels after all, whatever its name."""
+
+
 @dataclass
 class Columns:
     path: int
-    label: int
+    label: int | Implied
     group: int | None
     header: list[str]
     """Empty if the table has none."""
@@ -47,8 +56,15 @@ class Columns:
     """Rows that have more cells than this were split at a delimiter inside a cell."""
     notices: list[str] = field(default_factory=list)
 
+    def label_of(self, row: Row) -> str:
+        if isinstance(self.label, Implied):
+            return self.label.label if cell(row, self.path) else ""
+        return cell(row, self.label)
 
-def find_columns(rows: list[Row], is_image: Callable[[str], bool], where: str) -> Columns:
+
+def find_columns(
+    rows: list[Row], is_image: Callable[[str], bool], where: str, implied: Implied | None = None
+) -> Columns:
     """Known header names decide. Without them, the paths are the column that names images."""
     at = _named_header(rows, is_image)
     if at is None:
@@ -67,6 +83,11 @@ def find_columns(rows: list[Row], is_image: Callable[[str], bool], where: str) -
     labels = [column for column in _named(header, _LABEL_NAMES) if column != path]
     groups = [column for column in _named(header, _GROUP_NAMES) if column != path]
     width = len(header) or statistics.mode(len(row.cells) for row in body)
+    if implied and not labels:
+        others = (c for c in range(min(width, _MOST_COLUMNS)) if c != path and c not in groups)
+        labels = [c for c in others if any(implied.reveals(cell(row, c)) for row in body)][:1]
+        if not labels:
+            return Columns(path, implied, next(iter(groups), None), header, body, width)
     label = labels[0] if labels else _only_other_column(header, body, width, path, where)
     group = next((column for column in groups if column != label), None)
     columns = Columns(path, label, group, header, body, width)
@@ -74,14 +95,14 @@ def find_columns(rows: list[Row], is_image: Callable[[str], bool], where: str) -
         is_twin = _plain(header[other]) == _plain(header[label])
         if is_twin and any(cell(row, label) != cell(row, other) for row in body):
             raise InputError(f"{where} has two columns named {header[label]}. Rename one of them.")
-    is_named = bool(labels) and path in _named(header, _PATH_NAMES)
-    columns.notices += _guesses(columns, is_named, where)
+    is_named = label in _named(header, _LABEL_NAMES) and path in _named(header, _PATH_NAMES)
+    columns.notices += _guesses(columns, label, is_named, where)
     return columns
 
 
-def _guesses(columns: Columns, is_named: bool, where: str) -> list[str]:
+def _guesses(columns: Columns, label: int, is_named: bool, where: str) -> list[str]:
     """Nothing, if the header says what each column is."""
-    header, used = columns.header, (columns.path, columns.label, columns.group)
+    header, used = columns.header, (columns.path, label, columns.group)
 
     def name(column: int) -> str:
         return (header[column] if column < len(header) else "") or f"column {column + 1}"
@@ -95,7 +116,7 @@ def _guesses(columns: Columns, is_named: bool, where: str) -> list[str]:
         found = f"{listed_briefly(list(filter(None, header)))} is taken as the header, and "
     rest = f", not {listed_briefly(unused)}" if unused else ""
     return [
-        f"{where}: {found}labels are read from {name(columns.label)}{rest}. "
+        f"{where}: {found}labels are read from {name(label)}{rest}. "
         f"Paths are read from {name(columns.path)}."
     ]
 

@@ -11,12 +11,13 @@ from twinlens.datasets.discovery import search
 from twinlens.datasets.sources import ImageRef, ImageSet
 from twinlens.datasets.text import composed, plain_path
 from twinlens.errors import InputError
+from twinlens.marks.marks import Marks
 from twinlens.settings.reading import ReadingSettings
 from twinlens.system import console
 from twinlens.system.console import listed_briefly
 from twinlens.tables.class_folders import layout_warnings
 from twinlens.tables.class_names import likely_mistakes
-from twinlens.tables.columns import Columns, NoColumns, cell, find_columns
+from twinlens.tables.columns import Columns, Implied, NoColumns, cell, find_columns
 from twinlens.tables.matching import Matcher
 from twinlens.tables.sheets import Row, Sheet, read_sheets
 from twinlens.tables.workbooks import UNCOMPUTED
@@ -36,6 +37,7 @@ class LabelledImage:
     """The slide, patient or scene that the image comes from."""
     origin: str | None = field(default=None, compare=False)
     """The table or folder that gave a run this label."""
+    marks: Marks | None = None
 
 
 @dataclass(frozen=True)
@@ -59,13 +61,19 @@ class Labels:
 
 
 def read_labels(
-    source: Path, images: ImageSet | None, reading: ReadingSettings, *, flag: str = "--labels"
+    source: Path,
+    images: ImageSet | None,
+    reading: ReadingSettings,
+    *,
+    flag: str = "--labels",
+    implied: Implied | None = None,
 ) -> Labels:
     """Each labelled image once. Rows without a label are passed over; other faults are refused."""
-    labels = examine_labels(source, images, reading, flag=flag)
+    labels = examine_labels(source, images, reading, flag=flag, implied=implied)
     if labels.problems:
         more = len(labels.problems) - 1
         rest = f" twinlens inspect --labels lists this fault and {more:,} more." if more else ""
+        rest = f" There are {more:,} more such faults." if more and implied else rest
         causes = [each for each in labels.warnings if _NOT_UNICODE in each]
         raise InputError(" ".join([labels.problems[0] + rest, *causes]))
     return labels
@@ -90,7 +98,12 @@ def read_labels_aloud(
 
 
 def examine_labels(
-    source: Path, images: ImageSet | None, reading: ReadingSettings, *, flag: str = "--labels"
+    source: Path,
+    images: ImageSet | None,
+    reading: ReadingSettings,
+    *,
+    flag: str = "--labels",
+    implied: Implied | None = None,
 ) -> Labels:
     """Like `read_labels`, but lists the faults in single rows instead of refusing the first."""
     source = Path(source).expanduser()
@@ -100,7 +113,7 @@ def examine_labels(
     if source.is_dir():
         _read_folders(source, Matcher(images, source, reading), reading, collector, flag)
     else:
-        _read_table(source, Matcher(images, source.parent, reading), reading, collector)
+        _read_table(source, Matcher(images, source.parent, reading), reading, collector, implied)
     labels = collector.labels
     if not labels.items and not labels.problems:
         labels.problems.append(
@@ -164,11 +177,15 @@ def _read_folders(
 
 
 def _read_table(
-    source: Path, matcher: Matcher, reading: ReadingSettings, collector: _Collector
+    source: Path,
+    matcher: Matcher,
+    reading: ReadingSettings,
+    collector: _Collector,
+    implied: Implied | None,
 ) -> None:
     labels = collector.labels
-    sheets = [sheet for sheet in read_sheets(source, reading) if sheet.rows]
-    where, columns = _choose_sheet(source, sheets, matcher)
+    sheets = [sheet for sheet in read_sheets(source, reading, bool(implied)) if sheet.rows]
+    where, columns = _choose_sheet(source, sheets, matcher, implied)
     labels.notices += columns.notices
     rows = _labelled_rows(columns, where, labels)
     if sheets[0].guessed_encoding:
@@ -177,7 +194,7 @@ def _read_table(
     from_table = all(matcher.from_table(cell(row, columns.path)) for row in rows)
     overruled, loosely = None, []
     for row in rows:
-        path, label = cell(row, columns.path), cell(row, columns.label)
+        path, label = cell(row, columns.path), columns.label_of(row)
         found = matcher.find(path) or matcher.find(_UPLOAD_PREFIX.sub("", path, 1))
         if len(found) > 1 and from_table and len(matcher.from_table(path)) == 1:
             found, overruled = matcher.from_table(path), path
@@ -207,7 +224,7 @@ def _read_table(
         labels.notices.append(
             f"{len(loosely):,} paths in {where} are matched {how}, such as {path} to {name}."
         )
-    empty = (cell(row, columns.path) for row in columns.body if not cell(row, columns.label))
+    empty = (cell(row, columns.path) for row in columns.body if not columns.label_of(row))
     labels.blank = [LabelledImage(image, "") for image in map(matcher.by_name, empty) if image]
 
 
@@ -216,7 +233,7 @@ def _file_name(path: str) -> str:
 
 
 def _encoding_warnings(where: str, columns: Columns, rows: list[Row]) -> list[str]:
-    texts = (cell(row, column) for column in (columns.label, columns.path) for row in rows)
+    texts = (*map(columns.label_of, rows), *(cell(row, columns.path) for row in rows))
     doubtful = list(dict.fromkeys(text for text in texts if not text.isascii()))
     warning = (
         f"{where} {_NOT_UNICODE}, and is read as Windows-1252, which gives "
@@ -225,14 +242,16 @@ def _encoding_warnings(where: str, columns: Columns, rows: list[Row]) -> list[st
     return [warning] if doubtful else []
 
 
-def _choose_sheet(source: Path, sheets: list[Sheet], matcher: Matcher) -> tuple[str, Columns]:
+def _choose_sheet(
+    source: Path, sheets: list[Sheet], matcher: Matcher, implied: Implied | None
+) -> tuple[str, Columns]:
     if not sheets:
         raise InputError(f"{source} is empty. {_WHAT_LABELS_IS}")
     usable, refusals = [], []
     for name, rows, _ in sheets:
         where = f"{source}, sheet {name}" if len(sheets) > 1 else str(source)
         try:
-            columns = find_columns(rows, lambda path: bool(matcher.find(path)), where)
+            columns = find_columns(rows, lambda path: bool(matcher.find(path)), where, implied)
             if name:  # A workbook's cells are never split by mistake.
                 columns.width = max(len(row.cells) for row in rows)
             usable.append((where, columns))
@@ -240,7 +259,7 @@ def _choose_sheet(source: Path, sheets: list[Sheet], matcher: Matcher) -> tuple[
             refusals.append(refusal)
     if not usable:
         raise refusals[0]
-    filled = [each for each in usable if any(cell(row, each[1].label) for row in each[1].body)]
+    filled = [each for each in usable if any(each[1].label_of(row) for row in each[1].body)]
     where, columns = (filled or usable)[0]
     if len(filled) > 1:
         columns.notices.append(f"Labels are read from {where}, and not from {filled[1][0]}.")
@@ -251,7 +270,7 @@ def _labelled_rows(columns: Columns, where: str, labels: Labels) -> list[Row]:
     """The rows to match, without blank labels, comments and repeats of the header."""
     rows = []
     for row in columns.body:
-        path, label = cell(row, columns.path), cell(row, columns.label)
+        path, label = cell(row, columns.path), columns.label_of(row)
         comment = row.cells[0].startswith("# ") and not formats.has_image_suffix(path)
         if not label or comment or row.cells == columns.header:
             continue

@@ -14,7 +14,7 @@ from twinlens.system import console, destinations
 from twinlens.tables.sheets import read_sheets
 from twinlens.tables.writing import keep_edited
 
-_PROBABILITY = re.compile(r"p\(.*\)", re.DOTALL)
+_MEASURES = re.compile(r"(?:p|area)\(.*\)|score", re.DOTALL)  # which a prediction may add
 
 
 def table_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> console.Table:
@@ -41,7 +41,9 @@ def require_replaceable(
         except InputError:
             return False
         rows = [row.cells for sheet in sheets for row in sheet.rows]
-        if not rows or [c for c in rows[0] if not _PROBABILITY.fullmatch(c)] != list(header):
+        if not rows or [c for c in rows[0] if c in header or not _MEASURES.fullmatch(c)] != [
+            *header
+        ]:
             return False
         if header[0] == "group" and not all(cells[0].isdigit() for cells in rows[1:]):
             return False  # the user's own groups; those of `duplicates` are numbered

@@ -60,6 +60,12 @@ class Matcher:
     def from_table(self, written: str) -> list[ImageRef]:
         return self._from(self._folder, written)
 
+    def in_set(self, written: str) -> list[ImageRef]:
+        """The set's images by their path from IMAGES or by its end, without a look at the disk."""
+        path = plain_path(written)
+        from_root = f"{self._root}/{path}".replace(os.sep, "/")
+        return self._endings.fitting(from_root) or self._endings.fitting(path)
+
     def by_name(self, written: str) -> ImageRef | None:
         """The set's image of just this name, without a look at the disk."""
         return self._by_name.get(written)

@@ -34,8 +34,11 @@ class Sheet(NamedTuple):
     guessed_encoding: bool = False
 
 
-def read_sheets(path: Path, reading: ReadingSettings) -> list[Sheet]:
-    """Every visible sheet of a workbook, or the one table of a text file. All cells are text."""
+def read_sheets(path: Path, reading: ReadingSettings, may_be_list: bool = False) -> list[Sheet]:
+    """Every visible sheet of a workbook, or the one table of a text file. All cells are text.
+
+    Spaces split no row of what `may_be_list` of paths, which have spaces of their own.
+    """
     content = text.read_limited(path, reading)
     if content.startswith(b"PK\x03\x04"):
         sheets = read_workbook(content, path, reading)
@@ -49,14 +52,15 @@ def read_sheets(path: Path, reading: ReadingSettings) -> list[Sheet]:
     table = decoded.content
     if re.match(r'\s*(?:\[\s*)?\{\s*"|\s*<(?:\?xml|!doctype|html)', table[:200], re.IGNORECASE):
         raise InputError(f"{path} holds JSON, XML or HTML, not a table. {_SAVE_AS}")
-    return [Sheet("", _tidied(_parse(table, path)), decoded.is_guessed)]
+    return [Sheet("", _tidied(_parse(table, path, may_be_list)), decoded.is_guessed)]
 
 
-def _parse(table: str, path: Path) -> Iterator[tuple[int, list[str]]]:
+def _parse(table: str, path: Path, may_be_list: bool) -> Iterator[tuple[int, list[str]]]:
     # Excel's own way to state the delimiter.
     stated = re.match(r'"?sep=([^\r\n" ])"?[,;\t]*(?=[\r\n])', table, re.IGNORECASE)
     table = table[stated.end() :] if stated else table
     delimiter = stated[1] if stated else _delimiter(table[:_SNIFFED_CHARACTERS])
+    delimiter = "," if may_be_list and delimiter == " " else delimiter
     reader = _reader(table, delimiter)
     line, quotes_checked = 1, False
     try:

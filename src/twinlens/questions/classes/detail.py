@@ -29,6 +29,8 @@ def judge_detail(run: FitRun, labels: Sequence[LabelledImage], reading: ReadingS
     reading = replace(reading, strict=False)
     if (typical := run.typical_size(reading)) is None:
         return Detail(None)
+    if run.plan.tile:
+        return Detail(typical)
     as_it_is = Detail(typical, resolution.lost_detail_text(typical, size))
     if not labels or resolution.holds_detail(size, max(typical)):
         return as_it_is

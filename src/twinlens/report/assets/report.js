@@ -1,5 +1,5 @@
 "use strict";
-// The page reads without this script. It adds the previews, the maps' controls and Copy buttons.
+// The page reads without this script. It adds the previews, the controls and Copy buttons.
 
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
 const tip = document.getElementById("tip");
@@ -104,7 +104,7 @@ function preview(event) {
   const index = map && markUnder(map, event);
   if (index !== undefined) return pointAt(map, index);
   hideTip();
-  if (target.matches("article:not(.views) img, .prototypes img")) {
+  if (target.matches("article:not(.views) img:not(.layered *), .prototypes img")) {
     const shown = { picture: target.src, name: target.alt, note: target.dataset.note };
     showTip(shown, event.clientX, event.clientY);
   }
@@ -158,5 +158,14 @@ for (const button of all(".copy")) {
       button.textContent = "Selected";
     }
     setTimeout(() => (button.textContent = "Copy"), 1500);
+  });
+}
+
+const sliders = all(".slider input");
+for (const slider of sliders) {
+  slider.parentNode.hidden = false;
+  slider.addEventListener("input", () => {
+    for (const other of sliders) other.value = slider.value;
+    document.documentElement.style.setProperty("--map-opacity", slider.value / 100);
   });
 }

@@ -19,7 +19,8 @@ class Nearest(Question):
     def require_enough(self, examples, source):
         assert examples
 
-    def fit_head(self, run, points, examples, keep, reading):
+    def fit_head(self, run, points, asked, reading):
+        examples = asked.train
         rows = np.array([points.position_of[item.image.key] for item in examples])
         labels, features = np.array([item.label for item in examples]), points.spaces.features
         means = [features["start"].read(rows[labels == each]).mean(0) for each in np.unique(labels)]

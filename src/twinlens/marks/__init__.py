@@ -1,0 +1,1 @@
+"""Marked regions, from the files that people have: masks, and the exports of labelling tools."""

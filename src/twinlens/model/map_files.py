@@ -1,0 +1,89 @@
+"""The folder of `predict --maps`."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+
+from PIL import Image, PngImagePlugin
+
+from twinlens.datasets import formats
+from twinlens.datasets.sources import ImageRef
+from twinlens.datasets.text import to_system
+from twinlens.errors import InputError
+from twinlens.images.georeferencing import read_georeferencing
+from twinlens.model.sorting import unused
+from twinlens.system import console, destinations, failures, replacing, storage
+
+FORMAT_VERSION = 1
+_MARKER = "twinlens_map"  # a text chunk, which holds the version
+
+
+def require_apart(folder: Path, images: Sequence[Path]) -> None:
+    if (inside := destinations.first_inside(images, [folder])) is not None:
+        raise InputError(
+            f"--maps {folder} holds the images {inside}. Give the maps a folder of their own."
+        )
+
+
+class MapFolder:
+    def __init__(self, folder: Path, images: Sequence[ImageRef]) -> None:
+        """Refuses at once to replace anything but earlier maps."""
+        self._paths = {
+            i.name: folder / to_system(n) for i, n in zip(images, _names(images), strict=True)
+        }
+        with failures.explained_write_errors(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            for path in self._paths.values():
+                if path.exists() and not _is_map(path):
+                    raise InputError(
+                        f"--maps would replace {path}, which is no map by twinlens. Give another "
+                        "folder."
+                    )
+
+    def write(self, image: ImageRef, picture: Image.Image) -> None:
+        path, notes = self._paths[image.name], PngImagePlugin.PngInfo()
+        notes.add_text(_MARKER, str(FORMAT_VERSION))
+        with replacing.atomic_file(path) as partial:
+            picture.save(partial, "PNG", pnginfo=notes, compress_level=1)
+        if placed := read_georeferencing(image):
+            storage.write_text(path.with_suffix(".pgw"), placed.world_file())
+            if placed.epsg:  # where GDAL, and so QGIS, looks for a PNG's coordinate system
+                system = f"<PAMDataset><SRS>EPSG:{placed.epsg}</SRS></PAMDataset>\n"
+                storage.write_text(path.with_name(f"{path.name}.aux.xml"), system)
+
+
+def _names(images: Sequence[ImageRef]) -> list[str]:
+    """None leads out of the folder, and no two are the same on any file system."""
+    whole = [
+        PurePosixPath(
+            *(
+                part.replace(":", "_")
+                for part in image.name.replace("\\", "/").split("/")
+                if part.strip(".")
+            )
+        )
+        for image in images
+    ]
+    stems = [
+        str(name.with_suffix("") if formats.has_image_suffix(name.name) else name) for name in whole
+    ]
+    keys = [unicodedata.normalize("NFC", stem).casefold() for stem in stems]
+    uses, taken = Counter(keys), set[str]()
+    names = [
+        unused(stem if uses[key] == 1 else str(name), ".png", taken)
+        for name, stem, key in zip(whole, stems, keys, strict=True)
+    ]
+    if clashing := [name for name, key in zip(names, keys, strict=True) if uses[key] > 1]:
+        console.say(
+            f"{len(clashing):,} images differ from another only in their suffix, which their maps "
+            f"keep, as in {clashing[0]}."
+        )
+    return names
+
+
+def _is_map(path: Path) -> bool:
+    with suppress(OSError, SyntaxError, ValueError), PngImagePlugin.PngImageFile(path) as picture:
+        return _MARKER in picture.info
+    return False

@@ -1,0 +1,110 @@
+"""The examples that a command brings, or that a run already has."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from twinlens.datasets.sources import ImageSet
+from twinlens.errors import InputError
+from twinlens.questions.base import Asking, Examples, question_named
+from twinlens.runs.fit_run import FitRun
+from twinlens.settings.questions import QUESTIONS
+from twinlens.settings.refit import EXAMPLE_FLAGS
+from twinlens.settings.values import as_json
+from twinlens.system import console
+from twinlens.tables.labels import LabelledImage
+
+_FLAGS = *EXAMPLE_FLAGS, "keep", "tile"
+_OF_TEST = "test", "test_images"
+
+
+def asked_by(settings: Asking) -> str:
+    asked = (name for name in QUESTIONS if question_named(name).source(settings) is not None)
+    return next(asked, QUESTIONS[-1])
+
+
+def read_examples(settings: Asking, images: ImageSet) -> Examples:
+    """Without the test images."""
+    question = question_named(name := asked_by(settings))
+    flags = as_json({flag: getattr(settings, flag) for flag in _FLAGS})
+    examples = Examples(name, [], [], flags)
+    if examples.source is None:
+        return examples
+    source = Path(examples.source).expanduser()
+    read = question.read_examples(source, images, settings, f"--{question.flag}")
+    train = [replace(item, origin=examples.source) for item in read if item.label]
+    return replace(examples, train=train, blank=[item for item in read if not item.label])
+
+
+def own_flags(run: FitRun) -> dict[str, Any]:
+    return {flag: run.record.resolved.get(flag) for flag in _FLAGS}
+
+
+def own_examples(run: FitRun, asked: dict[str, Any]) -> Examples:
+    """As the run's results were made, but for the flags that are `asked` now."""
+    given = {flag: value for flag, value in asked.items() if value is not None}
+    flags = own_flags(run) | dict.fromkeys(_OF_TEST if "test" in given else ()) | given
+    train = run.labels.train
+    return Examples(
+        run.record.question, train, run.labels.test_beside(train) if flags["test"] else [], flags
+    )
+
+
+def with_test(examples: Examples, settings: Asking, images: ImageSet) -> Examples:
+    """Checked, and with --test. An image whose label is given cannot also test the head."""
+    examples.require_enough(examples.train)
+    if settings.test is None:
+        return examples
+    question, labelled = question_named(examples.question), {i.image.key for i in examples.train}
+    if settings.test_images is not None and question.flag != "masks":
+        raise InputError("--test-images is for masks. Here --test itself names the images.")
+    listed = question.read_test(Path(settings.test).expanduser(), images, settings, examples.train)
+    test = [item for item in listed if item.image.key not in labelled]
+    if not test:
+        raise InputError(f"Every --test image is also in --{question.flag}. Test on other images.")
+    if both := len(listed) - len(test):
+        console.say(f"{both:,} test images are also labelled, and are not scored.")
+    inside = len({image.key for image in images.images} & {item.image.key for item in test})
+    if inside > len(images.images) - 2:
+        raise InputError("--test holds all of IMAGES, which leaves none to learn from. Give fewer.")
+    if inside:
+        console.say(f"{inside:,} test images lie inside IMAGES, and are left out of learning.")
+    return replace(examples, test=test)
+
+
+def edited_examples(run: FitRun, given: Examples) -> Examples | None:
+    """For `fit` on a finished run: its labels, later ones too, with the edits to fit's own table.
+
+    None if nothing has changed and no result is missing.
+    """
+    stored, folder = run.labels, run.folder
+    if given.question != run.record.question:
+        if given.train and set(given.train) != set(stored.of_fit):
+            return given
+        console.say(f"The run has been asked for {run.record.question} since then, which stays.")
+        results = [folder.model, folder.summary, folder.report, folder.predictions]
+        return None if all(map(Path.exists, results)) else own_examples(run, {})
+    # A migrated run that was refitted does not know what its table held.
+    train = stored.with_edits(given.train) if stored.of_fit else stored.train or given.train
+    labelled = {item.image.key for item in train}
+    test = [item for item in given.test if item.image.key not in labelled]
+    expected = [folder.model, folder.summary, folder.report, *[folder.predictions] * bool(train)]
+    is_same_test = not test or set(test) == set(stored.test_beside(train))
+    if set(train) == set(stored.train) and is_same_test and all(map(Path.exists, expected)):
+        return None
+    if set(train) == set(given.train):
+        return given
+    console.say("The labels that the run has been given since then are kept.")
+    flags = given.flags if given.source else given.flags | {"labels": str(folder.path)}
+    return replace(given, train=train, test=test, flags=flags)
+
+
+def warn_if_trained_on(run: FitRun, test: Sequence[LabelledImage]) -> None:
+    ids = (run.manifest.own_id.get(item.image.key) for item in test)
+    roles = {run.manifest.entries[each].role for each in ids if each is not None}
+    if run.adapted and "learnt" in roles:
+        console.warn(
+            "The encoder was adapted on some of these test images, without their labels, which "
+            "may flatter the test accuracy. Give --test to a new fit to keep them out."
+        )

@@ -1,0 +1,98 @@
+"""--good, --defective and their --test: which images have nothing wrong."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from twinlens.datasets import formats
+from twinlens.datasets.discovery import find_images
+from twinlens.datasets.sources import ImageSet
+from twinlens.errors import InputError
+from twinlens.questions.defects.head import ANOMALOUS, GOOD
+from twinlens.settings.reading import ReadingSettings
+from twinlens.system import console
+from twinlens.system.console import listed_briefly
+from twinlens.tables.columns import Implied
+from twinlens.tables.labels import LabelledImage, read_labels
+from twinlens.tables.matching import Matcher
+
+_GOOD_WORDS = "good", "ok", "okay", "normal", "pass", "passed", "intact", "defectfree", "nodefect"
+_BAD_WORDS = (
+    "anomalous",
+    "anomaly",
+    "abnormal",
+    "defective",
+    "defect",
+    "bad",
+    "faulty",
+    "ng",
+    "nok",
+    "fail",
+    "failed",
+)
+
+
+def read_known(
+    paths: Sequence[Path], images: ImageSet, reading: ReadingSettings, flag: str
+) -> list[LabelledImage]:
+    """Labelled good or anomalous, or blank. Labels or folders that say so overrule the flag."""
+    implied = ANOMALOUS if flag == "--defective" else GOOD
+    if len(paths) == 1 and formats.suffix_of(paths[0].name) in ("csv", "tsv", "xlsx"):
+        table = Implied(
+            "" if flag == "--test" else implied, lambda cell: _meaning(cell) is not None
+        )
+        labels = read_labels(paths[0], images, reading, flag=flag, implied=table)
+        for notice in labels.notices:
+            console.say(notice)
+        named, blank, is_table = labels.items, labels.blank, True
+    else:
+        named, blank, is_table = _by_folder(paths, images, reading), [], False
+    kinds = Counter(item.label for item in named)
+    meanings = {_meaning(kind) for kind in kinds}
+    if GOOD in meanings or (meanings == {ANOMALOUS} and (is_table or flag == "--test")):
+        items = [replace(item, label=_meaning(item.label) or ANOMALOUS) for item in named]
+        if others := [f"{kind or '.'} ({n:,})" for kind, n in kinds.items() if not _meaning(kind)]:
+            console.say(f"{flag}: taken as defective are {listed_briefly(others)}.")
+    elif flag == "--test" or (
+        implied == GOOD and (ANOMALOUS in meanings or (is_table and len(kinds) > 1))
+    ):
+        found = listed_briefly([kind for kind in kinds if kind]) or "none"
+        raise InputError(
+            f"{flag} {paths[0]} does not say which images are good: its "
+            f"{'labels' if is_table else 'subfolders'} are {found}. Name one of them good."
+        )
+    else:
+        items = [replace(item, label=implied) for item in named]
+    good = sum(item.label == GOOD for item in items)
+    counts = [
+        f"{n:,} {kind}" for kind, n in (("good", good), ("defective", len(items) - good)) if n
+    ]
+    console.say(
+        f"{flag} {paths[0]}{' and more' * (len(paths) > 1)}: {' and '.join(counts)} images."
+    )
+    return items + blank
+
+
+def _by_folder(
+    paths: Sequence[Path], images: ImageSet, reading: ReadingSettings
+) -> list[LabelledImage]:
+    """Labelled by the innermost folder whose name means something, or else by the outermost."""
+    found = find_images(paths, reading)
+    for each in found.skipped[:1]:
+        console.warn(
+            f"{len(found.skipped):,} examples cannot be used, such as {each.name}: {each.reason}."
+        )
+    matcher, items = Matcher(images, found.root, reading), []
+    for image in found.images:
+        # A list's folder is no part of what it says.
+        folders = [] if image.name.startswith("../") else image.name.split("/")[:-1]
+        label = next(filter(_meaning, reversed(folders)), "".join(folders[:1]))
+        items.append(LabelledImage(matcher.adopt(image, str(found.root / image.name)), label))
+    return items
+
+
+def _meaning(label: str) -> str | None:
+    word = re.sub(r"[\W_]", "", label[:100].casefold())
+    return GOOD if word in _GOOD_WORDS else ANOMALOUS if word in _BAD_WORDS else None

@@ -1,0 +1,78 @@
+"""How far each patch lies from all that is normal."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from twinlens.embedding.prediction import DefectPrediction, Prediction
+from twinlens.patches.canvas import Canvas
+from twinlens.patches.head import WHITE, PatchHead
+from twinlens.patches.painting import paint
+
+GOOD, ANOMALOUS = "good", "anomalous"
+_WORST_SHARE, _MOST_WORST = 0.03, 31  # of the patches; the limit keeps a large image from diluting
+_SURROUNDINGS = 7  # patches a side
+
+
+def distances(tokens: Tensor, centres: Tensor, spreads: Tensor, widths: Sequence[int]) -> Tensor:
+    """(..., d) to (...): the distance to the nearest centre, in that centre's spreads.
+
+    Each level has centres of its own, and the levels are averaged. A normal patch gets about 1.
+    """
+    found = []
+    levels = zip(tokens.split(widths, -1), centres.split(widths, 1), spreads, strict=True)
+    for level, own, spread in levels:
+        cosine, nearest = (level @ own.T).max(dim=-1)
+        found.append((1 - cosine).clamp_min(0) / spread[nearest])
+    return torch.stack(found).mean(dim=0)
+
+
+def image_scores(fields: Tensor) -> Tensor:
+    """(n, rows, columns) to (n,): the mean of the worst patches."""
+    worst = fields.flatten(1).sort(dim=1, descending=True).values
+    ranks = torch.arange(worst.shape[1])
+    counted = (ranks <= (_WORST_SHARE * ranks[-1:]).clamp_max(_MOST_WORST - 1)).float()
+    return (worst @ counted / counted.sum()).clamp_min(1e-6)
+
+
+class DefectFinder(PatchHead):
+    question = "defects"
+    outputs = ("map", "score")
+    arrays = (*PatchHead.arrays, "centres", "spreads", "threshold", "good_spread")
+    centres: Tensor  # (k, d)
+    spreads: Tensor  # (levels, k)
+    threshold: Tensor  # (): an image with a higher score is anomalous
+    good_spread: Tensor  # (): the standard deviation of held-out good images' log scores
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return distances(tokens, self.centres, self.spreads, self.level_widths)[..., None]
+
+    def answer_to(
+        self, field: Tensor, canvas: Canvas, with_map: bool
+    ) -> tuple[Prediction, np.ndarray | None]:
+        score = image_scores(field)
+        beyond = float(torch.special.ndtr((score / self.threshold).log() / self.good_spread))
+        label, shares = ANOMALOUS if score > self.threshold else GOOD, {GOOD: 1 - beyond}
+        shares[ANOMALOUS] = beyond
+        prediction = DefectPrediction(None, label, shares[label], shares, score=float(score))
+        if not with_map:
+            return prediction, None
+        drawn = np.empty(canvas.size[::-1], np.uint16)
+        return prediction, paint(drawn, self._heat(field[None])[0], lambda h: WHITE * h[0] + 0.5)
+
+    def exported(self, field: Tensor, pixels: Tensor, size: Sequence[int]) -> tuple[Tensor, ...]:
+        heat = F.interpolate(self._heat(field), size, mode="bilinear")
+        return WHITE * heat[:, 0], image_scores(field[:, 0])
+
+    def _heat(self, field: Tensor) -> Tensor:
+        """From 0 to 1, and a half at the threshold. A patch counts more among other odd ones."""
+        around = F.avg_pool2d(field, _SURROUNDINGS, 1, _SURROUNDINGS // 2, count_include_pad=False)
+        heat = (field + around) / 2
+        return heat / (heat + self.threshold)
+
+
+def stored_head(classes: Sequence[str], arrays: Mapping[str, Tensor]) -> DefectFinder:
+    return DefectFinder(classes, arrays)

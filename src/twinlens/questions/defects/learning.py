@@ -1,0 +1,154 @@
+"""Learning what is normal from the good images, and from the unlabelled ones that resemble them.
+
+The good images are split into folds, and all of it is repeated without each fold. So a held-out
+image has helped neither to make the clusters that score it, nor to choose the unlabelled images.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from twinlens.datasets.sources import ImageRef, Skipped
+from twinlens.patches.reading import PatchReader
+from twinlens.questions.defects.clusters import MOST_CENTRES, MOST_PATCHES, Clusters, cluster
+from twinlens.questions.defects.head import image_scores
+from twinlens.questions.where.examples import example_fields, folds_of, required
+from twinlens.spaces.features import sample_positions
+from twinlens.tables.labels import LabelledImage
+
+_FOLDS = 4
+_MOST_IMAGES = 240  # good ones in the clusters, and unlabelled ones that are considered
+_LOOKED_AT = 250_000  # patches of each of those two kinds, which limits the number of large images
+_FEWEST_IMAGES = 8
+_MOST_HELD_OUT = 1000  # further good images, which only place the threshold
+_GOOD_QUANTILE = 0.75  # of the held-out good images, which an unlabelled one must not exceed
+
+
+@dataclass(frozen=True)
+class Normal:
+    clusters: Clusters
+    good_scores: np.ndarray  # each by clusters that were made without the image
+    defective_scores: np.ndarray
+    considered: int  # unlabelled images
+    admitted: int
+    examples: Tensor  # (n, d): patches of the good images alone, for the baseline
+
+
+class _Seen(NamedTuple):
+    patches: Tensor  # a random sample of its tokens
+    field: Tensor
+
+
+def learn_normal(
+    reader: PatchReader,
+    good: Sequence[LabelledImage],
+    defective: Sequence[ImageRef],
+    unlabelled: Sequence[ImageRef],
+    patches_an_image: int,
+) -> Normal:
+    widths = reader.widths()
+    most = min(max(_LOOKED_AT // patches_an_image, _FEWEST_IMAGES), _MOST_IMAGES)
+    folds = folds_of(good, _FOLDS)
+    order = np.random.default_rng(0).permutation(len(good))
+    # In turns from each fold, so that none is empty.
+    order = order[np.argsort(_rank_within(folds[order]), kind="stable")]
+    chosen = [good[at].image for at in order[: most + _MOST_HELD_OUT]]
+    folds, count = folds[order[: len(chosen)]], folds.max() + 1
+
+    share = MOST_PATCHES // len(chosen[:most])
+    seen = _look(
+        reader, chosen[:most], lambda tokens: tokens[..., :0], share, "Looking at good images"
+    )
+    own = [required(each).patches for each in seen]
+    of_fold = [
+        torch.cat([own[at] for at in np.flatnonzero(folds[:most] == f)]) for f in range(count)
+    ]
+    rough = _Rough([cluster(each, widths, MOST_CENTRES // count) for each in of_fold])
+    good_rough = [
+        rough.scores(read.field)[fold]
+        for read, fold in zip(
+            example_fields(reader, chosen[:most], rough.gaps), folds, strict=False
+        )
+    ]
+    pool = [unlabelled[at] for at in sample_positions(len(unlabelled), most)]
+    quota = 2 * MOST_PATCHES // max(len(pool), 2)
+    others = [
+        (each.patches, rough.scores(each.field))
+        for each in _look(reader, pool, rough.gaps, quota, "Looking at unlabelled images")
+        if not isinstance(each, Skipped)
+    ]
+
+    def without(fold: int) -> tuple[Clusters, int]:
+        scores = np.array([each[fold] for _, each in others] or [math.inf])
+        limit = min(np.median(scores), np.quantile(good_rough, _GOOD_QUANTILE))
+        admitted = [patches for patches, each in others if each[fold] <= limit]
+        kept = [patches for f, patches in enumerate(of_fold) if f != fold]
+        return cluster(torch.cat([*kept, *admitted]), widths), len(admitted)
+
+    good_scores = [
+        score
+        for fold in range(count)
+        for score in _scores(
+            reader, [chosen[at] for at in np.flatnonzero(folds == fold)], without(fold)[0]
+        )
+    ]
+    clusters, admitted = without(count)
+    defective_scores = np.array(_scores(reader, defective, clusters))
+    return Normal(
+        clusters, np.array(good_scores), defective_scores, len(others), admitted, torch.cat(own)
+    )
+
+
+@dataclass(frozen=True)
+class _Rough:
+    """A first judgement from the good images alone, with clusters for each fold."""
+
+    of_fold: list[Clusters]
+
+    def gaps(self, tokens: Tensor) -> Tensor:
+        plain = (each._replace(spreads=torch.ones_like(each.spreads)) for each in self.of_fold)
+        return torch.stack([each.distances(tokens) for each in plain], dim=-1)
+
+    def scores(self, field: Tensor) -> np.ndarray:
+        """An image's score without each fold, and then with them all."""
+        folds = torch.arange(len(field))
+        fields = [field[folds != left_out].amin(dim=0) for left_out in range(len(field) + 1)]
+        return image_scores(torch.stack(fields)).numpy()
+
+
+def _look(
+    reader: PatchReader,
+    images: Sequence[ImageRef],
+    on_patches: Callable[[Tensor], Tensor],
+    quota: int,
+    caption: str,
+) -> Iterator[_Seen | Skipped]:
+    """The sample is the patches with the lowest random keys, over all of an image's windows."""
+    generator, kept = torch.Generator().manual_seed(0), list[tuple[Tensor, Tensor]]()
+
+    def sampling(tokens: Tensor) -> Tensor:
+        kept.append(
+            (torch.rand(tokens.shape[:2].numel(), generator=generator), tokens.flatten(0, 1))
+        )
+        keys, patches = (torch.cat(each) for each in zip(*kept, strict=True))
+        lowest = keys.argsort()[:quota]
+        kept[:] = [(keys[lowest], patches[lowest])]
+        return on_patches(tokens)
+
+    for read in reader.fields(images, sampling, caption if images else None):
+        yield read if isinstance(read, Skipped) else _Seen(kept.pop()[1].half(), read.field)
+
+
+def _scores(reader: PatchReader, images: Sequence[ImageRef], clusters: Clusters) -> list[float]:
+    reads = example_fields(reader, images, lambda tokens: clusters.distances(tokens)[..., None])
+    return [float(image_scores(read.field)) for read in reads]
+
+
+def _rank_within(groups: np.ndarray) -> np.ndarray:
+    """How many of its group come before each."""
+    return (groups[:, None] == np.unique(groups)).cumsum(axis=0)[np.arange(len(groups)), groups]

@@ -1,0 +1,30 @@
+"""What was learnt of defects, and how it did on the test images."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from twinlens.questions.defects.head import DefectFinder
+from twinlens.questions.defects.learning import Normal
+from twinlens.questions.defects.threshold import Threshold
+from twinlens.questions.where.outcome import Examined, Learnt, Outcome, Quality
+from twinlens.report.overlays import Gallery
+
+
+@dataclass(frozen=True)
+class DefectLesson(Learnt):
+    head: DefectFinder
+    normal: Normal
+    threshold: Threshold
+
+
+@dataclass(frozen=True)
+class DefectTest(Examined):
+    good: np.ndarray  # scores
+    defective: np.ndarray
+    baseline: Quality | None
+    missed: Gallery
+    false_alarms: Gallery
+
+
+DefectOutcome = Outcome[DefectLesson, DefectTest]

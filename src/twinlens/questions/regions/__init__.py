@@ -1,0 +1,1 @@
+"""Which pixels are what? Taught by --masks."""

@@ -1,0 +1,187 @@
+"""--masks: finding each mask's image, and refusing those that do not fit one."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from twinlens.datasets import formats
+from twinlens.datasets.discovery import search
+from twinlens.datasets.sources import ImageRef, ImageSet
+from twinlens.datasets.text import plain_path
+from twinlens.errors import InputError
+from twinlens.images.decoded import UnreadableImage
+from twinlens.images.reading import decode_source, named_errors
+from twinlens.marks.drawing import Painter
+from twinlens.marks.exports import SUFFIXES, WHAT_MASKS_IS, Drawing, read_export
+from twinlens.marks.marks import Legend, Marks
+from twinlens.marks.masks import read_masks
+from twinlens.settings.reading import ReadingSettings
+from twinlens.system import console
+from twinlens.tables.labels import LabelledImage
+from twinlens.tables.matching import Matcher
+
+MARKED = "marked"
+_MASK_ENDING = re.compile(r"[-_. ](?:masks?|labels?|gt|seg)$", re.IGNORECASE)
+
+
+def mask_files(source: Path, reading: ReadingSettings) -> list[ImageRef]:
+    """None in an export. If some files are named as masks, the others are the images."""
+    if not source.exists() or source.suffix.lower() in SUFFIXES or _export_files(source):
+        return []
+    if not source.is_dir() and not formats.has_image_suffix(source.name):
+        return []
+    found = search([source], reading)
+    if found.skipped:
+        raise InputError(
+            f"The mask {found.skipped[0].name} cannot be used: {found.skipped[0].reason}. Repair "
+            "or remove it."
+        )
+    stems = {_stem(each.name) for each in found.images}
+    named = [each for each in found.images if _MASK_ENDING.search(_stem(each.name))]
+    return (
+        named
+        if any(_MASK_ENDING.sub("", _stem(each.name)) in stems for each in named)
+        else found.images
+    )
+
+
+def read_marked(
+    source: Path, images: ImageSet, given: Legend | None, reading: ReadingSettings, flag: str
+) -> list[LabelledImage]:
+    if not source.exists():
+        raise InputError(f"{flag} {source} does not exist. {WHAT_MASKS_IS}")
+    files = mask_files(source, reading)
+    masks = {each.key for each in files}
+    images = replace(images, images=[each for each in images.images if each.key not in masks])
+    found = (
+        _from_masks(files, images, given, reading, flag)
+        if files
+        else _from_exports(source, images, given, reading, flag)
+    )
+    items, first = [], dict[str, str]()
+    for name, image, marks in found:
+        if image.key in first:
+            raise InputError(
+                f"{image.name} is marked twice, in {first[image.key]} and {name}. Keep one of them."
+            )
+        first[image.key] = name
+        items.append(LabelledImage(image, MARKED, marks=marks))
+    if not items:
+        raise InputError(f"{flag} {source} holds no marks. {WHAT_MASKS_IS}")
+    return items
+
+
+def _from_masks(
+    files: Sequence[ImageRef],
+    images: ImageSet,
+    given: Legend | None,
+    reading: ReadingSettings,
+    flag: str,
+) -> Iterator[tuple[str, ImageRef, Marks]]:
+    matcher, own = Matcher(images, images.root, reading), []
+    for file in files:  # all are matched before any is decoded
+        stem = _stem(file.name)
+        fitting = matcher.in_set(stem) or matcher.in_set(_MASK_ENDING.sub("", stem))
+        own.append(_the_one(fitting, f"The mask {file.name}", stem, matcher, flag))
+    marks, notices = read_masks(files, given, reading)
+    for file, image, each in zip(files, own, marks, strict=True):
+        _require_size(each.numbers().shape[::-1], image, f"The mask {file.name}", reading)
+        yield file.name, image, each
+    for notice in notices:
+        console.say(f"{flag}: {notice}")
+
+
+def _from_exports(
+    source: Path, images: ImageSet, given: Legend | None, reading: ReadingSettings, flag: str
+) -> Iterator[tuple[str, ImageRef, Marks]]:
+    exports = [
+        read_export(path, reading)
+        for path in (_export_files(source) if source.is_dir() else [source])
+    ]
+    if not any(drawing.shapes for export in exports for drawing in export.drawings):
+        return
+    painter, matchers = Painter.of(exports, given, flag == "--test"), dict[Path, Matcher]()
+    for drawing in (drawing for export in exports for drawing in export.drawings):
+        matcher = matchers.setdefault(
+            drawing.file.parent, Matcher(images, drawing.file.parent, reading)
+        )
+        what = f"{drawing.image} in {drawing.file}"
+        image = _the_one(_drawn_on(drawing, matcher), what, drawing.image, matcher, flag)
+        if size := _require_size(drawing.size, image, what, reading):
+            yield drawing.file.name, image, painter.paint(drawing, size)
+    console.say(f"{flag}: {painter.notice}")
+    if undrawn := sum(export.undrawn for export in exports):
+        console.say(f"{flag}: {undrawn:,} listed images have no shapes, and count as unmarked.")
+
+
+def _drawn_on(drawing: Drawing, matcher: Matcher) -> list[ImageRef]:
+    """An export may come with copies of its images, or with paths from another machine."""
+    path = plain_path(drawing.image)
+    if len(own := matcher.in_set(path)) == 1:
+        return own
+    beside, named = matcher.find(path), matcher.in_set(path.rpartition("/")[2])
+    return named if len(named) == 1 else beside or named or matcher.in_set(drawing.file.stem)
+
+
+def _the_one(
+    fitting: Sequence[ImageRef], what: str, name: str, matcher: Matcher, flag: str
+) -> ImageRef:
+    if len(fitting) > 1:
+        raise InputError(
+            f"{what} fits {len(fitting):,} images, such as {fitting[0].name} and "
+            f"{fitting[1].name}. "
+            "Name it by its image's whole path from IMAGES."
+        )
+    if not fitting:
+        nearest = matcher.nearest(name)
+        remedy = "Name it as its image is named in IMAGES, or remove it."
+        remedy += (
+            " If the test images lie elsewhere, give --test-images." if flag == "--test" else ""
+        )
+        raise InputError(
+            f"{what} has no image. {f'Did you mean {nearest}? ' if nearest else ''}{remedy}"
+        )
+    return fitting[0]
+
+
+def _require_size(
+    size: tuple[int, ...] | None, image: ImageRef, what: str, reading: ReadingSettings
+) -> tuple[int, int] | None:
+    """The image's size. None if it is unreadable, which is said where it is skipped."""
+    with suppress(UnreadableImage), named_errors(image):
+        decoded = decode_source(image, reading.max_pixels, lambda *_: 8)
+        width, height = decoded.upright_size
+        if size not in (None, (width, height)):
+            turned = " as a viewer turns it" if size == decoded.size else ""
+            raise InputError(
+                f"{what} is for {'×'.join(map(str, size or ()))} px, and its image {image.name} "
+                "has "
+                f"{width}×{height}{turned}. Mark the image at its own size."
+            )
+        return width, height
+    return None
+
+
+def _export_files(source: Path) -> list[Path]:
+    """Not the sidecars that may lie beside masks."""
+    found = sorted(
+        p
+        for p in source.rglob("*")
+        if p.suffix.lower() in SUFFIXES
+        and not any(map(formats.is_clutter, p.relative_to(source).parts))
+    )
+    return [path for path in found if path.is_file() and _holds_marks(path)]
+
+
+def _holds_marks(path: Path) -> bool:
+    with path.open("rb") as file:
+        head = file.read(1 << 20).replace(b"\0", b"")
+    return bool(
+        re.search(rb'"(?:shapes|annotations|categories|file_name)"\s*:|<annotations>', head)
+    )
+
+
+def _stem(name: str) -> str:
+    return name.rpartition(".")[0] if formats.has_image_suffix(name) else name

@@ -1,0 +1,124 @@
+"""How predicted regions overlap the marked ones."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor
+
+from twinlens.embedding.prediction import for_path
+from twinlens.marks.marks import UNMARKED
+from twinlens.patches.painting import paint
+from twinlens.patches.reading import PatchReader
+from twinlens.questions.regions.head import RegionFinder
+from twinlens.questions.regions.sampling import Marked
+from twinlens.questions.where.examples import example_fields
+from twinlens.questions.where.outcome import Quality
+from twinlens.report.overlays import Gallery, shrunk
+
+_SCORED_SIDE = 2048  # a larger image is scored on an even sample of its pixels
+_COMPARED = 6
+
+
+@dataclass(frozen=True)
+class Overlap:
+    confusions: np.ndarray  # (images, classes, classes): pixels of a marked class against predicted
+
+    @property
+    def ious(self) -> list[float | None]:
+        """None for a class with no marked pixel."""
+        return [None if np.isnan(each) else each for each in _ious(self.confusions.sum(0)).tolist()]
+
+    @property
+    def pixel_accuracy(self) -> float:
+        return float(self.confusions.sum(axis=0).trace() / self.confusions.sum())
+
+    @property
+    def by_guessing(self) -> float:
+        """The mean IoU of predictions with the same areas, in places drawn at random."""
+        total = self.confusions.sum(axis=0).astype(float)
+        return float(
+            np.nanmean(_ious(np.outer(total.sum(axis=1), total.sum(axis=0)) / total.sum()))
+        )
+
+    @property
+    def quality(self) -> Quality | None:
+        """The mean IoU. A class that would leave with an image keeps its IoU."""
+        if not (total := self.confusions.sum(axis=0)).any():
+            return None
+        whole = _ious(total)
+        rests = (_ious(total - own) for own in self.confusions)
+        without = [np.nanmean(np.where(np.isnan(rest), whole, rest)) for rest in rests]
+        return Quality(float(np.nanmean(whole)), np.array(without))
+
+
+def _ious(confusion: np.ndarray) -> np.ndarray:
+    marked, both = confusion.sum(axis=1), confusion.diagonal()
+    return np.where(marked > 0, both / (marked + confusion.sum(axis=0) - both).clip(1), np.nan)
+
+
+class Judged(NamedTuple):
+    head: RegionFinder
+    baseline: tuple[Tensor, Tensor]  # its weight and bias
+
+
+class Comparing:
+    """Collects how images come out, and shows the worst beside their marks."""
+
+    def __init__(self, count: int, palette: np.ndarray) -> None:
+        self._count, self._found, self._right = count, list[np.ndarray](), 0.0
+        self.gallery = Gallery(
+            _COMPARED,
+            palette,
+            lambda _: -self._right,
+            lambda _: f"{self._right:.0%} of the marked pixels are right",
+        )
+
+    def add(
+        self, reader: PatchReader, judged: Judged, marked: Sequence[Marked], learnt_only: bool
+    ) -> None:
+        """`learnt_only` passes over the marks of classes that the head has never seen."""
+        head, (weight, bias) = judged
+
+        def both(tokens: Tensor) -> Tensor:
+            return torch.cat([head(tokens), F.linear(tokens, weight, bias)], dim=2)
+
+        kind_of = np.zeros(256, np.uint8)
+        kind_of[head.numbers.numpy()] = np.arange(len(head.classes))
+        number_of = np.pad(
+            head.numbers.numpy(), (0, 256 - len(head.classes)), constant_values=UNMARKED
+        )
+        for each, read in zip(
+            marked, example_fields(reader, [m.image for m in marked], both), strict=True
+        ):
+            canvas = shrunk(read.canvas, _SCORED_SIDE)
+            truth = np.asarray(
+                Image.fromarray(each.kinds()).resize(canvas.size, Image.Resampling.NEAREST)
+            )
+            prediction, drawn = head.answer_to(read.field[: -len(bias)], canvas, True)
+            plain = paint(
+                np.empty_like(truth),
+                read.field[-len(bias) :],
+                lambda s: head.learnt[s.max(dim=0).indices],
+            )
+            counted = np.isin(truth, head.learnt.numpy()) if learnt_only else truth != UNMARKED
+            pairs = (
+                truth[counted].astype(int) * self._count + found[counted]
+                for found in (kind_of[drawn], plain)
+            )
+            own = np.stack([np.bincount(each, minlength=self._count**2) for each in pairs])
+            self._found.append(own.reshape(2, self._count, self._count))
+            if counted.any():
+                self._right = float(self._found[-1][0].trace() / counted.sum())
+                self.gallery.offer(
+                    for_path(prediction, each.image.name), canvas, number_of[truth], drawn
+                )
+
+    def overlaps(self) -> tuple[Overlap, Overlap]:
+        """The head's, and the baseline's."""
+        found = np.array(self._found, np.int64).reshape(-1, 2, self._count, self._count)
+        return Overlap(found[:, 0]), Overlap(found[:, 1])

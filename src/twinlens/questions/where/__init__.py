@@ -1,0 +1,1 @@
+"""What the questions that answer with a map share. This folder is no question itself."""
