@@ -17,8 +17,8 @@ from twinlens.adaptation import resolution
 from twinlens.adaptation.resolution import Trial
 from twinlens.cli import main
 from twinlens.datasets.sources import ImageRef
+from twinlens.demos.digits import write_digits
 from twinlens.jobs import demo
-from twinlens.jobs.demo import write_digits
 from twinlens.settings.fit import FitSettings
 from twinlens.tables.labels import LabelledImage
 

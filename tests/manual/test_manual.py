@@ -13,8 +13,8 @@ from tiny_runs import read_rows, tiny_encoder, write_labels
 
 import twinlens
 from twinlens.cli import main
+from twinlens.demos.digits import write_digits
 from twinlens.encoders import loading
-from twinlens.jobs.demo import write_digits
 from twinlens.model import loading as model_loading
 from twinlens.settings.values import DEFAULT_ENCODER
 from twinlens.verbs import VERBS, settings_class

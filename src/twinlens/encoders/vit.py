@@ -80,7 +80,7 @@ class VitEncoder(Encoder):
     def _positions(self, table: Tensor, rows: int, columns: int) -> Tensor:
         """The position table, resized bicubically to (rows · columns, d), as two small products."""
         old_rows, old_columns = self.backbone.patch_embed.grid_size
-        if (rows, columns) == (old_rows, old_columns):
+        if not isinstance(rows, torch.SymInt) and (rows, columns) == (old_rows, old_columns):
             return table
         resizing = (self.spec.antialias_positions, table.dtype, table.device)
         # An exporter traces with placeholder tensors, which must not enter the cache.
@@ -168,6 +168,7 @@ def _bicubic(
     old: int, new: int, antialias: bool, dtype: torch.dtype, device: torch.device
 ) -> Tensor:
     """The (new, old) matrix that resizes one axis: what interpolation makes of the identity."""
-    identity = torch.eye(old, dtype=torch.float64)[None, None]
+    exact = dtype if torch.compiler.is_compiling() else torch.float64  # ONNX resizes no doubles
+    identity = torch.eye(old, dtype=exact)[None, None]
     matrix = F.interpolate(identity, (new, old), mode="bicubic", antialias=antialias)[0, 0]
     return matrix.to(device, dtype)

@@ -1,23 +1,36 @@
-"""The main job on scikit-learn's handwritten digits."""
+"""The main job on example images."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, NamedTuple
 
-import numpy as np
-from PIL import Image
-from sklearn.datasets import load_digits
-
+from twinlens.demos.cells import write_cells
+from twinlens.demos.digits import write_digits
+from twinlens.demos.fabric import write_fabric
 from twinlens.jobs import fit
 from twinlens.pipeline.closing import closing_lines
 from twinlens.runs.claiming import Claim
 from twinlens.runs.summary import Summary
 from twinlens.settings.demo import DemoSettings
 from twinlens.settings.fit import FitSettings
-from twinlens.system import console, failures
-from twinlens.tables.writing import write_table
+from twinlens.system import console
 
-_LABELS_A_CLASS = 3
-_TEST_IMAGES = 400
-_SIDE = 32
+
+class _Demo(NamedTuple):
+    folder: str
+    write: Callable[[Path], None]
+    flags: dict[str, str]  # names in the folder; the first is written last
+
+
+_DEMOS = {
+    "classes": _Demo("digits", write_digits, {"labels": "labels.csv", "test": "test"}),
+    "defects": _Demo("fabric", write_fabric, {"good": "good.csv", "test": "test"}),
+    "regions": _Demo(
+        "cells",
+        write_cells,
+        {"classes": "classes.txt", "masks": "masks", "test": "test-masks", "test_images": "test"},
+    ),
+}
 
 
 class _QuickFit(FitSettings):
@@ -26,47 +39,30 @@ class _QuickFit(FitSettings):
 
 def run(settings: DemoSettings) -> Summary:
     """Returns what summary.json holds."""
-    out = Path(settings.out).expanduser()
-    digits = out / "digits"
+    out, demo = Path(settings.out).expanduser(), _DEMOS[settings.question]
+    folder = out / demo.folder
+    paths: dict[str, Any] = {flag: folder / name for flag, name in demo.flags.items()}
+    upright: dict[str, Any] = {"turns": False, "flips": False}  # a turned 6 is a 9
     chosen = _QuickFit(
-        digits / "images",
+        folder / "images",
         out=out,
-        labels=digits / "labels.csv",
-        test=digits / "test",
         time=settings.time,
         encoder=settings.encoder,
-        turns=False,  # a turned 6 is a 9
-        flips=False,
         overwrite=settings.overwrite,
+        **paths | (upright if settings.question == "classes" else {}),
     )
-    if not (digits / "labels.csv").exists():
-        Claim(out, "fit", {"labels": chosen.labels}, settings.overwrite).reserve()
-        write_digits(digits)
-    console.say(f"The digits are in {digits}. All labels but {_LABELS_A_CLASS} a class are hidden.")
+    if not next(iter(paths.values())).exists():
+        Claim(out, "fit", paths, settings.overwrite).reserve()
+        demo.write(folder)
+    console.say(f"The images are in {folder}. The answers are hidden for all but a few.")
     return fit.run(chosen)
 
 
 def describe(settings: DemoSettings, summary: Summary) -> str:
-    test = summary["test"]
-    return (
-        f"{closing_lines(summary, Path(settings.out))}\n\n"
-        f"Accuracy on unseen digits, from {summary['labels']} labels: "
-        f"{test['start_accuracy']:.1%} before learning, {test['accuracy']:.1%} after.\n"
-        f"The report is {Path(settings.out) / 'report.html'}"
-    )
-
-
-def write_digits(folder: Path) -> None:
-    """`images/` without labels, `test/CLASS/`, and last of all `labels.csv`."""
-    digits = load_digits()
-    labelled: list[tuple[str, str]] = []
-    for place, row in enumerate(np.random.default_rng(0).permutation(len(digits.target))):
-        label = str(digits.target[row])
-        name = f"{f'test/{label}' if place < _TEST_IMAGES else 'images'}/{place:04d}.png"
-        if place >= _TEST_IMAGES and sum(had == label for _, had in labelled) < _LABELS_A_CLASS:
-            labelled.append((name, label))
-        ink = Image.fromarray((255 - digits.images[row] * 255 / 16).round().astype(np.uint8))
-        with failures.explained_write_errors(folder):
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            ink.resize((_SIDE, _SIDE), Image.Resampling.BICUBIC).save(folder / name)
-    write_table(folder / "labels.csv", ("path", "label"), labelled)
+    lines, test = [closing_lines(summary, Path(settings.out)), ""], summary["test"]
+    if settings.question == "classes":
+        lines.append(
+            f"Accuracy on unseen digits, from {summary['labels']} labels: "
+            f"{test['start_accuracy']:.1%} before learning, {test['accuracy']:.1%} after."
+        )
+    return "\n".join([*lines, f"The report is {Path(settings.out) / 'report.html'}"])

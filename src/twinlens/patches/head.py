@@ -26,6 +26,7 @@ class PatchHead(Head):
 
     arrays: ClassVar[tuple[str, ...]] = ("cut", "levels", "widths", "learnt_scale")
     outputs: ClassVar[tuple[str, ...]]  # of `exported`
+    usage: ClassVar[tuple[str, ...]]  # code that runs it, with `session`, `images` and `facts`
     cut: Tensor  # (4,): the layout's step, fewest, most and tile
     levels: Tensor  # (l,): the encoder's blocks that it reads
     widths: Tensor  # (l,): of each level's part of a token
@@ -51,6 +52,10 @@ class PatchHead(Head):
         return replace(
             self.layout, tile=tile or 0, zoom=min(max(float(self.learnt_scale), 1), _MOST_ZOOM)
         )
+
+    def facts(self) -> dict[str, object]:
+        """What the user of an export needs to read its outputs."""
+        raise NotImplementedError
 
     def exported(self, field: Tensor, pixels: Tensor, size: Sequence[int]) -> tuple[Tensor, ...]:
         """`answer_to` for a batch of whole images, as tensor operations alone."""

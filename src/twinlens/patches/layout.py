@@ -42,11 +42,15 @@ class Layout:
         plain = self.tile / self.step
         return max(round(min(plain * self.zoom, max(plain, math.sqrt(self.most)))), 1)
 
+    @property
+    def least_patches(self) -> int:
+        return min(self.fewest, self.tile_patches**2) if self.tile else self.fewest
+
     def scale(self, width: int, height: int) -> float:
         """By which an image of this size is enlarged."""
         patches = width * height / self.step**2
         if self.tile:
-            return max(self.zoom, math.sqrt(min(self.fewest, self.tile_patches**2) / patches))
+            return max(self.zoom, math.sqrt(self.least_patches / patches))
         return math.sqrt(min(max(patches, self.fewest), self.most) / patches)
 
     def grid(self, width: int, height: int) -> tuple[int, int]:

@@ -1,4 +1,4 @@
-"""The whole model as one ONNX file: bytes in, embeddings and probabilities out."""
+"""The whole model as one ONNX file: bytes in; embeddings and probabilities, or a map, out."""
 
 import json
 import logging
@@ -16,12 +16,14 @@ from torch import Tensor, nn
 
 from twinlens.errors import InputError, TwinlensError, import_extra
 from twinlens.model.export.fixed_size import at_fixed_size
+from twinlens.model.export.patch_graph import PatchGraph
 from twinlens.model.export.resizing import Resizing
 from twinlens.model.export.wording import EXAMPLE_IMAGE, as_comments, input_notes
 from twinlens.model.model import Model
+from twinlens.patches.head import PatchHead
 from twinlens.system import console, destinations, replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 1  # a new question has outputs of its own, and changes no others
 _OPSET = 18
 _LARGEST_FILE = 2**31 - 2**24  # protobuf's limit, less room for the graph
 
@@ -34,6 +36,10 @@ class _Graph(nn.Module):
             for b in model.branches
         )
         self.classifier = model.classifier
+        self.outputs = ("embeddings", "probabilities")[: 2 if model.classifier else 1]
+
+    def more_inputs(self, images: Tensor | None = None) -> dict[str, Tensor]:
+        return {}
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         embeddings = torch.cat([branch(images) for branch in self.branches], dim=1)
@@ -60,7 +66,10 @@ def _is_export(path: Path) -> bool:
 
 def write(model: Model, path: Path) -> str:
     """Write the file, after running it once. Returns code that uses it."""
-    graph = _Graph(model).eval()
+    head = model.classifier
+    graph = (
+        PatchGraph(model.encoder, head) if isinstance(head, PatchHead) else _Graph(model)
+    ).eval()
     if sum(tensor.nbytes for tensor in graph.state_dict().values()) > _LARGEST_FILE:
         raise InputError("One ONNX file holds 2 GB, and this model is larger. Use --format timm.")
     if model.classifier is None:
@@ -76,16 +85,20 @@ def write(model: Model, path: Path) -> str:
     return _snippet(model, path)
 
 
-def _trace(graph: _Graph) -> Any:
-    free = dict.fromkeys(range(3), torch.export.Dim.DYNAMIC)
+def _trace(graph: _Graph | PatchGraph) -> Any:
+    inputs, any_size = (
+        {"images": _noise(2, 37, 41), **graph.more_inputs()},
+        torch.export.Dim.DYNAMIC,
+    )
+    free = [dict.fromkeys(range(min(each.ndim, 3)), any_size) for each in inputs.values()]
     try:
         with _quiet_exporter():
-            exported = torch.export.export(graph, (_noise(2, 37, 41),), dynamic_shapes=(free,))
+            exported = torch.export.export(graph, tuple(inputs.values()), dynamic_shapes=free)
             _make_bounds_alike(exported.graph)
             program = torch.onnx.export(
                 exported,
-                input_names=["images"],
-                output_names=["embeddings", "probabilities"][: 2 if graph.classifier else 1],
+                input_names=list(inputs),
+                output_names=graph.outputs,
                 opset_version=_OPSET,
                 verbose=False,
             )
@@ -97,6 +110,8 @@ def _trace(graph: _Graph) -> Any:
     images = program.model.graph.inputs[0]
     program.rename_axes(dict(zip(map(str, images.shape or ()), "nhw", strict=False)))
     traced = program.model_proto
+    if isinstance(graph, PatchGraph):
+        graph.close(traced)
     # The exporter notes each node's source lines, with paths on this machine.
     for part in (traced.graph, *traced.graph.node, *traced.graph.value_info):
         part.ClearField("metadata_props")
@@ -110,14 +125,16 @@ def _make_bounds_alike(graph: torch.fx.Graph) -> None:
             node.args = tuple(float(each) if isinstance(each, int) else each for each in node.args)
 
 
-def _check(path: Path, graph: _Graph) -> None:
+def _check(path: Path, graph: _Graph | PatchGraph) -> None:
     """Another batch and size than those traced must give what torch does."""
     import onnxruntime
 
     images, options = _noise(1, 50, 23), onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    found, expected = session.run(None, {"images": images.numpy()})[0], graph(images)[0].numpy()
+    at = -1 if isinstance(graph, PatchGraph) else 0  # numbers that change smoothly
+    found = session.run(None, {"images": images.numpy()})[at]
+    expected = graph(images, **graph.more_inputs(images))[at].numpy()
     if not np.linalg.norm(found - expected) <= 0.02 * np.linalg.norm(expected):
         raise TwinlensError(
             "The ONNX graph does not compute what the model does, so it was not written. "
@@ -142,7 +159,14 @@ def _metadata(model: Model) -> dict[str, str]:
         }
         for branch in model.branches
     ]
+    head = model.classifier
     return {
+        **(
+            {k: json.dumps(v) for k, v in head.facts().items()}
+            if isinstance(head, PatchHead)
+            else {}
+        ),
+        "question": model.question or "",
         "classes": json.dumps(model.classes),
         "encoders": json.dumps(encoders),
         "format_version": str(FORMAT_VERSION),
@@ -155,7 +179,11 @@ def _snippet(model: Model, path: Path) -> str:
     held += " and the classifier" if model.classifier else " and no classifier"
     notes = [f"The ONNX file holds {held}.", *input_notes(model.branches[0].preprocessing)]
     running = ['(embeddings,) = session.run(None, {"images": images})', "print(embeddings.shape)"]
-    if model.classifier:
+    if isinstance(head := model.classifier, PatchHead):
+        running = ["facts = session.get_modelmeta().custom_metadata_map", *head.usage]
+        if head.layout.tile:
+            notes.append(f"Give it one tile of {head.layout.tile} px at a time.")
+    elif model.classifier:
         running = [
             'embeddings, probabilities = session.run(None, {"images": images})',
             'classes = json.loads(session.get_modelmeta().custom_metadata_map["classes"])',

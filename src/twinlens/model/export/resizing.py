@@ -26,9 +26,7 @@ class Resizing(nn.Module):
         height, width = (rows[-1:] + 1).double(), (columns[-1:] + 1).double()
         down, inside_rows = self._matrix(rows, height, width)
         across, inside_columns = self._matrix(columns, width, height)
-        pixels = images.permute(0, 3, 1, 2).float()
-        # Pillow rounds to bytes after each pass. It may take the axes in the other order.
-        pixels = _as_levels(down @ _as_levels(pixels @ across.T))
+        pixels = _resized(images, down, across)
         if self.preprocessing.resize == "pad":
             pixels = torch.where(inside_rows[:, None] & inside_columns, pixels, self.pad_colour)
         return pixels / 255
@@ -37,13 +35,7 @@ class Resizing(nn.Module):
         """The weights (size, length) along one axis, and which outputs lie inside the image."""
         scaled, first = self._placement(length, other)
         outputs = torch.arange(self.preprocessing.size) + first.float()
-        step = (length / scaled).float()
-        distance = ((sources + 0.5 - (outputs[:, None] + 0.5) * step) / step.clamp_min(1)).abs()
-        # The cubic with a = −1/2.
-        near = (1.5 * distance - 2.5) * distance**2 + 1
-        far = ((2.5 - 0.5 * distance) * distance - 4) * distance + 2
-        weights = torch.where(distance < 1, near, far) * (distance < 2)
-        weights = weights / weights.sum(dim=1, keepdim=True).clamp_min(1e-3)
+        weights = _cubic(sources, outputs, (length / scaled).float())
         return weights, (outputs >= 0) & (outputs < scaled.float())
 
     def _placement(self, length: Tensor, other: Tensor) -> tuple[Tensor, Tensor]:
@@ -57,6 +49,29 @@ class Resizing(nn.Module):
         short_side = round(self.preprocessing.size / self.preprocessing.crop_fraction)
         scaled = (length * short_side / torch.minimum(length, other)).floor()
         return scaled, ((scaled - size) / 2).round()
+
+
+def stretched(images: Tensor, height: int, width: int) -> Tensor:
+    """(n, h, w, 3) uint8 to (n, 3, height, width) from 0 to 1."""
+    matrices = []
+    for old, new in ((images.shape[1], height), (images.shape[2], width)):
+        sources, outputs = torch.arange(old).float(), torch.arange(new).float()
+        matrices.append(_cubic(sources, outputs, (sources[-1:] + 1) / (outputs[-1:] + 1)))
+    return _resized(images, *matrices) / 255
+
+
+def _cubic(sources: Tensor, outputs: Tensor, step: Tensor) -> Tensor:
+    """The weights (outputs, sources) of the cubic with a = −1/2."""
+    distance = ((sources + 0.5 - (outputs[:, None] + 0.5) * step) / step.clamp_min(1)).abs()
+    near = (1.5 * distance - 2.5) * distance**2 + 1
+    far = ((2.5 - 0.5 * distance) * distance - 4) * distance + 2
+    weights = torch.where(distance < 1, near, far) * (distance < 2)
+    return weights / weights.sum(dim=1, keepdim=True).clamp_min(1e-3)
+
+
+def _resized(images: Tensor, down: Tensor, across: Tensor) -> Tensor:
+    """Pillow rounds to bytes after each pass. It may take the axes in the other order."""
+    return _as_levels(down @ _as_levels(images.permute(0, 3, 1, 2).float() @ across.T))
 
 
 def _as_levels(pixels: Tensor) -> Tensor:

@@ -43,4 +43,8 @@ def input_notes(preprocessing: Preprocessing) -> list[str]:
     if preprocessing.value_range:
         black, white = preprocessing.value_range
         notes.append(f"Scale 16-bit and float images first: {black:g} to 0, and {white:g} to 255.")
+    if preprocessing.tile:
+        notes.append(
+            f"It reads one tile of {preprocessing.tile} px; twinlens averages their embeddings."
+        )
     return notes

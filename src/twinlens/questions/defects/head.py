@@ -41,6 +41,10 @@ def image_scores(fields: Tensor) -> Tensor:
 class DefectFinder(PatchHead):
     question = "defects"
     outputs = ("map", "score")
+    usage = (
+        'maps, scores = session.run(None, {"images": images})  # (n, h, w) up to 65535, and (n,)',
+        'print("anomalous" if scores[0] > json.loads(facts["threshold"]) else "good", scores[0])',
+    )
     arrays = (*PatchHead.arrays, "centres", "spreads", "threshold", "good_spread")
     centres: Tensor  # (k, d)
     spreads: Tensor  # (levels, k)
@@ -62,6 +66,9 @@ class DefectFinder(PatchHead):
             return prediction, None
         drawn = np.empty(canvas.size[::-1], np.uint16)
         return prediction, paint(drawn, self._heat(field[None])[0], lambda h: WHITE * h[0] + 0.5)
+
+    def facts(self) -> dict[str, object]:
+        return {"threshold": float(self.threshold)}
 
     def exported(self, field: Tensor, pixels: Tensor, size: Sequence[int]) -> tuple[Tensor, ...]:
         heat = F.interpolate(self._heat(field), size, mode="bilinear")

@@ -150,6 +150,7 @@ def _overview(outcome: DefectOutcome, summary: Summary) -> Overview:
             f"twinlens predict {run} NEW_IMAGES --out new.csv --maps maps",
         ),
     ]
-    headline = f"{summary['classes'][ANOMALOUS]['predicted']:,} of {summary['images']:,} images look anomalous."
+    anomalous = summary["classes"][ANOMALOUS]["predicted"]
+    headline = f"{anomalous:,} of {summary['images']:,} images look anomalous."
     alarming = is_mostly_anomalous(summary) or cannot_tell(summary)
     return Overview(headline, alarming, [*figures, time_figure(summary)], steps)

@@ -23,6 +23,10 @@ class RegionFinder(PatchHead):
 
     question = "regions"
     outputs = ("map", "areas")
+    usage = (
+        'maps, areas = session.run(None, {"images": images})  # class numbers (n, h, w); shares',
+        'print(dict(zip(json.loads(facts["classes"]), areas[0].tolist())))',
+    )
     arrays = (
         *PatchHead.arrays,
         "numbers",
@@ -94,6 +98,9 @@ class RegionFinder(PatchHead):
         palette = np.zeros((256, 4), np.uint8)
         palette[self.numbers.numpy()] = F.pad(self.colours, (0, 1), value=255).numpy()
         return palette
+
+    def facts(self) -> dict[str, object]:
+        return {"numbers": self.numbers.tolist()}
 
     def exported(self, field: Tensor, pixels: Tensor, size: Sequence[int]) -> tuple[Tensor, ...]:
         found = self._probabilities(field, pixels)

@@ -1,0 +1,1 @@
+"""The example images of `twinlens demo`, which the tutorials and the tests use too."""
