@@ -13,6 +13,7 @@ from twinlens.cli import main
 RELEASED = json.loads((Path(__file__).parents[1] / "fixtures/released-names.json").read_text())
 # The default is now "100s, or longer if the machine needs it", which None stands for.
 SAME_IN_EFFECT = {("twinlens.demo", "*time='100s'"): "*time=None"}
+SAME_IN_EFFECT["twinlens.refit", "*labels"] = "*labels=None"  # no longer required
 
 
 @pytest.mark.parametrize(("verb", "flags"), RELEASED["flags"].items(), ids=RELEASED["flags"])

@@ -8,7 +8,8 @@ from timm.layers import GELU, Attention, Mlp
 from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 
-_MOST_PLAIN_TOKENS = 2048  # plain products hold a matrix of every pair
+# Plain products hold a matrix of every pair. With AMX the fused kernel wins from far fewer tokens.
+_MOST_PLAIN_TOKENS = 512 if torch.cpu._is_amx_tile_supported() else 2048
 
 
 def attend(qkv: Tensor, heads: int, queries: int | None = None) -> Tensor:

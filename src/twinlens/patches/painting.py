@@ -8,7 +8,7 @@ from torch import Tensor
 
 from twinlens.patches.layout import Window
 
-_VALUES_A_STRIP = 1 << 22
+_VALUES_A_STRIP = 1 << 20
 
 
 def paint(
@@ -30,7 +30,12 @@ def paint(
     )
     step = max(_VALUES_A_STRIP // (len(values) * max(len(across), values.shape[2])), 1)
     for top in range(0, len(down), step):
-        strip = _between(_between(values, down[top : top + step], 1), across, 2)
+        # Whole rows are picked fastest, so each axis is the first in its turn.
+        wanted = down[top : top + step]
+        first = int(wanted[0])
+        some = values[:, first : int(wanted[-1]) + 2].permute(2, 1, 0).contiguous()
+        wide = _between(some, across).permute(1, 2, 0).contiguous()
+        strip = _between(wide, wanted - first).transpose(0, 1)
         target[rows, columns][top : top + step] = to_map(strip).numpy()
     return target
 
@@ -45,8 +50,7 @@ def _places(
     return slice(first, end), places.clamp(0, samples - 1).float()
 
 
-def _between(values: Tensor, places: Tensor, axis: int) -> Tensor:
+def _between(values: Tensor, places: Tensor) -> Tensor:
     below = places.long()
-    above, share = (below + 1).clamp_max(values.shape[axis] - 1), places - below
-    share = share[:, None] if axis == 1 else share
-    return values.index_select(axis, below).lerp_(values.index_select(axis, above), share)
+    above, share = (below + 1).clamp_max(len(values) - 1), (places - below)[:, None, None]
+    return values.index_select(0, below).lerp_(values.index_select(0, above), share)

@@ -32,6 +32,7 @@ _GOOD_QUANTILE = 0.75  # of the held-out good images, which an unlabelled one mu
 @dataclass(frozen=True)
 class Normal:
     clusters: Clusters
+    good_images: list[ImageRef]
     good_scores: np.ndarray  # each by clusters that were made without the image
     defective_scores: np.ndarray
     considered: int  # unlabelled images
@@ -90,17 +91,14 @@ def learn_normal(
         kept = [patches for f, patches in enumerate(of_fold) if f != fold]
         return cluster(torch.cat([*kept, *admitted]), widths), len(admitted)
 
-    good_scores = [
-        score
-        for fold in range(count)
-        for score in _scores(
-            reader, [chosen[at] for at in np.flatnonzero(folds == fold)], without(fold)[0]
-        )
-    ]
+    good_scores = np.empty(len(chosen))
+    for fold in range(count):
+        held_out = [chosen[at] for at in np.flatnonzero(folds == fold)]
+        good_scores[folds == fold] = _scores(reader, held_out, without(fold)[0])
     clusters, admitted = without(count)
     defective_scores = np.array(_scores(reader, defective, clusters))
     return Normal(
-        clusters, np.array(good_scores), defective_scores, len(others), admitted, torch.cat(own)
+        clusters, chosen, good_scores, defective_scores, len(others), admitted, torch.cat(own)
     )
 
 

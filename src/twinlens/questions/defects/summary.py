@@ -10,6 +10,7 @@ from twinlens.questions.defects.head import ANOMALOUS, GOOD
 from twinlens.questions.defects.outcome import DefectOutcome
 from twinlens.questions.where.outcome import Quality, by_encoder
 from twinlens.runs.summary import Summary
+from twinlens.system.console import listed_briefly
 
 _SURE_ENOUGH = 60  # good images, with which false alarms are known to within about 6 points
 _MOSTLY = 0.5
@@ -35,6 +36,12 @@ def own_summary(outcome: DefectOutcome) -> Summary:
             **_auroc(outcome.lesson.quality),
             **by_encoder(outcome.lessons, "auroc"),
         },
+    }
+    odd = (at for at in np.argsort(-normal.good_scores) if normal.good_scores[at] > threshold.value)
+    summary["findings"] = {
+        "doubtful_labels": [
+            {"path": normal.good_images[at].name, "given": GOOD, "likely": ANOMALOUS} for at in odd
+        ]
     }
     if test := outcome.test:
         limit = outcome.lesson.head.threshold.numpy()
@@ -91,6 +98,10 @@ def verdict_text(outcome: DefectOutcome, summary: Summary) -> str:
     ]
     if good < _SURE_ENOUGH:
         said.append("More good images would narrow that.")
+    if odd := [each["path"] for each in summary["findings"]["doubtful_labels"]]:
+        said.append(
+            f"Check that {listed_briefly(odd[:3], 3)} really {'are' if odd[1:] else 'is'} good."
+        )
     if known:
         said.append(
             f"It catches {round(estimate['caught'] * known):,} of the {known:,} known defects "

@@ -19,7 +19,7 @@ _HIDDEN, _STEPS, _BATCH = 32, 300, 256
 # head to use all of a token's numbers at once, and to lean on the filters where they suffice.
 _TOKEN_NOISE, _FILTER_NOISE = 4.5, 0.2
 _BASELINE_PIXELS = 3000
-_COLOURS = "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#5d3a9b", "#f0e442"
+_COLOURS = "#0072b2", "#f0e442", "#d55e00", "#009e73", "#e879d0", "#56e4e9", "#5d3a9b", "#e69f00"
 
 
 def fit_regions(sample: Sample, legend: Legend, reading: dict[str, Tensor]) -> RegionFinder:
