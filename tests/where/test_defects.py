@@ -1,0 +1,252 @@
+"""--good, from the examples to the threshold."""
+
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from sklearn.metrics import roc_auc_score
+from tiny_runs import contents, read_rows, write_labels
+
+import twinlens
+from twinlens.datasets.discovery import find_images
+from twinlens.demos.fabric import draw_fabric
+from twinlens.questions.defects.clusters import cluster
+from twinlens.questions.defects.examples import read_known
+from twinlens.questions.defects.scoring import auroc
+from twinlens.questions.defects.threshold import place_threshold
+from twinlens.questions.where.examples import folds_of
+from twinlens.runs.fit_run import FitRun
+from twinlens.settings.reading import ReadingSettings
+from twinlens.tables.labels import LabelledImage
+
+READING = ReadingSettings()
+
+
+def is_defective(name):
+    return int(name[:3]) % 6 == 2
+
+
+def test_the_table_ranks_defects_first_and_is_what_predict_gives(fabric, tmp_path):
+    rows = read_rows(fabric.run / "predictions.csv")
+    assert list(rows[0]) == ["path", "label", "confidence", "score"] and len(rows) == 48
+    scores = [float(row["score"]) for row in rows]
+    assert roc_auc_score([is_defective(row["path"]) for row in rows], scores) > 0.9
+    threshold = fabric.summary["estimate"]["threshold"]
+    assert [row["label"] == "anomalous" for row in rows] == [s > threshold for s in scores]
+    for _ in range(2):  # the second replaces the first
+        twinlens.predict(
+            fabric.run, fabric.root / "images", out=tmp_path / "a.csv", precision="fp32"
+        )
+    assert [float(row["score"]) for row in read_rows(tmp_path / "a.csv")] == pytest.approx(
+        scores, rel=1e-2
+    )
+
+
+def test_the_tests_figures_are_those_of_the_saved_model(fabric):
+    found = twinlens.predict(fabric.run, fabric.root / "test", precision="fp32")
+    bad = np.array([each.path.startswith("defective") for each in found])
+    called, test = np.array([each.label == "anomalous" for each in found]), fabric.summary["test"]
+    assert test["auroc"] == pytest.approx(roc_auc_score(bad, [each.score for each in found]))
+    assert (test["false_alarms"], test["caught"]) == (called[~bad].mean(), called[bad].mean())
+
+
+def test_heat_lies_on_the_defect_and_has_one_scale(fabric):
+    rng, model = np.random.default_rng(5), twinlens.load(fabric.run)
+    images, masks = zip(*(draw_fabric(rng, 64, at < 8) for at in range(12)), strict=True)
+    maps = np.array([heat for _, heat in model.predict_maps(images)])
+    assert maps.dtype == np.uint16
+    assert roc_auc_score(np.ravel(masks), maps.ravel()) > 0.85
+    assert maps[8:].max() < np.median(maps[:8].max(axis=(1, 2)))
+
+
+def test_a_defect_that_most_images_have_does_not_become_normal(fabric, tmp_path):
+    rng, folder = np.random.default_rng(1), tmp_path / "images"
+    folder.mkdir()
+    for number in range(40):
+        image = draw_fabric(rng, 64, False)[0]
+        if number >= 8:
+            image.paste((20, 20, 30), (24, 24, 40, 40))
+        image.save(folder / f"{number:03d}.png")
+    summary = fabric.fit(tmp_path / "run", folder)
+    assert {row["label"] for row in read_rows(tmp_path / "run/predictions.csv")[8:]} == {
+        "anomalous"
+    }
+    assert summary["unlabelled"]["taken_as_good"] <= 8
+    assert "Most images are anomalous" in summary["verdict"]["text"]
+
+
+def test_good_images_called_defective_do_not_beat_guessing(fabric, copy):
+    others = [
+        p for p in sorted((fabric.root / "images").iterdir())[24:] if not is_defective(p.name)
+    ]
+    summary = twinlens.refit(copy(fabric), good=fabric.good, defective=others[:10])
+    assert "do not show that the scores beat guessing" in summary["verdict"]["text"]
+
+
+def test_what_is_kept_of_normal_has_a_fixed_size():
+    patches = torch.nn.functional.normalize(torch.randn(50_000, 4, generator=torch.manual_seed(0)))
+    assert cluster(patches, [4]).centres.shape == cluster(patches[:5000], [4]).centres.shape
+
+
+@pytest.mark.parametrize("count", [4, 16, 200])
+@pytest.mark.parametrize("kind", ["lognormal", "two kinds"])
+def test_the_stated_false_alarms_hold(count, kind):
+    rng = np.random.default_rng(0)
+
+    def draw(n):
+        return np.exp(rng.normal(0, 0.2, n) + (kind == "two kinds") * (rng.random(n) < 0.1))
+
+    new, found = draw(20_000), [place_threshold(draw(count), np.array([])) for _ in range(200)]
+    rates = np.array([(new > each.value).mean() for each in found])
+    low, high = np.array([each.false_alarm_interval for each in found]).T
+    assert ((low <= rates) & (rates <= high)).mean() >= 0.92
+    assert 0.03 < rates.mean() <= np.mean([each.false_alarms for each in found]) + 0.01
+
+
+def test_known_defects_move_the_threshold_to_fewer_errors():
+    good = np.exp(np.random.default_rng(0).normal(0, 0.2, 30))
+    near, plain, far = (
+        place_threshold(good, np.array(d)) for d in ([1.3, 1.35, 1.4], [], [3, 4, 5])
+    )
+    assert near.value < plain.value < far.value and far.caught == 3
+
+
+def test_auroc_and_its_jackknife_are_scikit_learns():
+    scores = np.random.default_rng(0).integers(0, 8, 20) + np.repeat([0, 2], [12, 8])
+    bad = np.arange(20) >= 12
+    found = auroc(scores[~bad], scores[bad])
+    assert found.value == pytest.approx(roc_auc_score(bad, scores))
+    without = [roc_auc_score(np.delete(bad, at), np.delete(scores, at)) for at in range(20)]
+    assert found.without_each == pytest.approx(without)
+
+
+def test_a_group_is_held_out_whole(fabric):
+    images = find_images([fabric.root / "images"], READING).images[:12]
+    folds = folds_of(
+        [LabelledImage(each, "good", f"part {at // 3}") for at, each in enumerate(images)], 4
+    )
+    assert (folds.reshape(4, 3) == folds[::3, None]).all() and len(set(folds)) == 4
+
+
+@pytest.fixture
+def known(tmp_path):
+    for name in ("a b.png", "c d.png", "e f.png"):
+        Image.new("RGB", (8, 8)).save(tmp_path / name)
+    images = find_images([tmp_path], READING)
+
+    def read(name, text, flag="--good"):
+        (tmp_path / name).write_text(text)
+        return [
+            (i.image.name[0], i.label)
+            for i in read_known([tmp_path / name], images, READING, flag)
+            if i.label
+        ]
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("g.csv", "path\na b.png\nc d.png\n"),
+        ("g.csv", "a b.png\nc d.png\n"),
+        ("g.csv", "batch,path\n1,a b.png\n2,c d.png\n"),
+        ("g.csv", "path,label\na b.png,OK\nc d.png,Good\ne f.png,\n"),
+        ("g.csv", "path,label\na b.png,gut\nc d.png,gut\n"),
+        ("g.txt", "a b.png\nc d.png\n"),
+    ],
+)
+def test_lists_of_good_images(known, name, text):
+    assert known(name, text) == [("a", "good"), ("c", "good")]
+
+
+@pytest.mark.parametrize("header", ["path,label\n", "path,verdict\n", ""])
+def test_a_table_that_also_lists_defects_does_not_make_them_good(known, header):
+    assert known("g.csv", f"{header}a b.png,good\nc d.png,crack\n") == [
+        ("a", "good"),
+        ("c", "anomalous"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "flag", "message"),
+    [
+        ("path,label\na b.png,0\nc d.png,1\n", "--good", "does not say which images are good"),
+        ("path,label\na b.png,\nc d.png,\n", "--good", "no rows with both"),
+        ("path\na b.png\n", "--test", "label"),
+        ("path\nnone.png\n", "--good", "none.png, and there is no such image"),
+    ],
+)
+def test_unclear_tables_are_refused(known, text, flag, message):
+    with pytest.raises(twinlens.InputError, match=message):
+        known("g.csv", text, flag)
+
+
+def test_refusals_leave_the_run_as_it_was(fabric, copy):
+    run, images = copy(fabric), sorted((fabric.root / "images").iterdir())
+    before = contents(run)
+    for flags, message in [
+        ({"good": images[:2]}, "at least 4"),
+        ({"good": images[:5], "defective": images[4]}, "as good and as defective"),
+        ({"good": fabric.good, "labels": fabric.good}, "different questions"),
+        ({"defective": images[2]}, "goes with --good"),
+        ({"test": fabric.root / "images"}, "Name one of them good"),
+        ({"keep": "both"}, "is for classes"),
+        ({"tile": 5}, "--tile is 5"),
+    ]:
+        with pytest.raises(twinlens.InputError, match=message):
+            twinlens.refit(run, **flags)
+    with pytest.raises(twinlens.InputError, match="The page labels classes"):
+        twinlens.label(run)
+    assert contents(run) == before
+
+
+def test_answers_to_suggest_are_added(fabric, copy, tmp_path):
+    run = copy(fabric)
+    names = [each.path for each in twinlens.suggest(run, count=6)]
+    rows = [(name, "anomalous" if is_defective(name) else "good") for name in names]
+    summary = twinlens.refit(run, good=write_labels(tmp_path / "checked.csv", rows))
+    assert summary["labels"] == 16 + 6
+    assert summary["classes"]["anomalous"]["labelled"] == sum(map(is_defective, names))
+
+
+def test_a_run_changes_its_question_and_loses_nothing(fabric, copy, tmp_path):
+    run, table = copy(fabric), read_rows(fabric.run / "predictions.csv")
+    labels = write_labels(tmp_path / "l.csv", [(f"{n:03d}.png", "ab"[n % 2]) for n in range(8)])
+    summary = twinlens.refit(run, labels=labels)
+    assert summary["question"] == twinlens.load(run).question == "classes"
+    assert "--good" not in summary["command"] and not FitRun.open(run).labels.test
+    assert fabric.fit(run, test=fabric.root / "test")["question"] == "classes"
+    assert twinlens.refit(run, good=run / "earlier-tables/labels-1.csv")["question"] == "defects"
+    assert read_rows(run / "predictions.csv") == table
+
+
+def test_refit_alone_keeps_the_examples_and_the_test(fabric, copy):
+    summary = twinlens.refit(copy(fabric))
+    assert (summary["estimate"], summary["test"]) == (
+        fabric.summary["estimate"],
+        fabric.summary["test"],
+    )
+
+
+def test_images_that_have_gone_are_named(fabric, tmp_path):
+    images = shutil.copytree(fabric.root / "images", tmp_path / "images")
+    fabric.fit(tmp_path / "run", images, good=sorted(images.iterdir())[3:8])
+    (images / "040.png").unlink()
+    twinlens.refit(tmp_path / "run")
+    assert len(read_rows(tmp_path / "run/predictions.csv")) == 47
+    (images / "004.png").unlink()
+    with pytest.raises(twinlens.InputError, match=r"004\.png is gone"):
+        twinlens.refit(tmp_path / "run")
+
+
+def test_nothing_is_trained_unless_asked_and_then_both_encoders_are_compared(fabric, tmp_path):
+    assert fabric.summary["steps"] == 0
+    summary = fabric.fit(tmp_path / "run", steps=2, batch_size=8, test=fabric.root / "test")
+    assert summary["verdict"]["kept"] == "start" and "Adapting" in summary["verdict"]["text"]
+    assert summary["test"]["start_auroc"] == fabric.summary["test"]["auroc"]
+    kept = twinlens.refit(tmp_path / "run", keep="adapted")
+    assert kept["test"]["auroc"] == summary["test"]["adapted_auroc"]
+    assert twinlens.load(tmp_path / "run").branches[0].name == "adapted"

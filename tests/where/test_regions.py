@@ -1,0 +1,169 @@
+"""--masks, from the marks to the areas."""
+
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from scipy import ndimage
+from sklearn.metrics import jaccard_score
+from tiny_runs import read_rows
+
+import twinlens
+from twinlens.questions.regions.filters import along_edges
+from twinlens.questions.regions.sampling import allowed_turns
+from twinlens.questions.regions.scoring import Overlap
+
+NAMES = ["background", "cell", "nucleus"]
+
+
+def pixels_in(folder):
+    return np.array([np.asarray(Image.open(path)) for path in sorted(folder.glob("*.png"))])
+
+
+def changed_masks(cells, folder, change):
+    folder.mkdir()
+    for at, path in enumerate(sorted(cells.masks.iterdir())):
+        Image.fromarray(change(at, np.array(Image.open(path)))).save(folder / path.name)
+    return {"masks": folder, "classes": cells.classes}
+
+
+def test_maps_areas_and_the_tests_figures_agree(cells, tmp_path):
+    twinlens.predict(
+        cells.run,
+        cells.root / "test",
+        out=tmp_path / "a.csv",
+        maps=tmp_path / "maps",
+        precision="fp32",
+    )
+    found, truth = pixels_in(tmp_path / "maps"), pixels_in(cells.root / "test-masks")
+    ious = jaccard_score(truth.ravel(), found.ravel(), average=None)
+    assert ious.min() > 0.7
+    assert list(cells.summary["test"]["iou"].values()) == pytest.approx(ious, abs=1e-3)
+    assert cells.summary["test"]["mean_iou"] > cells.summary["test"]["baseline_mean_iou"]
+    assert Image.open(next((tmp_path / "maps").iterdir())).mode == "P"
+    for row, drawn in zip(read_rows(tmp_path / "a.csv"), found, strict=True):
+        shares = np.bincount(drawn.ravel(), minlength=3) / drawn.size
+        assert [float(row[f"area({name})"]) for name in NAMES] == pytest.approx(shares, abs=1e-5)
+        assert row["label"] == NAMES[shares.argmax()]
+
+
+def test_edges_follow_the_image_and_not_the_patches(cells):
+    image = np.full((64, 64, 3), (215, 205, 213), np.uint8)
+    image[:, 27:] = 112, 75, 146  # patches end at 24 and 32
+    ((_, drawn),) = twinlens.load(cells.run).predict_maps(image)
+    assert (drawn[:, 23] == 0).all() and (drawn[:, 28] != 0).all()
+
+
+def test_strokes_are_enough_and_the_verdict_says_that_they_flatter(cells, copy, tmp_path):
+    strokes = np.arange(64)[:, None] % 8 == 3
+    asked = changed_masks(
+        cells, tmp_path / "m", lambda _, m: np.where(strokes, m, 255).astype(np.uint8)
+    )
+    run = copy(cells)
+    assert "Only marked pixels count" in twinlens.refit(run, **asked)["verdict"]["text"]
+    tested = twinlens.refit(run, test=cells.root / "test-masks", test_images=cells.root / "test")
+    assert tested["test"]["mean_iou"] > 0.7
+    assert (pixels_in(run / "earlier-tables/masks-1") == pixels_in(cells.masks)).all()
+    restored = twinlens.refit(
+        run,
+        masks=run / "earlier-tables/masks-1",
+        classes=run / "earlier-tables/masks-1/classes.txt",
+    )
+    assert restored["estimate"] == cells.summary["estimate"]
+
+
+def test_the_estimate_holds_out_whole_images(cells, copy, tmp_path):
+    """Each image is all one class, by turns. Only having seen it could tell which."""
+    asked = changed_masks(cells, tmp_path / "m", lambda at, m: np.full_like(m, at % 2))
+    summary = twinlens.refit(copy(cells), **asked)
+    assert summary["estimate"]["mean_iou"] < 0.4
+    assert "no better than guessing" in summary["verdict"]["text"]
+    assert "Nothing is marked as nucleus" in summary["verdict"]["text"]
+
+
+def test_a_class_in_one_image_has_no_estimate(cells, copy, tmp_path):
+    asked = changed_masks(cells, tmp_path / "m", lambda at, m: m if at == 0 else m.clip(0, 1))
+    summary = twinlens.refit(copy(cells), **asked)
+    assert summary["estimate"]["iou"]["nucleus"] is None
+    assert "leaves out nucleus" in summary["verdict"]["text"]
+
+
+def test_one_marked_image_gives_a_model_and_no_estimate(cells, copy):
+    summary = twinlens.refit(copy(cells), masks=cells.masks / "000.png")
+    assert summary["estimate"] is None and list(summary["classes"]) == ["0", "1", "2"]
+
+
+def test_marks_of_suggested_images_are_added_under_the_runs_names(cells, copy, tmp_path):
+    run, new = copy(cells), tmp_path / "new"
+    names = [each.path for each in twinlens.suggest(run, count=2)]
+    assert len(names) == 2 and not set(names) & {path.name for path in cells.masks.iterdir()}
+    twinlens.predict(run, [cells.root / "images" / name for name in names], maps=new)
+    summary = twinlens.refit(run, masks=new)
+    assert summary["labels"] == 7 and list(summary["classes"]) == NAMES
+
+
+def test_masks_among_the_images_are_no_images(cells, tmp_path):
+    folder = shutil.copytree(cells.root / "images", tmp_path / "images")
+    for path in cells.masks.iterdir():
+        shutil.copy(path, folder / f"{path.stem}_mask.png")
+    summary = cells.fit(tmp_path / "run", folder, masks=folder)
+    assert summary["images"] == 16 and summary["estimate"] == cells.summary["estimate"]
+
+
+def test_masks_that_fit_no_image_are_refused_by_name_before_any_work(cells, tmp_path):
+    masks = shutil.copytree(cells.masks, tmp_path / "masks")
+    Image.new("L", (64, 32)).save(masks / "007.png")
+    with pytest.raises(twinlens.InputError, match=r"mask 007\.png is for 64×32 px.*has 64×64"):
+        cells.fit(tmp_path / "run", masks=masks)
+    (masks / "007.png").rename(masks / "other.png")
+    with pytest.raises(twinlens.InputError, match=r"mask other\.png has no image"):
+        cells.fit(tmp_path / "run", masks=masks)
+    with pytest.raises(twinlens.InputError, match="only the class cell"):
+        cells.fit(tmp_path / "run", **changed_masks(cells, tmp_path / "m", lambda _, m: m * 0 + 1))
+    assert not (tmp_path / "run").exists()
+
+
+def test_the_guided_filter_is_the_papers():
+    rng = np.random.default_rng(0)
+    guide, values = rng.random((9, 11, 3)), rng.random((9, 11))
+
+    def mean(each):
+        return ndimage.uniform_filter(each, 3, mode="nearest", axes=(0, 1))
+
+    covariance = (
+        mean(guide[..., None] * guide[..., None, :])
+        - mean(guide)[..., None] * mean(guide)[..., None, :]
+    )
+    joint = mean(guide * values[..., None]) - mean(guide) * mean(values)[..., None]
+    slopes = np.linalg.solve(covariance + 1e-4 * np.eye(3), joint[..., None])[..., 0]
+    expected = (mean(slopes) * guide).sum(2) + mean(mean(values) - (slopes * mean(guide)).sum(2))
+    tensors = torch.tensor(values)[None, None], torch.tensor(guide).permute(2, 0, 1)[None]
+    np.testing.assert_allclose(along_edges(*tensors, 1)[0, 0], expected, atol=1e-6)
+
+
+def test_turns_are_undone_and_flags_limit_them():
+    image = torch.arange(6).view(1, 2, 3)
+    assert all(turn.undo(turn.apply(image)).equal(image) for turn in allowed_turns(True, True))
+
+    def views(turns, flips):
+        return sorted(turn.apply(image).tolist() for turn in allowed_turns(turns, flips))
+
+    assert views(True, False) == sorted(image.rot90(k, (1, 2)).tolist() for k in range(4))
+    assert views(False, True) == sorted([image.tolist(), image.flip(2).tolist()])
+
+
+def test_the_interval_of_the_mean_iou_holds():
+    rng = np.random.default_rng(0)
+
+    def draw(count):
+        right, share = rng.beta(16, 4, (2, count)), rng.beta(4, 8, count)
+        rows = [
+            [right[0] * share, (1 - right[0]) * share],
+            [(1 - right[1]) * (1 - share), right[1] * (1 - share)],
+        ]
+        return Overlap((1e4 * np.moveaxis(rows, 2, 0)).astype(int)).quality
+
+    truth, intervals = draw(3000).value, [draw(5).interval for _ in range(200)]
+    assert 0.88 < np.mean([low <= truth <= high for low, high in intervals]) < 0.995
