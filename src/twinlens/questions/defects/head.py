@@ -14,7 +14,7 @@ from twinlens.patches.painting import paint
 
 GOOD, ANOMALOUS = "good", "anomalous"
 _WORST_SHARE, _MOST_WORST = 0.03, 31  # of the patches; the limit keeps a large image from diluting
-_SURROUNDINGS = 7  # patches a side
+_SURROUNDINGS = 5, 15  # patches a side
 
 
 def distances(tokens: Tensor, centres: Tensor, spreads: Tensor, widths: Sequence[int]) -> Tensor:
@@ -76,8 +76,8 @@ class DefectFinder(PatchHead):
 
     def _heat(self, field: Tensor) -> Tensor:
         """From 0 to 1, and a half at the threshold. A patch counts more among other odd ones."""
-        around = F.avg_pool2d(field, _SURROUNDINGS, 1, _SURROUNDINGS // 2, count_include_pad=False)
-        heat = (field + around) / 2
+        around = (F.avg_pool2d(field, n, 1, n // 2, count_include_pad=False) for n in _SURROUNDINGS)
+        heat = sum(around, field) / (1 + len(_SURROUNDINGS))
         return heat / (heat + self.threshold)
 
 

@@ -19,7 +19,7 @@ from twinlens.spaces.features import sample_positions
 _WORST, _NEAR = 16, 8
 _MOST_DOTS = 600  # in a row of the chart
 # By heat, where 0.5 is the threshold: clear, then yellow, red and dark violet.
-_HEATS = 0.36, 0.44, 0.52, 0.75
+_HEATS = 0.35, 0.42, 0.5, 0.72
 _HEAT_COLOURS = (255, 235, 60, 0), (255, 215, 0, 230), (255, 30, 0, 255), (130, 0, 110, 255)
 
 

@@ -20,9 +20,10 @@ from twinlens.questions.regions import report
 from twinlens.questions.regions.examples import mask_files, read_marked
 from twinlens.questions.regions.learning import fit_baseline, fit_regions
 from twinlens.questions.regions.outcome import RegionLesson, RegionOutcome, RegionTest
-from twinlens.questions.regions.sampling import Marked, Sample, allowed_turns, sample_pixels
+from twinlens.questions.regions.sampling import Marked, Sample, sample_pixels
 from twinlens.questions.regions.scoring import Comparing, Judged
 from twinlens.questions.regions.summary import own_summary, test_lines, verdict_text
+from twinlens.questions.regions.views import Changes, allowed_turns
 from twinlens.questions.where.examples import folds_of
 from twinlens.questions.where.question import PatchQuestion
 from twinlens.report.overlays import Gallery
@@ -90,10 +91,9 @@ class Regions(PatchQuestion[RegionLesson, RegionTest]):
         typical: tuple[int, int],
     ) -> RegionLesson:
         legend, marked = _marked(examples)
-        turns = allowed_turns(
-            *(run.record.settings.get(f) is not False for f in ("turns", "flips"))
-        )
-        sample = sample_pixels(reader, marked, turns)
+        asked = run.record.settings
+        turns = allowed_turns(asked["turns"] is not False, asked["flips"] is not False)
+        sample = sample_pixels(reader, marked, Changes(turns, colour=asked["colour"] != "none"))
         reading = reading_arrays(reader, reader.layout.scale(*typical))
 
         def fitted(part: Sample) -> Judged:

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from PIL import ImageStat
 from torch import Tensor
 
 from twinlens.datasets.sources import ImageRef
@@ -16,6 +18,7 @@ from twinlens.patches.canvas import Canvas
 from twinlens.patches.layout import Layout, Window
 from twinlens.patches.reading import PatchReader
 from twinlens.questions.regions.filters import cell_of, local_features
+from twinlens.questions.regions.views import Changes, Turn, all_dark_or_all_light
 from twinlens.questions.where.examples import required
 from twinlens.system import console
 
@@ -27,29 +30,6 @@ _MOST_MARKS = 1 << 22  # of a window that are looked at
 class Marked(NamedTuple):
     image: ImageRef
     kinds: Callable[[], np.ndarray]  # (height, width) uint8: positions in the legend, or UNMARKED
-
-
-class Turn(NamedTuple):
-    transposed: bool
-    flipped: tuple[int, ...]  # axes of (channels, rows, columns)
-
-    def apply(self, values: Tensor) -> Tensor:
-        return (
-            values.flip(self.flipped).transpose(1, 2)
-            if self.transposed
-            else values.flip(self.flipped)
-        )
-
-    def undo(self, values: Tensor) -> Tensor:
-        return (values.transpose(1, 2) if self.transposed else values).flip(self.flipped)
-
-
-def allowed_turns(turns: bool, flips: bool) -> list[Turn]:
-    """The image as it is comes first."""
-    every = [Turn(t, axes) for t in (False, True) for axes in ((), (2,), (1,), (1, 2))]
-    if not turns:
-        return every[: 1 + flips]
-    return [each for each in every if flips or (each.transposed + len(each.flipped)) % 2 == 0]
 
 
 @dataclass(frozen=True)
@@ -70,7 +50,7 @@ class _Part(NamedTuple):
     areas: np.ndarray  # (256,): of each kind, in patches
 
 
-def sample_pixels(reader: PatchReader, marked: Sequence[Marked], turns: Sequence[Turn]) -> Sample:
+def sample_pixels(reader: PatchReader, marked: Sequence[Marked], changes: Changes) -> Sample:
     """A class's share of the sample grows with the root of its area, so that rare ones count."""
     rng = np.random.default_rng(0)
     parts = [
@@ -87,25 +67,23 @@ def sample_pixels(reader: PatchReader, marked: Sequence[Marked], turns: Sequence
     views = min(max(_VIEWS // len(parts), 1), 8)
     density = _PIXELS / (views * roots.sum() * roots.clip(1e-9))  # by area, for each kind
     owners, found = sorted({part.owner for part in parts}), list[tuple[Tensor, ...]]()
-    canvases = map(required, reader.canvases([marked[at].image for at in owners]))
+    images = [marked[at].image for at in owners]
+    brightness = [
+        np.mean(ImageStat.Stat(required(each).image).mean) / 255 for each in reader.canvases(images)
+    ]
+    changes = replace(changes, negatives=all_dark_or_all_light(brightness))
+    canvases = map(required, reader.canvases(images))
     with console.progress("Reading the marked images", len(parts)) as bar:
         for owner, canvas in zip(owners, canvases, strict=True):
             kinds = marked[owner].kinds()
             for part in (each for each in parts if each.owner == owner):
                 quotas = np.ceil(density * part.areas).astype(int)
-                own = _some_of(turns, views, bar.done)
+                own = _marks_in(kinds, part.window, canvas.grid)
                 found += _in_views(
-                    reader, canvas, part, _marks_in(kinds, part.window, canvas.grid), quotas, own
+                    reader, canvas, part, own, quotas, partial(changes.views, count=views)
                 )
                 bar.advance()
     return Sample(*map(torch.cat, zip(*found, strict=True)))
-
-
-def _some_of(turns: Sequence[Turn], count: int, window: int) -> list[Turn]:
-    """The plain view, and others that go round, so that the windows together have them all."""
-    others = turns[1:] or turns
-    first = window * (count - 1)
-    return [turns[0], *(others[(first + at) % len(others)] for at in range(count - 1))]
 
 
 def _parts(owner: int, kinds: np.ndarray, layout: Layout) -> Iterator[_Part]:
@@ -133,21 +111,21 @@ def _in_views(
     part: _Part,
     kinds: np.ndarray,
     quotas: np.ndarray,
-    turns: Sequence[Turn],
+    views_of: Callable[..., list[tuple[Turn, Tensor]]],
 ) -> Iterator[tuple[Tensor, ...]]:
     pixels = torch.tensor(canvas.pixels(part.window)).permute(2, 0, 1)
     # Seeded by the window itself, so that its views are found in the cache when others are added.
     rng = np.random.default_rng(int(pixels.sum()))
-    views = [
-        turn.apply(_recoloured(pixels, rng) if at else pixels) for at, turn in enumerate(turns)
-    ]
+    views = views_of(pixels, rng=rng)
     marks = {kind: np.flatnonzero(kinds == kind) for kind in np.flatnonzero(quotas)}
-    tokens = reader.tokens(view.permute(1, 2, 0).contiguous().numpy() for view in views)
-    for at, (turn, view, own) in enumerate(zip(turns, views, tokens, strict=True)):
+    tokens = reader.tokens(
+        turn.apply(view).permute(1, 2, 0).contiguous().numpy() for turn, view in views
+    )
+    for at, ((turn, view), own) in enumerate(zip(views, tokens, strict=True)):
         chosen = np.concatenate([rng.choice(each, quotas[kind]) for kind, each in marks.items()])
         places = (np.stack(np.unravel_index(chosen, kinds.shape), axis=1) + 0.5) / kinds.shape
         where = torch.from_numpy(2 * places[None, None, :, ::-1] - 1).float()
-        filters = local_features(turn.undo(view)[None] / 255, cell_of(canvas.step))
+        filters = local_features(view[None] / 255, cell_of(canvas.step))
         at_places = (
             F.grid_sample(each, where, padding_mode="border", align_corners=False)[0, :, 0].T
             for each in (turn.undo(own.permute(2, 0, 1))[None], filters)
@@ -157,12 +135,3 @@ def _in_views(
             torch.full([len(chosen)], part.owner),
         )
         yield next(at_places).half(), next(at_places), *facts, torch.full([len(chosen)], at == 0)
-
-
-def _recoloured(pixels: Tensor, rng: np.random.Generator) -> Tensor:
-    """Another exposure and white balance."""
-    gamma, contrast, brightness = np.exp(rng.normal(0, [0.25, 0.2, 0.15])).tolist()
-    balance = torch.from_numpy(np.exp(rng.normal(0, 0.05, (3, 1, 1)))).float()
-    values = (pixels / 255) ** gamma
-    values = (values.mean() + contrast * (values - values.mean())) * brightness * balance
-    return (255 * values).round().clamp(0, 255).byte()
