@@ -1,5 +1,5 @@
 site_name: twinlens
-site_description: A folder of images and a few labels in, a classifier out
+site_description: A folder of images and a few examples in; classes, defects or regions out
 
 theme:
   name: material
@@ -31,12 +31,16 @@ plugins:
 markdown_extensions: [pymdownx.superfences, pymdownx.highlight, tables]
 
 nav:
-  - Tutorial: index.md
+  - Tutorials:
+      - Find classes: index.md
+      - Find defects: defects.md
+      - Find regions: regions.md
   - How to:
       - Steer fit: fit.md
       - The classifier: classifier.md
       - Bring images and labels: inputs.md
       - Read the report: report.md
+      - Maps and large images: maps.md
       - Label more images: labelling.md
       - Find similar images and copies: duplicates.md
       - Use Python: python.md

@@ -44,12 +44,18 @@ class User:
     def replace_labels(self):
         twinlens.refit(RUN, labels=self.table(self.chance.sample(list(self.colours.truth), 9)))
 
+    def ask_for_defects(self):
+        red = [name for name, label in self.colours.truth.items() if label == "red"]
+        twinlens.refit(RUN, good=[self.colours.pool / name for name in self.chance.sample(red, 5)])
+
     def answer_suggestions(self):
         asked = [each.path for each in twinlens.suggest(RUN, count=4)]
         twinlens.refit(RUN, labels=self.table(asked))
 
     def answer_on_the_page(self):
         with FitRun.changing(RUN) as run:
+            if run.record.question != "classes":  # the page refuses
+                return
             answers = Answers(run, ReadingSettings())
             known = {item.image.key for item in answers.labels()}
             image = self.chance.choice([i for i in run.manifest.own if i.key not in known])
@@ -92,9 +98,15 @@ class User:
             return
         classes = twinlens.load(RUN).classes
         if not (RUN / ".replacing.json").exists():
+            summary = json.loads((RUN / "summary.json").read_text())
+            assert twinlens.load(RUN).question == run.record.question == summary["question"]
+            assert classes == list(summary["classes"])
+            if run.record.question == "defects":
+                assert {item.label for item in run.labels.train} == {"good"}
+                assert "score" in read_rows(RUN / "predictions.csv")[0]
+                return
             assert classes == sorted({item.label for item in run.labels.train})
             assert classes == sorted({row["label"] for row in read_rows(RUN / "predictions.csv")})
-            assert classes == list(json.loads((RUN / "summary.json").read_text())["classes"])
 
 
 @contextmanager
@@ -127,7 +139,7 @@ def test_no_label_and_no_finished_model_is_lost(colours, tmp_path, monkeypatch, 
     monkeypatch.chdir(tmp_path)
     user = User(colours, seed)
     verbs = [user.fit, user.fit, user.overwrite, user.predict, user.answer_on_the_page]
-    verbs += [user.replace_labels, user.answer_suggestions] * 2
+    verbs += [user.replace_labels, user.answer_suggestions] * 2 + [user.ask_for_defects]
     user.fit()
     user.check()
     for _ in range(STEPS):

@@ -23,7 +23,8 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Pages whose commands would train for hours, or need a cluster or a bucket, are only parsed.
 RUN = ["index", "fit", "python", "labelling", "duplicates", "export", "evaluation"]
-FRESH = ["index", "python"]  # these make the run that the other pages start from
+RUN += ["defects", "regions", "maps"]
+FRESH = ["index", "python", "defects", "regions"]  # the other pages start from a run
 
 
 def snippets(page):
@@ -92,7 +93,8 @@ def test_a_pages_snippets_run(name, digits, tmp_path, monkeypatch):
                 ran += 1
             if words[0] == "suggest":  # the reader fills the table in
                 table = Path(words[words.index("--out") + 1])
-                write_labels(table, [(row["path"], "7") for row in read_rows(table)])
+                label = "good" if name == "defects" else "7"
+                write_labels(table, [(row["path"], label) for row in read_rows(table)])
     assert ran
 
 

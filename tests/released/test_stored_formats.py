@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 from safetensors.torch import load_file
 from tiny_runs import read_rows
 
@@ -16,7 +17,7 @@ from twinlens.training.metrics import read_metrics
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
-@pytest.fixture(params=["formats-1", "models-2", "formats-2"])
+@pytest.fixture(params=["formats-1", "models-2", "formats-2", "formats-3"])
 def expected(request, tmp_path, monkeypatch):
     shutil.unpack_archive(FIXTURES / f"{request.param}.zip", tmp_path)
     monkeypatch.chdir(tmp_path)
@@ -64,7 +65,7 @@ def test_a_finished_run_is_not_trained_again(expected, verb, capsys):
     assert summary["steps"] == 4 and Path(verb, "metrics.jsonl").read_bytes() == before
 
 
-@pytest.mark.parametrize("expected", ["formats-2"], indirect=True)
+@pytest.mark.parametrize("expected", ["formats-2", "formats-3"], indirect=True)
 def test_answers_undo_history_and_test_images_are_kept(expected):
     labels = FitRun.open("answered").labels
     assert [[each.image.name, each.label] for each in labels.answers] == expected["answers"]
@@ -79,3 +80,33 @@ def test_a_checkpoint_still_loads_as_an_encoder(expected):
     assert weights
     for key, value in weights.items():
         assert any(name.endswith(f".{key}") and value.equal(stored[name]) for name in stored)
+
+
+@pytest.mark.parametrize("expected", ["formats-3"], indirect=True)
+def test_models_for_defects_and_regions_give_the_maps_that_they_gave(expected):
+    for name, then in expected["where"].items():
+        model = twinlens.load(f"{name}-run", precision="fp32")
+        ((found, drawn),) = model.predict_maps(f"{name}/images/002.png")
+        assert (found.label, found.confidence) == (
+            then["label"],
+            pytest.approx(then["confidence"], abs=5e-3),
+        )
+        assert np.isclose(drawn, then["map"], rtol=0.02).mean() > 0.99
+
+
+@pytest.mark.parametrize("expected", ["formats-3"], indirect=True)
+def test_a_run_keeps_its_marks(expected):
+    train = FitRun.open("cells-run").labels.train
+    assert len(train) == 5
+    for item in train:
+        assert [each.name for each in item.marks.legend] == ["background", "cell", "nucleus"]
+        assert (item.marks.numbers() == Image.open(f"cells/masks/{item.image.name}")).all()
+
+
+def test_any_run_can_be_asked_for_defects(expected):
+    twinlens.fit("images", out="fit", **expected["settings"]["fit"])  # says where they are now
+    red = [f"images/{name}" for name, label in expected["truth"].items() if label == "red"]
+    twinlens.refit("fit", good=red)
+    rows = read_rows(Path("fit/predictions.csv"))
+    lowest = sorted(rows, key=lambda row: float(row["score"]))[: len(red)]
+    assert len(rows) == 18 and {expected["truth"][row["path"]] for row in lowest} == {"red"}

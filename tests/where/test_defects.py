@@ -154,7 +154,6 @@ def known(tmp_path):
         ("g.csv", "a b.png\nc d.png\n"),
         ("g.csv", "batch,path\n1,a b.png\n2,c d.png\n"),
         ("g.csv", "path,label\na b.png,OK\nc d.png,Good\ne f.png,\n"),
-        ("g.csv", "path,label\na b.png,gut\nc d.png,gut\n"),
         ("g.txt", "a b.png\nc d.png\n"),
     ],
 )
@@ -174,6 +173,8 @@ def test_a_table_that_also_lists_defects_does_not_make_them_good(known, header):
     ("text", "flag", "message"),
     [
         ("path,label\na b.png,0\nc d.png,1\n", "--good", "does not say which images are good"),
+        ("path,label\na b.png,scratch\nc d.png,\n", "--good", "does not say which"),
+        ("path,defective\na b.png,yes\nc d.png,no\n", "--good", "does not say which"),
         ("path,label\na b.png,\nc d.png,\n", "--good", "no rows with both"),
         ("path\na b.png\n", "--test", "label"),
         ("path\nnone.png\n", "--good", "none.png, and there is no such image"),
@@ -192,7 +193,7 @@ def test_refusals_leave_the_run_as_it_was(fabric, copy):
         ({"good": images[:5], "defective": images[4]}, "as good and as defective"),
         ({"good": fabric.good, "labels": fabric.good}, "different questions"),
         ({"defective": images[2]}, "goes with --good"),
-        ({"test": fabric.root / "images"}, "Name one of them good"),
+        ({"test": fabric.root / "images"}, "in one named good"),
         ({"keep": "both"}, "is for classes"),
         ({"tile": 5}, "--tile is 5"),
     ]:
@@ -208,7 +209,7 @@ def test_answers_to_suggest_are_added(fabric, copy, tmp_path):
     names = [each.path for each in twinlens.suggest(run, count=6)]
     rows = [(name, "anomalous" if is_defective(name) else "good") for name in names]
     summary = twinlens.refit(run, good=write_labels(tmp_path / "checked.csv", rows))
-    assert summary["labels"] == 16 + 6
+    assert summary["labels"] == 16 + 6 and summary["test"]["images"] == 24
     assert summary["classes"]["anomalous"]["labelled"] == sum(map(is_defective, names))
 
 
@@ -250,3 +251,21 @@ def test_nothing_is_trained_unless_asked_and_then_both_encoders_are_compared(fab
     kept = twinlens.refit(tmp_path / "run", keep="adapted")
     assert kept["test"]["auroc"] == summary["test"]["adapted_auroc"]
     assert twinlens.load(tmp_path / "run").branches[0].name == "adapted"
+
+
+def test_copies_vouch_for_nothing(fabric, copy, tmp_path):
+    (tmp_path / "good").mkdir()
+    for row in read_rows(fabric.good)[:8]:
+        for twin in "ab":
+            shutil.copy(fabric.root / row["path"], tmp_path / f"good/{twin}{row['path'][-7:]}")
+    summary = twinlens.refit(copy(fabric), good=tmp_path / "good")
+    assert summary["estimate"]["good_images"] == 8 and summary["unlabelled"]["considered"] == 40
+
+
+def test_tables_and_folders_are_given_together(fabric, copy):
+    summary = twinlens.refit(copy(fabric), good=[fabric.good, fabric.root / "test/good"])
+    assert summary["labels"] == 16 + 12
+
+
+def test_a_perfect_score_on_few_images_is_not_certain(fabric):
+    assert fabric.summary["test"]["auroc"] > 0.95 > 0.9 > fabric.summary["test"]["interval"][0]

@@ -9,7 +9,7 @@ import pytest
 import tifffile
 import torch
 import torch.nn.functional as F
-from PIL import Image
+from PIL import Image, PngImagePlugin
 from tiny_runs import COLOURS, colour_images, read_rows, write_labels
 
 import twinlens
@@ -74,6 +74,14 @@ def test_maps_replace_no_other_file(cells, tmp_path):
     with pytest.raises(twinlens.InputError, match="holds the images"):
         twinlens.predict(cells.run, masks, maps=tmp_path)
     assert len(list(masks.iterdir())) == 5
+    twinlens.predict(cells.run, cells.root / "test", maps=tmp_path / "maps")
+    with Image.open(path := next((tmp_path / "maps").iterdir())) as corrected:
+        notes = PngImagePlugin.PngInfo()
+        notes.add_text(*next(iter(corrected.text.items())))
+        corrected.paste(2, (0, 0, 30, 30))
+        corrected.save(path, pnginfo=notes)
+    with pytest.raises(twinlens.InputError, match="has been edited"):
+        twinlens.predict(cells.run, cells.root / "test", maps=tmp_path / "maps")
 
 
 @pytest.mark.parametrize(("raster_type", "x", "y"), [(1, 500005, 4099995), (2, 500000, 4100000)])

@@ -12,8 +12,9 @@ from PIL import Image
 import twinlens
 from twinlens.datasets.discovery import find_images
 from twinlens.marks.class_list import read_class_list
+from twinlens.marks.masks import LEFT_OUT
 from twinlens.marks.shapes import Polygon
-from twinlens.questions.regions.examples import read_marked
+from twinlens.questions.regions.examples import Naming, read_marked
 from twinlens.settings.reading import ReadingSettings
 
 READING = ReadingSettings()
@@ -44,9 +45,11 @@ def read(tmp_path):
             (tmp_path / "classes.txt").write_text(classes)
             given = read_class_list(tmp_path / "classes.txt", READING)
         images = find_images([tmp_path / "images"], READING)
-        (item,) = read_marked(path.parent, images, given, READING, "--masks")
+        (item,) = read_marked(path.parent, images, Naming(given), READING, "--masks")
         assert item.image.name == "deep/a.v2.jpg"
-        return item.marks.numbers().tolist(), [each.name for each in item.marks.legend]
+        return item.marks.numbers().tolist(), [
+            each.name for each in item.marks.legend if each != LEFT_OUT
+        ]
 
     return read
 
@@ -76,6 +79,12 @@ def with_palette(indexes, colours):
         (COLOURS[MASK], "land #0A141E\nroad,60,16,152\nwater:226,169,41::\n", "a.v2.png"),
         (COLOURS[MASK], "land #0a141e\nroad #3c1098\nwater #e2a929", "a.v2.tif"),
         (MASK, "\ufeff__ignore__\r\n land \r\n\r\nroad\r\nwater", "a.v2.png"),
+        (MASK, "id,name\n0,land\n1,road\n2,water", "a.v2.png"),
+        (MASK, "#classes\nland\nroad\nwater", "mask_a.v2.png"),
+        (MASK, "Class name\nland,0\nroad,1\nwater,2", "a.v2.png"),
+        (MASK, '0 0 0 0 0 0 0 "land"\n1 255 0 0 1 1 1 "road"\n2 0 255 0 1 1 1 "water"', "a.v2.png"),
+        (COLOURS[MASK], "10 20 30 land\n60 16 152\troad\n226 169 41 water", "a.v2.png"),
+        (COLOURS[MASK], "name,r,g,b\nland (10, 20, 30)\nroad,60,16,152\nwater #e2a929", "a.v2.png"),
         (MASK, "0: land\n1: road\n2: water\n", "a.v2.png"),
     ],
 )
@@ -94,6 +103,21 @@ def test_every_form_of_a_mask_gives_the_same_marks(read, content, classes, name)
 )
 def test_two_classes(read, content):
     assert read(content) == (MASK.clip(0, 1).tolist(), ["background", "foreground"])
+
+
+def test_lists_in_any_order_and_names_that_end_in_numbers(read):
+    two = MASK.clip(0, 1)
+    assert read(255 * two, "1 cell\n0 back") == (two.tolist(), ["back", "cell"])
+    assert read(255 * two, "cell") == (two.tolist(), ["background", "cell"])
+    assert read(MASK, "grade 3\ngrade 2\ngrade 1") == (
+        MASK.tolist(),
+        ["grade 3", "grade 2", "grade 1"],
+    )
+
+
+def test_a_shape_inside_a_later_one_still_shows(read):
+    inner = "water", "rectangle", [[4, 3], [6, 5]], {}
+    assert read(labelme(inner, ROAD), NAMES, "a.json")[0][3][3:7] == [1, 2, 2, 1]
 
 
 def test_it_says_how_255_was_taken(read, capsys):
@@ -121,7 +145,7 @@ def test_0_and_transparency_can_be_unmarked(read):
         (MASK.astype(np.float32) / 4, None, "a.v2.tif", "holds fractions"),
         (COLOURS[MASK], NAMES, "a.v2.png", "has the colour #0a141e, and no class has"),
         (MASK, "land\nland\nwater", "a.v2.png", "lists land twice"),
-        (MASK, "id,name\n0,land\n1,road\n2,water", "a.v2.png", "header"),
+        (np.array([0, 1, 3], np.uint8)[MASK], NAMES, "a.v2.png", "holds 3, which is no class"),
         ('{"shapes": [', None, "a.json", r"Cannot read .*a\.json"),
         ({"shapes": [{"label": "x", "points": [[0, None]]}]}, None, "a.json", "impossible"),
         ("<annotations><track/></annotations>", None, "a.xml", "describes a video"),

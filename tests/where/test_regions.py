@@ -66,11 +66,7 @@ def test_strokes_are_enough_and_the_verdict_says_that_they_flatter(cells, copy, 
     tested = twinlens.refit(run, test=cells.root / "test-masks", test_images=cells.root / "test")
     assert tested["test"]["mean_iou"] > 0.7
     assert (pixels_in(run / "earlier-tables/masks-1") == pixels_in(cells.masks)).all()
-    restored = twinlens.refit(
-        run,
-        masks=run / "earlier-tables/masks-1",
-        classes=run / "earlier-tables/masks-1/classes.txt",
-    )
+    restored = twinlens.refit(run, masks=run / "earlier-tables/masks-1")
     assert restored["estimate"] == cells.summary["estimate"]
 
 
@@ -167,3 +163,22 @@ def test_the_interval_of_the_mean_iou_holds():
 
     truth, intervals = draw(3000).value, [draw(5).interval for _ in range(200)]
     assert 0.88 < np.mean([low <= truth <= high for low, high in intervals]) < 0.995
+
+
+def test_a_later_round_reads_255_as_the_first_did(cells, copy, tmp_path):
+    strokes = np.arange(64)[:, None] % 8 == 3
+    first = changed_masks(
+        cells, tmp_path / "m", lambda _, m: np.where(strokes, m.clip(0, 1), 255).astype(np.uint8)
+    )
+    twinlens.refit(run := copy(cells), masks=first["masks"])
+    name = twinlens.suggest(run, count=1)[0].path
+    Image.fromarray(np.where(strokes, np.zeros((64, 64)), 255).astype(np.uint8)).save(
+        tmp_path / name
+    )
+    classes = twinlens.refit(run, masks=tmp_path / name)["classes"]
+    assert {name: each["labelled"] for name, each in classes.items()} == {"0": 6, "1": 5}
+
+
+def test_the_same_masks_again_keep_their_names_and_their_test(cells, copy):
+    summary = twinlens.refit(copy(cells), masks=cells.masks)
+    assert summary["test"] == cells.summary["test"]

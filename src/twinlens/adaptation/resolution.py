@@ -101,6 +101,6 @@ def lost_detail_text(image_size: Sequence[int], size: int) -> str | None:
         return None
     return (
         f"The images are about {width}×{height} px, and are shrunk to {size} px and described as "
-        "a whole, so small details are lost. If the classes turn on those, raise --size, or give "
-        "--tile 224 to read them at full resolution."
+        "a whole, so small details are lost. If the classes turn on those, raise --size, or read "
+        "large images in pieces with --tile."
     )

@@ -8,18 +8,30 @@ from twinlens.datasets import text
 from twinlens.errors import InputError
 from twinlens.marks.marks import UNMARKED, Colour, Legend, MarkClass, hex_colour
 from twinlens.settings.reading import ReadingSettings
+from twinlens.system import console
 
 NO_MARK = "unmarked"  # as a class's name
 _LABELME_IGNORE = "__ignore__"  # which its lists put before class 0
 _WHAT_IT_IS = "Give a text file with one class name a line, from class 0."
 _APART = r"[\s,;:=]+"
-_NUMBERED = re.compile(rf"([0-9]{{1,5}})\.?{_APART}(\S.*)")
-# "water #3c1098", "water 60 16 152", or CVAT's "water:60,16,152::".
-_RGB = "[, ]+".join([r"(\d{1,3})"] * 3)
-_COLOURED = re.compile(
-    rf"(.*?[^\s,;:=]){_APART}(?:#([0-9a-f]{{6}})|{_RGB}(?::.*)?)",
-    re.IGNORECASE,
-)
+_RGB = "[,\\s]+".join(rf"(?P<{band}>\d{{1,3}})" for band in "rgb")
+_COLOUR = rf"(?:#(?P<hex>[0-9a-f]{{6}})|[(\[]?{_RGB}[)\]]?)"
+_VALUE, _NAME = r"(?P<value>[0-9]{1,5})\.?", r"(?P<name>\S.*?)"
+# The first that every line fits is taken.
+_FORMS = [
+    re.compile(form, re.IGNORECASE)
+    for form in (
+        rf'{_VALUE}\s+{_RGB}(?:\s+[\d.]+){{3}}\s+"{_NAME}"',  # ITK-SNAP's
+        rf"{_COLOUR}{_APART}{_NAME}",
+        rf"{_VALUE}{_APART}{_NAME}(?:{_APART}{_COLOUR})?",
+        rf"{_NAME}{_APART}{_COLOUR}(?::.*)?",  # with CVAT's ending
+        rf"{_NAME}{_APART}{_VALUE}",
+        rf"{_NAME}(?:{_APART}{_COLOUR})?",
+    )
+]
+_HEADER_WORDS = {"class", "classes", "label", "labels", "name", "names", "id", "index", "value"}
+_HEADER_WORDS |= {"colour", "color", "r", "g", "b"}
+_COMMENT = re.compile(r"#(?![0-9a-f]{6}\b)", re.IGNORECASE)
 _LONGEST_LINE = 300
 
 
@@ -28,19 +40,20 @@ def read_class_list(path: Path, reading: ReadingSettings) -> Legend:
     if decoded is None or re.match(r'\s*[\[{<]\s*["{?\[]', decoded.content):
         raise InputError(f"--classes {path} is not plain text. {_WHAT_IT_IS}")
     lines = [text.trimmed(line).rstrip(",;") for line in text.split_lines(decoded.content)]
-    lines = [line for line in lines if line not in ("", _LABELME_IGNORE) and line[:2] != "# "]
+    lines = [
+        line for line in lines if line not in ("", _LABELME_IGNORE) and not _COMMENT.match(line)
+    ]
+    words = set(re.findall(r"[^\W_]+", "".join(lines[:1]).casefold()))
+    if words <= _HEADER_WORDS and words - {"r", "g", "b"}:
+        console.say(f"--classes {path}: {lines.pop(0)} is taken as a header.")
     if not 0 < len(lines) <= UNMARKED or max(map(len, lines)) > _LONGEST_LINE:
         raise InputError(
             f"--classes {path} has {len(lines):,} lines, and may have 1 to {UNMARKED} of up to "
             f"{_LONGEST_LINE} characters. {_WHAT_IT_IS}"
         )
-    values = list(range(len(lines)))
-    numbered = [found for line in lines if (found := _NUMBERED.fullmatch(line))]
-    if len(numbered) == len(lines):
-        values, lines = [int(each[1]) for each in numbered], [each[2] for each in numbered]
-    elif len(numbered) == len(lines) - 1 > 1 and not _NUMBERED.fullmatch(lines[0]):
-        raise InputError(f"--classes {path} seems to begin with a header, {lines[0]}. Remove it.")
-    names, colours = zip(*map(_name_and_colour, lines), strict=True)
+    rows = next(filter(None, (_rows_in(form, lines) for form in _FORMS)))
+    values = [int(row.get("value") or at) for at, row in enumerate(rows)]
+    names, colours = [*map(_name, rows)], [*map(_colour, rows)]
     named = [name for name in names if name != NO_MARK]
     for listed in (named, values, [hex_colour(each) for each in colours if each]):
         if twice := [each for each, count in Counter(listed).items() if count > 1]:
@@ -58,11 +71,25 @@ def class_list_text(legend: Legend) -> str:
     return "".join(f"{each.number} {each.name}\n" for each in legend if each.number != UNMARKED)
 
 
-def _name_and_colour(line: str) -> tuple[str, Colour | None]:
-    colour = None
-    if found := _COLOURED.fullmatch(line):
-        red, green, blue = bytes.fromhex(found[2]) if found[2] else map(int, found.groups()[2:])
-        if max(red, green, blue) <= 255:
-            line, colour = found[1], (red, green, blue)
-    name = text.composed(text.trimmed(re.sub(r'^"(.+)"$', r"\1", line)))
-    return NO_MARK if name.casefold() == NO_MARK else name, colour
+def _rows_in(form: re.Pattern[str], lines: list[str]) -> list[dict[str, str]] | None:
+    """Names such as "grade 1" and "grade 2" keep their numbers."""
+    rows = [found.groupdict() for line in lines if (found := form.fullmatch(line))]
+    names = [name for name in map(_name, rows) if name != NO_MARK]
+    is_ambiguous = form is _FORMS[-2] and (len(set(names)) < len(names) or len(lines) == 1)
+    return rows if len(rows) == len(lines) and not is_ambiguous else None
+
+
+def _name(row: dict[str, str]) -> str:
+    name = text.composed(text.trimmed(re.sub(r'^"(.+)"$', r"\1", row["name"])))
+    return NO_MARK if name.casefold() == NO_MARK else name
+
+
+def _colour(row: dict[str, str]) -> Colour | None:
+    if not row.get("hex") and not row.get("r"):
+        return None
+    red, green, blue = (
+        bytes.fromhex(row["hex"])
+        if row.get("hex")
+        else (min(int(row[band]), 255) for band in "rgb")
+    )
+    return red, green, blue

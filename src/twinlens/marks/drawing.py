@@ -9,6 +9,7 @@ from twinlens.errors import InputError
 from twinlens.marks.class_list import NO_MARK
 from twinlens.marks.exports import Drawing, Export, explained_faults
 from twinlens.marks.marks import UNMARKED, Legend, MarkClass, Marks
+from twinlens.marks.masks import LEFT_OUT
 from twinlens.marks.shapes import Stroke
 
 _BACKGROUND = "background"
@@ -27,6 +28,7 @@ class Painter:
         drawn = {name: file for name, _, file in shapes if name not in _IGNORED}
         # Someone who marks the background, or only draws lines, has left the rest out.
         is_sparse = all(isinstance(shape, Stroke) for _, shape, _ in shapes)
+        given = given and tuple(each for each in given if each != LEFT_OUT)
         legend = list(given or ())
         if given is None:
             names = [name for each in exports for name in each.classes if name in drawn]

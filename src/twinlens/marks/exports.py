@@ -2,9 +2,10 @@
 
 import base64
 import json
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -80,6 +81,15 @@ def _name(written: object) -> str:
     return text.composed(text.trimmed(str(written)))
 
 
+def _inner_last(shapes: list[tuple[str, Shape]]) -> list[tuple[str, Shape]]:
+    """Nobody draws a nucleus to have it hidden by the cell that they draw next."""
+    nowhere = np.full((1, 2), np.nan)
+    outlines = [shape.corners if isinstance(shape, Polygon) else nowhere for _, shape in shapes]
+    boxes = np.reshape([[*-each.min(axis=0), *each.max(axis=0)] for each in outlines], (-1, 4))
+    depths = [int((boxes > box).all(axis=1).sum()) for box in boxes]  # how many lie around it
+    return [shapes[at] for at in np.argsort(depths, kind="stable")]
+
+
 def _coco(content: dict[str, Any], path: Path) -> Export:
     names = {each["id"]: _name(each["name"]) for each in content["categories"]}
     drawings = {
@@ -91,7 +101,7 @@ def _coco(content: dict[str, Any], path: Path) -> Export:
             raise ValueError(f"annotation {each.get('id')} has an unlisted image or category")
         name = names[each["category_id"]]
         drawings[each["image_id"]].shapes.extend((name, shape) for shape in _coco_shapes(each))
-    drawn = [each for each in drawings.values() if each.shapes]
+    drawn = [replace(d, shapes=_inner_last(d.shapes)) for d in drawings.values() if d.shapes]
     return Export([names[key] for key in sorted(names)], drawn, len(drawings) - len(drawn))
 
 
@@ -125,7 +135,9 @@ def _unpacked(counts: str) -> list[int]:
 def _labelme(content: dict[str, Any], path: Path) -> Export:
     shapes = [(_name(s["label"]), shape) for s in content["shapes"] for shape in _labelme_shapes(s)]
     size = _size(content, "imageWidth", "imageHeight")
-    return Export([], [Drawing(path, str(content.get("imagePath") or path.stem), size, shapes)])
+    return Export(
+        [], [Drawing(path, str(content.get("imagePath") or path.stem), size, _inner_last(shapes))]
+    )
 
 
 def _labelme_shapes(shape: dict[str, Any]) -> list[Shape]:
@@ -156,8 +168,11 @@ def _cvat(root: ElementTree.Element, path: Path) -> Export:
         raise InputError(f"{path} describes a video. Export it as CVAT for images.")
     drawings = []
     for image in root.iterfind("image"):
-        ordered = sorted(image, key=lambda each: int(each.get("z_order", 0)))
-        shapes = [(_name(e.attrib["label"]), shape) for e in ordered for shape in _cvat_shapes(e)]
+        layers = defaultdict[int, list[tuple[str, Shape]]](list)
+        for each in image:
+            named = [(_name(each.attrib["label"]), shape) for shape in _cvat_shapes(each)]
+            layers[int(each.get("z_order", 0))] += named
+        shapes = [shape for z in sorted(layers) for shape in _inner_last(layers[z])]
         size = _size(image.attrib, "width", "height")
         drawings.append(Drawing(path, image.attrib["name"], size, shapes))
     drawn = [each for each in drawings if each.shapes]

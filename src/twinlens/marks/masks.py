@@ -15,8 +15,11 @@ from twinlens.system.console import listed_briefly
 
 _MOST_UNNAMED = 32  # more are smoothed edges, or a number for each object
 _TWO_NAMES = "background", "foreground"
+LEFT_OUT = MarkClass(NO_MARK, UNMARKED, UNMARKED)
+"""In a legend, it keeps later masks of only 0 and 255 from being read as two classes."""
 _BLACK = 0, 0, 0
-_MOSTLY = 0.9
+_MOSTLY = 0.75
+_VISIBLY_APART = 8  # grey levels that were chosen to be seen, and are no class numbers
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,8 @@ def read_masks(
             f"Class 0 covers {counts[0] / counts.sum():.0%} of the masks. If it stands for what "
             f"you left out, give --classes with {NO_MARK} as its first line."
         )
+    if np.count_nonzero(counts[:UNMARKED]) > 3 and not given:
+        notices.append("Each value is a class. If they number objects, make all the objects 1.")
     return marks, notices
 
 
@@ -61,13 +66,11 @@ def _meaning(first_in: dict[Shade, str], of_palettes: set[Shade], given: Legend 
     if not given and len({s.colour or s.value for s in shades}) > _MOST_UNNAMED:
         raise InputError(
             f"The masks have {len(shades):,} different values, as in "
-            f"{next(iter(shades.values()))}. "
-            "Give one flat value for each class: no smoothed edges, and no number for each "
-            "object. If these are classes, name them with --classes."
+            f"{next(iter(shades.values()))}. Give one flat value for each class: no smoothed "
+            "edges, and no number for each object. If these are classes, name them with --classes."
         )
-    if CLEAR in first_in and len(shades) == 1 and len(given or _TWO_NAMES) == 2:
-        back, front = given or map(MarkClass, _TWO_NAMES, (0, 1), (0, 1))
-        (shade,) = shades
+    if CLEAR in first_in and len(shades) == 1 and (two := _two_classes(given)):
+        (back, front), (shade,) = two, shades
         front = replace(front, value=shade.value or front.value, colour=shade.colour)
         notice = f"The masks have one colour, so transparent pixels are taken as {back.name}."
         return _Meaning((back, front), {CLEAR: back.number, shade: front.number}, notice)
@@ -92,8 +95,16 @@ def _meaning(first_in: dict[Shade, str], of_palettes: set[Shade], given: Legend 
     if CLEAR not in first_in:
         return meaning
     return replace(
-        meaning, notice=f"{meaning.notice or ''} Transparent pixels are unmarked.".strip()
+        meaning, notice=f"Transparent pixels are unmarked. {meaning.notice or ''}".strip()
     )
+
+
+def _two_classes(given: Legend | None) -> Legend | None:
+    """The background and the other. A single name is the other's."""
+    if given is None or len(given) == 1:
+        names = _TWO_NAMES[0], given[0].name if given else _TWO_NAMES[1]
+        return tuple(map(MarkClass, names, (0, 1), (0, 1))) if names[0] != names[1] else None
+    return tuple(sorted(given, key=lambda each: each.value)) if len(given) == 2 else None
 
 
 def _by_value(
@@ -103,14 +114,15 @@ def _by_value(
     plain, notice = [value for value in values if value != UNMARKED], None
     listed = {each.value for each in given or ()}
     if UNMARKED in values and UNMARKED not in listed and plain in ([], [0]):
-        if len(given or _TWO_NAMES) == 2:
-            given = _with_values(given or map(MarkClass, _TWO_NAMES, (0, 1), (0, 1)), [0, UNMARKED])
-            notice = "The masks hold only 0 and 255, so 255 is a class and not unmarked."
+        if two := _two_classes(given):
+            given = _with_values(two, [0, UNMARKED])
+            notice = f"The masks hold only 0 and 255, so 255 is a class: {two[1].name}."
     elif (
         given
-        and 0 in values
-        and not listed.issuperset(plain)
+        and [each.value for each in given] == list(range(len(given)))
+        and values[:1] == [0]
         and len(given) in (len(plain), len(values))
+        and min(np.diff(values[: len(given)]), default=0) >= _VISIBLY_APART
     ):
         given = _with_values(given, values[: len(given)])
         notice = "The masks' values are matched to --classes in their order: "
@@ -131,6 +143,7 @@ def _by_value(
     if UNMARKED in values and UNMARKED not in number_of:
         notice = f"{notice or ''} 255 is taken as unmarked. To make it a class, number the lines of"
         notice = f"{notice} --classes, as in: 255 NAME".strip()
+        legend = (*legend, LEFT_OUT)
     numbers = {shade: number_of[value] for shade, value in value_of.items() if value in number_of}
     return _Meaning(legend, numbers, notice)
 
@@ -159,7 +172,7 @@ def _by_colour(first_in: dict[Shade, str], given: Legend | None) -> _Meaning:
             raise InputError(
                 f"The mask {name} has the colour {hex_colour(colour)}, and no class has. The masks "
                 f"have {listed_briefly([*map(hex_colour, colours)])}. Write each after its name in "
-                f"--classes, as in: {given[0].name} {hex_colour(colour)}"
+                f"--classes, as in: NAME {hex_colour(colour)}"
             )
     return _Meaning(given, {each: number_of[each.colour or _BLACK] for each in first_in}, notice)
 

@@ -66,7 +66,7 @@ class Answering:
             yield Answer(read.position, *head.answer_to(read.field, read.canvas, self.with_maps))
             del read  # before the next large image is decoded
         own.warn_of_flat(flat)
-        _warn_of_scale(np.array(factors), bool(layout.tile))
+        _warn_of_scale(np.array(factors), float(head.learnt_scale), bool(layout.tile))
 
     def _from_wholes(self, sources: Sequence[Source]) -> Iterator[Answer | Skipped]:
         flat = 0
@@ -102,11 +102,11 @@ class Answering:
         return Answer(at, head.prediction(found), drawn)
 
 
-def _warn_of_scale(factors: np.ndarray, is_tiled: bool) -> None:
-    if is_tiled and (enlarged := factors[factors > _OTHER_SCALE_IN_TILES]).size:
+def _warn_of_scale(factors: np.ndarray, learnt_scale: float, is_tiled: bool) -> None:
+    if is_tiled and learnt_scale * _OTHER_SCALE_IN_TILES < 1:
         console.warn(
             f"The model learnt from shrunken images, and in tiles things look "
-            f"{np.median(enlarged):.1f} times as large. Give the same --tile to twinlens refit."
+            f"{1 / learnt_scale:.1f} times as large. Give the same --tile to twinlens refit."
         )
     if (shrunk := factors[factors < 1 / _OTHER_SCALE]).size and not is_tiled:
         console.warn(

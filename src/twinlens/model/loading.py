@@ -42,8 +42,11 @@ def _model_folder(name: str | os.PathLike[str]) -> Path | None:
         return None
     inner = replacing.whole_folder(path / "model")
     if (path / "run.json").is_file():
-        if not inner.is_dir():
-            earlier = path / EARLIER_MODEL
+        earlier, is_whole = (
+            path / EARLIER_MODEL,
+            all((inner / n).exists() for n in (CONFIG, WEIGHTS)),
+        )
+        if not inner.is_dir() or (earlier.is_dir() and not is_whole):
             raise InputError(
                 f"The run {path} has no model yet. Repeat the command that started it to finish "
                 f"it. If that was pretrain, a file in {path / 'checkpoints'} also serves."

@@ -1,6 +1,7 @@
 """The folder of `predict --maps`."""
 
 import unicodedata
+import zlib
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -17,13 +18,17 @@ from twinlens.model.sorting import unused
 from twinlens.system import console, destinations, failures, replacing, storage
 
 FORMAT_VERSION = 1
-_MARKER = "twinlens_map"  # a text chunk, which holds the version
+_MARKER = "twinlens_map"  # a text chunk, with the version and a checksum of the pixels
 
 
 def require_apart(folder: Path, images: Sequence[Path]) -> None:
     if (inside := destinations.first_inside(images, [folder])) is not None:
         raise InputError(
             f"--maps {folder} holds the images {inside}. Give the maps a folder of their own."
+        )
+    if destinations.first_inside([folder], images) is not None:
+        console.warn(
+            f"{folder} lies among the images, so other commands will take the maps for some."
         )
 
 
@@ -35,23 +40,34 @@ class MapFolder:
         }
         with failures.explained_write_errors(folder):
             folder.mkdir(parents=True, exist_ok=True)
-            for path in self._paths.values():
-                if path.exists() and not _is_map(path):
+            for image in images:
+                path = self._paths[image.name]
+                if path.exists():
+                    theirs = None if _is_map(path) else path
+                else:
+                    beside = filter(Path.exists, _sidecars(path))
+                    theirs = next((each for each in beside if read_georeferencing(image)), None)
+                if theirs:
                     raise InputError(
-                        f"--maps would replace {path}, which is no map by twinlens. Give another "
-                        "folder."
+                        f"--maps would replace {theirs}, which twinlens did not write, or which "
+                        "has "
+                        "been edited. Give another folder."
                     )
 
     def write(self, image: ImageRef, picture: Image.Image) -> None:
         path, notes = self._paths[image.name], PngImagePlugin.PngInfo()
-        notes.add_text(_MARKER, str(FORMAT_VERSION))
+        notes.add_text(_MARKER, _marker_of(picture))
         with replacing.atomic_file(path) as partial:
             picture.save(partial, "PNG", pnginfo=notes, compress_level=1)
         if placed := read_georeferencing(image):
-            storage.write_text(path.with_suffix(".pgw"), placed.world_file())
+            storage.write_text(_sidecars(path)[0], placed.world_file())
             if placed.epsg:  # where GDAL, and so QGIS, looks for a PNG's coordinate system
                 system = f"<PAMDataset><SRS>EPSG:{placed.epsg}</SRS></PAMDataset>\n"
-                storage.write_text(path.with_name(f"{path.name}.aux.xml"), system)
+                storage.write_text(_sidecars(path)[1], system)
+
+
+def _sidecars(path: Path) -> tuple[Path, Path]:
+    return path.with_suffix(".pgw"), path.with_name(f"{path.name}.aux.xml")
 
 
 def _names(images: Sequence[ImageRef]) -> list[str]:
@@ -85,5 +101,10 @@ def _names(images: Sequence[ImageRef]) -> list[str]:
 
 def _is_map(path: Path) -> bool:
     with suppress(OSError, SyntaxError, ValueError), PngImagePlugin.PngImageFile(path) as picture:
-        return _MARKER in picture.info
+        return _MARKER in picture.info and picture.info[_MARKER] == _marker_of(picture)
     return False
+
+
+def _marker_of(picture: Image.Image) -> str:
+    """People correct maps, and an editor may keep the chunk."""
+    return f"{FORMAT_VERSION} {zlib.crc32(picture.tobytes()):08x}"

@@ -24,7 +24,7 @@ def asked_by(settings: Asking) -> str:
     return next(asked, QUESTIONS[-1])
 
 
-def read_examples(settings: Asking, images: ImageSet) -> Examples:
+def read_examples(settings: Asking, images: ImageSet, run: FitRun | None = None) -> Examples:
     """Without the test images."""
     question = question_named(name := asked_by(settings))
     flags = as_json({flag: getattr(settings, flag) for flag in _FLAGS})
@@ -32,7 +32,10 @@ def read_examples(settings: Asking, images: ImageSet) -> Examples:
     if examples.source is None:
         return examples
     source = Path(examples.source).expanduser()
-    read = question.read_examples(source, images, settings, f"--{question.flag}")
+    if run is not None and run.record.question == name and run.labels.train:
+        read = question.read_again(source, run, settings)
+    else:
+        read = question.read_examples(source, images, settings, f"--{question.flag}")
     train = [replace(item, origin=examples.source) for item in read if item.label]
     return replace(examples, train=train, blank=[item for item in read if not item.label])
 
@@ -48,6 +51,16 @@ def own_examples(run: FitRun, asked: dict[str, Any]) -> Examples:
     train = run.labels.train
     return Examples(
         run.record.question, train, run.labels.test_beside(train) if flags["test"] else [], flags
+    )
+
+
+def with_own_test(examples: Examples, run: FitRun) -> Examples:
+    """So that it shows whether further examples helped."""
+    flags = {flag: run.record.resolved.get(flag) for flag in _OF_TEST}
+    if examples.flags["test"] or not flags["test"]:
+        return examples
+    return replace(
+        examples, test=run.labels.test_beside(examples.train), flags=examples.flags | flags
     )
 
 
@@ -85,6 +98,8 @@ def edited_examples(run: FitRun, given: Examples) -> Examples | None:
         console.say(f"The run has been asked for {run.record.question} since then, which stays.")
         results = [folder.model, folder.summary, folder.report, folder.predictions]
         return None if all(map(Path.exists, results)) else own_examples(run, {})
+    if (tile := run.record.resolved.get("tile")) != (given.flags["tile"] or None):
+        console.say(f"The run has been given --tile {tile or 0} since then. refit changes that.")
     # A migrated run that was refitted does not know what its table held.
     train = stored.with_edits(given.train) if stored.of_fit else stored.train or given.train
     labelled = {item.image.key for item in train}

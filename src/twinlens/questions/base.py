@@ -91,6 +91,10 @@ class Question(ABC, Generic[Fitted]):
     ) -> list[LabelledImage]:
         """An image that is listed with no answer has an empty label."""
 
+    def read_again(self, source: Path, run: FitRun, settings: Asking) -> list[LabelledImage]:
+        """For a run that has been asked this question."""
+        return self.read_examples(source, run.images, settings, f"--{self.flag}")
+
     def read_test(
         self, source: Path, images: ImageSet, settings: Asking, train: Sequence[LabelledImage]
     ) -> list[LabelledImage]:

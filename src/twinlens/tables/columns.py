@@ -84,10 +84,18 @@ def find_columns(
     groups = [column for column in _named(header, _GROUP_NAMES) if column != path]
     width = len(header) or statistics.mode(len(row.cells) for row in body)
     if implied and not labels:
-        others = (c for c in range(min(width, _MOST_COLUMNS)) if c != path and c not in groups)
-        labels = [c for c in others if any(implied.reveals(cell(row, c)) for row in body)][:1]
+        others = [c for c in range(min(width, _MOST_COLUMNS)) if c != path and c not in groups]
+        rows = [Row(0, header), *body]
+        labels = [c for c in others if any(implied.reveals(cell(row, c)) for row in rows)][:1]
         if not labels:
-            return Columns(path, implied, next(iter(groups), None), header, body, width)
+            unused = [
+                cell(rows[0], c) or f"column {c + 1}"
+                for c in others
+                if any(cell(row, c) for row in body)
+            ]
+            said = f"{where}: all rows are {implied.label}; {listed_briefly(unused)} is not read."
+            notices = [said] if unused and implied.label else []
+            return Columns(path, implied, next(iter(groups), None), header, body, width, notices)
     label = labels[0] if labels else _only_other_column(header, body, width, path, where)
     group = next((column for column in groups if column != label), None)
     columns = Columns(path, label, group, header, body, width)

@@ -182,7 +182,9 @@ def _snippet(model: Model, path: Path) -> str:
     if isinstance(head := model.classifier, PatchHead):
         running = ["facts = session.get_modelmeta().custom_metadata_map", *head.usage]
         if head.layout.tile:
-            notes.append(f"Give it one tile of {head.layout.tile} px at a time.")
+            notes.append(
+                f"It shrinks nothing, so cut large images into tiles of {head.layout.tile} px."
+            )
     elif model.classifier:
         running = [
             'embeddings, probabilities = session.run(None, {"images": images})',

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from twinlens.cache.fingerprints import checksums_of
 from twinlens.datasets import formats
 from twinlens.datasets.discovery import find_images
 from twinlens.datasets.sources import ImageSet
@@ -19,49 +20,67 @@ from twinlens.tables.labels import LabelledImage, read_labels
 from twinlens.tables.matching import Matcher
 
 _GOOD_WORDS = "good", "ok", "okay", "normal", "pass", "passed", "intact", "defectfree", "nodefect"
-_BAD_WORDS = (
-    "anomalous",
-    "anomaly",
-    "abnormal",
-    "defective",
-    "defect",
-    "bad",
-    "faulty",
-    "ng",
-    "nok",
-    "fail",
-    "failed",
-)
+_BAD_WORDS = {"anomalous", "anomaly", "abnormal", "defective", "defect", "bad", "faulty"}
+_BAD_WORDS |= {"ng", "nok", "fail", "failed"}
 
 
 def read_known(
     paths: Sequence[Path], images: ImageSet, reading: ReadingSettings, flag: str
 ) -> list[LabelledImage]:
     """Labelled good or anomalous, or blank. Labels or folders that say so overrule the flag."""
+    tables = [[path] for path in paths if _is_table(path)]
+    parts = filter(None, [*tables, [path for path in paths if not _is_table(path)]])
+    return [item for part in parts for item in _read_part(part, images, reading, flag)]
+
+
+def without_copies(items: Sequence[LabelledImage]) -> list[LabelledImage]:
+    """A copy would vouch for its original while that is held out."""
+    first: dict[int | str, LabelledImage] = {}
+    for item, checksum in zip(items, checksums_of([each.image for each in items]), strict=True):
+        if (same := first.setdefault(checksum or item.image.key, item)).label != item.label:
+            copy = "" if same.image.key == item.image.key else f", a copy of {same.image.name},"
+            raise InputError(
+                f"{item.image.name}{copy} is given as good and as defective. Remove it from one."
+            )
+    if copies := len({item.image.key for item in items}) - len(first):
+        console.say(f"{copies:,} examples are copies of others, and count once.")
+    return list(first.values())
+
+
+def _is_table(path: Path) -> bool:
+    return formats.suffix_of(path.name) in ("csv", "tsv", "xlsx")
+
+
+def _read_part(
+    paths: Sequence[Path], images: ImageSet, reading: ReadingSettings, flag: str
+) -> list[LabelledImage]:
     implied = ANOMALOUS if flag == "--defective" else GOOD
-    if len(paths) == 1 and formats.suffix_of(paths[0].name) in ("csv", "tsv", "xlsx"):
+    if is_table := _is_table(paths[0]):
         table = Implied(
             "" if flag == "--test" else implied, lambda cell: _meaning(cell) is not None
         )
         labels = read_labels(paths[0], images, reading, flag=flag, implied=table)
         for notice in labels.notices:
             console.say(notice)
-        named, blank, is_table = labels.items, labels.blank, True
+        named, blank = labels.items, labels.blank
     else:
-        named, blank, is_table = _by_folder(paths, images, reading), [], False
+        named, blank = _by_folder(paths, images, reading, flag == "--test"), []
     kinds = Counter(item.label for item in named)
     meanings = {_meaning(kind) for kind in kinds}
     if GOOD in meanings or (meanings == {ANOMALOUS} and (is_table or flag == "--test")):
         items = [replace(item, label=_meaning(item.label) or ANOMALOUS) for item in named]
         if others := [f"{kind or '.'} ({n:,})" for kind, n in kinds.items() if not _meaning(kind)]:
             console.say(f"{flag}: taken as defective are {listed_briefly(others)}.")
-    elif flag == "--test" or (
-        implied == GOOD and (ANOMALOUS in meanings or (is_table and len(kinds) > 1))
-    ):
+    elif flag == "--test" or (implied == GOOD and (ANOMALOUS in meanings or is_table)):
         found = listed_briefly([kind for kind in kinds if kind]) or "none"
         raise InputError(
             f"{flag} {paths[0]} does not say which images are good: its "
-            f"{'labels' if is_table else 'subfolders'} are {found}. Name one of them good."
+            f"{'labels' if is_table else 'subfolders'} are {found}. "
+            + (
+                "Write good in the label column of those that are."
+                if is_table
+                else "Put those in one named good."
+            )
         )
     else:
         items = [replace(item, label=implied) for item in named]
@@ -76,7 +95,7 @@ def read_known(
 
 
 def _by_folder(
-    paths: Sequence[Path], images: ImageSet, reading: ReadingSettings
+    paths: Sequence[Path], images: ImageSet, reading: ReadingSettings, by_root: bool
 ) -> list[LabelledImage]:
     """Labelled by the innermost folder whose name means something, or else by the outermost."""
     found = find_images(paths, reading)
@@ -89,6 +108,7 @@ def _by_folder(
         # A list's folder is no part of what it says.
         folders = [] if image.name.startswith("../") else image.name.split("/")[:-1]
         label = next(filter(_meaning, reversed(folders)), "".join(folders[:1]))
+        label = label or (found.root.name if by_root and _meaning(found.root.name) else "")
         items.append(LabelledImage(matcher.adopt(image, str(found.root / image.name)), label))
     return items
 

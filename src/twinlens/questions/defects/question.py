@@ -11,7 +11,7 @@ from twinlens.patches.head import reading_arrays
 from twinlens.patches.reading import PatchReader
 from twinlens.questions.base import Asking
 from twinlens.questions.defects import report
-from twinlens.questions.defects.examples import read_known
+from twinlens.questions.defects.examples import read_known, without_copies
 from twinlens.questions.defects.head import ANOMALOUS, GOOD, DefectFinder
 from twinlens.questions.defects.learning import learn_normal
 from twinlens.questions.defects.outcome import DefectLesson, DefectOutcome, DefectTest
@@ -40,13 +40,8 @@ class Defects(PatchQuestion[DefectLesson, DefectTest]):
         items = read_known(as_paths(settings.good or source), images, settings, flag)
         if settings.defective is not None:
             items += read_known(as_paths(settings.defective), images, settings, "--defective")
-        first: dict[str, LabelledImage] = {}
-        for item in (each for each in items if each.label):
-            if first.setdefault(item.image.key, item).label != item.label:
-                raise InputError(
-                    f"{item.image.name} is given as good and as defective. Remove it from one."
-                )
-        return [*first.values(), *(item for item in items if item.image.key not in first)]
+        known = without_copies([item for item in items if item.label])
+        return known + [item for item in items if not item.label]
 
     def read_test(
         self, source: Path, images: ImageSet, settings: Asking, train: Sequence[LabelledImage]

@@ -33,7 +33,7 @@ def own_summary(outcome: DefectOutcome) -> Summary:
             "false_alarms": threshold.false_alarms,
             "false_alarms_interval": list(threshold.false_alarm_interval),
             **_rate("caught", np.arange(known) < (threshold.caught or 0)),
-            **_auroc(outcome.lesson.quality),
+            **_auroc(outcome.lesson.quality, len(normal.good_scores), known),
             **by_encoder(outcome.lessons, "auroc"),
         },
     }
@@ -51,7 +51,7 @@ def own_summary(outcome: DefectOutcome) -> Summary:
             "defective_images": len(test.defective),
             **_rate("false_alarms", test.good > limit),
             **_rate("caught", test.defective > limit),
-            **_auroc(test.quality),
+            **_auroc(test.quality, len(test.good), len(test.defective)),
             **by_encoder(outcome.tests, "auroc"),
             "baseline_auroc": test.baseline.value if test.baseline else None,
         }
@@ -65,8 +65,13 @@ def _rate(name: str, happened: np.ndarray) -> dict[str, Any]:
     return {name: share, f"{name}_interval": list(wilson(share, len(happened)))}
 
 
-def _auroc(quality: Quality | None) -> dict[str, Any]:
-    return {"auroc": quality and quality.value, "interval": quality and quality.interval}
+def _auroc(quality: Quality | None, good: int, defective: int) -> dict[str, Any]:
+    """The jackknife sees no doubt in a perfect score, so the interval is at least Wilson's, for the
+    number of trials that has the variance of a guess's AUROC."""
+    if quality is None:
+        return {"auroc": None, "interval": None}
+    ends = [*quality.interval, *wilson(quality.value, 3 * good * defective // (good + defective))]
+    return {"auroc": quality.value, "interval": [min(ends), max(ends)]}
 
 
 def is_mostly_anomalous(summary: Summary) -> bool:

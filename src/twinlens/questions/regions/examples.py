@@ -1,9 +1,9 @@
 """--masks: finding each mask's image, and refusing those that do not fit one."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from twinlens.datasets import formats
@@ -23,7 +23,30 @@ from twinlens.tables.labels import LabelledImage
 from twinlens.tables.matching import Matcher
 
 MARKED = "marked"
-_MASK_ENDING = re.compile(r"[-_. ](?:masks?|labels?|gt|seg)$", re.IGNORECASE)
+_MASK_WORD = re.compile(
+    r"^(?:mask|label)[-_ ](?=[^/]+$)|[-_. ](?:masks?|labels?|gt|seg|(?:simple )?segmentation)$",
+    re.IGNORECASE,
+)
+_CLASS_LISTS = "classes.txt", "labelmap.txt"
+_VOC_MASKS = "SegmentationClass"
+
+
+@dataclass(frozen=True)
+class Naming:
+    """What is known of the classes before the marks are read."""
+
+    listed: Legend | None
+    own: Legend | None = None  # of the run's marks, which also says what their values stand for
+    own_for: Collection[str] | None = None  # the keys of the images that it is for; None for any
+
+    def legend_for(self, images: Sequence[ImageRef]) -> Legend | None:
+        is_for = self.own_for is None or all(image.key in self.own_for for image in images)
+        adds_none = {c.name for c in self.listed or ()} <= {c.name for c in self.own or ()}
+        return self.own if self.own and is_for and adds_none else self.listed
+
+
+def class_list_in(source: Path) -> Path | None:
+    return next(filter(Path.is_file, (source / name for name in _CLASS_LISTS)), None)
 
 
 def mask_files(source: Path, reading: ReadingSettings) -> list[ImageRef]:
@@ -32,23 +55,23 @@ def mask_files(source: Path, reading: ReadingSettings) -> list[ImageRef]:
         return []
     if not source.is_dir() and not formats.has_image_suffix(source.name):
         return []
-    found = search([source], reading)
+    found = search([source / _VOC_MASKS if (source / _VOC_MASKS).is_dir() else source], reading)
     if found.skipped:
         raise InputError(
             f"The mask {found.skipped[0].name} cannot be used: {found.skipped[0].reason}. Repair "
             "or remove it."
         )
     stems = {_stem(each.name) for each in found.images}
-    named = [each for each in found.images if _MASK_ENDING.search(_stem(each.name))]
+    named = [each for each in found.images if _MASK_WORD.search(_stem(each.name))]
     return (
         named
-        if any(_MASK_ENDING.sub("", _stem(each.name)) in stems for each in named)
+        if any(_MASK_WORD.sub("", _stem(each.name)) in stems for each in named)
         else found.images
     )
 
 
 def read_marked(
-    source: Path, images: ImageSet, given: Legend | None, reading: ReadingSettings, flag: str
+    source: Path, images: ImageSet, naming: Naming, reading: ReadingSettings, flag: str
 ) -> list[LabelledImage]:
     if not source.exists():
         raise InputError(f"{flag} {source} does not exist. {WHAT_MASKS_IS}")
@@ -56,9 +79,9 @@ def read_marked(
     masks = {each.key for each in files}
     images = replace(images, images=[each for each in images.images if each.key not in masks])
     found = (
-        _from_masks(files, images, given, reading, flag)
+        _from_masks(files, images, naming, reading, flag)
         if files
-        else _from_exports(source, images, given, reading, flag)
+        else _from_exports(source, images, naming, reading, flag)
     )
     items, first = [], dict[str, str]()
     for name, image, marks in found:
@@ -76,16 +99,16 @@ def read_marked(
 def _from_masks(
     files: Sequence[ImageRef],
     images: ImageSet,
-    given: Legend | None,
+    naming: Naming,
     reading: ReadingSettings,
     flag: str,
 ) -> Iterator[tuple[str, ImageRef, Marks]]:
     matcher, own = Matcher(images, images.root, reading), []
     for file in files:  # all are matched before any is decoded
         stem = _stem(file.name)
-        fitting = matcher.in_set(stem) or matcher.in_set(_MASK_ENDING.sub("", stem))
+        fitting = matcher.in_set(stem) or matcher.in_set(_MASK_WORD.sub("", stem))
         own.append(_the_one(fitting, f"The mask {file.name}", stem, matcher, flag))
-    marks, notices = read_masks(files, given, reading)
+    marks, notices = read_masks(files, naming.legend_for(own), reading)
     for file, image, each in zip(files, own, marks, strict=True):
         _require_size(each.numbers().shape[::-1], image, f"The mask {file.name}", reading)
         yield file.name, image, each
@@ -94,7 +117,7 @@ def _from_masks(
 
 
 def _from_exports(
-    source: Path, images: ImageSet, given: Legend | None, reading: ReadingSettings, flag: str
+    source: Path, images: ImageSet, naming: Naming, reading: ReadingSettings, flag: str
 ) -> Iterator[tuple[str, ImageRef, Marks]]:
     exports = [
         read_export(path, reading)
@@ -102,15 +125,28 @@ def _from_exports(
     ]
     if not any(drawing.shapes for export in exports for drawing in export.drawings):
         return
-    painter, matchers = Painter.of(exports, given, flag == "--test"), dict[Path, Matcher]()
-    for drawing in (drawing for export in exports for drawing in export.drawings):
-        matcher = matchers.setdefault(
-            drawing.file.parent, Matcher(images, drawing.file.parent, reading)
-        )
-        what = f"{drawing.image} in {drawing.file}"
-        image = _the_one(_drawn_on(drawing, matcher), what, drawing.image, matcher, flag)
+    drawings = [drawing for export in exports for drawing in export.drawings]
+    matchers = {at: Matcher(images, at, reading) for at in {each.file.parent for each in drawings}}
+    told, own = [f"{each.image} in {each.file}" for each in drawings], []
+    for drawing, what in zip(drawings, told, strict=True):
+        matcher = matchers[drawing.file.parent]
+        own.append(_the_one(_drawn_on(drawing, matcher), what, drawing.image, matcher, flag))
+    painter = Painter.of(exports, naming.legend_for(own), is_open=naming.listed is None)
+    for drawing, what, image in zip(drawings, told, own, strict=True):
         if size := _require_size(drawing.size, image, what, reading):
             yield drawing.file.name, image, painter.paint(drawing, size)
+    beside = search([source], reading).images if source.is_dir() else []
+    keys = {each.key for each in (*images.images, *own)}
+    if others := [
+        e.name
+        for e in beside
+        if e.key not in keys and formats.suffix_of(e.name) not in ("jpg", "jpeg")
+    ]:
+        console.warn(
+            f"{flag} {source} holds polygons, so its {len(others):,} pictures, such as "
+            f"{others[0]}, "
+            "are not read as masks. If they are, give them a folder of their own."
+        )
     console.say(f"{flag}: {painter.notice}")
     if undrawn := sum(export.undrawn for export in exports):
         console.say(f"{flag}: {undrawn:,} listed images have no shapes, and count as unmarked.")
@@ -157,8 +193,7 @@ def _require_size(
             turned = " as a viewer turns it" if size == decoded.size else ""
             raise InputError(
                 f"{what} is for {'×'.join(map(str, size or ()))} px, and its image {image.name} "
-                "has "
-                f"{width}×{height}{turned}. Mark the image at its own size."
+                f"has {width}×{height}{turned}. Mark the image at its own size."
             )
         return width, height
     return None

@@ -13,11 +13,12 @@ from twinlens.datasets.sources import ImageRef, ImageSet
 from twinlens.errors import InputError
 from twinlens.marks.class_list import read_class_list
 from twinlens.marks.marks import UNMARKED, Legend, Marks, counts_of, joined_legend
+from twinlens.marks.masks import LEFT_OUT
 from twinlens.patches.head import reading_arrays
 from twinlens.patches.reading import PatchReader
 from twinlens.questions.base import Asking
 from twinlens.questions.regions import report
-from twinlens.questions.regions.examples import mask_files, read_marked
+from twinlens.questions.regions.examples import Naming, class_list_in, mask_files, read_marked
 from twinlens.questions.regions.learning import fit_baseline, fit_regions
 from twinlens.questions.regions.outcome import RegionLesson, RegionOutcome, RegionTest
 from twinlens.questions.regions.sampling import Marked, Sample, sample_pixels
@@ -51,11 +52,12 @@ class Regions(PatchQuestion[RegionLesson, RegionTest]):
     def read_examples(
         self, source: Path, images: ImageSet, settings: Asking, flag: str
     ) -> list[LabelledImage]:
-        listed = settings.classes
-        given = None if listed is None else read_class_list(Path(listed).expanduser(), settings)
-        items = read_marked(source, images, given, settings, flag)
-        _announce(items, f"{flag} {source}")
-        return items
+        return _read(source, images, settings, Naming(_listed(source, settings)))
+
+    def read_again(self, source: Path, run: FitRun, settings: Asking) -> list[LabelledImage]:
+        suggested = {image.key for image in run.labels.suggested}
+        naming = Naming(_listed(source, settings), _marks(run.labels.train)[-1].legend, suggested)
+        return _read(source, run.images, settings, naming)
 
     def read_test(
         self, source: Path, images: ImageSet, settings: Asking, train: Sequence[LabelledImage]
@@ -65,8 +67,9 @@ class Regions(PatchQuestion[RegionLesson, RegionTest]):
             if settings.test_images is None
             else find_images(as_paths(settings.test_images), settings)
         )
-        # The latest masks' legend, which says what their values and colours stand for.
-        items = read_marked(source, shown, _marks(train)[-1].legend, settings, "--test")
+        # Strokes may have taught it, and full masks of 0 and 255 may test it.
+        own = tuple(each for each in _marks(train)[-1].legend if each != LEFT_OUT)
+        items = read_marked(source, shown, Naming(None, own), settings, "--test")
         _announce(items, f"--test {source}")
         if shown is images:
             return items
@@ -156,6 +159,21 @@ class Regions(PatchQuestion[RegionLesson, RegionTest]):
         ]
 
 
+def _listed(source: Path, settings: Asking) -> Legend | None:
+    if settings.classes is not None:
+        return read_class_list(Path(settings.classes).expanduser(), settings)
+    if (found := class_list_in(source)) is None:
+        return None
+    console.say(f"The class names are read from {found}.")
+    return read_class_list(found, settings)
+
+
+def _read(source: Path, images: ImageSet, settings: Asking, naming: Naming) -> list[LabelledImage]:
+    items = read_marked(source, images, naming, settings, "--masks")
+    _announce(items, f"--masks {source}")
+    return items
+
+
 def _marks(items: Sequence[LabelledImage]) -> list[Marks]:
     return [item.marks for item in items if item.marks]
 
@@ -191,7 +209,7 @@ def _announce(items: Sequence[LabelledImage], source: str) -> None:
     legend, marked = _marked(items)
     shares = _shares(marked).mean(axis=0)
     told = [
-        f"{each.number} {each.name} ({share:.1%})"
+        f"{each.number} {each.name}".removesuffix(f" {each.number}") + f" ({share:.1%})"
         for each, share in zip(legend, shares, strict=False)
     ]
     rest = f"; {shares[UNMARKED]:.1%} is unmarked" if shares[UNMARKED] else ""

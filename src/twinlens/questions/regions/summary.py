@@ -90,7 +90,7 @@ def _told(scores: dict[str, Any]) -> str:
     low, high = scores["interval"]
     return (
         f"the mean IoU is {scores['mean_iou']:.0%} (probably {low:.0%} to {high:.0%}): "
-        f"{listed_briefly([f'{name} {iou:.0%}' for iou, name in ious])}. Logistic regression on "
+        f"{listed_briefly([f'{name} ({iou:.0%})' for iou, name in ious])}. Logistic regression on "
         f"the encoder's patches gets {scores['baseline_mean_iou']:.0%}."
     )
 

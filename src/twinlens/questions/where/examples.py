@@ -7,9 +7,11 @@ from typing import TypeVar
 import numpy as np
 from torch import Tensor
 
+from twinlens.cache.fingerprints import checksums_of
 from twinlens.datasets.sources import ImageRef, Skipped
 from twinlens.errors import InputError
 from twinlens.patches.reading import PatchReader, Read
+from twinlens.runs.manifest import Entry
 from twinlens.tables.labels import LabelledImage
 
 Loaded = TypeVar("Loaded")
@@ -24,6 +26,13 @@ def require_files(examples: Sequence[LabelledImage], own: Sequence[ImageRef]) ->
             f"Defects and regions are found in the image files, and {(needed or gone)[0].path} is "
             "gone. Put the images back, or repeat the fit command with their new place."
         )
+
+
+def others_than(examples: Sequence[LabelledImage], own: Sequence[Entry]) -> list[ImageRef]:
+    """Nor their copies: people copy their examples into a folder, and leave the originals."""
+    images = [item.image for item in examples]
+    keys, checksums = {image.key for image in images}, set(checksums_of(images)) - {0}
+    return [e.image for e in own if e.image.key not in keys and e.checksum not in checksums]
 
 
 def required(loaded: Loaded | Skipped) -> Loaded:

@@ -20,7 +20,7 @@ from twinlens.patches.head import PatchHead
 from twinlens.patches.layout import Layout
 from twinlens.patches.reading import PatchReader, levels_of
 from twinlens.questions.base import Examples, Question, Results
-from twinlens.questions.where.examples import require_files
+from twinlens.questions.where.examples import others_than, require_files
 from twinlens.questions.where.outcome import Lesson, Outcome, Test, choose_encoder, shrinking_text
 from twinlens.report.fit import Answered
 from twinlens.report.overlays import Gallery, shrunk
@@ -103,8 +103,7 @@ class PatchQuestion(Question[Outcome[Lesson, Test]]):
     ) -> Outcome[Lesson, Test]:
         train = [item for item in examples.train if item.image.key in points.position_of]
         require_files(train, run.manifest.own)
-        known = {item.image.key for item in train}
-        unlabelled = [image for image in points.images if image.key not in known]
+        unlabelled = others_than(train, [run.manifest.entries[row] for row in points.rows])
         typical = run.typical_size(reading) or (run.plan.size, run.plan.size)
         files = TokenFiles(run.folder.patches, run.record.resolved["cache_gb"] * 1e9)
         names = [START]

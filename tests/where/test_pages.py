@@ -1,0 +1,44 @@
+"""The reports of defects and regions, in a real browser."""
+
+import re
+
+import pytest
+from browser import PHONE, chromium, visit
+from tiny_runs import read_rows
+
+import twinlens
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as found:
+        yield found
+
+
+@pytest.mark.parametrize(
+    ("name", "column", "sign"), [("fabric", "score", -1), ("cells", "confidence", 1)]
+)
+def test_the_worst_come_first_and_the_slider_fades_their_maps(browser, request, name, column, sign):
+    run = request.getfixturevalue(name).run
+    rows = sorted(read_rows(run / "predictions.csv"), key=lambda row: sign * float(row[column]))
+    with visit(browser, (run / "report.html").as_uri(), PHONE) as seen:
+        page = seen.page
+        assert page.locator(".overlays code").all_inner_texts()[:3] == [r["path"] for r in rows[:3]]
+        picture, layer = (page.locator(".layered img").nth(at) for at in (0, 1))
+        assert picture.bounding_box() == layer.bounding_box()
+        for value, opacity in (("0", "0"), ("100", "1")):
+            page.locator(".slider input").last.fill(value)
+            assert layer.evaluate("each => getComputedStyle(each).opacity") == opacity
+        assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+        assert not seen.faults
+
+
+def test_class_names_stay_text(browser, cells, copy, tmp_path):
+    names = ["<img src=x onerror=alert(1)>", "=1+1", 'a,"b"']
+    (tmp_path / "classes.txt").write_text("\n".join(names))
+    twinlens.refit(run := copy(cells), masks=cells.masks, classes=tmp_path / "classes.txt")
+    columns = list(read_rows(run / "predictions.csv")[0])[3:]
+    assert [re.fullmatch(r"area\((.*)\)", each)[1] for each in columns] == names
+    with visit(browser, (run / "report.html").as_uri()) as seen:
+        assert seen.page.locator(".key bdi").all_inner_texts() == names
+        assert not seen.faults
