@@ -81,7 +81,8 @@ def test_good_images_called_defective_do_not_beat_guessing(fabric, copy):
     others = [
         p for p in sorted((fabric.root / "images").iterdir())[24:] if not is_defective(p.name)
     ]
-    summary = twinlens.refit(copy(fabric), good=fabric.good, defective=others[:10])
+    good = [fabric.root / row["path"] for row in read_rows(fabric.good)]
+    summary = twinlens.refit(copy(fabric), good=good, defective=others[:10])
     assert "do not show that the scores beat guessing" in summary["verdict"]["text"]
 
 

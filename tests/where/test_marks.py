@@ -148,6 +148,7 @@ def test_0_and_transparency_can_be_unmarked(read):
         (np.array([0, 1, 3], np.uint8)[MASK], NAMES, "a.v2.png", "holds 3, which is no class"),
         ('{"shapes": [', None, "a.json", r"Cannot read .*a\.json"),
         ({"shapes": [{"label": "x", "points": [[0, None]]}]}, None, "a.json", "impossible"),
+        ({"shapes": [{"label": None, "points": [[0, 0]]}]}, None, "a.json", "has no name"),
         ("<annotations><track/></annotations>", None, "a.xml", "describes a video"),
     ],
 )

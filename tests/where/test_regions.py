@@ -50,10 +50,16 @@ def test_maps_areas_and_the_tests_figures_agree(cells, tmp_path):
 
 
 def test_edges_follow_the_image_and_not_the_patches(cells):
-    image = np.full((64, 64, 3), (215, 205, 213), np.uint8)
-    image[:, 27:] = 112, 75, 146  # patches end at 24 and 32
-    ((_, drawn),) = twinlens.load(cells.run).predict_maps(image)
-    assert (drawn[:, 23] == 0).all() and (drawn[:, 28] != 0).all()
+    """Beside the best that anything could do which answers once for each patch."""
+    truth = pixels_in(cells.root / "test-masks")
+    found = [
+        drawn
+        for _, drawn in twinlens.load(cells.run).predict_maps(
+            sorted((cells.root / "test").iterdir())
+        )
+    ]
+    patches = np.eye(3)[truth].reshape(-1, 8, 8, 8, 8, 3).sum(axis=(2, 4))
+    assert (found != truth).sum() < 0.6 * (64 - patches.max(axis=3)).sum()
 
 
 def test_strokes_are_enough_and_the_verdict_says_that_they_flatter(cells, copy, tmp_path):

@@ -78,7 +78,9 @@ def explained_faults(path: Path) -> Iterator[None]:
 
 
 def _name(written: object) -> str:
-    return text.composed(text.trimmed(str(written)))
+    if written is None or not (name := text.trimmed(str(written))):
+        raise ValueError("a class has no name")
+    return text.composed(name)
 
 
 def _inner_last(shapes: list[tuple[str, Shape]]) -> list[tuple[str, Shape]]:

@@ -1,6 +1,7 @@
 """--good, --defective and their --test: which images have nothing wrong."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -114,5 +115,5 @@ def _by_folder(
 
 
 def _meaning(label: str) -> str | None:
-    word = re.sub(r"[\W_]", "", label[:100].casefold())
+    word = re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", label[:100]).casefold())
     return GOOD if word in _GOOD_WORDS else ANOMALOUS if word in _BAD_WORDS else None
