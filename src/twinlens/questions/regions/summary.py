@@ -65,7 +65,7 @@ def verdict_text(outcome: RegionOutcome, summary: Summary) -> str:
         said = ["How well it does is unknown: that takes two marked images with two classes each."]
     else:
         said = [
-            f"With each of {estimate['images']:,} marked images held out in turn, {_told(estimate)}"
+            f"On {estimate['images']:,} marked images, each held out whole, {_told(estimate)}"
         ]
         if once := [
             n for n, iou in estimate["iou"].items() if iou is None and classes[n]["labelled"]
