@@ -10,9 +10,11 @@ from twinlens import verbs as _verbs
 
 if TYPE_CHECKING:  # what editors and type checkers see of the names that load on first use
     from twinlens import losses as losses
+    from twinlens.decisions.counting import Share as Share
     from twinlens.embedding.prediction import DefectPrediction as DefectPrediction
     from twinlens.embedding.prediction import Prediction as Prediction
     from twinlens.embedding.prediction import RegionPrediction as RegionPrediction
+    from twinlens.embedding.prediction import ReviewedPrediction as ReviewedPrediction
     from twinlens.errors import InputError as InputError
     from twinlens.errors import TwinlensError as TwinlensError
     from twinlens.images.reading import read_image as read_image
@@ -61,6 +63,8 @@ _HOME_OF = {
     "Model": "twinlens.model.model",
     "Prediction": "twinlens.embedding.prediction",
     "RegionPrediction": "twinlens.embedding.prediction",
+    "ReviewedPrediction": "twinlens.embedding.prediction",
+    "Share": "twinlens.decisions.counting",
     "TwinlensError": "twinlens.errors",
     "View": "twinlens.settings.views",
     "load": "twinlens.model.loading",

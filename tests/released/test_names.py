@@ -14,6 +14,7 @@ RELEASED = json.loads((Path(__file__).parents[1] / "fixtures/released-names.json
 # The default is now "100s, or longer if the machine needs it", which None stands for.
 SAME_IN_EFFECT = {("twinlens.demo", "*time='100s'"): "*time=None"}
 SAME_IN_EFFECT["twinlens.refit", "*labels"] = "*labels=None"  # no longer required
+SAME_IN_EFFECT["twinlens.suggest", "*count=10"] = "*count=None"  # 10, unless it is an audit
 
 
 @pytest.mark.parametrize(("verb", "flags"), RELEASED["flags"].items(), ids=RELEASED["flags"])

@@ -1,6 +1,6 @@
 """From embeddings and labels to a classifier, and to what can honestly be said about it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
@@ -10,7 +10,7 @@ import torch
 from twinlens.classify import comparing, findings
 from twinlens.classify.calibration import calibrated_classifier
 from twinlens.classify.candidates import Candidates, Problem, single_threaded_blas
-from twinlens.classify.classifier import Classifier
+from twinlens.classify.classifier import BlendedClassifier
 from twinlens.classify.comparing import Comparison, Decision, Reason, TrainingRisks
 from twinlens.classify.estimate import Estimate
 from twinlens.classify.label_index import LabelIndex
@@ -27,7 +27,7 @@ from twinlens.spaces.space import Space
 class Classification:
     """One space's classifier, and its result for every point."""
 
-    classifier: Classifier
+    classifier: BlendedClassifier
     estimate: Estimate | None
     predicted: np.ndarray  # (n,) positions in the classes; a labelled image keeps its label
     confidence: np.ndarray  # (n,), 1 for a labelled image
@@ -42,6 +42,8 @@ class Classification:
 @dataclass(frozen=True)
 class Assessment:
     decision: Decision
+    decide: Callable[[comparing.Margins | None], Decision]
+    """How the decision follows from held-out labels."""
     classification: Classification | None = None
     validations: dict[SpaceName, Validation] = field(default_factory=dict)
     learning: Comparison | None = None
@@ -59,7 +61,7 @@ class Assessment:
 
 def fit_classifier(
     space: Space, known: LabelIndex, lessons: Lessons | None, estimate: Estimate | None = None
-) -> Classifier:
+) -> BlendedClassifier:
     """Without `lessons` the prior alone weighs the candidates. `estimate` sets the confidence."""
     problem = Problem(space, known)
     with single_threaded_blas():
@@ -103,13 +105,14 @@ def assess(
         return comparing.decide(risks, spaces.structure_kept, margins)
 
     if known is None:
-        return Assessment(decide(None))
+        return Assessment(decide(None), decide)
     joined, all_alike = join_near_copies(spaces[START], known)
     validations = validate_each(spaces, spaces.names, joined)
     if not validations:
         decision = decide(None)
         space = spaces[decision.kept]
-        return with_findings(Assessment(decision, classify(space, known, None)), space, known)
+        found = Assessment(decision, decide, classify(space, known, None))
+        return with_findings(found, space, known)
 
     estimates = {name: each.estimate for name, each in validations.items()}
     decision, estimate = comparing.choose(decide, estimates)
@@ -119,6 +122,7 @@ def assess(
     before, after = (np.bincount(each.groups)[each.groups] for each in (known, joined))
     assessment = Assessment(
         decision,
+        decide,
         result,
         validations,
         Comparison.of_estimates(estimates[control], estimates[ADAPTED]) if control else None,

@@ -7,7 +7,8 @@ from scipy import optimize, special
 from twinlens.classify.candidates import GROUP_SOFTENING, Blend, Problem
 from twinlens.classify.class_sizes import offsets_within
 from twinlens.classify.classifier import BlendedClassifier
-from twinlens.classify.estimate import Estimate, wilson
+from twinlens.classify.estimate import Estimate
+from twinlens.decisions.confidence import wilson
 from twinlens.spaces.features import chunks, side_by_side
 from twinlens.spaces.neighbours import nearest
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from twinlens.classify.label_index import LabelIndex
+from twinlens.decisions.confidence import wilson
 
-_Z_95 = 1.96
 _NEW_IMAGES = 200  # the interval also allows for the luck of a test on so many
 _MARGIN_SCALE = 0.3
 
@@ -96,13 +96,6 @@ class Estimate:
         alike = self.folds * len(labelled) + self.held_out.targets
         learnt_from = 1 - np.mean(np.bincount(alike)[alike] / labelled[self.held_out.targets])
         return min(lows), 1 - (1 - max(highs)) * math.sqrt(learnt_from)
-
-
-def wilson(share: float, count: float, z: float = _Z_95) -> tuple[float, float]:
-    middle = share + z**2 / (2 * count)
-    half = z * math.sqrt(max(share * (1 - share), 0) / count + z**2 / (4 * count**2))
-    scale = 1 + z**2 / count
-    return max((middle - half) / scale, 0.0), min((middle + half) / scale, 1.0)
 
 
 def margins(scores: np.ndarray, targets: np.ndarray) -> np.ndarray:

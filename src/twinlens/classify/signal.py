@@ -6,8 +6,9 @@ from typing import Literal
 import numpy as np
 from scipy import special, stats
 
-from twinlens.classify.estimate import Estimate, Scores, wilson
+from twinlens.classify.estimate import Estimate, Scores
 from twinlens.classify.label_index import LabelIndex
+from twinlens.decisions.confidence import wilson
 from twinlens.spaces.features import sample_positions, side_by_side
 from twinlens.spaces.space import Space
 

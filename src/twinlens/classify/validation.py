@@ -1,6 +1,7 @@
 """Holding labels out, to weigh the candidates and to estimate how well their blend does."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import special
@@ -29,7 +30,18 @@ class Validation:
     estimate: Estimate
     baseline: Estimate
     """Of the space's last encoder."""
-    lessons: Lessons
+    likelihoods: np.ndarray  # (gains, candidates, held-out labels)
+    standings: np.ndarray  # (held-out labels, 2)
+
+    @cached_property
+    def lessons(self) -> Lessons:
+        return self.lessons_of(np.ones(len(self.standings), bool))
+
+    def lessons_of(self, chosen: np.ndarray) -> Lessons:
+        """What some of the held-out labels teach."""
+        known = self.estimate.held_out.only(chosen)
+        evidence = _evidence(self.likelihoods[..., chosen], known.targets)
+        return Lessons(evidence, largest_shares(known, self.standings[chosen]))
 
 
 def cross_validate(problem: Problem) -> Validation:
@@ -56,7 +68,8 @@ def cross_validate(problem: Problem) -> Validation:
     return Validation(
         Estimate(held_out, own_folds, blended),
         Estimate(held_out, own_folds, candidates[BASELINE].copy()),
-        Lessons(_evidence(likelihoods, held_out.targets), largest_shares(held_out, stood)),
+        likelihoods,
+        stood,
     )
 
 

@@ -48,10 +48,7 @@ def verdict_text(
 ) -> str:
     """`suggested` says whether some of the labels were picked by `suggest`. `tested` is what the
     test images show of the learning, which counts for more than the few labels."""
-    decision, result = assessment.decision, assessment.classification
-    kept = (
-        f"{_KEPT[decision.kept]}, because {_BECAUSE[decision.reason].format_map(vars(decision))}."
-    )
+    kept, result = _kept(assessment), assessment.classification
     if known is None or result is None:
         return f"{kept} Without labels, the accuracy is unknown."
     if result.estimate is None or assessment.signal is None:
@@ -62,6 +59,7 @@ def verdict_text(
         )
         return f"{too_few} {_learning(assessment, sizes, tested)}" if tested else too_few
     scores, (low, high) = result.estimate.scores, result.interval
+    baseline = assessment.validations[START].baseline.scores
     folds = len(set(result.estimate.folds.tolist()))
     groups = ", with whole groups held out" if known.is_grouped else ""
     sentences = [
@@ -71,7 +69,7 @@ def verdict_text(
         f"{folds}-fold cross-validation of {scores.count:,} labels{groups}.",
         _untested(result.estimate.held_out, known),
         _near_copies(assessment, known),
-        _baseline(assessment, sizes),
+        _baseline_text(sizes, baseline.accuracy, against_baseline(assessment)),
         _learning(assessment, sizes, tested),
     ]
     if suggested:
@@ -80,6 +78,38 @@ def verdict_text(
             "may lie outside the interval."
         )
     return " ".join(filter(None, sentences))
+
+
+def audited_text(
+    assessment: Assessment,
+    sizes: Sizes,
+    audit: str,
+    baseline: tuple[float, Effect],
+    tested: Comparison | None,
+) -> str:
+    """The sentence on the `audit` stands in place of the estimate."""
+    sentences = [
+        _signal_warning(assessment, sizes),
+        _kept(assessment),
+        audit,
+        _baseline_text(sizes, *baseline),
+        _learning(assessment, sizes, tested),
+    ]
+    return " ".join(filter(None, sentences))
+
+
+def against_baseline(assessment: Assessment) -> Effect:
+    """On the held-out labels."""
+    assert assessment.classification is not None and assessment.classification.estimate is not None
+    baseline = assessment.validations[START].baseline
+    return Comparison.of_estimates(baseline, assessment.classification.estimate).effect
+
+
+def _kept(assessment: Assessment) -> str:
+    decision = assessment.decision
+    return (
+        f"{_KEPT[decision.kept]}, because {_BECAUSE[decision.reason].format_map(vars(decision))}."
+    )
 
 
 def _signal_warning(assessment: Assessment, sizes: Sizes) -> str:
@@ -123,13 +153,10 @@ def _near_copies(assessment: Assessment, known: LabelIndex) -> str:
     return " ".join(said)
 
 
-def _baseline(assessment: Assessment, sizes: Sizes) -> str:
-    assert assessment.classification is not None and assessment.classification.estimate is not None
-    baseline = assessment.validations[START].baseline
-    loses = Comparison.of_estimates(baseline, assessment.classification.estimate).effect == "worse"
+def _baseline_text(sizes: Sizes, accuracy: float, effect: Effect) -> str:
     return (
         f"The baseline, logistic regression on the frozen encoder at {sizes.start} px, gets "
-        f"{baseline.scores.accuracy:.0%}{', which is clearly better' if loses else ''}."
+        f"{accuracy:.0%}{', which is clearly better' if effect == 'worse' else ''}."
     )
 
 

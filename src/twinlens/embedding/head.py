@@ -8,7 +8,10 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from twinlens.embedding.prediction import Prediction
+from twinlens.decisions.rule import Rule
+from twinlens.decisions.stored import Decisions
+from twinlens.embedding.prediction import Prediction, with_review
+from twinlens.tables.tags import TAG_SEPARATOR, label_marks
 
 _ROWS_AT_ONCE = 1024
 
@@ -17,10 +20,12 @@ class Head(nn.Module):
     """`forward` takes embeddings (n, d) to probabilities (n, classes). Its buffers are saved."""
 
     question: ClassVar[str]
+    exclusive: ClassVar[bool] = True  # one class an image; otherwise they are tags
 
     def __init__(self, classes: Sequence[str]) -> None:
         super().__init__()
         self.classes = tuple(classes)
+        self.decisions = Decisions(Rule(self.exclusive))
 
     def probabilities(self, embeddings: np.ndarray, *more: np.ndarray) -> np.ndarray:
         """`forward`, for any number of rows."""
@@ -33,7 +38,11 @@ class Head(nn.Module):
 
     def prediction(self, probabilities: np.ndarray) -> Prediction:
         shares = dict(zip(self.classes, probabilities.tolist(), strict=True))
-        return Prediction(None, *self.answer(probabilities), shares)
+        return self.reviewed(Prediction(None, *self.answer(probabilities), shares))
+
+    def reviewed(self, prediction: Prediction) -> Prediction:
+        below = self.decisions.rule.review_below
+        return prediction if below is None else with_review(prediction, below)
 
     def as_picture(self, drawn: np.ndarray) -> Image.Image:
         """A map, as its file holds it."""
@@ -41,4 +50,21 @@ class Head(nn.Module):
 
     def answer(self, probabilities: np.ndarray) -> tuple[str, float]:
         """One image's label, and the confidence in it."""
-        return self.classes[int(probabilities.argmax())], float(probabilities.max())
+        said, confidence, _ = self.decisions.rule(torch.from_numpy(probabilities)[None])
+        return self.label_of(said[0].numpy()), float(confidence)
+
+    def label_of(self, said: np.ndarray) -> str:
+        return TAG_SEPARATOR.join(self.classes[kind] for kind in np.flatnonzero(said))
+
+    def said_by(self, labels: Sequence[str]) -> np.ndarray:
+        """The reverse, for many: (n, classes) bool."""
+        return label_marks(labels, self.classes, self.exclusive)
+
+    def decided_by(self, outputs: Sequence[Tensor]) -> Tensor:
+        """The probabilities for the rule, from an export's outputs."""
+        return outputs[-1]
+
+    def leading(self, probabilities: np.ndarray) -> list[int]:
+        """For each row, the class that its answer names, or the likeliest of its tags."""
+        said = self.decisions.rule(torch.from_numpy(probabilities)).said.numpy()
+        return (said + probabilities / 2).argmax(axis=1).tolist()

@@ -34,6 +34,25 @@ class RegionPrediction(Prediction):
     """Each class's share of the image."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class ReviewedPrediction(Prediction):
+    """From a model that was given `max_error`."""
+
+    review: bool
+    """Whether a person should check it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReviewedDefectPrediction(ReviewedPrediction, DefectPrediction):
+    """Both of those."""
+
+
+def with_review(prediction: Prediction, below: float) -> Prediction:
+    is_defect = isinstance(prediction, DefectPrediction)
+    kind = ReviewedDefectPrediction if is_defect else ReviewedPrediction
+    return kind(**vars(prediction), review=prediction.confidence < below)
+
+
 def for_path(prediction: Prediction, path: str | None, probabilities: bool = False) -> Prediction:
     kept = prediction.probabilities if probabilities else None
     return replace(prediction, path=path, probabilities=kept)
@@ -42,18 +61,19 @@ def for_path(prediction: Prediction, path: str | None, probabilities: bool = Fal
 def prediction_table(predictions: Sequence[Prediction]) -> tuple[list[str], Iterator[list[object]]]:
     """The header and the rows."""
     rows: Iterator[list[object]] = (
-        [
-            each.path,
-            each.label,
-            *(round(number, 6) for number in (each.confidence, *_measures(each).values())),
-        ]
+        [each.path, each.label, *map(table_cell, (each.confidence, *_measures(each).values()))]
         for each in predictions
     )
     return [*PREDICTION_COLUMNS, *_measures(predictions[0])], rows
 
 
+def table_cell(value: float | bool) -> object:
+    return str(value).lower() if isinstance(value, bool) else round(value, 6)
+
+
 def _measures(prediction: Prediction) -> dict[str, float]:
     found = {"score": prediction.score} if isinstance(prediction, DefectPrediction) else {}
+    found |= {"review": prediction.review} if isinstance(prediction, ReviewedPrediction) else {}
     areas = prediction.areas if isinstance(prediction, RegionPrediction) else {}
     found |= {f"area({name})": share for name, share in areas.items()}
     return found | {f"p({name})": share for name, share in (prediction.probabilities or {}).items()}

@@ -3,19 +3,23 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 from twinlens.classify.candidates import single_threaded_blas
 from twinlens.errors import InputError, import_extra
+from twinlens.labelling.audit_state import AuditState, State
 from twinlens.labelling.state import LabellingState
+from twinlens.pipeline.auditing import with_asked, with_own_audit
 from twinlens.pipeline.closing import closing_lines
-from twinlens.pipeline.examples import own_flags
+from twinlens.pipeline.examples import own_examples, own_flags
 from twinlens.pipeline.results import fit_head, write_results
 from twinlens.questions.base import Examples, question_named
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.summary import Summary
 from twinlens.settings.label import LabelSettings
+from twinlens.settings.reading import ReadingSettings
+from twinlens.settings.refit import RefitSettings
 from twinlens.system import console
 from twinlens.tables.labels import LabelledImage
 
@@ -35,25 +39,29 @@ def run(settings: LabelSettings) -> Labelling:
     with open_page(settings) as (state, address), suppress(KeyboardInterrupt):
         console.show(f"Open {address}")
         console.say(
-            f"Every answer is saved at once to {state.answers.table}. "
+            f"Every answer is saved at once to {state.table}. "
             "Ctrl-C stops the page and saves the model."
         )
         _wait_for_interrupt()
-    labels = state.answers.labels()
+    labels = state.labels()
     classes = {item.label for item in labels}
-    return Labelling(state.answers.table, len(labels), len(classes), state.summary)
+    return Labelling(state.table, len(labels), len(classes), state.summary)
 
 
 def describe(settings: LabelSettings, result: Labelling) -> str:
     line = f"{result.table} holds {result.labels:,} labels."
     if result.summary is not None:
         return f"{line}\n{closing_lines(result.summary, Path(settings.run), timing=False)}"
-    cause = "A classifier needs two classes" if result.classes < 2 else "None is new"
+    cause = (
+        "A classifier needs two classes"
+        if result.classes < 2 and not settings.audit
+        else "None is new"
+    )
     return f"{line} {cause}, so the model stays as it was."
 
 
 @contextmanager
-def open_page(settings: LabelSettings) -> Iterator[tuple[LabellingState, str]]:
+def open_page(settings: LabelSettings) -> Iterator[tuple[State, str]]:
     """The page's state and its address. Leaving without an error saves the model."""
     for package in ("flask", "waitress"):
         import_extra(package, "label", "The labelling page")
@@ -65,25 +73,47 @@ def open_page(settings: LabelSettings) -> Iterator[tuple[LabellingState, str]]:
         listen(settings.port) as listener,
         single_threaded_blas(),
     ):
-        if question_named(fitted.record.question).flag != "labels":
-            raise InputError(
-                f"The page labels classes, and {settings.run} finds {fitted.record.question}. "
-                "twinlens suggest names the images to look at next."
-            )
-
-        def save(labels: Sequence[LabelledImage]) -> Summary:
-            table, record = str(state.answers.table), fitted.record
-            train = [replace(item, origin=table) for item in labels]
-            test = fitted.labels.test_beside(labels)
-            examples = Examples(record.question, train, test, own_flags(fitted) | {"labels": table})
-            return write_results(fitted, fit_head(fitted, examples, settings), settings)
-
-        state = LabellingState(fitted, settings, save)
+        state = _audit(fitted, settings) if settings.audit else _labelling(fitted, settings)
         with serving(state, listener) as address:
             yield state, address
         if state.can_save:
             console.say("Saving the model.")
             state.save_model()
+
+
+def _labelling(fitted: FitRun, settings: LabelSettings) -> LabellingState:
+    if (question := fitted.record.question) != "classes":
+        raise InputError(
+            f"The page labels classes, and {settings.run} finds {question}. "
+            "twinlens suggest names the images to look at next."
+        )
+
+    def save(labels: Sequence[LabelledImage]) -> Summary:
+        table = str(state.table)
+        train = [replace(item, origin=table) for item in labels]
+        test = fitted.labels.test_beside(labels)
+        examples = Examples(question, train, test, own_flags(fitted) | {"labels": table})
+        examples = with_own_audit(examples, fitted, same_classes=True)
+        return write_results(fitted, fit_head(fitted, examples, settings), settings)
+
+    state = LabellingState(fitted, settings, save)
+    return state
+
+
+def _audit(fitted: FitRun, settings: LabelSettings) -> AuditState:
+    question_named(fitted.record.question).names([])  # refuses what has no audit
+    if fitted.record.question == "tags":
+        raise InputError(
+            "The page gives an image one label. For tags, use twinlens suggest --audit."
+        )
+    reading = {each.name: getattr(settings, each.name) for each in fields(ReadingSettings)}
+    asked = RefitSettings(settings.run, audit=fitted.folder.audit, **reading)
+
+    def save() -> Summary:
+        examples = with_asked(with_own_audit(own_examples(fitted, {}), fitted), fitted, asked)
+        return write_results(fitted, fit_head(fitted, examples, settings), settings)
+
+    return AuditState(fitted, asked, save)
 
 
 def _wait_for_interrupt() -> None:

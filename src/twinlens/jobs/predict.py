@@ -3,15 +3,23 @@
 import os
 from pathlib import Path
 
-from twinlens.embedding.prediction import PREDICTION_COLUMNS, Prediction, prediction_table
+from twinlens.embedding.prediction import (
+    PREDICTION_COLUMNS,
+    Prediction,
+    ReviewedPrediction,
+    prediction_table,
+)
 from twinlens.model.applying import predict_images
 from twinlens.model.loading import load
+from twinlens.model.model import Model
 from twinlens.model.sorting import copy_into_classes, require_usable_folder
 from twinlens.runs.protected import protected_by
 from twinlens.settings.predict import PredictSettings
 from twinlens.system import console, distributed
 from twinlens.tables.listing import keep_corrections, require_replaceable, table_text
 from twinlens.tables.writing import write_table
+
+_FEWEST_FOR_SHARES = 30  # images
 
 
 def run(settings: PredictSettings) -> list[Prediction]:
@@ -31,9 +39,9 @@ def describe(settings: PredictSettings, predictions: list[Prediction]) -> str:
 
 
 def _work(settings: PredictSettings) -> list[Prediction]:
-    images, predictions = predict_images(
-        load(settings.model, precision=settings.precision), settings
-    )
+    model = load(settings.model, precision=settings.precision)
+    images, predictions = predict_images(model, settings)
+    _tell_decisions(model, predictions, settings)
     if settings.maps is not None:
         console.say(f"Wrote {len(predictions):,} maps to {os.fspath(settings.maps)}.")
     if distributed.is_first() and settings.out is not None:
@@ -45,3 +53,22 @@ def _work(settings: PredictSettings) -> list[Prediction]:
         copy_into_classes(images, labels, Path(settings.sort_into).expanduser())
         console.say(f"Copied the images into class folders in {os.fspath(settings.sort_into)}.")
     return predictions
+
+
+def _tell_decisions(model: Model, predictions: list[Prediction], settings: PredictSettings) -> None:
+    decisions = model.require_classifier().decisions
+    if decisions.are_plain:
+        return
+    for promise in decisions.promises:
+        console.say(promise)
+    if settings.tile is not None or settings.precision == "int8":
+        console.warn("The audit was not read with this --tile or --precision, and may not hold.")
+    if decisions.rule.review_below is not None:
+        count = sum(isinstance(each, ReviewedPrediction) and each.review for each in predictions)
+        console.say(f"{count:,} of {len(predictions):,} images are marked for review.")
+    if decisions.correction and len(predictions) >= _FEWEST_FOR_SHARES:
+        console.say("Shares of these images, corrected for the model's mistakes:")
+        for name, found in model.shares(predictions).items():
+            assert found.interval is not None
+            low, high = found.interval
+            console.say(f"  {name}: {found.share:.1%} (95% interval {low:.1%} to {high:.1%})")

@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from twinlens.errors import InputError
+from twinlens.pipeline.auditing import with_asked, with_own_audit
 from twinlens.pipeline.closing import closing_lines
 from twinlens.pipeline.examples import (
     own_examples,
@@ -32,7 +33,8 @@ def run(settings: RefitSettings) -> Summary:
                 "--bands and --value-range apply only to images that the run has not embedded "
                 "yet. To change them for its own images and its model, run fit again."
             )
-        examples = with_test(_examples(fitted, settings), settings, fitted.images)
+        examples = with_own_audit(_examples(fitted, settings), fitted)
+        examples = with_test(with_asked(examples, fitted, settings), settings, fitted.images)
         warn_if_trained_on(fitted, examples.test)
         return write_results(fitted, fit_head(fitted, examples, settings), settings)
 
@@ -45,7 +47,9 @@ def _examples(fitted: FitRun, settings: RefitSettings) -> Examples:
         )
     examples = read_examples(settings, fitted.images, fitted)
     if examples.source is None:
-        if not fitted.labels.train:
+        if not fitted.labels.train and (
+            settings.drop_audit or not (settings.audit or fitted.labels.audit)
+        ):
             raise InputError(
                 f"{settings.run} has no examples yet. Give --labels, --good or --masks."
             )

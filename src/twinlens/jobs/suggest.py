@@ -1,4 +1,4 @@
-"""List the images whose labels would help most."""
+"""List the images whose labels would help most, or a random sample to audit."""
 
 import os
 import shlex
@@ -6,8 +6,11 @@ from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 
 from twinlens.datasets.sources import ImageRef
+from twinlens.questions.audited.planning import what_it_buys
 from twinlens.questions.base import question_named
+from twinlens.runs.audit_draws import awaited, with_draw
 from twinlens.runs.fit_run import FitRun
+from twinlens.runs.label_store import LabelStore
 from twinlens.runs.protected import protected_by
 from twinlens.settings.suggest import SuggestSettings
 from twinlens.system import console
@@ -29,11 +32,11 @@ def run(settings: SuggestSettings) -> list[Suggestion]:
     if out is not None:
         require_replaceable(out, _COLUMNS, protected_by(settings.run), filled=1)
     with FitRun.changing(settings.run) as fitted:
-        images = _choose(fitted, settings)
+        images, store = (_draw if settings.audit else _choose)(fitted, settings)
         if out is not None:
             write_table(out, _COLUMNS, ((image.name, "") for image in images))
         if images:
-            fitted.save_labels(replace(fitted.labels.with_suggested(images), last_suggested=images))
+            fitted.save_labels(store)
     return [Suggestion(image.name) for image in images]
 
 
@@ -46,17 +49,34 @@ def describe(settings: SuggestSettings, suggestions: list[Suggestion]) -> str:
     task, flags = question_named(fitted.record.question).after_suggesting(
         fitted, os.fspath(settings.out)
     )
+    if settings.audit:
+        task, flags = (
+            "Label them from the top and skip none, as far as you get",
+            ["--audit", os.fspath(settings.out)],
+        )
     words = ["twinlens", "refit", os.fspath(settings.run), *flags]
     return (
         f"Wrote {len(suggestions):,} images to {settings.out}. {task}, then:\n  {shlex.join(words)}"
     )
 
 
-def _choose(fitted: FitRun, settings: SuggestSettings) -> list[ImageRef]:
-    chosen = question_named(fitted.record.question).suggest(fitted, settings.count, settings)
-    if len(chosen) < settings.count:
+def _choose(fitted: FitRun, settings: SuggestSettings) -> tuple[list[ImageRef], LabelStore]:
+    chosen = question_named(fitted.record.question).suggest(fitted, settings.wanted, settings)
+    if len(chosen) < settings.wanted:
         console.say(
-            f"Found {len(chosen):,} images to suggest, not {settings.count:,}. The others are "
+            f"Found {len(chosen):,} images to suggest, not {settings.wanted:,}. The others are "
             "labelled, skipped, test images, or near-copies of a labelled or suggested one."
         )
-    return chosen
+    return chosen, replace(fitted.labels.with_suggested(chosen), last_suggested=chosen)
+
+
+def _draw(fitted: FitRun, settings: SuggestSettings) -> tuple[list[ImageRef], LabelStore]:
+    question_named(fitted.record.question).names(fitted.labels.train)  # refuses what has no audit
+    store = with_draw(fitted.labels, fitted.manifest.own, settings.wanted, settings.seed)
+    images = awaited(store)[: settings.wanted]
+    if len(images) < settings.wanted:
+        console.say(f"Only {len(images):,} images are left to audit, not {settings.wanted:,}.")
+    if images:
+        for line in what_it_buys(len(store.audited) + len(images)):
+            console.say(line)
+    return images, store

@@ -15,7 +15,7 @@ from flask.typing import ResponseReturnValue
 from waitress import wasyncore
 
 from twinlens.errors import InputError, TwinlensError
-from twinlens.labelling.state import LabellingState
+from twinlens.labelling.audit_state import State
 from twinlens.system import console
 
 _LOOPBACK = "127.0.0.1"
@@ -48,7 +48,7 @@ def listen(port: int) -> socket.socket:
 
 
 @contextmanager
-def serving(state: LabellingState, listener: socket.socket) -> Iterator[str]:
+def serving(state: State, listener: socket.socket) -> Iterator[str]:
     """Serve in other threads, and yield the page's address. Requests under way are finished."""
     port, token = listener.getsockname()[1], secrets.token_urlsafe(24)
     channels: dict[int, Any] = {}
@@ -70,7 +70,7 @@ def serving(state: LabellingState, listener: socket.socket) -> Iterator[str]:
         state.wait()
 
 
-def _application(state: LabellingState, port: int, token: str) -> flask.Flask:
+def _application(state: State, port: int, token: str) -> flask.Flask:
     app = flask.Flask(__name__, static_folder=None)
     # Browsers leave the default port out.
     hosts = {f"{name}:{port}".removesuffix(":80") for name in (_LOOPBACK, "localhost")}

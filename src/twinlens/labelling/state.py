@@ -1,10 +1,10 @@
 """What the labelling page shows, and what its keys do."""
 
-import io
 import threading
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,8 @@ from twinlens.classify.assessment import Classification
 from twinlens.classify.validation import Validation
 from twinlens.datasets.text import composed, trimmed
 from twinlens.errors import InputError
-from twinlens.images.decoded import UnreadableImage
-from twinlens.images.preprocessing import load_thumbnail
 from twinlens.labelling.background import Background
+from twinlens.labelling.pictures import picture_of
 from twinlens.questions.classes.outcome import index_labels
 from twinlens.questions.classes.suggesting import Suggester
 from twinlens.runs.answers import Answers
@@ -30,7 +29,6 @@ Shown = dict[str, Any]
 _CHOSEN_AHEAD = 12
 _NEIGHBOURS = 8
 _RECENT = 8
-_PICTURE_SIDE = 1024
 _LONGEST_NAME = 200
 
 
@@ -71,7 +69,7 @@ class LabellingState:
         """None skips the image."""
         with self._lock:
             if label is not None and label not in self._classes:
-                label = _class_name(label)
+                label = class_name(label)
             image = self._points.images[position]
             if label is not None and position not in self._label_of:
                 self.run.labels = self.run.labels.with_suggested([image])  # saved with it
@@ -98,6 +96,13 @@ class LabellingState:
             self._follow()
 
     @property
+    def table(self) -> Path:
+        return self.answers.table
+
+    def labels(self) -> list[LabelledImage]:
+        return self.answers.labels()
+
+    @property
     def can_save(self) -> bool:
         return self.answers.unsaved and len(self._classes) > 1
 
@@ -120,6 +125,7 @@ class LabellingState:
             given = self._suggester.positions(each.image for each in self.answers.given())
             recent = [position for position in given if position < self.image_count][-_RECENT:]
             return {
+                "audit": None,
                 "current": self._current(),
                 "next": self._queue[1] if len(self._queue) > 1 else None,
                 "classes": [{"name": name, "labelled": counts[name]} for name in self._classes],
@@ -141,16 +147,7 @@ class LabellingState:
         return self.run.thumbnails.read(int(self._points.rows[position]))
 
     def picture(self, position: int) -> bytes:
-        """A JPEG of the original in the run's bands and range, or the thumbnail if it is gone."""
-        image, buffer = self._points.images[position], io.BytesIO()
-        try:
-            shown = load_thumbnail(
-                image, self.run.start.preprocessing, self._reading, _PICTURE_SIDE
-            )
-        except UnreadableImage:
-            return self.thumbnail(position)
-        shown.save(buffer, "JPEG", quality=95, subsampling=0)
-        return buffer.getvalue()
+        return picture_of(self.run, int(self._points.rows[position]), self._reading)
 
     def _follow(self) -> None:
         self._read_answers()
@@ -158,7 +155,7 @@ class LabellingState:
         self._estimating.ask()
 
     def _read_answers(self) -> None:
-        labels = self.answers.labels()
+        labels = self.run.labels.with_audited(self.answers.labels())
         self._known = known = index_labels(self._points, labels)
         self._label_of = {
             position: known.classes[target]
@@ -228,7 +225,7 @@ class LabellingState:
         return view
 
 
-def _class_name(typed: str) -> str:
+def class_name(typed: str) -> str:
     """As a table would give it back."""
     name = composed(trimmed(typed))
     if not 0 < len(name) <= _LONGEST_NAME:

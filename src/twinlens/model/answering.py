@@ -80,7 +80,7 @@ class Answering:
                 self.head, self.reader, [*map(np.stack, zip(*squares, strict=True))]
             )
             found = self.head.probabilities(evidence.embeddings.numpy())
-            maps = evidence.maps(found.argmax(axis=1).tolist(), sizes)
+            maps = evidence.maps(self.head.leading(found), sizes)
             yield from map(Answer, read, map(self.head.prediction, found), maps)
         self.reader.warn_of_flat(flat)
 
@@ -97,7 +97,7 @@ class Answering:
             found = head.probabilities(mean_of(embeddings)[None])[0]
         else:  # it learnt from whole images, so each tile is one, and they vote
             found = mean_of(map(head.probabilities, embeddings))
-        kind = int(found.argmax())
+        (kind,) = head.leading(found[None])
         drawn = tiled_map(head, self.reader, image, tile, kind) if self.with_maps else None
         return Answer(at, head.prediction(found), drawn)
 

@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from twinlens.datasets.sources import Skipped
+from twinlens.decisions.counting import Share
 from twinlens.embedding.head import Head
 from twinlens.embedding.loop import embed, through
 from twinlens.embedding.outputs import InMemory
@@ -85,8 +86,13 @@ class Model:
 
     @property
     def question(self) -> str | None:
-        """Which it answers: "classes", "defects" or "regions"; None for an encoder alone."""
+        """One of "classes", "tags", "defects" and "regions"; None for an encoder alone."""
         return self.classifier.question if self.classifier else None
+
+    @property
+    def promises(self) -> list[str]:
+        """What `max_error` and `recall` got it to promise, or why they did not."""
+        return list(self.classifier.decisions.promises) if self.classifier else []
 
     @property
     def width(self) -> int:
@@ -134,6 +140,18 @@ class Model:
         """
         found = self._answered(images, probabilities, tile, True)
         return ((prediction, drawn) for prediction, drawn in found if drawn is not None)
+
+    def shares(self, predictions: Iterable[Prediction]) -> dict[str, Share]:
+        """Each class among this model's predictions: its count and, if the model's run had an
+        audit, its share corrected for the model's mistakes.
+
+        The classes may be mixed otherwise than in the audit, but each has to look as it did.
+        """
+        head = self.require_classifier()
+        said, correction = head.said_by([p.label for p in predictions]), head.decisions.correction
+        counts = map(Share, said.sum(axis=0).tolist())
+        found = correction.shares(said) if correction and len(said) else counts
+        return dict(zip(head.classes, found, strict=True))
 
     def _answered(
         self,

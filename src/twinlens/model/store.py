@@ -9,6 +9,7 @@ from pathlib import Path
 from safetensors.torch import save
 from torch import Tensor
 
+from twinlens.decisions.stored import Decisions
 from twinlens.encoders.building import encoder_with_weights
 from twinlens.encoders.loading import read_safetensors
 from twinlens.encoders.spec import EncoderSpec
@@ -18,7 +19,7 @@ from twinlens.settings.questions import question_module
 from twinlens.settings.values import Precision
 from twinlens.system import replacing, storage
 
-FORMAT_VERSION = 3  # 1 had the plain classifier only, and 2 neither patch heads nor tiles
+FORMAT_VERSION = 4  # 1 had the plain classifier only, 2 no patch heads or tiles, 3 no decisions
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 EARLIER_MODEL = "earlier-model"  # in a run folder, until the run that overwrites it has finished
 
@@ -26,8 +27,8 @@ EARLIER_MODEL = "earlier-model"  # in a run folder, until the run that overwrite
 def save_model(model: Model, folder: Path) -> None:
     """Replace the folder's two files in one step, so that they always belong together."""
     parts = {f"encoders.{branch.name}": branch.encoder.backbone for branch in model.branches}
-    if model.classifier is not None:
-        parts["classifier"] = model.classifier
+    if (head := model.classifier) is not None:
+        parts["classifier"] = head
     tensors = {
         f"{prefix}.{key}": value.detach().cpu().contiguous().clone()
         for prefix, part in parts.items()
@@ -38,6 +39,7 @@ def save_model(model: Model, folder: Path) -> None:
         "twinlens_version": version("twinlens"),
         "question": model.question,
         "classes": model.classes,
+        "decisions": head.decisions.to_json(head.classes) if head else None,
         "encoders": [
             {
                 "name": branch.name,
@@ -88,6 +90,8 @@ def read_model(folder: Path, precision: Precision = "auto") -> Model:
         if config["classes"]:
             module = question_module(config.get("question", "classes"), "head")
             head = module.stored_head(config["classes"], _under("classifier.", tensors))
+            if stored := config.get("decisions"):
+                head.decisions = Decisions.from_json(stored, head.classes, head.exclusive)
         if not branches:
             raise ValueError("it lists no encoder")
     return Model(branches, head, precision)

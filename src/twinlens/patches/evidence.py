@@ -59,7 +59,9 @@ class Evidence:
             embeddings = self.embeddings.clone().requires_grad_()
             logits = self.head.logits(embeddings)
             is_own = F.one_hot(torch.tensor(kinds), logits.shape[1]).bool()
-            leads = logits[is_own] - logits.masked_fill(is_own, -torch.inf).logsumexp(dim=1)
+            leads = logits[is_own]
+            if self.head.exclusive:
+                leads = leads - logits.masked_fill(is_own, -torch.inf).logsumexp(dim=1)
             (slopes,) = torch.autograd.grad(leads.sum(), embeddings)
         total = leads.detach()[:, None, None]
         centres = (torch.arange(cells) + 0.5) * 2 / cells - 1

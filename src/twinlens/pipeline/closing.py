@@ -3,6 +3,7 @@
 import shlex
 from pathlib import Path
 
+from twinlens.questions.audited.words import audit_command, decision_lines, more_to_audit
 from twinlens.questions.base import question_named
 from twinlens.runs.summary import Summary
 from twinlens.system.console import format_duration
@@ -11,7 +12,7 @@ from twinlens.system.console import format_duration
 def closing_lines(summary: Summary, run: Path, timing: bool = True) -> str:
     """The verdict, what deserves a look, where the results are, and what to do next."""
     question = question_named(summary.get("question", "classes"))
-    lines = ["", summary["verdict"]["text"], *question.tell(summary)]
+    lines = ["", summary["verdict"]["text"], *question.tell(summary), *decision_lines(summary)]
     if summary["skipped"]:
         lines.append(f"{summary['skipped']:,} files were skipped; {run / 'skipped.csv'} says why.")
     lines += ["", _timing_line(summary), *summary["notices"], ""] if timing else [""]
@@ -22,6 +23,8 @@ def closing_lines(summary: Summary, run: Path, timing: bool = True) -> str:
     if labelled:
         maps = "" if question.flag == "labels" else " --maps maps"
         lines.append(f"  twinlens predict {quoted} NEW_IMAGES --out new.csv{maps}")
+    if more_to_audit(summary):
+        lines.append(f"  {audit_command(quoted, summary)}    # for the promises")
     lines += [f"  {command}" for command in question.improvements(summary, quoted)]
     return "\n".join(lines)
 

@@ -15,7 +15,7 @@ from twinlens.settings.values import as_json
 from twinlens.system import console
 from twinlens.tables.labels import LabelledImage
 
-_FLAGS = *EXAMPLE_FLAGS, "keep", "tile"
+_FLAGS = *EXAMPLE_FLAGS, "tags", "keep", "tile"
 _OF_TEST = "test", "test_images"
 
 
@@ -47,6 +47,7 @@ def own_flags(run: FitRun) -> dict[str, Any]:
 def own_examples(run: FitRun, asked: dict[str, Any]) -> Examples:
     """As the run's results were made, but for the flags that are `asked` now."""
     given = {flag: value for flag, value in asked.items() if value is not None}
+    given.pop("tags", None)
     flags = own_flags(run) | dict.fromkeys(_OF_TEST if "test" in given else ()) | given
     train = run.labels.train
     return Examples(
@@ -66,13 +67,14 @@ def with_own_test(examples: Examples, run: FitRun) -> Examples:
 
 def with_test(examples: Examples, settings: Asking, images: ImageSet) -> Examples:
     """Checked, and with --test. An image whose label is given cannot also test the head."""
-    examples.require_enough(examples.train)
+    examples.require_enough(examples.taught)
     if settings.test is None:
         return examples
-    question, labelled = question_named(examples.question), {i.image.key for i in examples.train}
+    question, known = question_named(examples.question), examples.with_audited
+    labelled = {item.image.key for item in known}
     if settings.test_images is not None and question.flag != "masks":
         raise InputError("--test-images is for masks. Here --test itself names the images.")
-    listed = question.read_test(Path(settings.test).expanduser(), images, settings, examples.train)
+    listed = question.read_test(Path(settings.test).expanduser(), images, settings, known)
     test = [item for item in listed if item.image.key not in labelled]
     if not test:
         raise InputError(f"Every --test image is also in --{question.flag}. Test on other images.")

@@ -1,14 +1,20 @@
 """The end of `fit`, and all of `refit`: from a run's embeddings and examples to its files."""
 
 from dataclasses import replace
+from functools import cache
 from typing import Any, NamedTuple
 
 from twinlens.errors import InputError
 from twinlens.model.store import save_model
+from twinlens.pipeline.auditing import with_own_audit
 from twinlens.questions.base import Examples, question_named
 from twinlens.report.fit import write_fit_report
 from twinlens.runs.answers import Answers
-from twinlens.runs.earlier_tables import keep_edited_predictions, keep_replaced_labels
+from twinlens.runs.earlier_tables import (
+    keep_edited_predictions,
+    keep_replaced_audit,
+    keep_replaced_labels,
+)
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.label_store import LabelStore
 from twinlens.runs.points import PointSet, embed_examples, load_points
@@ -28,12 +34,15 @@ class FittedHead(NamedTuple):
 
 def fit_head(run: FitRun, examples: Examples, reading: ReadingSettings) -> FittedHead:
     """The run's results stay as they are until `write_results`. The caller holds the lock."""
-    question, train, keep = question_named(examples.question), examples.train, examples.keep
-    examples = replace(examples, flags=question.settled(run, examples.flags))
+    if examples.audit is None:
+        examples = with_own_audit(examples, run)
+    question, train, keep = question_named(examples.question), examples.taught, examples.keep
+    test = replace(run.labels, test=examples.test).test_beside(examples.with_audited)
+    examples = replace(examples, test=test, flags=question.settled(run, examples.flags))
     if keep is not None and not set(ENCODERS_OF[keep]) <= run.encoders.keys():
         raise InputError(f"--keep {keep} needs an adapted encoder, and this run trained none.")
     with run.timing("classifier"):
-        left_out = examples.test or _labels_for(run, examples).test_beside(train)
+        left_out = examples.test or _labels_for(run, examples).test_beside(examples.with_audited)
         points = load_points(run, train, reading, left_out)
         examples.require_enough([item for item in train if item.image.key in points.position_of])
         fitted = question.fit_head(run, points, examples, reading)
@@ -52,8 +61,9 @@ def write_results(run: FitRun, head: FittedHead, reading: ReadingSettings) -> Su
     answers, flags = None, examples.flags
     with run.timing("results"), DeferredInterrupts(), run.replacing_results():
         keep_replaced_labels(run, examples.train)
-        keep_edited_predictions(run, [source, flags["test"]])
-        labels = _labels_for(run, examples)
+        keep_edited_predictions(run, [source, flags["test"], flags["audit"]])
+        keep_replaced_audit(run, examples.audit or ())
+        labels = _labels_for(run, examples).with_audit(examples.audit or ())
         run.save_labels(labels.with_examples(examples.train, examples.test, examples.of_fit))
         # No one table holds them all.
         if flags["labels"] and any(item.origin != source for item in examples.train):
@@ -72,16 +82,19 @@ def write_results(run: FitRun, head: FittedHead, reading: ReadingSettings) -> Su
             held = head.points.spaces.structure_kept
             return summarise(run, results.verdict) | {"neighbours_held": held} | results.summary
 
-        storage.write_json(folder.summary, summary())
-        answered = results.report(summary()) if results.report else None
-        write_fit_report(run, head.points, summary(), answered, reading)
-        if run.watch is not None:  # the report's own time counts too
+        @cache
+        def final_summary() -> Summary:
+            """The report's own time counts too, and every file gives the same."""
             run.update()
-            storage.write_json(folder.summary, summary())
+            return summary()
+
+        answered = results.report(summary()) if results.report else None
+        write_fit_report(run, head.points, summary(), answered, reading, final_summary)
+        storage.write_json(folder.summary, final_summary())
         run.update("finished")
     if answers is not None:
         answers.save()
-    return summary()
+    return final_summary()
 
 
 def _labels_for(run: FitRun, examples: Examples) -> LabelStore:

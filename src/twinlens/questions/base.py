@@ -19,6 +19,7 @@ from twinlens.encoders.encoder import Encoder
 from twinlens.errors import InputError
 from twinlens.report.fit import Answered
 from twinlens.runs.fit_run import FitRun
+from twinlens.runs.label_store import joined
 from twinlens.runs.points import PointSet
 from twinlens.runs.summary import Summary, Verdict
 from twinlens.settings.fit import FitSettings
@@ -43,15 +44,25 @@ class Examples:
     train: Sequence[LabelledImage]
     test: Sequence[LabelledImage]
     flags: dict[str, Any]
-    """What was asked, as JSON: where the examples and the test are, `keep` and `tile`."""
+    """What was asked, as JSON: where the examples, the test and the audit are, `keep`, `tile`,
+    `max_error`, and `recall` by class."""
     blank: Sequence[LabelledImage] = ()  # rows of the source with no label
     of_fit: Sequence[LabelledImage] = ()  # all of the source, if `fit` read it
+    audit: Sequence[LabelledImage] | None = None  # None until the run's own has been considered
 
     @property
     def source(self) -> str | None:
         """Where `train` was read from, or its latest part."""
-        given = next(filter(None, map(self.flags.get, ASKING)), None)
+        given = next(filter(None, map(self.flags.get, (*ASKING, "audit"))), None)
         return given[0] if isinstance(given, list) else given
+
+    @property
+    def with_audited(self) -> list[LabelledImage]:
+        return joined(self.train, self.audit or ())
+
+    @property
+    def taught(self) -> Sequence[LabelledImage]:
+        return self.with_audited if question_named(self.question).learns_from_audit else self.train
 
     @property
     def keep(self) -> Kept | None:
@@ -76,6 +87,7 @@ class Results:
 class Question(ABC, Generic[Fitted]):
     flag = "labels"
     """The setting that asks it."""
+    learns_from_audit = False
 
     def source(self, settings: Asking) -> Paths | None:
         """Where the examples are, if these settings ask this question."""
@@ -110,6 +122,16 @@ class Question(ABC, Generic[Fitted]):
                 "wrong."
             )
         return listed
+
+    def read_audit(
+        self, source: Path, run: FitRun, settings: Asking, known: Sequence[LabelledImage]
+    ) -> list[LabelledImage]:
+        """In the table's order, with the rows that have no answer."""
+        raise _no_audit()
+
+    def names(self, examples: Sequence[LabelledImage]) -> list[str]:
+        """The classes that an audit of a head with these examples can speak of."""
+        raise _no_audit()
 
     def plan(
         self,
@@ -170,6 +192,13 @@ class Question(ABC, Generic[Fitted]):
     def after_suggesting(self, run: FitRun, table: str) -> tuple[str, list[str]]:
         """What to do with the suggested images, and the flags that `refit` then takes."""
         return "Fill in the labels that you know", ["--labels", table]
+
+
+def _no_audit() -> InputError:
+    return InputError(
+        "Audits, --max-error and --recall are for classes, tags and defects. Measure regions with "
+        "refit --test."
+    )
 
 
 def question_named(name: str) -> Question[Any]:

@@ -87,9 +87,9 @@ def _curve(name: str, pairs: np.ndarray) -> Curve:
     steps, values = pairs.T
     # Collapse is a fall towards 0, which an axis that starts higher would fake.
     from_zero = name in ("effective_rank", "output_std", "me_max", "lr")
-    levels = _round_levels(min(values.min(), 0.0) if from_zero else values.min(), values.max())
+    levels = round_levels(min(values.min(), 0.0) if from_zero else values.min(), values.max())
     end = max(steps[-1], 1)
-    marks = [step for step in _round_levels(0, end) if step <= end and step == round(step)]
+    marks = [step for step in round_levels(0, end) if step <= end and step == round(step)]
 
     def across(step: float) -> float:
         return round(float(_LEFT + (_RIGHT - _LEFT) * step / end), 1)
@@ -108,7 +108,7 @@ def _curve(name: str, pairs: np.ndarray) -> Curve:
     )
 
 
-def _round_levels(low: float, high: float) -> list[float]:
+def round_levels(low: float, high: float) -> list[float]:
     """A few multiples of 1, 2 or 5 times a power of ten that enclose the range."""
     if high - low <= 4e-3 * abs(high):
         slack = 2e-3 * abs(high) or 1.0

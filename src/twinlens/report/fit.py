@@ -1,6 +1,7 @@
 """The report of `fit` and `refit`, made from what the run keeps."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -8,14 +9,16 @@ import numpy as np
 from PIL import Image
 
 from twinlens.adaptation.recipe import training_views
-from twinlens.cache.thumbnails import encode_thumbnail
-from twinlens.images.preprocessing import Preprocessing
+from twinlens.cache.thumbnails import SIDE, encode_thumbnail
+from twinlens.datasets.sources import ImageRef
+from twinlens.images.decoded import UnreadableImage
+from twinlens.images.preprocessing import Preprocessing, load_thumbnail
 from twinlens.report import galleries
 from twinlens.report.layout import MOST_POINTS, lay_out, remembered
 from twinlens.report.maps import Maps, Mark, draw_maps
 from twinlens.report.overview import Overview, unlabelled_overview
 from twinlens.report.page import Report, Sections, grouped, write_page
-from twinlens.report.page_images import PageImages, from_jpeg
+from twinlens.report.page_images import LARGE_SIDE, PageImages, as_jpeg, from_jpeg
 from twinlens.report.views import SHOWN_IMAGES, ViewRow, view_rows
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet
@@ -28,6 +31,7 @@ from twinlens.spaces.neighbours import nearest
 
 _MARKED_LABELS = 100
 _PROTOTYPE_SAMPLE = 4000
+_LARGE_PIXELS = 600_000_000  # that are decoded for the large pictures: a few seconds
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,7 @@ class Answered:
     predicted: np.ndarray  # positions in `kinds`
     confidence: np.ndarray
     labelled: np.ndarray  # positions of the points
+    further_images: Sequence[ImageRef] = ()  # whose positions follow the points'
 
 
 def write_fit_report(
@@ -48,9 +53,10 @@ def write_fit_report(
     summary: Summary,
     answered: Answered | None,
     reading: ReadingSettings,
+    final_summary: Callable[[], Summary],
 ) -> None:
-    grey = encode_thumbnail(Image.new("RGB", (8, 8), "grey"))  # for an outside image that is gone
-    images = PageImages(points.images, lambda at: run.thumbnail(points.images[at], reading) or grey)
+    further = answered.further_images if answered else ()
+    images = _page_images(run, [*points.images, *further], reading)
     sample = sample_positions(len(points.rows), MOST_POINTS)
     if answered is not None:
         overview, sections = answered.overview, answered.sections
@@ -69,7 +75,22 @@ def write_fit_report(
         prototypes=_prototypes(run, points, answered),
         answer=sections,
     )
-    write_page(report)
+    write_page(report, final_summary)
+
+
+def _page_images(run: FitRun, images: Sequence[ImageRef], reading: ReadingSettings) -> PageImages:
+    grey = encode_thumbnail(Image.new("RGB", (8, 8), "grey"))  # for an outside image that is gone
+    width, height = run.typical_size(reading) or (0, 0)
+    affordable = iter(range(_LARGE_PIXELS // max(width * height, 1)))
+
+    def large(at: int) -> bytes | None:
+        if max(width, height) > SIDE and next(affordable, None) is not None:
+            with suppress(UnreadableImage):
+                shown = load_thumbnail(images[at], run.start.preprocessing, reading, LARGE_SIDE)
+                return as_jpeg(shown, 80)
+        return None
+
+    return PageImages(images, lambda at: run.thumbnail(images[at], reading) or grey, large)
 
 
 def _marks(answered: Answered, sample: np.ndarray) -> list[Mark]:

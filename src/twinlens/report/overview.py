@@ -1,11 +1,10 @@
-"""The top of the report: a headline, the main figures, and what to do next."""
+"""The top of the report: how good it is, what it gets wrong, and what to do next."""
 
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
 from twinlens.runs.summary import Summary
-from twinlens.system.console import format_duration
 
 
 @dataclass(frozen=True)
@@ -27,6 +26,8 @@ class Overview:
     headline: str
     alarming: bool
     figures: list[Figure]
+    quality: list[str]
+    mistakes: list[Step]
     steps: list[Step]
 
 
@@ -40,7 +41,9 @@ def unlabelled_overview(summary: Summary, run: Path) -> Overview:
         ),
     ]
     headline = f"{summary['images']:,} images are ready to be labelled."
-    return Overview(headline, False, [_images(summary), time_figure(summary)], steps)
+    quality = ["Unknown. Without labels there are no answers to judge, and no baseline."]
+    mistakes = [Step("Nothing yet. See whether similar images are grouped well.", section="groups")]
+    return Overview(headline, False, [_images(summary)], quality, mistakes, steps)
 
 
 def pretrain_overview(summary: Summary, run: Path) -> Overview:
@@ -64,15 +67,11 @@ def pretrain_overview(summary: Summary, run: Path) -> Overview:
     if knn := summary.get("knn"):
         note = f"{knn['start_accuracy']:.1%} before training"
         figures.append(Figure("Nearest-neighbour accuracy", f"{knn['accuracy']:.1%}", note))
-    figures += [_images(summary), time_figure(summary)]
-    return Overview(headline, bool(summary["collapse"]), figures, steps)
+    figures.append(_images(summary))
+    quality = [summary["verdict"]["text"]]
+    return Overview(headline, bool(summary["collapse"]), figures, quality, [], steps)
 
 
 def _images(summary: Summary) -> Figure:
     skipped = f"{summary['skipped']:,} skipped" if summary["skipped"] else "none skipped"
     return Figure("Images", f"{summary['images']:,}", skipped)
-
-
-def time_figure(summary: Summary) -> Figure:
-    note = f"{summary['steps']:,} training steps" if summary["steps"] else "no training"
-    return Figure("Time", format_duration(summary["seconds"]), note)

@@ -2,7 +2,7 @@
 
 import base64
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import resources
 from typing import Any
@@ -32,8 +32,11 @@ class Sections:
 
     titles: dict[str, str]  # by id
     values: dict[str, Any]  # for the templates
-    package: str = "twinlens.report"  # whose templates folder has them
-    leading: int = 0  # how many stand before the map of the images
+    packages: Sequence[str] = ()  # whose templates folders have them
+
+    def followed_by(self, other: "Sections") -> "Sections":
+        packages = [*self.packages, *other.packages]
+        return Sections(self.titles | other.titles, self.values | other.values, packages)
 
 
 def grouped(points: np.ndarray, at: np.ndarray) -> tuple[Sections, Sequence[str], list[Mark]]:
@@ -56,7 +59,8 @@ class Report:
     answer: Sections
 
 
-def write_page(report: Report) -> None:
+def write_page(report: Report, final_summary: Callable[[], Summary] | None = None) -> None:
+    """`final_summary` is asked for the times once the pictures are made."""
     record, folder = report.run.record, report.run.folder
     style = _asset("base.css") + _asset("report.css")
     script = _asset("report.js")
@@ -64,7 +68,7 @@ def write_page(report: Report) -> None:
         f"default-src 'none'; img-src data:; style-src {_hash(style)}; "
         f"script-src {_hash(script)}; base-uri 'none'; form-action 'none'"
     )
-    template = _environment(report.answer.package).get_template("report.html")
+    template = _environment(report.answer.packages).get_template("report.html")
     knn = report.summary.get("knn") if report.summary["steps"] else None
     first = [{"step": 0, "knn_accuracy": knn["start_accuracy"]}] if knn else []
     values = vars(report) | report.answer.values
@@ -74,23 +78,26 @@ def write_page(report: Report) -> None:
     values["curves"] = draw_curves(first + read_metrics(folder.metrics))
 
     # A first pass without pictures shows how many there are, and how much room the text leaves.
-    wanted: list[int] = []
+    wanted: list[tuple[int, bool]] = []
 
-    def note(position: int) -> str:
-        wanted.append(position)
+    def note(position: int, large: bool = False) -> str:
+        wanted.append((position, large))
         return ""
 
-    text = template.render(values, picture=note)
+    def picture(position: int, large: bool = False) -> str:
+        return Markup(pictures[position, large])
+
+    text = template.render(values, picture=note, timing=report.summary)
     pictures = report.page_images.encode(wanted, _MOST_BYTES - len(text.encode()))
-    storage.write_text(
-        folder.report, template.render(values, picture=lambda at: Markup(pictures[at]))
-    )
+    summary = final_summary() if final_summary else report.summary
+    text = template.render(values, picture=picture, timing=summary)
+    storage.write_text(folder.report, text)
 
 
-def _environment(package: str) -> jinja2.Environment:
+def _environment(packages: Sequence[str]) -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.ChoiceLoader(
-            [jinja2.PackageLoader(name) for name in ("twinlens.report", package)]
+            [jinja2.PackageLoader(name) for name in ("twinlens.report", *packages)]
         ),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
@@ -98,7 +105,7 @@ def _environment(package: str) -> jinja2.Environment:
         lstrip_blocks=True,
         finalize=_visible,
     )
-    environment.globals.update(marker=marker, shapes=SHAPES)
+    environment.globals.update(marker=marker, shapes=SHAPES, whole_seconds=_whole_seconds)
     environment.filters.update(
         clip=_clip,
         number="{:,}".format,
@@ -107,6 +114,13 @@ def _environment(package: str) -> jinja2.Environment:
         flattened=_flattened,
     )
     return environment
+
+
+def _whole_seconds(stages: dict[str, float]) -> dict[str, int]:
+    """Rounded so that they add up to the rounded total, which has no test."""
+    counted = {name: seconds for name, seconds in stages.items() if name != "test"}
+    rounded = np.diff(np.cumsum([0, *counted.values()]).round()).astype(int).tolist()
+    return {name: seconds for name, seconds in zip(counted, rounded, strict=True) if seconds}
 
 
 def _visible(value: object) -> object:

@@ -114,7 +114,7 @@ class Claim:
         changed = [key for key in asked if not _is_same(key, asked[key], earlier)]
         if not changed:
             return run
-        if set(changed) <= set(EXAMPLE_FLAGS):
+        if set(changed) <= {*EXAMPLE_FLAGS, "tags"}:
             remedy = f"For new examples use twinlens refit, which trains nothing. {remedy}"
         differences = "; ".join(
             f"{flag_name(key)} was {_spelled(earlier.settings.get(key))}, "
@@ -212,7 +212,8 @@ def _move(source: Path, target: Path, patterns: tuple[str, ...]) -> None:
 
 def _is_same(key: str, asked: Any, earlier: RunRecord) -> bool:
     """Under any spelling. A setting that the earlier release did not have is no difference."""
-    before = earlier.settings.get(key, None if key in (*EXAMPLE_FLAGS, "tile") else asked)
+    unasked = dict.fromkeys((*EXAMPLE_FLAGS, "tile")) | {"tags": False}
+    before = earlier.settings.get(key, unasked.get(key, asked))
     if parse := {"bands": parse_bands, "value_range": parse_value_range}.get(key):
         return parse(before) == parse(asked)
     if key in EXAMPLE_FLAGS and before and asked and list in (type(before), type(asked)):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from twinlens.marks.class_list import class_list_text
 from twinlens.marks.marks import Marks, joined_legend
 from twinlens.model.sorting import harmless
+from twinlens.runs.audit_draws import keep_audit
 from twinlens.runs.label_store import LabelStore
 from twinlens.runs.run import Run
 from twinlens.system import console, destinations, storage
@@ -30,6 +31,11 @@ def keep_replaced_labels(run: Run, new: Sequence[LabelledImage]) -> None:
         f"The new labels replace the run's {len(old):,} earlier ones, with {told}, such as that of "
         f"{(dropped or changed)[0].image.name}. The earlier labels are kept in {table}."
     )
+
+
+def keep_replaced_audit(run: Run, new: Sequence[LabelledImage]) -> None:
+    if not set(run.labels.audited) <= set(new):
+        keep_audit(run.folder, run.labels.audited, "The audit has changed")
 
 
 def _keep_replaced_marks(run: Run, new: Sequence[LabelledImage]) -> None:

@@ -42,6 +42,7 @@ class RunFolder:
         self.prototypes, self.metrics = self.embeddings / "prototypes.npy", path / "metrics.jsonl"
         self.patches, self.confidence = path / "patches", self.embeddings / "confidence.npz"
         self.predictions, self.skipped = path / "predictions.csv", path / "skipped.csv"
+        self.audit = path / "audit.csv"  # from the labelling page
         self.summary, self.report = path / "summary.json", path / "report.html"
         self.earlier_model, self.earlier_tables = path / EARLIER_MODEL, path / "earlier-tables"
 

@@ -12,7 +12,7 @@ from twinlens.marks.marks import Marks
 from twinlens.system import storage
 from twinlens.tables.labels import LabelledImage
 
-FORMAT_VERSION = 3  # 2 had no marks
+FORMAT_VERSION = 4  # 2 had no marks, and 3 no audit
 
 StoredImage = int | list[Any]
 """An id. While --overwrite replaces the manifest, it is the image's whole reference."""
@@ -30,9 +30,10 @@ class Answer:
 
 
 _ROWS = {
-    **dict.fromkeys(("train", "of_fit", "test"), LabelledImage),
+    **dict.fromkeys(("train", "of_fit", "test", "audit"), LabelledImage),
     **dict.fromkeys(("answers", "undo"), Answer),
 }
+_LISTS = "suggested", "last_suggested", "drawn"
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ class LabelStore:
     test: Sequence[LabelledImage] = ()  # the last that were given
     suggested: Sequence[ImageRef] = ()  # picked by `suggest` or the page, and so no random sample
     last_suggested: Sequence[ImageRef] = ()
+    audit: Sequence[LabelledImage] = ()  # a random sample; an empty label was passed over
+    drawn: Sequence[ImageRef] = ()  # for the audit, in the order of the draw
     answers: Sequence[Answer] = ()
     """From the page, the oldest first. They outlive a refit with other labels."""
     undo: Sequence[Answer] = ()  # what each undo goes back to
@@ -62,6 +65,19 @@ class LabelStore:
     def with_suggested(self, images: Sequence[ImageRef]) -> Self:
         by_key = {image.key: image for image in (*self.suggested, *images)}
         return replace(self, suggested=list(by_key.values()))
+
+    @property
+    def audited(self) -> list[LabelledImage]:
+        return [item for item in self.audit if item.label]
+
+    def with_audit(self, audit: Sequence[LabelledImage]) -> Self:
+        """The draw ends with the audit that it belongs to, or when another table takes over."""
+        kept, drawn = _keys(audit), {image.key for image in self.drawn}
+        goes_on = _keys(self.audit) <= kept <= _keys(self.audit) | drawn
+        return replace(self, audit=audit, drawn=self.drawn if goes_on else ())
+
+    def with_audited(self, labels: Sequence[LabelledImage]) -> list[LabelledImage]:
+        return joined(labels, self.audit)
 
     def test_beside(self, labels: Sequence[LabelledImage]) -> list[LabelledImage]:
         """Without those that have since been given as labels."""
@@ -103,10 +119,12 @@ class LabelStore:
             *self.train,
             *self.of_fit,
             *self.test,
+            *self.audit,
             *self.answers,
             *self.undo,
         )
-        return [*(each.image for each in items), *self.suggested, *self.last_suggested]
+        listed = (image for part in _LISTS for image in getattr(self, part))
+        return [*(each.image for each in items), *listed]
 
     def write(self, path: Path, stored: Callable[[ImageRef], StoredImage | None]) -> None:
         content: dict[str, Any] = {"format_version": FORMAT_VERSION, **vars(self)}
@@ -119,7 +137,7 @@ class LabelStore:
             rows = (vars(each).values() for each in content[part])
             content[part] = [[stored(image), *map(cell, rest)] for image, *rest in rows]
         content["marks"] = [each.to_json() for each in marks]
-        for part in ("suggested", "last_suggested"):
+        for part in _LISTS:
             content[part] = [stored(image) for image in content[part]]
         storage.write_text(path, json.dumps(content))
 
@@ -131,16 +149,22 @@ class LabelStore:
         content = storage.read_versioned_json(path, FORMAT_VERSION)
         del content["format_version"]
         with storage.explained_damage(path):
-            of = content["fingerprint"]
+            of, content = content["fingerprint"], {"audit": [], "drawn": []} | content
             marks = [*map(Marks.from_json, content.pop("marks", ()))]
             for part, kind in _ROWS.items():
                 for row in content[part] if kind is LabelledImage else ():
                     row[4:] = [marks[at] for at in row[4:] if at is not None]
                 content[part] = [kind(image_of(image, of), *rest) for image, *rest in content[part]]
-            for part in ("suggested", "last_suggested"):
+            for part in _LISTS:
                 content[part] = [image_of(image, of) for image in content[part]]
             content["table"] = Path(content["table"]).name
             return cls(**content)
+
+
+def joined(labels: Sequence[LabelledImage], audit: Sequence[LabelledImage]) -> list[LabelledImage]:
+    """The labels, and the audit's answers for other images."""
+    labelled = _keys(labels)
+    return [*labels, *(i for i in audit if i.label and i.image.key not in labelled)]
 
 
 def _keys(labels: Sequence[LabelledImage]) -> set[str]:

@@ -20,9 +20,14 @@ def protected_by(model: PathLike) -> list[Path]:
         given = Path(model).expanduser()
         return [given] if given.is_file() else [given / CONFIG, given / WEIGHTS]
     paths = [*folder.parts, folder.model / CONFIG, folder.model / WEIGHTS]
+    paths.append(folder.audit)
     with suppress(InputError):  # a damaged run's model still serves
         record = Run.open(folder.path).record
-        flags = [each.get(f) for each in (record.settings, record.resolved) for f in EXAMPLE_FLAGS]
+        flags = [
+            each.get(f)
+            for each in (record.settings, record.resolved)
+            for f in (*EXAMPLE_FLAGS, "audit")
+        ]
         tables = [path for given in flags if given for path in as_paths(given)]
         found = [Path(at, table) for table in tables for at in ("", record.started_in)]
         paths += [path for path in found if path.is_file()]

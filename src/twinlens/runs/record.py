@@ -15,7 +15,7 @@ from twinlens.spaces.by_encoder import SpaceName
 from twinlens.system import storage
 from twinlens.training.state import TrainingResult
 
-FORMAT_VERSION = 3  # 2 differs only in knowing neither tiles nor other questions
+FORMAT_VERSION = 4  # 2 knew neither tiles nor other questions, and 3 neither tags nor decisions
 Verb = Literal["fit", "pretrain"]
 Stage = Literal["new", "prepared", "trained", "embedded", "finished"]
 

@@ -1,5 +1,6 @@
 """summary.json, which `fit`, `refit` and `pretrain` also return."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, NotRequired, TypedDict, cast
 
@@ -10,6 +11,7 @@ from twinlens.system import storage
 
 FORMAT_VERSION = 1
 
+_PLANNED = re.compile(r"about [\d,]+ steps")  # the clock decides how many there are
 _REPEATED_FLAGS = (
     *EXAMPLE_FLAGS,
     *("tile", "keep", "method", "encoder", "steps", "size", "start_size", "resize"),
@@ -57,6 +59,10 @@ class Summary(TypedDict, total=False):
     findings: dict[str, list[dict[str, Any]]]
     detail: dict[str, Any]
     unlabelled: dict[str, int]
+    beats_guessing: bool | None
+    audit: dict[str, Any]
+    decisions: dict[str, Any]
+    mistakes: dict[str, Any]
 
 
 def summarise(run: Run, verdict: Verdict) -> Summary:
@@ -80,7 +86,7 @@ def summarise(run: Run, verdict: Verdict) -> Summary:
         summary |= {
             "question": record.question,
             "start_size": record.plan.start_size,
-            "choices": record.plan.reasons,
+            "choices": [_PLANNED.sub(f"{training.steps:,} steps", r) for r in record.plan.reasons],
             "notices": record.notices,
             "command": repeating_command(record.resolved),
         }
@@ -95,6 +101,7 @@ def repeating_command(settings: Mapping[str, Any], out: str = "NEW") -> str:
     """The `fit` that makes every automatic choice explicit."""
     flags = {name: settings.get(name) for name in _REPEATED_FLAGS}
     flags |= {name: str(flags[name]) for name in ("turns", "flips") if flags[name] is not None}
+    flags |= {"tags": settings.get("tags") or None}
     flags |= {"sinkhorn": settings["sinkhorn"] or None}
     flags |= {"stop_gradient": None if settings["stop_gradient"] else False}
     return spelled_command("fit", settings["images"], out, flags)

@@ -20,6 +20,9 @@ class LabelSettings(ReadingSettings):
     run: Positional[PathLike]
     """A folder that fit wrote."""
     _: KW_ONLY
+    audit: bool = False
+    """Label the random sample of suggest --audit instead, or a new one, with no guesses shown.
+    The answers go to audit.csv in the run."""
     port: int = 0
     """The port on 127.0.0.1 to listen on. 0 takes any free one."""
 

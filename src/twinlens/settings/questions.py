@@ -6,7 +6,7 @@ from typing import Literal
 
 from twinlens.errors import InputError
 
-QUESTIONS = ["defects", "regions", "classes"]
+QUESTIONS = ["defects", "regions", "tags", "classes"]
 """The first whose examples are given is asked. Without any examples, it is the last."""
 
 

@@ -6,6 +6,7 @@ from typing import Literal
 from tyro.conf import Positional
 
 from twinlens.errors import InputError
+from twinlens.settings.decisions import DecisionFlags
 from twinlens.settings.reading import ReadingSettings
 from twinlens.settings.values import PathLike, Paths, flag_name, require_tile
 
@@ -23,6 +24,8 @@ EXAMPLE_FLAGS = *ASKING, "test", *_NEEDS
 class QuestionFlags:
     """The flags that `fit` and `refit` share."""
 
+    tags: bool = False
+    """With --labels, a label holds any number of tags, joined by semicolons."""
     good: Paths | None = None
     """Find defects, from at least 4 images with nothing wrong: any IMAGES, or a table with a
     path column. The other images may hold defects."""
@@ -58,15 +61,17 @@ class QuestionFlags:
                 raise InputError(
                     f"{flag_name(name)} goes with {flag_name(_NEEDS[name])}. Add that."
                 )
+        if self.tags and "labels" not in given:
+            raise InputError("--tags goes with --labels. Add that.")
         require_tile(self.tile)
 
 
 @dataclass(frozen=True)
-class RefitSettings(ReadingSettings, QuestionFlags):
+class RefitSettings(ReadingSettings, DecisionFlags, QuestionFlags):
     """Answer a run's question again from new examples, or ask it another.
 
     Rewrites the model, the predictions, the summary and the report, and trains no encoder.
-    Without examples it uses the run's own, so that --keep, --test or --tile can change alone.
+    Without examples it uses the run's own, so that --keep, --test or --recall can change alone.
     """
 
     run: Positional[PathLike]
@@ -78,3 +83,4 @@ class RefitSettings(ReadingSettings, QuestionFlags):
 
     def __post_init__(self) -> None:
         self.check_question()
+        self.check_decisions()

@@ -25,11 +25,18 @@ _NO_ANSWER = {
 }
 _TAG_SEPARATORS = (r"[;|,]", r"[/+&]| and ", r"\s")
 _FEWEST_MEASUREMENTS = 6
+TAGS_REMEDY = "For tags, join them with semicolons and add --tags."
 
 
 def likely_mistakes(labels: Sequence[str]) -> list[str]:
     classes = sorted(set(labels))
-    return [*lookalikes(classes), *_tags(classes), *_no_classes(classes, len(labels))]
+    found = [*lookalikes(classes), *_no_classes(classes, len(labels))]
+    if name := first_with_tags(classes):
+        found.append(
+            f"Labels such as {name} look like several tags in one cell. Each of the "
+            f"{len(classes):,} combinations counts as a class of its own. {TAGS_REMEDY}"
+        )
+    return found
 
 
 def lookalikes(classes: Iterable[str]) -> list[str]:
@@ -89,7 +96,7 @@ def _meaning(name: str) -> str | Decimal:
     return Decimal(plain) if _NUMBER.fullmatch(plain) else plain
 
 
-def _tags(classes: Sequence[str]) -> list[str]:
+def first_with_tags(classes: Sequence[str]) -> str | None:
     """Names such as "red oak" and "white oak" share a part too, but not all their parts."""
     for separator in _TAG_SEPARATORS:
         parts = {
@@ -104,12 +111,8 @@ def _tags(classes: Sequence[str]) -> list[str]:
                 any(shared) if separator == _TAG_SEPARATORS[0] else all(shared) and own & alone
             )
             if len(own) > 1 and (is_list or _LIST.search(name)):
-                return [
-                    f"Labels such as {name} look like several tags in one cell. Each of the "
-                    f"{len(classes):,} combinations counts as a class of its own. For one tag, "
-                    "label the images yes and no."
-                ]
-    return []
+                return name
+    return None
 
 
 def _no_classes(classes: Sequence[str], count: int) -> list[str]:

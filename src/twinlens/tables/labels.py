@@ -23,9 +23,14 @@ from twinlens.tables.sheets import Row, Sheet, read_sheets
 from twinlens.tables.workbooks import UNCOMPUTED
 
 _WHAT_LABELS_IS = "Give a table with path and label columns, or a folder of class folders."
+_FILL_IN = "Fill some in."
 _NOT_UNICODE = "is not Unicode"
 _UPLOAD_PREFIX = re.compile(r"(?:.*/)?(?:[0-9a-f]{8}-)(?=[^/]+$)")  # Label Studio's
 _FOOTER = re.compile(r"(?:grand |sub)?(?:totals?|sum|count)\b[^./\\]*", re.IGNORECASE)
+
+
+class NoLabels(InputError):
+    """A table that is sound, but not filled in."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,12 @@ class Labels:
     """Each a reason to refuse the labels, with its remedy."""
     unmatched: list[Unmatched] = field(default_factory=list)
 
+    def tell(self) -> None:
+        for notice in self.notices:
+            console.say(notice)
+        for warning in self.warnings:
+            console.warn(warning)
+
 
 def read_labels(
     source: Path,
@@ -67,15 +78,20 @@ def read_labels(
     *,
     flag: str = "--labels",
     implied: Implied | None = None,
+    keep_blank: bool = False,
 ) -> Labels:
-    """Each labelled image once. Rows without a label are passed over; other faults are refused."""
-    labels = examine_labels(source, images, reading, flag=flag, implied=implied)
+    """Each labelled image once. Rows without a label are passed over, or with `keep_blank` stay
+    in their place among the items. Other faults are refused."""
+    labels = examine_labels(
+        source, images, reading, flag=flag, implied=implied, keep_blank=keep_blank
+    )
     if labels.problems:
         more = len(labels.problems) - 1
         rest = f" twinlens inspect --labels lists this fault and {more:,} more." if more else ""
         rest = f" There are {more:,} more such faults." if more and implied else rest
         causes = [each for each in labels.warnings if _NOT_UNICODE in each]
-        raise InputError(" ".join([labels.problems[0] + rest, *causes]))
+        kind = NoLabels if labels.problems[0].endswith(_FILL_IN) else InputError
+        raise kind(" ".join([labels.problems[0] + rest, *causes]))
     return labels
 
 
@@ -90,10 +106,7 @@ def read_labels_aloud(
         f"{flag} {source}: {len(labels.items):,} images in {len(counts):,} {kind}: "
         f"{listed_briefly([f'{name} ({count:,})' for name, count in counts])}."
     )
-    for notice in labels.notices:
-        console.say(notice)
-    for warning in labels.warnings:
-        console.warn(warning)
+    labels.tell()
     return labels.items + labels.blank * blanks
 
 
@@ -104,30 +117,32 @@ def examine_labels(
     *,
     flag: str = "--labels",
     implied: Implied | None = None,
+    keep_blank: bool = False,
 ) -> Labels:
     """Like `read_labels`, but lists the faults in single rows instead of refusing the first."""
     source = Path(source).expanduser()
     if not os.path.exists(source):  # noqa: PTH110 - unlike Path.exists, it never raises
         raise InputError(f"{flag} {source} does not exist. {_WHAT_LABELS_IS}")
-    collector = _Collector(source)
+    collector = _Collector(source, keep_blank)
     if source.is_dir():
         _read_folders(source, Matcher(images, source, reading), reading, collector, flag)
     else:
         _read_table(source, Matcher(images, source.parent, reading), reading, collector, implied)
     labels = collector.labels
-    if not labels.items and not labels.problems:
+    given = [item.label for item in labels.items if item.label]
+    if not given and not labels.problems:
         labels.problems.append(
             f"{flag} {source} has no subfolders with images. {_WHAT_LABELS_IS}"
             if source.is_dir()
-            else f"{flag} {source} has no rows with both a path and a label. Fill some in."
+            else f"{flag} {source} has no rows with both a path and a label. {_FILL_IN}"
         )
-    labels.warnings += likely_mistakes([item.label for item in labels.items])
+    labels.warnings += likely_mistakes(given)
     return labels
 
 
 class _Collector:
-    def __init__(self, source: Path) -> None:
-        self.labels = Labels()
+    def __init__(self, source: Path, keep_blank: bool) -> None:
+        self.labels, self.keep_blank = Labels(), keep_blank
         self._source = source
         self._first: dict[str, tuple[LabelledImage, str]] = {}
 
@@ -135,6 +150,11 @@ class _Collector:
         first, first_place = self._first.setdefault(item.image.key, (item, place))
         if first is item:
             self.labels.items.append(item)
+        elif not item.label:
+            return
+        elif not first.label:
+            self.labels.items[self.labels.items.index(first)] = item
+            self._first[item.image.key] = item, place
         elif first.label != item.label:
             self.labels.problems.append(
                 f"{item.image.name} has two labels in {self._source}: {first.label} in "
@@ -187,7 +207,7 @@ def _read_table(
     sheets = [sheet for sheet in read_sheets(source, reading, bool(implied)) if sheet.rows]
     where, columns = _choose_sheet(source, sheets, matcher, implied)
     labels.notices += columns.notices
-    rows = _labelled_rows(columns, where, labels)
+    rows = _labelled_rows(columns, where, labels, collector.keep_blank)
     if sheets[0].guessed_encoding:
         labels.warnings += _encoding_warnings(where, columns, rows)
     # A table whose every path holds from its own folder was written from there.
@@ -209,6 +229,8 @@ def _read_table(
                 f"Row {row.number} of {where} names {path}, which fits {len(found):,} images, "
                 f"such as {found[0].name} and {found[1].name}. Write more of its path."
             )
+        elif not label and not formats.has_image_suffix(path):
+            continue  # a remark
         elif row is rows[-1] and any(_FOOTER.fullmatch(text) for text in row.cells[:2]):
             labels.notices.append(f"Row {row.number} of {where} is taken as a total, not a label.")
         else:
@@ -266,13 +288,13 @@ def _choose_sheet(
     return where, columns
 
 
-def _labelled_rows(columns: Columns, where: str, labels: Labels) -> list[Row]:
-    """The rows to match, without blank labels, comments and repeats of the header."""
+def _labelled_rows(columns: Columns, where: str, labels: Labels, keep_blank: bool) -> list[Row]:
+    """The rows to match, without comments and repeats of the header."""
     rows = []
     for row in columns.body:
         path, label = cell(row, columns.path), columns.label_of(row)
         comment = row.cells[0].startswith("# ") and not formats.has_image_suffix(path)
-        if not label or comment or row.cells == columns.header:
+        if not (label or (keep_blank and path)) or comment or row.cells == columns.header:
             continue
         if any(row.cells[columns.width :]):
             labels.problems.append(

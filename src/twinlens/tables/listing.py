@@ -14,7 +14,7 @@ from twinlens.system import console, destinations
 from twinlens.tables.sheets import read_sheets
 from twinlens.tables.writing import keep_edited
 
-_MEASURES = re.compile(r"(?:p|area)\(.*\)|score", re.DOTALL)  # which a prediction may add
+_MEASURES = re.compile(r"(?:p|area)\(.*\)|score|review", re.DOTALL)  # which a prediction may add
 
 
 def table_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> console.Table:

@@ -96,9 +96,12 @@ function draw() {
   say("table", state.table);
   say(
     "progress",
-    `${counted(state.labels, "label")} · ${counted(state.classes.length, "class", "classes")} · ` +
-      counted(state.images, "image"),
+    state.audit
+      ? `Audit: ${state.labels.toLocaleString("en")} of ${counted(state.audit, "image")}`
+      : `${counted(state.labels, "label")} · ${counted(state.classes.length, "class", "classes")} · ` +
+          counted(state.images, "image"),
   );
+  part("near").hidden = part("estimating").hidden = Boolean(state.audit);
   drawImage(current);
   drawChoices(current);
   drawEstimate(state.estimates);
@@ -114,7 +117,9 @@ function draw() {
 function drawImage(current) {
   const picture = part("picture");
   picture.hidden = !current;
-  const finished = "Every image is labelled or skipped.";
+  const finished = state.audit
+    ? "That was the last image of the audit. Save the model to get its figures."
+    : "Every image is labelled or skipped.";
   say("empty", current ? "" : state.choosing ? "Choosing the next image…" : finished);
   say("name", current?.name);
   if (!current || picture.dataset.id === String(current.id)) return;
@@ -141,7 +146,9 @@ function drawChoices(current) {
     "Type a name for this kind of image. It becomes your first class, with a key of its own.",
     "Guesses begin once there are two classes.",
   ];
-  say("hint", guess ? "" : (hints[classes.length] ?? "Choose a class, or add one."));
+  const audit = "A random sample, shown without guesses. Skipping the hard images would flatter it.";
+  const hint = state.audit ? audit : (hints[classes.length] ?? "Choose a class, or add one.");
+  say("hint", guess ? "" : hint);
   const shown = classes.map(({ name, labelled }) => [name, labelled]);
   fill("classes", [shown, label ?? guess], () =>
     classes.map(({ name, labelled }, at) =>

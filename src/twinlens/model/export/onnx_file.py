@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from twinlens.errors import InputError, TwinlensError, import_extra
+from twinlens.model.export import deciding
 from twinlens.model.export.fixed_size import at_fixed_size
 from twinlens.model.export.patch_graph import PatchGraph
 from twinlens.model.export.resizing import Resizing
@@ -36,14 +37,19 @@ class _Graph(nn.Module):
             for b in model.branches
         )
         self.classifier = model.classifier
-        self.outputs = ("embeddings", "probabilities")[: 2 if model.classifier else 1]
+        self.outputs: tuple[str, ...] = ("embeddings", "probabilities")[
+            : 2 if model.classifier else 1
+        ]
+        self.outputs += deciding.output_names(model.classifier)
 
     def more_inputs(self, images: Tensor | None = None) -> dict[str, Tensor]:
         return {}
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         embeddings = torch.cat([branch(images) for branch in self.branches], dim=1)
-        return (embeddings, self.classifier(embeddings)) if self.classifier else (embeddings,)
+        if self.classifier is None:
+            return (embeddings,)
+        return deciding.with_decisions(self.classifier, (embeddings, self.classifier(embeddings)))
 
 
 def check_destination(path: Path, inputs: list[Path]) -> None:
@@ -132,7 +138,9 @@ def _check(path: Path, graph: _Graph | PatchGraph) -> None:
     images, options = _noise(1, 50, 23), onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    at = -1 if isinstance(graph, PatchGraph) else 0  # numbers that change smoothly
+    at = (
+        len(graph.head.outputs) - 1 if isinstance(graph, PatchGraph) else 0
+    )  # numbers that change smoothly
     found = session.run(None, {"images": images.numpy()})[at]
     expected = graph(images, **graph.more_inputs(images))[at].numpy()
     if not np.linalg.norm(found - expected) <= 0.02 * np.linalg.norm(expected):
@@ -166,6 +174,7 @@ def _metadata(model: Model) -> dict[str, str]:
             if isinstance(head, PatchHead)
             else {}
         ),
+        **deciding.metadata(head),
         "question": model.question or "",
         "classes": json.dumps(model.classes),
         "encoders": json.dumps(encoders),
@@ -191,6 +200,8 @@ def _snippet(model: Model, path: Path) -> str:
             'classes = json.loads(session.get_modelmeta().custom_metadata_map["classes"])',
             "print(classes[probabilities[0].argmax()], probabilities[0].max())",
         ]
+    if head is not None and deciding.output_names(head):
+        running, notes = deciding.usage(head), [*notes, *head.decisions.promises]
     lines = [
         as_comments(notes),
         *(["import json"] if model.classifier else []),

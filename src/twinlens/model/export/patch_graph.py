@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from twinlens.encoders.encoder import Encoder
+from twinlens.model.export import deciding
 from twinlens.model.export.resizing import stretched
 from twinlens.patches.head import PatchHead
 from twinlens.patches.reading import unit_tokens
@@ -43,13 +44,15 @@ class PatchGraph(nn.Module):
         super().__init__()
         self.encoder, self.head = copy.deepcopy(encoder).requires_grad_(False), head
         self.levels: list[int] = head.levels.tolist()
-        self.outputs = head.outputs
+        self.outputs = head.outputs + deciding.output_names(head)
 
     def forward(self, images: Tensor, rows: Tensor, columns: Tensor) -> tuple[Tensor, ...]:
         step = self.head.layout.step
         pixels = stretched(images, step * rows.shape[0], step * columns.shape[0])
         field = self.head(unit_tokens(self.encoder, pixels, self.levels)).permute(0, 3, 1, 2)
-        return self.head.exported(field, pixels, images.shape[1:3])
+        return deciding.with_decisions(
+            self.head, self.head.exported(field, pixels, images.shape[1:3])
+        )
 
     def more_inputs(self, images: Tensor | None = None) -> dict[str, Tensor]:
         """For these images, or else for tracing."""

@@ -2,22 +2,30 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
+from scipy import special
 
 from twinlens.adaptation.resolution import index_in_order
 from twinlens.classify.assessment import Assessment, fit_classifier, with_findings
 from twinlens.classify.baseline import Baseline, class_tokens
 from twinlens.classify.calibration import expected_calibration_error
 from twinlens.classify.classifier import Classifier
-from twinlens.classify.comparing import Comparison
+from twinlens.classify.comparing import Comparison, Effect
 from twinlens.classify.estimate import Scores
 from twinlens.classify.label_index import LabelIndex
 from twinlens.classify.signal import beats_guessing
-from twinlens.classify.verdict import Sizes, verdict_text
+from twinlens.classify.verdict import Sizes, audited_text, verdict_text
+from twinlens.decisions.audit import Judged
+from twinlens.decisions.rule import Rule
+from twinlens.questions.audited.evidence import Evidence, audit_evidence
+from twinlens.questions.audited.words import audit_text, random_audit
+from twinlens.questions.classes.auditing import Audited
 from twinlens.questions.classes.detail import Detail
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet
+from twinlens.runs.summary import Summary
 from twinlens.settings.refit import ADAPTED, START
 from twinlens.spaces.by_encoder import ENCODERS_OF, SpaceName
 from twinlens.tables.labels import LabelledImage
@@ -49,6 +57,8 @@ class TestResult:
     accuracies: dict[SpaceName, float]  # of the same classifier on each encoder
     baseline: Scores
     learning: Comparison | None  # the adapted encoder against the control
+    against_baseline: Effect
+    evidence: Evidence
 
 
 @dataclass(frozen=True)
@@ -59,13 +69,39 @@ class Outcome:
     assessment: Assessment
     detail: Detail
     suggested: bool  # some of the labels were picked by suggest
+    audited: Audited | None  # None without labels
     test: TestResult | None = None
 
     @property
-    def verdict(self) -> str:
+    def rule(self) -> Rule:
+        return self.audited.hearing.ruling.rule if self.audited else Rule()
+
+    @cached_property
+    def evidence(self) -> Evidence | None:
+        """The audit, or else the test, or else the held-out labels."""
+        result = self.assessment.classification
+        if self.audited and (found := audit_evidence(self.audited.hearing, self.points)):
+            return found
+        if self.test:
+            return self.test.evidence
+        if not result or not result.estimate or self.assessment.signal is None:
+            return None
+        held, gain = result.estimate.held_out, float(result.classifier.gain)
+        probabilities = special.softmax(gain * result.estimate.logits.astype(float), axis=1)
+        judged = Judged.of(
+            Rule(), probabilities, np.eye(len(held.classes), dtype=bool)[held.targets]
+        )
+        images = [self.points.images[row] for row in held.rows]
+        return Evidence("labels", held.classes, True, judged, images)
+
+    def verdict(self, summary: Summary) -> str:
         tested = self.test.learning if self.test else None
         sizes = Sizes(self.run.plan.start_size, self.run.plan.size)
-        return verdict_text(self.assessment, self.known, sizes, self.suggested, tested)
+        if audit := random_audit(summary):
+            baseline = audit["baseline_accuracy"], audit["against_baseline"]
+            return audited_text(self.assessment, sizes, audit_text(summary), baseline, tested)
+        text = verdict_text(self.assessment, self.known, sizes, self.suggested, tested)
+        return f"{text} {audit_text(summary)}".strip()
 
     @property
     def learning(self) -> Comparison | None:
@@ -100,13 +136,15 @@ def _score_test(outcome: Outcome, items: Sequence[LabelledImage], ids: list[int]
         return head.probabilities(np.hstack([embeddings[each] for each in ENCODERS_OF[name]]))
 
     found = probabilities(kept, assessment.classification.classifier)
-    scores = Scores.of(truth, found.argmax(axis=1), len(classes))
+    padded = np.pad(found, [(0, 0), (0, len(unknown))])
+    judged = Judged.of(outcome.rule, padded, np.eye(len(classes), dtype=bool)[truth])
+    scores = Scores.of(truth, judged.said.argmax(axis=1), len(classes))
     right: dict[SpaceName, np.ndarray] = {kept: found.argmax(axis=1) == truth}
     for other in spaces.names:
         if other not in (kept, "both"):
             right[other] = probabilities(other).argmax(axis=1) == truth
     accuracies = {name: float(each.mean()) for name, each in right.items()}
-    error = expected_calibration_error(found.max(axis=1), right[kept])
+    error = expected_calibration_error(judged.confidence, judged.right)
     groups = index_in_order(items).groups
     learning = Comparison.of(right[run.control], right[ADAPTED], groups) if run.control else None
 
@@ -115,4 +153,8 @@ def _score_test(outcome: Outcome, items: Sequence[LabelledImage], ids: list[int]
     baseline = Baseline.fit(labelled, known.targets, len(known.classes))
     guesses = baseline.scores(class_tokens(start, embeddings[START])).argmax(axis=1)
     baseline_scores = Scores.of(truth, guesses, len(classes))
-    return TestResult(classes, scores, error, accuracies, baseline_scores, learning)
+    effect = Comparison.of(guesses == truth, judged.right, groups).effect
+    evidence = Evidence("test", classes, True, judged, [item.image for item in items])
+    return TestResult(
+        classes, scores, error, accuracies, baseline_scores, learning, effect, evidence
+    )

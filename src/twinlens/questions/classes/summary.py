@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 
 from twinlens.classify.estimate import Scores
+from twinlens.classify.verdict import against_baseline
+from twinlens.questions.audited.summary import review_on, with_audit
 from twinlens.questions.classes.outcome import Outcome
 from twinlens.runs.summary import Summary, repeating_command
 from twinlens.settings.refit import ADAPTED, START
@@ -17,8 +19,9 @@ _KEPT_AT_ANOTHER_SIZE = (
 )
 
 
-def own_summary(outcome: Outcome) -> Summary:
-    summary: Summary = {"detail": _detail(outcome)}
+def own_summary(outcome: Outcome, review: int) -> Summary:
+    """`review` counts the images that are marked for it."""
+    summary: Summary = {"detail": _detail(outcome), "images": len(outcome.run.manifest.own)}
     if outcome.known is not None:
         summary |= _classifier_summary(outcome)
     if outcome.test is not None:
@@ -27,8 +30,13 @@ def own_summary(outcome: Outcome) -> Summary:
             **_scores(test.scores, test.classes),
             **_comparisons(outcome, test.accuracies, test.baseline),
             "calibration_error": test.calibration_error,
+            "against_baseline": test.against_baseline,
         }
-    return summary
+    if audited := outcome.audited:
+        summary = with_audit(summary, audited.hearing, audited.pool, review, audited.baseline_right)
+    if outcome.test and "max_error" in summary.get("decisions", {}):
+        summary["test"] |= review_on(outcome.test.evidence.judged, outcome.rule)
+    return summary | ({"mistakes": outcome.evidence.mistakes()} if outcome.evidence else {})
 
 
 def _classifier_summary(outcome: Outcome) -> Summary:
@@ -47,6 +55,7 @@ def _classifier_summary(outcome: Outcome) -> Summary:
             "interval": list(assessment.classification.interval),
             **_comparisons(outcome, accuracies, validations[START].baseline.scores),
             "both_accuracy": accuracies.get("both"),
+            "against_baseline": against_baseline(assessment),
         }
     return {
         "labels": len(known.rows),
@@ -55,6 +64,7 @@ def _classifier_summary(outcome: Outcome) -> Summary:
             for at, name in enumerate(known.classes)
         },
         "estimate": estimate,
+        "beats_guessing": {"found": True, "absent": False}.get(assessment.signal or ""),
         "findings": {
             "doubtful_labels": [
                 {"path": images[each.row].name, "given": each.given, "likely": each.likely}

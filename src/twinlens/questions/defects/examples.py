@@ -34,6 +34,21 @@ def read_known(
     return [item for part in parts for item in _read_part(part, images, reading, flag)]
 
 
+def read_audited(source: Path, images: ImageSet, reading: ReadingSettings) -> list[LabelledImage]:
+    """In the table's order, with the rows that have no answer."""
+    table = read_labels(source, images, reading, flag="--audit", keep_blank=True)
+    table.tell()
+    kinds = Counter(item.label for item in table.items if item.label)
+    if others := [f"{kind} ({count:,})" for kind, count in kinds.items() if not _meaning(kind)]:
+        if GOOD not in map(_meaning, kinds):
+            raise InputError(
+                f"--audit {source} does not say which images are good: its labels are "
+                f"{listed_briefly(others)}. Write {GOOD} or {ANOMALOUS} in the label column."
+            )
+        console.say(f"--audit: taken as defective are {listed_briefly(others)}.")
+    return [replace(i, label=i.label and (_meaning(i.label) or ANOMALOUS)) for i in table.items]
+
+
 def without_copies(items: Sequence[LabelledImage]) -> list[LabelledImage]:
     """A copy would vouch for its original while that is held out."""
     first: dict[int | str, LabelledImage] = {}

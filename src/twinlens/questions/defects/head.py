@@ -58,14 +58,23 @@ class DefectFinder(PatchHead):
         self, field: Tensor, canvas: Canvas, with_map: bool
     ) -> tuple[Prediction, np.ndarray | None]:
         score = image_scores(field)
-        beyond = float(torch.special.ndtr((score / self.threshold).log() / self.good_spread))
-        label, shares = ANOMALOUS if score > self.threshold else GOOD, {GOOD: 1 - beyond}
-        shares[ANOMALOUS] = beyond
-        prediction = DefectPrediction(None, label, shares[label], shares, score=float(score))
+        shares = dict(zip(self.classes, self.sides(score)[0].tolist(), strict=True))
+        label = ANOMALOUS if score > self.threshold else GOOD
+        found = DefectPrediction(None, label, shares[label], shares, score=float(score))
+        prediction = self.reviewed(found)
         if not with_map:
             return prediction, None
         drawn = np.empty(canvas.size[::-1], np.uint16)
         return prediction, paint(drawn, self._heat(field[None])[0], lambda h: WHITE * h[0] + 0.5)
+
+    def sides(self, scores: Tensor) -> Tensor:
+        """(n,) to (n, 2): how surely each is below the threshold, and above it."""
+        spreads = (scores / self.threshold).log() / self.good_spread
+        beyond = (1 + (spreads / 2**0.5).erf()) / 2
+        return torch.stack([1 - beyond, beyond], dim=1)
+
+    def decided_by(self, outputs: Sequence[Tensor]) -> Tensor:
+        return self.sides(outputs[-1])
 
     def facts(self) -> dict[str, object]:
         return {"threshold": float(self.threshold)}

@@ -94,9 +94,9 @@ def learn_normal(
     good_scores = np.empty(len(chosen))
     for fold in range(count):
         held_out = [chosen[at] for at in np.flatnonzero(folds == fold)]
-        good_scores[folds == fold] = _scores(reader, held_out, without(fold)[0])
+        good_scores[folds == fold] = scores_by(reader, held_out, without(fold)[0])
     clusters, admitted = without(count)
-    defective_scores = np.array(_scores(reader, defective, clusters))
+    defective_scores = np.array(scores_by(reader, defective, clusters))
     return Normal(
         clusters, chosen, good_scores, defective_scores, len(others), admitted, torch.cat(own)
     )
@@ -142,7 +142,7 @@ def _look(
         yield read if isinstance(read, Skipped) else _Seen(kept.pop()[1].half(), read.field)
 
 
-def _scores(reader: PatchReader, images: Sequence[ImageRef], clusters: Clusters) -> list[float]:
+def scores_by(reader: PatchReader, images: Sequence[ImageRef], clusters: Clusters) -> list[float]:
     reads = example_fields(reader, images, lambda tokens: clusters.distances(tokens)[..., None])
     return [float(image_scores(read.field)) for read in reads]
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from twinlens.questions.audited.hearing import Hearing
 from twinlens.questions.defects.head import DefectFinder
 from twinlens.questions.defects.learning import Normal
 from twinlens.questions.defects.threshold import Threshold
@@ -16,6 +17,12 @@ class DefectLesson(Learnt):
     head: DefectFinder
     normal: Normal
     threshold: Threshold
+    hearing: Hearing | None = None  # for the encoder that is kept
+
+    @property
+    def heard(self) -> Hearing:
+        assert self.hearing is not None
+        return self.hearing
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,11 @@ from twinlens.datasets.sources import ImageRef, ImageSet
 from twinlens.errors import InputError
 from twinlens.patches.head import reading_arrays
 from twinlens.patches.reading import PatchReader
-from twinlens.questions.base import Asking
+from twinlens.questions.audited.summary import decisions_of
+from twinlens.questions.base import Asking, Examples
 from twinlens.questions.defects import report
-from twinlens.questions.defects.examples import read_known, without_copies
+from twinlens.questions.defects.auditing import audit_finder
+from twinlens.questions.defects.examples import read_audited, read_known, without_copies
 from twinlens.questions.defects.head import ANOMALOUS, GOOD, DefectFinder
 from twinlens.questions.defects.learning import learn_normal
 from twinlens.questions.defects.outcome import DefectLesson, DefectOutcome, DefectTest
@@ -19,10 +21,11 @@ from twinlens.questions.defects.scoring import auroc, examine
 from twinlens.questions.defects.summary import own_summary, test_lines, verdict_text
 from twinlens.questions.defects.threshold import place_threshold
 from twinlens.questions.where.question import PatchQuestion
+from twinlens.report.fit import Answered
 from twinlens.report.overlays import Gallery
-from twinlens.report.overview import Overview
-from twinlens.report.page import Sections
 from twinlens.runs.fit_run import FitRun
+from twinlens.runs.label_store import LabelStore
+from twinlens.runs.points import PointSet
 from twinlens.runs.summary import Summary
 from twinlens.settings.values import as_paths
 from twinlens.tables.labels import LabelledImage
@@ -47,6 +50,14 @@ class Defects(PatchQuestion[DefectLesson, DefectTest]):
         self, source: Path, images: ImageSet, settings: Asking, train: Sequence[LabelledImage]
     ) -> list[LabelledImage]:
         return [item for item in read_known([source], images, settings, "--test") if item.label]
+
+    def read_audit(
+        self, source: Path, run: FitRun, settings: Asking, known: Sequence[LabelledImage]
+    ) -> list[LabelledImage]:
+        return read_audited(source, run.images, settings)
+
+    def names(self, examples: Sequence[LabelledImage]) -> list[str]:
+        return [GOOD, ANOMALOUS]
 
     def require_enough(self, examples: Sequence[LabelledImage], source: object) -> None:
         if (count := sum(item.label == GOOD for item in examples)) < _FEWEST_GOOD:
@@ -80,6 +91,16 @@ class Defects(PatchQuestion[DefectLesson, DefectTest]):
         quality = auroc(normal.good_scores, normal.defective_scores)
         return DefectLesson(quality, DefectFinder([GOOD, ANOMALOUS], arrays), normal, threshold)
 
+    def decided(
+        self,
+        lesson: DefectLesson,
+        reader: PatchReader,
+        examples: Examples,
+        points: PointSet,
+        store: LabelStore,
+    ) -> DefectLesson:
+        return audit_finder(lesson, reader, examples, points, store)
+
     def examine(
         self, reader: PatchReader, lesson: DefectLesson, test: Sequence[LabelledImage]
     ) -> DefectTest:
@@ -90,9 +111,10 @@ class Defects(PatchQuestion[DefectLesson, DefectTest]):
 
     def findings(self, outcome: DefectOutcome) -> tuple[str, Summary]:
         own = own_summary(outcome)
+        outcome.lesson.head.decisions = decisions_of(outcome.lesson.heard, own)
         return verdict_text(outcome, own), own
 
-    def report(self, outcome: DefectOutcome, summary: Summary) -> tuple[Overview, Sections]:
+    def report(self, outcome: DefectOutcome, summary: Summary) -> Answered:
         return report.report_part(outcome, summary)
 
     def tell(self, summary: Summary) -> list[str]:

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from twinlens.embedding.prediction import DefectPrediction, Prediction
-from twinlens.questions.defects.head import ANOMALOUS
+from twinlens.questions.audited.evidence import audit_evidence
+from twinlens.questions.audited.report import decisions_section, mistakes_section
+from twinlens.questions.defects.evidence import evidence_of
 from twinlens.questions.defects.outcome import DefectOutcome
-from twinlens.questions.defects.summary import cannot_tell, is_mostly_anomalous, probably
+from twinlens.questions.defects.overview import overview_of
+from twinlens.report.fit import Answered
 from twinlens.report.overlays import Gallery
-from twinlens.report.overview import Figure, Overview, Step, time_figure
 from twinlens.report.page import Sections
 from twinlens.runs.summary import Summary
 from twinlens.spaces.features import sample_positions
@@ -50,7 +52,7 @@ def galleries(threshold: float) -> dict[str, Gallery]:
     }
 
 
-def report_part(outcome: DefectOutcome, summary: Summary) -> tuple[Overview, Sections]:
+def report_part(outcome: DefectOutcome, summary: Summary) -> Answered:
     normal, test = outcome.lesson.normal, outcome.test
     rows = {
         "All images": np.array([*map(_score, outcome.predictions.values())]),
@@ -67,7 +69,16 @@ def report_part(outcome: DefectOutcome, summary: Summary) -> tuple[Overview, Sec
         shown.update(each.prediction.path for each in gallery.overlays)
     titles = {"defects": "Defects", "scores": "Scores"} | ({"test": "Test"} if test else {})
     values = {"galleries": galleries, "chart": chart, "test": test}
-    return _overview(outcome, summary), Sections(titles, values, __package__, len(titles))
+    evidence, audit = evidence_of(outcome), audit_evidence(outcome.lesson.heard, outcome.points)
+    mistakes, wrong = mistakes_section(audit, len(outcome.points.images))
+    sections = Sections(titles, values, [__package__]).followed_by(mistakes)
+    return Answered(
+        overview_of(summary, shlex.quote(str(outcome.run.folder.path))),
+        sections.followed_by(decisions_section(evidence, outcome.lesson.head, summary)),
+        outcome.lesson.head.classes,
+        *outcome.by_point(),
+        wrong,
+    )
 
 
 def _score(prediction: Prediction) -> float:
@@ -95,62 +106,3 @@ def _chart(rows: Mapping[str, np.ndarray], threshold: float) -> ScoreChart:
     }
     ticks = [float(f"{tick:.2g}") for tick in np.exp(np.linspace(ends[0], ends[1], 8)[1:-1])]
     return ScoreChart(dots, place(threshold), [(place(tick), f"{tick:g}") for tick in ticks])
-
-
-def _overview(outcome: DefectOutcome, summary: Summary) -> Overview:
-    run, figures = shlex.quote(str(outcome.run.folder.path)), []
-    estimate, test = summary["estimate"] or {}, summary.get("test", {})
-    if test.get("auroc") is not None:
-        figures.append(
-            Figure("Test AUROC", f"{test['auroc']:.1%}", f"baseline {test['baseline_auroc']:.1%}")
-        )
-    for key, name in (("false_alarms", "False alarms"), ("caught", "Defects caught")):
-        if test.get(key) is not None:
-            figures.append(
-                Figure(f"{name}, test", f"{test[key]:.0%}", probably(test[f"{key}_interval"]))
-            )
-        elif estimate[key] is not None:
-            figures.append(
-                Figure(
-                    f"{name}, estimated",
-                    f"{estimate[key]:.0%}",
-                    probably(estimate[f"{key}_interval"]),
-                )
-            )
-        else:
-            figures.append(Figure(name, "Unknown", "no defect was given"))
-    given = (
-        f"and {estimate['defective_images']:,} defective"
-        if estimate["defective_images"]
-        else f"for {summary['images']:,} images"
-    )
-    figures.append(
-        Figure("Good images", f"{summary['labels'] - estimate['defective_images']:,}", given)
-    )
-    detail = summary["detail"]
-    steps = [Step(detail["text"], detail["command"])] if detail["text"] else []
-    steps += [
-        Step("See whether the worst images show real defects.", section="defects"),
-        Step(
-            "Check a few images, to make the threshold surer.",
-            f"twinlens suggest {run} --out check.csv",
-        ),
-        *(
-            []
-            if test
-            else [
-                Step(
-                    "Measure it on a folder with good and defective subfolders.",
-                    f"twinlens refit {run} --test FOLDER",
-                )
-            ]
-        ),
-        Step(
-            "Find every image's score in predictions.csv, or inspect new images.",
-            f"twinlens predict {run} NEW_IMAGES --out new.csv --maps maps",
-        ),
-    ]
-    anomalous = summary["classes"][ANOMALOUS]["predicted"]
-    headline = f"{anomalous:,} of {summary['images']:,} images look anomalous."
-    alarming = is_mostly_anomalous(summary) or cannot_tell(summary)
-    return Overview(headline, alarming, [*figures, time_figure(summary)], steps)

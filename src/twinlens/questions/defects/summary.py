@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from twinlens.classify.estimate import wilson
+from twinlens.decisions.confidence import wilson
+from twinlens.questions.audited.words import audit_text, probably, random_audit
+from twinlens.questions.defects.evidence import rate_of, with_decisions
 from twinlens.questions.defects.head import ANOMALOUS, GOOD
 from twinlens.questions.defects.outcome import DefectOutcome
 from twinlens.questions.where.outcome import Quality, by_encoder
@@ -32,7 +34,7 @@ def own_summary(outcome: DefectOutcome) -> Summary:
             "threshold": threshold.value,
             "false_alarms": threshold.false_alarms,
             "false_alarms_interval": list(threshold.false_alarm_interval),
-            **_rate("caught", np.arange(known) < (threshold.caught or 0)),
+            **rate_of("caught", np.arange(known) < (threshold.caught or 0)),
             **_auroc(outcome.lesson.quality, len(normal.good_scores), known),
             **by_encoder(outcome.lessons, "auroc"),
         },
@@ -49,20 +51,13 @@ def own_summary(outcome: DefectOutcome) -> Summary:
             "images": len(test.good) + len(test.defective),
             "good_images": len(test.good),
             "defective_images": len(test.defective),
-            **_rate("false_alarms", test.good > limit),
-            **_rate("caught", test.defective > limit),
+            **rate_of("false_alarms", test.good > limit),
+            **rate_of("caught", test.defective > limit),
             **_auroc(test.quality, len(test.good), len(test.defective)),
             **by_encoder(outcome.tests, "auroc"),
             "baseline_auroc": test.baseline.value if test.baseline else None,
         }
-    return summary
-
-
-def _rate(name: str, happened: np.ndarray) -> dict[str, Any]:
-    if not len(happened):
-        return {name: None, f"{name}_interval": None}
-    share = float(happened.mean())
-    return {name: share, f"{name}_interval": list(wilson(share, len(happened)))}
+    return with_decisions(summary | {"images": len(outcome.run.manifest.own)}, outcome)
 
 
 def _auroc(quality: Quality | None, good: int, defective: int) -> dict[str, Any]:
@@ -107,7 +102,14 @@ def verdict_text(outcome: DefectOutcome, summary: Summary) -> str:
         said.append(
             f"Check that {listed_briefly(odd[:3], 3)} really {'are' if odd[1:] else 'is'} good."
         )
-    if known:
+    audit = random_audit(summary) or {}
+    said.append(audit_text(summary))
+    if audit.get("caught") is not None:
+        said.append(
+            f"It catches {audit['caught']:.0%} of the audit's defects "
+            f"({probably(audit['caught_interval'])})."
+        )
+    elif known:
         said.append(
             f"It catches {round(estimate['caught'] * known):,} of the {known:,} known defects "
             f"({probably(estimate['caught_interval'])}), each with a threshold placed without it."
@@ -126,11 +128,7 @@ def verdict_text(outcome: DefectOutcome, summary: Summary) -> str:
             f"{others['taken_as_good']:,} unlabelled images that are as ordinary as the good ones "
             "also taught it what is normal."
         )
-    return " ".join([*said, outcome.encoders_text("AUROC")]).strip()
-
-
-def probably(interval: list[float]) -> str:
-    return "probably {:.0%} to {:.0%}".format(*interval)
+    return " ".join(filter(None, [*said, outcome.encoders_text("AUROC")]))
 
 
 def test_lines(summary: Summary) -> list[str]:

@@ -21,15 +21,19 @@ class Threshold:
     caught: int | None  # known defects, each by a threshold that was placed without it
 
 
-def place_threshold(good: np.ndarray, defective: np.ndarray) -> Threshold:
-    """From held-out scores. The false alarms assume only that new good images are like these."""
+def place_threshold(good: np.ndarray, defective: np.ndarray, at: float | None = None) -> Threshold:
+    """From held-out scores. The false alarms assume only that new good images are like these.
+
+    `at` is a threshold that an audit has placed instead.
+    """
     good, defective = np.log(good), np.log(defective)
-    value, count = _placed(good, defective), len(good)
+    value, count = _placed(good, defective) if at is None else math.log(at), len(good)
     # The threshold lies between two of the good scores, and the share beyond each is a beta.
     above = int((good > value).sum())
     low = stats.beta.ppf(0.025, above, count - above + 1) if above else 0.0
     high = stats.beta.ppf(0.975, above + 1, count - above) if above < count else 1.0
-    caught = sum(s > _placed(good, np.delete(defective, at)) for at, s in enumerate(defective))
+    without_each = (_placed(good, np.delete(defective, each)) for each in range(len(defective)))
+    caught = (defective > ([*without_each] if at is None else value)).sum()
     return Threshold(
         math.exp(value),
         _spread(good),

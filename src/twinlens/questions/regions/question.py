@@ -27,9 +27,8 @@ from twinlens.questions.regions.summary import own_summary, test_lines, verdict_
 from twinlens.questions.regions.views import Changes, allowed_turns
 from twinlens.questions.where.examples import folds_of
 from twinlens.questions.where.question import PatchQuestion
+from twinlens.report.fit import Answered
 from twinlens.report.overlays import Gallery
-from twinlens.report.overview import Overview
-from twinlens.report.page import Sections
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.summary import Summary
 from twinlens.settings.values import as_paths
@@ -141,7 +140,7 @@ class Regions(PatchQuestion[RegionLesson, RegionTest]):
         own = own_summary(outcome)
         return verdict_text(outcome, own), own
 
-    def report(self, outcome: RegionOutcome, summary: Summary) -> tuple[Overview, Sections]:
+    def report(self, outcome: RegionOutcome, summary: Summary) -> Answered:
         return report.report_part(outcome, summary)
 
     def tell(self, summary: Summary) -> list[str]:

@@ -9,8 +9,9 @@ from twinlens.embedding.prediction import Prediction
 from twinlens.marks.marks import hex_colour
 from twinlens.questions.regions.outcome import RegionOutcome
 from twinlens.questions.regions.summary import cannot_tell
+from twinlens.report.fit import Answered
 from twinlens.report.overlays import Gallery
-from twinlens.report.overview import Figure, Overview, Step, time_figure
+from twinlens.report.overview import Figure, Overview, Step
 from twinlens.report.page import Sections
 from twinlens.runs.summary import Summary
 
@@ -29,7 +30,7 @@ def galleries(palette: np.ndarray) -> dict[str, Gallery]:
     }
 
 
-def report_part(outcome: RegionOutcome, summary: Summary) -> tuple[Overview, Sections]:
+def report_part(outcome: RegionOutcome, summary: Summary) -> Answered:
     head, test = outcome.lesson.head, outcome.test
     titles = {"regions": "Regions"} | (
         {"overlap": "Overlap"} if summary["estimate"] or test else {}
@@ -40,7 +41,8 @@ def report_part(outcome: RegionOutcome, summary: Summary) -> tuple[Overview, Sec
         "held_out": outcome.lesson.held_out.worst.overlays,
         "tested": test.worst.overlays if test else [],
     }
-    return _overview(outcome, summary), Sections(titles, values, __package__, len(titles))
+    sections = Sections(titles, values, [__package__])
+    return Answered(_overview(outcome, summary), sections, head.classes, *outcome.by_point())
 
 
 def _overview(outcome: RegionOutcome, summary: Summary) -> Overview:
@@ -51,17 +53,12 @@ def _overview(outcome: RegionOutcome, summary: Summary) -> Overview:
             note = "probably {:.0%} to {:.0%}".format(*scores["interval"])
             figures.append(Figure(name, f"{scores['mean_iou']:.0%}", note))
     if scores := test or estimate:
-        figures.append(
-            Figure(
-                "Baseline", f"{scores['baseline_mean_iou']:.0%}", "logistic regression on patches"
-            )
-        )
+        figures.append(Figure("Baseline", f"{scores['baseline_mean_iou']:.0%}", "the usual way"))
     figures.append(
         Figure("Marked images", f"{summary['labels']:,}", f"for {summary['images']:,} images")
     )
     steps = [Step(detail["text"], detail["command"])] if detail["text"] else []
     steps += [
-        Step("See whether the least sure images are right.", section="regions"),
         Step(
             "Find the images that are most worth marking next.",
             f"twinlens suggest {run} --count 3 --out next.csv",
@@ -81,5 +78,30 @@ def _overview(outcome: RegionOutcome, summary: Summary) -> Overview:
         ),
     ]
     headline = f"{summary['images']:,} images divided into {len(summary['classes']):,} classes."
-    headline = "The marks do not match what the encoder sees." if cannot_tell(summary) else headline
-    return Overview(headline, cannot_tell(summary), [*figures, time_figure(summary)], steps)
+    headline = "It does no better than guessing." if cannot_tell(summary) else headline
+    return Overview(
+        headline, cannot_tell(summary), figures, _quality(summary), _mistakes(summary), steps
+    )
+
+
+def _quality(summary: Summary) -> list[str]:
+    if not (scores := summary.get("test") or summary["estimate"]):
+        return ["Unknown: that takes two marked images with two classes each."]
+    basis = "test images" if "test" in summary else "marked images, each held out in turn"
+    return [
+        f"A class's predicted and marked areas overlap by {scores['mean_iou']:.0%} on average "
+        f"(its IoU), going by {scores['images']:,} {basis}.",
+        "The baseline, a ready-made network with a simple classifier, gets "
+        f"{scores['baseline_mean_iou']:.0%} from the same marks.",
+        *["Check that each mask belongs to its image."] * cannot_tell(summary),
+    ]
+
+
+def _mistakes(summary: Summary) -> list[Step]:
+    said = [Step("See whether the least sure images are right.", section="regions")]
+    if scores := summary.get("test") or summary["estimate"]:
+        iou, name = min((iou, name) for name, iou in scores["iou"].items() if iou is not None)
+        said.insert(
+            0, Step(f"It does worst on {name}, which overlaps by {iou:.0%}.", section="overlap")
+        )
+    return said

@@ -64,9 +64,7 @@ def verdict_text(outcome: RegionOutcome, summary: Summary) -> str:
     if estimate is None:
         said = ["How well it does is unknown: that takes two marked images with two classes each."]
     else:
-        said = [
-            f"On {estimate['images']:,} marked images, each held out whole, {_told(estimate)}"
-        ]
+        said = [f"On {estimate['images']:,} marked images, each held out whole, {_told(estimate)}"]
         if once := [
             n for n, iou in estimate["iou"].items() if iou is None and classes[n]["labelled"]
         ]:

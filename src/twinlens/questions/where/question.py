@@ -4,6 +4,7 @@ import shlex
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -24,9 +25,8 @@ from twinlens.questions.where.examples import others_than, require_files
 from twinlens.questions.where.outcome import Lesson, Outcome, Test, choose_encoder, shrinking_text
 from twinlens.report.fit import Answered
 from twinlens.report.overlays import Gallery, shrunk
-from twinlens.report.overview import Overview
-from twinlens.report.page import Sections
 from twinlens.runs.fit_run import FitRun
+from twinlens.runs.label_store import LabelStore
 from twinlens.runs.points import PointSet, load_points
 from twinlens.runs.summary import Summary, Verdict
 from twinlens.settings.fit import FitSettings
@@ -65,9 +65,18 @@ class PatchQuestion(Question[Outcome[Lesson, Test]]):
         """The verdict's text, and its own keys of the summary."""
 
     @abstractmethod
-    def report(
-        self, outcome: Outcome[Lesson, Test], summary: Summary
-    ) -> tuple[Overview, Sections]: ...
+    def report(self, outcome: Outcome[Lesson, Test], summary: Summary) -> Answered: ...
+
+    def decided(
+        self,
+        lesson: Lesson,
+        reader: PatchReader,
+        examples: Examples,
+        points: PointSet,
+        store: LabelStore,
+    ) -> Lesson:
+        """With the head that the audit and the promises make of it."""
+        return lesson
 
     def can_compare(self, examples: Sequence[LabelledImage]) -> bool:
         """Whether held-out examples can tell two encoders apart."""
@@ -103,7 +112,8 @@ class PatchQuestion(Question[Outcome[Lesson, Test]]):
     ) -> Outcome[Lesson, Test]:
         train = [item for item in examples.train if item.image.key in points.position_of]
         require_files(train, run.manifest.own)
-        unlabelled = others_than(train, [run.manifest.entries[row] for row in points.rows])
+        audit = [item for item in examples.audit or () if item.image.key in points.position_of]
+        unlabelled = others_than(train + audit, [run.manifest.entries[row] for row in points.rows])
         typical = run.typical_size(reading) or (run.plan.size, run.plan.size)
         files = TokenFiles(run.folder.patches, run.record.resolved["cache_gb"] * 1e9)
         names = [START]
@@ -116,6 +126,7 @@ class PatchQuestion(Question[Outcome[Lesson, Test]]):
             name: self.learn(run, readers[name], train, unlabelled, typical) for name in names
         }
         kept = choose_encoder(lessons, examples.keep, run.record.risks)
+        lessons[kept] = self.decided(lessons[kept], readers[kept], examples, points, run.labels)
         galleries = self.galleries(lessons[kept])
         predictions = _answer_all(run, readers[kept], lessons[kept].head, galleries)
         if not examples.test:
@@ -168,10 +179,9 @@ class PatchQuestion(Question[Outcome[Lesson, Test]]):
             run.folder.confidence, ids=ids, values=[p.confidence for p in predictions]
         )
 
-        def report(summary: Summary) -> Answered:
-            return Answered(*self.report(fitted, summary), head.classes, *fitted.by_point())
-
-        return Results(verdict, own, head, prediction_table(predictions), report)
+        return Results(
+            verdict, own, head, prediction_table(predictions), partial(self.report, fitted)
+        )
 
     def tell(self, summary: Summary) -> list[str]:
         detail = summary["detail"]

@@ -1,5 +1,5 @@
 "use strict";
-// The page reads without this script. It adds the previews, the controls and Copy buttons.
+// The page reads without this script. It adds previews, the viewer, controls and Copy buttons.
 
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
 const tip = document.getElementById("tip");
@@ -104,27 +104,83 @@ function preview(event) {
   const index = map && markUnder(map, event);
   if (index !== undefined) return pointAt(map, index);
   hideTip();
-  if (target.matches("article:not(.views) img:not(.layered *), .prototypes img")) {
+  if (target.matches("img[role=button]:not(.layered *)")) {
     const shown = { picture: target.src, name: target.alt, note: target.dataset.note };
     showTip(shown, event.clientX, event.clientY);
   }
 }
 
 document.addEventListener("pointermove", (event) => event.pointerType === "touch" || preview(event));
-document.addEventListener("click", preview);
 document.addEventListener("scroll", hideTip);
 document.addEventListener("keydown", (event) => event.key === "Escape" && hideTip());
 
+const viewer = document.getElementById("viewer");
+const STRIDES = { ArrowRight: 1, ArrowDown: 1, ArrowLeft: -1, ArrowUp: -1 };
+let stepViewer;
+
+// `describe` gives the pictures and the words for a place among `count` images.
+function view(at, count, describe) {
+  const { pictures, title = "", note = "", name } = describe(at);
+  viewer.querySelector(".shown").replaceChildren(...pictures);
+  viewer.querySelector("strong").textContent = title;
+  viewer.querySelector("p span").textContent = note;
+  viewer.querySelector("code").textContent = name;
+  stepViewer = (stride) => view((at + stride + count) % count, count, describe);
+  hideTip();
+  if (!viewer.open) viewer.showModal();
+}
+
+viewer.addEventListener("keydown", (event) => event.key in STRIDES && stepViewer(STRIDES[event.key]));
+viewer.addEventListener("click", ({ target, offsetX, offsetY }) => {
+  const inside = offsetX >= 0 && offsetX <= viewer.clientWidth && offsetY >= 0 && offsetY <= viewer.clientHeight;
+  if (target.dataset.stride) stepViewer(+target.dataset.stride);
+  else if (target === viewer && !inside) viewer.close();
+});
+
+// A gallery is one stop for Tab, and the arrow keys move within it.
+for (const gallery of all(".class, .suspects, .overlays, .prototypes, .beside:not(.views)")) {
+  const images = all("img:not(.layer)", gallery);
+  const describe = (at) => {
+    const { src, alt, dataset } = images[at];
+    const layered = images[at].closest(".layered")?.cloneNode(true);
+    for (const name of ["role", "tabindex"]) layered?.firstChild.removeAttribute(name);
+    const picture = layered ?? Object.assign(new Image(), { src, alt });
+    return { pictures: [picture], note: dataset.note, name: dataset.name ?? alt };
+  };
+  images.forEach((image, at) => {
+    Object.assign(image, { role: "button", tabIndex: at ? -1 : 0 });
+    image.addEventListener("click", () => view(at, images.length, describe));
+    image.addEventListener("focus", () => images.forEach((each) => (each.tabIndex = each === image ? 0 : -1)));
+    image.addEventListener("keydown", (event) => {
+      if (event.key in STRIDES) images[at + STRIDES[event.key]]?.focus();
+      else if (event.key === "Enter" || event.key === " ") image.click();
+      else return;
+      event.preventDefault();
+    });
+  });
+}
+
 for (const map of maps) {
   let step = -1;
+  const fromLeft = () =>
+    [...marks.keys()].filter(isShown).sort((a, b) => map.places[a][0] - map.places[b][0]);
+  const enlarge = (order, at) =>
+    view(at, order.length, (place) => {
+      const { picture, name, note, kind } = marks[order[place]];
+      const pictures = [Object.assign(new Image(), { src: picture, alt: name })];
+      return { pictures, name, note, title: kindNames.get(kind) };
+    });
+  map.svg.addEventListener("click", (event) => {
+    const [order, index] = [fromLeft(), markUnder(map, event)];
+    if (index !== undefined) enlarge(order, order.indexOf(index));
+  });
   map.svg.addEventListener("keydown", (event) => {
-    const stride = { ArrowRight: 1, ArrowLeft: -1 }[event.key];
-    if (!stride) return;
+    const [order, stride] = [fromLeft(), { ArrowRight: 1, ArrowLeft: -1 }[event.key]];
+    if (!stride && event.key !== "Enter") return;
     event.preventDefault();
-    const order = [...marks.keys()].filter(isShown);
-    order.sort((a, b) => map.places[a][0] - map.places[b][0]);
-    step = (step + stride + order.length) % order.length;
-    pointAt(map, order[step]);
+    step = Math.max(step + (stride ?? 0) + order.length, order.length * !stride) % order.length;
+    if (stride) pointAt(map, order[step]);
+    else enlarge(order, step);
   });
   map.svg.addEventListener("blur", hideTip);
 }

@@ -1,0 +1,69 @@
+"""Random audits of a finished run, each with the classifiers that refit would make of it."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from trials import Trial, draw_rows
+
+from twinlens.classify.assessment import assess
+from twinlens.classify.comparing import TrainingRisks
+from twinlens.classify.cross_fitting import cross_fit, probabilities_at
+from twinlens.classify.label_index import LabelIndex
+from twinlens.decisions.audit import Fold, folds_for, reference_sample
+from twinlens.spaces.by_encoder import Spaces
+from twinlens.system import storage
+
+CLASSIFIERS = {"strong": ("adapted", 4), "weak": ("start", 1)}  # encoder, labels per class
+
+
+@dataclass(frozen=True)
+class Audited:
+    rows: np.ndarray  # of the audited images in the pool
+    labelled: np.ndarray  # of the images that had a label before
+    folds: list[Fold]
+    pool: np.ndarray  # the model's probabilities
+    new: np.ndarray
+
+
+class Auditor:
+    """`size` of the set's images are the pool. The classifier meets the others as new images."""
+
+    def __init__(self, trial: Trial, classifier: str, size: int, cache: Path) -> None:
+        self.cache = cache / f"{trial.data.root.name}-{classifier}-{size}"
+        encoder, self.labels_a_class = CLASSIFIERS[classifier]
+        order = np.random.default_rng(0).permutation(len(trial.truth))
+        features, pool, new = trial.spaces.features[encoder], *map(np.sort, np.split(order, [size]))
+        self.spaces = Spaces({"start": replace(features, stored=features.read(pool), rows=None)})
+        self.truth, self.new_truth, self.new = (
+            trial.truth[pool],
+            trial.truth[new],
+            features.read(new),
+        )
+
+    def audit(self, count: int, seed: int) -> Audited:
+        """Each has other labels too."""
+        labelled = draw_rows(self.truth, dict.fromkeys(self.truth, self.labels_a_class), seed)
+        order = np.random.default_rng([count, seed]).permutation(len(self.truth))
+        rows, path = np.sort(order[:count]), self.cache / f"{count}-{seed}.npz"
+        if not path.exists():
+            storage.write_arrays(path, **self._fit(np.union1d(labelled, rows), rows))
+        found = np.load(path)
+        own, parts = found["own"], zip(folds_for(count), found["reference"], strict=True)
+        folds = [Fold(members, own[members], reference) for members, reference in parts]
+        return Audited(rows, labelled, folds, found["pool"], found["new"])
+
+    def _fit(self, taught: np.ndarray, rows: np.ndarray) -> dict[str, np.ndarray]:
+        known = LabelIndex.of(taught.tolist(), self.truth[taught].tolist())
+        every = np.arange(len(self.truth))
+        assessment = assess(self.spaces, known, TrainingRisks())
+        unlabelled = np.setdiff1d(every, taught)
+        reference = unlabelled[reference_sample(len(unlabelled))]
+        folds = cross_fit(self.spaces, known, assessment, rows, reference)
+        classifier, order = assessment.classification.classifier, [f.members for f in folds]
+        return {
+            "own": np.concatenate([fold.own for fold in folds])[np.argsort(np.concatenate(order))],
+            "reference": np.stack([fold.reference for fold in folds]),
+            "pool": probabilities_at(self.spaces["start"], classifier, every),
+            "new": classifier.probabilities(self.new),
+        }

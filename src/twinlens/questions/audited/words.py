@@ -1,0 +1,143 @@
+"""The audit and the promises in sentences, made from the summary alone."""
+
+from typing import Any
+
+from twinlens.runs.summary import Summary
+from twinlens.settings.suggest import AUDIT_SIZE
+
+_NAMED_SHARES = 12
+_OBSTACLES = {
+    "no audit": "that takes a random audit",
+    "not random": "the audit is no random sample",
+    "too few": "the audit is too small",
+    "too many mistakes": "even the answers that it is surest of are too often wrong",
+    "conflict": "an earlier --recall takes too many of its images",
+}
+
+
+def exactly(rate: float) -> str:
+    return f"{100 * rate:.6g}%"
+
+
+def probably(interval: list[float], digits: int = 0) -> str:
+    low, high = interval
+    return f"probably {low:.{digits}%} to {high:.{digits}%}"
+
+
+def random_audit(summary: Summary) -> dict[str, Any] | None:
+    audit = summary.get("audit")
+    return audit if audit and audit["is_random"] else None
+
+
+def audit_text(summary: Summary, measure: str = "Accuracy") -> str:
+    """For the verdict."""
+    if not (audit := summary.get("audit")):
+        return ""
+    if not audit["is_random"]:
+        return f"The audit is no random sample, and so proves nothing: {audit['doubt']}."
+    low, high = audit["interval"]
+    text = (
+        f"{measure} on a random audit of {audit['images']:,} images: {audit['accuracy']:.0%} (95% "
+        f"interval {low:.0%} to {high:.0%}), each answered without its own label."
+    )
+    if passed := audit["passed_over"]:
+        text += (
+            f" That leaves out {passed:,} with no answer, which count as mistakes for --max-error."
+        )
+    return text
+
+
+def promise_sentences(summary: Summary) -> list[str]:
+    """What holds for any images like the run's."""
+    return [claim for claim, _ in _promises(summary)]
+
+
+def decision_sentences(summary: Summary) -> list[str]:
+    """With their price in this run, or the remedy."""
+    return [f"{claim} {more}" for claim, more in _promises(summary)]
+
+
+def decision_lines(summary: Summary) -> list[str]:
+    classes = summary.get("classes", {})
+    shares = {name: each for name, each in classes.items() if each.get("share") is not None}
+    lines, test = decision_sentences(summary), summary.get("test", {})
+    if test.get("error_without_review") is not None:
+        lines.append(
+            f"Of the test images, {test['review']:,} are marked for review, and "
+            f"{test['error_without_review']:.1%} of the others are wrong."
+        )
+    if shares:
+        lines.append("Shares of the images, corrected by the audit (95% intervals):")
+        for name in sorted(shares, key=lambda name: -shares[name]["share"])[:_NAMED_SHARES]:
+            share, (low, high) = shares[name]["share"], shares[name]["share_interval"]
+            lines.append(f"  {name}: {share:.1%} ({low:.1%} to {high:.1%})")
+        lines += ["  summary.json has the others."] * (len(shares) > _NAMED_SHARES)
+    return lines
+
+
+def more_to_audit(summary: Summary) -> int:
+    """For all the promises that could not be made."""
+    decisions = summary.get("decisions", {})
+    every = [*decisions.get("recall", {}).values(), decisions.get("max_error", {})]
+    return max(each.get("more_needed") or 0 for each in every)
+
+
+def audit_command(run: str, summary: Summary) -> str:
+    """`run` is quoted for a shell."""
+    audit = random_audit(summary)
+    count = max(more_to_audit(summary), 0 if audit else AUDIT_SIZE)
+    table = f"audit-{audit['images']}.csv" if audit else "audit.csv"
+    return f"twinlens suggest {run} --audit --count {min(count, summary['images'])} --out {table}"
+
+
+def _promises(summary: Summary) -> list[tuple[str, str]]:
+    decisions = summary.get("decisions", {})
+    found = [_recall(name, each) for name, each in decisions.get("recall", {}).items()]
+    if review := decisions.get("max_error"):
+        found.append(_review(review, summary["images"]))
+    return found
+
+
+def _review(review: dict[str, Any], images: int) -> tuple[str, str]:
+    asked, count = exactly(review["asked"]), review["review"]
+    if review["promised"]:
+        return (
+            f"Images that are not marked for review are wrong at most {asked} of the time "
+            f"({review['confidence']:.0%} confidence).",
+            f"That leaves {count:,} to check, {count / images:.0%} of the images.",
+        )
+    claim = (
+        f"No promise of at most {asked} mistakes: {_OBSTACLES[review['obstacle']]}. So every "
+        "image without a label is marked for review."
+    )
+    if review["obstacle"] == "too many mistakes":
+        return claim, "Add labels, or allow more mistakes."
+    if review["obstacle"] == "too few":
+        return claim, f"Audit about {review['more_needed']:,} more images."
+    return claim, f"It needs {review['more_needed']:,} random images at the very least."
+
+
+def _recall(name: str, recall: dict[str, Any]) -> tuple[str, str]:
+    asked = exactly(recall["asked"])
+    if recall["promised"]:
+        price = (
+            f"Expect about {recall['false_alarms']:,} false alarms among the unlabelled images, "
+            f"{recall['false_alarm_rate']:.1%} of those that are not {name}"
+        )
+        before = recall["false_alarms_before"]
+        price += "." if before == recall["false_alarms"] else f"; without it, {before:,}."
+        return (
+            f"At least {asked} of {name} is found ({recall['confidence']:.0%} confidence).",
+            price,
+        )
+    claim = f"No promise to find {asked} of {name}: {_OBSTACLES[recall['obstacle']]}."
+    if recall["obstacle"] == "conflict":
+        return claim, "Ask less of one of them."
+    needs = f"It needs {recall['needed_of_class']:,} audited images of {name}"
+    if recall["obstacle"] != "too few":
+        return claim, f"{needs}, which takes about {recall['more_needed']:,} random ones."
+    less = f", or ask for {recall['provable']:.0%}" if recall["provable"] >= 0.5 else ""
+    return claim, (
+        f"{needs} and has {recall['audited']:,}. Audit about {recall['more_needed']:,} more "
+        f"images{less}."
+    )

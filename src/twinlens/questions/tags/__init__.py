@@ -1,0 +1,1 @@
+"""Which tags apply? Taught by --labels with --tags."""

@@ -1,0 +1,127 @@
+"""From a few tagged images to a tagger, and to what it says of labels that it has not seen."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy import optimize, special
+
+from twinlens.classify.baseline import Baseline, class_tokens
+from twinlens.classify.cross_fitting import probabilities_at
+from twinlens.classify.label_index import LabelIndex
+from twinlens.classify.ridge import Ridge, Setting
+from twinlens.decisions.audit import Fold, folds_for
+from twinlens.questions.tags.head import Tagger
+from twinlens.questions.where.examples import folds_of
+from twinlens.runs.points import PointSet
+from twinlens.spaces.features import Features
+from twinlens.spaces.space import Space
+from twinlens.tables.labels import LabelledImage
+from twinlens.tables.tags import label_marks
+
+_SETTING = Setting(0.5, surroundings=True)
+_FOLDS = 5
+_USUAL_GAIN, _GAIN_DOUBT = 8.0, 0.5  # from scores to logits; the spread of its logarithm
+
+
+@dataclass(frozen=True)
+class Tagged:
+    """In the order of the points, so that the order of a table changes nothing."""
+
+    tags: tuple[str, ...]
+    rows: np.ndarray  # (l,) positions among the points
+    marks: np.ndarray  # (l, tags) bool
+    folds: np.ndarray  # (l,)
+
+    @classmethod
+    def of(cls, points: PointSet, labels: Sequence[LabelledImage], tags: Sequence[str]) -> Self:
+        place = points.position_of
+        items = sorted(
+            (i for i in labels if i.image.key in place), key=lambda i: place[i.image.key]
+        )
+        rows = np.array([place[item.image.key] for item in items])
+        marks = label_marks([item.label for item in items], tags, exclusive=False)
+        return cls(tuple(tags), rows, marks, folds_of(items, _FOLDS))
+
+    def only(self, chosen: np.ndarray) -> Self:
+        return replace(
+            self, rows=self.rows[chosen], marks=self.marks[chosen], folds=self.folds[chosen]
+        )
+
+    def each_fold(self) -> list[np.ndarray]:
+        """Those that leave something to learn from."""
+        return [held for fold in np.unique(self.folds) if not (held := self.folds == fold).all()]
+
+
+def learn_tags(space: Space, known: Tagged) -> tuple[Tagger, np.ndarray]:
+    """Also each label's logits (l, tags) by the other folds."""
+    count = len(known.rows)
+    ridge = Ridge(space, LabelIndex(("",), known.rows, np.zeros(count, int), np.arange(count)))
+
+    def coefficients(used: np.ndarray) -> np.ndarray:
+        shares = known.marks[used].mean(axis=0)
+        (found,) = ridge.fit(used, known.marks[used] - shares, [_SETTING])
+        # A tag applies from halfway between its share of the labels and a half, so that a rare
+        # one is neither never given nor given too freely.
+        found[-1] += shares - (shares + 0.5) / 2
+        return found
+
+    held_out = np.zeros(known.marks.shape, np.float32)
+    for held in known.each_fold():
+        held_out[held] = ridge.describe(known.rows[held]) @ coefficients(~held)
+    gain = _gain(held_out, known.marks)
+    weights, centres = gain * coefficients(np.ones(count, bool)), len(ridge.centres)
+    (anchors, smoothed), links = space.anchors, space.anchor_links.shape[1]
+    arrays = {
+        "centre": space.centre,
+        "projection": space.projection,
+        "landmarks": space.familiarity[0],
+        "familiar_range": space.familiarity[1],
+        "examples": space.points[known.rows[ridge.centres]],
+        "example_scores": weights[:centres],
+        "anchors": anchors,
+        "anchor_scores": smoothed @ weights[centres:-1],
+        "anchor_shares": np.full(links, 1 / links),
+        "offset": weights[-1],
+    }
+    return Tagger(known.tags, arrays), gain * held_out
+
+
+def cross_fit(
+    space: Space, known: Tagged, audited: np.ndarray, reference: np.ndarray
+) -> list[Fold]:
+    folds = []
+    for members in folds_for(len(audited)):
+        others, rows = known.only(~np.isin(known.rows, audited[members])), audited[members]
+        found = probabilities_at(space, learn_tags(space, others)[0], np.r_[rows, reference])
+        folds.append(Fold(members, found[: len(rows)], found[len(rows) :]))
+    return folds
+
+
+def baseline_scores(start: Features, known: Tagged, embeddings: np.ndarray) -> np.ndarray:
+    """Logistic regression for each tag, which applies from 0."""
+    labelled, tokens = (class_tokens(start, e) for e in (start.read(known.rows), embeddings))
+    fitted = (Baseline.fit(labelled, marks.astype(int), 2) for marks in known.marks.T)
+    return np.hstack([np.diff(each.scores(tokens)) for each in fitted])
+
+
+def held_out_baseline(
+    start: Features, known: Tagged, rows: np.ndarray, folds: Sequence[np.ndarray]
+) -> np.ndarray:
+    """For these points, each fold without its labels."""
+    scores = np.zeros((len(rows), len(known.tags)), np.float32)
+    for members in folds:
+        others = known.only(~np.isin(known.rows, rows[members]))
+        scores[members] = baseline_scores(start, others, start.read(rows[members]))
+    return scores
+
+
+def _gain(scores: np.ndarray, marks: np.ndarray) -> float:
+    margins = np.where(marks, scores, -scores).astype(float)
+
+    def loss(log_gain: float) -> float:
+        doubt = ((log_gain - np.log(_USUAL_GAIN)) / _GAIN_DOUBT) ** 2 / 2
+        return float(doubt - special.log_expit(np.exp(log_gain) * margins).sum())
+
+    return float(np.exp(optimize.minimize_scalar(loss, bounds=(-2, 4)).x))

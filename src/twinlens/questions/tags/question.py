@@ -1,0 +1,153 @@
+"""Which tags apply? Taught by --labels with --tags."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from scipy import special
+
+from twinlens.classify.assessment import assess
+from twinlens.classify.candidates import single_threaded_blas
+from twinlens.classify.choosing import choose_images
+from twinlens.classify.cross_fitting import probabilities_at
+from twinlens.datasets.sources import ImageRef, ImageSet
+from twinlens.decisions.audit import Judged, folds_for
+from twinlens.errors import InputError
+from twinlens.questions.audited.evidence import Evidence, Source, audit_evidence
+from twinlens.questions.audited.hearing import hear
+from twinlens.questions.audited.summary import decisions_of
+from twinlens.questions.base import Asking, Examples, Results
+from twinlens.questions.classes.planning import WholeImageQuestion
+from twinlens.questions.tags import learning
+from twinlens.questions.tags.examples import NONE, read_tags, tags_of
+from twinlens.questions.tags.learning import Tagged, learn_tags
+from twinlens.questions.tags.outcome import TagOutcome, Trial
+from twinlens.questions.tags.report import report_part
+from twinlens.questions.tags.summary import answers, own_summary, verdict_text
+from twinlens.runs.fit_run import FitRun
+from twinlens.runs.points import PointSet, load_points
+from twinlens.runs.summary import Summary, Verdict
+from twinlens.settings.reading import ReadingSettings
+from twinlens.settings.refit import START
+from twinlens.settings.values import Paths
+from twinlens.spaces.by_encoder import ENCODERS_OF
+from twinlens.system import console
+from twinlens.system.console import listed_briefly
+from twinlens.tables.labels import LabelledImage
+from twinlens.tables.tags import label_marks
+
+_FEWEST_FOR_ESTIMATE = 10  # labelled images
+
+
+class Tags(WholeImageQuestion[TagOutcome]):
+    def source(self, settings: Asking) -> Paths | None:
+        return settings.labels if settings.tags else None
+
+    def read_examples(
+        self, source: Path, images: ImageSet, settings: Asking, flag: str
+    ) -> list[LabelledImage]:
+        return read_tags(source, images, settings, flag)
+
+    def read_again(self, source: Path, run: FitRun, settings: Asking) -> list[LabelledImage]:
+        asked = {image.key for image in run.labels.suggested}
+        return read_tags(source, run.images, settings, "--labels", asked)
+
+    def read_audit(
+        self, source: Path, run: FitRun, settings: Asking, known: Sequence[LabelledImage]
+    ) -> list[LabelledImage]:
+        asked = {image.key for image in run.labels.drawn}
+        rows = read_tags(source, run.images, settings, "--audit", asked)
+        if new := sorted(set(tags_of(rows)) - set(tags_of(known))):
+            console.warn(
+                f"No label has the audit's {listed_briefly(new)}, which now counts as a tag."
+            )
+        return rows
+
+    def read_test(
+        self, source: Path, images: ImageSet, settings: Asking, train: Sequence[LabelledImage]
+    ) -> list[LabelledImage]:
+        rows = read_tags(source, images, settings, "--test")
+        if new := sorted(set(tags_of(rows)) - set(tags_of(train))):
+            console.warn(f"No label has the test's {listed_briefly(new)}, which is not scored.")
+        return rows
+
+    def names(self, examples: Sequence[LabelledImage]) -> list[str]:
+        return tags_of(examples)
+
+    def require_enough(self, examples: Sequence[LabelledImage], source: object) -> None:
+        if len({item.label for item in examples}) < 2:
+            raise InputError(
+                f"The readable images in {source} all have the same tags, so there is nothing to "
+                "learn. Add images with other tags, or with none."
+            )
+
+    def fit_head(
+        self, run: FitRun, points: PointSet, examples: Examples, reading: ReadingSettings
+    ) -> TagOutcome:
+        known = Tagged.of(points, examples.taught, tags_of(examples.taught))
+        kept = assess(points.spaces, None, run.record.risks, examples.keep).decision.kept
+        space, trials = points.spaces[kept], dict[Source, Trial]()
+        baseline = partial(learning.held_out_baseline, points.spaces.features[START], known)
+        with single_threaded_blas():
+            head, logits = learn_tags(space, known)
+            probabilities = probabilities_at(space, head, np.arange(len(points.images)))
+            folds = partial(learning.cross_fit, space, known)
+            hearing = hear(head, examples, points, run.labels, probabilities.__getitem__, folds)
+            if len(known.rows) >= _FEWEST_FOR_ESTIMATE:
+                judged = Judged.of(head.decisions.rule, special.expit(logits), known.marks)
+                images = [points.images[row] for row in known.rows]
+                evidence = Evidence("labels", known.tags, False, judged, images)
+                trials["labels"] = Trial(evidence, baseline(known.rows, known.each_fold()))
+            if (sample := hearing.sample) and (audited := audit_evidence(hearing, points)):
+                scores = baseline(sample.rows, folds_for(len(sample.rows)))
+                trials["audit"] = Trial(audited, scores[sample.answered])
+        return TagOutcome(run, points, known, kept, head, probabilities, hearing, trials)
+
+    def score(
+        self, fitted: TagOutcome, test: Sequence[LabelledImage], ids: list[int]
+    ) -> TagOutcome:
+        run, tags = fitted.run, fitted.known.tags
+        embeddings = np.hstack(
+            [run.embeddings(name).read(ids) for name in ENCODERS_OF[fitted.kept]]
+        )
+        truth = label_marks([item.label for item in test], tags, exclusive=False)
+        judged = Judged.of(fitted.hearing.ruling.rule, fitted.head.probabilities(embeddings), truth)
+        start = fitted.points.spaces.features[START]
+        baseline = learning.baseline_scores(start, fitted.known, run.embeddings(START).read(ids))
+        evidence = Evidence("test", tags, False, judged, [item.image for item in test])
+        return replace(fitted, trials=fitted.trials | {"test": Trial(evidence, baseline)})
+
+    def results(self, fitted: TagOutcome) -> Results:
+        table, said = answers(fitted)
+        own = own_summary(fitted, said, table.to_review)
+        verdict: Verdict = {
+            "kept": fitted.kept,
+            "text": verdict_text(fitted, own),
+            "learning": None,
+        }
+        fitted.head.decisions = decisions_of(fitted.hearing, own)
+        predictions = table.header, table.rows()
+        return Results(verdict, own, fitted.head, predictions, partial(report_part, fitted))
+
+    def tell(self, summary: Summary) -> list[str]:
+        return list(filter(None, [summary["detail"]["text"]]))
+
+    def improvements(self, summary: Summary, run: str) -> list[str]:
+        return [f"twinlens suggest {run} --out next.csv    # the images most worth tagging next"]
+
+    def suggest(self, run: FitRun, count: int, reading: ReadingSettings) -> list[ImageRef]:
+        labels = run.labels.with_audited(run.labels.train)
+        points = load_points(run, labels, reading, run.labels.test_beside(labels))
+        known, space = Tagged.of(points, labels, tags_of(labels)), points.spaces[run.record.kept]
+        head, every = learn_tags(space, known)[0], np.arange(len(points.images))
+        sure = Judged.unknown(head.decisions.rule, probabilities_at(space, head, every)).confidence
+        chosen = choose_images(space, count, known.rows.tolist(), sure, every[len(points.rows) :])
+        return [points.images[position] for position in chosen]
+
+    def after_suggesting(self, run: FitRun, table: str) -> tuple[str, list[str]]:
+        return f"Fill in their tags, joined by semicolons, or {NONE}", ["--labels", table, "--tags"]
+
+
+QUESTION = Tags()
