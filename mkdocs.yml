@@ -1,5 +1,5 @@
 site_name: twinlens
-site_description: A folder of images and a few examples in; classes, defects or regions out
+site_description: A folder of images and a few examples in; classes, tags, defects or regions out
 
 theme:
   name: material
@@ -33,12 +33,14 @@ markdown_extensions: [pymdownx.superfences, pymdownx.highlight, tables]
 nav:
   - Tutorials:
       - Find classes: index.md
+      - Find tags: tags.md
       - Find defects: defects.md
       - Find regions: regions.md
   - How to:
       - Steer fit: fit.md
       - The classifier: classifier.md
       - Bring images and labels: inputs.md
+      - Audits and decisions: decisions.md
       - Read the report: report.md
       - Maps and large images: maps.md
       - Label more images: labelling.md

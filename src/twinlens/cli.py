@@ -18,6 +18,7 @@ from twinlens.system.failures import explained_failures
 from twinlens.system.stopwatch import command_started
 from twinlens.verbs import VERBS, job, settings_class
 
+_SEVERAL = "--recall", "--good", "--defective", "--test-images"
 _COMPLETION_SHELLS = ("bash", "zsh", "tcsh", "fish")
 
 
@@ -63,7 +64,7 @@ def _dispatch(words: list[str]) -> None:
     elif verb == "--completion":
         _print_completion(rest)
     elif verb in VERBS:
-        settings = tyro.cli(settings_class(verb), prog=f"twinlens {verb}", args=rest)  # type: ignore[var-annotated]
+        settings = tyro.cli(settings_class(verb), prog=f"twinlens {verb}", args=_gathered(rest))  # type: ignore[var-annotated]
         module = job(verb)
         with explained_failures(settings):
             result = module.run(settings)
@@ -72,6 +73,22 @@ def _dispatch(words: list[str]) -> None:
     else:
         hint = nearest_name_hint(verb, VERBS)
         raise InputError(f"There is no verb {verb}.{hint} twinlens --help lists them.")
+
+
+def _gathered(words: list[str]) -> list[str]:
+    """A flag that takes several values may be repeated, where tyro would keep only the last."""
+    groups: list[list[str]] = [[]]
+    for word in words:
+        flag, equals, value = word.partition("=")
+        if flag in _SEVERAL and sum(each.partition("=")[0] == flag for each in words) > 1:
+            earlier = next((each for each in groups if each[:1] == [flag]), [flag])
+            groups = [*(each for each in groups if each is not earlier), earlier]
+            earlier += [value] * bool(equals)
+        elif word.startswith("--"):
+            groups.append([word])
+        else:
+            groups[-1].append(word)
+    return [word for group in groups for word in group]
 
 
 def _overview() -> str:

@@ -52,6 +52,13 @@ class User:
         asked = [each.path for each in twinlens.suggest(RUN, count=4)]
         twinlens.refit(RUN, labels=self.table(asked))
 
+    def audit(self):
+        asked = [each.path for each in twinlens.suggest(RUN, audit=True, count=5, seed=0)]
+        rows = [(name, self.colours.truth[name]) for name in asked]
+        if Run.open(RUN).record.question == "defects":
+            rows = [(name, "good" if label == "red" else "anomalous") for name, label in rows]
+        twinlens.refit(RUN, audit=write_labels(Path("audit.csv"), rows), max_error=0.3)
+
     def answer_on_the_page(self):
         with FitRun.changing(RUN) as run:
             if run.record.question != "classes":  # the page refuses
@@ -84,8 +91,9 @@ class User:
 
     def check(self):
         run = Run.open(RUN)
-        held = {(each.image.name, each.label) for each in (*run.labels.train, *run.labels.answers)}
-        tables = (RUN / "earlier-tables").glob("labels-*.csv")
+        stored = *run.labels.train, *run.labels.answers, *run.labels.audited
+        held = {(each.image.name, each.label) for each in stored}
+        tables = (RUN / "earlier-tables").glob("[la]*.csv")
         kept = {(row["path"], row["label"]) for table in tables for row in read_rows(table)}
         assert self.given <= held | kept
         self.given |= held
@@ -105,7 +113,7 @@ class User:
                 assert {item.label for item in run.labels.train} == {"good"}
                 assert "score" in read_rows(RUN / "predictions.csv")[0]
                 return
-            assert classes == sorted({item.label for item in run.labels.train})
+            assert classes == sorted({i.label for i in (*run.labels.train, *run.labels.audited)})
             assert classes == sorted({row["label"] for row in read_rows(RUN / "predictions.csv")})
 
 
@@ -139,7 +147,7 @@ def test_no_label_and_no_finished_model_is_lost(colours, tmp_path, monkeypatch, 
     monkeypatch.chdir(tmp_path)
     user = User(colours, seed)
     verbs = [user.fit, user.fit, user.overwrite, user.predict, user.answer_on_the_page]
-    verbs += [user.replace_labels, user.answer_suggestions] * 2 + [user.ask_for_defects]
+    verbs += [user.replace_labels, user.answer_suggestions, user.audit] * 2 + [user.ask_for_defects]
     user.fit()
     user.check()
     for _ in range(STEPS):

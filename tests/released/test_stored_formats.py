@@ -17,7 +17,7 @@ from twinlens.training.metrics import read_metrics
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
-@pytest.fixture(params=["formats-1", "models-2", "formats-2", "formats-3"])
+@pytest.fixture(params=["formats-1", "models-2", "formats-2", "formats-3", "formats-4"])
 def expected(request, tmp_path, monkeypatch):
     shutil.unpack_archive(FIXTURES / f"{request.param}.zip", tmp_path)
     monkeypatch.chdir(tmp_path)
@@ -65,7 +65,7 @@ def test_a_finished_run_is_not_trained_again(expected, verb, capsys):
     assert summary["steps"] == 4 and Path(verb, "metrics.jsonl").read_bytes() == before
 
 
-@pytest.mark.parametrize("expected", ["formats-2", "formats-3"], indirect=True)
+@pytest.mark.parametrize("expected", ["formats-2", "formats-3", "formats-4"], indirect=True)
 def test_answers_undo_history_and_test_images_are_kept(expected):
     labels = FitRun.open("answered").labels
     assert [[each.image.name, each.label] for each in labels.answers] == expected["answers"]
@@ -82,7 +82,7 @@ def test_a_checkpoint_still_loads_as_an_encoder(expected):
         assert any(name.endswith(f".{key}") and value.equal(stored[name]) for name in stored)
 
 
-@pytest.mark.parametrize("expected", ["formats-3"], indirect=True)
+@pytest.mark.parametrize("expected", ["formats-3", "formats-4"], indirect=True)
 def test_models_for_defects_and_regions_give_the_maps_that_they_gave(expected):
     for name, then in expected["where"].items():
         model = twinlens.load(f"{name}-run", precision="fp32")
@@ -94,13 +94,26 @@ def test_models_for_defects_and_regions_give_the_maps_that_they_gave(expected):
         assert np.isclose(drawn, then["map"], rtol=0.02).mean() > 0.99
 
 
-@pytest.mark.parametrize("expected", ["formats-3"], indirect=True)
+@pytest.mark.parametrize("expected", ["formats-3", "formats-4"], indirect=True)
 def test_a_run_keeps_its_marks(expected):
     train = FitRun.open("cells-run").labels.train
     assert len(train) == 5
     for item in train:
         assert [each.name for each in item.marks.legend] == ["background", "cell", "nucleus"]
         assert (item.marks.numbers() == Image.open(f"cells/masks/{item.image.name}")).all()
+
+
+@pytest.mark.parametrize("expected", ["formats-4"], indirect=True)
+def test_audits_and_decisions_are_kept(expected):
+    for name, then in expected["decided"].items():
+        model = twinlens.load(name, precision="fp32")
+        found = model.predict([f"images/{path}" for path in expected["truth"]])
+        assert [[each.label, each.review] for each in found] == then["answers"]
+        intervals = [each.interval for each in model.shares(found).values()]
+        np.testing.assert_allclose(intervals, then["intervals"])
+        assert [each.path for each in twinlens.suggest(name, audit=True)] == then["drawn"][17:]
+        assert twinlens.refit(name)["audit"]["images"] == 17
+        assert twinlens.load(name).promises == model.promises == then["promises"]
 
 
 def test_any_run_can_be_asked_for_defects(expected):

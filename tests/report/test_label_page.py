@@ -143,7 +143,7 @@ def test_only_the_page_itself_is_answered_and_only_with_the_runs_images(colours)
 
 def test_the_original_is_shown_and_the_thumbnail_when_it_is_gone(colours, tmp_path):
     with open_page(LabelSettings(colours.run)) as (desk, address):
-        images, stand_in = desk._points.images, tmp_path / "large.png"
+        images, stand_in = desk.run.manifest.own, tmp_path / "large.png"
         Image.new("RGB", (600, 300)).save(stand_in)
         images[0] = replace(images[0], path=str(stand_in))
         assert Image.open(io.BytesIO(ask(address, "/images/0")[1])).size == (600, 300)

@@ -76,10 +76,10 @@ def opened(browser, labelled):
 def test_the_verdict_comes_first_and_every_part_follows(opened, labelled):
     summary = json.loads((labelled / "summary.json").read_text())
     assert sections(labelled) == [
-        *("verdict", "map", "classes", "findings", "test", "prototypes"),
+        *("verdict", "mistakes", "decisions", "findings", "classes", "test", "map", "prototypes"),
         *("views", "curves", "skipped", "settings"),
     ]
-    top = opened.page.inner_text("#verdict")
+    top = opened.page.text_content("#verdict")
     assert summary["verdict"]["text"] in top
     assert f"{summary['test']['accuracy']:.1%}" in top
     assert opened.page.text_content("#settings .command code") == summary["command"]
@@ -107,7 +107,7 @@ def test_each_class_shows_its_own_images_and_its_least_sure_ones(opened, labelle
 
 
 def test_the_wrong_label_the_test_mistake_and_the_broken_file_are_named(opened):
-    suspects = opened.page.inner_text(".suspects")
+    suspects = opened.page.inner_text("#findings .suspects")
     assert "003.png" in suspects and f"Looks like {SCRIPT}" in suspects
     cells = opened.page.locator(".confusion :is(.right, .wrong)").all_inner_texts()
     assert cells == ["4", "1", "·", "·", "3", "·", "·", "·", "4"]  # green, red, blue
@@ -135,7 +135,7 @@ def test_the_page_fits_a_phone_and_has_a_dark_look(browser, labelled):
         background = seen.page.evaluate("getComputedStyle(document.body).backgroundColor")
         assert max(map(int, re.findall(r"\d+", background))) < 40
         seen.page.locator(".class img").first.tap()
-        assert seen.page.is_visible("#tip")
+        assert seen.page.is_visible("#viewer img")
         assert not seen.faults
 
 
@@ -154,8 +154,8 @@ def test_refit_needs_neither_the_images_nor_a_new_layout(tmp_path, encoder, monk
     twinlens.fit(tmp_path / "images", out=run, encoder=str(encoder), **QUICK)
     assert sections(run) == [
         "verdict",
-        "map",
         "groups",
+        "map",
         "prototypes",
         "views",
         "curves",
@@ -178,7 +178,7 @@ def test_without_training_there_is_one_map_and_outside_labels_are_on_it(tmp_path
     run, labels = tmp_path / "run", tmp_path / "labels"
     twinlens.fit(tmp_path / "images", out=run, labels=labels, encoder=str(encoder), steps=0)
     page = text_of(run)
-    assert sections(run) == ["verdict", "map", "classes", "findings", "settings"]
+    assert sections(run) == ["verdict", "decisions", "findings", "classes", "map", "settings"]
     assert page.count('class="marks"') == 1
     marks = json.loads(re.search(r'id="marks">(.*?)</script>', page, re.S)[1])
     own = [(["green", "red"][kind], colour_of(src)) for kind, note, _, src in marks[60:]]
@@ -193,7 +193,7 @@ def test_labels_without_signal_give_a_warning_and_no_advice_to_use_the_model(tmp
     labels, run = write_labels(tmp_path / "labels.csv", rows), tmp_path / "run"
     twinlens.fit(tmp_path / "images", out=run, labels=labels, encoder=str(encoder), steps=0)
     top = text_of(run).split('<section id="verdict"')[1].split("</section>")[0]
-    assert "<h1>The labels do not match" in top and "no better than chance" in top
+    assert "<h1>It does no better than guessing" in top and "no better than chance" in top
     assert "predict" not in top and "findings" not in sections(run)
 
 
@@ -220,8 +220,8 @@ def test_pretrain_has_a_report_whose_command_repeats_the_run(browser, tmp_path, 
     twinlens.pretrain("images", recipe="msn-cifar", out=run, **options, **knn)
     assert sections(run) == [
         "verdict",
-        "map",
         "groups",
+        "map",
         "prototypes",
         "views",
         "curves",

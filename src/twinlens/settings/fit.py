@@ -27,7 +27,7 @@ Colour = Literal["none", "mild", "strong"]
 
 @dataclass(frozen=True)
 class FitSettings(ReadingSettings, TrainingFlags, QuestionFlags):
-    """Learn from a folder of images, and find their classes, defects or regions.
+    """Learn from a folder of images, and find their classes, tags, defects or regions.
 
     --labels, --good or --masks gives a few examples, and so asks the question. For classes, it
     continues a pretrained encoder on the images, compares it with the encoder it started from,

@@ -50,7 +50,10 @@ def with_audit(
         }
     if ruling.recall:
         names = hearing.classes
-        decisions["recall"] = {names[k]: _recall(k, hearing, pool) for k in ruling.recall}
+        counts = [summary["classes"][name]["predicted"] for name in names]
+        decisions["recall"] = {
+            names[k]: _recall(k, hearing, pool, counts[k]) for k in ruling.recall
+        }
     return found | ({"decisions": decisions} if decisions else {})
 
 
@@ -118,13 +121,12 @@ def _promise(promise: Promise, hearing: Hearing, confidence: float) -> dict[str,
     }
 
 
-def _recall(kind: int, hearing: Hearing, pool: Pool) -> dict[str, Any]:
+def _recall(kind: int, hearing: Hearing, pool: Pool, predicted: int) -> dict[str, Any]:
     promise, judged, plain = hearing.ruling.recall[kind], hearing.judged, hearing.ruling.plain
     needed = fewest_to_prove(1 - promise.asked)
     found = _promise(promise, hearing, CONFIDENCE) | {"needed_of_class": needed}
     if judged is None or plain is None or hearing.audit is None:
-        share = (pool.labelled[:, kind].sum() + pool.unlabelled * pool.mean[kind]) / pool.size
-        return found | {"more_needed": min(math.ceil(needed / max(share, 1e-9)), pool.size)}
+        return found | {"more_needed": math.ceil(needed * pool.size / max(predicted, 1))}
     audited = int(judged.truth[:, kind].sum())
     false, before = (
         (each.said & ~each.truth)[:, kind] for each in (judged, plain.only(hearing.audit.answered))

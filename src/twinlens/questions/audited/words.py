@@ -77,9 +77,7 @@ def decision_lines(summary: Summary) -> list[str]:
 
 def more_to_audit(summary: Summary) -> int:
     """For all the promises that could not be made."""
-    decisions = summary.get("decisions", {})
-    every = [*decisions.get("recall", {}).values(), decisions.get("max_error", {})]
-    return max(each.get("more_needed") or 0 for each in every)
+    return max((each["more_needed"] or 0 for each in _each_decision(summary)), default=0)
 
 
 def audit_command(run: str, summary: Summary) -> str:
@@ -95,7 +93,15 @@ def _promises(summary: Summary) -> list[tuple[str, str]]:
     found = [_recall(name, each) for name, each in decisions.get("recall", {}).items()]
     if review := decisions.get("max_error"):
         found.append(_review(review, summary["images"]))
-    return found
+    needs = [each["more_needed"] or 0 for each in _each_decision(summary)]
+    left = summary.get("images", 0) - (random_audit(summary) or {}).get("images", 0)
+    beyond = f" The run has only {left:,} left to audit, so that takes a fit on more images."
+    return [(a, b + beyond * (need > left)) for (a, b), need in zip(found, needs, strict=True)]
+
+
+def _each_decision(summary: Summary) -> list[dict[str, Any]]:
+    decisions = summary.get("decisions", {})
+    return [*decisions.get("recall", {}).values(), *filter(None, [decisions.get("max_error")])]
 
 
 def _review(review: dict[str, Any], images: int) -> tuple[str, str]:

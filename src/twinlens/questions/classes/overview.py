@@ -1,6 +1,5 @@
 """The first screen of the classes' report. Every word and number comes from the summary."""
 
-
 from twinlens.classify.verdict import EFFECT_WORDS
 from twinlens.questions.audited import overview as audited
 from twinlens.report.overview import Overview, Step

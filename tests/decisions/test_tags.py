@@ -1,0 +1,122 @@
+"""--tags, on images whose colour channels are each bright or not."""
+
+import shutil
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from audited_runs import onnx_outputs
+from PIL import Image
+from sklearn import metrics
+from tiny_runs import read_rows, tiny_encoder, write_labels
+
+import twinlens
+
+TAGS = np.array(["blue", "green", "red"])
+
+
+def tagged_images(folder, count, seed):
+    generator = np.random.default_rng(seed)
+    marks = generator.random((count, 3)) < [0.3, 0.4, 0.5]
+    folder.mkdir()
+    for number, own in enumerate(marks):
+        colour = 90 + 70 * own[::-1] + generator.normal(0, 22, 3)
+        pixels = np.clip(colour + generator.normal(0, 4, (16, 16, 3)), 0, 255)
+        Image.fromarray(pixels.astype(np.uint8)).save(folder / f"{number:03d}.png")
+    return {f"{number:03d}.png": ";".join(TAGS[own]) for number, own in enumerate(marks)}
+
+
+def marks_of(labels):
+    return np.array([np.isin(TAGS, label.split(";")) for label in labels])
+
+
+@pytest.fixture(scope="module")
+def made(tmp_path_factory):
+    root = tmp_path_factory.mktemp("tags")
+    truth, new = tagged_images(root / "images", 400, 0), tagged_images(root / "new", 200, 1)
+    labels = write_labels(root / "tags.csv", list(truth.items())[:50])
+    test = write_labels(root / "test.csv", [(f"new/{name}", tags) for name, tags in new.items()])
+    flags = {"encoder": tiny_encoder(root / "encoder"), "steps": 0, "size": 16, "precision": "fp32"}
+    summary = twinlens.fit(
+        root / "images", out=root / "run", labels=labels, tags=True, test=test, **flags
+    )
+    return SimpleNamespace(root=root, truth=truth, new=new, summary=summary)
+
+
+@pytest.fixture
+def run(made, tmp_path):
+    return shutil.copytree(made.root / "run", tmp_path / "run")
+
+
+def test_each_tag_is_learnt_and_scored_as_scikit_learn_scores_it(made):
+    rows = read_rows(made.root / "run/predictions.csv")
+    assert [row["label"] for row in rows[:50]] == list(made.truth.values())[:50]
+    assert {"", "blue;green;red"} <= {row["label"] for row in rows[50:]}
+    found = twinlens.predict(
+        made.root / "run", made.root / "new", probabilities=True, precision="fp32"
+    )
+    truth, test = marks_of(made.new.values()), made.summary["test"]
+    f1 = metrics.f1_score(truth, marks_of(p.label for p in found), average="macro")
+    chances = [list(p.probabilities.values()) for p in found]
+    assert test["mean_f1"] == pytest.approx(f1) and f1 > 0.75
+    assert test["mean_average_precision"] == pytest.approx(
+        metrics.average_precision_score(truth, chances), abs=1e-3
+    )
+    low, high = made.summary["estimate"]["interval"]
+    assert low <= test["accuracy"] <= high and made.summary["beats_guessing"]
+
+
+def test_shuffled_tags_are_not_said_to_work(made, run, tmp_path):
+    rows = zip(list(made.truth)[:60], list(made.truth.values())[100:], strict=False)
+    summary = twinlens.refit(run, labels=write_labels(tmp_path / "t.csv", rows), tags=True)
+    assert not summary["beats_guessing"] and "does not yet show" in summary["verdict"]["text"]
+
+
+def test_other_spellings_of_a_table_give_the_same_predictions(made, run, tmp_path):
+    before = (run / "predictions.csv").read_text()
+    rows = [(n, " ; ".join(t.split(";")[::-1]) or "None") for n, t in list(made.truth.items())[:50]]
+    twinlens.refit(run, labels=write_labels(tmp_path / "t.csv", rows[::-1]), tags=True)
+    assert (run / "predictions.csv").read_text() == before
+
+
+@pytest.mark.parametrize("separator", [",", " ", "|"])
+def test_tags_that_are_joined_otherwise_are_refused(made, run, tmp_path, separator):
+    rows = [(name, tags.replace(";", separator)) for name, tags in list(made.truth.items())[:50]]
+    with pytest.raises(twinlens.InputError, match="Join tags with semicolons"):
+        twinlens.refit(run, labels=write_labels(tmp_path / "t.csv", rows), tags=True)
+
+
+def test_a_table_that_is_mostly_empty_is_refused(made, run, tmp_path):
+    rows = [(name, tags if name < "030" else "") for name, tags in made.truth.items()]
+    with pytest.raises(twinlens.InputError, match="Write none where no tag applies"):
+        twinlens.refit(run, labels=write_labels(tmp_path / "t.csv", rows), tags=True)
+
+
+def test_an_empty_answer_to_suggest_is_no_answer(made, run, tmp_path):
+    asked = [each.path for each in twinlens.suggest(run, count=8)]
+    rows = [(name, (made.truth[name] or "none") if at < 3 else "") for at, name in enumerate(asked)]
+    summary = twinlens.refit(run, labels=write_labels(tmp_path / "t.csv", rows), tags=True)
+    assert summary["labels"] == 53 and twinlens.refit(run)["question"] == "tags"
+
+
+def test_recall_review_and_shares_serve_a_tag_everywhere(made, run, tmp_path):
+    names = [each.path for each in twinlens.suggest(run, audit=True, count=250, seed=0)]
+    table = write_labels(tmp_path / "a.csv", [(n, made.truth[n] or "none") for n in names])
+    summary = twinlens.refit(run, audit=table, recall="blue=0.93", max_error=0.2)
+    recall = summary["decisions"]["recall"]["blue"]
+    assert recall["promised"] and recall["false_alarms"] > recall["false_alarms_before"]
+    paths = sorted((made.root / "new").iterdir())
+    found, truth = twinlens.load(run, precision="fp32").predict(paths), marks_of(made.new.values())
+    said, review = marks_of(p.label for p in found), np.array([p.review for p in found])
+    assert said[truth[:, 0], 0].mean() >= 0.93
+    assert (said == truth).all(axis=1)[~review].mean() >= 0.8
+    outputs = onnx_outputs(run, paths, tmp_path)
+    assert (outputs["label"] == said).all() and (outputs["review"] == review).all()
+    for tag, share in zip(TAGS, marks_of(made.truth.values()).mean(axis=0), strict=True):
+        low, high = summary["classes"][tag]["share_interval"]
+        assert low <= share <= high
+
+
+def test_a_tag_has_an_evidence_map(made):
+    ((_, drawn),) = twinlens.load(made.root / "run").predict_maps(made.root / "new/000.png")
+    assert drawn.shape == (16, 16) and drawn.std() > 0

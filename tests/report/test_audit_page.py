@@ -1,0 +1,73 @@
+"""An audit on the labelling page."""
+
+import pytest
+from browser import PHONE, chromium, visit
+from colour_run import copy_of_colour_run
+from tiny_runs import read_rows, write_labels
+
+import twinlens
+from twinlens.jobs.label import open_page
+from twinlens.runs.fit_run import FitRun
+from twinlens.settings.label import LabelSettings
+
+
+class Killed(Exception):
+    """Stops the server without letting it save the model."""
+
+
+@pytest.fixture
+def colours(tmp_path_factory, tmp_path):
+    made = copy_of_colour_run(tmp_path_factory)
+    twinlens.refit(made.run, labels=made.table(tmp_path / "labels.csv", list(made.truth)[:6]))
+    return made
+
+
+def test_an_audit_by_keyboard_shows_no_guess_and_survives_a_kill(colours):
+    drawn = [each.path for each in twinlens.suggest(colours.run, audit=True, count=12)]
+    settings = LabelSettings(colours.run, audit=True)
+    with chromium() as browser:
+        from playwright.sync_api import expect
+
+        def answer(page, names):
+            for name in names:
+                expect(page.locator("#name")).to_have_text(name, timeout=30_000)
+                assert page.is_hidden("#guess") and page.is_hidden("#near")
+                page.keyboard.press(str(["blue", "green", "red"].index(colours.truth[name]) + 1))
+            expect(page.locator("#name")).not_to_have_text(name)
+
+        with pytest.raises(Killed), open_page(settings) as (_, url), visit(browser, url) as seen:
+            answer(seen.page, drawn[:6])
+            seen.page.keyboard.press("u")
+            expect(seen.page.locator("#progress")).to_have_text("Audit: 5 of 12 images")
+            raise Killed
+        with open_page(settings) as (state, url), visit(browser, url, PHONE) as seen:
+            answer(seen.page, drawn[5:])
+            expect(seen.page.locator("#empty")).to_contain_text("last image of the audit")
+            assert seen.page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
+            assert not seen.faults
+    assert state.summary["audit"]["images"] == 12 and state.summary["audit"]["is_random"]
+    rows = [(row["path"].lstrip("'"), row["label"]) for row in read_rows(colours.run / "audit.csv")]
+    assert rows == [(name, colours.truth[name]) for name in drawn]
+    assert not FitRun.open(colours.run).labels.suggested
+
+
+def test_the_page_draws_its_own_audit_and_takes_edits_of_its_table(colours):
+    with open_page(LabelSettings(colours.run, audit=True)) as (state, _):
+        first = state.view()["current"]
+        state.answer(first["id"], colours.truth[first["name"]])
+        names = [image.name for image in state.run.labels.drawn]
+        write_labels(state.table, [(name, colours.truth[name]) for name in names[:4]])
+        state.answer(state.run.manifest.own_id[state.run.labels.drawn[4].key], None)
+        assert state.view()["current"]["name"] == names[5]
+    assert len(names) == len(colours.truth) and state.summary["audit"]["images"] == 4
+
+
+def test_labelling_keeps_the_audit_and_its_decisions(colours, tmp_path):
+    drawn = [each.path for each in twinlens.suggest(colours.run, audit=True, count=30, seed=0)]
+    twinlens.refit(colours.run, audit=colours.table(tmp_path / "a.csv", drawn), max_error=0.2)
+    with open_page(LabelSettings(colours.run)) as (state, _):
+        shown = state.view()["current"]
+        assert shown["name"] not in drawn
+        state.answer(shown["id"], colours.truth[shown["name"]])
+    assert state.summary["audit"]["images"] == 30
+    assert state.summary["decisions"]["max_error"]["promised"]
