@@ -253,6 +253,12 @@ def test_an_audit_moves_the_defects_threshold_and_marks_images_for_review(tmp_pa
     assert summary["decisions"]["recall"]["anomalous"]["promised"]
     assert summary["estimate"]["threshold"] < before["estimate"]["threshold"]
     assert summary["audit"]["caught"] == 1
+    limit = summary["estimate"]["threshold"]
+    assert all(
+        (row["label"] == "anomalous") == (float(row["score"]) > limit)
+        for row in rows
+        if abs(float(row["score"]) / limit - 1) > 1e-4
+    )
     assert np.mean([r["label"] == "anomalous" for r in rows if is_defective(r["path"])]) >= 0.88
     low, high = summary["classes"]["anomalous"]["share_interval"]
     assert low <= 1 / 6 <= high

@@ -12,7 +12,7 @@ from twinlens.decisions.bounds import allowed_along, allowed_mistakes, fewest_to
 from twinlens.decisions.confidence import REVIEW_CONFIDENCE
 from twinlens.decisions.rule import REVIEW_ALL, Rule
 
-_SLACK = 1e-5  # in log odds, so that rounding cannot lose the image that placed a bar
+_SLACK = 1e-3  # in log odds, so that rounding cannot lose the image that placed a bar
 _GROWTHS = 1.25 ** np.arange(1, 14)  # of the audit, that are tried
 _WORTH_KEEPING = 0.2  # of the images
 

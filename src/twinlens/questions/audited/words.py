@@ -110,11 +110,11 @@ def _review(review: dict[str, Any], images: int) -> tuple[str, str]:
         return (
             f"Images that are not marked for review are wrong at most {asked} of the time "
             f"({review['confidence']:.0%} confidence).",
-            f"That leaves {count:,} to check, {count / images:.0%} of the images.",
+            f"That leaves {count:,} to check, {count / images:.0%} of all the images.",
         )
     claim = (
         f"No promise of at most {asked} mistakes: {_OBSTACLES[review['obstacle']]}. So every "
-        "image without a label is marked for review."
+        "prediction is marked for review."
     )
     if review["obstacle"] == "too many mistakes":
         return claim, "Add labels, or allow more mistakes."

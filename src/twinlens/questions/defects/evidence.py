@@ -7,7 +7,6 @@ import torch
 
 from twinlens.decisions.audit import Judged
 from twinlens.decisions.confidence import wilson
-from twinlens.decisions.rule import Rule
 from twinlens.decisions.shares import Pool
 from twinlens.embedding.prediction import ReviewedPrediction
 from twinlens.questions.audited.evidence import Evidence, audit_evidence
@@ -29,7 +28,7 @@ def _test_evidence(outcome: DefectOutcome) -> Evidence | None:
         return None
     sides = head.sides(torch.from_numpy(np.r_[test.good, test.defective])).numpy()
     truth = np.eye(2, dtype=bool).repeat([len(test.good), len(test.defective)], axis=0)
-    return Evidence("test", head.classes, True, Judged.of(Rule(), sides, truth), ())
+    return Evidence("test", head.classes, True, Judged.of(head.decisions.rule, sides, truth), ())
 
 
 def with_decisions(summary: Summary, outcome: DefectOutcome) -> Summary:

@@ -1,6 +1,8 @@
 """How far each patch lies from all that is normal."""
 
+import math
 from collections.abc import Mapping, Sequence
+from statistics import NormalDist
 
 import numpy as np
 import torch
@@ -48,7 +50,7 @@ class DefectFinder(PatchHead):
     arrays = (*PatchHead.arrays, "centres", "spreads", "threshold", "good_spread")
     centres: Tensor  # (k, d)
     spreads: Tensor  # (levels, k)
-    threshold: Tensor  # (): an image with a higher score is anomalous
+    threshold: Tensor  # (): an image with a higher score is anomalous, unless --recall moves it
     good_spread: Tensor  # (): the standard deviation of held-out good images' log scores
 
     def forward(self, tokens: Tensor) -> Tensor:
@@ -58,9 +60,9 @@ class DefectFinder(PatchHead):
         self, field: Tensor, canvas: Canvas, with_map: bool
     ) -> tuple[Prediction, np.ndarray | None]:
         score = image_scores(field)
-        shares = dict(zip(self.classes, self.sides(score)[0].tolist(), strict=True))
-        label = ANOMALOUS if score > self.threshold else GOOD
-        found = DefectPrediction(None, label, shares[label], shares, score=float(score))
+        sides = self.sides(score)[0].numpy()
+        shares = dict(zip(self.classes, sides.tolist(), strict=True))
+        found = DefectPrediction(None, *self.answer(sides), shares, score=float(score))
         prediction = self.reviewed(found)
         if not with_map:
             return prediction, None
@@ -73,11 +75,23 @@ class DefectFinder(PatchHead):
         beyond = (1 + (spreads / 2**0.5).erf()) / 2
         return torch.stack([1 - beyond, beyond], dim=1)
 
+    @property
+    def is_moved(self) -> bool:
+        return self.alarm_above != float(self.threshold)
+
+    @property
+    def alarm_above(self) -> float:
+        """The threshold as --recall has moved it. The maps and the confidence keep the other."""
+        kind, bar = next(iter(self.decisions.rule.bars), (0, 0.0))  # the first leaves no choice
+        spreads = NormalDist().inv_cdf(1 / (1 + math.exp(-bar)))
+        sign = 1 if self.classes[kind] == ANOMALOUS else -1
+        return float(self.threshold) * math.exp(sign * spreads * float(self.good_spread))
+
     def decided_by(self, outputs: Sequence[Tensor]) -> Tensor:
         return self.sides(outputs[-1])
 
     def facts(self) -> dict[str, object]:
-        return {"threshold": float(self.threshold)}
+        return {"threshold": self.alarm_above}
 
     def exported(self, field: Tensor, pixels: Tensor, size: Sequence[int]) -> tuple[Tensor, ...]:
         heat = F.interpolate(self._heat(field), size, mode="bilinear")

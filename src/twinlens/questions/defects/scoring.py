@@ -46,8 +46,8 @@ def examine(
         nearest = [(row[:, -width:] @ bank.T).amax(dim=1) for row in tokens]
         return torch.cat([head(tokens), 1 - torch.stack(nearest)[..., None]], dim=2)
 
-    missed = heat_gallery(_MISTAKES, lambda score: -score if score <= head.threshold else None)
-    alarms = heat_gallery(_MISTAKES, lambda score: score if score > head.threshold else None)
+    missed = heat_gallery(_MISTAKES, lambda score: -score if score <= head.alarm_above else None)
+    alarms = heat_gallery(_MISTAKES, lambda score: score if score > head.alarm_above else None)
     scores = []
     for item, found in zip(
         test, reader.fields([i.image for i in test], both, "Testing"), strict=True

@@ -32,6 +32,7 @@ def own_summary(outcome: DefectOutcome) -> Summary:
             "good_images": len(normal.good_scores),
             "defective_images": known,
             "threshold": threshold.value,
+            "moved_by_recall": outcome.lesson.head.is_moved,
             "false_alarms": threshold.false_alarms,
             "false_alarms_interval": list(threshold.false_alarm_interval),
             **rate_of("caught", np.arange(known) < (threshold.caught or 0)),
@@ -39,14 +40,15 @@ def own_summary(outcome: DefectOutcome) -> Summary:
             **by_encoder(outcome.lessons, "auroc"),
         },
     }
-    odd = (at for at in np.argsort(-normal.good_scores) if normal.good_scores[at] > threshold.value)
+    usual = float(outcome.lesson.head.threshold)
+    odd = (at for at in np.argsort(-normal.good_scores) if normal.good_scores[at] > usual)
     summary["findings"] = {
         "doubtful_labels": [
             {"path": normal.good_images[at].name, "given": GOOD, "likely": ANOMALOUS} for at in odd
         ]
     }
     if test := outcome.test:
-        limit = outcome.lesson.head.threshold.numpy()
+        limit = outcome.lesson.head.alarm_above
         summary["test"] = {
             "images": len(test.good) + len(test.defective),
             "good_images": len(test.good),
@@ -70,8 +72,9 @@ def _auroc(quality: Quality | None, good: int, defective: int) -> dict[str, Any]
 
 
 def is_mostly_anomalous(summary: Summary) -> bool:
+    """Unless --recall is the cause."""
     counts = summary["classes"]
-    return bool(
+    return not (summary["estimate"] or {}).get("moved_by_recall") and bool(
         counts[ANOMALOUS]["predicted"] > _MOSTLY * sum(c["predicted"] for c in counts.values())
     )
 
@@ -91,7 +94,8 @@ def verdict_text(outcome: DefectOutcome, summary: Summary) -> str:
     good, known = estimate["good_images"], estimate["defective_images"]
     said = [
         f"{summary['classes'][ANOMALOUS]['predicted']:,} of {len(outcome.predictions):,} images "
-        f"are anomalous, with a score above {estimate['threshold']:.3g}.",
+        f"are anomalous, with a score above {estimate['threshold']:.3g}"
+        f"{', where --recall put the threshold' * estimate['moved_by_recall']}.",
         f"Going by {good:,} held-out good images, expect up to about "
         f"{estimate['false_alarms']:.0%} of good ones to be called anomalous "
         f"({probably(estimate['false_alarms_interval'])}), if they are like those.",
