@@ -212,6 +212,50 @@ def test_labels_for_other_classes_set_the_audit_aside(made, audited, tmp_path):
     assert len(read_rows(audited / "earlier-tables/audit-1.csv")) == 300
 
 
+def test_a_chosen_audit_is_not_merged_into_the_next_draw(made, run, tmp_path):
+    chosen = made.table(tmp_path / "even.csv", made.few_of_each(20))
+    assert twinlens.refit(run, audit=chosen)["audit"]["seems_chosen"]
+    drawn = made.drawn(run, 100)
+    summary = twinlens.refit(run, audit=drawn)
+    assert summary["audit"]["images"] == 100 and summary["audit"]["is_random"]
+    assert summary["labels"] == len({row["path"] for t in (chosen, drawn) for row in read_rows(t)})
+
+
+def test_only_the_audits_own_table_changes_its_answers(made, run, tmp_path):
+    table = made.drawn(run, 40)
+    rows = [(row["path"], row["label"]) for row in read_rows(table)]
+    wrong = [(name, "red" if label != "red" else "blue") for name, label in rows[:1]] + rows[1:12]
+    twinlens.refit(run, audit=write_labels(table, [*rows[:5], (rows[5][0], "bleu"), *rows[6:]]))
+    edited = [(name, label.upper()) for name, label in rows[:5]] + [(rows[5][0], "")]
+    edited += [(rows[6][0], "?"), *rows[7:]]
+    twinlens.refit(run, audit=write_labels(table, edited))
+    summary = twinlens.refit(run, labels=write_labels(tmp_path / "old.csv", wrong[:5] + wrong[7:]))
+    assert list(summary["classes"]) == ["blue", "green", "red"]
+    stored = [(item.image.name, item.label) for item in FitRun.open(run).labels.audited]
+    assert stored == rows[:5] + rows[7:]
+
+
+def test_test_images_among_the_runs_own_count_in_the_shares(made, run, tmp_path):
+    blue = [name for name, label in made.truth.items() if label == "blue"]
+    twinlens.refit(
+        run, labels=made.root / "labels.csv", test=made.table(tmp_path / "t.csv", blue[10:80])
+    )
+    low, high = twinlens.refit(run, audit=made.drawn(run, 150))["classes"]["blue"]["share_interval"]
+    assert low <= len(blue) / 600 <= high
+
+
+def test_a_tiny_audit_does_not_displace_the_test(made, run):
+    asked = {"labels": made.root / "labels.csv", "test": made.root / "test.csv", "max_error": 0.1}
+    summary = twinlens.refit(run, audit=made.drawn(run, 3), **asked)
+    assert summary["mistakes"]["on"] == "test" and "too few" in summary["verdict"]["text"]
+    assert summary["decisions"]["max_error"]["more_needed"] >= 19
+
+
+def test_predictions_are_no_audit(audited, tmp_path):
+    with pytest.raises(twinlens.InputError, match="seem to be a model's own"):
+        twinlens.refit(audited, audit=shutil.copy(audited / "predictions.csv", tmp_path))
+
+
 @pytest.mark.parametrize(
     ("flags", "words"),
     [

@@ -120,3 +120,13 @@ def test_recall_review_and_shares_serve_a_tag_everywhere(made, run, tmp_path):
 def test_a_tag_has_an_evidence_map(made):
     ((_, drawn),) = twinlens.load(made.root / "run").predict_maps(made.root / "new/000.png")
     assert drawn.shape == (16, 16) and drawn.std() > 0
+
+
+def test_an_audit_has_no_empty_answers_and_ends_with_a_new_tag(made, run, tmp_path):
+    rows = [(n, (t or "none") if at < 40 else "") for at, (n, t) in enumerate(made.truth.items())]
+    assert (
+        twinlens.refit(run, audit=write_labels(tmp_path / "a.csv", rows))["audit"]["images"] == 40
+    )
+    more = [(name, f"{tags};odd" if int(name[:3]) % 2 else tags) for name, tags in rows[:40]]
+    summary = twinlens.refit(run, labels=write_labels(tmp_path / "t.csv", more), tags=True)
+    assert "audit" not in summary and summary["classes"]["odd"]["labelled"] == 20

@@ -71,3 +71,14 @@ def test_labelling_keeps_the_audit_and_its_decisions(colours, tmp_path):
         state.answer(shown["id"], colours.truth[shown["name"]])
     assert state.summary["audit"]["images"] == 30
     assert state.summary["decisions"]["max_error"]["promised"]
+
+
+def test_the_page_does_not_bring_back_a_dropped_audit(colours):
+    with open_page(LabelSettings(colours.run, audit=True)) as (state, _):
+        for _ in range(5):
+            shown = state.view()["current"]
+            state.answer(shown["id"], colours.truth[shown["name"]])
+    twinlens.refit(colours.run, drop_audit=True)
+    with open_page(LabelSettings(colours.run, audit=True)) as (state, _):
+        assert state.view()["labels"] == 0
+    assert len(read_rows(colours.run / "earlier-tables/audit-1.csv")) == 5

@@ -98,7 +98,7 @@ def _more_to_audit(mistakes: np.ndarray, most: float) -> int | None:
         allowed = allowed_along(total, most)[kept * total // count - 1]
         if (mistakes[kept - 1] * total / count <= allowed).any():
             return total - count
-    return None
+    return fewest - count if count < fewest else None
 
 
 def _unaudited(rule: Rule, recall: Mapping[int, float], max_error: float | None) -> Ruling:

@@ -6,7 +6,7 @@ from scipy import special, stats
 from twinlens.decisions.audit import Judged
 
 _FALSE_ALARMS = 1e-4  # of each test, on a random sample
-_EVEN_BY_LUCK = 1e-3
+_EVEN_BY_LUCK = 0.02
 _FEWEST_OTHERS = 20
 
 

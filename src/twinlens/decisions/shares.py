@@ -54,6 +54,9 @@ def estimate_shares(
     shares = errors.mean(axis=0).clip(0, 1)
     shares /= max(shares.sum(), 1e-9) if exclusive else 1
     ends = np.c_[np.minimum(middle - reach, shares), np.maximum(middle + reach, shares)].clip(0, 1)
+    # Images that were passed over may be of any class.
+    passed_over = 1 - audit.answered.mean()
+    ends = (1 - passed_over) * ends + [0, passed_over]
     known = pool.labelled.sum(axis=0)
     return (
         (known + pool.unlabelled * shares) / pool.size,

@@ -93,7 +93,7 @@ def _labelling(fitted: FitRun, settings: LabelSettings) -> LabellingState:
         train = [replace(item, origin=table) for item in labels]
         test = fitted.labels.test_beside(labels)
         examples = Examples(question, train, test, own_flags(fitted) | {"labels": table})
-        examples = with_own_audit(examples, fitted, same_classes=True)
+        examples = with_own_audit(examples, fitted, from_page=True)
         return write_results(fitted, fit_head(fitted, examples, settings), settings)
 
     state = LabellingState(fitted, settings, save)

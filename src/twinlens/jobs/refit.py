@@ -47,9 +47,12 @@ def _examples(fitted: FitRun, settings: RefitSettings) -> Examples:
         )
     examples = read_examples(settings, fitted.images, fitted)
     if examples.source is None:
-        if not fitted.labels.train and (
-            settings.drop_audit or not (settings.audit or fitted.labels.audit)
-        ):
+        if not fitted.labels.train and fitted.labels.audit and settings.drop_audit:
+            raise InputError(
+                f"The audit holds the only labels of {settings.run}. To drop it, also give "
+                "--labels, --good or --masks."
+            )
+        if not (fitted.labels.train or fitted.labels.audit or settings.audit):
             raise InputError(
                 f"{settings.run} has no examples yet. Give --labels, --good or --masks."
             )

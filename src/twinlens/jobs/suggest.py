@@ -77,6 +77,6 @@ def _draw(fitted: FitRun, settings: SuggestSettings) -> tuple[list[ImageRef], La
     if len(images) < settings.wanted:
         console.say(f"Only {len(images):,} images are left to audit, not {settings.wanted:,}.")
     if images:
-        for line in what_it_buys(len(store.audited) + len(images)):
+        for line in what_it_buys(len(store.for_drawing.audited) + len(images)):
             console.say(line)
     return images, store

@@ -48,7 +48,7 @@ class AuditState:
         self._undo: list[tuple[int, str | None]] = []
         self._chosen: int | None = None
         self._digest: str | None = None
-        self._read_table(is_start=True)
+        self._read_table()
         self._write(self._label_of)
 
     def answer(self, position: int, label: str | None) -> None:
@@ -134,11 +134,12 @@ class AuditState:
         return {"id": position, "name": name, "label": label, "skipped": skipped, "guess": None}
 
     def _saved(self) -> dict[int, str]:
-        own = ((self.run.manifest.own_id[i.image.key], i.label) for i in self.run.labels.audited)
+        audited = self.run.labels.for_drawing.audited
+        own = ((self.run.manifest.own_id[i.image.key], i.label) for i in audited)
         drawn = set(self._drawn)
         return {position: label for position, label in own if position in drawn}
 
-    def _read_table(self, is_start: bool = False) -> None:
+    def _read_table(self) -> None:
         """Answers from an earlier page, and edits by hand. Whatever else it holds is kept aside."""
         if digest_of(self.table) in (self._digest, None):
             return
@@ -148,13 +149,11 @@ class AuditState:
             rows = self._question.read_audit(self.table, run, self._settings, known)
         except NoLabels:
             return
-        found = {run.manifest.own_id.get(i.image.key, -1): i.label for i in rows if i.label}
-        taken = {at: label for at, label in found.items() if at in drawn}
-        if is_start and run.record.resolved.get("audit") not in (None, str(self.table)):
-            taken |= self._label_of  # refit has been given another table since
-        if not found.items() <= taken.items():
+        found = {run.manifest.own_id.get(item.image.key, -1): item.label for item in rows}
+        if any(label for at, label in found.items() if at not in drawn):
             keep_edited(self.table, run.folder.earlier_tables / self.table.name)
-        self._label_of |= taken
+        merged = self._label_of | {at: label for at, label in found.items() if at in drawn}
+        self._label_of = {at: label for at, label in merged.items() if label}
 
     def _write(self, label_of: dict[int, str]) -> None:
         rows = [LabelledImage(self._image_at(at), label_of.get(at, "")) for at in self._drawn]

@@ -1,11 +1,13 @@
 """The audit and the promises that a command asks for, or that the run already has."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from twinlens.errors import InputError, nearest_name_hint
-from twinlens.questions.base import Examples, question_named
+from twinlens.questions.base import Examples, Question, question_named
 from twinlens.runs import audit_draws
 from twinlens.runs.fit_run import FitRun
 from twinlens.settings.refit import RefitSettings
@@ -13,31 +15,51 @@ from twinlens.settings.values import PathLike
 from twinlens.system import console
 from twinlens.system.console import listed_briefly
 from twinlens.tables.labels import LabelledImage
+from twinlens.tables.tags import NO_TAGS
 
 _FLAGS = "audit", "max_error", "recall"
+_OVERRULES = "The audit, which only --audit changes, overrules the label of"
 
 
-def with_own_audit(examples: Examples, run: FitRun, same_classes: bool = False) -> Examples:
-    """As far as they suit these examples. `same_classes` if their names mean what they did."""
+def with_own_audit(examples: Examples, run: FitRun, from_page: bool = False) -> Examples:
+    """As far as they suit these examples. The audit overrules a table, but not the page."""
     flags = {flag: run.record.resolved.get(flag) for flag in _FLAGS}
-    audit = list(run.labels.audit)
-    if examples.question != run.record.question or not (audit or any(flags.values())):
+    audit, is_same = list(run.labels.audit), examples.question == run.record.question
+    if not is_same and (flags["max_error"] or flags["recall"]):
+        console.say("--max-error and --recall belonged to the earlier question, and are off.")
+    if not is_same or not (audit or any(flags.values())):
         return replace(examples, audit=[], flags=examples.flags | dict.fromkeys(_FLAGS))
-    question = question_named(examples.question)
-    audited, before, now = (
-        set(question.names(each)) for each in (run.labels.audited, run.labels.train, examples.train)
-    )
-    gone = sorted((audited & before if audited & now else audited) - now)
-    if gone and now and not same_classes:
-        console.say(f"The audit is set aside, since the new labels lack {listed_briefly(gone)}.")
+    question, train = question_named(examples.question), examples.train
+    if audit and (why := _outdated(question, run, train, from_page)):
+        console.say(f"The audit is set aside, since {why}.")
         audit, flags["audit"] = [], None
-    audit = _corrected(audit, examples.train, "The audit takes the later label of")
-    found = replace(examples, audit=audit)
+    if from_page:
+        audit = _corrected(audit, train, "The audit takes the page's label of")
+    found = replace(examples, train=_corrected(train, audit, _OVERRULES), audit=audit)
     names, recall = question.names(found.with_audited), flags["recall"] or {}
     if lost := [name for name in recall if name not in names]:
         console.say(f"--recall is off for {listed_briefly(lost)}, which the labels now lack.")
     flags["recall"] = {name: rate for name, rate in recall.items() if name in names} or None
     return replace(found, flags=examples.flags | flags)
+
+
+def _outdated(
+    question: Question[Any], run: FitRun, train: Sequence[LabelledImage], from_page: bool
+) -> str | None:
+    audited, before, now = (
+        set(question.names(each)) for each in (run.labels.audited, run.labels.train, train)
+    )
+    gone = sorted((audited & before if audited & now else audited) - now)
+    if gone and now and not from_page:
+        return f"the new labels lack {listed_briefly(gone)}"
+    if new := sorted(now - before - audited):
+        if question.absence_is_an_answer:
+            return f"it says nothing of {listed_briefly(new)}"
+        console.warn(
+            f"The audit has no {listed_briefly(new)}. If it calls such images something else, its "
+            "figures are wrong: correct its table, or add --drop-audit."
+        )
+    return None
 
 
 def with_asked(examples: Examples, run: FitRun, settings: RefitSettings) -> Examples:
@@ -70,15 +92,22 @@ def with_table(
             f"--audit {source} has {item.image.name}, which is none of the run's images. An audit "
             "is a sample of those, as twinlens suggest --audit draws it. Give others to --test."
         )
+    rows, train = (
+        [replace(item, origin=os.fspath(source.resolve())) for item in rows],
+        examples.train,
+    )
     store = replace(run.labels, audit=examples.audit or ())
     if audit_draws.answers_draw(store, rows):
         audit = audit_draws.laid_over(store, rows)
+        if store.audit_seems_chosen and question.learns_from_audit:
+            console.say("The earlier audit was no random sample, and becomes ordinary labels.")
+            train = examples.with_audited
     else:
         audit = audit_draws.as_far_as_answered(rows)
     given, count = (sum(bool(item.label) for item in each) for each in (rows, audit))
     in_all = f", which makes {count:,} with the earlier ones" if count > given else ""
-    console.say(f"--audit {source}: {given:,} answers{in_all}.")
-    train = _corrected(examples.train, audit, "The audit overrules the label of")
+    console.say(f"--audit {source}: {console.counted(given, 'answer')}{in_all}.")
+    train = _corrected(train, audit, _OVERRULES)
     return replace(examples, train=train, audit=audit, flags=examples.flags | {"audit": str(table)})
 
 
@@ -88,10 +117,14 @@ def _corrected(
     label_of = {item.image.key: item.label for item in later if item.label}
     found = [replace(item, label=label_of.get(item.image.key, item.label)) for item in items]
     changed = [
-        f"{old.image.name} ({old.label}, now {new.label})"
+        f"{old.image.name} ({_spelled(old)}, now {_spelled(new)})"
         for old, new in zip(items, found, strict=True)
         if old.label not in ("", new.label)
     ]
     if changed:
         console.say(f"{words} {listed_briefly(changed, 3)}.")
     return found
+
+
+def _spelled(item: LabelledImage) -> str:
+    return "no tag" if item.label == NO_TAGS else item.label

@@ -62,7 +62,7 @@ def write_results(run: FitRun, head: FittedHead, reading: ReadingSettings) -> Su
     with run.timing("results"), DeferredInterrupts(), run.replacing_results():
         keep_replaced_labels(run, examples.train)
         keep_edited_predictions(run, [source, flags["test"], flags["audit"]])
-        keep_replaced_audit(run, examples.audit or ())
+        keep_replaced_audit(run, examples.audit or (), flags["audit"], examples.question)
         labels = _labels_for(run, examples).with_audit(examples.audit or ())
         run.save_labels(labels.with_examples(examples.train, examples.test, examples.of_fit))
         # No one table holds them all.
@@ -71,6 +71,9 @@ def write_results(run: FitRun, head: FittedHead, reading: ReadingSettings) -> Su
             flags = flags | {"labels": str(answers.table)}
         run.update(question=examples.question, resolved=run.record.resolved | flags)
         results = question_named(examples.question).results(head.fitted)
+        seems_chosen = results.summary.get("audit", {}).get("seems_chosen", False)
+        if seems_chosen != run.labels.audit_seems_chosen:
+            run.save_labels(replace(run.labels, audit_seems_chosen=seems_chosen))
         save_model(run.model(results.verdict["kept"], results.head), folder.model)
         run.update(kept=results.verdict["kept"])
         if results.predictions is not None:

@@ -88,6 +88,8 @@ class Question(ABC, Generic[Fitted]):
     flag = "labels"
     """The setting that asks it."""
     learns_from_audit = False
+    absence_is_an_answer = False
+    """Whether a label denies every name that it lacks, so that a new name makes it wrong."""
 
     def source(self, settings: Asking) -> Paths | None:
         """Where the examples are, if these settings ask this question."""

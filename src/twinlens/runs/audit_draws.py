@@ -8,13 +8,14 @@ import numpy as np
 from twinlens.datasets.sources import ImageRef
 from twinlens.runs.folder import RunFolder
 from twinlens.runs.label_store import LabelStore
-from twinlens.system import console, destinations
+from twinlens.system import console, destinations, storage
 from twinlens.tables.labels import LabelledImage
 from twinlens.tables.writing import write_labels
 
 
 def awaited(store: LabelStore) -> list[ImageRef]:
     """What has been drawn or passed over, and has no answer."""
+    store = store.for_drawing
     answered = {item.image.key for item in store.audited}
     listed = {image.key: image for image in (*(i.image for i in store.audit), *store.drawn)}
     return [image for key, image in listed.items() if key not in answered]
@@ -24,10 +25,11 @@ def with_draw(
     store: LabelStore, images: Sequence[ImageRef], count: int, seed: int | None
 ) -> LabelStore:
     """With at least `count` images awaited, if there are so many. A seed ends the earlier draw."""
-    audited = {item.image.key for item in store.audit}
+    audit = store.for_drawing.audit
+    audited = {item.image.key for item in audit}
     drawn = [image for image in store.drawn if seed is None or image.key in audited]
     # What a table of the user's own passed over can be answered like a draw.
-    drawn = list(dict.fromkeys([*(item.image for item in store.audit if not item.label), *drawn]))
+    drawn = list(dict.fromkeys([*(item.image for item in audit if not item.label), *drawn]))
     tested = (item.image for item in store.test_beside(store.train))
     taken = audited | {image.key for image in (*drawn, *tested)}
     missing = max(count - len(awaited(replace(store, drawn=drawn))), 0)
@@ -40,14 +42,20 @@ def with_draw(
 
 def answers_draw(store: LabelStore, rows: Sequence[LabelledImage]) -> bool:
     given, drawn = {i.image.key for i in rows if i.label}, {image.key for image in store.drawn}
-    return bool(given & drawn) and given <= drawn | {item.image.key for item in store.audit}
+    return bool(given & drawn) and given <= drawn | {i.image.key for i in store.for_drawing.audit}
 
 
 def laid_over(store: LabelStore, rows: Sequence[LabelledImage]) -> list[LabelledImage]:
-    """The audit with these answers to its draw, in the order of the draw."""
-    merged = {item.image.key: item for item in store.audit}
+    """The audit with these answers to its draw, in the order of the draw.
+
+    An empty row takes back an answer that an earlier version of the same table gave.
+    """
+    merged = {item.image.key: item for item in store.for_drawing.audit}
     merged |= {i.key: LabelledImage(i, "") for i in store.drawn if i.key not in merged}
-    merged |= {item.image.key: item for item in rows if item.label}
+    for item in rows:
+        old = merged.get(item.image.key)
+        if item.label or (old and destinations.is_same(old.origin or "", item.origin or "")):
+            merged[item.image.key] = item
     return as_far_as_answered(list(merged.values()))
 
 
@@ -56,7 +64,16 @@ def as_far_as_answered(rows: Sequence[LabelledImage]) -> list[LabelledImage]:
     return list(rows[: max((at + 1 for at, item in enumerate(rows) if item.label), default=0)])
 
 
-def keep_audit(folder: RunFolder, audited: Sequence[LabelledImage], why: str) -> None:
+def keep_audit(folder: RunFolder, audit: Sequence[LabelledImage], why: str) -> None:
     table = destinations.first_unused(folder.earlier_tables / "audit.csv")
-    write_labels(table, audited)
-    console.say(f"{why}. The earlier audit's {len(audited):,} labels are kept in {table}.")
+    write_labels(table, audit)
+    console.say(f"{why}. The earlier audit is kept in {table}.")
+
+
+def retire_page_table(folder: RunFolder) -> None:
+    """The page would bring back the answers of an audit that has since changed."""
+    if folder.audit.is_file():
+        table = destinations.first_unused(folder.earlier_tables / "audit.csv")
+        storage.write_bytes(table, folder.audit.read_bytes())
+        folder.audit.unlink()
+        console.say(f"{folder.audit} is out of date, and has moved to {table}.")

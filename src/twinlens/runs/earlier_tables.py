@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from twinlens.marks.class_list import class_list_text
 from twinlens.marks.marks import Marks, joined_legend
 from twinlens.model.sorting import harmless
-from twinlens.runs.audit_draws import keep_audit
+from twinlens.runs.audit_draws import keep_audit, retire_page_table
 from twinlens.runs.label_store import LabelStore
 from twinlens.runs.run import Run
 from twinlens.system import console, destinations, storage
@@ -33,9 +33,14 @@ def keep_replaced_labels(run: Run, new: Sequence[LabelledImage]) -> None:
     )
 
 
-def keep_replaced_audit(run: Run, new: Sequence[LabelledImage]) -> None:
+def keep_replaced_audit(
+    run: Run, new: Sequence[LabelledImage], source: str | None, question: str
+) -> None:
     if not set(run.labels.audited) <= set(new):
-        keep_audit(run.folder, run.labels.audited, "The audit has changed")
+        keep_audit(run.folder, run.labels.audit, "The audit has changed")
+    has_changed = set(new) != set(run.labels.audit) or question != run.record.question
+    if has_changed and not (source and destinations.is_same(source, run.folder.audit)):
+        retire_page_table(run.folder)
 
 
 def _keep_replaced_marks(run: Run, new: Sequence[LabelledImage]) -> None:

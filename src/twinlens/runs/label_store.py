@@ -44,6 +44,7 @@ class LabelStore:
     suggested: Sequence[ImageRef] = ()  # picked by `suggest` or the page, and so no random sample
     last_suggested: Sequence[ImageRef] = ()
     audit: Sequence[LabelledImage] = ()  # a random sample; an empty label was passed over
+    audit_seems_chosen: bool = False  # and not drawn at random
     drawn: Sequence[ImageRef] = ()  # for the audit, in the order of the draw
     answers: Sequence[Answer] = ()
     """From the page, the oldest first. They outlive a refit with other labels."""
@@ -73,8 +74,14 @@ class LabelStore:
     def with_audit(self, audit: Sequence[LabelledImage]) -> Self:
         """The draw ends with the audit that it belongs to, or when another table takes over."""
         kept, drawn = _keys(audit), {image.key for image in self.drawn}
-        goes_on = _keys(self.audit) <= kept <= _keys(self.audit) | drawn
+        earlier = _keys(self.for_drawing.audit)
+        goes_on = kept == _keys(self.audit) or (bool(kept) and kept <= earlier | drawn)
         return replace(self, audit=audit, drawn=self.drawn if goes_on else ())
+
+    @property
+    def for_drawing(self) -> Self:
+        """A draw adds to a random audit, and takes the place of any other."""
+        return replace(self, audit=()) if self.audit_seems_chosen else self
 
     def with_audited(self, labels: Sequence[LabelledImage]) -> list[LabelledImage]:
         return joined(labels, self.audit)

@@ -22,6 +22,7 @@ class PointSet:
     images: list[ImageRef]
     rows: np.ndarray
     spaces: Spaces
+    tested: Sequence[LabelledImage] = ()  # the run's images that are left out
 
     @cached_property
     def position_of(self) -> dict[str, int]:
@@ -47,7 +48,8 @@ def load_points(
         for name, each in run.encoders.items()
     }
     images = [own[row] for row in rows] + [item.image for item in outside]
-    return PointSet(images, np.array(rows, np.int64), Spaces(features))
+    tested = [item for item in test if item.image.key in run.manifest.own_id]
+    return PointSet(images, np.array(rows, np.int64), Spaces(features), tested)
 
 
 def embed_examples(

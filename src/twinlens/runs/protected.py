@@ -20,7 +20,6 @@ def protected_by(model: PathLike) -> list[Path]:
         given = Path(model).expanduser()
         return [given] if given.is_file() else [given / CONFIG, given / WEIGHTS]
     paths = [*folder.parts, folder.model / CONFIG, folder.model / WEIGHTS]
-    paths.append(folder.audit)
     with suppress(InputError):  # a damaged run's model still serves
         record = Run.open(folder.path).record
         flags = [

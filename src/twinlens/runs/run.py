@@ -15,7 +15,7 @@ from twinlens.datasets.discovery import relative_name
 from twinlens.datasets.sources import ImageRef, ImageSet
 from twinlens.errors import InputError
 from twinlens.runs import migration
-from twinlens.runs.audit_draws import keep_audit
+from twinlens.runs.audit_draws import keep_audit, retire_page_table
 from twinlens.runs.folder import RunFolder
 from twinlens.runs.label_store import LabelStore, StoredImage
 from twinlens.runs.manifest import Entry, Manifest
@@ -135,10 +135,11 @@ class Run:
         self.manifest = Manifest(moved + entries[len(moved) :])
         self.manifest.write(self.folder.manifest)
         if is_new and self.folder.label_store.exists():  # answers outlive --overwrite
-            if audited := self.labels.audited:
-                keep_audit(self.folder, audited, "The new run starts without the audit")
+            if self.labels.audit:
+                keep_audit(self.folder, self.labels.audit, "The new run starts without the audit")
+            retire_page_table(self.folder)
             kept = replace(self.labels, test=(), suggested=(), last_suggested=())
-            self.save_labels(replace(kept, audit=(), drawn=()))
+            self.save_labels(replace(kept, audit=(), audit_seems_chosen=False, drawn=()))
 
     def require_same_images(self, found: ImageSet) -> None:
         """For a trained run. It decodes nothing, and reads nothing unless the files look new."""

@@ -25,6 +25,7 @@ _NO_ANSWER = {
 }
 _TAG_SEPARATORS = (r"[;|,]", r"[/+&]| and ", r"\s")
 _FEWEST_MEASUREMENTS = 6
+ALIKE = "differ only in case, spacing or punctuation"
 TAGS_REMEDY = "For tags, join them with semicolons and add --tags."
 
 
@@ -41,7 +42,7 @@ def likely_mistakes(labels: Sequence[str]) -> list[str]:
 
 def lookalikes(classes: Iterable[str]) -> list[str]:
     return [
-        f"The labels {' and '.join(alike)} differ only in case, spacing or punctuation, and "
+        f"The labels {' and '.join(alike)} {ALIKE}, and "
         "count as separate classes. If they are one class, spell them alike."
         for alike in _by_meaning(classes).values()
         if len(alike) > 1
@@ -54,6 +55,15 @@ def as_tested(
     """Test classes in the labels' spelling, where just one class differs in nothing else."""
     known, tested = ({item.label for item in each} for each in (labels, items))
     return _respelled(items, known - tested, tested - known, flag)
+
+
+def as_audited(items: Sequence["LabelledImage"], known: Collection[str]) -> list["LabelledImage"]:
+    """In the spelling of the `known` classes. A word such as "?" is no answer."""
+    given = {item.label for item in items if item.label} - set(known)
+    if unsure := sorted(name for name in given if name.casefold() in _NO_ANSWER):
+        console.say(f"In --audit, {listed_briefly(unsure)} is taken as no answer.")
+    items = [replace(item, label="") if item.label in unsure else item for item in items]
+    return _respelled(items, known, given, "--audit")
 
 
 def as_added(

@@ -63,6 +63,7 @@ class Labels:
     problems: list[str] = field(default_factory=list)
     """Each a reason to refuse the labels, with its remedy."""
     unmatched: list[Unmatched] = field(default_factory=list)
+    header: list[str] = field(default_factory=list)
 
     def tell(self) -> None:
         for notice in self.notices:
@@ -207,6 +208,7 @@ def _read_table(
     sheets = [sheet for sheet in read_sheets(source, reading, bool(implied)) if sheet.rows]
     where, columns = _choose_sheet(source, sheets, matcher, implied)
     labels.notices += columns.notices
+    labels.header = columns.header
     rows = _labelled_rows(columns, where, labels, collector.keep_blank)
     if sheets[0].guessed_encoding:
         labels.warnings += _encoding_warnings(where, columns, rows)

@@ -10,6 +10,7 @@ import numpy as np
 from twinlens.datasets.sources import ImageRef
 from twinlens.decisions.audit import Judged
 from twinlens.questions.audited.hearing import Hearing
+from twinlens.questions.audited.words import FEWEST_TO_TELL
 from twinlens.runs.points import PointSet
 
 _COMMONEST = 10
@@ -54,6 +55,8 @@ class Evidence:
 
 def audit_evidence(hearing: Hearing, points: PointSet) -> Evidence | None:
     if hearing.sample is None or (judged := hearing.judged) is None:
+        return None
+    if len(judged.right) < FEWEST_TO_TELL:
         return None
     images = [points.images[row] for row in hearing.sample.rows[hearing.sample.answered]]
     return Evidence("audit", hearing.classes, hearing.ruling.rule.exclusive, judged, images)

@@ -6,11 +6,12 @@ from twinlens.classify.comparing import Effect
 from twinlens.questions.audited.evidence import IMAGES_OF
 from twinlens.questions.audited.words import (
     audit_command,
+    audit_text,
     exactly,
     more_to_audit,
     probably,
     promise_sentences,
-    random_audit,
+    telling_audit,
 )
 from twinlens.report.overview import Figure, Step
 from twinlens.runs.summary import Summary
@@ -50,7 +51,7 @@ class Measure(NamedTuple):
 def measures_of(summary: Summary) -> list[Measure]:
     """The one that counts most comes first. The estimate stands in for the others."""
     found = []
-    if audit := random_audit(summary):
+    if audit := telling_audit(summary):
         found.append(Measure(audit, "Audited accuracy", "a random audit of {:,} images"))
     if test := summary.get("test"):
         found.append(Measure(test, "Test accuracy", "{:,} test images", 1))
@@ -77,9 +78,11 @@ def review_figures(summary: Summary) -> list[Figure]:
 
 def audit_sentences(summary: Summary) -> list[str]:
     """The promises, or what is wrong with the audit."""
-    audit = summary.get("audit", {})
-    doubts = [f"The audit is no random sample: {audit['doubt']}."] if audit.get("doubt") else []
-    return [*doubts, *promise_sentences(summary)]
+    audit = telling_audit(summary)
+    said = "" if audit else audit_text(summary)
+    if audit and audit["passed_over"]:
+        said = f"That leaves out {audit['passed_over']:,} that the audit passed over."
+    return [*filter(None, [said]), *promise_sentences(summary)]
 
 
 def mistake_sentences(summary: Summary, section: str = "mistakes") -> list[Step]:
@@ -98,18 +101,15 @@ def mistake_sentences(summary: Summary, section: str = "mistakes") -> list[Step]
 
 def audit_steps(summary: Summary, run: str) -> list[Step]:
     """`run` is quoted for a shell."""
-    audit, decisions = random_audit(summary), summary.get("decisions", {})
-    if summary.get("audit", {}).get("passed_over") and not audit:
-        return [
-            Step("Answer the audit's images that have no answer.", f"twinlens label {run} --audit")
-        ]
+    audit, decisions = telling_audit(summary), summary.get("decisions", {})
     if not audit:
         text = "Label a random sample, for the true accuracy, shares and promises."
-        return [Step(text, audit_command(run, summary))]
+        is_whole = summary.get("audit", {}).get("images") == summary["images"]
+        return [] if is_whole else [Step(text, audit_command(run, summary))]
     steps = []
     if more_to_audit(summary):
         steps.append(Step("Audit more images, to get the promises.", audit_command(run, summary)))
-    if decisions.get("max_error", {}).get("promised"):
+    if (review := decisions.get("max_error")) and review["promised"] and review["review"]:
         steps.append(Step("Check the images whose review is true in predictions.csv."))
     if not decisions and audit["interval"][0] < 1 - _EXAMPLE_ERROR:
         command = f"twinlens refit {run} --max-error {_EXAMPLE_ERROR}"

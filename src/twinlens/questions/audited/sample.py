@@ -63,14 +63,18 @@ class Sample:
             not overlap(store.suggested)[1],
         )
 
+    @property
+    def has_gaps(self) -> bool:
+        return bool((~self.answered).mean() > _MOST_PASSED_OVER)
+
     def doubt(
         self, audited: Judged, others: Judged, classes: Sequence[str], by_confidence: bool = True
     ) -> str | None:
         """Why it seems no random sample. `others` are the model's answers for unlabelled images."""
-        if (~self.answered).mean() > _MOST_PASSED_OVER:
+        if self.has_gaps:
             return (
-                f"{(~self.answered).sum():,} of its first {len(self.rows):,} images have no "
-                "answer, and may be the hard ones"
+                f"in the order of the draw, {(~self.answered).sum():,} of its first "
+                f"{len(self.rows):,} images have no answer, and they may be the hard ones"
             )
         if self.is_drawn:
             return None
@@ -99,7 +103,7 @@ def unlabelled_rows(points: PointSet, known: Sequence[LabelledImage]) -> np.ndar
 def own_marks(
     points: PointSet, known: Sequence[LabelledImage], classes: Sequence[str], exclusive: bool
 ) -> np.ndarray:
-    """The labels of the others, (k, classes) bool."""
+    """The labels of the others, test images included: (k, classes) bool."""
     count = len(points.rows)
     own = [item.label for item in known if points.position_of.get(item.image.key, count) < count]
-    return label_marks(own, classes, exclusive)
+    return label_marks([*own, *(item.label for item in points.tested)], classes, exclusive)

@@ -16,10 +16,8 @@ from twinlens.decisions.rule import Rule
 from twinlens.decisions.shares import Pool, estimate_shares
 from twinlens.decisions.stored import Decisions
 from twinlens.questions.audited.hearing import Hearing
-from twinlens.questions.audited.words import promise_sentences
+from twinlens.questions.audited.words import FEWEST_TO_TELL, promise_sentences
 from twinlens.runs.summary import Summary
-
-_FEWEST_FOR_SHARES = 20  # audited images
 
 
 def with_audit(
@@ -38,6 +36,7 @@ def with_audit(
             "images": int(sample.answered.sum()),
             "passed_over": int((~sample.answered).sum()),
             "is_random": hearing.doubt is None,
+            "seems_chosen": hearing.doubt is not None and not sample.has_gaps,
             "doubt": hearing.doubt,
         }
         if judged := hearing.judged:
@@ -98,11 +97,7 @@ def scores_of(
 
 def _shares(hearing: Hearing, pool: Pool) -> dict[str, dict[str, Any]]:
     sample, audit = hearing.sample, hearing.audit
-    if (
-        not sample
-        or not audit
-        or (sample.for_shares.sum() < _FEWEST_FOR_SHARES and pool.unlabelled)
-    ):
+    if not sample or not audit or (sample.for_shares.sum() < FEWEST_TO_TELL and pool.unlabelled):
         return {name: {"share": None, "share_interval": None} for name in hearing.classes}
     found = estimate_shares(audit, sample.for_shares, pool, hearing.ruling.rule.exclusive)
     return {

@@ -4,7 +4,9 @@ from typing import Any
 
 from twinlens.runs.summary import Summary
 from twinlens.settings.suggest import AUDIT_SIZE
+from twinlens.system.console import counted
 
+FEWEST_TO_TELL = 20  # audited images, for shares and for the first word on accuracy
 _NAMED_SHARES = 12
 _OBSTACLES = {
     "no audit": "that takes a random audit",
@@ -29,15 +31,22 @@ def random_audit(summary: Summary) -> dict[str, Any] | None:
     return audit if audit and audit["is_random"] else None
 
 
-def audit_text(summary: Summary, measure: str = "Accuracy") -> str:
+def telling_audit(summary: Summary) -> dict[str, Any] | None:
+    audit = random_audit(summary)
+    return audit if audit and audit["images"] >= FEWEST_TO_TELL else None
+
+
+def audit_text(summary: Summary) -> str:
     """For the verdict."""
     if not (audit := summary.get("audit")):
         return ""
     if not audit["is_random"]:
         return f"The audit is no random sample, and so proves nothing: {audit['doubt']}."
+    if audit["images"] < FEWEST_TO_TELL:
+        return f"The audit has {counted(audit['images'], 'image')}, too few to say more."
     low, high = audit["interval"]
     text = (
-        f"{measure} on a random audit of {audit['images']:,} images: {audit['accuracy']:.0%} (95% "
+        f"Accuracy on a random audit of {audit['images']:,} images: {audit['accuracy']:.0%} (95% "
         f"interval {low:.0%} to {high:.0%}), each answered without its own label."
     )
     if passed := audit["passed_over"]:
@@ -77,24 +86,34 @@ def decision_lines(summary: Summary) -> list[str]:
 
 def more_to_audit(summary: Summary) -> int:
     """For all the promises that could not be made."""
-    return max((each["more_needed"] or 0 for each in _each_decision(summary)), default=0)
+    most = max((each["more_needed"] or 0 for each in _each_decision(summary)), default=0)
+    return min(most, _left_to_audit(summary))
 
 
 def audit_command(run: str, summary: Summary) -> str:
-    """`run` is quoted for a shell."""
-    audit = random_audit(summary)
-    count = max(more_to_audit(summary), 0 if audit else AUDIT_SIZE)
-    table = f"audit-{audit['images']}.csv" if audit else "audit.csv"
-    return f"twinlens suggest {run} --audit --count {min(count, summary['images'])} --out {table}"
+    """`run` is quoted for a shell. The table is named after the size that the audit will have."""
+    audit = summary.get("audit", {})
+    least = 0 if telling_audit(summary) else AUDIT_SIZE
+    if audit.get("doubt") and not audit["seems_chosen"]:
+        least = audit["passed_over"]
+    count = min(max(more_to_audit(summary), least), _left_to_audit(summary))
+    table = f"audit-{count + audit.get('images', 0)}.csv"
+    return f"twinlens suggest {run} --audit --count {count} --out {table}"
+
+
+def _left_to_audit(summary: Summary) -> int:
+    audit = summary.get("audit", {})
+    return summary["images"] - (0 if audit.get("seems_chosen", True) else audit["images"])
 
 
 def _promises(summary: Summary) -> list[tuple[str, str]]:
     decisions = summary.get("decisions", {})
-    found = [_recall(name, each) for name, each in decisions.get("recall", {}).items()]
+    passed_over = summary.get("audit", {}).get("passed_over", 0)
+    found = [_recall(name, each, passed_over) for name, each in decisions.get("recall", {}).items()]
     if review := decisions.get("max_error"):
         found.append(_review(review, summary["images"]))
     needs = [each["more_needed"] or 0 for each in _each_decision(summary)]
-    left = summary.get("images", 0) - (random_audit(summary) or {}).get("images", 0)
+    left = _left_to_audit(summary)
     beyond = f" The run has only {left:,} left to audit, so that takes a fit on more images."
     return [(a, b + beyond * (need > left)) for (a, b), need in zip(found, needs, strict=True)]
 
@@ -110,7 +129,7 @@ def _review(review: dict[str, Any], images: int) -> tuple[str, str]:
         return (
             f"Images that are not marked for review are wrong at most {asked} of the time "
             f"({review['confidence']:.0%} confidence).",
-            f"That leaves {count:,} to check, {count / images:.0%} of all the images.",
+            f"That leaves {count:,} to check, {count / images:.1%} of all the images.",
         )
     claim = (
         f"No promise of at most {asked} mistakes: {_OBSTACLES[review['obstacle']]}. So every "
@@ -123,19 +142,19 @@ def _review(review: dict[str, Any], images: int) -> tuple[str, str]:
     return claim, f"It needs {review['more_needed']:,} random images at the very least."
 
 
-def _recall(name: str, recall: dict[str, Any]) -> tuple[str, str]:
+def _recall(name: str, recall: dict[str, Any], passed_over: int) -> tuple[str, str]:
     asked = exactly(recall["asked"])
     if recall["promised"]:
         price = (
-            f"Expect about {recall['false_alarms']:,} false alarms among the unlabelled images, "
+            f"Expect about {counted(recall['false_alarms'], 'false alarm')} among the unlabelled "
+            "images, "
             f"{recall['false_alarm_rate']:.1%} of those that are not {name}"
         )
         before = recall["false_alarms_before"]
         price += "." if before == recall["false_alarms"] else f"; without it, {before:,}."
-        return (
-            f"At least {asked} of {name} is found ({recall['confidence']:.0%} confidence).",
-            price,
-        )
+        but = f", but for images like the {passed_over:,} that were passed over" * bool(passed_over)
+        claim = f"At least {asked} of {name} is found ({recall['confidence']:.0%} confidence){but}."
+        return claim, price
     claim = f"No promise to find {asked} of {name}: {_OBSTACLES[recall['obstacle']]}."
     if recall["obstacle"] == "conflict":
         return claim, "Ask less of one of them."

@@ -20,7 +20,7 @@ from twinlens.classify.verdict import Sizes, audited_text, verdict_text
 from twinlens.decisions.audit import Judged
 from twinlens.decisions.rule import Rule
 from twinlens.questions.audited.evidence import Evidence, audit_evidence
-from twinlens.questions.audited.words import audit_text, random_audit
+from twinlens.questions.audited.words import audit_text, telling_audit
 from twinlens.questions.classes.auditing import Audited
 from twinlens.questions.classes.detail import Detail
 from twinlens.runs.fit_run import FitRun
@@ -97,7 +97,7 @@ class Outcome:
     def verdict(self, summary: Summary) -> str:
         tested = self.test.learning if self.test else None
         sizes = Sizes(self.run.plan.start_size, self.run.plan.size)
-        if audit := random_audit(summary):
+        if audit := telling_audit(summary):
             baseline = audit["baseline_accuracy"], audit["against_baseline"]
             return audited_text(self.assessment, sizes, audit_text(summary), baseline, tested)
         text = verdict_text(self.assessment, self.known, sizes, self.suggested, tested)

@@ -28,8 +28,9 @@ from twinlens.settings.reading import ReadingSettings
 from twinlens.spaces.by_encoder import ENCODERS_OF
 from twinlens.system import console
 from twinlens.system.console import listed_briefly
-from twinlens.tables.class_names import as_tested
-from twinlens.tables.labels import LabelledImage, read_labels, read_labels_aloud
+from twinlens.tables.audits import read_audit_table
+from twinlens.tables.class_names import lookalikes
+from twinlens.tables.labels import LabelledImage, read_labels_aloud
 
 
 class Classes(WholeImageQuestion[Outcome]):
@@ -41,9 +42,9 @@ class Classes(WholeImageQuestion[Outcome]):
     def read_audit(
         self, source: Path, run: FitRun, settings: Asking, known: Sequence[LabelledImage]
     ) -> list[LabelledImage]:
-        table = read_labels(source, run.images, settings, flag="--audit", keep_blank=True)
-        table.tell()
-        rows = as_tested(table.items, known, "--audit")
+        rows = read_audit_table(source, run.images, settings, self.names(known))
+        for warning in lookalikes(self.names(rows)):
+            console.warn(warning)
         if known and (new := sorted(set(self.names(rows)) - set(self.names(known)))):
             console.warn(
                 f"No label has the audit's {listed_briefly(new)}, which now counts as a class. If "

@@ -16,6 +16,7 @@ from twinlens.questions.defects.head import ANOMALOUS, GOOD
 from twinlens.settings.reading import ReadingSettings
 from twinlens.system import console
 from twinlens.system.console import listed_briefly
+from twinlens.tables.audits import read_audit_table
 from twinlens.tables.columns import Implied
 from twinlens.tables.labels import LabelledImage, read_labels
 from twinlens.tables.matching import Matcher
@@ -36,9 +37,8 @@ def read_known(
 
 def read_audited(source: Path, images: ImageSet, reading: ReadingSettings) -> list[LabelledImage]:
     """In the table's order, with the rows that have no answer."""
-    table = read_labels(source, images, reading, flag="--audit", keep_blank=True)
-    table.tell()
-    kinds = Counter(item.label for item in table.items if item.label)
+    rows = read_audit_table(source, images, reading, ())
+    kinds = Counter(item.label for item in rows if item.label)
     if others := [f"{kind} ({count:,})" for kind, count in kinds.items() if not _meaning(kind)]:
         if GOOD not in map(_meaning, kinds):
             raise InputError(
@@ -46,7 +46,7 @@ def read_audited(source: Path, images: ImageSet, reading: ReadingSettings) -> li
                 f"{listed_briefly(others)}. Write {GOOD} or {ANOMALOUS} in the label column."
             )
         console.say(f"--audit: taken as defective are {listed_briefly(others)}.")
-    return [replace(i, label=i.label and (_meaning(i.label) or ANOMALOUS)) for i in table.items]
+    return [replace(i, label=i.label and (_meaning(i.label) or ANOMALOUS)) for i in rows]
 
 
 def without_copies(items: Sequence[LabelledImage]) -> list[LabelledImage]:

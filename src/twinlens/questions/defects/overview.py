@@ -3,7 +3,7 @@
 from typing import Any
 
 from twinlens.questions.audited import overview as audited
-from twinlens.questions.audited.words import probably, random_audit
+from twinlens.questions.audited.words import probably, telling_audit
 from twinlens.questions.defects.head import ANOMALOUS
 from twinlens.questions.defects.summary import cannot_tell, is_mostly_anomalous
 from twinlens.report.overview import Figure, Overview, Step
@@ -14,7 +14,7 @@ def overview_of(summary: Summary, run: str) -> Overview:
     """`run` is quoted for a shell."""
     estimate, test = summary["estimate"] or {}, summary.get("test", {})
     sources = {
-        "the audit": random_audit(summary) or {},
+        "the audit": telling_audit(summary) or {},
         "the test": test,
         "your examples": estimate,
     }

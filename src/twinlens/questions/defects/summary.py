@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from twinlens.decisions.confidence import wilson
-from twinlens.questions.audited.words import audit_text, probably, random_audit
+from twinlens.questions.audited.words import audit_text, probably, telling_audit
 from twinlens.questions.defects.evidence import rate_of, with_decisions
 from twinlens.questions.defects.head import ANOMALOUS, GOOD
 from twinlens.questions.defects.outcome import DefectOutcome
@@ -96,17 +96,24 @@ def verdict_text(outcome: DefectOutcome, summary: Summary) -> str:
         f"{summary['classes'][ANOMALOUS]['predicted']:,} of {len(outcome.predictions):,} images "
         f"are anomalous, with a score above {estimate['threshold']:.3g}"
         f"{', where --recall put the threshold' * estimate['moved_by_recall']}.",
-        f"Going by {good:,} held-out good images, expect up to about "
-        f"{estimate['false_alarms']:.0%} of good ones to be called anomalous "
-        f"({probably(estimate['false_alarms_interval'])}), if they are like those.",
     ]
-    if good < _SURE_ENOUGH:
-        said.append("More good images would narrow that.")
+    audit = telling_audit(summary) or {}
+    if audit.get("false_alarms") is not None:
+        said.append(
+            f"Going by the audit, {audit['false_alarms']:.0%} of good ones are called anomalous "
+            f"({probably(audit['false_alarms_interval'])})."
+        )
+    else:
+        said.append(
+            f"Going by {good:,} held-out good images, expect up to about "
+            f"{estimate['false_alarms']:.0%} of good ones to be called anomalous "
+            f"({probably(estimate['false_alarms_interval'])}), if they are like those."
+        )
+        said += ["More good images would narrow that."] * (good < _SURE_ENOUGH)
     if odd := [each["path"] for each in summary["findings"]["doubtful_labels"]]:
         said.append(
             f"Check that {listed_briefly(odd[:3], 3)} really {'are' if odd[1:] else 'is'} good."
         )
-    audit = random_audit(summary) or {}
     said.append(audit_text(summary))
     if audit.get("caught") is not None:
         said.append(

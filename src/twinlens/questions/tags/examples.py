@@ -10,7 +10,7 @@ from twinlens.errors import InputError
 from twinlens.settings.reading import ReadingSettings
 from twinlens.system import console
 from twinlens.system.console import listed_briefly
-from twinlens.tables.class_names import TAGS_REMEDY, first_with_tags, lookalikes
+from twinlens.tables.class_names import ALIKE, TAGS_REMEDY, first_with_tags, lookalikes
 from twinlens.tables.labels import LabelledImage, read_labels
 from twinlens.tables.tags import NO_TAGS, TAG_SEPARATOR, tags_in
 
@@ -22,30 +22,37 @@ def read_tags(
 ) -> list[LabelledImage]:
     """An empty cell means no tag. For the `asked` images' keys it means no answer."""
     table = read_labels(source, images, reading, flag=flag, keep_blank=True)
-    table.warnings = [each for each in table.warnings if TAGS_REMEDY not in each]
+    table.warnings = [
+        each for each in table.warnings if TAGS_REMEDY not in each and ALIKE not in each
+    ]
     blank = {i.image.key for i in table.items if not i.label and i.image.key not in asked}
     if 2 * len(blank) > len(table.items):
         raise InputError(
             f"{len(blank):,} of the {len(table.items):,} rows of {source} are empty. Write {NONE} "
             "where no tag applies, and remove the rows that you have not looked at."
         )
-    items = [
-        replace(i, label=_spelled(i.label) if i.label or i.image.key in blank else "")
-        for i in table.items
-    ]
+    filled = [replace(i, label=NO_TAGS) if i.image.key in blank else i for i in table.items]
+    items = as_tags(filled, source, flag)
+    if blank:
+        console.say(f"No tag is taken to apply to {console.counted(len(blank), 'empty row')}.")
+    table.tell()
+    return items
+
+
+def as_tags(rows: Sequence[LabelledImage], source: Path, flag: str) -> list[LabelledImage]:
+    """Each set of tags in one spelling."""
+    items = [replace(item, label=item.label and _spelled(item.label)) for item in rows]
     counts = Counter(tag for item in items for tag in tags_in(item.label))
     listed = first_with_tags(sorted(counts))
     if listed and (set(listed) & set(",|") or all(len(tags_in(i.label)) < 2 for i in items)):
         raise InputError(
             f"The tag {listed} in {source} looks like several. Join tags with semicolons."
         )
-    answered = sum(bool(item.label) for item in items)
+    answered = console.counted(sum(bool(item.label) for item in items), "image")
     named = listed_briefly([f"{tag} ({count:,})" for tag, count in sorted(counts.items())])
-    console.say(f"{flag} {source}: {answered:,} images with {len(counts):,} tags: {named}.")
-    if blank:
-        console.say(f"{len(blank):,} empty rows are taken as images to which no tag applies.")
-    table.warnings = list(dict.fromkeys([*table.warnings, *lookalikes(counts)]))
-    table.tell()
+    console.say(f"{flag} {source}: {answered} with {console.counted(len(counts), 'tag')}: {named}.")
+    for warning in lookalikes(counts):
+        console.warn(warning)
     return items
 
 

@@ -21,7 +21,7 @@ from twinlens.questions.audited.summary import decisions_of
 from twinlens.questions.base import Asking, Examples, Results
 from twinlens.questions.classes.planning import WholeImageQuestion
 from twinlens.questions.tags import learning
-from twinlens.questions.tags.examples import NONE, read_tags, tags_of
+from twinlens.questions.tags.examples import NONE, as_tags, read_tags, tags_of
 from twinlens.questions.tags.learning import Tagged, learn_tags
 from twinlens.questions.tags.outcome import TagOutcome, Trial
 from twinlens.questions.tags.report import report_part
@@ -35,6 +35,7 @@ from twinlens.settings.values import Paths
 from twinlens.spaces.by_encoder import ENCODERS_OF
 from twinlens.system import console
 from twinlens.system.console import listed_briefly
+from twinlens.tables.audits import read_audit_table
 from twinlens.tables.labels import LabelledImage
 from twinlens.tables.tags import label_marks
 
@@ -42,6 +43,8 @@ _FEWEST_FOR_ESTIMATE = 10  # labelled images
 
 
 class Tags(WholeImageQuestion[TagOutcome]):
+    absence_is_an_answer = True
+
     def source(self, settings: Asking) -> Paths | None:
         return settings.labels if settings.tags else None
 
@@ -57,8 +60,10 @@ class Tags(WholeImageQuestion[TagOutcome]):
     def read_audit(
         self, source: Path, run: FitRun, settings: Asking, known: Sequence[LabelledImage]
     ) -> list[LabelledImage]:
-        asked = {image.key for image in run.labels.drawn}
-        rows = read_tags(source, run.images, settings, "--audit", asked)
+        rows = read_audit_table(source, run.images, settings, tags_of(known))
+        rows = as_tags(rows, source, "--audit")
+        if not all(item.label for item in rows):
+            console.say(f"An empty row is no answer. Write {NONE} where no tag applies.")
         if new := sorted(set(tags_of(rows)) - set(tags_of(known))):
             console.warn(
                 f"No label has the audit's {listed_briefly(new)}, which now counts as a tag."

@@ -8,7 +8,7 @@ from twinlens.decisions.shares import Pool
 from twinlens.questions.audited.overview import measures_of
 from twinlens.questions.audited.summary import review_on, with_audit
 from twinlens.questions.audited.table import PredictionTable
-from twinlens.questions.audited.words import audit_text, random_audit
+from twinlens.questions.audited.words import audit_text, telling_audit
 from twinlens.questions.tags.outcome import TagOutcome
 from twinlens.runs.summary import Summary
 from twinlens.settings.reading import ReadingSettings
@@ -58,7 +58,10 @@ def own_summary(outcome: TagOutcome, said: np.ndarray, review: int) -> Summary:
     }
     own = known.only(known.rows < len(outcome.points.rows))
     others = np.delete(outcome.probabilities[: len(outcome.points.rows)], own.rows, axis=0)
-    pool = Pool(own.marks, len(others), others.sum(axis=0) / max(len(others), 1))
+    tested = outcome.head.said_by([item.label for item in outcome.points.tested])
+    pool = Pool(
+        np.vstack([own.marks, tested]), len(others), others.sum(axis=0) / max(len(others), 1)
+    )
     summary = with_audit(summary, outcome.hearing, pool, review)
     if "audit" in trials:
         summary["audit"] |= trials["audit"].scores()
@@ -92,7 +95,7 @@ def verdict_text(outcome: TagOutcome, summary: Summary) -> str:
             f"Fewer than {_FEWEST_OF_EACH} labelled images have or lack {listed_briefly(few)}, so "
             "label more."
         )
-    return " ".join(filter(None, [*said, "" if random_audit(summary) else audit_text(summary)]))
+    return " ".join(filter(None, [*said, "" if telling_audit(summary) else audit_text(summary)]))
 
 
 def scarce_tags(summary: Summary) -> list[str]:

@@ -189,7 +189,7 @@ class PatchQuestion(Question[Outcome[Lesson, Test]]):
 
     def suggest(self, run: FitRun, count: int, reading: ReadingSettings) -> list[ImageRef]:
         """Typical images of the kinds that no example covers, and more so where it is in doubt."""
-        train = run.labels.train
+        train = run.labels.with_audited(run.labels.train)
         points = load_points(run, train, reading, run.labels.test_beside(train))
         stored, by_id = storage.read_cache(run.folder.confidence), np.ones(len(run.manifest.own))
         by_id[stored.get("ids", [])] = stored.get("values", [])

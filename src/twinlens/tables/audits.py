@@ -1,0 +1,29 @@
+"""An audit's table, in which the rows without an answer count too."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from twinlens.datasets.sources import ImageSet
+from twinlens.errors import InputError
+from twinlens.settings.reading import ReadingSettings
+from twinlens.system import console
+from twinlens.tables.class_names import as_audited
+from twinlens.tables.labels import LabelledImage, NoLabels, read_labels
+
+
+def read_audit_table(
+    source: Path, images: ImageSet, reading: ReadingSettings, known: Collection[str]
+) -> list[LabelledImage]:
+    """In the table's order. `known` are the names that the run's labels have."""
+    table = read_labels(source, images, reading, flag="--audit", keep_blank=True)
+    if "confidence" in table.header:
+        raise InputError(
+            f"--audit {source} has a confidence column, so its labels seem to be a model's own. "
+            "If a person has checked every row, remove that column."
+        )
+    for notice in table.notices:
+        console.say(notice)
+    rows = as_audited(table.items, known)
+    if not any(item.label for item in rows):
+        raise NoLabels(f"--audit {source} has no answers. Fill some in.")
+    return rows
