@@ -7,7 +7,6 @@ It has anomalib's defaults: layers 2 and 3, 256 px, a tenth of the patches, 9 ne
 """
 
 import argparse
-import time
 from pathlib import Path
 
 import torch
@@ -34,24 +33,26 @@ def main() -> None:
     def read(path: Path) -> torch.Tensor:
         return transform(to_tensor(Image.open(path).convert("RGB")))[None]
 
+    # The draws share the test images' features, which take most of the time.
+    extractor = Patchcore(backbone=options.backbone).model.feature_extractor.eval()
+    features = [extractor(read(path)) for path in data.test_images]
     for shots in (4, 16):
-        found, seconds = [], 0.0
+        found = []
         for draw in range(DRAWS):
             torch.manual_seed(draw)
             model = Patchcore(backbone=options.backbone).model.train()
             for row in read_table(data.root / f"good-{shots}-{draw}.csv"):
                 model(read(data.root / row["path"]))
             model.subsample_embedding(0.1)
-            started, scores, maps = time.perf_counter(), [], []
-            for path in data.test_images:
+            scores, maps = [], []
+            for path, own in zip(data.test_images, features, strict=True):
+                model.feature_extractor.forward = lambda _, own=own: own
                 answer, size = model.eval()(read(path)), Image.open(path).size[::-1]
                 scores.append(float(answer.pred_score))
                 maps.append(F.interpolate(answer.anomaly_map, size, mode="bilinear")[0, 0].numpy())
-            seconds += time.perf_counter() - started
             found.append([roc_auc_score(is_bad, scores), *pixel_scores(data, maps)])
-        means, pace = map(mean_and_spread, zip(*found, strict=True)), DRAWS * len(is_bad) / seconds
-        rows.append([data.root.name, str(shots), *means, f"{pace:.1f}"])
-    print_table(["Set", "Good images", "Image AUROC", "Pixel AUROC", "Pixel AP", "Images/s"], rows)
+        rows.append([data.root.name, str(shots), *map(mean_and_spread, zip(*found, strict=True))])
+    print_table(["Set", "Good images", "Image AUROC", "Pixel AUROC", "Pixel AP"], rows)
 
 
 if __name__ == "__main__":

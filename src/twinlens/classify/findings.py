@@ -14,6 +14,7 @@ from twinlens.spaces.neighbours import nearest
 from twinlens.spaces.space import Space
 
 _DOUBTING_NEIGHBOURS = 20
+_CLEAR_LEAD, _MANY_AHEAD = 0.55, 3  # over a doubtful label: in scores; or so many classes
 _GROUPS_ARE_CLASSES = 0.7  # their agreement with the classifier
 _CONFUSED_SHARE = 0.1  # of the smaller class's links
 _UNLIKE = 0.4  # cosine between smoothed points
@@ -44,7 +45,7 @@ class UnreachedGroup:
 def doubtful_labels(
     space: Space, estimate: Estimate, classifier: Classifier, predicted: np.ndarray
 ) -> list[DoubtfulLabel]:
-    """Labels that the other labels contradict, and nearly all of the image's neighbours too.
+    """Labels that the other labels clearly contradict, as do nearly all their neighbours.
 
     The classifier obeys a wrong label, so where the groups are the classes, their rule speaks for
     the neighbours.
@@ -54,8 +55,14 @@ def doubtful_labels(
     opinion = by_groups if kappa(by_groups, predicted) >= _GROUPS_ARE_CLASSES else predicted
     neighbours = space.neighbours[held.rows, : space.within_class(_DOUBTING_NEIGHBOURS)]
     backing = (opinion[neighbours] == likely[:, None]).mean(axis=1)
-    doubtful = np.flatnonzero(~estimate.right & (backing >= 0.9))
-    lead = estimate.logits.max(axis=1) - estimate.logits[np.arange(len(likely)), held.targets]
+    own = estimate.logits[np.arange(len(likely)), held.targets, None]
+    lead, ahead = (estimate.logits - own).max(axis=1), (estimate.logits > own).sum(axis=1)
+    # Where the classifier fails on the class's other labels too, the fault is likelier its own.
+    found, count = (np.bincount(held.targets, w)[held.targets] for w in (estimate.right, None))
+    is_plain = (2 * found >= np.maximum(count - 1, 1)) & (
+        (lead > _CLEAR_LEAD) | (ahead >= _MANY_AHEAD)
+    )
+    doubtful = np.flatnonzero(is_plain & (backing >= 0.9))
     return [
         DoubtfulLabel(int(held.rows[i]), held.classes[held.targets[i]], held.classes[likely[i]])
         for i in doubtful[np.argsort(-lead[doubtful])]

@@ -76,10 +76,11 @@ class Audit:
         final, parts = Judged.unknown(rule, self.reference), []
         for fold in self.folds:
             leads = Judged.unknown(rule, fold.reference).leads
-            bars = [
-                (k, float(_matched(bar, final.leads[:, k], leads[:, k]))) for k, bar in rule.bars
-            ]
-            own_rule = Rule(rule.exclusive, tuple((kind, min(bar, 0.0)) for kind, bar in bars))
+            bars = tuple(
+                (kind, bar and min(float(_matched(bar, final.leads[:, kind], leads[:, kind])), 0.0))
+                for kind, bar in rule.bars
+            )
+            own_rule = Rule(rule.exclusive, bars)
             own = Judged.of(own_rule, fold.own, self.truth[fold.members])
             others = Judged.unknown(own_rule, fold.reference).confidence
             columns = [*map(_matched, own.leads.T, leads.T, final.leads.T)]

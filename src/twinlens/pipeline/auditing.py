@@ -68,6 +68,11 @@ def with_asked(examples: Examples, run: FitRun, settings: RefitSettings) -> Exam
         examples = replace(examples, audit=[], flags=examples.flags | {"audit": None})
     if settings.audit is not None:
         examples = with_table(examples, run, settings.audit, settings)
+    elif (settings.labels or settings.good) and _is_unread_audit(run, examples.train):
+        console.warn(
+            f"{examples.source} answers suggest --audit, but is read as plain labels. For the "
+            "audit's figures, give it to --audit."
+        )
     flags, recall = examples.flags, settings.wanted_recalls()
     max_error = settings.wanted_error(flags["max_error"])
     if recall or max_error is not None:
@@ -109,6 +114,10 @@ def with_table(
     console.say(f"--audit {source}: {console.counted(given, 'answer')}{in_all}.")
     train = _corrected(train, audit, _OVERRULES)
     return replace(examples, train=train, audit=audit, flags=examples.flags | {"audit": str(table)})
+
+
+def _is_unread_audit(run: FitRun, labels: Sequence[LabelledImage]) -> bool:
+    return {item.image for item in labels} <= set(audit_draws.awaited(run.labels))
 
 
 def _corrected(

@@ -21,19 +21,14 @@ def exactly(rate: float) -> str:
     return f"{100 * rate:.6g}%"
 
 
-def probably(interval: list[float], digits: int = 0) -> str:
+def probably(interval: list[float]) -> str:
     low, high = interval
-    return f"probably {low:.{digits}%} to {high:.{digits}%}"
-
-
-def random_audit(summary: Summary) -> dict[str, Any] | None:
-    audit = summary.get("audit")
-    return audit if audit and audit["is_random"] else None
+    return f"probably {low:.0%} to {high:.0%}"
 
 
 def telling_audit(summary: Summary) -> dict[str, Any] | None:
-    audit = random_audit(summary)
-    return audit if audit and audit["images"] >= FEWEST_TO_TELL else None
+    audit = summary.get("audit")
+    return audit if audit and audit["is_random"] and audit["images"] >= FEWEST_TO_TELL else None
 
 
 def audit_text(summary: Summary) -> str:
@@ -147,8 +142,7 @@ def _recall(name: str, recall: dict[str, Any], passed_over: int) -> tuple[str, s
     if recall["promised"]:
         price = (
             f"Expect about {counted(recall['false_alarms'], 'false alarm')} among the unlabelled "
-            "images, "
-            f"{recall['false_alarm_rate']:.1%} of those that are not {name}"
+            f"images, {recall['false_alarm_rate']:.1%} of those that are not {name}"
         )
         before = recall["false_alarms_before"]
         price += "." if before == recall["false_alarms"] else f"; without it, {before:,}."

@@ -6,7 +6,7 @@ from twinlens.report.overview import Overview, Step
 from twinlens.runs.summary import Summary
 
 _WEAK = 0.7  # an accuracy, under which more labels come before an audit
-_CAUSES = "The labels may be wrong, or the difference may be too fine for it to see."
+_CAUSES = "wrong, or the difference may be too fine for it to see."
 
 
 def overview_of(summary: Summary, run: str) -> Overview:
@@ -37,9 +37,11 @@ def _unmeasured() -> list[str]:
 def _quality(summary: Summary, measure: audited.Measure) -> list[str]:
     said = [f"{measure.spelled()} of its answers are right {measure.backing}."]
     if summary["beats_guessing"] is False:
-        said.append(f"That is no better than chance. {_CAUSES}")
+        said.append(f"That is no better than chance. The labels may be {_CAUSES}")
     elif not summary["beats_guessing"]:
-        said.append("That does not yet show that it beats guessing.")
+        said.append(
+            f"That does not yet show that it beats guessing. The labels may be too few or {_CAUSES}"
+        )
     said.append(measure.baseline_sentence)
     learning = summary["verdict"].get("learning")
     if summary["beats_guessing"] and learning in EFFECT_WORDS:
