@@ -47,7 +47,7 @@ class Case:
 
     def accuracy(self) -> dict[str, float]:
         audited, true = self.plain.right.mean(), self.plain_rest.right.mean()
-        low, high = wilson(audited, len(self.plain.right))
+        low, high = wilson(audited, self.audit.worth * len(self.plain.right))
         return {"Accuracy": true, "Audited": audited, "Its interval holds": low <= true <= high}
 
     def error(self, most: float) -> dict[str, float]:

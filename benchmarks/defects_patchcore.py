@@ -4,6 +4,7 @@
     python benchmarks/defects_patchcore.py SET [--backbone wide_resnet50_2]
 
 It has anomalib's defaults: layers 2 and 3, 256 px, a tenth of the patches, 9 neighbours.
+If its coreset loop exhausts the memory under glibc, set MALLOC_MMAP_THRESHOLD_=4000000.
 """
 
 import argparse

@@ -161,7 +161,7 @@ def test_draws_are_uniform_and_say_what_they_buy(made, run, capsys):
     )
     assert len(counts) == 600 and stats.chisquare(list(counts.values())).pvalue > 0.01
     assert 4 < np.var(list(counts.values())) < 6  # a binomial's 5
-    assert "±5.6 points at worst" in capsys.readouterr().err
+    assert "±6.5 points at worst" in capsys.readouterr().err
 
 
 def test_an_audit_grows_and_goes_on_where_the_answers_stopped(made, run, tmp_path):

@@ -11,6 +11,7 @@ from twinlens.decisions.rule import Rule
 _FOLDS = 5
 _REFERENCE = 3000  # unlabelled images
 _FEWEST_REFERENCE = 100
+CROSS_FITTED_WORTH = 0.75  # with 1, the accuracy's 95% interval holds in only 93% of audits
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,11 @@ class Audit:
         """Of a model that the audit did not teach."""
         none = probabilities[:0]
         return cls(truth, answered, [Fold(np.arange(len(truth)), probabilities, none)], none)
+
+    @property
+    def worth(self) -> float:
+        """Of each answer, in independent trials. Folds share their labels, and so err together."""
+        return CROSS_FITTED_WORTH if len(self.folds) > 1 else 1.0
 
     def joined(self, of_folds: list[np.ndarray]) -> np.ndarray:
         """In the audit's order."""

@@ -71,12 +71,15 @@ def _choose(fitted: FitRun, settings: SuggestSettings) -> tuple[list[ImageRef], 
 
 
 def _draw(fitted: FitRun, settings: SuggestSettings) -> tuple[list[ImageRef], LabelStore]:
-    question_named(fitted.record.question).names(fitted.labels.train)  # refuses what has no audit
+    question = question_named(fitted.record.question)
+    question.names(fitted.labels.train)  # refuses what has no audit
     store = with_draw(fitted.labels, fitted.manifest.own, settings.wanted, settings.seed)
     images = awaited(store)[: settings.wanted]
     if len(images) < settings.wanted:
         console.say(f"Only {len(images):,} images are left to audit, not {settings.wanted:,}.")
     if images:
-        for line in what_it_buys(len(store.for_drawing.audited) + len(images)):
+        for line in what_it_buys(
+            len(store.for_drawing.audited) + len(images), question.learns_from_audit
+        ):
             console.say(line)
     return images, store

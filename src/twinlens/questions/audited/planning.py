@@ -2,6 +2,7 @@
 
 import math
 
+from twinlens.decisions.audit import CROSS_FITTED_WORTH
 from twinlens.decisions.bounds import fewest_to_prove, lowest_provable
 from twinlens.decisions.confidence import REVIEW_CONFIDENCE, wilson
 
@@ -10,9 +11,9 @@ _SHARE = 0.1
 _RECALLS = 0.9, 0.95
 
 
-def what_it_buys(count: int) -> list[str]:
+def what_it_buys(count: int, teaches: bool) -> list[str]:
     def reach(share: float) -> str:
-        low, high = wilson(share, count)
+        low, high = wilson(share, count * (CROSS_FITTED_WORTH if teaches else 1))
         return f"±{50 * (high - low):.1f} points"
 
     finest = math.ceil(1000 * lowest_provable(count, REVIEW_CONFIDENCE)) / 1000

@@ -39,9 +39,9 @@ def with_audit(
             "seems_chosen": hearing.doubt is not None and not sample.has_gaps,
             "doubt": hearing.doubt,
         }
-        if judged := hearing.judged:
+        if (judged := hearing.judged) and hearing.audit:
             baseline = None if baseline_right is None else baseline_right[sample.answered]
-            found["audit"] |= scores_of(judged, hearing.classes, baseline)
+            found["audit"] |= scores_of(judged, hearing.classes, baseline, hearing.audit.worth)
     ruling, decisions = hearing.ruling, dict[str, Any]()
     if ruling.review:
         decisions["max_error"] = _promise(ruling.review, hearing, REVIEW_CONFIDENCE) | {
@@ -70,7 +70,7 @@ def review_on(test: Judged, rule: Rule) -> dict[str, Any]:
 
 
 def scores_of(
-    judged: Judged, classes: Sequence[str], baseline_right: np.ndarray | None
+    judged: Judged, classes: Sequence[str], baseline_right: np.ndarray | None, worth: float = 1
 ) -> dict[str, Any]:
     right, found = judged.right, (judged.said & judged.truth).sum(axis=0)
     recall, precision = (
@@ -84,7 +84,7 @@ def scores_of(
     scores = {
         "images": len(right),
         "accuracy": float(right.mean()),
-        "interval": list(wilson(float(right.mean()), len(right))),
+        "interval": list(wilson(float(right.mean()), worth * len(right))),
         "balanced_accuracy": float(np.mean(seen)) if seen else None,
         "recall": dict(zip(classes, recall, strict=True)),
         "precision": dict(zip(classes, precision, strict=True)),

@@ -64,7 +64,7 @@ def own_summary(outcome: TagOutcome, said: np.ndarray, review: int) -> Summary:
     )
     summary = with_audit(summary, outcome.hearing, pool, review)
     if "audit" in trials:
-        summary["audit"] |= trials["audit"].scores()
+        summary["audit"] = trials["audit"].scores() | summary["audit"]
     if test := trials.get("test"):
         summary["test"] = test.scores()
         if outcome.hearing.ruling.review:
