@@ -2,16 +2,21 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test docs
+.PHONY: demo test lint pytest docs
 
 demo: $(VENV)/installed
 	$(BIN)/twinlens demo
 
 test: $(VENV)/installed-dev
+	$(MAKE) -j2 lint pytest
+
+lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+pytest: $(VENV)/installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
 docs: $(VENV)/installed-dev

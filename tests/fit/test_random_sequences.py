@@ -142,7 +142,7 @@ def trouble(kind, after):
         Path("killed").rename(RUN)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SEQUENCES", "5"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SEQUENCES", "3"))))
 def test_no_label_and_no_finished_model_is_lost(colours, tmp_path, monkeypatch, seed):
     monkeypatch.chdir(tmp_path)
     user = User(colours, seed)

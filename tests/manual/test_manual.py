@@ -94,7 +94,8 @@ def test_a_pages_snippets_run(name, digits, tmp_path, monkeypatch):
             if words[0] == "suggest":  # the reader fills the table in
                 table = Path(words[words.index("--out") + 1])
                 label = "good" if name == "defects" else "7"
-                write_labels(table, [(row["path"], label) for row in read_rows(table)])
+                rows = read_rows(table)[: 30 if "--audit" in words else None]
+                write_labels(table, [(row["path"], label) for row in rows])
     assert ran
 
 
