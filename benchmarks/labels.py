@@ -25,7 +25,7 @@ RARE, COMMON = 12, 792  # images
 def suggested(trial: Trial) -> dict[str, float]:
     rows, confidence, found = [], None, {}
     for _ in range(4):
-        rows += choose_images(trial.spaces[trial.run.kept], 10, rows, confidence)
+        rows += choose_images(trial.spaces[trial.run.record.kept], 10, rows, confidence)
         answer = trial.answer(trial.known(rows))
         confidence = answer.assessment.classification.confidence
         found[f"Accuracy from {len(rows)} suggested labels"] = 100 * trial.accuracy(answer)

@@ -18,6 +18,7 @@ if TYPE_CHECKING:  # what editors and type checkers see of the names that load o
     from twinlens.errors import InputError as InputError
     from twinlens.errors import TwinlensError as TwinlensError
     from twinlens.images.reading import read_image as read_image
+    from twinlens.jobs import add as _add
     from twinlens.jobs import demo as _demo
     from twinlens.jobs import duplicates as _duplicates
     from twinlens.jobs import embed as _embed
@@ -42,6 +43,7 @@ if TYPE_CHECKING:  # what editors and type checkers see of the names that load o
     demo = _verbs.as_function(_demo.DemoSettings, _demo.run)
     fit = _verbs.as_function(_fit.FitSettings, _fit.run)
     refit = _verbs.as_function(_refit.RefitSettings, _refit.run)
+    add = _verbs.as_function(_add.AddSettings, _add.run)
     predict = _verbs.as_function(_predict.PredictSettings, _predict.run)
     embed = _verbs.as_function(_embed.EmbedSettings, _embed.run)
     pretrain = _verbs.as_function(_pretrain.PretrainSettings, _pretrain.run)

@@ -18,7 +18,7 @@ from twinlens.system.failures import explained_failures
 from twinlens.system.stopwatch import command_started
 from twinlens.verbs import VERBS, job, settings_class
 
-_SEVERAL = "--recall", "--good", "--defective", "--test-images"
+_SEVERAL = "--recall", "--rename", "--good", "--defective", "--test-images"
 _COMPLETION_SHELLS = ("bash", "zsh", "tcsh", "fish")
 
 
@@ -37,7 +37,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
         console.say("Interrupted.")
-        if words[:1] in (["fit"], ["pretrain"], ["demo"]):
+        if words[:1] in (["fit"], ["pretrain"], ["demo"], ["add"]):
             console.say(
                 "Repeat the command, without --overwrite if it had begun to embed or train."
                 if "--overwrite" in words

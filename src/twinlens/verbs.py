@@ -10,7 +10,7 @@ import os
 import re
 import textwrap
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import ModuleType
 from typing import Any, ParamSpec, TypeVar, cast
 
@@ -21,6 +21,7 @@ VERBS = (
     "demo",
     "fit",
     "refit",
+    "add",
     "predict",
     "embed",
     "pretrain",
@@ -92,6 +93,8 @@ def _checked(name: str, value: Any, hint: Any) -> Any:
     """As plain Python. Only choices and numbers are enforced: bands may be a tuple, say."""
     import pydantic  # the command line has tyro, and its help should not wait for this
 
+    if Iterable[Any] in typing.get_args(hint):  # images or labels, which the verb looks into
+        return list(value) if isinstance(value, Iterator) else value
     if hasattr(value, "tolist"):  # from NumPy, torch or pandas
         value = value.tolist()
     elif isinstance(value, Iterator):  # such as Path.glob's

@@ -117,7 +117,7 @@ def test_commas_in_names_do_not_decide_the_delimiter(read):
         ('path,label\na.png,"cat\n007.png,dog\n', "row 2.*quotation"),
         (encoded(picture()), "not text"),
         (b"PK\x03\x04junk", "not a readable .xlsx"),
-        ('{"a.png": "cat"}', "JSON"),
+        ("<!doctype html><p>a.png", "XML or HTML"),
     ],
     ids=range(19),
 )

@@ -29,10 +29,13 @@ class User:
         self.given = set()  # every (image, label) that the run has held
         self.tables = 0
 
+    def truth(self, name):
+        return self.colours.truth.get(name) or Path(name).parent.name  # of an added image
+
     def table(self, names):
         self.tables += 1
         spell = self.chance.choice([str, str, str.upper])
-        rows = [(name, spell(self.colours.truth[name])) for name in names]
+        rows = [(name, spell(self.truth(name))) for name in names]
         return write_labels(Path(f"table-{self.tables}.csv"), rows)
 
     def fit(self, **flags):
@@ -44,6 +47,13 @@ class User:
     def replace_labels(self):
         twinlens.refit(RUN, labels=self.table(self.chance.sample(list(self.colours.truth), 9)))
 
+    def correct_labels(self):
+        if Run.open(RUN).record.question == "classes":
+            twinlens.refit(RUN, add=self.table(self.chance.sample(list(self.colours.truth), 6)))
+
+    def add_images(self):
+        twinlens.add(RUN, self.colours.test / self.chance.choice(["red", "blue"]))
+
     def ask_for_defects(self):
         red = [name for name, label in self.colours.truth.items() if label == "red"]
         twinlens.refit(RUN, good=[self.colours.pool / name for name in self.chance.sample(red, 5)])
@@ -54,7 +64,7 @@ class User:
 
     def audit(self):
         asked = [each.path for each in twinlens.suggest(RUN, audit=True, count=5, seed=0)]
-        rows = [(name, self.colours.truth[name]) for name in asked]
+        rows = [(name, self.truth(name)) for name in asked]
         if Run.open(RUN).record.question == "defects":
             rows = [(name, "good" if label == "red" else "anomalous") for name, label in rows]
         twinlens.refit(RUN, audit=write_labels(Path("audit.csv"), rows), max_error=0.3)
@@ -66,7 +76,7 @@ class User:
             answers = Answers(run, ReadingSettings())
             known = {item.image.key for item in answers.labels()}
             image = self.chance.choice([i for i in run.manifest.own if i.key not in known])
-            answers.answer(image, self.colours.truth[image.name])
+            answers.answer(image, self.truth(image.name))
 
     def predict(self):
         twinlens.predict(RUN, self.colours.test, out="predicted.csv")
@@ -148,6 +158,7 @@ def test_no_label_and_no_finished_model_is_lost(colours, tmp_path, monkeypatch, 
     user = User(colours, seed)
     verbs = [user.fit, user.fit, user.overwrite, user.predict, user.answer_on_the_page]
     verbs += [user.replace_labels, user.answer_suggestions, user.audit] * 2 + [user.ask_for_defects]
+    verbs += [user.correct_labels, user.add_images, user.add_images]
     user.fit()
     user.check()
     for _ in range(STEPS):

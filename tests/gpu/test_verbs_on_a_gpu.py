@@ -1,5 +1,6 @@
 """Every verb that has tensor code, beside the CPU's result."""
 
+import shutil
 from types import SimpleNamespace
 
 import numpy as np
@@ -54,6 +55,8 @@ def test_classes_from_fit_to_export(colours, gpu, tmp_path):
         assert len(twinlens.suggest(run, count=3)) == 3
         assert twinlens.similar(run, images[0])
         twinlens.duplicates(run)
+        assert len(twinlens.suggest(run, like="red", count=3)) == 3
+        assert twinlens.add(shutil.copytree(run, tmp_path / "grown"), colours.test).added == 12
         twinlens.export(run, format="timm", out=tmp_path / "timm")
     np.testing.assert_allclose(found, expected, atol=2e-2)
     assert column(run, "label") == column(cpu, "label")

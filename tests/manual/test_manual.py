@@ -1,5 +1,6 @@
 """The manual builds, and its snippets run on the demo's digits."""
 
+import json
 import re
 import shlex
 import shutil
@@ -64,16 +65,28 @@ def test_every_command_has_flags_that_exist(page):
                 assert isinstance(tyro.cli(settings_class(verb), args=words), settings_class(verb))
 
 
-@pytest.mark.parametrize("name", RUN)
-def test_a_pages_snippets_run(name, digits, tmp_path, monkeypatch):
-    root, tiny = digits
-    small = twinlens.load(tiny).encoder
+@pytest.fixture
+def small_default(digits, monkeypatch):
+    small = twinlens.load(digits[1]).encoder
     monkeypatch.setattr(
         model_loading,
         "load_encoder",
         lambda name, **how: small if name == DEFAULT_ENCODER else loading.load_encoder(name, **how),
     )
-    monkeypatch.chdir(shutil.copytree(root, tmp_path / "home"))
+
+
+def test_the_notebook_runs(small_default, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cells, names = json.loads((ROOT / "examples/from_arrays.ipynb").read_bytes())["cells"], {}
+    for cell in (cell for cell in cells if cell["cell_type"] == "code"):
+        exec("".join(cell["source"]), names)
+    assert names["summary"]["labels"] == 50 and names["accuracy"] > 0.3  # chance is 0.1
+    assert names["added"].summary["images"] == 500
+
+
+@pytest.mark.parametrize("name", RUN)
+def test_a_pages_snippets_run(name, digits, small_default, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(digits[0], tmp_path / "home"))
     if name not in FRESH:
         twinlens.fit("tiles", labels="labels.csv", out="run", steps=1)
     rows = read_rows(Path("labels.csv"))

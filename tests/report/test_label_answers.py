@@ -52,13 +52,57 @@ def test_a_refit_with_other_labels_loses_neither_and_the_later_word_counts(colou
     assert held(reopened(colours))["002"] == "navy"
 
 
-def test_changes_by_hand_are_taken_over_and_their_file_is_kept(colours):
+def test_changes_by_hand_are_taken_over_and_their_notes_are_kept(colours):
     answers = give(colours, reopened(colours), n000="red", n001="typo", n002="blue")
     edited = "path,label,note\n000.png,red,sure\n001.png,green,\n"
     (colours.run / "labels.csv").write_text(edited)
     give(colours, answers, n003="red")
-    assert (colours.run / "labels.csv").read_text() == edited
+    assert (colours.run / "earlier-tables/labels-1.csv").read_text() == edited
     assert held(reopened(colours)) == {"000": "red", "001": "green", "003": "red"}
+    assert [path.name for path in colours.run.glob("labels*")] == ["labels.csv"]
+
+
+def edit(colours, old, new):
+    table = colours.run / "labels.csv"
+    table.write_text(table.read_text().replace(old, new))
+
+
+def test_each_edit_by_hand_is_the_last_word_and_no_undo_takes_it_back(colours):
+    answers = give(colours, reopened(colours), n000="rde", n003="rde", n001="green", n002="blue")
+    give(colours, answers, n003="green")
+    edit(colours, "rde", "red")
+    answers.undo()
+    assert held(answers) == {"000": "red", "003": "red", "001": "green", "002": "blue"}
+    edit(colours, "blue", "navy")
+    assert list(twinlens.refit(colours.run)["classes"]) == ["green", "navy", "red"]
+    edit(colours, "001.png,green", "001.png,")
+    assert list(twinlens.refit(colours.run)["classes"]) == ["navy", "red"]
+    assert [path.name for path in colours.run.glob("labels*")] == ["labels.csv"]
+
+
+def test_an_edit_that_cannot_be_read_stops_the_answers_until_it_is_mended(colours):
+    answers = give(colours, reopened(colours), n000="red", n001="green")
+    edit(colours, "001.png", "nowhere.png")
+    for blocked in (
+        lambda: give(colours, answers, n002="blue"),
+        lambda: twinlens.refit(colours.run),
+    ):
+        with pytest.raises(twinlens.InputError, match=r"was edited.*nowhere\.png"):
+            blocked()
+    edit(colours, "nowhere.png", "004.png")
+    assert held(give(colours, answers, n002="blue")) == {
+        "000": "red",
+        "004": "green",
+        "002": "blue",
+    }
+
+
+def test_saved_answers_that_a_table_replaces_do_not_come_back(colours, tmp_path):
+    give(colours, reopened(colours), n000="red", n001="green")
+    twinlens.refit(colours.run)
+    twinlens.refit(colours.run, labels=colours.table(tmp_path / "l.csv", ["002.png", "003.png"]))
+    assert held(reopened(colours)) == {"002": "blue", "003": "red"}
+    assert [row["path"] for row in read_rows(colours.run / "labels.csv")] == ["002.png", "003.png"]
 
 
 def test_another_table_put_in_its_place_does_not_cost_the_answers(colours):
@@ -71,7 +115,7 @@ def test_undo_reaches_back_past_a_restart_and_a_saved_model(colours):
     answers = give(colours, reopened(colours), n000="red", n001="green", n002="blue")
     twinlens.refit(colours.run, labels=answers.table)
     assert not reopened(colours).unsaved
-    assert reopened(colours).undo().name == "002.png"
+    assert [image.name for image in reopened(colours).undo()] == ["002.png"]
     assert held(reopened(colours)) == {"000": "red", "001": "green"} and reopened(colours).unsaved
 
 

@@ -5,7 +5,6 @@ import io
 import json
 import shutil
 import socket
-from dataclasses import replace
 from urllib.parse import urlsplit
 
 import pytest
@@ -142,13 +141,15 @@ def test_only_the_page_itself_is_answered_and_only_with_the_runs_images(colours)
 
 
 def test_the_original_is_shown_and_the_thumbnail_when_it_is_gone(colours, tmp_path):
+    Image.new("RGB", (1200, 600)).save(large := tmp_path / "large.png")
+    twinlens.add(colours.run, large)
     with open_page(LabelSettings(colours.run)) as (desk, address):
-        images, stand_in = desk.run.manifest.own, tmp_path / "large.png"
-        Image.new("RGB", (600, 300)).save(stand_in)
-        images[0] = replace(images[0], path=str(stand_in))
-        assert Image.open(io.BytesIO(ask(address, "/images/0")[1])).size == (600, 300)
-        stand_in.unlink()
-        assert ask(address, "/images/0") == ask(address, "/thumbnails/0")
+        number = desk.image_count - 1
+        for route, size in (("tiles", (320, 160)), ("images", (1024, 512))):
+            assert Image.open(io.BytesIO(ask(address, f"/{route}/{number}")[1])).size == size
+        assert Image.open(io.BytesIO(ask(address, f"/originals/{number}")[1])).size == (1200, 600)
+        large.unlink()
+        assert ask(address, f"/images/{number}") == ask(address, f"/thumbnails/{number}")
 
 
 def test_ctrl_c_saves_the_model_and_the_test_images_stay_out(

@@ -1,12 +1,13 @@
 """Records of differing lengths, packed into one file for each process that wrote them."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
-from twinlens.cache.arrays import DiskArray, PositionedFile
+from twinlens.cache.arrays import DiskArray, PositionedFile, close_files_in
 from twinlens.errors import InputError
-from twinlens.system import failures
+from twinlens.system import failures, storage
 
 INDEX = "index.npy"
 """(records, 3) int64: which pack, the offset in it, and the length."""
@@ -53,6 +54,19 @@ class PackReader:
         record = bytearray(length)
         self._packs[pack].read_into(memoryview(record), offset)
         return bytes(record)
+
+
+def add_pack(folder: Path, records: Mapping[int, bytes]) -> None:
+    """Give these rows a record, in a new pack. The index grows, with empty records in its gaps."""
+    with DiskArray.open(folder / INDEX) as stored:
+        index = stored.read(slice(None))
+    pack = int(index[:, 0].max(initial=0)) + 1
+    index = np.pad(index, [(0, max(max(records) + 1 - len(index), 0)), (0, 0)])
+    lengths = np.array([len(record) for record in records.values()], np.int64)
+    index[list(records)] = np.c_[np.full_like(lengths, pack), lengths.cumsum() - lengths, lengths]
+    close_files_in(folder)
+    storage.write_bytes(_pack_path(folder, pack), b"".join(records.values()))
+    storage.write_arrays(folder / INDEX, index=index)
 
 
 def _pack_path(folder: Path, pack: int) -> Path:

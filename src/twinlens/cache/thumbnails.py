@@ -23,7 +23,7 @@ def seal_thumbnails(folder: Path, rows: np.ndarray) -> None:
 
 
 def open_thumbnails(folder: Path) -> PackReader:
-    """Row i is the JPEG of the i-th readable image."""
+    """Row i is the JPEG of the image with that id."""
     storage.read_versioned_json(folder / MANIFEST, FORMAT_VERSION)
     return PackReader(folder)
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from twinlens.pipeline.closing import closing_lines
 from twinlens.pipeline.examples import edited_examples, warn_if_trained_on
+from twinlens.pipeline.given import as_files
 from twinlens.pipeline.inputs import Inputs, read_inputs
 from twinlens.pipeline.learning import adapt, cache_tokens, embed_adapted, embed_start, prepare
 from twinlens.pipeline.planning import announce, load_start, make_plan
@@ -12,6 +13,7 @@ from twinlens.pipeline.results import fit_head, write_results
 from twinlens.questions.base import Examples
 from twinlens.runs.claiming import Claim
 from twinlens.runs.fit_run import FitRun
+from twinlens.runs.folder import RunFolder
 from twinlens.runs.record import RunRecord
 from twinlens.runs.summary import Summary, read_summary
 from twinlens.settings.fit import FitSettings
@@ -34,7 +36,8 @@ _MAY_CHANGE = (
 def run(settings: FitSettings) -> Summary:
     """Returns what summary.json holds."""
     with_stop_gradient(adaptation_settings(settings.method, 2, 2), settings.stop_gradient)
-    return distributed.run(_fit, settings, devices=settings.devices)
+    with as_files(settings, RunFolder(settings.out)) as settings:
+        return distributed.run(_fit, settings, devices=settings.devices)
 
 
 def describe(settings: FitSettings, summary: Summary) -> str:

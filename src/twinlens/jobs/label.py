@@ -1,27 +1,29 @@
 """Label the most useful images in the browser."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 from twinlens.classify.candidates import single_threaded_blas
 from twinlens.errors import InputError, import_extra
-from twinlens.labelling.audit_state import AuditState, State
+from twinlens.labelling.audit_state import AuditState
+from twinlens.labelling.base import PageState
 from twinlens.labelling.state import LabellingState
 from twinlens.pipeline.auditing import with_asked, with_own_audit
 from twinlens.pipeline.closing import closing_lines
-from twinlens.pipeline.examples import own_examples, own_flags
+from twinlens.pipeline.examples import own_examples
+from twinlens.pipeline.relabelling import with_answers
 from twinlens.pipeline.results import fit_head, write_results
-from twinlens.questions.base import Examples, question_named
+from twinlens.questions.base import question_named
+from twinlens.runs.answers import Answers
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.summary import Summary
 from twinlens.settings.label import LabelSettings
 from twinlens.settings.reading import ReadingSettings
 from twinlens.settings.refit import RefitSettings
 from twinlens.system import console
-from twinlens.tables.labels import LabelledImage
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ def run(settings: LabelSettings) -> Labelling:
         )
         _wait_for_interrupt()
     labels = state.labels()
-    classes = {item.label for item in labels}
+    classes = state.question.names(labels)
     return Labelling(state.table, len(labels), len(classes), state.summary)
 
 
@@ -61,7 +63,7 @@ def describe(settings: LabelSettings, result: Labelling) -> str:
 
 
 @contextmanager
-def open_page(settings: LabelSettings) -> Iterator[tuple[State, str]]:
+def open_page(settings: LabelSettings) -> Iterator[tuple[PageState, str]]:
     """The page's state and its address. Leaving without an error saves the model."""
     for package in ("flask", "waitress"):
         import_extra(package, "label", "The labelling page")
@@ -76,36 +78,30 @@ def open_page(settings: LabelSettings) -> Iterator[tuple[State, str]]:
         state = _audit(fitted, settings) if settings.audit else _labelling(fitted, settings)
         with serving(state, listener) as address:
             yield state, address
+        state.follow_table()
         if state.can_save:
             console.say("Saving the model.")
             state.save_model()
 
 
 def _labelling(fitted: FitRun, settings: LabelSettings) -> LabellingState:
-    if (question := fitted.record.question) != "classes":
+    if question_named(fitted.record.question).flag != "labels":
         raise InputError(
-            f"The page labels classes, and {settings.run} finds {question}. "
+            f"The page gives classes and tags, and {settings.run} finds {fitted.record.question}. "
             "twinlens suggest names the images to look at next."
         )
 
-    def save(labels: Sequence[LabelledImage]) -> Summary:
-        table = str(state.table)
-        train = [replace(item, origin=table) for item in labels]
-        test = fitted.labels.test_beside(labels)
-        examples = Examples(question, train, test, own_flags(fitted) | {"labels": table})
-        examples = with_own_audit(examples, fitted, from_page=True)
+    def save(answers: Answers) -> Summary:
+        own = replace(own_examples(fitted, {}), test=fitted.labels.test_beside(answers.labels()))
+        own = replace(own, flags=own.flags | {"labels": str(answers.table)})
+        examples = with_own_audit(with_answers(own, answers), fitted, corrects=True)
         return write_results(fitted, fit_head(fitted, examples, settings), settings)
 
-    state = LabellingState(fitted, settings, save)
-    return state
+    return LabellingState(fitted, settings, save)
 
 
 def _audit(fitted: FitRun, settings: LabelSettings) -> AuditState:
     question_named(fitted.record.question).names([])  # refuses what has no audit
-    if fitted.record.question == "tags":
-        raise InputError(
-            "The page gives an image one label. For tags, use twinlens suggest --audit."
-        )
     reading = {each.name: getattr(settings, each.name) for each in fields(ReadingSettings)}
     asked = RefitSettings(settings.run, audit=fitted.folder.audit, **reading)
 

@@ -9,6 +9,7 @@ from twinlens.embedding.prediction import (
     ReviewedPrediction,
     prediction_table,
 )
+from twinlens.model import tool_files
 from twinlens.model.applying import predict_images
 from twinlens.model.loading import load
 from twinlens.model.model import Model
@@ -28,7 +29,10 @@ def run(settings: PredictSettings) -> list[Prediction]:
         require_usable_folder(Path(settings.sort_into).expanduser())
     if settings.out is not None:
         out = Path(settings.out).expanduser()
-        require_replaceable(out, PREDICTION_COLUMNS, protected_by(settings.model))
+        if settings.format == "csv":
+            require_replaceable(out, PREDICTION_COLUMNS, protected_by(settings.model))
+        else:
+            tool_files.require_replaceable(out, protected_by(settings.model))
     return distributed.run(_work, settings, devices=settings.devices)
 
 
@@ -40,14 +44,18 @@ def describe(settings: PredictSettings, predictions: list[Prediction]) -> str:
 
 def _work(settings: PredictSettings) -> list[Prediction]:
     model = load(settings.model, precision=settings.precision)
+    tool_files.require_whole_images(model.require_classifier(), settings)
     images, predictions = predict_images(model, settings)
     _tell_decisions(model, predictions, settings)
     if settings.maps is not None:
         console.say(f"Wrote {len(predictions):,} maps to {os.fspath(settings.maps)}.")
     if distributed.is_first() and settings.out is not None:
         out = Path(settings.out).expanduser()
-        keep_corrections(out, prediction_table(predictions)[1])
-        write_table(out, *prediction_table(predictions))
+        if settings.format == "csv":
+            keep_corrections(out, prediction_table(predictions)[1])
+            write_table(out, *prediction_table(predictions))
+        else:
+            tool_files.write(out, model.require_classifier(), predictions, settings)
     if distributed.is_first() and settings.sort_into is not None:
         labels = [prediction.label for prediction in predictions]
         copy_into_classes(images, labels, Path(settings.sort_into).expanduser())

@@ -9,14 +9,23 @@ from twinlens.pipeline.closing import closing_lines
 from twinlens.pipeline.examples import (
     own_examples,
     read_examples,
+    recorded_path,
     warn_if_trained_on,
     with_own_test,
     with_test,
 )
+from twinlens.pipeline.given import as_files
+from twinlens.pipeline.relabelling import (
+    with_additions,
+    with_answers,
+    with_passed_over,
+    with_renames,
+)
 from twinlens.pipeline.results import fit_head, write_results
-from twinlens.questions.base import Examples
+from twinlens.questions.base import Examples, question_named
+from twinlens.runs.answers import Answers
 from twinlens.runs.fit_run import FitRun
-from twinlens.runs.summary import Summary
+from twinlens.runs.summary import Summary, read_summary
 from twinlens.settings.refit import RefitSettings
 from twinlens.settings.values import PathLike
 from twinlens.system import console, replacing
@@ -26,41 +35,38 @@ from twinlens.tables.class_names import as_added
 
 def run(settings: RefitSettings) -> Summary:
     """Returns what summary.json holds."""
-    with FitRun.changing(settings.run) as fitted:
+    with FitRun.changing(settings.run) as fitted, as_files(settings, fitted.folder) as settings:
         replacing.require_not_held(fitted.folder.results)
         if (shown := fitted.start.preprocessing).as_asked(settings) != shown:
             console.warn(
                 "--bands and --value-range apply only to images that the run has not embedded "
                 "yet. To change them for its own images and its model, run fit again."
             )
-        examples = with_own_audit(_examples(fitted, settings), fitted)
+        examples = with_renames(_examples(fitted, settings), fitted, settings)
+        if settings.add is not None and _is_first_class(fitted, examples):
+            return _keep_for_later(fitted, examples, settings)
+        examples = with_own_audit(examples, fitted, corrects=examples.has_answers)
         examples = with_test(with_asked(examples, fitted, settings), settings, fitted.images)
         warn_if_trained_on(fitted, examples.test)
         return write_results(fitted, fit_head(fitted, examples, settings), settings)
 
 
+def describe(settings: RefitSettings, summary: Summary) -> str:
+    return closing_lines(summary, Path(settings.run), timing=False)
+
+
 def _examples(fitted: FitRun, settings: RefitSettings) -> Examples:
     resolved = fitted.record.resolved
     if _is_again(fitted, settings.masks) and settings.classes is None:
-        settings = replace(
-            settings, classes=resolved.get("classes") and _from_start(fitted, resolved["classes"])
-        )
+        classes = resolved.get("classes") and recorded_path(fitted, resolved["classes"])
+        settings = replace(settings, classes=classes)
     examples = read_examples(settings, fitted.images, fitted)
     if examples.source is None:
-        if not fitted.labels.train and fitted.labels.audit and settings.drop_audit:
-            raise InputError(
-                f"The audit holds the only labels of {settings.run}. To drop it, also give "
-                "--labels, --good or --masks."
-            )
-        if not (fitted.labels.train or fitted.labels.audit or settings.audit):
-            raise InputError(
-                f"{settings.run} has no examples yet. Give --labels, --good or --masks."
-            )
-        return own_examples(fitted, examples.flags)
+        return _own(fitted, own_examples(fitted, examples.flags), settings)
     if examples.question != fitted.record.question:
         return examples
     if earlier := fitted.labels.kept_beside(examples.train, examples.blank):
-        new = as_added(examples.train, earlier)
+        new = as_added(examples.train, earlier, "--labels")
         console.say(f"Adding these {len(new):,} answers to the run's {len(earlier):,} labels.")
         examples = replace(examples, train=[*earlier, *new])
     # Classes were released with a test only on request.
@@ -68,19 +74,45 @@ def _examples(fitted: FitRun, settings: RefitSettings) -> Examples:
     return with_own_test(examples, fitted) if goes_on else examples
 
 
+def _own(fitted: FitRun, examples: Examples, settings: RefitSettings) -> Examples:
+    if question_named(examples.question).flag == "labels":
+        answers = Answers(fitted, settings)
+        examples = with_answers(examples, answers)
+        if answers.unsaved:
+            console.say(f"Using the labels as {answers.table} has them, which no model had yet.")
+    if settings.add is not None:
+        return with_additions(examples, fitted, settings)
+    if not examples.train and fitted.labels.audit and settings.drop_audit:
+        raise InputError(
+            f"The audit holds the only labels of {settings.run}. To drop it, also give "
+            "--labels, --good or --masks."
+        )
+    if not (examples.train or fitted.labels.audit or settings.audit):
+        raise InputError(f"{settings.run} has no examples yet. Give --labels, --good or --masks.")
+    return examples
+
+
+def _is_first_class(fitted: FitRun, examples: Examples) -> bool:
+    """A search with suggest --like begins so."""
+    has_none = not fitted.labels.train and not fitted.labels.audit
+    is_one = len({item.label for item in examples.train}) == 1
+    return has_none and is_one and examples.question == fitted.record.question
+
+
+def _keep_for_later(fitted: FitRun, examples: Examples, settings: RefitSettings) -> Summary:
+    summary, answers = read_summary(fitted), Answers(fitted, settings)
+    fitted.labels = with_passed_over(fitted.labels, examples)
+    answers.relabel({item.image: item.label for item in examples.train})
+    console.warn(
+        f"The labels are kept in {answers.table}, and suggest --like learns from them. They all "
+        f"say {examples.train[0].label}, so there is no classifier until another class has one."
+    )
+    return summary
+
+
 def _is_again(fitted: FitRun, source: PathLike | None) -> bool:
     """Whether the run's examples came from there too."""
     origins = {item.origin for item in fitted.labels.train if item.origin}
     return source is not None and any(
-        is_same(_from_start(fitted, each), source) for each in origins
+        is_same(recorded_path(fitted, each), source) for each in origins
     )
-
-
-def _from_start(fitted: FitRun, given: str) -> Path:
-    """A recorded path was given here, or where the run was started."""
-    path = Path(given).expanduser()
-    return path if path.exists() else fitted.record.started_in / path
-
-
-def describe(settings: RefitSettings, summary: Summary) -> str:
-    return closing_lines(summary, Path(settings.run), timing=False)

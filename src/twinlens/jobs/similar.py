@@ -5,16 +5,14 @@ from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 
-from twinlens.datasets.sources import ImageRef
-from twinlens.datasets.text import unguarded
 from twinlens.errors import InputError
 from twinlens.runs.fit_run import FitRun
+from twinlens.runs.lookup import image_named
 from twinlens.runs.points import load_points
 from twinlens.settings.similar import SimilarSettings
 from twinlens.spaces.by_encoder import ENCODERS_OF
 from twinlens.spaces.neighbours import nearest
 from twinlens.tables.listing import table_text
-from twinlens.tables.matching import Matcher
 
 
 @dataclass(frozen=True)
@@ -27,7 +25,7 @@ class Match:
 def run(settings: SimilarSettings) -> list[Match]:
     """Returns the nearest first, without the image itself. `pandas.DataFrame` takes the list."""
     fitted = FitRun.open(settings.run)
-    image = _find(fitted, settings)
+    image = image_named(fitted, os.fspath(settings.image), settings)
     names, lenient = ENCODERS_OF[fitted.record.kept], replace(settings, strict=False)
     found = [fitted.embed(fitted.encoders[name], [image], lenient) for name in names]
     for skipped in (each for part in found for each in part.skipped):
@@ -46,24 +44,3 @@ def run(settings: SimilarSettings) -> list[Match]:
 
 def describe(settings: SimilarSettings, matches: list[Match]) -> str:
     return table_text(("path", "score"), map(astuple, matches))
-
-
-def _find(fitted: FitRun, settings: SimilarSettings) -> ImageRef:
-    """A file at that path comes before one of the run's images by that name."""
-    given = os.fspath(settings.image)
-    path = os.path.expanduser(given)  # noqa: PTH111 - these never raise, unlike Path's
-    matcher = Matcher(fitted.images, fitted.images.root, settings)
-    if os.path.isfile(path):  # noqa: PTH113
-        image = ImageRef(given, os.path.realpath(path))
-        return matcher.own(image) or image
-    found = matcher.find(given) or matcher.find(unguarded(given))
-    if len(found) > 1:
-        raise InputError(
-            f"{given} fits {len(found):,} images, such as {found[0].name} and {found[1].name}. "
-            "Give more of its path."
-        )
-    if not found:
-        alike = matcher.nearest(given)
-        hint = f"Did you mean {alike}?" if alike else "Give the path of one image."
-        raise InputError(f"{given} is neither a file nor one of the run's images. {hint}")
-    return found[0]

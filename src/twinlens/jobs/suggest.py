@@ -1,4 +1,4 @@
-"""List the images whose labels would help most, or a random sample to audit."""
+"""List images to label: the most useful, a class's likeliest, or a random sample."""
 
 import os
 import shlex
@@ -6,14 +6,22 @@ from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 
 from twinlens.datasets.sources import ImageRef
+from twinlens.datasets.text import composed
+from twinlens.errors import InputError, nearest_name_hint
 from twinlens.questions.audited.planning import what_it_buys
 from twinlens.questions.base import question_named
+from twinlens.questions.seeking import Search
+from twinlens.runs.answers import Answers
 from twinlens.runs.audit_draws import awaited, with_draw
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.label_store import LabelStore
+from twinlens.runs.lookup import image_named
+from twinlens.runs.points import load_points
 from twinlens.runs.protected import protected_by
+from twinlens.settings.reading import ReadingSettings
 from twinlens.settings.suggest import SuggestSettings
 from twinlens.system import console
+from twinlens.tables.labels import LabelledImage
 from twinlens.tables.listing import require_replaceable, table_text
 from twinlens.tables.writing import write_table
 
@@ -32,7 +40,8 @@ def run(settings: SuggestSettings) -> list[Suggestion]:
     if out is not None:
         require_replaceable(out, _COLUMNS, protected_by(settings.run), filled=1)
     with FitRun.changing(settings.run) as fitted:
-        images, store = (_draw if settings.audit else _choose)(fitted, settings)
+        listing = _draw if settings.audit else _choose if settings.like is None else _seek
+        images, store = listing(fitted, settings)
         if out is not None:
             write_table(out, _COLUMNS, ((image.name, "") for image in images))
         if images:
@@ -67,7 +76,55 @@ def _choose(fitted: FitRun, settings: SuggestSettings) -> tuple[list[ImageRef], 
             f"Found {len(chosen):,} images to suggest, not {settings.wanted:,}. The others are "
             "labelled, skipped, test images, or near-copies of a labelled or suggested one."
         )
-    return chosen, replace(fitted.labels.with_suggested(chosen), last_suggested=chosen)
+    return chosen, _with_list(fitted.labels, chosen, None)
+
+
+def _seek(fitted: FitRun, settings: SuggestSettings) -> tuple[list[ImageRef], LabelStore]:
+    question, store = question_named(fitted.record.question), fitted.labels
+    labels, refused, skipped = store.with_audited(store.train), list(store.refused), []
+    if question.flag == "labels":
+        answers = Answers(fitted, settings)
+        labels, skipped = answers.with_audited(), answers.skipped()
+        refused = answers.renaming.items(refused)
+    names = [] if question.flag == "masks" else question.names(labels)
+    name, example = _sought(fitted, str(settings.like), names, settings)
+    # As if labelled, so that an image from elsewhere, or one of the test, is among the points.
+    listed = {item.image.key: item for item in labels}
+    own = listed.setdefault(example.key, LabelledImage(example, "")).label if example else ""
+    needed = list(listed.values())
+    points = load_points(fitted, needed, settings, store.test_beside(needed))
+    search = Search(points, fitted.record.kept, labels, refused, question.absence_is_an_answer)
+    if example and len(found := search.names_in(own)) == 1 and found[0] in names:
+        name = found[0]
+    position = points.position_of.get(example.key) if example else None
+    if position is None and (example or not search.members(name)):
+        raise InputError(f"No image of --like {settings.like} can be read. Give another.")
+    closed = [points.position_of.get(image.key, -1) for image in skipped]
+    chosen = [points.images[at] for at in search.likeliest(name, position, settings.wanted, closed)]
+    if len(chosen) < settings.wanted:
+        console.say(f"Only {len(chosen):,} images are left to list, not {settings.wanted:,}.")
+    if example and not own:
+        console.say(f"{example.name} has no label. Label it too, and go on with --like CLASS.")
+    return chosen, _with_list(fitted.labels, chosen, name)
+
+
+def _sought(
+    fitted: FitRun, given: str, names: list[str], reading: ReadingSettings
+) -> tuple[str, ImageRef | None]:
+    """A class comes before an image of the same name."""
+    if composed(given) in names:
+        return composed(given), None
+    try:
+        return "", image_named(fitted, given, reading)
+    except InputError as error:
+        if not names:
+            raise
+        known = f"which are {console.listed_briefly(names)}.{nearest_name_hint(given, names)}"
+        raise InputError(f"--like {given} is none of the run's classes, {known} {error}") from error
+
+
+def _with_list(store: LabelStore, images: list[ImageRef], sought: str | None) -> LabelStore:
+    return replace(store.with_suggested(images), last_suggested=images, last_sought=sought)
 
 
 def _draw(fitted: FitRun, settings: SuggestSettings) -> tuple[list[ImageRef], LabelStore]:

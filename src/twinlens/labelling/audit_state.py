@@ -1,15 +1,11 @@
 """The page for an audit: the drawn images in their order, with no guess to sway an answer."""
 
-import threading
-from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
 from twinlens.datasets.sources import ImageRef
 from twinlens.errors import InputError
-from twinlens.labelling.pictures import picture_of
-from twinlens.labelling.state import LabellingState, Shown, class_name
-from twinlens.questions.base import question_named
+from twinlens.labelling.base import RECENT, PageState, Shown
 from twinlens.runs.audit_draws import awaited, with_draw
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.summary import Summary
@@ -19,11 +15,9 @@ from twinlens.system import console
 from twinlens.tables.labels import LabelledImage, NoLabels
 from twinlens.tables.writing import digest_of, keep_edited, write_labels
 
-_RECENT = 8
 
-
-class AuditState:
-    """An image's id is its row in the run. The caller holds the run's lock.
+class AuditState(PageState):
+    """An image's id is its id in the run.
 
     The answers live in the table alone, which is written before the page moves on.
     """
@@ -32,43 +26,44 @@ class AuditState:
         self, run: FitRun, settings: RefitSettings, refit_run: Callable[[], Summary]
     ) -> None:
         """`refit_run` gives the table to refit."""
-        self.run, self._settings, self._refit_run = run, settings, refit_run
-        self.table: Path = run.folder.audit
-        self.summary: Summary | None = None
-        self.image_count = len(run.manifest.own)
-        self._question, self._lock = question_named(run.record.question), threading.RLock()
+        super().__init__(run, settings)
+        self._settings, self._refit_run = settings, refit_run
         if not awaited(run.labels):
             run.save_labels(with_draw(run.labels, run.manifest.own, AUDIT_SIZE, None))
         elif not run.labels.drawn:  # what a table of the user's own passed over
             run.save_labels(with_draw(run.labels, run.manifest.own, 0, None))
         self._drawn = [run.manifest.own_id[image.key] for image in run.labels.drawn]
         self._label_of = self._saved()
-        self._classes = self._question.names(run.labels.with_audited(run.labels.train))
         self._skipped: list[int] = []
         self._undo: list[tuple[int, str | None]] = []
         self._chosen: int | None = None
         self._digest: str | None = None
-        self._read_table()
+        self.follow_table()
         self._write(self._label_of)
 
+    @property
+    def table(self) -> Path:
+        return self.run.folder.audit
+
+    def image_at(self, position: int) -> ImageRef | None:
+        return self._image_at(position) if position in self._drawn else None
+
     def answer(self, position: int, label: str | None) -> None:
-        """None passes the image over."""
-        with self._lock:
+        with self.lock:
             if position not in self._drawn:
                 raise InputError("That image is not in the audit.")
-            self._read_table()
+            self.follow_table()
             before = self._label_of.get(position)
             if label is not None:
-                label = label if label in self._classes else class_name(label)
-                self._write(self._label_of | {position: label})
+                self._write(self._label_of | {position: self._spelled(label)})
             self._skipped = [each for each in self._skipped if each != position]
             self._skipped += [position] * (position not in self._label_of)
             self._undo, self._chosen = [*self._undo, (position, before)], None
 
     def undo(self) -> None:
-        with self._lock:
+        with self.lock:
             if self._undo:
-                self._read_table()
+                self.follow_table()
                 position, before = self._undo[-1]
                 others = {at: label for at, label in self._label_of.items() if at != position}
                 self._write(others | ({position: before} if before else {}))
@@ -86,47 +81,37 @@ class AuditState:
 
     @property
     def can_save(self) -> bool:
-        named = self._question.names([*self.run.labels.train, *self.labels()])
-        return self._label_of != self._saved() and len(named) > 1
+        given = [*self.run.labels.train, *self.labels()]
+        kinds = {item.label for item in given} if self.tags else self.question.names(given)
+        return self._label_of != self._saved() and len(kinds) > 1
 
     def save_model(self) -> None:
-        with self._lock:
-            self._read_table()
+        with self.lock:
+            self.follow_table()
             self.summary, self._undo = self._refit_run(), []
 
     def wait(self) -> None:
         """Nothing runs in the background."""
 
     def view(self) -> Shown:
-        with self._lock:
+        with self.lock:
             closed = {*self._label_of, *self._skipped, self._chosen}
             queue = [at for at in self._drawn if at not in closed]
             queue = queue if self._chosen is None else [self._chosen, *queue]
-            counts = Counter(self._label_of.values())
-            recent = list(dict.fromkeys(at for at, _ in reversed(self._undo)))[:_RECENT]
-            return {
+            recent = list(dict.fromkeys(at for at, _ in reversed(self._undo)))[:RECENT]
+            return self._view(self._label_of.values()) | {
                 "audit": len(self._drawn),
                 "current": self._shown(queue[0]) if queue else None,
                 "next": queue[1] if queue[1:] else None,
-                "classes": [{"name": name, "labelled": counts[name]} for name in self._classes],
                 "recent": [*map(self._shown, recent)],
                 "estimates": [],
                 "labels": len(self._label_of),
                 "skipped": len(self._skipped),
-                "table": console.printable(str(self.table)),
                 "can_undo": bool(self._undo),
-                "can_save": self.can_save,
-                "verdict": self.summary and self.summary["verdict"]["text"],
             }
 
-    def thumbnail(self, position: int) -> bytes:
-        return self.run.thumbnails.read(position)
-
-    def picture(self, position: int) -> bytes:
-        return picture_of(self.run, position, self._settings)
-
     def _image_at(self, position: int) -> ImageRef:
-        return self.run.manifest.own[position]
+        return self.run.manifest.entries[position].image
 
     def _shown(self, position: int) -> Shown:
         name = console.printable(self._image_at(position).name)
@@ -139,26 +124,26 @@ class AuditState:
         drawn = set(self._drawn)
         return {position: label for position, label in own if position in drawn}
 
-    def _read_table(self) -> None:
+    def follow_table(self) -> None:
         """Answers from an earlier page, and edits by hand. Whatever else it holds is kept aside."""
-        if digest_of(self.table) in (self._digest, None):
+        if (digest := digest_of(self.table)) in (self._digest, None):
             return
         run, drawn = self.run, set(self._drawn)
         known = run.labels.with_audited(run.labels.train)
         try:
-            rows = self._question.read_audit(self.table, run, self._settings, known)
+            rows = self.question.read_audit(self.table, run, self._settings, known)
         except NoLabels:
             return
         found = {run.manifest.own_id.get(item.image.key, -1): item.label for item in rows}
         if any(label for at, label in found.items() if at not in drawn):
             keep_edited(self.table, run.folder.earlier_tables / self.table.name)
         merged = self._label_of | {at: label for at, label in found.items() if at in drawn}
-        self._label_of = {at: label for at, label in merged.items() if label}
+        self._hold({at: label for at, label in merged.items() if label}, digest)
 
     def _write(self, label_of: dict[int, str]) -> None:
         rows = [LabelledImage(self._image_at(at), label_of.get(at, "")) for at in self._drawn]
-        self._digest, self._label_of = write_labels(self.table, rows), label_of
-        self._classes = list(dict.fromkeys([*self._classes, *label_of.values()]))
+        self._hold(label_of, write_labels(self.table, rows))
 
-
-State = LabellingState | AuditState
+    def _hold(self, label_of: dict[int, str], digest: str | None) -> None:
+        self._label_of, self._digest, store = label_of, digest, self.run.labels
+        self._note_change(self.question.names([*store.with_audited(store.train), *self.labels()]))

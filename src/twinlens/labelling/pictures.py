@@ -2,19 +2,20 @@
 
 import io
 
+from twinlens.datasets.sources import ImageRef
 from twinlens.images.decoded import UnreadableImage
 from twinlens.images.preprocessing import load_thumbnail
 from twinlens.runs.fit_run import FitRun
 from twinlens.settings.reading import ReadingSettings
 
-_SIDE = 1024
+SIDES = {"tiles": 320, "images": 1024, "originals": 4096}  # px, by the route's name
 
 
-def picture_of(run: FitRun, row: int, reading: ReadingSettings) -> bytes:
-    """A JPEG of the original in the run's bands and range, or the thumbnail if it is gone."""
+def picture_of(run: FitRun, image: ImageRef, side: int, reading: ReadingSettings) -> bytes | None:
+    """A JPEG of the original in the run's bands and range, or any thumbnail if it is gone."""
     try:
-        shown = load_thumbnail(run.manifest.own[row], run.start.preprocessing, reading, _SIDE)
+        shown = load_thumbnail(image, run.start.preprocessing, reading, side)
     except UnreadableImage:
-        return run.thumbnails.read(row)
+        return run.thumbnail(image, reading)
     shown.save(buffer := io.BytesIO(), "JPEG", quality=95, subsampling=0)
     return buffer.getvalue()

@@ -15,17 +15,17 @@ from flask.typing import ResponseReturnValue
 from waitress import wasyncore
 
 from twinlens.errors import InputError, TwinlensError
-from twinlens.labelling.audit_state import State
+from twinlens.labelling.base import PageState
+from twinlens.labelling.routes import routes
 from twinlens.system import console
 
 _LOOPBACK = "127.0.0.1"
 _LARGEST_REQUEST = 1 << 16
 _HERE = Path(__file__).parent
 _ASSETS = {
-    "base.css": (_HERE.parent / "report" / "assets", "text/css"),
-    "label.css": (_HERE / "assets", "text/css"),
-    "label.js": (_HERE / "assets", "text/javascript"),
+    path.name: path for path in (_HERE.parent / "report/assets/base.css", *_HERE.glob("assets/*"))
 }
+_TYPES = {".css": "text/css", ".js": "text/javascript"}
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
@@ -48,7 +48,7 @@ def listen(port: int) -> socket.socket:
 
 
 @contextmanager
-def serving(state: State, listener: socket.socket) -> Iterator[str]:
+def serving(state: PageState, listener: socket.socket) -> Iterator[str]:
     """Serve in other threads, and yield the page's address. Requests under way are finished."""
     port, token = listener.getsockname()[1], secrets.token_urlsafe(24)
     channels: dict[int, Any] = {}
@@ -70,7 +70,7 @@ def serving(state: State, listener: socket.socket) -> Iterator[str]:
         state.wait()
 
 
-def _application(state: State, port: int, token: str) -> flask.Flask:
+def _application(state: PageState, port: int, token: str) -> flask.Flask:
     app = flask.Flask(__name__, static_folder=None)
     # Browsers leave the default port out.
     hosts = {f"{name}:{port}".removesuffix(":80") for name in (_LOOPBACK, "localhost")}
@@ -80,7 +80,8 @@ def _application(state: State, port: int, token: str) -> flask.Flask:
         # The token is in every address, since a cookie would also go to this machine's other ports.
         request = flask.request
         host, origin = request.headers.get("Host"), request.headers.get("Origin")
-        given = request.args.get("token", "").encode(errors="replace")
+        sent = request.args.get("token", (request.view_args or {}).get("token", ""))
+        given = sent.encode(errors="replace")
         own = host in hosts and origin in (None, f"http://{host}")
         if own and secrets.compare_digest(given, token.encode()):
             return None
@@ -99,58 +100,16 @@ def _application(state: State, port: int, token: str) -> flask.Flask:
         status = 400 if isinstance(error, InputError) else 500
         return flask.Response(console.printable(str(error)), status, mimetype="text/plain")
 
-    def checked(position: object) -> int:
-        if type(position) is not int or not 0 <= position < state.image_count:
-            flask.abort(flask.Response("The run has no such image.", 404, mimetype="text/plain"))
-        return position
-
-    def sent(name: str) -> object:
-        body = flask.request.get_json(silent=True)
-        if not isinstance(body, dict) or name not in body:
-            raise InputError(f"Send a JSON object with {name}.")
-        return body[name]
-
     @app.get("/")
     def page() -> str:
         name = console.printable(state.run.folder.path.resolve().name)
         return flask.render_template("label.html", token=token, run=name)
 
     @app.get("/assets/<name>")
-    def asset(name: str) -> ResponseReturnValue:
-        folder, kind = _ASSETS.get(name) or flask.abort(404)
-        return flask.Response((folder / name).read_bytes(), mimetype=kind)
+    @app.get("/assets/<token>/<name>")  # a script's imports keep its folder, and drop its query
+    def asset(name: str, **_: str) -> ResponseReturnValue:
+        path = _ASSETS.get(name) or flask.abort(404)
+        return flask.Response(path.read_bytes(), mimetype=_TYPES[path.suffix])
 
-    @app.get("/images/<int:position>")
-    def picture(position: int) -> ResponseReturnValue:
-        return flask.Response(state.picture(checked(position)), mimetype="image/jpeg")
-
-    @app.get("/thumbnails/<int:position>")
-    def thumbnail(position: int) -> ResponseReturnValue:
-        return flask.Response(state.thumbnail(checked(position)), mimetype="image/jpeg")
-
-    @app.get("/state")
-    def view() -> ResponseReturnValue:
-        return state.view()
-
-    @app.post("/actions/<action>")
-    def act(action: str) -> ResponseReturnValue:
-        match action:
-            case "label":
-                if not isinstance(label := sent("label"), str):
-                    raise InputError("Send the label as text.")
-                state.answer(checked(sent("id")), label)
-            case "skip":
-                state.answer(checked(sent("id")), None)
-            case "show":
-                state.show(checked(sent("id")))
-            case "undo":
-                state.undo()
-            case "unskip":
-                state.offer_skipped_again()
-            case "save":
-                state.save_model()
-            case _:
-                flask.abort(404)
-        return state.view()
-
+    app.register_blueprint(routes(state))
     return app

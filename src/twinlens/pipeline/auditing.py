@@ -3,7 +3,6 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from twinlens.errors import InputError, nearest_name_hint
@@ -11,7 +10,7 @@ from twinlens.questions.base import Examples, Question, question_named
 from twinlens.runs import audit_draws
 from twinlens.runs.fit_run import FitRun
 from twinlens.settings.refit import RefitSettings
-from twinlens.settings.values import PathLike
+from twinlens.settings.values import LabelSource, as_path
 from twinlens.system import console
 from twinlens.system.console import listed_briefly
 from twinlens.tables.labels import LabelledImage
@@ -21,22 +20,24 @@ _FLAGS = "audit", "max_error", "recall"
 _OVERRULES = "The audit, which only --audit changes, overrules the label of"
 
 
-def with_own_audit(examples: Examples, run: FitRun, from_page: bool = False) -> Examples:
-    """As far as they suit these examples. The audit overrules a table, but not the page."""
+def with_own_audit(examples: Examples, run: FitRun, corrects: bool = False) -> Examples:
+    """As far as they suit these examples. The audit overrules a label, unless that `corrects`."""
     flags = {flag: run.record.resolved.get(flag) for flag in _FLAGS}
-    audit, is_same = list(run.labels.audit), examples.question == run.record.question
+    renaming, is_same = examples.renaming, examples.question == run.record.question
+    audit = renaming.items(run.labels.audit)
     if not is_same and (flags["max_error"] or flags["recall"]):
         console.say("--max-error and --recall belonged to the earlier question, and are off.")
     if not is_same or not (audit or any(flags.values())):
         return replace(examples, audit=[], flags=examples.flags | dict.fromkeys(_FLAGS))
     question, train = question_named(examples.question), examples.train
-    if audit and (why := _outdated(question, run, train, from_page)):
+    if audit and (why := _outdated(question, audit, run, examples, corrects)):
         console.say(f"The audit is set aside, since {why}.")
         audit, flags["audit"] = [], None
-    if from_page:
-        audit = _corrected(audit, train, "The audit takes the page's label of")
+    if corrects:
+        audit = _corrected(audit, train, "The audit takes the new label of")
     found = replace(examples, train=_corrected(train, audit, _OVERRULES), audit=audit)
-    names, recall = question.names(found.with_audited), flags["recall"] or {}
+    names = question.names(found.with_audited)
+    recall = {renaming.name(name): rate for name, rate in (flags["recall"] or {}).items()}
     if lost := [name for name in recall if name not in names]:
         console.say(f"--recall is off for {listed_briefly(lost)}, which the labels now lack.")
     flags["recall"] = {name: rate for name, rate in recall.items() if name in names} or None
@@ -44,13 +45,16 @@ def with_own_audit(examples: Examples, run: FitRun, from_page: bool = False) -> 
 
 
 def _outdated(
-    question: Question[Any], run: FitRun, train: Sequence[LabelledImage], from_page: bool
+    question: Question[Any],
+    audit: Sequence[LabelledImage],
+    run: FitRun,
+    examples: Examples,
+    corrects: bool,
 ) -> str | None:
-    audited, before, now = (
-        set(question.names(each)) for each in (run.labels.audited, run.labels.train, train)
-    )
+    earlier = examples.renaming.items(run.labels.train)
+    audited, before, now = (set(question.names(each)) for each in (audit, earlier, examples.train))
     gone = sorted((audited & before if audited & now else audited) - now)
-    if gone and now and not from_page:
+    if gone and now and not corrects:
         return f"the new labels lack {listed_briefly(gone)}"
     if new := sorted(now - before - audited):
         if question.absence_is_an_answer:
@@ -68,9 +72,11 @@ def with_asked(examples: Examples, run: FitRun, settings: RefitSettings) -> Exam
         examples = replace(examples, audit=[], flags=examples.flags | {"audit": None})
     if settings.audit is not None:
         examples = with_table(examples, run, settings.audit, settings)
-    elif (settings.labels or settings.good) and _is_unread_audit(run, examples.train):
+    elif (source := settings.labels or settings.good or settings.add) and _is_unread_audit(
+        run, [item for item in examples.train if not settings.add or item not in run.labels.train]
+    ):
         console.warn(
-            f"{examples.source} answers suggest --audit, but is read as plain labels. For the "
+            f"{source} answers suggest --audit, but is read as plain labels. For the "
             "audit's figures, give it to --audit."
         )
     flags, recall = examples.flags, settings.wanted_recalls()
@@ -87,11 +93,12 @@ def with_asked(examples: Examples, run: FitRun, settings: RefitSettings) -> Exam
 
 
 def with_table(
-    examples: Examples, run: FitRun, table: PathLike, settings: RefitSettings
+    examples: Examples, run: FitRun, table: LabelSource, settings: RefitSettings
 ) -> Examples:
     """Answers to the run's draw are added to its audit, and any other table replaces that."""
-    source, question = Path(table).expanduser(), question_named(examples.question)
+    source, question = as_path(table), question_named(examples.question)
     rows = question.read_audit(source, run, settings, examples.with_audited)
+    rows = examples.renaming.items(rows) if settings.rename else rows
     for item in (item for item in rows if item.image.key not in run.manifest.own_id):
         raise InputError(
             f"--audit {source} has {item.image.name}, which is none of the run's images. An audit "
@@ -117,7 +124,7 @@ def with_table(
 
 
 def _is_unread_audit(run: FitRun, labels: Sequence[LabelledImage]) -> bool:
-    return {item.image for item in labels} <= set(audit_draws.awaited(run.labels))
+    return bool(labels) and {item.image for item in labels} <= set(audit_draws.awaited(run.labels))
 
 
 def _corrected(

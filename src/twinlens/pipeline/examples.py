@@ -1,19 +1,25 @@
 """The examples that a command brings, or that a run already has."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from twinlens.datasets.discovery import is_run_folder
 from twinlens.datasets.sources import ImageSet
 from twinlens.errors import InputError
 from twinlens.questions.base import Asking, Examples, question_named
+from twinlens.runs.answers import Answers
 from twinlens.runs.fit_run import FitRun
+from twinlens.runs.run import Run
 from twinlens.settings.questions import QUESTIONS
 from twinlens.settings.refit import EXAMPLE_FLAGS
-from twinlens.settings.values import as_json
+from twinlens.settings.values import as_json, as_path
 from twinlens.system import console
 from twinlens.tables.labels import LabelledImage
+from twinlens.tables.matching import Matcher
+from twinlens.tables.renaming import Renaming
 
 _FLAGS = *EXAMPLE_FLAGS, "tags", "keep", "tile"
 _OF_TEST = "test", "test_images"
@@ -32,12 +38,40 @@ def read_examples(settings: Asking, images: ImageSet, run: FitRun | None = None)
     if examples.source is None:
         return examples
     source = Path(examples.source).expanduser()
-    if run is not None and run.record.question == name and run.labels.train:
+    if question.flag == "labels" and is_run_folder(os.fspath(source)):
+        read = _labels_of_run(source, name, images, settings)
+    elif run is not None and run.record.question == name and run.labels.train:
         read = question.read_again(source, run, settings)
     else:
         read = question.read_examples(source, images, settings, f"--{question.flag}")
     train = [replace(item, origin=examples.source) for item in read if item.label]
     return replace(examples, train=train, blank=[item for item in read if not item.label])
+
+
+def _labels_of_run(
+    source: Path, question: str, images: ImageSet, settings: Asking
+) -> list[LabelledImage]:
+    other = Run.open(source)
+    answers = Answers(other, settings)
+    answers.require_readable()
+    items = answers.with_audited()
+    if not items:
+        raise InputError(f"--labels {source} is a run without labels. Give a table.")
+    if other.record.question != question:
+        tags = {"tags": "Add --tags.", "classes": "Leave out --tags."}
+        raise InputError(
+            f"--labels {source} is a run that finds {other.record.question}. "
+            + tags.get(other.record.question, "Give a table.")
+        )
+    matcher = Matcher(images, images.root, settings)
+    console.say(f"--labels {source}: the run's {console.counted(len(items), 'label')}.")
+    return [replace(item, image=matcher.adopt(item.image, item.image.key)) for item in items]
+
+
+def recorded_path(run: FitRun, given: str) -> Path:
+    """A recorded path was given here, or where the run was started."""
+    path = Path(given).expanduser()
+    return path if path.exists() else run.record.started_in / path
 
 
 def own_flags(run: FitRun) -> dict[str, Any]:
@@ -74,7 +108,10 @@ def with_test(examples: Examples, settings: Asking, images: ImageSet) -> Example
     labelled = {item.image.key for item in known}
     if settings.test_images is not None and question.flag != "masks":
         raise InputError("--test-images is for masks. Here --test itself names the images.")
-    listed = question.read_test(Path(settings.test).expanduser(), images, settings, known)
+    # As they were called before this command's --rename, if the test still calls them so.
+    aliases = [replace(known[0], label=old) for old in examples.renaming.new]
+    listed = question.read_test(as_path(settings.test), images, settings, [*known, *aliases])
+    listed = examples.renaming.items(listed)
     test = [item for item in listed if item.image.key not in labelled]
     if not test:
         raise InputError(f"Every --test image is also in --{question.flag}. Test on other images.")
@@ -103,9 +140,12 @@ def edited_examples(run: FitRun, given: Examples) -> Examples | None:
     if (tile := run.record.resolved.get("tile")) != (given.flags["tile"] or None):
         console.say(f"The run has been given --tile {tile or 0} since then. refit changes that.")
     # A migrated run that was refitted does not know what its table held.
-    train = stored.with_edits(given.train) if stored.of_fit else stored.train or given.train
+    tags = given.question == "tags"
+    train = stored.with_edits(given.train, tags) if stored.of_fit else stored.train or given.train
     labelled = {item.image.key for item in train}
-    test = [item for item in given.test if item.image.key not in labelled]
+    test = [
+        i for i in Renaming(stored.renamed, tags).items(given.test) if i.image.key not in labelled
+    ]
     expected = [folder.model, folder.summary, folder.report, *[folder.predictions] * bool(train)]
     is_same_test = not test or set(test) == set(stored.test_beside(train))
     if set(train) == set(stored.train) and is_same_test and all(map(Path.exists, expected)):

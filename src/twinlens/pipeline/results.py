@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from twinlens.errors import InputError
 from twinlens.model.store import save_model
 from twinlens.pipeline.auditing import with_own_audit
+from twinlens.pipeline.relabelling import following
 from twinlens.questions.base import Examples, question_named
 from twinlens.report.fit import write_fit_report
 from twinlens.runs.answers import Answers
@@ -21,7 +22,7 @@ from twinlens.runs.points import PointSet, embed_examples, load_points
 from twinlens.runs.summary import Summary, summarise
 from twinlens.settings.reading import ReadingSettings
 from twinlens.spaces.by_encoder import ENCODERS_OF
-from twinlens.system import storage
+from twinlens.system import console, storage
 from twinlens.tables.writing import write_table
 from twinlens.training.interrupts import DeferredInterrupts
 
@@ -42,7 +43,8 @@ def fit_head(run: FitRun, examples: Examples, reading: ReadingSettings) -> Fitte
     if keep is not None and not set(ENCODERS_OF[keep]) <= run.encoders.keys():
         raise InputError(f"--keep {keep} needs an adapted encoder, and this run trained none.")
     with run.timing("classifier"):
-        left_out = examples.test or _labels_for(run, examples).test_beside(examples.with_audited)
+        stored = _labels_for(run, examples, run.labels).test_beside(examples.with_audited)
+        left_out = examples.test or examples.renaming.items(stored)
         points = load_points(run, train, reading, left_out)
         examples.require_enough([item for item in train if item.image.key in points.position_of])
         fitted = question.fit_head(run, points, examples, reading)
@@ -58,17 +60,26 @@ def fit_head(run: FitRun, examples: Examples, reading: ReadingSettings) -> Fitte
 
 def write_results(run: FitRun, head: FittedHead, reading: ReadingSettings) -> Summary:
     folder, examples, source = run.folder, head.examples, head.examples.source
-    answers, flags = None, examples.flags
+    flags, takes_labels = examples.flags, question_named(examples.question).flag == "labels"
+    answers = (
+        Answers(run, reading) if question_named(run.record.question).flag == "labels" else None
+    )
+    if answers and answers.fault:
+        console.warn(answers.fault)
+    # No one table holds them all.
+    is_mixed = takes_labels and any(item.origin != source for item in examples.train)
     with run.timing("results"), DeferredInterrupts(), run.replacing_results():
-        keep_replaced_labels(run, examples.train)
+        if answers:
+            answers.keep_edit()
+            run.labels = answers.in_store(run.labels)
+        labels = following(run.labels, examples, is_first=not run.record.reached("finished"))
+        keep_replaced_labels(run, examples.train, labels.answers)
         keep_edited_predictions(run, [source, flags["test"], flags["audit"]])
         keep_replaced_audit(run, examples.audit or (), flags["audit"], examples.question)
-        labels = _labels_for(run, examples).with_audit(examples.audit or ())
+        labels = _labels_for(run, examples, labels).with_audit(examples.audit or ())
         run.save_labels(labels.with_examples(examples.train, examples.test, examples.of_fit))
-        # No one table holds them all.
-        if flags["labels"] and any(item.origin != source for item in examples.train):
-            answers = Answers(run, reading)
-            flags = flags | {"labels": str(answers.table)}
+        if is_mixed:
+            flags = flags | {"labels": str(folder.path / labels.table)}
         run.update(question=examples.question, resolved=run.record.resolved | flags)
         results = question_named(examples.question).results(head.fitted)
         seems_chosen = results.summary.get("audit", {}).get("seems_chosen", False)
@@ -95,11 +106,15 @@ def write_results(run: FitRun, head: FittedHead, reading: ReadingSettings) -> Su
         write_fit_report(run, head.points, summary(), answered, reading, final_summary)
         storage.write_json(folder.summary, final_summary())
         run.update("finished")
-    if answers is not None:
-        answers.save()
+    if takes_labels and (is_mixed or any(run.labels.digests)):
+        exported = Answers(run, reading)
+        if not exported.fault:
+            exported.save()
     return final_summary()
 
 
-def _labels_for(run: FitRun, examples: Examples) -> LabelStore:
-    """Another question has no use for the test images' answers."""
-    return run.labels if examples.question == run.record.question else replace(run.labels, test=())
+def _labels_for(run: FitRun, examples: Examples, store: LabelStore) -> LabelStore:
+    """Another question has no use for the test images' answers, or for what was no member."""
+    return (
+        store if examples.question == run.record.question else replace(store, test=(), refused=())
+    )

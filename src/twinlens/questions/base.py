@@ -8,7 +8,7 @@ A question is a folder with two modules, and its name in `settings/questions.py`
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -26,11 +26,12 @@ from twinlens.settings.fit import FitSettings
 from twinlens.settings.questions import question_module
 from twinlens.settings.reading import ReadingSettings
 from twinlens.settings.refit import ASKING, Kept, RefitSettings
-from twinlens.settings.values import Paths
+from twinlens.settings.values import Images
 from twinlens.system import console
 from twinlens.system.console import listed_briefly
 from twinlens.tables.class_names import as_tested
 from twinlens.tables.labels import LabelledImage
+from twinlens.tables.renaming import Renaming
 
 Fitted = TypeVar("Fitted")
 
@@ -49,6 +50,8 @@ class Examples:
     blank: Sequence[LabelledImage] = ()  # rows of the source with no label
     of_fit: Sequence[LabelledImage] = ()  # all of the source, if `fit` read it
     audit: Sequence[LabelledImage] | None = None  # None until the run's own has been considered
+    renaming: Renaming = field(default_factory=Renaming)  # that `train` and `test` have had
+    has_answers: bool = False  # whether `train` began as the labels of the page
 
     @property
     def source(self) -> str | None:
@@ -91,7 +94,7 @@ class Question(ABC, Generic[Fitted]):
     absence_is_an_answer = False
     """Whether a label denies every name that it lacks, so that a new name makes it wrong."""
 
-    def source(self, settings: Asking) -> Paths | None:
+    def source(self, settings: Asking) -> Images | None:
         """Where the examples are, if these settings ask this question."""
         return getattr(settings, self.flag)
 
@@ -108,6 +111,12 @@ class Question(ABC, Generic[Fitted]):
     def read_again(self, source: Path, run: FitRun, settings: Asking) -> list[LabelledImage]:
         """For a run that has been asked this question."""
         return self.read_examples(source, run.images, settings, f"--{self.flag}")
+
+    def read_additions(
+        self, source: Path, run: FitRun, settings: Asking, known: Sequence[LabelledImage]
+    ) -> list[LabelledImage]:
+        """For --add, beside the `known` examples. An empty label is no answer."""
+        return self.read_examples(source, run.images, settings, "--add")
 
     def read_test(
         self, source: Path, images: ImageSet, settings: Asking, train: Sequence[LabelledImage]
@@ -184,7 +193,7 @@ class Question(ABC, Generic[Fitted]):
         """Commands that end the console's lines. `run` is quoted for a shell."""
         return [
             f"twinlens label {run}    # label the most useful images in the browser",
-            f"twinlens refit {run} --labels LABELS    # or bring labels in a table",
+            f"twinlens refit {run} --add LABELS    # or bring more labels in a table",
         ]
 
     def suggest(self, run: FitRun, count: int, reading: ReadingSettings) -> list[ImageRef]:
@@ -193,7 +202,7 @@ class Question(ABC, Generic[Fitted]):
 
     def after_suggesting(self, run: FitRun, table: str) -> tuple[str, list[str]]:
         """What to do with the suggested images, and the flags that `refit` then takes."""
-        return "Fill in the labels that you know", ["--labels", table]
+        return "Fill in the labels that you know", ["--add", table]
 
 
 def _no_audit() -> InputError:

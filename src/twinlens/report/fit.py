@@ -1,5 +1,6 @@
 """The report of `fit` and `refit`, made from what the run keeps."""
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -30,6 +31,7 @@ from twinlens.spaces.features import sample_positions
 from twinlens.spaces.neighbours import nearest
 
 _MARKED_LABELS = 100
+_GROWTH_FOR_NEW_MAP = 1.1  # laying it out takes longer than the rest of the report
 _PROTOTYPE_SAMPLE = 4000
 _LARGE_PIXELS = 600_000_000  # that are decoded for the large pictures: a few seconds
 
@@ -57,7 +59,8 @@ def write_fit_report(
 ) -> None:
     further = answered.further_images if answered else ()
     images = _page_images(run, [*points.images, *further], reading)
-    sample = sample_positions(len(points.rows), MOST_POINTS)
+    laid_out, later = _map_sample(run, points)
+    sample = np.concatenate([laid_out, later])
     if answered is not None:
         overview, sections = answered.overview, answered.sections
         kinds, marks = answered.kinds, _marks(answered, sample)
@@ -69,7 +72,7 @@ def write_fit_report(
         summary=summary,
         overview=overview,
         page_images=images,
-        maps=_maps(run, points, sample, kinds, marks),
+        maps=_maps(run, points, laid_out, kinds, marks),
         command=summary["command"],
         views=_views(run, points, images) if summary["steps"] else [],
         prototypes=_prototypes(run, points, answered),
@@ -91,6 +94,16 @@ def _page_images(run: FitRun, images: Sequence[ImageRef], reading: ReadingSettin
         return None
 
     return PageImages(images, lambda at: run.thumbnail(images[at], reading) or grey, large)
+
+
+def _map_sample(run: FitRun, points: PointSet) -> tuple[np.ndarray, np.ndarray]:
+    """The positions to lay out, and a like share of the images that were added since."""
+    count = len(points.rows)
+    first = max(int(np.searchsorted(points.rows, len(run.manifest.of_fit))), 1)
+    earlier = int(first * _GROWTH_FOR_NEW_MAP ** int(math.log(count / first, _GROWTH_FOR_NEW_MAP)))
+    sample = sample_positions(earlier, MOST_POINTS)
+    share = math.ceil((count - earlier) * len(sample) / earlier)
+    return sample, earlier + sample_positions(count - earlier, share)
 
 
 def _marks(answered: Answered, sample: np.ndarray) -> list[Mark]:
@@ -123,7 +136,7 @@ def _maps(
             points.rows[sample],
             partial(lay_out, space[sample], earlier),
         )
-        # A labelled image that was not laid out stands on its nearest neighbour that was.
+        # An image that was not laid out stands on its nearest neighbour that was.
         hosts = nearest(space[extra], space[sample], 1)[1][:, 0]
         layouts[title] = np.vstack([earlier, earlier[hosts]])
     kept = [titles[name] for name in ENCODERS_OF[run.record.kept]] if run.adapted else []

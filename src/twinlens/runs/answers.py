@@ -1,23 +1,26 @@
 """What the user said on the labelling page, and the plain table that shows it.
 
 The table holds the run's labels with the answers laid over them. The label store knows the table's
-digest, so that a table which someone else wrote or changed is never written over.
+digest, so an edit by hand is noticed, and becomes answers too.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import reduce
 
 from twinlens.datasets.sources import ImageRef
 from twinlens.errors import InputError
-from twinlens.runs.label_store import Answer
+from twinlens.runs.label_store import Answer, LabelStore, joined
 from twinlens.runs.run import Run
+from twinlens.runs.table_edits import Edit, read_edit
 from twinlens.settings.reading import ReadingSettings
 from twinlens.system import console, destinations, replacing
-from twinlens.tables.labels import LabelledImage, read_labels
-from twinlens.tables.writing import digest_of, write_labels
+from twinlens.tables.labels import LabelledImage
+from twinlens.tables.renaming import Renaming
+from twinlens.tables.writing import digest_of, keep_edited, write_labels
 
-_UNDONE_AT_MOST = 100
+_STEPS_UNDONE_AT_MOST = 100
 
 
 class Answers:
@@ -25,22 +28,30 @@ class Answers:
 
     def __init__(self, run: Run, reading: ReadingSettings) -> None:
         self._run, self._reading = run, reading
-        stored = run.labels
+        stored, self.tags = run.labels, run.record.question == "tags"
         self._own = {item.image.key: item for item in stored.train}
+        if self.tags and not stored.answers_are_tags:  # format 4 kept those for classes
+            stored = replace(stored, answers=(), undo=())
         self._answers = {each.image.key: each for each in stored.answers if self._stands(each)}
-        self._before, self._digests = list(stored.undo), list(stored.digests)
+        self._before, self._renames = list(stored.undo), list(stored.renames)  # step -1 stays
+        self._digests = list(stored.digests)
+        self._edit: Edit | None = None  # that has been taken over, and not yet written
         self.table = run.folder.path / stored.table
-        self._follow_table()
+        self.fault: str | None = None  # why the table, as it was edited, cannot be read
+        self.follow_table()
 
     def labels(self) -> list[LabelledImage]:
         merged = dict(self._own)
         for key, answer in self._answers.items():
+            own = self._own.get(key)
             if answer.label is None:
                 merged.pop(key, None)
-            else:
-                group = self._own[key].group if key in self._own else None
-                merged[key] = LabelledImage(answer.image, answer.label, group)
+            elif own is None or own.label != answer.label:
+                merged[key] = LabelledImage(answer.image, answer.label, own.group if own else None)
         return list(merged.values())
+
+    def with_audited(self) -> list[LabelledImage]:
+        return joined(self.labels(), self.renaming.items(self._run.labels.audit))
 
     def given(self) -> list[Answer]:
         """Labels and skips, the oldest first."""
@@ -50,31 +61,50 @@ class Answers:
         return [each.image for each in self._answers.values() if each.skipped]
 
     @property
+    def renaming(self) -> Renaming:
+        """What the audit, the test and the promises have yet to follow."""
+        steps = (Renaming(new, self.tags) for _, new in self._renames)
+        return reduce(Renaming.then, steps, Renaming({}, self.tags))
+
+    @property
     def can_undo(self) -> bool:
-        return bool(self._before)
+        return bool(self._before or self._last_step())
 
     @property
     def unsaved(self) -> bool:
         """Whether the run's model was made from other labels than these."""
-        return set(self.labels()) != set(self._own.values())
+        return set(self.labels()) != set(self._own.values()) or bool(self.renaming)
 
     def answer(self, image: ImageRef, label: str | None) -> None:
         """None skips the image, which keeps any label that it has."""
         with self._saving():
-            before = self._answers.get(image.key, Answer(image, self._own_label(image)))
-            self._before = [*self._before, before][-_UNDONE_AT_MOST:]
-            kept = label or before.label
-            self._put(Answer(image, kept, skipped=kept is None))
+            kept = label or self._present(image).label
+            self._step([Answer(image, kept, skipped=kept is None)])
 
-    def undo(self) -> ImageRef | None:
-        """The image whose answer was taken back."""
+    def relabel(self, labels: Mapping[ImageRef, str | None]) -> None:
+        """Many at once, which one undo takes back. None takes a label away."""
         with self._saving():
-            before = self._before.pop() if self._before else None
-            if before is not None:
+            self._step([Answer(image, label) for image, label in labels.items()])
+
+    def rename(self, old: str, new: str) -> None:
+        with self._saving():
+            renaming = Renaming({old: new}, self.tags)
+            now = ((item, renaming.label(item.label)) for item in self.labels())
+            step = self._step([Answer(i.image, label) for i, label in now if label != i.label])
+            self._renames.append([step, renaming.new])
+
+    def undo(self) -> list[ImageRef]:
+        """The images whose answers were taken back."""
+        with self._saving():
+            step = self._last_step()
+            undone = [each for each in self._before if each.step == step][None if step else -1 :]
+            self._before = self._before[: len(self._before) - len(undone)]
+            self._renames = [each for each in self._renames if each[0] != step]
+            for before in undone:
                 self._put(before)
                 if not before.skipped and before.label == self._own_label(before.image):
                     del self._answers[before.image.key]
-        return before.image if before else None
+        return [each.image for each in undone]
 
     def forget_skips(self) -> None:
         with self._saving():
@@ -82,37 +112,112 @@ class Answers:
                 self._put(Answer(image))
 
     def save(self) -> None:
-        """Also catches up with the run's labels, after its model was made again."""
         with self._saving():
-            self._own = {item.image.key: item for item in self._run.labels.train}
-            self._answers = {
-                key: each
-                for key, each in self._answers.items()
-                if each.label or each.skipped or key in self._own
-            }
+            pass
+
+    def require_readable(self) -> None:
+        if self.fault:
+            raise InputError(self.fault)
+
+    def in_store(self, store: LabelStore) -> LabelStore:
+        """With the answers as they stand, and the table as it has been read."""
+        answers, undo = list(self._answers.values()), self._before
+        store = replace(store, answers=answers, undo=undo, renames=self._renames)
+        store = replace(store, answers_are_tags=self.tags or store.answers_are_tags)
+        return replace(store, table=self.table.name, digests=self._digests)
+
+    def follow_table(self) -> bool:
+        """Take over what was changed by hand. True if the table is not as it was."""
+        found, self.fault = digest_of(self.table), None
+        if found in self._digests:
+            return False
+        if found is None:  # removed, to start afresh
+            self._answers, self._before, self._renames = {}, [], []
+        elif self._digests == [None]:
+            theirs, found = self.table, None
+            self.table = destinations.first_unused(theirs.with_name("labels.csv"), start=2)
+            console.say(f"{theirs} is your own, and stays as it is. The run's is {self.table}.")
+        else:
+            try:
+                self._take(read_edit(self.table, self._run, self.labels(), self._reading))
+            except InputError as error:
+                self.fault = (
+                    f"{self.table} was edited, and cannot be read. {error} Or delete it, to go "
+                    "back to the labels of the saved model."
+                )
+                return False
+        self._digests = [found]
+        return True
+
+    def keep_edit(self) -> None:
+        """Whatever writing the table afresh would lose."""
+        edit, self._edit = self._edit, None
+        kept = self._run.folder.earlier_tables / "labels.csv"
+        if edit and edit.has_notes:
+            keep_edited(self.table, kept)
+        if edit and (removed := sum(label is None for label in edit.labels.values())):
+            write_labels(kept := destinations.first_unused(kept), edit.before)
+            console.say(
+                f"The edit of {self.table} removes {console.counted(removed, 'label')}. The "
+                f"earlier labels are kept in {kept}."
+            )
+
+    def _take(self, edit: Edit) -> None:
+        """It is the last word, so no undo goes back behind it."""
+        keys, renaming = {image.key for image in edit.labels}, edit.renaming
+        self._before = [
+            replace(each, label=each.label and renaming.label(each.label))
+            for each in self._before
+            if each.image.key not in keys
+        ]
+        for image, label in edit.labels.items():
+            self._put(Answer(image, label))
+        if renaming or (edit.labels and self._renames):
+            self._before = [] if self._renames else self._before
+            self._renames = [[-1, self.renaming.then(renaming).new]]
+        self._edit = edit
+
+    def _step(self, answers: Sequence[Answer]) -> int:
+        step = self._last_step() + 1
+        before = [replace(self._present(each.image), step=step) for each in answers]
+        oldest = step - _STEPS_UNDONE_AT_MOST
+        self._before = [each for each in [*self._before, *before] if each.step > oldest]
+        self._renames = [[-1 if at <= oldest else at, new] for at, new in self._renames]
+        for answer in answers:
+            self._put(answer)
+        return step
+
+    def _last_step(self) -> int:
+        return max([0, *(each.step for each in self._before), *(at for at, _ in self._renames)])
+
+    def _present(self, image: ImageRef) -> Answer:
+        return self._answers.get(image.key, Answer(image, self._own_label(image)))
 
     def _own_label(self, image: ImageRef) -> str | None:
         return self._own[image.key].label if image.key in self._own else None
 
     def _put(self, answer: Answer) -> None:
         self._answers.pop(answer.image.key, None)
-        self._answers[answer.image.key] = replace(answer, over=self._own_label(answer.image))
+        self._answers[answer.image.key] = replace(
+            answer, over=self._own_label(answer.image), step=0
+        )
 
     @contextmanager
     def _saving(self) -> Iterator[None]:
         """A change that cannot be written is taken back, so the page never shows one."""
-        self._follow_table()
-        earlier = dict(self._answers), list(self._before)
+        self.follow_table()
+        self.require_readable()
+        earlier = dict(self._answers), list(self._before), list(self._renames)
         try:
             yield
             self._write()
         except Exception:
-            self._answers, self._before = earlier
+            self._answers, self._before, self._renames = earlier
             raise
 
     def _write(self) -> None:
-        store = replace(self._run.labels, answers=list(self._answers.values()), undo=self._before)
-        store = replace(store, table=self.table.name)
+        self.keep_edit()
+        store = self.in_store(self._run.labels)
         # The store goes first and knows both tables, so a crash between the two loses nothing.
         with replacing.atomic_file(self.table) as partial:
             digests = [digest_of(self.table), write_labels(partial, self.labels())]
@@ -121,46 +226,4 @@ class Answers:
         self._run.save_labels(replace(store, digests=self._digests))
 
     def _stands(self, answer: Answer) -> bool:
-        newer = self._own_label(answer.image)
-        stands = answer.stands_beside(newer)
-        if answer.label and not stands:
-            console.say(
-                f"{answer.image.name} was labelled {answer.label} in the browser and {newer} in "
-                "a later table, which counts."
-            )
-        return stands
-
-    def _follow_table(self) -> None:
-        """Take over changes that were made by hand, and leave the changed file as it is."""
-        found = digest_of(self.table)
-        if found in self._digests:
-            return
-        if found is None:  # removed, to start afresh
-            self._answers, self._before, self._digests = {}, [], [None]
-            return
-        theirs = self.table
-        if self._digests != [None]:
-            self._take_changes()
-        self.table = destinations.first_unused(theirs.with_name("labels.csv"), start=2)
-        self._digests = [None]
-        console.say(
-            f"{theirs} is not as twinlens wrote it, and stays as it is. "
-            f"Labels from the browser go to {self.table}."
-        )
-
-    def _take_changes(self) -> None:
-        try:
-            items = read_labels(self.table, self._run.images, self._reading, flag="The table").items
-        except InputError as error:
-            console.warn(f"The changes to {self.table} are not used. {error}")
-            return
-        listed = {item.image.key for item in items}
-        answered = [each for each in self._answers.values() if each.label]
-        missing = [each for each in answered if each.image.key not in listed]
-        if 2 * len(missing) <= len(answered):  # rows were removed; else it is another table
-            for each in missing:
-                self._put(Answer(each.image))
-        present = {item.image.key: item.label for item in self.labels()}
-        for item in items:
-            if present.get(item.image.key) != item.label:
-                self._put(Answer(item.image, item.label))
+        return answer.stands_beside(self._own_label(answer.image))

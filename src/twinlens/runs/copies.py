@@ -47,7 +47,7 @@ class Copies:
             console.warn(f"{gone:,} test images can no longer be read, and are not checked.")
         self.images = [*run.manifest.own, *(readable[at] for at in present)]
         self._other_thumbnails = [thumbnails[at] for at in present]
-        self._features = Features(run.embeddings(run.start.name), np.arange(len(run.manifest.own)))
+        self._features = Features(run.embeddings(run.start.name), np.array(run.manifest.own_ids))
         self._other_embeddings = embedded.embeddings[present]
 
     def groups(self) -> list[list[int]]:
@@ -104,8 +104,10 @@ class Copies:
             console.warn(f"{gone:,} nearly blank images are not checked, as their files are gone.")
 
     def _thumbnail(self, position: int) -> bytes:
-        other = position - len(self._run.manifest.own)
-        return self._run.thumbnails.read(position) if other < 0 else self._other_thumbnails[other]
+        ids = self._run.manifest.own_ids
+        if position < len(ids):
+            return self._run.thumbnails.read(ids[position])
+        return self._other_thumbnails[position - len(ids)]
 
     def _digest_of_original(self, position: int) -> bytes:
         image = self.images[position]

@@ -6,19 +6,24 @@ from twinlens.marks.class_list import class_list_text
 from twinlens.marks.marks import Marks, joined_legend
 from twinlens.model.sorting import harmless
 from twinlens.runs.audit_draws import keep_audit, retire_page_table
-from twinlens.runs.label_store import LabelStore
+from twinlens.runs.label_store import Answer
 from twinlens.runs.run import Run
 from twinlens.system import console, destinations, storage
 from twinlens.tables.labels import LabelledImage
 from twinlens.tables.writing import digest_of, keep_edited, write_labels
 
 
-def keep_replaced_labels(run: Run, new: Sequence[LabelledImage]) -> None:
+def keep_replaced_labels(run: Run, new: Sequence[LabelledImage], answers: Sequence[Answer]) -> None:
+    """`answers` are those from the page that go on."""
     if any(item.marks for item in run.labels.train):
         _keep_replaced_marks(run, new)
         return
     label_of = {item.image.name: item.label for item in new}
-    old = _with_overruled_answers(run.labels, label_of)
+    ended = set(run.labels.answers) - set(answers)
+    overruled = [
+        LabelledImage(a.image, a.label) for a in run.labels.answers if a.label and a in ended
+    ]
+    old = list({item.image.name: item for item in (*run.labels.train, *overruled)}.values())
     dropped = [item for item in old if item.image.name not in label_of]
     changed = [item for item in old if label_of.get(item.image.name, item.label) != item.label]
     if not dropped and not changed:
@@ -31,6 +36,11 @@ def keep_replaced_labels(run: Run, new: Sequence[LabelledImage]) -> None:
         f"The new labels replace the run's {len(old):,} earlier ones, with {told}, such as that of "
         f"{(dropped or changed)[0].image.name}. The earlier labels are kept in {table}."
     )
+    if new and 2 * len(dropped) > len(old):
+        console.say(
+            "If these were meant as corrections, give the earlier labels to --labels again, and "
+            "then these to --add."
+        )
 
 
 def keep_replaced_audit(
@@ -69,14 +79,3 @@ def keep_edited_predictions(run: Run, sources: Sequence[str | None] = ()) -> Non
     found = digest_of(path)
     if found is not None and found != written and (written is not None or is_input):
         keep_edited(path, run.folder.earlier_tables / path.name)
-
-
-def _with_overruled_answers(store: LabelStore, label_of: dict[str, str]) -> list[LabelledImage]:
-    """The run's labels, and those from the page that the new ones are about to end."""
-    old = {item.image.name: item for item in store.train}
-    for answer in store.answers:
-        name = answer.image.name
-        stood = answer.stands_beside(old[name].label if name in old else None)
-        if answer.label and stood and not answer.stands_beside(label_of.get(name)):
-            old[name] = LabelledImage(answer.image, answer.label)
-    return list(old.values())

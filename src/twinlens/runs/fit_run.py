@@ -1,7 +1,7 @@
 """A run of `fit`: its encoders, and their embeddings of its images."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Self
@@ -10,7 +10,7 @@ import numpy as np
 
 from twinlens.adaptation.plan import FitPlan
 from twinlens.cache.arrays import DiskArray
-from twinlens.cache.packs import PackReader
+from twinlens.cache.packs import PackReader, add_pack
 from twinlens.cache.thumbnails import SIDE, encode_thumbnail, open_thumbnails
 from twinlens.datasets.sources import ImageRef
 from twinlens.embedding.head import Head
@@ -92,7 +92,11 @@ class FitRun(Run):
         return DiskArray.open(self.folder.embeddings_of(encoder))
 
     def embed(
-        self, entry: RunEncoder, images: Sequence[ImageRef], reading: ReadingSettings
+        self,
+        entry: RunEncoder,
+        images: Sequence[ImageRef],
+        reading: ReadingSettings,
+        quietly: bool = False,
     ) -> InMemory:
         """Any images' embeddings, of which only those that the run lacks are computed."""
         stored, ids = self.embeddings(entry.name), map(self.manifest.id_of, images)
@@ -100,7 +104,8 @@ class FitRun(Run):
         values = np.full((len(images), stored.shape[1]), np.nan, np.float32)
         values[list(rows)], found = stored.read(list(rows.values())), InMemory(stored.shape[1])
         if new := np.flatnonzero(np.isnan(values).any(axis=1)).tolist():
-            caption = f"Embedding other images ({entry.name})" if len(new) > 1 else None
+            is_told = len(new) > 1 and not quietly
+            caption = f"Embedding other images ({entry.name})" if is_told else None
             found = self.model_of(entry).apply([images[at] for at in new], reading, caption)
             values[[new[at] for at in found.positions]] = np.nan_to_num(
                 found.embeddings, False, 0, 0, 0
@@ -116,6 +121,10 @@ class FitRun(Run):
         with suppress(UnreadableImage):
             return encode_thumbnail(load_thumbnail(image, self.start.preprocessing, reading, SIDE))
         return None
+
+    def add_thumbnails(self, by_id: Mapping[int, bytes]) -> None:
+        vars(self).pop("thumbnails", None)
+        add_pack(self.folder.thumbnails, by_id)
 
     def typical_size(self, reading: ReadingSettings) -> tuple[int, int] | None:
         """The images' median width and height. A migrated run has to look at the files."""

@@ -43,6 +43,7 @@ class RunFolder:
         self.patches, self.confidence = path / "patches", self.embeddings / "confidence.npz"
         self.predictions, self.skipped = path / "predictions.csv", path / "skipped.csv"
         self.audit = path / "audit.csv"  # from the labelling page
+        self.given = path / "given"  # images and labels that Python held in memory
         self.summary, self.report = path / "summary.json", path / "report.html"
         self.earlier_model, self.earlier_tables = path / EARLIER_MODEL, path / "earlier-tables"
 

@@ -2,8 +2,8 @@
 
 import json
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,8 +11,9 @@ from twinlens.datasets.sources import ImageRef
 from twinlens.marks.marks import Marks
 from twinlens.system import storage
 from twinlens.tables.labels import LabelledImage
+from twinlens.tables.renaming import Renaming
 
-FORMAT_VERSION = 4  # 2 had no marks, and 3 no audit
+FORMAT_VERSION = 5  # 2 had no marks, 3 no audit, and 4 neither refusals nor renaming
 
 StoredImage = int | list[Any]
 """An id. While --overwrite replaces the manifest, it is the image's whole reference."""
@@ -24,13 +25,14 @@ class Answer:
     label: str | None = None  # None takes the run's label away
     skipped: bool = False
     over: str | None = None  # the run's label when this was said; any other one is newer
+    step: int = 0  # in the undo history, equal for what is undone together; 0 stands alone
 
     def stands_beside(self, label: str | None) -> bool:
         return label in (None, self.over, self.label)
 
 
 _ROWS = {
-    **dict.fromkeys(("train", "of_fit", "test", "audit"), LabelledImage),
+    **dict.fromkeys(("train", "of_fit", "test", "audit", "refused"), LabelledImage),
     **dict.fromkeys(("answers", "undo"), Answer),
 }
 _LISTS = "suggested", "last_suggested", "drawn"
@@ -43,12 +45,20 @@ class LabelStore:
     test: Sequence[LabelledImage] = ()  # the last that were given
     suggested: Sequence[ImageRef] = ()  # picked by `suggest` or the page, and so no random sample
     last_suggested: Sequence[ImageRef] = ()
+    last_sought: str | None = None  # the class of that list, if --like made it; "" for no class
+    refused: Sequence[LabelledImage] = ()  # offered as that class, and passed over
     audit: Sequence[LabelledImage] = ()  # a random sample; an empty label was passed over
     audit_seems_chosen: bool = False  # and not drawn at random
     drawn: Sequence[ImageRef] = ()  # for the audit, in the order of the draw
     answers: Sequence[Answer] = ()
     """From the page, the oldest first. They outlive a refit with other labels."""
     undo: Sequence[Answer] = ()  # what each undo goes back to
+    answers_are_tags: bool = False
+    renames: Sequence[Sequence[Any]] = ()
+    """From the page, and not yet in the model: each a step of the undo history, and a mapping."""
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    """What `fit`'s tables call the classes that have been renamed since."""
+    keys: Sequence[str] = ()  # the classes, in the order of the page's keys
     table: str = "labels.csv"  # the export, in the run folder
     digests: Sequence[str | None] = (None,)
     """What the export may be if nobody else has changed it; None for no file."""
@@ -66,6 +76,10 @@ class LabelStore:
     def with_suggested(self, images: Sequence[ImageRef]) -> Self:
         by_key = {image.key: image for image in (*self.suggested, *images)}
         return replace(self, suggested=list(by_key.values()))
+
+    def with_refused(self, images: Sequence[ImageRef], name: str) -> Self:
+        new = [LabelledImage(image, name) for image in images]
+        return replace(self, refused=list(dict.fromkeys([*self.refused, *new])))
 
     @property
     def audited(self) -> list[LabelledImage]:
@@ -113,10 +127,10 @@ class LabelStore:
             and not (item.image.key in blanked and os.path.realpath(item.origin or "") in versions)
         ]
 
-    def with_edits(self, table: Sequence[LabelledImage]) -> list[LabelledImage]:
+    def with_edits(self, table: Sequence[LabelledImage], tags: bool) -> list[LabelledImage]:
         """The labels, with whatever has changed in `fit`'s table since it was read."""
         before = set(self.of_fit)
-        edited = [item for item in table if item not in before]
+        edited = Renaming(self.renamed, tags).items([i for i in table if i not in before])
         stale = _keys(edited) | (_keys(self.of_fit) - _keys(table))
         return [item for item in self.train if item.image.key not in stale] + edited
 
@@ -127,6 +141,7 @@ class LabelStore:
             *self.of_fit,
             *self.test,
             *self.audit,
+            *self.refused,
             *self.answers,
             *self.undo,
         )
@@ -156,7 +171,10 @@ class LabelStore:
         content = storage.read_versioned_json(path, FORMAT_VERSION)
         del content["format_version"]
         with storage.explained_damage(path):
-            of, content = content["fingerprint"], {"audit": [], "drawn": []} | content
+            of, content = (
+                content["fingerprint"],
+                {"audit": [], "drawn": [], "refused": []} | content,
+            )
             marks = [*map(Marks.from_json, content.pop("marks", ()))]
             for part, kind in _ROWS.items():
                 for row in content[part] if kind is LabelledImage else ():

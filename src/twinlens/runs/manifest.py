@@ -1,14 +1,14 @@
 """A run's images. An image's id is its place in this list, and its row in every array.
 
-The images of IMAGES come first. Labelled and test images from elsewhere are appended, and nothing
-is ever removed or reordered.
+The images of IMAGES come first. Labelled and test images from elsewhere are appended as outside
+ones, and so are those of `add`, until they are embedded. Nothing is ever removed or reordered.
 """
 
 import gzip
 import itertools
 import json
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -17,10 +17,10 @@ from twinlens.datasets.sources import ImageRef
 from twinlens.images.parallel import in_tasks
 from twinlens.system import replacing, storage
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3  # 2 had no added images
 _ROWS_A_LINE = 4096
 
-Role = Literal["learnt", "held out", "outside"]
+Role = Literal["learnt", "held out", "added", "outside"]
 
 
 class Entry(NamedTuple):
@@ -35,7 +35,9 @@ class Entry(NamedTuple):
 class Manifest:
     def __init__(self, entries: Sequence[Entry] = ()) -> None:
         self.entries = list(entries)
-        self.own = [entry.image for entry in entries if entry.role != "outside"]
+        self.own_ids = [at for at, entry in enumerate(entries) if entry.role != "outside"]
+        self.own = [entries[at].image for at in self.own_ids]
+        self.of_fit = [entry for entry in entries if entry.role in ("learnt", "held out")]
 
     @classmethod
     def read(cls, path: Path) -> "Manifest":
@@ -48,7 +50,10 @@ class Manifest:
     @cached_property
     def own_id(self) -> dict[str, int]:
         """By `ImageRef.key`."""
-        return {image.key: number for number, image in enumerate(self.own)}
+        return {image.key: number for number, image in zip(self.own_ids, self.own, strict=True)}
+
+    def with_entries(self, by_id: Mapping[int, Entry]) -> "Manifest":
+        return Manifest([by_id.get(number, entry) for number, entry in enumerate(self.entries)])
 
     def id_of(self, image: ImageRef) -> int | None:
         """An outside file that has changed is another image."""
@@ -68,8 +73,8 @@ class Manifest:
 
     @cached_property
     def _outside_id(self) -> dict[tuple[str, str], int]:
-        outside = enumerate(self.entries[len(self.own) :], len(self.own))
-        return {(entry.image.key, entry.image.stamp): number for number, entry in outside}
+        later = enumerate(self.entries[len(self.of_fit) :], len(self.of_fit))
+        return {(e.image.key, e.image.stamp): at for at, e in later if e.role == "outside"}
 
 
 def _append(path: Path, entries: Sequence[Entry], before: bytes | None = None) -> None:

@@ -17,7 +17,7 @@ from twinlens.tables.labels import LabelledImage
 
 @dataclass(frozen=True)
 class PointSet:
-    """Point i of every space is `images[i]`. The first `len(rows)` are those ids of IMAGES."""
+    """Point i of every space is `images[i]`. The first `len(rows)` are the run's own, by id."""
 
     images: list[ImageRef]
     rows: np.ndarray
@@ -37,8 +37,8 @@ def load_points(
     test: Sequence[LabelledImage] = (),
 ) -> PointSet:
     """Without the test images, which must not shape the head."""
-    own, left_out = run.manifest.own, {item.image.key for item in test}
-    rows = [row for row, image in enumerate(own) if image.key not in left_out]
+    left_out = {item.image.key for item in test}
+    rows = [row for key, row in run.manifest.own_id.items() if key not in left_out]
     outside = [item for item in labels if item.image.key not in run.manifest.own_id]
     outside.sort(key=lambda item: item.image.name)
     outside, ids = embed_examples(run, outside, reading, "The label of {} is not used")
@@ -47,7 +47,7 @@ def load_points(
         name: Features(run.embeddings(name), np.array(rows + ids, np.int64), each.whitening, width)
         for name, each in run.encoders.items()
     }
-    images = [own[row] for row in rows] + [item.image for item in outside]
+    images = [run.manifest.entries[row].image for row in rows] + [item.image for item in outside]
     tested = [item for item in test if item.image.key in run.manifest.own_id]
     return PointSet(images, np.array(rows, np.int64), Spaces(features), tested)
 
@@ -57,12 +57,13 @@ def embed_examples(
 ) -> tuple[list[LabelledImage], list[int]]:
     """Adds them to the run. Gives the readable ones and their ids, and warns of the others."""
     ids = run.manifest.add([item.image for item in items], run.folder.manifest)
-    own = len(run.manifest.own)
+    entries = run.manifest.entries
     for encoder in run.record.encoders:
         found = run.embed(encoder, [item.image for item in items], reading)
         for each in found.skipped:
             console.warn(f"{warning.format(each.name)}: {each.reason}.")
         items, ids = [items[at] for at in found.positions], [ids[at] for at in found.positions]
         with run.embeddings(encoder.name) as stored:
-            stored.put({n: row for n, row in zip(ids, found.embeddings, strict=True) if n >= own})
+            rows = zip(ids, found.embeddings, strict=True)
+            stored.put({n: row for n, row in rows if entries[n].role == "outside"})
     return list(items), ids

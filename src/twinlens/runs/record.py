@@ -15,7 +15,8 @@ from twinlens.spaces.by_encoder import SpaceName
 from twinlens.system import storage
 from twinlens.training.state import TrainingResult
 
-FORMAT_VERSION = 4  # 2 knew neither tiles nor other questions, and 3 neither tags nor decisions
+# 2 knew neither tiles nor other questions, 3 neither tags nor decisions, and 4 no added images.
+FORMAT_VERSION = 5
 Verb = Literal["fit", "pretrain"]
 Stage = Literal["new", "prepared", "trained", "embedded", "finished"]
 
@@ -42,7 +43,8 @@ class RunRecord:
     resolved: dict[str, Any] = field(default_factory=dict)
     """Every setting, with the automatic choices filled in."""
     root: str = ""  # the folder that the images' names are relative to
-    fingerprint: str = ""
+    fingerprint: str = ""  # of the images of IMAGES
+    added: list[str] = field(default_factory=list)  # the absolute paths that `add` was given
     skipped: list[Skipped] = field(default_factory=list)
     hardware: str = ""
     plan: FitPlan | None = None

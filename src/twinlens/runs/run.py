@@ -96,7 +96,7 @@ class Run:
 
     @property
     def images(self) -> ImageSet:
-        """The readable images of IMAGES, and the skipped ones."""
+        """The readable images of IMAGES and of `add`, and the skipped ones."""
         return ImageSet(Path(self.record.root), self.manifest.own, self.record.skipped)
 
     @cached_property
@@ -143,9 +143,16 @@ class Run:
 
     def require_same_images(self, found: ImageSet) -> None:
         """For a trained run. It decodes nothing, and reads nothing unless the files look new."""
-        skipped = {each.name for each in self.record.skipped}
-        images = [image for image in found.images if image.name not in skipped]
-        if distributed.is_first() and images != self.manifest.own:
+        if not distributed.is_first():
+            return
+        entries, skipped = self.manifest.entries, {each.name for each in self.record.skipped}
+        added = {e.image.name: at for at, e in enumerate(entries) if e.role == "added"}
+        images = [i for i in found.images if i.name not in skipped and i.name not in added]
+        if images != [entry.image for entry in self.manifest.of_fit]:
+            moved = {added[image.name]: image for image in found.images if image.name in added}
+            self.manifest = self.manifest.with_entries(
+                {at: entries[at]._replace(image=image) for at, image in moved.items()}
+            )
             facts = np.zeros((len(images), 3), np.uint32)
             facts[:, 0] = checksums_of(images)
             readable = ImageSet(found.root, images, self.record.skipped)
@@ -153,24 +160,27 @@ class Run:
             self.update()
 
     def _changed(self, images: Sequence[ImageRef], checksums: list[int]) -> InputError:
-        own = self.manifest.entries[: len(self.manifest.own)]
-        before = {entry.image.name: entry.checksum for entry in own}
+        before = {entry.image.name: entry.checksum for entry in self.manifest.of_fit}
         now = {image.name: checksum for image, checksum in zip(images, checksums, strict=True)}
         causes = [f"{name} is missing" for name in before if name not in now]
         causes += [f"{name} is new" for name in now if before and name not in before]
         causes += [f"{n} differs" for n in now if before.get(n) not in (None, 0, now[n])]
+        only_new = causes and all(cause.endswith(" is new") for cause in causes)
+        grow = " twinlens add gives new images to a finished run." if only_new else ""
         return InputError(
             f"The images have changed since the run in {self.folder.path} was started"
             f"{f': {causes[0]}' if causes else ''}. Put the earlier images back to continue it, "
-            "or add --overwrite to start again."
+            f"or add --overwrite to start again.{grow}"
         )
 
     def _image_of(self, stored: StoredImage, fingerprint: str) -> ImageRef:
         if isinstance(stored, int):
-            return self.manifest.entries[stored].image
+            entry = self.manifest.entries[stored]  # an outside file may have been added since
+            own = self.manifest.own_id.get(entry.image.key) if entry.role == "outside" else None
+            return entry.image if own is None else self.manifest.entries[own].image
         image = ImageRef.from_json(stored)
         if image.key in self.manifest.own_id:
-            return self.manifest.own[self.manifest.own_id[image.key]]
+            return self.manifest.entries[self.manifest.own_id[image.key]].image
         if self.record.fingerprint in ("", fingerprint):  # none yet, or the same ones, maybe moved
             return self._named.get(image.name, image)
         return replace(image, name=relative_name(image.key, self.record.root))

@@ -6,21 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
-import tyro
-
 from twinlens.errors import InputError
-from twinlens.settings.values import PathLike, one_word
+from twinlens.settings.values import LabelSource, is_empty, one_word
 
 Rate = Annotated[float | str, one_word("RATE")]
 Recalls = Annotated[
-    str | Sequence[str] | Mapping[str, float],
-    tyro.constructors.PrimitiveConstructorSpec(
-        nargs="*",
-        metavar="CLASS=RATE...",
-        instance_from_str=tuple,
-        is_instance=lambda value: value is not None,
-        str_from_instance=lambda value: [str(value)],
-    ),
+    str | Sequence[str] | Mapping[str, float], one_word("CLASS=RATE...", several=True)
 ]
 _OFF = "off"
 _FINEST = 1e-4  # proving that takes 30,000 audited images
@@ -28,7 +19,7 @@ _FINEST = 1e-4  # proving that takes 30,000 audited images
 
 @dataclass(frozen=True, kw_only=True)
 class DecisionFlags:
-    audit: PathLike | None = None
+    audit: LabelSource | None = None
     """The table of suggest --audit, filled in, or any other uniformly random sample of the run's
     images. It gives the unbiased accuracy and shares, and the two promises rest on it."""
     drop_audit: bool = False
@@ -41,7 +32,7 @@ class DecisionFlags:
     it, until it is given as crack=off. Of several, the first has the first choice."""
 
     def check_decisions(self) -> None:
-        if self.audit == "":
+        if is_empty(self.audit):
             raise InputError("--audit is empty. Give a path, or leave the flag out.")
         if self.audit is not None and self.drop_audit:
             raise InputError("--audit and --drop-audit contradict each other. Give one of them.")

@@ -13,8 +13,9 @@ from twinlens.settings.training import TrainingFlags
 from twinlens.settings.values import (
     DEFAULT_ENCODER,
     Duration,
+    Images,
+    LabelSource,
     PathLike,
-    Paths,
     Pooling,
     Resize,
     parse_duration,
@@ -37,14 +38,16 @@ class FitSettings(ReadingSettings, TrainingFlags, QuestionFlags):
 
     default_time: ClassVar[str] = "10m"
 
-    images: Positional[Paths]
-    """A folder, image files, a text file that lists them, or tar, zip or Parquet shards."""
+    images: Positional[Images]
+    """A folder, image files, a text file that lists them, or tar, zip or Parquet shards. In
+    Python, also arrays, PIL images or a Hugging Face dataset."""
     _: KW_ONLY
     out: PathLike
     """The run folder to write."""
-    labels: PathLike | None = None
-    """A table with path and label columns, or a folder of class folders. Without any examples,
-    only the encoder is learnt."""
+    labels: LabelSource | None = None
+    """A table with path and label columns, a folder of class folders, a labelling tool's export, or
+    another run. In Python, also a dict, pairs or a DataFrame. Without any examples, only the
+    encoder is learnt."""
     time: Duration | None = None
     """Time for the whole command, such as 90s, 10m or 1h. The default is 10m, or longer if
     one pass over the images takes more than that."""

@@ -19,6 +19,8 @@ class InspectSettings(ReadingSettings):
     """A folder, image files, a text file that lists them, or tar, zip or Parquet shards."""
     _: KW_ONLY
     labels: PathLike | None = None
-    """A table with path and label columns, or a folder with one subfolder for each class."""
+    """A table with path and label columns, a folder of class folders, or a tool's export."""
+    tags: bool = False
+    """A label holds any number of tags."""
     json: bool = False
     """Print one JSON object, with every fault in full."""

@@ -11,7 +11,7 @@ from twinlens.settings.values import PathLike
 
 @dataclass(frozen=True)
 class LabelSettings(ReadingSettings):
-    """Label the most useful images in the browser.
+    """Label images in the browser: the most useful one by one, or a screenful at once.
 
     Every answer is saved at once to labels.csv in the run. Ctrl-C stops the page, and rewrites
     the model, the predictions and the report.

@@ -1,7 +1,9 @@
 """The settings of `predict`."""
 
 from dataclasses import KW_ONLY, dataclass
+from typing import Literal
 
+from twinlens.errors import InputError
 from twinlens.settings.embed import ApplyingSettings
 from twinlens.settings.values import PathLike, require_tile
 
@@ -13,6 +15,10 @@ class PredictSettings(ApplyingSettings):
     _: KW_ONLY
     out: PathLike | None = None
     """The CSV file to write, with path, label and confidence. Without it, the table is printed."""
+    format: Literal["csv", "label-studio", "cvat"] = "csv"
+    """Write --out for a labelling tool to import instead, so that people can correct it there."""
+    image_url: str = "/data/local-files/?d="
+    """For Label Studio, what stands before an image's path in its address."""
     probabilities: bool = False
     """Add a column for each class's probability."""
     sort_into: PathLike | None = None
@@ -27,3 +33,5 @@ class PredictSettings(ApplyingSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_tile(self.tile)
+        if self.format != "csv" and self.out is None:
+            raise InputError(f"--format {self.format} writes a file. Name it with --out.")

@@ -1,18 +1,29 @@
 """The settings of `refit`."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Literal
+from typing import Annotated, Any, Literal
 
 from tyro.conf import Positional
 
 from twinlens.errors import InputError
 from twinlens.settings.decisions import DecisionFlags
 from twinlens.settings.reading import ReadingSettings
-from twinlens.settings.values import PathLike, Paths, flag_name, require_tile
+from twinlens.settings.values import (
+    LabelSource,
+    PathLike,
+    Paths,
+    flag_name,
+    is_empty,
+    one_word,
+    require_tile,
+)
 
 Kept = Literal["adapted", "start", "both"]
 START: Kept = "start"
 ADAPTED: Kept = "adapted"
+
+Renames = Annotated[str | Sequence[str] | Mapping[Any, Any], one_word("OLD=NEW...", several=True)]
 
 ASKING = "labels", "good", "masks"
 _NEEDS = {"defective": "good", "classes": "masks", "test_images": "test"}
@@ -36,7 +47,7 @@ class QuestionFlags:
     them, or an export of COCO, LabelMe or CVAT."""
     classes: PathLike | None = None
     """With --masks, a text file with one class name a line, from class 0."""
-    test: PathLike | None = None
+    test: LabelSource | None = None
     """Examples that are only scored, outside --time: labels, a folder with good and defective
     subfolders, or masks. They change no choice."""
     test_images: Paths | None = None
@@ -47,7 +58,7 @@ class QuestionFlags:
     keep: Kept | None = None
     """Which encoder the model keeps, instead of the one that the evidence favours."""
 
-    def check_question(self) -> None:
+    def check_question(self, adds: bool = False) -> None:
         given = [name for name in EXAMPLE_FLAGS if getattr(self, name) is not None]
         if len(asked := [flag_name(name) for name in given if name in ASKING]) > 1:
             raise InputError(
@@ -55,13 +66,13 @@ class QuestionFlags:
                 "the other later."
             )
         for name in given:
-            if getattr(self, name) in ("", (), []):  # which as a path is the working folder
+            if is_empty(getattr(self, name)):
                 raise InputError(f"{flag_name(name)} is empty. Give a path, or leave the flag out.")
-            if name in _NEEDS and _NEEDS[name] not in given:
+            if name in _NEEDS and _NEEDS[name] not in given and not (adds and name == "classes"):
                 raise InputError(
                     f"{flag_name(name)} goes with {flag_name(_NEEDS[name])}. Add that."
                 )
-        if self.tags and "labels" not in given:
+        if self.tags and "labels" not in given and not adds:
             raise InputError("--tags goes with --labels. Add that.")
         require_tile(self.tile)
 
@@ -77,10 +88,24 @@ class RefitSettings(ReadingSettings, DecisionFlags, QuestionFlags):
     run: Positional[PathLike]
     """A folder that fit wrote."""
     _: KW_ONLY
-    labels: PathLike | None = None
-    """A table or a folder of class folders. They replace the run's labels, but a table that only
-    answers suggest is added to them."""
+    labels: LabelSource | None = None
+    """Labels as fit takes them. They replace the run's, but a table that only answers suggest is
+    added to them."""
+    add: LabelSource | None = None
+    """Labels or masks to lay over the run's: new ones, and corrections. A blank label is
+    ignored."""
+    rename: Renames | None = None
+    """Rename a class or a tag, as in sea=water. If both exist, they are merged. It applies to
+    the audit, the test and this command's tables too."""
 
     def __post_init__(self) -> None:
-        self.check_question()
+        self.check_question(adds=self.add is not None)
+        if is_empty(self.add):
+            raise InputError("--add is empty. Give a path, or leave the flag out.")
+        for name in ASKING if self.add is not None else ():
+            if getattr(self, name) is not None:
+                raise InputError(
+                    f"{flag_name(name)} replaces the run's examples, and --add adds to them. Give "
+                    "one of the two."
+                )
         self.check_decisions()

@@ -1,19 +1,21 @@
 """The settings of `suggest`."""
 
+import os
 from dataclasses import KW_ONLY, dataclass
+from typing import Annotated
 
 from tyro.conf import Positional
 
 from twinlens.errors import InputError
 from twinlens.settings.reading import ReadingSettings
-from twinlens.settings.values import PathLike, require_at_least
+from twinlens.settings.values import PathLike, one_word, require_at_least
 
 AUDIT_SIZE = 200
 
 
 @dataclass(frozen=True)
 class SuggestSettings(ReadingSettings):
-    """List the images whose labels would help most, or a random sample to audit.
+    """List images to label: the most useful, a class's likeliest, or a random sample.
 
     Fill in the table's label column, and give it to refit. Rows left empty are ignored.
     """
@@ -22,7 +24,10 @@ class SuggestSettings(ReadingSettings):
     """A folder that fit wrote."""
     _: KW_ONLY
     count: int | None = None
-    """How many images to list. The default is 10, or 200 for an audit."""
+    """How many images to list. The default is 10, or 20 with --like, or 200 for an audit."""
+    like: Annotated[str | os.PathLike[str] | int, one_word("CLASS_OR_IMAGE")] | None = None
+    """List the likeliest members of this class or tag instead, or the images most like this one.
+    The search learns from the answers, and from rows that are left empty."""
     audit: bool = False
     """List a uniformly random sample instead, for refit --audit. It begins with any images of the
     last one that have no answer yet."""
@@ -36,7 +41,9 @@ class SuggestSettings(ReadingSettings):
         require_at_least(self, 0, "seed")
         if self.seed is not None and not self.audit:
             raise InputError("--seed goes with --audit. Add that.")
+        if self.like is not None and self.audit:
+            raise InputError("--like chooses images, and --audit draws them at random. Give one.")
 
     @property
     def wanted(self) -> int:
-        return self.count or (AUDIT_SIZE if self.audit else 10)
+        return self.count or (AUDIT_SIZE if self.audit else 10 if self.like is None else 20)

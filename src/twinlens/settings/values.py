@@ -5,7 +5,7 @@ import math
 import os
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -37,6 +37,9 @@ def one_word(metavar: str, several: bool = False) -> object:
 _Path = str | os.PathLike[str]
 PathLike = Annotated[_Path, one_word("PATH")]
 Paths = Annotated[_Path | Sequence[_Path], one_word("PATH...", several=True)]
+# Python callers may also give these as objects, which pipeline/given.py writes to files.
+Images = Annotated[_Path | Iterable[Any], one_word("PATH...", several=True)]
+LabelSource = Annotated[_Path | Iterable[Any], one_word("PATH")]
 Duration = Annotated[str | float, one_word("DURATION")]
 
 _SECONDS_IN = {"h": 3600, "m": 60, "s": 1}
@@ -44,9 +47,19 @@ _NUMBER = r"(?:\d{1,9}(?:\.\d{0,9})?|\.\d{1,9})"
 _PART = rf"({_NUMBER}) ?(h(?:ours?|rs?)?|m(?:inutes?|ins?)?|s(?:econds?|ecs?)?) ?"
 
 
-def as_paths(paths: Paths) -> list[Path]:
+def as_paths(paths: Images) -> list[Path]:
     several = [paths] if isinstance(paths, str | os.PathLike) else paths
     return [Path(path).expanduser() for path in several]
+
+
+def as_path(source: LabelSource) -> Path:
+    assert isinstance(source, str | os.PathLike)
+    return Path(source).expanduser()
+
+
+def is_empty(value: object) -> bool:
+    """Which as a path would be the working folder."""
+    return isinstance(value, str | tuple | list) and not value
 
 
 def parse_duration(duration: Duration, flag: str = "--time") -> float:

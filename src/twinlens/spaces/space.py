@@ -79,15 +79,8 @@ class Space:
 
         Distances are taken before the projection, which would hide what is new about an image.
         """
-        sample = side_by_side(self.parts, sample_positions(len(self.points), 4096)) - self.centre
-        np.random.default_rng(0).shuffle(sample)
-        # Half places the landmarks; the other half shows how far from them new images fall.
-        placing, measuring = sample[::2], sample[1::2] if len(sample) > 1 else sample
-        landmarks = k_means(placing, min(_LANDMARKS, max(len(placing) // 4, 1)))[0]
-        distances = landmark_distance(torch.from_numpy(measuring), torch.from_numpy(landmarks))
-        typical, near = np.quantile(distances.numpy(), [0.5, 0.99])
-        far = near + max(0.5 * (near - typical), 0.1 * near, 1e-6)
-        return landmarks, np.array([near, far], np.float32)
+        sample = side_by_side(self.parts, sample_positions(len(self.points), 4096))
+        return familiarity_of(sample - self.centre)
 
     def place(self, embeddings: np.ndarray) -> np.ndarray:
         """The points of any embeddings."""
@@ -114,6 +107,18 @@ def build_space(parts: Sequence[Features]) -> Space:
     for positions in chunks(count):
         points[positions] = space.place(side_by_side(parts, positions))
     return space
+
+
+def familiarity_of(centred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Cluster centres, and the distances from them at which an image is unusual and alien."""
+    sample = np.random.default_rng(0).permutation(centred)
+    # Half places the landmarks; the other half shows how far from them new images fall.
+    placing, measuring = sample[::2], sample[1::2] if len(sample) > 1 else sample
+    landmarks = k_means(placing, min(_LANDMARKS, max(len(placing) // 4, 1)))[0]
+    distances = landmark_distance(torch.from_numpy(measuring), torch.from_numpy(landmarks))
+    typical, near = np.quantile(distances.numpy(), [0.5, 0.99])
+    far = near + max(0.5 * (near - typical), 0.1 * near, 1e-6)
+    return landmarks, np.array([near, far], np.float32)
 
 
 def principal_axes(

@@ -12,10 +12,14 @@ from twinlens.tables.labels import LabelledImage, NoLabels, read_labels
 
 
 def read_audit_table(
-    source: Path, images: ImageSet, reading: ReadingSettings, known: Collection[str]
+    source: Path,
+    images: ImageSet,
+    reading: ReadingSettings,
+    known: Collection[str],
+    tags: bool = False,
 ) -> list[LabelledImage]:
     """In the table's order. `known` are the names that the run's labels have."""
-    table = read_labels(source, images, reading, flag="--audit", keep_blank=True)
+    table = read_labels(source, images, reading, flag="--audit", keep_blank=True, tags=tags)
     if "confidence" in table.header:
         raise InputError(
             f"--audit {source} has a confidence column, so its labels seem to be a model's own. "

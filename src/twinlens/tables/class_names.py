@@ -9,11 +9,14 @@ from decimal import Decimal
 from typing import TYPE_CHECKING
 
 from twinlens.datasets import formats
+from twinlens.datasets.text import composed, trimmed
+from twinlens.errors import InputError
 from twinlens.system import console
 from twinlens.system.console import listed_briefly
+from twinlens.tables.tags import NONE, TAG_SEPARATOR, tags_in
 
 if TYPE_CHECKING:
-    from twinlens.tables.labels import LabelledImage
+    from twinlens.tables.collecting import LabelledImage
 
 _NUMBER = re.compile(r"[+-]?[0-9]{1,30}(?:\.[0-9]{0,30})?")
 _WHOLE = re.compile(r"[+-]?[0-9]{1,30}(?:\.0{0,30})?")
@@ -25,24 +28,37 @@ _NO_ANSWER = {
 }
 _TAG_SEPARATORS = (r"[;|,]", r"[/+&]| and ", r"\s")
 _FEWEST_MEASUREMENTS = 6
-ALIKE = "differ only in case, spacing or punctuation"
-TAGS_REMEDY = "For tags, join them with semicolons and add --tags."
+_LONGEST_NAME = 200
 
 
-def likely_mistakes(labels: Sequence[str]) -> list[str]:
-    classes = sorted(set(labels))
+def class_name(typed: str, is_tag: bool = False) -> str:
+    """A new name, as a table would give it back."""
+    name = composed(trimmed(typed))
+    if not 0 < len(name) <= _LONGEST_NAME:
+        raise InputError(f"Give the class a name of 1 to {_LONGEST_NAME} characters.")
+    if any(unicodedata.category(letter) in ("Cc", "Cs") for letter in name):
+        raise InputError("A class name cannot hold tabs, line breaks or control characters.")
+    if is_tag and (TAG_SEPARATOR in name or name.casefold() == NONE):
+        raise InputError(
+            f"A tag cannot be called {NONE}, or hold a semicolon. Choose another name."
+        )
+    return name
+
+
+def likely_mistakes(labels: Sequence[str], tags: bool = False) -> list[str]:
+    classes = sorted({name for label in labels for name in tags_in(label)} if tags else set(labels))
     found = [*lookalikes(classes), *_no_classes(classes, len(labels))]
-    if name := first_with_tags(classes):
+    if not tags and (name := first_with_tags(classes)):
         found.append(
             f"Labels such as {name} look like several tags in one cell. Each of the "
-            f"{len(classes):,} combinations counts as a class of its own. {TAGS_REMEDY}"
+            f"{len(classes):,} combinations counts as a class of its own. For tags, add --tags."
         )
     return found
 
 
 def lookalikes(classes: Iterable[str]) -> list[str]:
     return [
-        f"The labels {' and '.join(alike)} {ALIKE}, and "
+        f"The labels {' and '.join(alike)} differ only in case, spacing or punctuation, and "
         "count as separate classes. If they are one class, spell them alike."
         for alike in _by_meaning(classes).values()
         if len(alike) > 1
@@ -67,11 +83,11 @@ def as_audited(items: Sequence["LabelledImage"], known: Collection[str]) -> list
 
 
 def as_added(
-    items: Sequence["LabelledImage"], labels: Sequence["LabelledImage"]
+    items: Sequence["LabelledImage"], labels: Sequence["LabelledImage"], flag: str
 ) -> list["LabelledImage"]:
     """Answers beside a run's labels. A whole number keeps its class; other spellings stay."""
     known, given = ({item.label for item in each} for each in (labels, items))
-    added = _respelled(items, known, set(filter(_WHOLE.fullmatch, given - known)), "--labels")
+    added = _respelled(items, known, set(filter(_WHOLE.fullmatch, given - known)), flag)
     told = {*lookalikes(known), *lookalikes(given)}
     for warning in lookalikes(known | {item.label for item in added}):
         if warning not in told:

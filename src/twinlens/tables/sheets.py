@@ -4,7 +4,7 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +17,9 @@ from twinlens.tables.workbooks import read_workbook
 
 _DELIMITERS = "\t,;| "
 _SNIFFED_CHARACTERS, _SNIFFED_ROWS = 1 << 16, 200
+_MARKUP = re.compile(
+    r'\s*(?:\[\s*)?\{\s*"|\s*\[\s*\]\s*$|\s*<(?:\?xml|!doctype|html|annotations)', re.IGNORECASE
+)
 _SAVE_AS = "Save it as CSV in UTF-8, or as .xlsx."
 
 
@@ -24,6 +27,7 @@ class Row(NamedTuple):
     number: int
     """As a spreadsheet or an editor shows it, counted from 1."""
     cells: list[str]
+    annotator: str = ""
 
 
 class Sheet(NamedTuple):
@@ -32,12 +36,22 @@ class Sheet(NamedTuple):
     rows: list[Row]
     """Without the empty ones."""
     guessed_encoding: bool = False
+    tool: str = ""
+    """What it was converted from. In such a sheet an empty label is always no answer."""
+    with_lists: frozenset[str] = frozenset()
+    """The columns in which several values were joined."""
 
 
-def read_sheets(path: Path, reading: ReadingSettings, may_be_list: bool = False) -> list[Sheet]:
+def read_sheets(
+    path: Path,
+    reading: ReadingSettings,
+    may_be_list: bool = False,
+    from_markup: Callable[[str], Sheet] | None = None,
+) -> list[Sheet]:
     """Every visible sheet of a workbook, or the one table of a text file. All cells are text.
 
     Spaces split no row of what `may_be_list` of paths, which have spaces of their own.
+    `from_markup` reads JSON and XML, which are otherwise refused.
     """
     content = text.read_limited(path, reading)
     if content.startswith(b"PK\x03\x04"):
@@ -50,7 +64,9 @@ def read_sheets(path: Path, reading: ReadingSettings, may_be_list: bool = False)
         fault = "holds NUL bytes, so it is" if b"\0" in content else "is"
         raise InputError(f"{path} {fault} not text in UTF-8, UTF-16 or Windows-1252. {_SAVE_AS}")
     table = decoded.content
-    if re.match(r'\s*(?:\[\s*)?\{\s*"|\s*<(?:\?xml|!doctype|html)', table[:200], re.IGNORECASE):
+    if _MARKUP.match(table[:200]):
+        if from_markup is not None:
+            return [from_markup(table)]
         raise InputError(f"{path} holds JSON, XML or HTML, not a table. {_SAVE_AS}")
     return [Sheet("", _tidied(_parse(table, path, may_be_list)), decoded.is_guessed)]
 

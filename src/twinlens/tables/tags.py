@@ -1,15 +1,22 @@
 """Labels that hold any number of tags."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 TAG_SEPARATOR = ";"
 NO_TAGS = TAG_SEPARATOR  # as a label, where an empty one stands for no answer
+NONE = "none"  # the same, as people write it
 
 
 def tags_in(label: str) -> list[str]:
     return [tag for tag in label.split(TAG_SEPARATOR) if tag]
+
+
+def joined_tags(tags: Iterable[str]) -> str:
+    """Each set of tags has one spelling."""
+    kept = {tag.strip() for tag in tags if tag.strip().casefold() not in ("", NONE)}
+    return TAG_SEPARATOR.join(sorted(kept)) or NO_TAGS
 
 
 def label_marks(labels: Sequence[str], classes: Sequence[str], exclusive: bool) -> np.ndarray:

@@ -8,6 +8,7 @@ from pathlib import Path
 from twinlens.datasets.text import guarded
 from twinlens.system import console, destinations, replacing, storage
 from twinlens.tables.labels import LabelledImage
+from twinlens.tables.tags import NO_TAGS, NONE
 
 
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> str | None:
@@ -27,7 +28,10 @@ def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[objec
 
 def write_labels(path: Path, labels: Sequence[LabelledImage]) -> str | None:
     width = 3 if any(item.group for item in labels) else 2
-    rows = [(item.image.name, item.label, item.group)[:width] for item in labels]
+    rows = [
+        (item.image.name, NONE if item.label == NO_TAGS else item.label, item.group)[:width]
+        for item in labels
+    ]
     return write_table(path, ("path", "label", "group")[:width], rows)
 
 

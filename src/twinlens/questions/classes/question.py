@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from twinlens.classify.assessment import assess
-from twinlens.datasets.sources import ImageRef, ImageSet
+from twinlens.datasets.sources import ImageSet
 from twinlens.decisions.audit import Judged
 from twinlens.errors import InputError
 from twinlens.questions.audited.summary import decisions_of
@@ -15,21 +15,21 @@ from twinlens.questions.audited.table import PredictionTable
 from twinlens.questions.base import Asking, Examples, Results
 from twinlens.questions.classes.auditing import audit_classifier
 from twinlens.questions.classes.detail import judge_detail
+from twinlens.questions.classes.guide import ClassGuide
 from twinlens.questions.classes.outcome import Outcome, index_labels, labels_of, with_test
-from twinlens.questions.classes.planning import WholeImageQuestion
 from twinlens.questions.classes.report import report_part
-from twinlens.questions.classes.suggesting import Suggester
 from twinlens.questions.classes.summary import closing_lines, own_summary
-from twinlens.runs.answers import Answers
+from twinlens.questions.whole_image import WholeImageQuestion
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet
 from twinlens.runs.summary import Summary, Verdict
 from twinlens.settings.reading import ReadingSettings
+from twinlens.settings.refit import Kept
 from twinlens.spaces.by_encoder import ENCODERS_OF
 from twinlens.system import console
 from twinlens.system.console import listed_briefly
 from twinlens.tables.audits import read_audit_table
-from twinlens.tables.class_names import lookalikes
+from twinlens.tables.class_names import as_added, lookalikes
 from twinlens.tables.labels import LabelledImage, read_labels_aloud
 
 
@@ -38,6 +38,15 @@ class Classes(WholeImageQuestion[Outcome]):
         self, source: Path, images: ImageSet, settings: Asking, flag: str
     ) -> list[LabelledImage]:
         return read_labels_aloud(source, images, settings, flag, blanks=True)
+
+    def read_additions(
+        self, source: Path, run: FitRun, settings: Asking, known: Sequence[LabelledImage]
+    ) -> list[LabelledImage]:
+        rows = super().read_additions(source, run, settings, known)
+        given = as_added([item for item in rows if item.label], known, "--add")
+        if known and (new := sorted(set(self.names(given)) - set(self.names(known)))):
+            console.say(f"New to the run: {listed_briefly(new)}.")
+        return given + [item for item in rows if not item.label]
 
     def read_audit(
         self, source: Path, run: FitRun, settings: Asking, known: Sequence[LabelledImage]
@@ -105,29 +114,21 @@ class Classes(WholeImageQuestion[Outcome]):
     def tell(self, summary: Summary) -> list[str]:
         return closing_lines(summary)
 
-    def suggest(self, run: FitRun, count: int, reading: ReadingSettings) -> list[ImageRef]:
-        answers = Answers(run, reading)
-        labels = run.labels.with_audited(answers.labels())
-        suggester = Suggester(run, labels, reading)
-        known, skipped = (
-            index_labels(suggester.points, labels),
-            suggester.positions(answers.skipped()),
-        )
-        result = suggester.classify(known, suggester.validate(known))
-        chosen = suggester.choose(count, known.rows.tolist(), skipped, result)
-        return [suggester.points.images[position] for position in chosen]
+    def guide(self, points: PointSet, kept: Kept) -> ClassGuide:
+        return ClassGuide(points, kept)
 
 
 def _table(outcome: Outcome) -> PredictionTable:
     run, result, known = outcome.run, outcome.assessment.classification, outcome.known
     assert result is not None and known is not None
-    rows, images = outcome.points.rows, run.manifest.own
+    images, ids = run.manifest.own, np.array(run.manifest.own_ids)
+    rows = np.searchsorted(ids, outcome.points.rows)  # of the table
     predicted, confidence = np.empty(len(images), np.int64), np.empty(len(images))
     predicted[rows] = result.predicted[: len(rows)]
     confidence[rows] = result.confidence[: len(rows)]
     tested = np.setdiff1d(np.arange(len(images)), rows)
     names = ENCODERS_OF[outcome.assessment.decision.kept]
-    embeddings = np.hstack([run.embeddings(name).read(tested) for name in names])
+    embeddings = np.hstack([run.embeddings(name).read(ids[tested]) for name in names])
     found = Judged.unknown(outcome.rule, result.classifier.probabilities(embeddings))
     predicted[tested], confidence[tested] = found.said.argmax(axis=1), found.confidence
     review = None

@@ -71,23 +71,22 @@ def _read_part(
     paths: Sequence[Path], images: ImageSet, reading: ReadingSettings, flag: str
 ) -> list[LabelledImage]:
     implied = ANOMALOUS if flag == "--defective" else GOOD
+    must_say = flag in ("--test", "--add")
     if is_table := _is_table(paths[0]):
-        table = Implied(
-            "" if flag == "--test" else implied, lambda cell: _meaning(cell) is not None
-        )
+        table = Implied("" if must_say else implied, lambda cell: _meaning(cell) is not None)
         labels = read_labels(paths[0], images, reading, flag=flag, implied=table)
         for notice in labels.notices:
             console.say(notice)
         named, blank = labels.items, labels.blank
     else:
-        named, blank = _by_folder(paths, images, reading, flag == "--test"), []
+        named, blank = _by_folder(paths, images, reading, must_say), []
     kinds = Counter(item.label for item in named)
     meanings = {_meaning(kind) for kind in kinds}
-    if GOOD in meanings or (meanings == {ANOMALOUS} and (is_table or flag == "--test")):
+    if GOOD in meanings or (meanings == {ANOMALOUS} and (is_table or must_say)):
         items = [replace(item, label=_meaning(item.label) or ANOMALOUS) for item in named]
         if others := [f"{kind or '.'} ({n:,})" for kind, n in kinds.items() if not _meaning(kind)]:
             console.say(f"{flag}: taken as defective are {listed_briefly(others)}.")
-    elif flag == "--test" or (implied == GOOD and (ANOMALOUS in meanings or is_table)):
+    elif must_say or (implied == GOOD and (ANOMALOUS in meanings or is_table)):
         found = listed_briefly([kind for kind in kinds if kind]) or "none"
         raise InputError(
             f"{flag} {paths[0]} does not say which images are good: its "

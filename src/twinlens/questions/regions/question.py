@@ -31,7 +31,7 @@ from twinlens.report.fit import Answered
 from twinlens.report.overlays import Gallery
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.summary import Summary
-from twinlens.settings.values import as_paths
+from twinlens.settings.values import as_path, as_paths
 from twinlens.system import console
 from twinlens.system.console import listed_briefly
 from twinlens.tables.labels import LabelledImage
@@ -45,7 +45,7 @@ class Regions(PatchQuestion[RegionLesson, RegionTest]):
     depths = 1 / 3, 1  # texture, and meaning
 
     def own_files(self, settings: Asking) -> set[str]:
-        sources = as_paths([each for each in (settings.masks, settings.test) if each is not None])
+        sources = [as_path(each) for each in (settings.masks, settings.test) if each is not None]
         return {file.key for source in sources for file in mask_files(source, settings)}
 
     def read_examples(
@@ -57,6 +57,11 @@ class Regions(PatchQuestion[RegionLesson, RegionTest]):
         suggested = {image.key for image in run.labels.suggested}
         naming = Naming(_listed(source, settings), _marks(run.labels.train)[-1].legend, suggested)
         return _read(source, run.images, settings, naming)
+
+    def read_additions(
+        self, source: Path, run: FitRun, settings: Asking, known: Sequence[LabelledImage]
+    ) -> list[LabelledImage]:
+        return self.read_again(source, run, settings)
 
     def read_test(
         self, source: Path, images: ImageSet, settings: Asking, train: Sequence[LabelledImage]

@@ -15,12 +15,14 @@ from twinlens.decisions.audit import Fold, folds_for
 from twinlens.questions.tags.head import Tagger
 from twinlens.questions.where.examples import folds_of
 from twinlens.runs.points import PointSet
+from twinlens.spaces.by_encoder import UNADAPTED, Spaces
 from twinlens.spaces.features import Features
 from twinlens.spaces.space import Space
 from twinlens.tables.labels import LabelledImage
 from twinlens.tables.tags import label_marks
 
 _SETTING = Setting(0.5, surroundings=True)
+FEWEST_FOR_ESTIMATE = 10  # labelled images
 _FOLDS = 5
 _USUAL_GAIN, _GAIN_DOUBT = 8.0, 0.5  # from scores to logits; the spread of its logarithm
 
@@ -86,6 +88,16 @@ def learn_tags(space: Space, known: Tagged) -> tuple[Tagger, np.ndarray]:
         "offset": weights[-1],
     }
     return Tagger(known.tags, arrays), gain * held_out
+
+
+def held_out_margins(spaces: Spaces, known: Tagged) -> dict[str, np.ndarray]:
+    """For each labelled image, how well each space's tagger gives its tags without it."""
+    signs = np.where(known.marks, 1, -1)
+    return {
+        name: special.log_expit(signs * learn_tags(spaces[name], known)[1]).mean(axis=1)
+        for name in spaces.names
+        if name != UNADAPTED and len(spaces.names) > 1
+    }
 
 
 def cross_fit(

@@ -10,42 +10,41 @@ from scipy import special
 
 from twinlens.classify.assessment import assess
 from twinlens.classify.candidates import single_threaded_blas
-from twinlens.classify.choosing import choose_images
 from twinlens.classify.cross_fitting import probabilities_at
-from twinlens.datasets.sources import ImageRef, ImageSet
+from twinlens.datasets.sources import ImageSet
 from twinlens.decisions.audit import Judged, folds_for
 from twinlens.errors import InputError
 from twinlens.questions.audited.evidence import Evidence, Source, audit_evidence
 from twinlens.questions.audited.hearing import hear
 from twinlens.questions.audited.summary import decisions_of
 from twinlens.questions.base import Asking, Examples, Results
-from twinlens.questions.classes.planning import WholeImageQuestion
 from twinlens.questions.tags import learning
-from twinlens.questions.tags.examples import NONE, as_tags, read_tags, tags_of
-from twinlens.questions.tags.learning import Tagged, learn_tags
+from twinlens.questions.tags.examples import as_tags, read_tags, tags_of
+from twinlens.questions.tags.guide import TagGuide
+from twinlens.questions.tags.learning import FEWEST_FOR_ESTIMATE, Tagged, learn_tags
 from twinlens.questions.tags.outcome import TagOutcome, Trial
 from twinlens.questions.tags.report import report_part
 from twinlens.questions.tags.summary import answers, own_summary, verdict_text
+from twinlens.questions.whole_image import WholeImageQuestion
 from twinlens.runs.fit_run import FitRun
-from twinlens.runs.points import PointSet, load_points
+from twinlens.runs.points import PointSet
 from twinlens.runs.summary import Summary, Verdict
 from twinlens.settings.reading import ReadingSettings
-from twinlens.settings.refit import START
-from twinlens.settings.values import Paths
+from twinlens.settings.refit import START, Kept
+from twinlens.settings.values import Images
 from twinlens.spaces.by_encoder import ENCODERS_OF
 from twinlens.system import console
 from twinlens.system.console import listed_briefly
 from twinlens.tables.audits import read_audit_table
+from twinlens.tables.class_names import lookalikes
 from twinlens.tables.labels import LabelledImage
-from twinlens.tables.tags import label_marks
-
-_FEWEST_FOR_ESTIMATE = 10  # labelled images
+from twinlens.tables.tags import NONE, label_marks
 
 
 class Tags(WholeImageQuestion[TagOutcome]):
     absence_is_an_answer = True
 
-    def source(self, settings: Asking) -> Paths | None:
+    def source(self, settings: Asking) -> Images | None:
         return settings.labels if settings.tags else None
 
     def read_examples(
@@ -55,13 +54,26 @@ class Tags(WholeImageQuestion[TagOutcome]):
 
     def read_again(self, source: Path, run: FitRun, settings: Asking) -> list[LabelledImage]:
         asked = {image.key for image in run.labels.suggested}
-        return read_tags(source, run.images, settings, "--labels", asked)
+        return read_tags(source, run.images, settings, "--labels", lambda i: i.key in asked)
+
+    def read_additions(
+        self, source: Path, run: FitRun, settings: Asking, known: Sequence[LabelledImage]
+    ) -> list[LabelledImage]:
+        rows = read_tags(source, run.images, settings, "--add", lambda _: True)
+        if known and (new := sorted(set(tags_of(rows)) - set(tags_of(known)))):
+            console.warn(
+                f"{listed_briefly(new)} is new to the run, whose other labels count as lacking it. "
+                "Correct those that have it."
+            )
+        return rows
 
     def read_audit(
         self, source: Path, run: FitRun, settings: Asking, known: Sequence[LabelledImage]
     ) -> list[LabelledImage]:
-        rows = read_audit_table(source, run.images, settings, tags_of(known))
+        rows = read_audit_table(source, run.images, settings, tags_of(known), tags=True)
         rows = as_tags(rows, source, "--audit")
+        for warning in lookalikes(tags_of(rows)):
+            console.warn(warning)
         if not all(item.label for item in rows):
             console.say(f"An empty row is no answer. Write {NONE} where no tag applies.")
         if new := sorted(set(tags_of(rows)) - set(tags_of(known))):
@@ -92,7 +104,10 @@ class Tags(WholeImageQuestion[TagOutcome]):
         self, run: FitRun, points: PointSet, examples: Examples, reading: ReadingSettings
     ) -> TagOutcome:
         known = Tagged.of(points, examples.taught, tags_of(examples.taught))
-        kept = assess(points.spaces, None, run.record.risks, examples.keep).decision.kept
+        decide = assess(points.spaces, None, run.record.risks, examples.keep).decide
+        with single_threaded_blas():
+            is_open = examples.keep is None and len(known.rows) >= FEWEST_FOR_ESTIMATE
+            kept = decide(learning.held_out_margins(points.spaces, known) if is_open else None).kept
         space, trials = points.spaces[kept], dict[Source, Trial]()
         baseline = partial(learning.held_out_baseline, points.spaces.features[START], known)
         with single_threaded_blas():
@@ -100,7 +115,7 @@ class Tags(WholeImageQuestion[TagOutcome]):
             probabilities = probabilities_at(space, head, np.arange(len(points.images)))
             folds = partial(learning.cross_fit, space, known)
             hearing = hear(head, examples, points, run.labels, probabilities.__getitem__, folds)
-            if len(known.rows) >= _FEWEST_FOR_ESTIMATE:
+            if len(known.rows) >= FEWEST_FOR_ESTIMATE:
                 judged = Judged.of(head.decisions.rule, special.expit(logits), known.marks)
                 images = [points.images[row] for row in known.rows]
                 evidence = Evidence("labels", known.tags, False, judged, images)
@@ -140,19 +155,16 @@ class Tags(WholeImageQuestion[TagOutcome]):
         return list(filter(None, [summary["detail"]["text"]]))
 
     def improvements(self, summary: Summary, run: str) -> list[str]:
-        return [f"twinlens suggest {run} --out next.csv    # the images most worth tagging next"]
+        return [
+            f"twinlens label {run}    # tag the most useful images in the browser",
+            f"twinlens suggest {run} --out next.csv    # or in a table",
+        ]
 
-    def suggest(self, run: FitRun, count: int, reading: ReadingSettings) -> list[ImageRef]:
-        labels = run.labels.with_audited(run.labels.train)
-        points = load_points(run, labels, reading, run.labels.test_beside(labels))
-        known, space = Tagged.of(points, labels, tags_of(labels)), points.spaces[run.record.kept]
-        head, every = learn_tags(space, known)[0], np.arange(len(points.images))
-        sure = Judged.unknown(head.decisions.rule, probabilities_at(space, head, every)).confidence
-        chosen = choose_images(space, count, known.rows.tolist(), sure, every[len(points.rows) :])
-        return [points.images[position] for position in chosen]
+    def guide(self, points: PointSet, kept: Kept) -> TagGuide:
+        return TagGuide(points, kept)
 
     def after_suggesting(self, run: FitRun, table: str) -> tuple[str, list[str]]:
-        return f"Fill in their tags, joined by semicolons, or {NONE}", ["--labels", table, "--tags"]
+        return f"Fill in their tags, joined by semicolons, or {NONE}", ["--add", table]
 
 
 QUESTION = Tags()

@@ -21,12 +21,13 @@ _KEPT = {"start": "The starting encoder is", "adapted": "The adapted encoder is"
 
 def answers(outcome: TagOutcome) -> tuple[PredictionTable, np.ndarray]:
     """Also each image's tags, (images, tags) bool. A labelled image keeps its own."""
-    run, rows, known = outcome.run, outcome.points.rows, outcome.known
+    run, known, ids = outcome.run, outcome.known, np.array(outcome.run.manifest.own_ids)
+    rows = np.searchsorted(ids, outcome.points.rows)  # of the table
     images, rule = run.manifest.own, outcome.hearing.ruling.rule
     probabilities = np.empty((len(images), len(known.tags)), np.float32)
     probabilities[rows] = outcome.probabilities[: len(rows)]
     tested = np.setdiff1d(np.arange(len(images)), rows)
-    embeddings = [run.embeddings(name).read(tested) for name in ENCODERS_OF[outcome.kept]]
+    embeddings = [run.embeddings(name).read(ids[tested]) for name in ENCODERS_OF[outcome.kept]]
     probabilities[tested] = outcome.head.probabilities(np.hstack(embeddings))
     found, own = Judged.unknown(rule, probabilities), known.only(known.rows < len(rows))
     review = None if rule.review_below is None else found.confidence < rule.review_below
@@ -39,9 +40,8 @@ def answers(outcome: TagOutcome) -> tuple[PredictionTable, np.ndarray]:
 
 def own_summary(outcome: TagOutcome, said: np.ndarray, review: int) -> Summary:
     run, known, trials, best = outcome.run, outcome.known, outcome.trials, outcome.best
-    counts = zip(
-        known.marks.sum(0).tolist(), said[outcome.points.rows].sum(0).tolist(), strict=True
-    )
+    untested = said[np.isin(run.manifest.own_ids, outcome.points.rows)]
+    counts = zip(known.marks.sum(0).tolist(), untested.sum(0).tolist(), strict=True)
     typical = run.typical_size(ReadingSettings())
     seen = max(run.plan.size, run.plan.start_size)
     lost = lost_detail_text(typical, seen) if typical and not run.plan.tile else None

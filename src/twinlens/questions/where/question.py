@@ -191,10 +191,11 @@ class PatchQuestion(Question[Outcome[Lesson, Test]]):
         """Typical images of the kinds that no example covers, and more so where it is in doubt."""
         train = run.labels.with_audited(run.labels.train)
         points = load_points(run, train, reading, run.labels.test_beside(train))
-        stored, by_id = storage.read_cache(run.folder.confidence), np.ones(len(run.manifest.own))
+        stored, ids = storage.read_cache(run.folder.confidence), run.manifest.own_ids
+        by_id = np.ones(len(run.manifest.entries))
         by_id[stored.get("ids", [])] = stored.get("values", [])
         # By rank, since a mean over pixels varies little from one image to the next.
-        ranks = np.searchsorted(np.sort(by_id), by_id[points.rows], "right") / len(by_id)
+        ranks = np.searchsorted(np.sort(by_id[ids]), by_id[points.rows], "right") / len(ids)
         taken = [
             points.position_of[i.image.key] for i in train if i.image.key in points.position_of
         ]
@@ -217,7 +218,8 @@ def _answer_all(
             console.warn(f"{read.name} gets no prediction: {read.reason}.")
             continue
         found, drawn = head.answer_to(read.field, shrunk(read.canvas), True)
-        predictions[read.position] = found = for_path(found, own[read.position].name)
+        found = for_path(found, own[read.position].name)
+        predictions[run.manifest.own_ids[read.position]] = found
         for gallery in galleries.values():
             gallery.offer(found, read.canvas, drawn)
         del read  # before the next large image is decoded

@@ -1,19 +1,42 @@
-"""fit's plan for the questions that read a whole image's embedding."""
+"""What the questions that read a whole image's embedding share: fit's plan, and suggestions."""
 
+from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
 
 from twinlens.adaptation.plan import FitPlan
 from twinlens.adaptation.resolution import lost_detail_text
+from twinlens.datasets.sources import ImageRef
 from twinlens.encoders.encoder import Encoder
 from twinlens.errors import InputError
 from twinlens.questions.base import Fitted, Question
+from twinlens.questions.guiding import Guide
+from twinlens.runs.answers import Answers
+from twinlens.runs.fit_run import FitRun
+from twinlens.runs.points import PointSet, load_points
 from twinlens.settings.fit import FitSettings
-from twinlens.settings.refit import START
+from twinlens.settings.reading import ReadingSettings
+from twinlens.settings.refit import START, Kept
 
 
 class WholeImageQuestion(Question[Fitted]):
     learns_from_audit = True
+
+    @abstractmethod
+    def guide(self, points: PointSet, kept: Kept) -> Guide: ...
+
+    def suggest(self, run: FitRun, count: int, reading: ReadingSettings) -> list[ImageRef]:
+        answers = Answers(run, reading)
+        labels = answers.with_audited()
+        points = load_points(run, labels, reading, run.labels.test_beside(labels))
+        guide = self.guide(points, run.record.kept)
+        guide.estimate(labels)
+        taken, skipped = (
+            guide.positions(i.image for i in labels),
+            guide.positions(answers.skipped()),
+        )
+        chosen = guide.choose(count, sorted(taken), skipped, guide.guess(labels))
+        return [points.images[position] for position in chosen]
 
     def plan(
         self,

@@ -1,0 +1,47 @@
+"""Predictions as a file that Label Studio or CVAT imports."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from twinlens.embedding.head import Head
+from twinlens.embedding.prediction import Prediction
+from twinlens.errors import InputError
+from twinlens.settings.predict import PredictSettings
+from twinlens.settings.values import PathLike
+from twinlens.system import console, destinations, storage
+from twinlens.tables.tags import tags_in
+from twinlens.tables.tools import cvat, label_studio
+
+
+def require_replaceable(out: Path, inputs: Iterable[PathLike]) -> None:
+    """The tools' own exports, which hold people's work, do not begin as these files do."""
+
+    def is_earlier_result(path: Path) -> bool:
+        with path.open("rb") as file:
+            start = file.read(80)
+        return any(tool.MARK.encode() in start for tool in (cvat, label_studio))
+
+    destinations.require_replaceable(out, is_earlier_result, inputs)
+
+
+def require_whole_images(head: Head, settings: PredictSettings) -> None:
+    if settings.format != "csv" and head.question == "regions":
+        raise InputError(
+            f"--format {settings.format} holds a label for each image, and this model finds "
+            "regions. Use --maps."
+        )
+
+
+def write(
+    out: Path, head: Head, predictions: Sequence[Prediction], settings: PredictSettings
+) -> None:
+    answers = [
+        (each.path or "", [each.label] if head.exclusive else tags_in(each.label), each.confidence)
+        for each in predictions
+    ]
+    if settings.format == "cvat":
+        storage.write_text(out, console.printable(cvat.annotations_text(answers, head.classes)))
+        return
+    storage.write_text(out, label_studio.tasks_text(answers, settings.image_url))
+    interface = label_studio.interface(head.classes, head.exclusive)
+    console.say(f"Give the project in Label Studio this labelling interface:\n{interface}")

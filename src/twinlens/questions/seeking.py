@@ -1,0 +1,48 @@
+"""A search for more of one class or tag, or for images like one example."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from twinlens.classify.searching import likeness
+from twinlens.runs.points import PointSet
+from twinlens.spaces.by_encoder import SpaceName
+from twinlens.tables.labels import LabelledImage
+from twinlens.tables.tags import tags_in
+
+
+@dataclass(frozen=True)
+class Search:
+    """Positions are those of `points`."""
+
+    points: PointSet
+    kept: SpaceName
+    labels: Sequence[LabelledImage]
+    refused: Sequence[LabelledImage]  # each is no member of the class that it names
+    tags: bool
+
+    def members(self, name: str) -> list[int]:
+        return self._positions([item for item in self.labels if name in self.names_in(item.label)])
+
+    def names_in(self, label: str) -> list[str]:
+        return tags_in(label) if self.tags else [label]
+
+    def likeliest(
+        self, name: str | None, example: int | None, count: int, closed: Collection[int] = ()
+    ) -> list[int]:
+        """Of the run's own images without a label. The example has to be there, or a member."""
+        members = self.members(name) if name else []
+        shown = [] if example is None else [example]
+        labelled = self._positions(self.labels)
+        passed = self._positions([item for item in self.refused if item.label == name])
+        others = np.setdiff1d([*labelled, *passed] if name else [], [*members, *shown])
+        space = self.points.spaces[self.kept]
+        scores = likeness(space, members, others.astype(int).tolist(), example)
+        taken = [*labelled, *passed, *closed, *shown]
+        free = np.setdiff1d(np.arange(len(self.points.rows)), taken)
+        return free[np.argsort(-scores[free], kind="stable")[:count]].tolist()
+
+    def _positions(self, items: Sequence[LabelledImage]) -> list[int]:
+        found = (self.points.position_of.get(item.image.key) for item in items)
+        return [position for position in found if position is not None]

@@ -1,0 +1,35 @@
+"""The tagger's guesses while labels come in."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from twinlens.classify.cross_fitting import probabilities_at
+from twinlens.decisions.audit import Judged
+from twinlens.decisions.confidence import wilson
+from twinlens.questions.guiding import Accuracy, Guesses, Guide
+from twinlens.questions.tags.examples import tags_of
+from twinlens.questions.tags.learning import FEWEST_FOR_ESTIMATE, Tagged, learn_tags
+from twinlens.tables.labels import LabelledImage
+from twinlens.tables.tags import NO_TAGS
+
+
+class TagGuide(Guide):
+    def guess(self, labels: Sequence[LabelledImage]) -> Guesses | None:
+        if (known := self._known(labels)) is None:
+            return None
+        head, every = learn_tags(self.space, known)[0], np.arange(len(self.points.images))
+        found = Judged.unknown(head.decisions.rule, probabilities_at(self.space, head, every))
+        return Guesses(lambda at: head.label_of(found.said[at]) or NO_TAGS, found.confidence)
+
+    def estimate(self, labels: Sequence[LabelledImage]) -> Accuracy | None:
+        if (known := self._known(labels)) is None or len(known.rows) < FEWEST_FOR_ESTIMATE:
+            return None
+        right = ((learn_tags(self.space, known)[1] >= 0) == known.marks).all(axis=1)
+        low, high = wilson(accuracy := float(right.mean()), len(right))
+        return Accuracy(tested=len(right), accuracy=accuracy, low=low, high=high)
+
+    def _known(self, labels: Sequence[LabelledImage]) -> Tagged | None:
+        usable = [item for item in labels if item.image.key in self.points.position_of]
+        is_varied = len({item.label for item in usable}) > 1
+        return Tagged.of(self.points, usable, tags_of(usable)) if is_varied else None

@@ -1,0 +1,1 @@
+"""Labels as other tools write them, turned into plain rows; and predictions for those tools."""

@@ -1,0 +1,113 @@
+"""Images and labels that are Python objects."""
+
+import datasets
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+from tiny_runs import contents, read_rows
+
+import twinlens
+from twinlens.images.saving import as_file, customary_range
+from twinlens.runs.fit_run import FitRun
+from twinlens.tables.from_python import table_of
+
+ROWS = [["a.png", "1"], ["b.png", ""], ["c.png", "2"]]
+NAMES = ["a.png", "b.png", "c.png"]
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"a.png": 1, "b.png": None, "c.png": np.int64(2)},
+        [("a.png", "1"), (1, float("nan")), (np.int64(2), torch.tensor(2))],
+        np.array(ROWS),
+        pd.DataFrame({"path": NAMES, "label": [1, None, 2]}),
+        pd.DataFrame({"label": pd.array([1, None, 2], "Int64")}, index=NAMES),
+        pd.DataFrame({"label": [1, None, 2]}),
+        pd.Series(["1", None, "2"], NAMES),
+        np.array([1, -1, 2]),
+        ["1", None, "2"],
+    ],
+    ids=range(9),
+)
+def test_labels_in_any_shape_are_the_same_table(given):
+    header, rows = table_of(given, "labels", NAMES, tags=False)
+    assert header == ["path", "label"] and [row for row in rows if row[1]] == ROWS[::2]
+
+
+def test_two_tags_for_each_image_are_no_pairs():
+    rows = table_of([["x", "y"], ["y", "z"], ["z", "x"]], "labels", NAMES, tags=True)[1]
+    assert rows == [["a.png", "x;y"], ["b.png", "y;z"], ["c.png", "x;z"]]
+
+
+def sample(shape, top, kind):
+    return (np.random.default_rng(0).random(shape) * top).astype(kind)
+
+
+@pytest.mark.parametrize(
+    ("image", "flags"),
+    [
+        (sample((9, 7, 3), 255, np.uint8), {}),
+        (sample((9, 7, 4), 255, np.uint8), {}),
+        (sample((9, 7, 2), 255, np.uint8), {}),
+        (sample((9, 7), 1, np.float64), {}),
+        (torch.from_numpy(sample((3, 9, 7), 1, np.float32)), {}),
+        (sample((9, 7), 4000, np.uint16), {"value_range": (0, 3000)}),
+        (sample((40, 40, 6), 4000, np.float32), {"bands": "6,2,1", "value_range": (0, 3000)}),
+        (Image.fromarray(sample((9, 7, 3), 255, np.uint8)).convert("CMYK"), {}),
+        (Image.fromarray(sample((9, 7, 3), 255, np.uint8)).convert("P"), {}),
+        (Image.fromarray(sample((9, 7), 4000, np.uint16)), {}),
+    ],
+    ids=range(10),
+)
+def test_a_saved_image_reads_as_the_image_itself_does(image, flags):
+    stored = as_file(image, customary_range([image], 10**6), 10**6)[1]
+    assert twinlens.read_image(stored, **flags) == twinlens.read_image(image, **flags)
+
+
+def test_arrays_pil_images_and_a_dataset_give_the_folders_predictions(colours, tmp_path):
+    paths, truth = sorted(colours.pool.iterdir()), list(colours.truth.values())
+    pictures, names = [Image.open(path) for path in paths], ["red", "green", "blue"]
+    columns = {"image": [*map(str, paths)], "label": [0, 1, 2] * 4 + [-1] * 48}
+    features = datasets.Features(image=datasets.Image(), label=datasets.ClassLabel(names=names))
+    ways = [
+        (colours.pool, colours.labels),
+        (np.stack(pictures) / 255, truth[:12] + [None] * 48),
+        (iter(pictures), dict(enumerate(truth[:12]))),
+        (datasets.Dataset.from_dict(columns, features), "label"),
+    ]
+    tables = []
+    for number, (images, labels) in enumerate(ways):
+        colours.fit(run := tmp_path / str(number), images, labels=labels, steps=0)
+        tables.append([(r["label"], r["confidence"]) for r in read_rows(run / "predictions.csv")])
+    assert tables == tables[:1] * 4 and [label for label, _ in tables[0]] == truth
+
+    before = contents(run)
+    colours.fit(run, images, labels=labels, steps=0)
+    assert contents(run) == before
+    assert [twinlens.add(run, [np.flipud(pictures[1])]).added for _ in range(2)] == [1, 0]
+    twinlens.refit(run, add={59: "navy"})
+    assert FitRun.open(run).labels.train[-1].image.name == "000059.png"
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({"labels": 3}, "type int.*dict.*pairs.*DataFrame"),
+        ({"labels": ["red", "blue"]}, "type list.*dict.*pairs.*DataFrame"),
+        ({"labels": {"000.png": ["a", "b"]}}, "tags=True"),
+        ({"labels": {"000.png": "red"}}, "in labels have only the class red"),
+        ({"images": 3}, "type int.*array.*PIL.*Hugging Face"),
+        ({"images": {"train": []}}, "type dict.*one split"),
+        ({"images": [(np.zeros((8, 8)), 1)]}, "holds a value of type tuple"),
+        ({"images": np.zeros((8, 8, 3))}, "one image"),
+        ({"images": np.zeros((3, 8, 8), np.uint8), "labels": [1, 2]}, "2 values for 3 images"),
+    ],
+    ids=range(9),
+)
+def test_a_wrong_type_lists_the_right_ones_and_leaves_nothing(colours, tmp_path, flags, message):
+    with pytest.raises(twinlens.InputError, match=message):
+        colours.fit(tmp_path / "run", **flags)
+    assert not (tmp_path / "run").exists()

@@ -1,0 +1,48 @@
+"""Predictions for Label Studio and CVAT, and their corrections coming back."""
+
+import json
+from xml.etree import ElementTree
+
+import pytest
+
+import twinlens
+from twinlens.runs.fit_run import FitRun
+
+
+def labels(run):
+    return {item.image.name: item.label for item in FitRun.open(run).labels.train}
+
+
+def test_label_studio_gets_tasks_whose_annotations_come_back(colours, run, tmp_path, capsys):
+    for _ in range(2):
+        twinlens.predict(run, colours.pool, out=(out := tmp_path / "t.json"), format="label-studio")
+    interface = ElementTree.fromstring(capsys.readouterr().err.rpartition("interface:")[2].strip())
+    assert [each.get("value") for each in interface.iter("Choice")] == ["blue", "green", "red"]
+    with pytest.raises(twinlens.InputError, match="no rows with both"):
+        twinlens.refit(run, add=out)
+
+    tasks = json.loads(out.read_text())
+    assert tasks[0]["data"] == {"image": "/data/local-files/?d=000.png"}
+    exported = [
+        {"id": 1, "annotations": each["predictions"], "data": each["data"]} for each in tasks
+    ]
+    (result,) = exported[30]["annotations"][0]["result"]
+    assert result["from_name"] == interface.find("Choices").get("name")
+    result["value"]["choices"] = ["pink"]
+    out.write_text(json.dumps(exported))
+    with pytest.raises(twinlens.InputError, match="holds something else"):
+        twinlens.predict(run, colours.pool, out=out, format="label-studio")
+    twinlens.refit(run, add=out)
+    assert labels(run) == colours.truth | {"030.png": "pink"}
+
+
+def test_cvat_gets_tags_that_stay_text(colours, run, tmp_path):
+    odd = '<r & "d">'
+    twinlens.refit(run, rename={"red": odd})
+    twinlens.predict(run, colours.pool, out=(out := tmp_path / "a.xml"), format="cvat")
+    root = ElementTree.parse(out).getroot()
+    wanted = {name: odd if label == "red" else label for name, label in colours.truth.items()}
+    assert {each.get("name"): each[0].get("label") for each in root.iter("image")} == wanted
+    assert odd in [each.text for each in root.iterfind("meta/task/labels/label/name")]
+    twinlens.refit(run, labels=out)
+    assert labels(run) == wanted
