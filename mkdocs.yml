@@ -44,6 +44,8 @@ nav:
       - Read the report: report.md
       - Maps and large images: maps.md
       - Label more images: labelling.md
+      - Add images and correct labels: growing.md
+      - Work with labelling tools: tools.md
       - Find similar images and copies: duplicates.md
       - Use Python: python.md
       - Export a model: export.md

@@ -32,6 +32,12 @@ def suggested(trial: Trial) -> dict[str, float]:
     return found
 
 
+def at_random(trial: Trial, draw: int) -> dict[str, float]:
+    order = np.random.default_rng(draw).permutation(len(trial.truth))
+    answers = {count: trial.answer(trial.known(order[:count])) for count in (40, 160)}
+    return {f"… from {n} random ones": 100 * trial.accuracy(each) for n, each in answers.items()}
+
+
 def spoilt(trial: Trial, draw: int) -> dict[str, float]:
     """Starting from 4 labels per class."""
     rows, generator = trial.drawn(4, draw), np.random.default_rng(draw)
@@ -71,11 +77,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("pairs", type=Path, nargs="+", metavar="SET RUN")
     parser.add_argument("--draws", type=int, default=3)
+    parser.add_argument("--only-choice", action="store_true", help="suggested and random labels")
     options = parser.parse_args()
     sets, table = options.pairs[::2], defaultdict(list)
     for data, run in zip(sets, options.pairs[1::2], strict=True):
         trial = Trial(LabelledSet(data.resolve()), run)
-        draws = [spoilt(trial, draw) | rare(trial, draw) for draw in range(options.draws)]
+        studies = [at_random] if options.only_choice else [at_random, spoilt, rare]
+        draws = [
+            {name: value for study in studies for name, value in study(trial, draw).items()}
+            for draw in range(options.draws)
+        ]
         means = {name: np.mean([each[name] for each in draws]) for name in draws[0]}
         for name, value in (suggested(trial) | means).items():
             table[name].append(f"{value:.0f}")

@@ -24,7 +24,7 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Pages whose commands would train for hours, or need a cluster or a bucket, are only parsed.
 RUN = ["index", "fit", "python", "labelling", "duplicates", "export", "evaluation"]
-RUN += ["defects", "regions", "maps", "decisions"]
+RUN += ["defects", "regions", "maps", "decisions", "growing", "tools"]
 FRESH = ["index", "python", "defects", "regions"]  # the other pages start from a run
 
 

@@ -1,5 +1,6 @@
 """What every release stored still opens: models, runs, labels and checkpoints."""
 
+import io
 import json
 import shutil
 from pathlib import Path
@@ -8,16 +9,20 @@ import numpy as np
 import pytest
 from PIL import Image
 from safetensors.torch import load_file
-from tiny_runs import read_rows
+from tiny_runs import colour_images, read_rows
 
 import twinlens
+from twinlens.runs.answers import Answers
 from twinlens.runs.fit_run import FitRun
+from twinlens.settings.reading import ReadingSettings
 from twinlens.training.metrics import read_metrics
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
-@pytest.fixture(params=["formats-1", "models-2", "formats-2", "formats-3", "formats-4"])
+@pytest.fixture(
+    params=["formats-1", "models-2", "formats-2", "formats-3", "formats-4", "formats-5"]
+)
 def expected(request, tmp_path, monkeypatch):
     shutil.unpack_archive(FIXTURES / f"{request.param}.zip", tmp_path)
     monkeypatch.chdir(tmp_path)
@@ -65,7 +70,9 @@ def test_a_finished_run_is_not_trained_again(expected, verb, capsys):
     assert summary["steps"] == 4 and Path(verb, "metrics.jsonl").read_bytes() == before
 
 
-@pytest.mark.parametrize("expected", ["formats-2", "formats-3", "formats-4"], indirect=True)
+@pytest.mark.parametrize(
+    "expected", ["formats-2", "formats-3", "formats-4", "formats-5"], indirect=True
+)
 def test_answers_undo_history_and_test_images_are_kept(expected):
     labels = FitRun.open("answered").labels
     assert [[each.image.name, each.label] for each in labels.answers] == expected["answers"]
@@ -82,7 +89,7 @@ def test_a_checkpoint_still_loads_as_an_encoder(expected):
         assert any(name.endswith(f".{key}") and value.equal(stored[name]) for name in stored)
 
 
-@pytest.mark.parametrize("expected", ["formats-3", "formats-4"], indirect=True)
+@pytest.mark.parametrize("expected", ["formats-3", "formats-4", "formats-5"], indirect=True)
 def test_models_for_defects_and_regions_give_the_maps_that_they_gave(expected):
     for name, then in expected["where"].items():
         model = twinlens.load(f"{name}-run", precision="fp32")
@@ -94,7 +101,7 @@ def test_models_for_defects_and_regions_give_the_maps_that_they_gave(expected):
         assert np.isclose(drawn, then["map"], rtol=0.02).mean() > 0.99
 
 
-@pytest.mark.parametrize("expected", ["formats-3", "formats-4"], indirect=True)
+@pytest.mark.parametrize("expected", ["formats-3", "formats-4", "formats-5"], indirect=True)
 def test_a_run_keeps_its_marks(expected):
     train = FitRun.open("cells-run").labels.train
     assert len(train) == 5
@@ -103,7 +110,7 @@ def test_a_run_keeps_its_marks(expected):
         assert (item.marks.numbers() == Image.open(f"cells/masks/{item.image.name}")).all()
 
 
-@pytest.mark.parametrize("expected", ["formats-4"], indirect=True)
+@pytest.mark.parametrize("expected", ["formats-4", "formats-5"], indirect=True)
 def test_audits_and_decisions_are_kept(expected):
     for name, then in expected["decided"].items():
         model = twinlens.load(name, precision="fp32")
@@ -123,3 +130,22 @@ def test_any_run_can_be_asked_for_defects(expected):
     rows = read_rows(Path("fit/predictions.csv"))
     lowest = sorted(rows, key=lambda row: float(row["score"]))[: len(red)]
     assert len(rows) == 18 and {expected["truth"][row["path"]] for row in lowest} == {"red"}
+
+
+@pytest.mark.parametrize("expected", ["formats-5"], indirect=True)
+def test_added_images_searches_and_renaming_are_kept(expected):
+    run, then = FitRun.open("grown"), expected["grown"]
+    answers = Answers(run, ReadingSettings())
+    assert {item.image.name: item.label for item in answers.labels()} == then["labels"]
+    assert len(answers.undo()) == 2
+    assert Image.open(io.BytesIO(run.thumbnails.read(run.manifest.own_ids[-1]))).size == (32, 32)
+    assert then["passed_over"] not in [s.path for s in twinlens.suggest("grown", like="red")]
+    summary = twinlens.refit("grown")
+    assert summary["images"] == 24 and list(summary["classes"]) == ["lime", "navy", "red"]
+
+
+def test_any_run_takes_more_images(expected):
+    colour_images(Path("more"), each=1, seed=5, in_classes=True)
+    assert twinlens.add("fit", "more").added == 3
+    rows = read_rows(Path("fit/predictions.csv"))[-3:]
+    assert [row["label"] for row in rows] == [Path(row["path"]).parent.name for row in rows]

@@ -28,7 +28,7 @@ export function drawEstimate(estimates) {
     "basis",
     `From ${counted(last.tested, "label")}, each guessed without its own answer. ` +
       (state.tags ? "An image counts if all its tags are right. " : "") +
-      "Images chosen for labelling are no random sample, so the accuracy on the rest may differ.",
+      "Chosen images are no random sample, and the grid's are the easy ones, so the rest may differ.",
   );
   fill("chart", estimates, () => chart(estimates));
 }

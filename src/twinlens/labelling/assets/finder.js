@@ -33,12 +33,16 @@ function matching(typed) {
   return [...new Set(tests.flatMap((test) => names.filter(test)))].slice(0, MOST_MATCHES);
 }
 
+function leave() {
+  field.value = "";
+  field.blur();
+}
+
 export function setUpFinder(choose) {
   async function take(name) {
     const [typed, taken] = [field.value, choose(name)];
     if (!taken) return;
-    field.value = "";
-    field.blur(); // now, since the next key may come before the server's answer
+    leave(); // now, since the next key may come before the server's answer
     if (!(await taken)) field.value ||= typed;
   }
 
@@ -67,7 +71,7 @@ export function setUpFinder(choose) {
     const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
     if (step) offer(active + step);
     else if (event.key === "Enter" && event.shiftKey && options.length) take(field.value.trim());
-    else if (event.key === "Escape") field.blur();
+    else if (event.key === "Escape") leave();
     else return;
     event.preventDefault();
   };
