@@ -35,7 +35,6 @@ VERBS = (
     "inspect",
 )
 
-_PATH = str | os.PathLike[str]
 _WANTED = {"int": "a whole number", "float": "a number", "bool": "True or False"}
 
 Arguments = ParamSpec("Arguments")
@@ -95,6 +94,7 @@ def _checked(name: str, value: Any, hint: Any) -> Any:
 
     if Iterable[Any] in typing.get_args(hint):  # images or labels, which the verb looks into
         return list(value) if isinstance(value, Iterator) else value
+    kind = type(value).__name__
     if hasattr(value, "tolist"):  # from NumPy, torch or pandas
         value = value.tolist()
     elif isinstance(value, Iterator):  # such as Path.glob's
@@ -109,7 +109,7 @@ def _checked(name: str, value: Any, hint: Any) -> Any:
         wanted = _WANTED.get(first["type"].partition("_")[0])
         if wanted and not others and value is not None:
             raise InputError(f"{name} is {value!r}. Give {wanted}.") from None
-        if value is not None and hint in (_PATH, _PATH | None):
-            raise InputError(f"{name} is a {type(value).__name__}. Give a path.") from None
+        if value is not None and os.PathLike[str] in typing.get_args(hint):
+            raise InputError(f"{name} is a {kind}. Give a path.") from None
         return value
     return valid if isinstance(valid, int | float) else value

@@ -81,7 +81,7 @@ def tasks(labels, address=lambda name: f"/data/upload/1/3fa85f61-{UPLOADED[name]
             "id": at,
             "annotations": [annotation(own), annotation(own[::-1], 2), *wrong],
             "predictions": [annotation(["dog"])],
-            "data": {"image": address(name)},
+            "data": {"source": "camera/1", "image": address(name), "label": "old"},
         }
         for at, (name, own) in enumerate(labels.items())
     ]
@@ -104,8 +104,9 @@ def flat(labels):
             "image": image,
             "id": at,
             **chosen,
+            "label": "old",
             "annotator": 1,
-            "annotation_id": at,
+            "annotation_id": at + 1,
             "lead_time": 2.5,
         }
 
@@ -206,14 +207,26 @@ def test_parquet_shards_name_their_classes_in_the_schema(read, tmp_path, tags):
         image=datasets.Image(), label=datasets.List(kind) if tags else kind
     )
     table, folder = datasets.Dataset.from_dict(columns, features), tmp_path / "shards"
-    table.select([0]).to_parquet(folder / "0.parquet")
-    table.select([1, 2]).to_parquet(folder / "1.parquet")
+    table.select([0]).to_parquet(folder / "train-0.parquet")
+    table.select([1, 2]).to_parquet(folder / "train-1.parquet")
+    table.to_parquet(folder / "validation-0.parquet")
     images = find_images([folder], reading := ReadingSettings())
     found = read_labels(folder, images, reading, tags=tags).items
     assert {item.image: item.label for item in found} == {
         images.images[0]: "cat;sea lion" if tags else "cat",
         images.images[1]: "sea lion",
     }
+
+
+def test_a_parquet_file_may_hold_only_the_images_paths(read, tmp_path):
+    table = datasets.Dataset.from_dict({"image": [str(tmp_path / "images/a.jpg")], "label": ["x"]})
+    table.cast_column("image", datasets.Image()).to_parquet(content := io.BytesIO())
+    assert read("paths.parquet", content.getvalue()) == {"a.jpg": "x"}
+
+
+@pytest.mark.parametrize("name", ["_classes.csv", "train_classes.csv"])
+def test_one_column_of_0_and_1_is_two_classes(read, name):
+    assert read(name, "filename,class\na.jpg,0\nd.jpg,1\n") == {"a.jpg": "0", "d.jpg": "1"}
 
 
 def test_the_folder_of_an_export_stands_for_its_file(read, tmp_path):

@@ -41,6 +41,8 @@ def test_tags_are_corrected_and_merged(colours, run):
     twinlens.refit(run, labels=tagged, tags=True)
     twinlens.refit(run, add={"000.png": [], "001.png": None}, rename={"blue": "any"})
     assert [labels(run)[f"00{n}.png"] for n in range(4)] == [";", "any;green", "any", "any;red"]
+    with pytest.raises(twinlens.InputError, match="looks like several"):
+        twinlens.refit(run, add={"020.png": "any red"})
     assert all(
         colours.truth[each.path] == "red" for each in twinlens.suggest(run, like="red", count=8)
     )
@@ -81,3 +83,10 @@ def test_a_search_goes_on_from_one_example_and_never_repeats_itself(tmp_path_fac
 def test_an_example_may_lie_elsewhere(colours, run):
     found = twinlens.suggest(run, like=next((colours.test / "green").iterdir()), count=10)
     assert {colours.truth[each.path] for each in found} == {"green"}
+
+
+@pytest.mark.parametrize("like", ["green", "040.png"])
+def test_a_round_without_a_member_moves_the_search_on(run, like):
+    first = [each.path for each in twinlens.suggest(run, like=like, count=5)]
+    assert twinlens.refit(run, add=dict.fromkeys(first))["labels"] == 12
+    assert not set(first) & {each.path for each in twinlens.suggest(run, like=like, count=5)}

@@ -28,9 +28,11 @@ NAMES = ["a.png", "b.png", "c.png"]
         pd.DataFrame({"label": [1, None, 2]}),
         pd.Series(["1", None, "2"], NAMES),
         np.array([1, -1, 2]),
+        pd.Series([1, -1, 2]),
+        pd.DataFrame({"path": [0, 2], "label": [1, 2]}),
         ["1", None, "2"],
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_labels_in_any_shape_are_the_same_table(given):
     header, rows = table_of(given, "labels", NAMES, tags=False)
@@ -40,6 +42,17 @@ def test_labels_in_any_shape_are_the_same_table(given):
 def test_two_tags_for_each_image_are_no_pairs():
     rows = table_of([["x", "y"], ["y", "z"], ["z", "x"]], "labels", NAMES, tags=True)[1]
     assert rows == [["a.png", "x;y"], ["b.png", "y;z"], ["c.png", "x;z"]]
+
+
+def test_positions_follow_a_list_of_paths_and_a_series_its_index(colours, tmp_path):
+    table = pd.DataFrame(colours.truth.items(), columns=["name", "label"]).sample(
+        frac=1, random_state=0
+    )
+    paths = table["name"].map(colours.pool.joinpath)
+    colours.fit(tmp_path / "run", paths, labels=table["label"][:20].sort_index(), steps=0)
+    twinlens.refit(tmp_path / "run", add={30: "navy"})
+    held = {item.image.name: item.label for item in FitRun.open(tmp_path / "run").labels.train}
+    assert held == dict(table.to_numpy()[:20]) | {table["name"].iloc[30]: "navy"}
 
 
 def sample(shape, top, kind):
@@ -104,8 +117,11 @@ def test_arrays_pil_images_and_a_dataset_give_the_folders_predictions(colours, t
         ({"images": [(np.zeros((8, 8)), 1)]}, "holds a value of type tuple"),
         ({"images": np.zeros((8, 8, 3))}, "one image"),
         ({"images": np.zeros((3, 8, 8), np.uint8), "labels": [1, 2]}, "2 values for 3 images"),
+        ({"images": np.zeros((3, 8, 8), np.uint8), "labels": np.eye(2)[[0, 1, 0]]}, "0 and 1"),
+        ({"images": np.zeros((2, 8, 8), np.uint8), "labels": pd.Series([*"ab"], [1, 0])}, "tolist"),
+        ({"labels": None, "good": np.zeros((4, 8, 8))}, "good is a ndarray"),
     ],
-    ids=range(9),
+    ids=range(12),
 )
 def test_a_wrong_type_lists_the_right_ones_and_leaves_nothing(colours, tmp_path, flags, message):
     with pytest.raises(twinlens.InputError, match=message):

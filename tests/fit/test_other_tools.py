@@ -4,6 +4,7 @@ import json
 from xml.etree import ElementTree
 
 import pytest
+from tiny_runs import colour_images
 
 import twinlens
 from twinlens.runs.fit_run import FitRun
@@ -22,7 +23,10 @@ def test_label_studio_gets_tasks_whose_annotations_come_back(colours, run, tmp_p
         twinlens.refit(run, add=out)
 
     tasks = json.loads(out.read_text())
-    assert tasks[0]["data"] == {"image": "/data/local-files/?d=000.png"}
+    assert tasks[0]["data"] == {
+        "image": "/data/local-files/?d=000.png",
+        "path": str(colours.pool / "000.png"),
+    }
     exported = [
         {"id": 1, "annotations": each["predictions"], "data": each["data"]} for each in tasks
     ]
@@ -46,3 +50,21 @@ def test_cvat_gets_tags_that_stay_text(colours, run, tmp_path):
     assert odd in [each.text for each in root.iterfind("meta/task/labels/label/name")]
     twinlens.refit(run, labels=out)
     assert labels(run) == wanted
+
+
+def test_new_images_are_not_taken_for_the_runs_namesakes(run, tmp_path):
+    colour_images(new := tmp_path / "new", each=1, seed=3)
+    before = labels(run)
+    twinlens.predict(run, new, out=(tasks := tmp_path / "t.json"), format="label-studio")
+    tasks.write_text(
+        tasks.read_text().replace("predictions", "annotations").replace('"red"', '"x"')
+    )
+    twinlens.refit(run, add=tasks)
+    twinlens.add(run, new)
+    twinlens.predict(run, new, out=(out := tmp_path / "a.xml"), format="cvat")
+    out.write_text(out.read_text().replace('"green"', '"y"'))
+    with pytest.raises(twinlens.InputError, match=r"fits 2 images.*folder of its images"):
+        twinlens.refit(run, add=out)
+    twinlens.refit(run, add=out.rename(new / "a.xml"))
+    assert before.items() <= labels(run).items()
+    assert [label for name, label in labels(run).items() if "/new/" in name] == ["x", "y", "blue"]

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 from colour_run import copy_of_colour_run
-from tiny_runs import read_rows, write_labels
+from tiny_runs import colour_images, read_rows, write_labels
 
 import twinlens
 from twinlens.runs import answers as answers_module
@@ -140,3 +140,35 @@ def test_suggest_knows_the_answers_of_a_single_class_in_a_moved_run(colours, tmp
     moved = shutil.move(colours.run, tmp_path / "moved")
     names = {each.path for each in twinlens.suggest(moved, count=48)}
     assert len(names) > 5 and not names & {first, second}
+
+
+def test_edits_that_no_model_has_yet_outlast_new_images(colours, tmp_path):
+    names = list(colours.truth)
+    twinlens.refit(
+        colours.run,
+        labels=colours.table(tmp_path / "l.csv", names[:9]),
+        test=colours.table(tmp_path / "t.csv", names[20:29]),
+    )
+    reopened(colours).save()
+    edit(colours, "blue", "navy")
+    edit(colours, "000.png,red\n", "")
+    colour_images(tmp_path / "new", each=1, seed=4)
+    twinlens.add(colours.run, tmp_path / "new")
+    summary = twinlens.refit(colours.run)
+    assert (summary["labels"], list(summary["classes"])) == (8, ["green", "navy", "red"])
+    assert summary["test"]["accuracy"] == 1
+
+
+def test_most_rows_may_be_deleted(colours):
+    give(colours, reopened(colours), n000="red", n003="red", n006="red", n001="green", n002="blue")
+    write_labels(colours.run / "labels.csv", [("001.png", "green"), ("002.png", "blue")])
+    assert list(twinlens.refit(colours.run)["classes"]) == ["blue", "green"]
+    assert len(read_rows(colours.run / "earlier-tables/labels-1.csv")) == 5
+
+
+def test_renamed_answers_outlive_a_new_fit(colours):
+    give(colours, reopened(colours), n000="red", n001="green")
+    twinlens.refit(colours.run, rename="red=rose")
+    encoder = colours.images.with_name("encoder")
+    twinlens.fit(colours.images, out=colours.run, encoder=encoder, steps=0, size=32, overwrite=True)
+    assert held(reopened(colours)) == {"000": "rose", "001": "green"}

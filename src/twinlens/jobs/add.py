@@ -117,7 +117,7 @@ def _tell_left_out(arrivals: Arrivals) -> None:
         console.warn(
             f"The run has other contents for {console.counted(len(arrivals.changed), 'file')}, "
             f"such as {arrivals.changed[0]}, and keeps those. Give the new ones other names, or "
-            "fit again with --overwrite."
+            "fit a new run."
         )
     if arrivals.moved:
         console.say(f"Found {console.counted(len(arrivals.moved), 'image')} in a new place.")

@@ -55,7 +55,9 @@ def _work(settings: PredictSettings) -> list[Prediction]:
             keep_corrections(out, prediction_table(predictions)[1])
             write_table(out, *prediction_table(predictions))
         else:
-            tool_files.write(out, model.require_classifier(), predictions, settings)
+            tool_files.write(
+                out, model.require_classifier(), zip(images, predictions, strict=True), settings
+            )
     if distributed.is_first() and settings.sort_into is not None:
         labels = [prediction.label for prediction in predictions]
         copy_into_classes(images, labels, Path(settings.sort_into).expanduser())

@@ -43,7 +43,7 @@ def run(settings: RefitSettings) -> Summary:
                 "yet. To change them for its own images and its model, run fit again."
             )
         examples = with_renames(_examples(fitted, settings), fitted, settings)
-        if settings.add is not None and _is_first_class(fitted, examples):
+        if (settings.add or settings.rename) and _is_first_class(fitted, examples):
             return _keep_for_later(fitted, examples, settings)
         examples = with_own_audit(examples, fitted, corrects=examples.has_answers)
         examples = with_test(with_asked(examples, fitted, settings), settings, fitted.images)
@@ -63,12 +63,13 @@ def _examples(fitted: FitRun, settings: RefitSettings) -> Examples:
     examples = read_examples(settings, fitted.images, fitted)
     if examples.source is None:
         return _own(fitted, own_examples(fitted, examples.flags), settings)
+    examples = replace(examples, replaces=True)
     if examples.question != fitted.record.question:
         return examples
     if earlier := fitted.labels.kept_beside(examples.train, examples.blank):
         new = as_added(examples.train, earlier, "--labels")
         console.say(f"Adding these {len(new):,} answers to the run's {len(earlier):,} labels.")
-        examples = replace(examples, train=[*earlier, *new])
+        examples = replace(examples, train=[*earlier, *new], replaces=False)
     # Classes were released with a test only on request.
     goes_on = settings.labels is None and (earlier or _is_again(fitted, examples.source))
     return with_own_test(examples, fitted) if goes_on else examples
@@ -95,8 +96,7 @@ def _own(fitted: FitRun, examples: Examples, settings: RefitSettings) -> Example
 def _is_first_class(fitted: FitRun, examples: Examples) -> bool:
     """A search with suggest --like begins so."""
     has_none = not fitted.labels.train and not fitted.labels.audit
-    is_one = len({item.label for item in examples.train}) == 1
-    return has_none and is_one and examples.question == fitted.record.question
+    return has_none and examples.has_answers and len({item.label for item in examples.train}) < 2
 
 
 def _keep_for_later(fitted: FitRun, examples: Examples, settings: RefitSettings) -> Summary:
@@ -104,8 +104,10 @@ def _keep_for_later(fitted: FitRun, examples: Examples, settings: RefitSettings)
     fitted.labels = with_passed_over(fitted.labels, examples)
     answers.relabel({item.image: item.label for item in examples.train})
     console.warn(
-        f"The labels are kept in {answers.table}, and suggest --like learns from them. They all "
-        f"say {examples.train[0].label}, so there is no classifier until another class has one."
+        f"The answers are kept in {answers.table}, and suggest --like learns from them. There is "
+        "no model until two images have different labels."
+        + " Give --tags again then."
+        * settings.tags
     )
     return summary
 

@@ -105,7 +105,7 @@ def _seek(fitted: FitRun, settings: SuggestSettings) -> tuple[list[ImageRef], La
         console.say(f"Only {len(chosen):,} images are left to list, not {settings.wanted:,}.")
     if example and not own:
         console.say(f"{example.name} has no label. Label it too, and go on with --like CLASS.")
-    return chosen, _with_list(fitted.labels, chosen, name)
+    return chosen, _with_list(fitted.labels, chosen, search.sought(name, position))
 
 
 def _sought(

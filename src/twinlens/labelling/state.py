@@ -153,7 +153,6 @@ class LabellingState(PageState):
             self.answers.save()
             self.summary = self._refit_run(self.answers)
             self.answers = Answers(self.run, self.reading)
-            self._read_answers()
 
     def wait(self) -> None:
         self._refitting.wait()

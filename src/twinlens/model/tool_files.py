@@ -1,8 +1,9 @@
 """Predictions as a file that Label Studio or CVAT imports."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
+from twinlens.datasets.sources import ImageRef
 from twinlens.embedding.head import Head
 from twinlens.embedding.prediction import Prediction
 from twinlens.errors import InputError
@@ -33,14 +34,21 @@ def require_whole_images(head: Head, settings: PredictSettings) -> None:
 
 
 def write(
-    out: Path, head: Head, predictions: Sequence[Prediction], settings: PredictSettings
+    out: Path,
+    head: Head,
+    predicted: Iterable[tuple[ImageRef, Prediction]],
+    settings: PredictSettings,
 ) -> None:
     answers = [
-        (each.path or "", [each.label] if head.exclusive else tags_in(each.label), each.confidence)
-        for each in predictions
+        (image, [each.label] if head.exclusive else tags_in(each.label), each.confidence)
+        for image, each in predicted
     ]
     if settings.format == "cvat":
         storage.write_text(out, console.printable(cvat.annotations_text(answers, head.classes)))
+        console.say(
+            "Save the corrected export in the folder of these images before you give it to refit "
+            "--add. Elsewhere, its names are taken for those of the run's own images."
+        )
         return
     storage.write_text(out, label_studio.tasks_text(answers, settings.image_url))
     interface = label_studio.interface(head.classes, head.exclusive)

@@ -6,6 +6,7 @@ is named by its contents, so the same call finds the same run.
 
 import hashlib
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -18,7 +19,9 @@ from twinlens.errors import InputError
 from twinlens.images.parallel import map_in_threads
 from twinlens.images.reading import named_errors
 from twinlens.images.saving import as_file, customary_range, is_pixels
+from twinlens.pipeline.examples import recorded_path
 from twinlens.runs.claiming import Claim
+from twinlens.runs.fit_run import FitRun
 from twinlens.runs.folder import RunFolder
 from twinlens.runs.run import Run
 from twinlens.settings.add import AddSettings
@@ -48,6 +51,8 @@ def as_files(settings: Settings, folder: RunFolder) -> Iterator[Settings]:
         files.remove()
         message = str(error)
         for path, flag in files.flags.items():
+            changed = rf"--{flag} was [^;]*, now {re.escape(str(path))}"
+            message = re.sub(changed, f"{flag} differs from the first call's", message)
             message = message.replace(f"--{flag} {path}", flag).replace(str(path), flag)
         error.args = (message,)
         raise
@@ -66,6 +71,8 @@ class _Files:
         if _is_dataset(images):
             images, column = _from_dataset(images, given["labels"])
             given["labels"] = given["labels"] if column is None else column
+        if hasattr(images, "iloc"):
+            given = {flag: _aligned(each, images.index) for flag, each in given.items()}
         if not _is_path(images):
             listed = _listed(images)
             if all(map(_is_path, listed)):
@@ -77,10 +84,9 @@ class _Files:
         }
         tags = getattr(settings, "tags", False)
         if tables and isinstance(settings, RefitSettings):
-            run = Run.open(self._folder.path)
+            run = FitRun.open(self._folder.path)
             tags |= run.record.question == "tags" and settings.labels is None
-            if Path(run.record.root).parent.name == self._folder.given.name:
-                names = _names_by_position(run)
+            names = _names_by_position(run)
         for flag, each in tables.items():
             changes[flag] = self._write_table(flag, *table_of(each, flag, names, tags))
         return changes
@@ -184,7 +190,19 @@ def _listed(images: Any) -> list[Any]:
     return [str(each) if isinstance(each, str) else each for each in listed]  # not NumPy's text
 
 
-def _names_by_position(run: Run) -> list[str]:
-    """Of the images that `fit` was given, the unreadable ones too."""
+def _aligned(labels: Any, index: Any) -> Any:
+    """A Series of labels beside a Series of images goes by their common index."""
+    is_series = hasattr(labels, "iloc") and labels.ndim == 1
+    if not is_series or not labels.index.isin(index).all():
+        return labels
+    return (labels if labels.index.equals(index) else labels.reindex(index)).tolist()
+
+
+def _names_by_position(run: FitRun) -> list[str] | None:
+    """Of the images that `fit` was given, the unreadable ones too. None if they had no order."""
+    if len(listed := run.record.resolved["images"]) > 1:
+        return [os.path.abspath(recorded_path(run, each)) for each in listed]  # noqa: PTH100
+    if Path(run.record.root).parent.name != run.folder.given.name:
+        return None
     skipped = [each.name for each in run.record.skipped if "/" not in each.name]
     return sorted([*(entry.image.name for entry in run.manifest.of_fit), *skipped])

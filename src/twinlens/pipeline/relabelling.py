@@ -8,12 +8,12 @@ from twinlens.errors import InputError
 from twinlens.questions.base import Examples, question_named
 from twinlens.runs.answers import Answers
 from twinlens.runs.fit_run import FitRun
-from twinlens.runs.label_store import Answer, LabelStore
+from twinlens.runs.label_store import LIKE_IMAGE, Answer, LabelStore
 from twinlens.settings.refit import RefitSettings
 from twinlens.settings.values import as_path
 from twinlens.system import console
 from twinlens.system.console import counted, listed_briefly
-from twinlens.tables.labels import LabelledImage
+from twinlens.tables.labels import LabelledImage, NoLabels
 from twinlens.tables.renaming import Renaming
 
 
@@ -32,13 +32,18 @@ def with_additions(examples: Examples, run: FitRun, settings: RefitSettings) -> 
     """`examples` are the run's own, and the table of --add is laid over them."""
     assert settings.add is not None
     name = "tags" if settings.tags else examples.question
-    if name != examples.question and examples.train:
+    if name != examples.question and run.labels.train:
         raise InputError(
             f"{settings.run} finds {examples.question}, and --add keeps the question. To ask for "
             "tags, give them all with --labels."
         )
     question, source = question_named(name), as_path(settings.add)
-    rows = question.read_additions(source, run, settings, examples.train)
+    try:
+        rows = question.read_additions(source, run, settings, examples.train)
+    except NoLabels as refusal:  # a round of suggest --like may hold no member
+        rows, sought = list(refusal.blank), run.labels.last_sought and run.labels.last_suggested
+        if not rows or not {item.image for item in rows} <= set(sought or ()):
+            raise
     merged = {item.image.key: item for item in examples.train}
     fates = Counter[str]()
     for item in (item for item in rows if item.label):
@@ -46,7 +51,7 @@ def with_additions(examples: Examples, run: FitRun, settings: RefitSettings) -> 
         item = replace(item, group=item.group or (old.group if old else None), origin=str(source))
         fates["new" if old is None else "unchanged" if old == item else "corrected"] += 1
         merged[item.image.key] = old if old is not None and old == item else item
-    told = ", ".join(f"{count:,} {fate}" for fate, count in fates.items())
+    told = ", ".join(f"{count:,} {fate}" for fate, count in fates.items()) or "no member"
     console.say(f"Laid over the run's {counted(len(examples.train), 'label')}: {told}.")
     flags = examples.flags | {"tags": name == "tags"}
     flags[question.flag] = flags[question.flag] or str(source)
@@ -80,13 +85,15 @@ def with_renames(examples: Examples, run: FitRun, settings: RefitSettings) -> Ex
 
 
 def with_passed_over(store: LabelStore, examples: Examples) -> LabelStore:
-    """An empty row in the answers to suggest --like is no member of the class."""
-    listed = {image.key for image in store.last_suggested}
-    answered = Counter(item.label for item in examples.train if item.image.key in listed)
-    if store.last_sought is None or not (name := store.last_sought or _only(answered)):
+    """An empty row in the answers to suggest --like is no member of what was sought."""
+    if store.last_sought is None:
         return store
+    listed = {image.key for image in store.last_suggested}
     passed = [item.image for item in examples.blank if item.image.key in listed]
-    return store.with_refused(passed, name)
+    answered = {item.label for item in examples.train if item.image.key in listed}
+    if store.last_sought.startswith(LIKE_IMAGE) and len(answered) == 1:  # which names its class
+        store = store.with_refused(passed, *answered)
+    return store.with_refused(passed, store.last_sought or "")
 
 
 def following(store: LabelStore, examples: Examples, is_first: bool) -> LabelStore:
@@ -102,32 +109,31 @@ def following(store: LabelStore, examples: Examples, is_first: bool) -> LabelSto
         return replace(store, answers=(), undo=(), renames=(), keys=(), answers_are_tags=tags)
     before, now = (_label_of(each) for each in (store.train, examples.train))
 
-    def stands(answer: Answer) -> bool:
-        key = answer.image.key
-        if answer.label is None:
-            return key not in now and (answer.skipped or is_first)
-        is_decided = examples.has_answers or (before.get(key) == answer.label and not is_first)
-        return now.get(key) == answer.label if is_decided else answer.stands_beside(now.get(key))
+    def carried(answer: Answer) -> Answer | None:
+        own, was_saved = now.get(answer.image.key), before.get(answer.image.key) == answer.label
+        if own is None:
+            is_dropped = answer.label and was_saved and not is_first
+            return None if is_dropped else answer
+        if examples.has_answers:  # with any correction, so that it outlives a new fit
+            return replace(answer, label=own) if answer.label else None
+        stands = own == answer.label if examples.replaces else answer.stands_beside(own)
+        return answer if stands else None
 
     said = before | {each.image.key: each.label for each in store.answers}
-    answers = [each for each in store.answers if stands(each)]
+    answers = list(filter(None, map(carried, store.answers)))
     left = now | {each.image.key: each.label for each in answers}
     undo = [each for each in store.undo if said.get(each.image.key) == left.get(each.image.key)]
     return replace(
         store,
         answers=answers,
         undo=() if renaming else undo,
-        renames=(),
+        renames=() if examples.has_answers or examples.replaces else store.renames,
         test=renaming.items(store.test),
         refused=renaming.items(store.refused),
         keys=store.keys if store.renames else renaming.keys(store.keys),  # the page moves its own
         last_sought=store.last_sought and renaming.name(store.last_sought),
         renamed={} if is_first else Renaming(store.renamed).then(renaming).new,
     )
-
-
-def _only(counts: Counter[str]) -> str | None:
-    return next(iter(counts)) if len(counts) == 1 else None
 
 
 def _label_of(items: Sequence[LabelledImage]) -> dict[str, str | None]:

@@ -52,6 +52,7 @@ class Examples:
     audit: Sequence[LabelledImage] | None = None  # None until the run's own has been considered
     renaming: Renaming = field(default_factory=Renaming)  # that `train` and `test` have had
     has_answers: bool = False  # whether `train` began as the labels of the page
+    replaces: bool = False  # whether it is a new table instead, which has the last word
 
     @property
     def source(self) -> str | None:

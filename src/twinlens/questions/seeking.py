@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from twinlens.classify.searching import likeness
+from twinlens.runs.label_store import LIKE_IMAGE
 from twinlens.runs.points import PointSet
 from twinlens.spaces.by_encoder import SpaceName
 from twinlens.tables.labels import LabelledImage
@@ -28,6 +29,10 @@ class Search:
     def names_in(self, label: str) -> list[str]:
         return tags_in(label) if self.tags else [label]
 
+    def sought(self, name: str | None, example: int | None) -> str:
+        """What an image that is passed over is no member of."""
+        return name or LIKE_IMAGE + self.points.images[example or 0].name
+
     def likeliest(
         self, name: str | None, example: int | None, count: int, closed: Collection[int] = ()
     ) -> list[int]:
@@ -35,8 +40,9 @@ class Search:
         members = self.members(name) if name else []
         shown = [] if example is None else [example]
         labelled = self._positions(self.labels)
-        passed = self._positions([item for item in self.refused if item.label == name])
-        others = np.setdiff1d([*labelled, *passed] if name else [], [*members, *shown])
+        sought = self.sought(name, example)
+        passed = self._positions([item for item in self.refused if item.label == sought])
+        others = np.setdiff1d([*labelled, *passed] if name else passed, [*members, *shown])
         space = self.points.spaces[self.kept]
         scores = likeness(space, members, others.astype(int).tolist(), example)
         taken = [*labelled, *passed, *closed, *shown]

@@ -22,7 +22,7 @@ from twinlens.runs.run import Run
 from twinlens.settings.reading import parse_bands, parse_value_range
 from twinlens.settings.refit import EXAMPLE_FLAGS
 from twinlens.settings.values import PathLike, as_json, as_paths, flag_name
-from twinlens.system import destinations, distributed, failures, replacing
+from twinlens.system import console, destinations, distributed, failures, replacing
 from twinlens.training.checkpoints import Checkpoints
 
 # All that --overwrite removes. Labels given in the browser are the user's work, and stay.
@@ -33,6 +33,7 @@ _WRITTEN = (
     *("report.html", migration.ANSWERS),
 )
 _REPLACED = ".replaced"
+_GIVEN = RunFolder("").given.name
 
 
 class Claim:
@@ -134,6 +135,12 @@ class Claim:
         with failures.explained_write_errors(folder.path):
             with suppress(InputError):  # a damaged run cannot tell
                 keep_edited_predictions(run := Run.open(folder.path))
+                if run.record.added:
+                    console.say(
+                        "The new run has only IMAGES. Any of the images that were added from "
+                        f"{console.listed_briefly(run.record.added, 3)} that it lacks need "
+                        "twinlens add again."
+                    )
                 if folder.earlier_model.exists() and not run.record.reached("finished"):
                     has_model = False  # that is the finished one, and this a failed try's
             if has_model:
@@ -220,6 +227,8 @@ def _is_same(key: str, asked: Any, earlier: RunRecord) -> bool:
         pairs = itertools.zip_longest(as_paths(before), as_paths(asked), fillvalue="")
         return all(a == b or destinations.is_same(Path(earlier.started_in, a), b) for a, b in pairs)
     if before != asked and isinstance(before, str) and isinstance(asked, str):
+        if Path(before).parts[-2:] == (_GIVEN, Path(asked).name):  # named by its contents
+            return True
         path = Path(earlier.started_in, Path(before).expanduser())
         return os.path.lexists(path) and destinations.is_same(path, asked)
     return before == asked

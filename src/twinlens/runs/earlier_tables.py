@@ -24,7 +24,8 @@ def keep_replaced_labels(run: Run, new: Sequence[LabelledImage], answers: Sequen
         LabelledImage(a.image, a.label) for a in run.labels.answers if a.label and a in ended
     ]
     old = list({item.image.name: item for item in (*run.labels.train, *overruled)}.values())
-    dropped = [item for item in old if item.image.name not in label_of]
+    kept = label_of.keys() | {each.image.name for each in answers if each.label}
+    dropped = [item for item in old if item.image.name not in kept]
     changed = [item for item in old if label_of.get(item.image.name, item.label) != item.label]
     if not dropped and not changed:
         return

@@ -14,6 +14,7 @@ from twinlens.tables.labels import LabelledImage
 from twinlens.tables.renaming import Renaming
 
 FORMAT_VERSION = 5  # 2 had no marks, 3 no audit, and 4 neither refusals nor renaming
+LIKE_IMAGE = "\t"  # and a name: in place of a class, for a search from an image without a label
 
 StoredImage = int | list[Any]
 """An id. While --overwrite replaces the manifest, it is the image's whole reference."""
@@ -45,7 +46,7 @@ class LabelStore:
     test: Sequence[LabelledImage] = ()  # the last that were given
     suggested: Sequence[ImageRef] = ()  # picked by `suggest` or the page, and so no random sample
     last_suggested: Sequence[ImageRef] = ()
-    last_sought: str | None = None  # the class of that list, if --like made it; "" for no class
+    last_sought: str | None = None  # the class of that list, if --like made it
     refused: Sequence[LabelledImage] = ()  # offered as that class, and passed over
     audit: Sequence[LabelledImage] = ()  # a random sample; an empty label was passed over
     audit_seems_chosen: bool = False  # and not drawn at random

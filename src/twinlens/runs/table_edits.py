@@ -8,6 +8,7 @@ from pathlib import Path
 from twinlens.datasets.sources import ImageRef
 from twinlens.runs.run import Run
 from twinlens.settings.reading import ReadingSettings
+from twinlens.system import console
 from twinlens.tables.labels import LabelledImage, NoLabels, read_labels
 from twinlens.tables.renaming import Renaming
 from twinlens.tables.tags import joined_tags, tags_in
@@ -35,8 +36,10 @@ def read_edit(
     old = {item.image.key: item for item in before}
     missing = [item for key, item in old.items() if key not in rows]
     labels: dict[ImageRef, str | None] = {}
-    if 2 * len(missing) <= len(old):  # rows were removed; else it is another table
+    if rows.keys() <= old.keys() or 2 * len(missing) <= len(old):
         labels = dict.fromkeys(item.image for item in missing)
+    else:
+        console.say(f"{table} seems to be another table now, and is laid over the run's labels.")
     for key, item in rows.items():
         label = (joined_tags(tags_in(item.label)) if tags and item.label else item.label) or None
         if label != (old[key].label if key in old else None):

@@ -53,9 +53,9 @@ class Labels:
 
 
 class Collector:
-    def __init__(self, source: Path, keep_blank: bool, tags: bool) -> None:
+    def __init__(self, source: Path, keep_blank: bool, tags: bool, flag: str) -> None:
         self.labels, self.keep_blank, self.tags = Labels(), keep_blank, tags
-        self._source = source
+        self._source, self.flag = source, flag
         self._first: dict[str, tuple[LabelledImage, str]] = {}
 
     def add(self, item: LabelledImage, place: str) -> None:

@@ -12,6 +12,7 @@ from twinlens.tables.tools.records import cell_text
 
 Table = tuple[list[str], list[list[str]]]
 _HEADER = "path", "label", "group"
+_POSITIONS = "path", "image", "position", "index"
 _TYPES = (
     "Give a path, a dict from image to label, a list of (image, label) pairs, or a DataFrame with "
     "path and label columns. For images in a list, an array or a dataset, also one label for each."
@@ -28,68 +29,99 @@ def table_of(given: Any, flag: str, names: Sequence[str] | None, tags: bool) -> 
             raise InputError(f"{flag} gives an image several labels, {value!r}. Add tags=True.")
         return cell_text(value) or (NONE if is_list and tags else "")
 
-    if hasattr(given, "columns"):  # a DataFrame
-        is_indexed = hasattr(given, "reset_index") and given.index.dtype.kind not in "iu"
-        frame = (
-            given.rename_axis("path").reset_index() if is_indexed and "path" not in given else given
-        )
-        columns = [list(frame[name]) for name in frame.columns]
-        if len(columns) == 1 and hasattr(frame, "index"):  # its index numbers the images
-            return table_of(frame.iloc[:, 0], flag, names, tags)
-        header = [str(name) for name in frame.columns]
-        spell = [text if "label" in name or "tag" in name else cell_text for name in header]
-        return header, [
-            [f(v) for f, v in zip(spell, row, strict=True)] for row in zip(*columns, strict=True)
-        ]
-    if (
-        isinstance(given, bytes | bytearray)
-        or not isinstance(given, Iterable)
-        or getattr(given, "ndim", 1) == 0
-    ):
-        raise wrong_labels(given, flag)
-    is_keyed = hasattr(given, "items")  # a dict or a Series
-    items = list(getattr(given, "items", given.__iter__)())
+    if hasattr(given, "columns"):
+        header, cells = _cells_of(given)
+        if len(header) == 1 and hasattr(given, "iloc"):  # its index numbers the images
+            return table_of(given.iloc[:, 0], flag, names, tags)
+
+        def spelled(column: str, value: Any) -> str:
+            if column in _POSITIONS and hasattr(value, "__index__"):
+                return _image(value, names, flag)
+            return text(value) if "label" in column or "tag" in column else cell_text(value)
+
+        return header, [[*map(spelled, header, row)] for row in cells]
+    is_one = isinstance(given, bytes | bytearray) or getattr(given, "ndim", 1) == 0
+    if is_one or not isinstance(given, Iterable):
+        raise _wrong_type(given, flag)
+    is_keyed = hasattr(given, "items") and not _is_in_order(
+        given, flag, names
+    )  # a dict or a Series
+    items = list(given.items() if is_keyed else given)  # type: ignore[attr-defined]
     if not items:
         raise InputError(f"{flag} is empty. {_TYPES}")
-    if not is_keyed and not all(_is_pair(each, names, tags) for each in items):
+    if not is_keyed and not _are_pairs(items, names, tags):
         items = _beside_images(given, items, flag, names)
-    width = max(map(len, items))
     rows = [
         [_image(key, names, flag), text(label), *map(cell_text, more)]
         for key, label, *more in items
     ]
-    return list(_HEADER[:width]), rows
+    return list(_HEADER[: max(map(len, items), default=2)]), rows
 
 
-def wrong_labels(given: object, flag: str) -> InputError:
+def _wrong_type(given: object, flag: str) -> InputError:
     return InputError(f"{flag} is of type {type(given).__name__}. {_TYPES}")
 
 
-def _is_pair(item: Any, names: Sequence[str] | None, tags: bool) -> bool:
-    """Two tags are no pair, where there may be a list of tags for each image."""
-    if isinstance(item, str | bytes | Mapping | set) or not hasattr(item, "__len__"):
+def _cells_of(frame: Any) -> tuple[list[str], list[Sequence[Any]]]:
+    """Of pandas or Polars. An index of names counts as the first column."""
+    if not hasattr(frame, "itertuples"):
+        columns = [list(frame[name]) for name in frame.columns]
+        return [*map(str, frame.columns)], list(zip(*columns, strict=True))
+    if frame.index.dtype.kind not in "iu" and "path" not in frame:
+        named = frame.rename_axis("path") if frame.index.nlevels == 1 else frame
+        frame = named.reset_index(allow_duplicates=True)
+    return [*map(str, frame.columns)], list(frame.itertuples(index=False, name=None))
+
+
+def _is_in_order(given: Any, flag: str, names: Sequence[str] | None) -> bool:
+    """Whether it is a Series with one label for each image."""
+    if isinstance(given, Mapping) or names is None or len(given) != len(names):
         return False
-    if getattr(item, "ndim", 1) != 1 or len(item) not in (2, 3):
-        return False
-    return not (tags and names) or not isinstance(item[0], str) or has_image_suffix(item[0])
+    if given.index.dtype.kind in "iu" and list(given.index) != list(range(len(names))):
+        raise InputError(
+            f"{flag} is a Series whose index is not 0, 1, 2 and so on. Give {flag}.tolist() if it "
+            f"is in the images' order, or {flag}.to_dict() if its index holds their positions."
+        )
+    return given.index.dtype.kind in "iu"
+
+
+def _are_pairs(items: list[Any], names: Sequence[str] | None, tags: bool) -> bool:
+    """And not a list of tags, or a row of marks, for each image."""
+    for item in items:
+        if isinstance(item, str | bytes | Mapping | set) or not hasattr(item, "__len__"):
+            return False
+        if getattr(item, "ndim", 1) != 1 or len(item) not in (2, 3):
+            return False
+    if names is None or len(items) != len(names):
+        return True
+    keys = {cell_text(item[0]) for item in items}
+    is_image = (key.isdigit() or has_image_suffix(key) for key in keys)
+    return len(keys) == len(items) and (not tags or all(is_image))
 
 
 def _beside_images(
     given: object, labels: list[Any], flag: str, names: Sequence[str] | None
 ) -> list[tuple[int, Any]]:
     if names is None or any(isinstance(each, Mapping) for each in labels):
-        raise wrong_labels(given, flag)
+        raise _wrong_type(given, flag)
     if len(labels) != len(names):
         raise InputError(
             f"{flag} has {len(labels):,} values for {len(names):,} images. Give one for each, with "
             "None where there is no label, or a dict from an image's position to its label."
+        )
+    rows = [each.tolist() if hasattr(each, "tolist") else each for each in labels]
+    widths = {len(row) if isinstance(row, list | tuple) else 0 for row in rows}
+    if len(widths) == 1 and min(widths) > 1 and all(x in (0, 1) for row in rows for x in row):
+        raise InputError(
+            f"{flag} has a row of 0 and 1 for each image, which names no class. Give each image "
+            "its label, or a list of its tags."
         )
     unknown = [not isinstance(each, str) and cell_text(each) == "-1" for each in labels]
     if any(unknown):
         console.say(f"In {flag}, -1 is taken as no label.")
     return [
         (at, each)
-        for at, each in enumerate(labels)
+        for at, each in enumerate(rows)
         if not unknown[at] and (cell_text(each) or isinstance(each, list | tuple | set))
     ]
 

@@ -23,6 +23,7 @@ from twinlens.tables.matching import Matcher
 from twinlens.tables.sheets import Row, Sheet
 from twinlens.tables.tag_cells import joins_by_spaces, tag_reader
 from twinlens.tables.tags import NO_TAGS, TAG_SEPARATOR
+from twinlens.tables.tools import cvat
 from twinlens.tables.tools.one_hot import from_columns
 from twinlens.tables.tools.paths import UPLOAD_PREFIX, ToolPaths
 from twinlens.tables.tools.reading import read_label_sheets
@@ -41,9 +42,9 @@ def read_table(
 ) -> None:
     matcher = Matcher(images, source if source.is_dir() else source.parent, reading)
     labels, paths = collector.labels, ToolPaths(matcher, images)
-    sheets = read_label_sheets(source, reading, bool(implied), collector.tags)
+    sheets = read_label_sheets(source, reading, bool(implied), collector.tags, collector.flag)
     where, sheet, columns = _choose_sheet(source, sheets, paths, implied, collector.tags)
-    labels.notices += columns.notices
+    labels.notices += [*sheet.notices, *columns.notices]
     labels.header, labels.tool = columns.header, sheet.tool
     rows = _labelled_rows(columns, where, labels, collector.keep_blank)
     if sheet.guessed_encoding:
@@ -55,6 +56,8 @@ def read_table(
     for row in rows:
         path, label = cell(row, columns.path), spelled(columns.label_of(row))
         found = paths.find(path)
+        if sheet.tool == cvat.TOOL:  # which names an image from whatever folder its task had
+            found = list(dict.fromkeys([*found, *paths.namesakes(path)]))
         if len(found) > 1 and from_table and len(matcher.from_table(path)) == 1:
             found, overruled = matcher.from_table(path), path
         if len(found) == 1:
@@ -66,7 +69,9 @@ def read_table(
         elif found:
             labels.problems.append(
                 f"Row {row.number} of {where} names {path}, which fits {len(found):,} images, "
-                f"such as {found[0].name} and {found[1].name}. Write more of its path."
+                f"such as {found[0].name} and {found[1].name}. Write more of its path"
+                + ", or save the export in the folder of its images" * bool(sheet.tool)
+                + "."
             )
         elif not label and (sheet.tool or not formats.has_image_suffix(path)):
             continue  # a remark, or a task that nobody did

@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 from twinlens.datasets import shards
@@ -27,6 +28,8 @@ _FILL_IN = "Fill some in."
 class NoLabels(InputError):
     """A table that is sound, but not filled in."""
 
+    blank: Sequence[LabelledImage] = ()
+
 
 def read_labels(
     source: Path,
@@ -48,8 +51,12 @@ def read_labels(
         rest = f" twinlens inspect --labels lists this fault and {more:,} more." if more else ""
         rest = f" There are {more:,} more such faults." if more and implied else rest
         causes = [each for each in labels.warnings if NOT_UNICODE in each]
-        kind = NoLabels if labels.problems[0].endswith(_FILL_IN) else InputError
-        raise kind(" ".join([labels.problems[0] + rest, *causes]))
+        message = " ".join([labels.problems[0] + rest, *causes])
+        if not labels.problems[0].endswith(_FILL_IN):
+            raise InputError(message)
+        refusal = NoLabels(message)
+        refusal.blank = labels.blank
+        raise refusal
     return labels
 
 
@@ -82,12 +89,15 @@ def examine_labels(
     source = Path(source).expanduser()
     if not os.path.exists(source):  # noqa: PTH110 - unlike Path.exists, it never raises
         raise InputError(f"{flag} {source} does not exist. {WHAT_LABELS_IS}")
-    collector, table = Collector(source, keep_blank, tags), None if source.is_dir() else source
+    collector, table = (
+        Collector(source, keep_blank, tags, flag),
+        None if source.is_dir() else source,
+    )
     if source.is_dir():
-        _read_folders(source, Matcher(images, source, reading), reading, collector, flag)
+        _read_folders(source, Matcher(images, source, reading), reading, collector)
         export, classes = export_in(source), {item.label for item in collector.labels.items}
         if export and len(classes) < 2:
-            collector, table = Collector(export, keep_blank, tags), export
+            collector, table = Collector(export, keep_blank, tags, flag), export
         elif export and export != source:
             collector.labels.notices.append(f"The class folders are read, and not {export}.")
     if table is not None:
@@ -105,7 +115,7 @@ def examine_labels(
 
 
 def _read_folders(
-    source: Path, matcher: Matcher, reading: ReadingSettings, collector: Collector, flag: str
+    source: Path, matcher: Matcher, reading: ReadingSettings, collector: Collector
 ) -> None:
     found = search([source], reading, once=False)
     if found.skipped and reading.strict:
@@ -121,7 +131,7 @@ def _read_folders(
         names.append(
             image.name.removesuffix(f"/{image.member.name}") if image.member else image.name
         )
-    collector.labels.warnings += layout_warnings(source, names, flag)
+    collector.labels.warnings += layout_warnings(source, names, collector.flag)
     notices = collector.labels.notices
     if loose:
         notices.append(f"{loose:,} images in {source} lie in no class folder and have no label.")

@@ -10,6 +10,7 @@ from twinlens.system.console import listed_briefly
 from twinlens.tables.class_names import class_name
 from twinlens.tables.labels import LabelledImage
 from twinlens.tables.tags import joined_tags, tags_in
+from twinlens.tables.tools.records import cell_text
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Renaming:
     def asked(cls, given: Renames, names: Collection[str], tags: bool) -> Self:
         """From --rename. A name may hold an equals sign of its own."""
         if isinstance(given, Mapping):
-            pairs = [(str(old), str(new)) for old, new in given.items()]
+            pairs = [(cell_text(old), cell_text(new)) for old, new in given.items()]
         else:
             words = given if isinstance(given, list | tuple) else [given]
             pairs = [_split(str(word), names) for word in words or [""]]

@@ -40,6 +40,7 @@ class Sheet(NamedTuple):
     """What it was converted from. In such a sheet an empty label is always no answer."""
     with_lists: frozenset[str] = frozenset()
     """The columns in which several values were joined."""
+    notices: tuple[str, ...] = ()
 
 
 def read_sheets(

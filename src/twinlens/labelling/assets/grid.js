@@ -50,6 +50,7 @@ export const grid = {
     }
     if (asked.like && !asked.isUnderWay) {
       asked.name = name; // the same images, with the ticks as they are
+      boxes().find((box) => box.tabIndex === 0)?.focus();
       redraw();
     } else {
       grid.open({ name, start: isBrowsing() ? 0 : undefined });

@@ -112,7 +112,7 @@ part("manage").onclick = () => manageClasses([...view().chosen()][0]);
 part("zoom").onclick = part("picture").onclick = () => zoomOn(view().image());
 part("undo").onclick = () => act("undo");
 part("save").onclick = saveModel;
-setUpFinder((name) => view().choose(name));
+setUpFinder((name) => view().choose(name, true));
 document.addEventListener("keydown", pressKey);
 // After a click with the mouse, Enter should confirm rather than press that button again.
 document.addEventListener("click", ({ detail, target }) => {

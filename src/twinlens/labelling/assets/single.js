@@ -17,10 +17,10 @@ export const single = {
   image: () => state.current,
   isReady: () => isSeen,
 
-  choose(name) {
+  choose(name, isTyped) {
     if (!state.tags || !isSeen) return assign(name);
     ticked = chosen();
-    if (!ticked.delete(name)) ticked.add(name);
+    if (isTyped || !ticked.delete(name)) ticked.add(name);
     redraw();
     return true;
   },

@@ -1,7 +1,8 @@
 """Tables in which a label holds any number of tags."""
 
+import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -44,13 +45,21 @@ def as_tags(rows: Sequence[LabelledImage], source: Path, flag: str) -> list[Labe
     counts = Counter(tag for item in items for tag in tags_in(item.label))
     listed = first_with_tags(sorted(counts))
     if listed and (set(listed) & set(",|") or all(len(tags_in(i.label)) < 2 for i in items)):
-        raise InputError(
-            f"The tag {listed} in {source} looks like several. Join tags with semicolons."
-        )
+        raise _several(listed, source)
     answered = console.counted(sum(bool(item.label) for item in items), "image")
     named = listed_briefly([f"{tag} ({count:,})" for tag, count in sorted(counts.items())])
     console.say(f"{flag} {source}: {answered} with {console.counted(len(counts), 'tag')}: {named}.")
     return items
+
+
+def require_single_tags(new: Sequence[str], known: Collection[str], source: Path) -> None:
+    for name in new:
+        if len(parts := re.split(r"\s*[,|]\s*|\s+", name)) > 1 and set(parts) <= set(known):
+            raise _several(name, source)
+
+
+def _several(name: str, source: Path) -> InputError:
+    return InputError(f"The tag {name} in {source} looks like several. Join tags with semicolons.")
 
 
 def tags_of(examples: Sequence[LabelledImage]) -> list[str]:

@@ -19,7 +19,7 @@ from twinlens.questions.audited.hearing import hear
 from twinlens.questions.audited.summary import decisions_of
 from twinlens.questions.base import Asking, Examples, Results
 from twinlens.questions.tags import learning
-from twinlens.questions.tags.examples import as_tags, read_tags, tags_of
+from twinlens.questions.tags.examples import as_tags, read_tags, require_single_tags, tags_of
 from twinlens.questions.tags.guide import TagGuide
 from twinlens.questions.tags.learning import FEWEST_FOR_ESTIMATE, Tagged, learn_tags
 from twinlens.questions.tags.outcome import TagOutcome, Trial
@@ -61,6 +61,7 @@ class Tags(WholeImageQuestion[TagOutcome]):
     ) -> list[LabelledImage]:
         rows = read_tags(source, run.images, settings, "--add", lambda _: True)
         if known and (new := sorted(set(tags_of(rows)) - set(tags_of(known)))):
+            require_single_tags(new, tags_of(known), source)
             console.warn(
                 f"{listed_briefly(new)} is new to the run, whose other labels count as lacking it. "
                 "Correct those that have it."

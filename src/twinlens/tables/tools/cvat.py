@@ -6,8 +6,9 @@ from xml.etree import ElementTree
 
 from twinlens.errors import InputError
 from twinlens.tables.sheets import Sheet
-from twinlens.tables.tools.records import sheet_of
+from twinlens.tables.tools.records import Answer, sheet_of
 
+TOOL = "CVAT"
 FILE_NAME = "annotations.xml"
 MARK = "<!--Predictions of twinlens-->"
 
@@ -24,13 +25,11 @@ def from_xml(root: ElementTree.Element, path: Path) -> Sheet:
         }
         for each in root.iterfind("image")
     )
-    return sheet_of(enumerate(records, 1), "CVAT")
+    return sheet_of(enumerate(records, 1), TOOL)
 
 
-def annotations_text(
-    answers: Sequence[tuple[str, list[str], float]], classes: Sequence[str]
-) -> str:
-    """For each image's name, its labels and the confidence in them, for which CVAT has no place."""
+def annotations_text(answers: Sequence[Answer], classes: Sequence[str]) -> str:
+    """CVAT has no place for a confidence."""
     root, add = ElementTree.Element("annotations"), ElementTree.SubElement
     add(root, "version").text = "1.1"
     task = add(add(root, "meta"), "task")
@@ -40,8 +39,8 @@ def annotations_text(
         label = add(labels, "label")
         add(label, "name").text, add(label, "type").text = name, "tag"
         add(label, "attributes")
-    for number, (name, own, _) in enumerate(answers):
-        image = add(root, "image", id=str(number), name=name)
+    for number, (source, own, _) in enumerate(answers):
+        image = add(root, "image", id=str(number), name=source.name)
         for each in own:
             add(image, "tag", label=each, source="auto")
     ElementTree.indent(root)

@@ -20,6 +20,18 @@ def from_parquet(paths: Sequence[Path], folder: Path, tags: bool) -> Sheet:
     return sheet_of(enumerate(records, 1), "Parquet", tags)
 
 
+def from_split(paths: Sequence[Path], folder: Path, tags: bool, flag: str) -> Sheet:
+    """Shards are named like train-00000-of-00002. Of several splits, the flag's own is read."""
+    wanted = ("test", "validation") if flag == "--test" else ("train",)
+    by_split = ([path for path in paths if path.stem.partition("-")[0] == each] for each in wanted)
+    chosen = next(filter(None, by_split), paths)
+    other = next((path for path in paths if path not in chosen), None)
+    notices = (
+        (f"{folder}: {chosen[0].name}'s split is read, and not {other.name}'s.",) if other else ()
+    )
+    return from_parquet(chosen, folder, tags)._replace(notices=notices)
+
+
 def named(value: Any, names: Sequence[str]) -> Any:
     """A class number or a list of them. -1 is no label."""
     if isinstance(value, list):
@@ -48,7 +60,12 @@ def _records(path: Path, folder: Path) -> Iterator[dict[str, Any]]:
     except (arrow.ArrowException, OSError, ValueError, LookupError, AttributeError) as error:
         raise InputError(f"Cannot read the labels in {path} ({error}). Export it again.") from error
     members = shards.list_members(os.fspath(path), path.name).members
-    shard = path.relative_to(folder).as_posix()
+    shard = f"{path.relative_to(folder).as_posix()}/"
+    try:
+        for member in members[:1]:
+            shards.read_member(os.fspath(path), member)
+    except OSError:
+        shard = ""  # it holds only the images' paths
     for member in members if rows else ():
-        rows[member.offset] |= {"path": f"{shard}/{member.name}"}
+        rows[member.offset] |= {"path": shard + member.name}
     yield from rows

@@ -1,20 +1,26 @@
 """Label Studio: its JSON, JSON-MIN and CSV exports in, and tasks with predictions out."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 from xml.etree import ElementTree
 
+from twinlens.datasets.formats import has_image_suffix
+from twinlens.errors import InputError
 from twinlens.tables.sheets import Sheet
-from twinlens.tables.tools.records import ANNOTATOR, sheet_of
+from twinlens.tables.tools.records import ANNOTATOR, Answer, sheet_of
 
 TOOL = "Label Studio"
 MARK = '[\n{"predictions": [{"model_version": "twinlens"'  # how `tasks_text` begins
 _OF_EVERY_EXPORT = {"annotation_id", ANNOTATOR, "lead_time"}
 _BOOKKEEPING = {"id", "annotation_id", "created_at", "updated_at", "lead_time", "agreement"}
 _IMAGE, _CHOICE = "image", "choice"  # as its template for image classification names them
+_PATH = "path"
+_LOOKS_LIKE_IMAGE = re.compile(r"^/data/|^\w[\w-]*://")
 
 Record = Mapping[str, Any]
 
@@ -28,23 +34,30 @@ def is_flat(keys: Sequence[str]) -> bool:
     return set(keys) >= _OF_EVERY_EXPORT
 
 
-def from_tasks(tasks: Sequence[Record]) -> Sheet:
+def from_tasks(tasks: Sequence[Record], path: Path) -> Sheet:
     """A model's predictions are no labels. A task's ground truth overrules its other answers."""
-    return from_flat([(at, each) for at, task in enumerate(tasks, 1) for each in _answers(task)])
+    records = [(at, each) for at, task in enumerate(tasks, 1) for each in _answers(task)]
+    is_answered = any(each.keys() - {_PATH, ANNOTATOR} for _, each in records)
+    if not is_answered and any(a.get("result") for task in tasks for a in _annotations(task)):
+        raise InputError(f"{path} holds no choices for whole images. Add Choices to the project.")
+    return _sheet(records)
 
 
 def from_flat(records: Sequence[tuple[int, Record]]) -> Sheet:
-    tidy = [
-        (number, {key: _chosen(value) for key, value in each.items() if key not in _BOOKKEEPING})
-        for number, each in records
-    ]
-    answered = {key for _, each in tidy for key, value in each.items() if value} - {ANNOTATOR}
-    unanswered = {} if len(answered) > 1 else {_CHOICE: None}  # or there would be no such column
-    return sheet_of([(number, unanswered | each) for number, each in tidy], TOOL)
+    """Here a task's data stands beside its answers, so a column called choice comes first."""
+    has_choice, tidy = any(_CHOICE in each for _, each in records), []
+    for number, each in records:
+        image = _image_field(each)
+        others = {key: v for key, v in each.items() if key not in (*_BOOKKEEPING, image, _IMAGE)}
+        kept = {
+            k: v for k, v in others.items() if not has_choice or k in (_CHOICE, ANNOTATOR, "group")
+        }
+        tidy.append((number, {_PATH: each.get(image)} | (kept if each["annotation_id"] else {})))
+    return _sheet(tidy)
 
 
-def tasks_text(answers: Sequence[tuple[str, list[str], float]], address: str) -> str:
-    """For each image's name, its labels and the confidence in them."""
+def tasks_text(answers: Sequence[Answer], address: str) -> str:
+    """A task also holds its file's own path, which comes back in every export."""
     control = {"from_name": _CHOICE, "to_name": _IMAGE, "type": "choices"}
     tasks = [
         {
@@ -55,9 +68,12 @@ def tasks_text(answers: Sequence[tuple[str, list[str], float]], address: str) ->
                     "result": [control | {"value": {"choices": labels}}] if labels else [],
                 }
             ],
-            "data": {_IMAGE: address + quote(name, errors="surrogateescape")},
+            "data": {
+                _IMAGE: address + quote(image.name, errors="surrogateescape"),
+                _PATH: image.key,
+            },
         }
-        for name, labels, confidence in answers
+        for image, labels, confidence in answers
     ]
     return "[\n" + ",\n".join(map(json.dumps, tasks)) + "\n]\n"
 
@@ -74,17 +90,36 @@ def interface(classes: Sequence[str], exclusive: bool) -> str:
     return ElementTree.tostring(view, "unicode")
 
 
-def _answers(task: Record) -> Iterator[Record]:
+def _sheet(records: Sequence[tuple[int, Record]]) -> Sheet:
+    tidy = [(number, {key: _chosen(v) for key, v in each.items()}) for number, each in records]
+    answered = {key for _, each in tidy for key, value in each.items() if value}
+    unanswered = {} if answered - {_PATH, ANNOTATOR} else {_CHOICE: None}  # or it has no column
+    return sheet_of([(number, each | unanswered) for number, each in tidy], TOOL)
+
+
+def _image_field(data: Record) -> str:
+    texts = {key: value for key, value in data.items() if isinstance(value, str)}
+    keys = [key for key in (_PATH, _IMAGE, *texts) if key in texts]
+    fitting = (k for k in keys if has_image_suffix(texts[k]) or _LOOKS_LIKE_IMAGE.match(texts[k]))
+    return next(fitting, _IMAGE)
+
+
+def _annotations(task: Record) -> list[Record]:
     given = task.get("annotations") or task.get("completions") or []
     given = [each for each in given if not (each.get("was_cancelled") or each.get("skipped"))]
-    data = {key: value for key, value in task["data"].items() if isinstance(value, str)}
-    data = {key: value for key, value in data.items() if "/" in value or "." in value}
-    for each in [each for each in given if each.get("ground_truth")] or given or [{}]:
+    return [each for each in given if each.get("ground_truth")] or given
+
+
+def _answers(task: Record) -> Iterator[Record]:
+    image = {_PATH: task["data"].get(_image_field(task["data"]))}
+    for each in _annotations(task) or [{}]:
         by = each.get("completed_by")
         results = (r for r in each.get("result") or [] if r.get("type") in ("choices", "taxonomy"))
         chosen = {r["from_name"]: r["value"] for r in results if "x" not in r["value"]}  # no box's
         yield (
-            data | chosen | {ANNOTATOR: by.get("email") or by["id"] if isinstance(by, dict) else by}
+            image
+            | chosen
+            | {ANNOTATOR: by.get("email") or by["id"] if isinstance(by, dict) else by}
         )
 
 

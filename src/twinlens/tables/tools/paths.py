@@ -33,6 +33,11 @@ class ToolPaths:
         name, is_upload = UPLOAD_PREFIX.subn("", path, 1)
         return (find(name) or self._by_letters.get(_letters(name), [])) if is_upload else []
 
+    def namesakes(self, written: str) -> list[ImageRef]:
+        """The images that were added from a folder of their own, under this path."""
+        added = self._by_letters.get(_letters(written.rpartition("/")[2]), [])
+        return [i for i in added if i.name.startswith("../") and i.name.endswith(f"/{written}")]
+
     @cached_property
     def _by_letters(self) -> dict[str, list[ImageRef]]:
         """Uploading replaces or drops a name's spaces and punctuation."""

@@ -24,11 +24,11 @@ def export_in(folder: Path) -> Path | None:
 
 
 def read_label_sheets(
-    path: Path, reading: ReadingSettings, may_be_list: bool, tags: bool
+    path: Path, reading: ReadingSettings, may_be_list: bool, tags: bool, flag: str
 ) -> list[Sheet]:
     """Without the empty ones."""
     if path.is_dir():
-        sheets = [hugging_face.from_parquet(_shards_in(path), path, tags)]
+        sheets = [hugging_face.from_split(_shards_in(path), path, tags, flag)]
     elif formats.suffix_of(path.name) == "parquet":
         sheets = [hugging_face.from_parquet([path], path.parent, tags)]
     elif formats.suffix_of(path.name) == "zip":
@@ -48,9 +48,8 @@ def _converted(sheet: Sheet, path: Path, tags: bool) -> Sheet:
     if not sheet.tool and label_studio.is_flat(header.cells):
         records = [(row.number, dict(zip(header.cells, row.cells, strict=False))) for row in body]
         return label_studio.from_flat(records) if body else sheet
-    if path.name.endswith(one_hot.FILE_NAME):  # whose classes may have any name, even "label"
-        is_plain = header.cells[1:] == ["label"]
-        return sheet if is_plain else one_hot.from_columns(sheet, tags) or sheet
+    if path.name == one_hot.FILE_NAME and len(header.cells) > 2:  # a class may be called "type"
+        return one_hot.from_columns(sheet, tags) or sheet
     return sheet
 
 
@@ -91,7 +90,7 @@ def _from_markup(path: Path, tags: bool, content: str) -> Sheet:
             first = [{"path": key, "label": value} for key, value in first.items()]
         records = first if isinstance(first, list) else [first]
         if records and all(map(label_studio.is_task, records)):
-            return label_studio.from_tasks(records)
+            return label_studio.from_tasks(records, path)
         if records and label_studio.is_flat(list(records[0])):
             return label_studio.from_flat(list(enumerate(records, 1)))
         return sheet_of(enumerate(records, 1), "JSON", tags)

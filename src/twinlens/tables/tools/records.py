@@ -6,11 +6,14 @@ from collections.abc import Iterable, Mapping
 from numbers import Real
 from typing import Any
 
+from twinlens.datasets.sources import ImageRef
 from twinlens.datasets.text import trimmed
 from twinlens.tables.sheets import Row, Sheet
 from twinlens.tables.tags import NO_TAGS, TAG_SEPARATOR
 
 ANNOTATOR = "annotator"
+
+Answer = tuple[ImageRef, list[str], float]  # a prediction's labels, and the confidence in them
 
 
 def cell_text(value: Any) -> str:
