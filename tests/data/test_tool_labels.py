@@ -168,6 +168,8 @@ def test_annotators_who_disagree_are_named_unless_one_is_the_ground_truth(read):
         "image_name,tags\na,haze primary\nd,water\n",
         "image,labels\na.jpg,\"['primary', 'haze']\"\nd.jpg,['water']\n",
         "file,haze,primary,water\na.jpg,1,1,0\nd.jpg,0,0,1\n",
+        "haze,primary,file,note,water\n1,1,a.jpg,sure,0\n0,0,d.jpg,,1\n",
+        "Image Name,Tags\na,haze\xa0primary\nd,water\n",
         '{"a.jpg": ["haze", "primary"], "d.jpg": "water"}',
     ],
 )

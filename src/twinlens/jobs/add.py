@@ -63,7 +63,7 @@ def run(settings: AddSettings) -> Addition:
             summary = write_results(
                 fitted, fit_head(fitted, own_examples(fitted, {}), settings), settings
             )
-        if unlike := bool(novelty and novelty.is_beyond_chance):
+        if unlike := bool(novelty and novelty.is_clear):
             assert novelty is not None
             _warn_of(novelty, list(added.values())[novelty.strangest], fitted, settings)
         if added and fitted.labels.audit:
@@ -151,8 +151,10 @@ def _warn_of(novelty: Novelty, example: Entry, fitted: FitRun, settings: AddSett
         flags |= {"tags": record.question == "tags" or None}
         command = spelled_command("fit", list(dict.fromkeys(first + record.added)), "NEW", flags)
         remedy = f"Label some of them. To adapt to them too, fit a new run:\n  {command}"
+    cause = f"{novelty.far:.0%} of them are stranger than 99% of those"
+    if novelty.apart > novelty.far:
+        cause = f"{novelty.apart:.0%} of them are more like each other than like those"
     console.warn(
-        f"The new images look unlike the earlier ones: {novelty.share:.0%} of them, such as "
-        f"{example.image.name}, are stranger than 99% of those. Trust their predictions less. "
-        f"{remedy}"
+        f"The new images look unlike the earlier ones: {cause}. The strangest is "
+        f"{example.image.name}. Trust their predictions less. {remedy}"
     )

@@ -1,6 +1,7 @@
 """How a table's cells list their tags."""
 
 import ast
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
@@ -15,8 +16,9 @@ def joins_by_spaces(cells: Sequence[str], header: Sequence[str], column: str) ->
     """As Kaggle's tables do. Under any other heading, a space may be a part of a name."""
     if any(set(cell) & set(";,|[") for cell in cells) or column.lower() not in _PLURALS:
         return False
-    has_spaces = any(" " in cell for cell in cells)
-    return has_spaces and ("image_name" in header or bool(first_with_tags(sorted(set(cells)))))
+    has_spaces = any(len(cell.split()) > 1 for cell in cells)
+    is_kaggles = any(re.fullmatch("image.?name", name, re.IGNORECASE) for name in header)
+    return has_spaces and (is_kaggles or bool(first_with_tags(sorted(set(cells)))))
 
 
 def tag_reader(by_spaces: bool) -> Callable[[str], str]:
