@@ -10,7 +10,7 @@ from twinlens.spaces.space import Space
 
 _CANDIDATES = 3000
 _REACH = 0.3  # the fall in cosine over which a label's cover drops by a factor of e
-_WEIGHT_WHEN_SURE = 0.25  # of an image that the classifier is sure of; its doubt is added
+_WEIGHT_WHEN_SURE = 0.02  # of an image that the classifier is sure of; its doubt is added
 _NEAR_COPY = 0.98  # cosine; stricter where ordinary neighbours come close to it
 
 

@@ -144,7 +144,7 @@ def _novelty(fitted: FitRun, ids: list[int]) -> Novelty:
 def _warn_of(novelty: Novelty, example: Entry, fitted: FitRun, settings: AddSettings) -> None:
     record, folder = fitted.record, os.fspath(settings.run)
     remedy = f"Give it examples of them:\n  twinlens refit {shlex.quote(folder)} --add EXAMPLES"
-    if question_named(record.question).flag == "labels":
+    if question_named(record.question).takes_labels:
         first = [absolute_path(recorded_path(fitted, each)) for each in record.resolved["images"]]
         flags = {name: record.settings.get(name) for name in ("bands", "value_range")}
         flags |= {"labels": folder if fitted.labels.train else None}

@@ -85,7 +85,7 @@ def open_page(settings: LabelSettings) -> Iterator[tuple[PageState, str]]:
 
 
 def _labelling(fitted: FitRun, settings: LabelSettings) -> LabellingState:
-    if question_named(fitted.record.question).flag != "labels":
+    if not question_named(fitted.record.question).takes_labels:
         raise InputError(
             f"The page gives classes and tags, and {settings.run} finds {fitted.record.question}. "
             "twinlens suggest names the images to look at next."

@@ -76,7 +76,7 @@ def _examples(fitted: FitRun, settings: RefitSettings) -> Examples:
 
 
 def _own(fitted: FitRun, examples: Examples, settings: RefitSettings) -> Examples:
-    if question_named(examples.question).flag == "labels":
+    if question_named(examples.question).takes_labels:
         answers = Answers(fitted, settings)
         examples = with_answers(examples, answers)
         if answers.unsaved:

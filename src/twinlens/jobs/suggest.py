@@ -82,7 +82,7 @@ def _choose(fitted: FitRun, settings: SuggestSettings) -> tuple[list[ImageRef], 
 def _seek(fitted: FitRun, settings: SuggestSettings) -> tuple[list[ImageRef], LabelStore]:
     question, store = question_named(fitted.record.question), fitted.labels
     labels, refused, skipped = store.with_audited(store.train), list(store.refused), []
-    if question.flag == "labels":
+    if question.takes_labels:
         answers = Answers(fitted, settings)
         labels, skipped = answers.with_audited(), answers.skipped()
         refused = answers.renaming.items(refused)

@@ -21,7 +21,7 @@ def closing_lines(summary: Summary, run: Path, timing: bool = True) -> str:
         lines.append(f"Predictions  {run / 'predictions.csv'}")
     lines += [f"Model        {run / 'model'}", f"Report       {run / 'report.html'}", "", "Next:"]
     if labelled:
-        maps = "" if question.flag == "labels" else " --maps maps"
+        maps = "" if question.takes_labels else " --maps maps"
         lines.append(f"  twinlens predict {quoted} NEW_IMAGES --out new.csv{maps}")
     if more_to_audit(summary):
         lines.append(f"  {audit_command(quoted, summary)}    # for the promises")

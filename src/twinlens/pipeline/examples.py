@@ -38,7 +38,7 @@ def read_examples(settings: Asking, images: ImageSet, run: FitRun | None = None)
     if examples.source is None:
         return examples
     source = Path(examples.source).expanduser()
-    if question.flag == "labels" and is_run_folder(os.fspath(source)):
+    if question.takes_labels and is_run_folder(os.fspath(source)):
         read = _labels_of_run(source, name, images, settings)
     elif run is not None and run.record.question == name and run.labels.train:
         read = question.read_again(source, run, settings)

@@ -64,7 +64,7 @@ def with_renames(examples: Examples, run: FitRun, settings: RefitSettings) -> Ex
     if settings.rename is None:
         return examples
     question = question_named(examples.question)
-    if question.flag != "labels":
+    if not question.takes_labels:
         raise InputError(
             f"--rename is for classes and tags, and {settings.run} finds {examples.question}. "
             "The names of regions come from --classes."
@@ -102,7 +102,7 @@ def following(store: LabelStore, examples: Examples, is_first: bool) -> LabelSto
     An answer ends when a later table overrules or drops it. A new fit drops none.
     """
     store, renaming = with_passed_over(store, examples), examples.renaming
-    if question_named(examples.question).flag != "labels":
+    if not question_named(examples.question).takes_labels:
         return store
     tags = examples.question == "tags"
     if tags != store.answers_are_tags:

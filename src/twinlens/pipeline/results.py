@@ -60,10 +60,8 @@ def fit_head(run: FitRun, examples: Examples, reading: ReadingSettings) -> Fitte
 
 def write_results(run: FitRun, head: FittedHead, reading: ReadingSettings) -> Summary:
     folder, examples, source = run.folder, head.examples, head.examples.source
-    flags, takes_labels = examples.flags, question_named(examples.question).flag == "labels"
-    answers = (
-        Answers(run, reading) if question_named(run.record.question).flag == "labels" else None
-    )
+    flags, takes_labels = examples.flags, question_named(examples.question).takes_labels
+    answers = Answers(run, reading) if question_named(run.record.question).takes_labels else None
     if answers and answers.fault:
         console.warn(answers.fault)
     # No one table holds them all.

@@ -95,6 +95,11 @@ class Question(ABC, Generic[Fitted]):
     absence_is_an_answer = False
     """Whether a label denies every name that it lacks, so that a new name makes it wrong."""
 
+    @property
+    def takes_labels(self) -> bool:
+        """Whether its examples are labels, which the page can give and --rename can change."""
+        return self.flag == "labels"
+
     def source(self, settings: Asking) -> Images | None:
         """Where the examples are, if these settings ask this question."""
         return getattr(settings, self.flag)
