@@ -86,14 +86,14 @@ def with_renames(examples: Examples, run: FitRun, settings: RefitSettings) -> Ex
 
 def with_passed_over(store: LabelStore, examples: Examples) -> LabelStore:
     """An empty row in the answers to suggest --like is no member of what was sought."""
-    if store.last_sought is None:
+    if (sought := store.last_sought) is None:
         return store
     listed = {image.key for image in store.last_suggested}
     passed = [item.image for item in examples.blank if item.image.key in listed]
     answered = {item.label for item in examples.train if item.image.key in listed}
-    if store.last_sought.startswith(LIKE_IMAGE) and len(answered) == 1:  # which names its class
+    if sought.startswith(LIKE_IMAGE) and len(answered) == 1:  # which names its class
         store = store.with_refused(passed, *answered)
-    return store.with_refused(passed, store.last_sought or "")
+    return store.with_refused(passed, sought)
 
 
 def following(store: LabelStore, examples: Examples, is_first: bool) -> LabelStore:

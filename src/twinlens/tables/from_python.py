@@ -43,9 +43,8 @@ def table_of(given: Any, flag: str, names: Sequence[str] | None, tags: bool) -> 
     is_one = isinstance(given, bytes | bytearray) or getattr(given, "ndim", 1) == 0
     if is_one or not isinstance(given, Iterable):
         raise _wrong_type(given, flag)
-    is_keyed = hasattr(given, "items") and not _is_in_order(
-        given, flag, names
-    )  # a dict or a Series
+    # A dict and a Series have items.
+    is_keyed = hasattr(given, "items") and not _is_in_order(given, flag, names)
     items = list(given.items() if is_keyed else given)  # type: ignore[attr-defined]
     if not items:
         raise InputError(f"{flag} is empty. {_TYPES}")
