@@ -92,7 +92,7 @@ def test_numpy_values_and_generators_are_settings(colours, tmp_path):
     for flags, told in (
         ({"steps": 2.5}, "a whole number"),
         ({"size": 100_000}, "8192 or less"),
-        ({"labels": {"000.png": "red"}}, "labels is a dict. Give a path"),
+        ({"labels": 3}, "labels is of type int. Give a path"),
         ({"labels": ""}, "--labels is empty"),
     ):
         with pytest.raises(twinlens.InputError, match=told):

@@ -142,7 +142,7 @@ def test_classes_are_renamed_merged_and_removed_and_keep_their_keys(browser, col
     with labelling(browser, colours, first(colours, 9), size) as page:
 
         def answered(name):
-            expect(page.locator("#recent button").first).to_contain_text(f"✓ {name}")
+            expect(page.locator("#recent button").first).to_have_text(f"✓ {name}")
             expect(page.locator("#name")).to_be_visible()
 
         def manage(name, typed, *keys):
@@ -175,6 +175,32 @@ def test_classes_are_renamed_merged_and_removed_and_keep_their_keys(browser, col
     with open_page(LabelSettings(colours.run)) as (state, _):
         keys = {each["name"]: each["key"] for each in state.view()["classes"]}
     assert keys == {"azure": "1", "lime": "2", "red": "3", "amber": "5"}
+
+
+@BOTH_WIDTHS
+def test_pages_of_labels_an_empty_grid_and_an_edit_by_hand(browser, colours, size):
+    labels = {name: "one" if at < 24 else "two" for at, name in enumerate(colours.truth)}
+    count, table = 20 if size is DESKTOP else 12, colours.run / "labels.csv"
+    del labels["040.png"]
+    with labelling(browser, colours, labels, size) as page:
+        press(page, "s")
+        expect(page.locator("#empty")).to_have_text("Every image is labelled or skipped.")
+        press(page, "g")
+        expect(page.locator("#grid-empty")).to_have_text("There are no more to offer.")
+        press(page, "b", "1")
+        seen = tiles(page)
+        press(page, "PageDown")
+        expect(page.locator("#grid-range")).to_have_text(f"{count + 1} to 24 of 24")
+        assert sorted(seen + tiles(page)) == list(labels)[:24]
+
+        written = table.read_text()
+        table.write_text(written.replace("001.png", "nowhere.png"))
+        page.evaluate("dispatchEvent(new Event('focus'))")
+        expect(page.locator("#problem")).to_contain_text("nowhere.png")
+        table.write_text(written.replace(",two", ",deux"))
+        page.evaluate("dispatchEvent(new Event('focus'))")
+        expect(page.locator("#problem")).to_be_hidden()
+        assert keys_of(page) == {"one": "1", "deux": "2"}
 
 
 def test_no_image_is_labelled_unseen_or_from_a_stale_tab(browser, colours):

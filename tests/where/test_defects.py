@@ -200,7 +200,7 @@ def test_refusals_leave_the_run_as_it_was(fabric, copy):
     ]:
         with pytest.raises(twinlens.InputError, match=message):
             twinlens.refit(run, **flags)
-    with pytest.raises(twinlens.InputError, match="The page labels classes"):
+    with pytest.raises(twinlens.InputError, match="The page gives classes and tags"):
         twinlens.label(run)
     assert contents(run) == before
 
