@@ -63,8 +63,7 @@ def run(settings: AddSettings) -> Addition:
             summary = write_results(
                 fitted, fit_head(fitted, own_examples(fitted, {}), settings), settings
             )
-        if unlike := bool(novelty and novelty.is_clear):
-            assert novelty is not None
+        if novelty and novelty.is_clear:
             _warn_of(novelty, list(added.values())[novelty.strangest], fitted, settings)
         if added and fitted.labels.audit:
             console.warn(
@@ -72,18 +71,17 @@ def run(settings: AddSettings) -> Addition:
                 "them only as far as they are like the earlier ones. For a new one, run refit "
                 "--drop-audit, then suggest --audit."
             )
+    unlike = novelty is not None and novelty.is_clear
     return Addition(len(added), arrivals.known, len(arrivals.skipped), unlike, summary)
 
 
 def describe(settings: AddSettings, result: Addition) -> str:
-    had = f" The run had {result.known:,} of them already." if result.known else ""
+    had = f" The run had {console.counted(result.known, 'image')} already." if result.known else ""
     if not result.added:
         return f"There are no new images.{had}"
-    line = (
-        f"Added {console.counted(result.added, 'image')}, which makes {result.summary['images']:,}."
-    )
-    had = f" The other {result.known:,} were in the run already." if result.known else ""
-    return f"{line}{had}\n{closing_lines(result.summary, Path(settings.run), timing=False)}"
+    added = console.counted(result.added, "image")
+    line = f"Added {added}, which makes {result.summary['images']:,}.{had}"
+    return f"{line}\n{closing_lines(result.summary, Path(settings.run), timing=False)}"
 
 
 def _found(fitted: FitRun, settings: AddSettings) -> ImageSet:

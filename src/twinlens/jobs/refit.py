@@ -103,11 +103,10 @@ def _keep_for_later(fitted: FitRun, examples: Examples, settings: RefitSettings)
     summary, answers = read_summary(fitted), Answers(fitted, settings)
     fitted.labels = with_passed_over(fitted.labels, examples)
     answers.relabel({item.image: item.label for item in examples.train})
+    again = " Give --tags again then." if settings.tags else ""
     console.warn(
         f"The answers are kept in {answers.table}, and suggest --like learns from them. There is "
-        "no model until two images have different labels."
-        + " Give --tags again then."
-        * settings.tags
+        f"no model until two images have different labels.{again}"
     )
     return summary
 

@@ -17,7 +17,7 @@ from twinlens.tables.labels import LabelledImage
 from twinlens.tables.tags import NO_TAGS
 
 _FLAGS = "audit", "max_error", "recall"
-_OVERRULES = "The audit, which only --audit changes, overrules the label of"
+_OVERRULES = "The audit, which --audit or --add would change, overrules the label of"
 
 
 def with_own_audit(examples: Examples, run: FitRun, corrects: bool = False) -> Examples:
@@ -68,13 +68,12 @@ def _outdated(
 
 def with_asked(examples: Examples, run: FitRun, settings: RefitSettings) -> Examples:
     """`examples` have the run's own already."""
+    source = settings.labels or settings.good or settings.add
     if settings.drop_audit:
         examples = replace(examples, audit=[], flags=examples.flags | {"audit": None})
     if settings.audit is not None:
         examples = with_table(examples, run, settings.audit, settings)
-    elif (source := settings.labels or settings.good or settings.add) and _is_unread_audit(
-        run, [item for item in examples.train if not settings.add or item not in run.labels.train]
-    ):
+    elif source and _is_unread_audit(run, examples.train, settings.add is not None):
         console.warn(
             f"{source} answers suggest --audit, but is read as plain labels. For the "
             "audit's figures, give it to --audit."
@@ -123,8 +122,9 @@ def with_table(
     return replace(examples, train=train, audit=audit, flags=examples.flags | {"audit": str(table)})
 
 
-def _is_unread_audit(run: FitRun, labels: Sequence[LabelledImage]) -> bool:
-    return bool(labels) and {item.image for item in labels} <= set(audit_draws.awaited(run.labels))
+def _is_unread_audit(run: FitRun, labels: Sequence[LabelledImage], are_added: bool) -> bool:
+    given = {item.image for item in set(labels) - set(run.labels.train if are_added else ())}
+    return bool(given) and given <= set(audit_draws.awaited(run.labels))
 
 
 def _corrected(
