@@ -77,8 +77,9 @@ def test_test_images_inside_the_folder_are_labelled_but_not_learnt_from(
 
 
 @pytest.mark.parametrize("method", MethodName.__args__[1:])
-def test_every_method_adapts(colours, tmp_path, method):
+def test_every_method_adapts(colours, tmp_path, method, capsys):
     summary = colours.fit(tmp_path, method=method, steps=2)
+    assert ("known to harm" in capsys.readouterr().err) == (method == "instdisc")
     assert summary["settings"]["method"] == method
     name = "blocks.2.mlp.fc1.weight"
     assert not weights(tmp_path)[name].equal(weights(tmp_path, "start")[name])

@@ -63,7 +63,8 @@ def test_every_recipe_runs(name, pictures, tmp_path, capsys):
     assert f"learning rate {summary['settings']['lr']:.6g}" in capsys.readouterr().err
     model = twinlens.load(tmp_path, precision="fp32")
     assert np.isfinite(model.embed([pictures / "red" / "0.png"])).all()
-    assert model.encoder.spec.pooling == ("cls-prenorm" if "msn" in name else "cls")
+    is_the_papers = "msn" in name and name != "msn-small"
+    assert model.encoder.spec.pooling == ("cls-prenorm" if is_the_papers else "cls")
     assert not (tmp_path / "cache").exists()
     if name == "msn-cifar":
         last = twinlens.load(max((tmp_path / "checkpoints").glob("*.safetensors"))).encoder

@@ -54,7 +54,7 @@ def _fit(settings: FitSettings) -> Summary:
         start = load_start(settings, claim.folder, earlier, hardware)
         plan = (earlier and earlier.plan) or make_plan(settings, inputs, start, watch)
         start = start.pooled(plan)
-        announce(plan, inputs, start)
+        announce(plan, inputs, start, settings.method)
         with claim.held(earlier) as record:  # nothing has been written, or deleted, until now
             run = FitRun(claim.folder, record, watch)
             pixels = prepare(run, settings, inputs, start, plan)

@@ -16,6 +16,7 @@ from twinlens.questions.base import question_named
 from twinlens.runs.folder import RunFolder
 from twinlens.runs.record import RunRecord
 from twinlens.settings.fit import FitSettings
+from twinlens.settings.methods import MethodName
 from twinlens.settings.refit import ADAPTED
 from twinlens.spaces.by_encoder import ENCODERS_OF
 from twinlens.system import console, distributed, storage
@@ -63,13 +64,18 @@ def make_plan(settings: FitSettings, inputs: Inputs, start: Start, watch: Stopwa
     return plan
 
 
-def announce(plan: FitPlan, inputs: Inputs, start: Start) -> None:
+def announce(plan: FitPlan, inputs: Inputs, start: Start, method: MethodName) -> None:
     images, labels = len(inputs.found.images), len(inputs.examples.train)
     console.say(f"{images:,} images, {labels:,} labels. {start.described(plan)}.")
     if start.hardware.int8:
         console.say("predict gives this run's very labels only with --precision int8 too.")
     for line in (*inputs.survey.notices, *plan.reasons):
         console.say(line)
+    if plan.steps and method == "instdisc":  # benchmarks/fit_methods.py measures each method
+        console.warn(
+            "--method instdisc is known to harm the encoder in fit. On satellite tiles it "
+            "collapsed. Leave --method out, unless you study it."
+        )
 
 
 def _require_room(plan: FitPlan, settings: FitSettings, start: Start, count: int) -> None:

@@ -77,6 +77,11 @@ RECIPES = (
         method={"hidden_width": 256, "output_width": 512, "predictor_width": 128},
         optimisation={**_ADAMW, **_AT_ONCE, "lr": 2e-3, "predictor_lr_factor": 10.0},
     ),
-    _small(cifar.MSN, **_MSN),
+    _small(
+        cifar.MSN,
+        f"{_MSN['changed']}, MoCo v3's fixed positions, and features from after the last norm",
+        encoder=_MSN["encoder"] | {"initialisation": "moco-v3", "features": "cls"},
+        method=_MSN["method"],
+    ),
     _small(cifar.PMSN, **_MSN),
 )
