@@ -18,7 +18,7 @@ from twinlens.settings.reading import parse_bands, parse_value_range
 from twinlens.settings.values import PathLike, as_paths
 from twinlens.system.console import format_duration
 from twinlens.tables.labels import examine_labels
-from twinlens.tables.tags import tags_in
+from twinlens.tables.tags import names_in
 
 _LISTED = 20
 
@@ -91,8 +91,7 @@ def describe(settings: InspectSettings, result: Mapping[str, Any]) -> str:
 
 def _labels(source: PathLike, found: ImageSet, settings: InspectSettings) -> dict[str, Any]:
     labels = examine_labels(Path(source), found, settings, tags=settings.tags)
-    names = (tags_in(item.label) if settings.tags else [item.label] for item in labels.items)
-    classes = Counter(name for own in names for name in own)
+    classes = Counter(name for item in labels.items for name in names_in(item.label, settings.tags))
     inside = {image.key for image in found.images}
     if len(classes) == 1 and not settings.tags:
         labels.notices.append("There is only one class, and a classifier needs two or more.")

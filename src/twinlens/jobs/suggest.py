@@ -23,6 +23,7 @@ from twinlens.settings.suggest import SuggestSettings
 from twinlens.system import console
 from twinlens.tables.labels import LabelledImage
 from twinlens.tables.listing import require_replaceable, table_text
+from twinlens.tables.tags import names_in
 from twinlens.tables.writing import write_table
 
 _COLUMNS = ("path", "label")
@@ -94,12 +95,12 @@ def _seek(fitted: FitRun, settings: SuggestSettings) -> tuple[list[ImageRef], La
     needed = list(listed.values())
     points = load_points(fitted, needed, settings, store.test_beside(needed))
     search = Search(points, fitted.record.kept, labels, refused, question.absence_is_an_answer)
-    if example and len(found := search.names_in(own)) == 1 and found[0] in names:
+    if example and len(found := names_in(own, search.tags)) == 1 and found[0] in names:
         name = found[0]
     position = points.position_of.get(example.key) if example else None
     if position is None and (example or not search.members(name)):
         raise InputError(f"No image of --like {settings.like} can be read. Give another.")
-    closed = [points.position_of.get(image.key, -1) for image in skipped]
+    closed = points.positions(skipped)
     chosen = [points.images[at] for at in search.likeliest(name, position, settings.wanted, closed)]
     if len(chosen) < settings.wanted:
         console.say(f"Only {len(chosen):,} images are left to list, not {settings.wanted:,}.")

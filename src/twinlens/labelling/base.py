@@ -17,7 +17,7 @@ from twinlens.settings.reading import ReadingSettings
 from twinlens.system import console
 from twinlens.tables.class_names import class_name
 from twinlens.tables.labels import LabelledImage
-from twinlens.tables.tags import joined_tags, tags_in
+from twinlens.tables.tags import joined_tags, names_in, tags_in
 
 Shown = dict[str, Any]
 
@@ -77,9 +77,6 @@ class PageState(ABC):
     def wait(self) -> None:
         """Until any work in the background has caught up with the answers."""
 
-    def names_in(self, label: str) -> list[str]:
-        return tags_in(label) if self.tags else [label]
-
     def _name(self, typed: str) -> str:
         return typed if typed in self._classes else class_name(typed, self.tags)
 
@@ -93,7 +90,7 @@ class PageState(ABC):
         self._classes, self.revision = classes, self.revision + 1
 
     def _view(self, labels: Iterable[str]) -> Shown:
-        counts = Counter(name for label in labels for name in self.names_in(label))
+        counts = Counter(name for label in labels for name in names_in(label, self.tags))
         return {
             "revision": self.revision,
             "tags": self.tags,

@@ -20,7 +20,7 @@ from twinlens.runs.summary import Summary
 from twinlens.settings.reading import ReadingSettings
 from twinlens.system import console
 from twinlens.tables.labels import LabelledImage
-from twinlens.tables.tags import joined_tags
+from twinlens.tables.tags import joined_tags, names_in
 
 _CHOSEN_AHEAD = 12
 _NEIGHBOURS = 8
@@ -101,9 +101,9 @@ class LabellingState(PageState):
                     f"{name} into another class instead."
                 )
             rests = {
-                item.image: set(self.names_in(item.label)) - {name}
+                item.image: set(names_in(item.label, self.tags)) - {name}
                 for item in self.labels()
-                if name in self.names_in(item.label)
+                if name in names_in(item.label, self.tags)
             }
             self.answers.relabel(
                 {image: joined_tags(rest) if self.tags else None for image, rest in rests.items()}
@@ -117,7 +117,7 @@ class LabellingState(PageState):
             refused = [item for item in store.refused if item.image.key not in undone]
             if len(refused) < len(store.refused):
                 self.run.save_labels(replace(store, refused=refused))
-            for position in self._guide.positions(images if len(images) == 1 else []):
+            for position in self._points.positions(images if len(images) == 1 else []):
                 self.show(position)
             self._follow()
 
@@ -162,7 +162,7 @@ class LabellingState(PageState):
         # Read first: work that ends in between then costs one more look, not a stale page.
         choosing, estimating = self._refitting.busy, self._estimating.busy
         with self.lock:
-            recent = self._guide.positions(each.image for each in self.answers.given())[-RECENT:]
+            recent = self._points.positions(each.image for each in self.answers.given())[-RECENT:]
             return self._view(self._label_of.values()) | {
                 "audit": None,
                 "current": self._current(),
@@ -224,7 +224,7 @@ class LabellingState(PageState):
         place, labels = self._points.position_of, self.answers.with_audited()
         self._known = [item for item in labels if item.image.key in place]
         self._label_of = {place[item.image.key]: item.label for item in self._known}
-        self._skipped = self._guide.positions(self.answers.skipped())
+        self._skipped = self._points.positions(self.answers.skipped())
         self._note_change(self.question.names(self._known))
 
     def _refit(self) -> None:
@@ -278,6 +278,6 @@ class LabellingState(PageState):
         # Until the next refit, a label that was just taken back would pass for a sure guess.
         if guesses is not None and view["label"] is None and position not in self._learnt_from:
             guess = guesses.label_at(position)
-            if all(name in self._classes for name in self.names_in(guess)):
+            if all(name in self._classes for name in names_in(guess, self.tags)):
                 view |= {"guess": guess, "confidence": float(guesses.confidence[position])}
         return view

@@ -10,7 +10,7 @@ from twinlens.errors import InputError
 from twinlens.settings.predict import PredictSettings
 from twinlens.settings.values import PathLike
 from twinlens.system import console, destinations, storage
-from twinlens.tables.tags import tags_in
+from twinlens.tables.tags import names_in
 from twinlens.tables.tools import cvat, label_studio
 
 
@@ -40,7 +40,7 @@ def write(
     settings: PredictSettings,
 ) -> None:
     answers = [
-        (image, [each.label] if head.exclusive else tags_in(each.label), each.confidence)
+        (image, names_in(each.label, not head.exclusive), each.confidence)
         for image, each in predicted
     ]
     if settings.format == "cvat":

@@ -1,14 +1,13 @@
 """What helps with labelling whole images, for `suggest` and the page alike."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypedDict
 
 import numpy as np
 
 from twinlens.classify.choosing import choose_images
-from twinlens.datasets.sources import ImageRef
 from twinlens.runs.points import PointSet
 from twinlens.settings.refit import Kept
 from twinlens.tables.labels import LabelledImage
@@ -42,10 +41,6 @@ class Guide(ABC):
     @abstractmethod
     def estimate(self, labels: Sequence[LabelledImage]) -> Accuracy | None:
         """None with too few labels."""
-
-    def positions(self, images: Iterable[ImageRef]) -> list[int]:
-        found = (self.points.position_of.get(image.key) for image in images)
-        return [position for position in found if position is not None]
 
     def choose(
         self, count: int, taken: Sequence[int], skipped: Sequence[int], guesses: Guesses | None

@@ -10,7 +10,7 @@ from twinlens.runs.label_store import LIKE_IMAGE
 from twinlens.runs.points import PointSet
 from twinlens.spaces.by_encoder import SpaceName
 from twinlens.tables.labels import LabelledImage
-from twinlens.tables.tags import tags_in
+from twinlens.tables.tags import names_in
 
 
 @dataclass(frozen=True)
@@ -24,10 +24,9 @@ class Search:
     tags: bool
 
     def members(self, name: str) -> list[int]:
-        return self._positions([item for item in self.labels if name in self.names_in(item.label)])
-
-    def names_in(self, label: str) -> list[str]:
-        return tags_in(label) if self.tags else [label]
+        return self._positions(
+            [item for item in self.labels if name in names_in(item.label, self.tags)]
+        )
 
     def sought(self, name: str | None, example: int | None) -> str:
         """What an image that is passed over is no member of."""
@@ -50,5 +49,4 @@ class Search:
         return free[np.argsort(-scores[free], kind="stable")[:count]].tolist()
 
     def _positions(self, items: Sequence[LabelledImage]) -> list[int]:
-        found = (self.points.position_of.get(item.image.key) for item in items)
-        return [position for position in found if position is not None]
+        return self.points.positions(item.image for item in items)

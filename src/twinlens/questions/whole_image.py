@@ -32,8 +32,8 @@ class WholeImageQuestion(Question[Fitted]):
         guide = self.guide(points, run.record.kept)
         guide.estimate(labels)
         taken, skipped = (
-            guide.positions(i.image for i in labels),
-            guide.positions(answers.skipped()),
+            points.positions(i.image for i in labels),
+            points.positions(answers.skipped()),
         )
         chosen = guide.choose(count, sorted(taken), skipped, guide.guess(labels))
         return [points.images[position] for position in chosen]

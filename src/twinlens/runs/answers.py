@@ -32,7 +32,11 @@ class Answers:
         self._own = {item.image.key: item for item in stored.train}
         if self.tags and not stored.answers_are_tags:  # format 4 kept those for classes
             stored = replace(stored, answers=(), undo=())
-        self._answers = {each.image.key: each for each in stored.answers if self._stands(each)}
+        self._answers = {
+            each.image.key: each
+            for each in stored.answers
+            if each.stands_beside(self._own_label(each.image))
+        }
         self._before, self._renames = list(stored.undo), list(stored.renames)  # step -1 stays
         self._digests = list(stored.digests)
         self._edit: Edit | None = None  # that has been taken over, and not yet written
@@ -224,6 +228,3 @@ class Answers:
             self._run.save_labels(replace(store, digests=digests))
         self._digests = digests[1:]
         self._run.save_labels(replace(store, digests=self._digests))
-
-    def _stands(self, answer: Answer) -> bool:
-        return answer.stands_beside(self._own_label(answer.image))

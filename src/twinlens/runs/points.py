@@ -1,6 +1,6 @@
 """The images that a head learns from: the run's own, and labelled ones from elsewhere."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -28,6 +28,11 @@ class PointSet:
     def position_of(self) -> dict[str, int]:
         """By `ImageRef.key`."""
         return {image.key: position for position, image in enumerate(self.images)}
+
+    def positions(self, images: Iterable[ImageRef]) -> list[int]:
+        """Of those that are among the points."""
+        found = (self.position_of.get(image.key) for image in images)
+        return [position for position in found if position is not None]
 
 
 def load_points(

@@ -11,7 +11,7 @@ from twinlens.settings.reading import ReadingSettings
 from twinlens.system import console
 from twinlens.tables.labels import LabelledImage, NoLabels, read_labels
 from twinlens.tables.renaming import Renaming
-from twinlens.tables.tags import joined_tags, tags_in
+from twinlens.tables.tags import names_in
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def read_edit(
     else:
         console.say(f"{table} seems to be another table now, and is laid over the run's labels.")
     for key, item in rows.items():
-        label = (joined_tags(tags_in(item.label)) if tags and item.label else item.label) or None
+        label = item.label or None
         if label != (old[key].label if key in old else None):
             labels[item.image] = label
     regrouped = any(i.group != (old[key].group if key in old else None) for key, i in rows.items())
@@ -56,7 +56,7 @@ def _renaming(
     fates = defaultdict[str, list[str | None]](list)
     for item in before:
         now = labels.get(item.image, item.label)
-        old, new = ({*tags_in(x or "")} if tags else {x or ""} for x in (item.label, now))
+        old, new = ({*names_in(x or "", tags)} for x in (item.label, now))
         for name in old:
             gained = new - old
             fates[name].append(name if name in new else min(gained, default=None))

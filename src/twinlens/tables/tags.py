@@ -13,6 +13,11 @@ def tags_in(label: str) -> list[str]:
     return [tag for tag in label.split(TAG_SEPARATOR) if tag]
 
 
+def names_in(label: str, tags: bool) -> list[str]:
+    """The tags that it holds, or the class that it is."""
+    return tags_in(label) if tags else [label]
+
+
 def joined_tags(tags: Iterable[str]) -> str:
     """Each set of tags has one spelling."""
     kept = {tag.strip() for tag in tags if tag.strip().casefold() not in ("", NONE)}
@@ -24,6 +29,6 @@ def label_marks(labels: Sequence[str], classes: Sequence[str], exclusive: bool) 
     place = {name: at for at, name in enumerate(classes)}
     marks = np.zeros((len(labels), len(classes)), bool)
     for row, label in enumerate(labels):
-        names = [label] if exclusive else tags_in(label)
+        names = names_in(label, not exclusive)
         marks[row, [place[name] for name in names if name in place]] = True
     return marks
