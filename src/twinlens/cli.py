@@ -37,7 +37,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
         console.say("Interrupted.")
-        if words[:1] in (["fit"], ["pretrain"], ["demo"], ["add"]):
+        trains = any(word.partition("=")[0] in ("--time", "--steps") for word in words)
+        if trains or words[:1] in (["fit"], ["pretrain"], ["demo"], ["add"]):
             console.say(
                 "Repeat the command, without --overwrite if it had begun to embed or train."
                 if "--overwrite" in words

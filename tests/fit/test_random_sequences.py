@@ -51,6 +51,10 @@ class User:
         if Run.open(RUN).record.question == "classes":
             twinlens.refit(RUN, add=self.table(self.chance.sample(list(self.colours.truth), 6)))
 
+    def tune(self):
+        if Run.open(RUN).record.question == "classes":
+            twinlens.refit(RUN, steps=2, checkpoint_every=1, keep="tuned")
+
     def add_images(self):
         twinlens.add(RUN, self.colours.test / self.chance.choice(["red", "blue"]))
 
@@ -158,7 +162,7 @@ def test_no_label_and_no_finished_model_is_lost(colours, tmp_path, monkeypatch, 
     user = User(colours, seed)
     verbs = [user.fit, user.fit, user.overwrite, user.predict, user.answer_on_the_page]
     verbs += [user.replace_labels, user.answer_suggestions, user.audit] * 2 + [user.ask_for_defects]
-    verbs += [user.correct_labels, user.add_images, user.add_images]
+    verbs += [user.correct_labels, user.add_images, user.add_images, user.tune, user.tune]
     user.fit()
     user.check()
     for _ in range(STEPS):

@@ -65,6 +65,16 @@ def test_classes_from_fit_to_export(colours, gpu, tmp_path):
     assert np.isfinite(np.load(tmp_path / "embeddings.npz")["embeddings"]).all()
 
 
+@pytest.mark.parametrize("tags", [False, True])
+def test_labels_train_the_encoder(colours, gpu, tmp_path, tags):
+    flags = {"encoder": colours.encoder, "labels": colours.labels, "tags": tags, "steps": 0}
+    with gpu():
+        twinlens.fit(colours.images, out=tmp_path, **flags)
+        twinlens.refit(tmp_path, time="30s", size=16, keep="tuned")
+        predictions = twinlens.predict(tmp_path, colours.test / "red")
+    assert all("red" in each.label for each in predictions)
+
+
 def test_tags_by_a_plan_that_is_timed(colours, gpu, tmp_path):
     flags = {"encoder": colours.encoder, "labels": colours.labels, "tags": True, "steps": 2}
     with gpu():

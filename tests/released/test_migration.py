@@ -57,7 +57,7 @@ def test_everything_comes_over_though_no_image_is_where_it_was(expected):
         assert answers.table.name == "labels.csv"
         assert [answers.undo()[0].name for _ in range(2)] == ["008.png", "001.png"]
         assert {i.image.name: i.label for i in answers.labels()}["001.png"] == "green"
-    assert json.loads(Path("labelled/run.json").read_text())["format_version"] == 5
+    assert json.loads(Path("labelled/run.json").read_text())["format_version"] == 6
     assert not Path("labelled/labelling.json").exists()
 
     rows = [(name, expected["truth"][name]) for name in expected["suggested"]]

@@ -20,9 +20,11 @@ from twinlens.training.metrics import read_metrics
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
-@pytest.fixture(
-    params=["formats-1", "models-2", "formats-2", "formats-3", "formats-4", "formats-5"]
-)
+def since(version):
+    return [f"formats-{number}" for number in range(version, 7)]
+
+
+@pytest.fixture(params=["models-2", *since(1)])
 def expected(request, tmp_path, monkeypatch):
     shutil.unpack_archive(FIXTURES / f"{request.param}.zip", tmp_path)
     monkeypatch.chdir(tmp_path)
@@ -70,9 +72,7 @@ def test_a_finished_run_is_not_trained_again(expected, verb, capsys):
     assert summary["steps"] == 4 and Path(verb, "metrics.jsonl").read_bytes() == before
 
 
-@pytest.mark.parametrize(
-    "expected", ["formats-2", "formats-3", "formats-4", "formats-5"], indirect=True
-)
+@pytest.mark.parametrize("expected", since(2), indirect=True)
 def test_answers_undo_history_and_test_images_are_kept(expected):
     labels = FitRun.open("answered").labels
     assert [[each.image.name, each.label] for each in labels.answers] == expected["answers"]
@@ -89,7 +89,7 @@ def test_a_checkpoint_still_loads_as_an_encoder(expected):
         assert any(name.endswith(f".{key}") and value.equal(stored[name]) for name in stored)
 
 
-@pytest.mark.parametrize("expected", ["formats-3", "formats-4", "formats-5"], indirect=True)
+@pytest.mark.parametrize("expected", since(3), indirect=True)
 def test_models_for_defects_and_regions_give_the_maps_that_they_gave(expected):
     for name, then in expected["where"].items():
         model = twinlens.load(f"{name}-run", precision="fp32")
@@ -101,7 +101,7 @@ def test_models_for_defects_and_regions_give_the_maps_that_they_gave(expected):
         assert np.isclose(drawn, then["map"], rtol=0.02).mean() > 0.99
 
 
-@pytest.mark.parametrize("expected", ["formats-3", "formats-4", "formats-5"], indirect=True)
+@pytest.mark.parametrize("expected", since(3), indirect=True)
 def test_a_run_keeps_its_marks(expected):
     train = FitRun.open("cells-run").labels.train
     assert len(train) == 5
@@ -110,7 +110,7 @@ def test_a_run_keeps_its_marks(expected):
         assert (item.marks.numbers() == Image.open(f"cells/masks/{item.image.name}")).all()
 
 
-@pytest.mark.parametrize("expected", ["formats-4", "formats-5"], indirect=True)
+@pytest.mark.parametrize("expected", since(4), indirect=True)
 def test_audits_and_decisions_are_kept(expected):
     for name, then in expected["decided"].items():
         model = twinlens.load(name, precision="fp32")
@@ -132,7 +132,7 @@ def test_any_run_can_be_asked_for_defects(expected):
     assert len(rows) == 18 and {expected["truth"][row["path"]] for row in lowest} == {"red"}
 
 
-@pytest.mark.parametrize("expected", ["formats-5"], indirect=True)
+@pytest.mark.parametrize("expected", since(5), indirect=True)
 def test_added_images_searches_and_renaming_are_kept(expected):
     run, then = FitRun.open("grown"), expected["grown"]
     answers = Answers(run, ReadingSettings())
@@ -149,3 +149,22 @@ def test_any_run_takes_more_images(expected):
     assert twinlens.add("fit", "more").added == 3
     rows = read_rows(Path("fit/predictions.csv"))[-3:]
     assert [row["label"] for row in rows] == [Path(row["path"]).parent.name for row in rows]
+
+
+@pytest.mark.parametrize("expected", since(6), indirect=True)
+def test_a_tuned_encoder_is_kept_with_what_it_saw(expected):
+    then, paths = expected["tuned"], [f"images/{name}" for name in expected["truth"]]
+    found = twinlens.load("tuned", precision="fp32").embed(paths[:2])
+    np.testing.assert_allclose(found, then["embeddings"], atol=1e-4)
+    summary = twinlens.refit("tuned")
+    assert summary["verdict"]["kept"] == "tuned"
+    assert summary["estimate"]["images"] == 18 - summary["tuning"]["labels"] == then["held_back"]
+
+
+def test_any_run_can_be_tuned(expected):
+    twinlens.fit("images", out="fit", **expected["settings"]["fit"])  # says where they are now
+    summary = twinlens.refit("fit", steps=2, keep="tuned")
+    assert summary["tuning"]["steps"] == 2
+    assert {r["path"]: r["label"] for r in read_rows(Path("fit/predictions.csv"))} == expected[
+        "truth"
+    ]

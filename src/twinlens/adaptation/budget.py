@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from twinlens.adaptation.costs import Speeds, pixel_bytes
+from twinlens.adaptation.costs import Speeds, concluding_seconds, pixel_bytes, tuning_seconds
 from twinlens.adaptation.plan import most_useful_steps
 from twinlens.adaptation.resolution import holds_detail
 
@@ -51,14 +51,19 @@ class Budget:
 
     @property
     def concluding_seconds(self) -> float:
-        """For the classifier, the report and the files."""
-        return 4 + self.images * 6e-4
+        return concluding_seconds(self.images)
 
     def one_pass_seconds(self, size: int) -> float:
         return self.images * (self.speeds.decoding + self.speeds.frozen(size))
 
     def least_seconds(self, size: int) -> float:
         return self.one_pass_seconds(size) + self.concluding_seconds
+
+    def tuned_images(self, seconds: float, size: int) -> float:
+        """How many images the labels' training sees in this much more time."""
+        each = self.speeds.frozen(size)
+        closing = concluding_seconds(self.images, tuned=True) - self.concluding_seconds
+        return (seconds - self.images * each - closing) / max(tuning_seconds(each), 1e-9)
 
     def frozen_only(self, sizes: Sequence[int]) -> Split:
         """No training: the largest size at which one pass fits."""

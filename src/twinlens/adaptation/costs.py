@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from twinlens.adaptation.plan import FOCAL_SIDE, MASK_RATIO
+from twinlens.adaptation.plan import FOCAL_SIDE, MASK_RATIO, TUNED_SHARE
 from twinlens.cache import thumbnails
 from twinlens.images.parallel import decoding_threads
 
@@ -39,6 +39,16 @@ class Speeds:
         training = self.training * self.frozen(size) / self.small[1]
         trunk = self.frozen(size) * (1 - self.trained_share)
         return batch_size * (anchors * (trunk + training) + training / 3)
+
+
+def concluding_seconds(images: int, tuned: bool = False) -> float:
+    """For the classifier, the report and the files. A tuned encoder brings two more spaces."""
+    return 4 + images * (16e-4 if tuned else 6e-4)
+
+
+def tuning_seconds(frozen: float) -> float:
+    """For one image of a step with labels, from its frozen pass."""
+    return 1.1 * frozen * (1 + 2 * TUNED_SHARE)
 
 
 def pixel_bytes(images: int, sizes: Iterable[int]) -> int:

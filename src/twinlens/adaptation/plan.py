@@ -11,6 +11,7 @@ LEARNING_RATE = 2e-4
 RECIPE_VERSION = 2
 MASK_RATIO = 0.3
 FOCAL_SIDE = 0.6  # of the size
+TUNED_SHARE = 2 / 3  # of the blocks, that labels train
 MOST_EPOCHS = 20  # after these, a set has little more to teach
 _LEAST_USEFUL_STEPS = 20
 
@@ -36,6 +37,8 @@ class FitPlan:
     """Kept back from --time for what follows the training."""
     extra_seconds: float = 0.0
     """Added to a time that the user did not choose, where that was too short."""
+    tuning_seconds: float = 0.0
+    """Kept back from --time for the labels to train the encoder."""
     tile: int | None = None
     """Of the embeddings. A question that reads patches has its own, which `refit` may change."""
     patch_side: int | None = None

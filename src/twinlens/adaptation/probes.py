@@ -8,7 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor
 from torchvision.transforms.v2.functional import adjust_hue
 
+from twinlens.settings.fit import Colour
+
 Embed = Callable[[Tensor], Tensor]
+Changes = tuple[bool | None, bool | None, Colour | None]  # turns, flips, colour
 
 # Mean cosine between class tokens of DINOv2: about 0.15 in sets of everyday photographs, 0.35 in
 # satellite tiles and 0.9 in blood cells.
@@ -55,6 +58,17 @@ def find_symmetries(images: Tensor, features: Tensor, embed: Embed) -> Symmetrie
         flips=blends_in(images.flip(3)),
         hue=has_colour and blends_in(adjust_hue(images, _HUE_SHIFT), _HUE_STANDS_OUT),
     )
+
+
+def settled_views(asked: Changes, find: Callable[[], Symmetries]) -> tuple[bool, bool, Colour]:
+    """The turns, flips and colour changes that were asked for, and else those that suit."""
+    turns, flips, colour = asked
+    if turns is None or flips is None or colour is None:
+        found = find()
+        turns = found.turns if turns is None else turns
+        flips = found.flips if flips is None else flips
+        colour = colour or ("strong" if found.hue else "mild")
+    return turns, flips, colour
 
 
 def separability(originals: Tensor, changed: Tensor) -> float:

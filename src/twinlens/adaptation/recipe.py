@@ -46,9 +46,8 @@ def method_settings(settings: FitSettings, plan: FitPlan, image_count: int) -> M
     return with_stop_gradient(chosen, settings.stop_gradient)
 
 
-def training_views(plan: FitPlan, view_count: int | None, encoder: Encoder) -> tuple[View, ...]:
-    """A plain view is a target: the image or a neighbour of it, from the cached tokens."""
-    masked = View(
+def large_view(plan: FitPlan) -> View:
+    return View(
         plan.size,
         crop_area=(0.4, 1.0),
         antialias=False,  # the crops only enlarge, or nearly so
@@ -58,6 +57,11 @@ def training_views(plan: FitPlan, view_count: int | None, encoder: Encoder) -> t
         grey=0.2 if plan.colour == "strong" else 0.0,
         mask_ratio=plan.mask_ratio,
     )
+
+
+def training_views(plan: FitPlan, view_count: int | None, encoder: Encoder) -> tuple[View, ...]:
+    """A plain view is a target: the image or a neighbour of it, from the cached tokens."""
+    masked = large_view(plan)
     focal_size = max(round(FOCAL_SIDE * plan.size / encoder.size_step), 1) * encoder.size_step
     if not encoder.takes(focal_size):  # the small crop is then enlarged
         focal_size = plan.size

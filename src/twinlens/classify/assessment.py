@@ -16,8 +16,14 @@ from twinlens.classify.estimate import Estimate
 from twinlens.classify.label_index import LabelIndex
 from twinlens.classify.near_copies import join_near_copies
 from twinlens.classify.signal import Signal, find_signal
-from twinlens.classify.validation import Lessons, Validation, cross_validate, posterior
-from twinlens.settings.refit import ADAPTED, START, Kept
+from twinlens.classify.validation import (
+    Lessons,
+    Validation,
+    cross_validate,
+    posterior,
+    scored_labels,
+)
+from twinlens.settings.refit import ADAPTED, START, WITH_TUNED, Kept
 from twinlens.spaces.by_encoder import SpaceName, Spaces
 from twinlens.spaces.features import chunks, side_by_side
 from twinlens.spaces.space import Space
@@ -40,10 +46,22 @@ class Classification:
 
 
 @dataclass(frozen=True)
+class TunedTrial:
+    """The tuned encoder against what would be kept without it."""
+
+    untuned: Decision
+    keep: Kept | None
+    tuned: Kept  # its better space, or the one that `keep` names
+    validations: dict[SpaceName, Validation]  # empty if too few labels may score it
+    comparison: Comparison | None
+    labels: int  # that scored it
+
+
+@dataclass(frozen=True)
 class Assessment:
     decision: Decision
     decide: Callable[[comparing.Margins | None], Decision]
-    """How the decision follows from held-out labels."""
+    """How the decision among the untuned encoders follows from held-out labels."""
     classification: Classification | None = None
     validations: dict[SpaceName, Validation] = field(default_factory=dict)
     learning: Comparison | None = None
@@ -57,6 +75,15 @@ class Assessment:
     doubtful: list[findings.DoubtfulLabel] = field(default_factory=list)
     confused: list[findings.ConfusedClasses] = field(default_factory=list)
     unreached: list[findings.UnreachedGroup] = field(default_factory=list)
+    tuning: TunedTrial | None = None
+
+    def validation_of(self, name: SpaceName) -> Validation | None:
+        return (self.validations | (self.tuning.validations if self.tuning else {})).get(name)
+
+    def like_for_like(self, other: Estimate) -> Estimate:
+        """On the labels behind the kept classifier's estimate."""
+        assert self.classification is not None and self.classification.estimate is not None
+        return other.on_labels_of(self.classification.estimate)
 
 
 def fit_classifier(
@@ -94,11 +121,12 @@ def assess(
 ) -> Assessment:
     """Choose the encoder, unless `keep` names it, and classify every point if there are labels.
 
-    `control` is the space that the adapted one is judged against.
+    `control` is the space that the adapted one is judged against. A tuned encoder is left to
+    `tuned.with_tuned`.
     """
 
     def decide(margins: comparing.Margins | None) -> Decision:
-        if keep is not None:
+        if keep is not None and keep not in WITH_TUNED:
             return Decision(keep, Reason.ASKED)
         if spaces.structure_kept is None:
             return Decision(START, Reason.UNTRAINED)
@@ -139,10 +167,19 @@ def validate_each(
     """Empty with too few labels."""
     if not known.can_be_held_out:
         return {}
+    tuned = next((name for name in names if name in WITH_TUNED), None)
+    if tuned and not can_judge(known.only(scored_labels(spaces[tuned], known))):
+        return {}
     names = sorted(names, key=lambda name: name != "both")  # the slowest first
     problems = [Problem(spaces[name], known) for name in names]
     with single_threaded_blas(), ThreadPoolExecutor(torch.get_num_threads()) as threads:
         return dict(zip(names, threads.map(cross_validate, problems), strict=True))
+
+
+def can_judge(unseen: LabelIndex) -> bool:
+    """Whether these labels, on which an encoder was not trained, are enough to score it."""
+    of_most_classes = 2 * len(np.unique(unseen.targets)) > len(unseen.classes)
+    return of_most_classes and len(unseen.rows) >= comparing.FEWEST_TO_JUDGE
 
 
 def with_findings(assessment: Assessment, space: Space, known: LabelIndex) -> Assessment:

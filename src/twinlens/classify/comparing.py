@@ -1,4 +1,4 @@
-"""Which encoder to keep: the adapted one, the one it started from, or both side by side."""
+"""Which encoder to keep: the adapted one, the tuned one, the start, or two side by side."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -9,11 +9,12 @@ from typing import Any, Literal
 import numpy as np
 from scipy import stats
 
-from twinlens.classify.estimate import Estimate, lead, margins
-from twinlens.settings.refit import ADAPTED, START, Kept
+from twinlens.classify.estimate import Estimate, lead
+from twinlens.settings.refit import ADAPTED, START, TUNED, TUNED_AND_START, WITH_TUNED, Kept
 
 LEAST_STRUCTURE = 0.7
 _FEWEST_TO_DROP = 16  # labels; fewer favour one encoder by luck too often
+FEWEST_TO_JUDGE = 8  # labels that the tuned encoder was not trained on
 _CLEAR_LEVEL = 0.025  # a change that does nothing is called better this often, at most
 
 Effect = Literal["better", "unclear", "worse"]
@@ -42,6 +43,7 @@ class Reason(Enum):
     WENT_WELL = auto()
     BETTER_ALONE = auto()
     NEITHER_BETTER = auto()
+    NO_WORSE = auto()
 
 
 @dataclass(frozen=True)
@@ -96,12 +98,28 @@ def decide(risks: TrainingRisks, structure: float, held_out: Margins | None) -> 
     return keep("both", Reason.NEITHER_BETTER)
 
 
+def best_tuned(held_out: Margins) -> Kept:
+    """As in `decide`, dropping the start takes evidence."""
+    return TUNED if lead(held_out[TUNED], held_out[TUNED_AND_START]) > 1 else TUNED_AND_START
+
+
+def decide_on_tuned(untuned: Decision, keep: Kept | None, held_out: Margins | None) -> Decision:
+    """`held_out` has only labels that the tuned encoder was not trained on."""
+    if keep in WITH_TUNED:
+        return Decision(keep, Reason.ASKED)
+    if keep is not None or held_out is None:
+        return untuned
+    after, before = held_out[tuned := best_tuned(held_out)], held_out[untuned.kept]
+    no_worse = (after > 0).sum() >= (before > 0).sum() and lead(before, after) <= 2
+    return Decision(tuned, Reason.NO_WORSE) if no_worse else untuned
+
+
 def choose(
     decide_by: Callable[[Margins], Decision], estimates: Mapping[Any, Estimate]
 ) -> tuple[Decision, Estimate]:
     """The decision, and an estimate that it does not flatter: each fold is scored in the space
     that the other folds would have chosen."""
-    found = {name: margins(e.logits, e.held_out.targets) for name, e in estimates.items()}
+    found = {name: each.margins for name, each in estimates.items()}
     decision = decide_by(found)
     estimate = estimates[decision.kept]
     logits = estimate.logits.copy()

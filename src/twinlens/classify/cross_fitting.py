@@ -4,6 +4,7 @@ Each fold gets a whole classifier of its own from the other labels: its encoder,
 rare classes are all chosen without the fold.
 """
 
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -13,11 +14,12 @@ from twinlens.classify.assessment import Assessment, fit_classifier
 from twinlens.classify.baseline import Baseline, class_tokens
 from twinlens.classify.candidates import single_threaded_blas
 from twinlens.classify.classifier import Classifier
-from twinlens.classify.estimate import margins
+from twinlens.classify.comparing import Margins, decide_on_tuned
+from twinlens.classify.estimate import Estimate
 from twinlens.classify.label_index import LabelIndex
 from twinlens.decisions.audit import Fold, folds_for
-from twinlens.settings.refit import START
-from twinlens.spaces.by_encoder import Spaces
+from twinlens.settings.refit import START, Kept
+from twinlens.spaces.by_encoder import SpaceName, Spaces
 from twinlens.spaces.features import chunks, side_by_side
 from twinlens.spaces.space import Space
 
@@ -37,7 +39,13 @@ def cross_fit(
         present = np.unique(others.targets)
         found = np.zeros((len(rows), len(known.classes)), np.float32)
         if len(present) > 1:
-            found[:, present] = probabilities_at(*_taught_by(spaces, others, assessment), rows)
+            kept, untuned = _chosen_by(others, assessment)
+            found[:, present] = _answers(spaces, kept, others, assessment, rows)
+            # An image that trained the tuned encoder is answered for without that encoder.
+            is_known = np.isin(known.rows, audited[members])
+            scored = spaces[kept].may_score(known.rows, known.groups)
+            if len(at := np.flatnonzero(np.isin(rows, known.rows[is_known & ~scored]))):
+                found[np.ix_(at, present)] = _answers(spaces, untuned, others, assessment, rows[at])
         else:
             found[:, present] = 1
         return Fold(members, found[: len(members)], found[len(members) :])
@@ -68,22 +76,36 @@ def probabilities_at(space: Space, classifier: Classifier, rows: np.ndarray) -> 
     return np.concatenate(parts) if parts else np.empty((0, len(classifier.classes)), np.float32)
 
 
-def _taught_by(
-    spaces: Spaces, others: LabelIndex, assessment: Assessment
-) -> tuple[Space, Classifier]:
-    validations, names = assessment.validations, [others.classes[at] for at in others.targets]
+def _chosen_by(others: LabelIndex, assessment: Assessment) -> tuple[Kept, Kept]:
+    """The space that these labels would keep, and the one without a tuned encoder."""
+    estimates = {name: each.estimate for name, each in assessment.validations.items()}
+    untuned = assessment.decide(_margins_among(others, estimates))
+    if (trial := assessment.tuning) is None:
+        return untuned.kept, untuned.kept
+    tuned = {name: each.estimate for name, each in trial.validations.items()}
+    if tuned:
+        tuned[untuned.kept] = estimates[untuned.kept].on_labels_of(tuned[trial.tuned])
+    return decide_on_tuned(untuned, trial.keep, _margins_among(others, tuned)).kept, untuned.kept
+
+
+def _margins_among(others: LabelIndex, estimates: Mapping[SpaceName, Estimate]) -> Margins | None:
+    found: Margins = {
+        name: each.margins[np.isin(each.held_out.rows, others.rows)]
+        for name, each in estimates.items()
+    }
+    return found if any(map(len, found.values())) else None
+
+
+def _answers(
+    spaces: Spaces, kept: Kept, others: LabelIndex, assessment: Assessment, rows: np.ndarray
+) -> np.ndarray:
+    names = [others.classes[at] for at in others.targets]
     own = LabelIndex.of(others.rows.tolist(), names, [*map(str, others.groups)])
-    held_out = next((each.estimate.held_out for each in validations.values()), None)
-    if held_out is None or not (usable := np.isin(held_out.rows, others.rows)).any():
-        space = spaces[assessment.decide(None).kept]
-        return space, fit_classifier(space, own, None)
-    kept = assessment.decide(
-        {
-            name: margins(each.estimate.logits, held_out.targets)[usable]
-            for name, each in validations.items()
-        }
-    ).kept
-    validation = validations[kept]
-    # The estimate only sets the scale of the confidence.
-    estimate = validation.estimate if own.classes == others.classes else None
-    return spaces[kept], fit_classifier(spaces[kept], own, validation.lessons_of(usable), estimate)
+    lessons = estimate = None
+    validation = assessment.validation_of(kept)
+    if validation and (usable := np.isin(validation.estimate.held_out.rows, others.rows)).any():
+        lessons = validation.lessons_of(usable)
+        # The estimate only sets the scale of the confidence.
+        estimate = validation.estimate if own.classes == others.classes else None
+    classifier = fit_classifier(spaces[kept], own, lessons, estimate)
+    return probabilities_at(spaces[kept], classifier, rows)

@@ -7,11 +7,8 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from twinlens.classify.label_index import LabelIndex
 from twinlens.spaces.space import Space
+from twinlens.spaces.taught import NEARER, ORDINARY_NEIGHBOUR, SAME_PICTURE
 
-# A near-copy, such as another exposure of a tile, is much nearer than both images' ordinary
-# neighbours. Among very many copies no neighbour is ordinary, so a small distance counts too.
-_NEARER, _SAME_PICTURE = 0.75, 0.1
-_ORDINARY_NEIGHBOUR = 20
 _MOST_LABELS = 10  # in a group; without a limit, densely labelled images would chain into one
 
 
@@ -21,11 +18,11 @@ def join_near_copies(space: Space, known: LabelIndex) -> tuple[LabelIndex, list[
     Also returns the classes whose labels would all be one group. These stay apart, since nothing
     else could be held out, and so they flatter the estimate.
     """
-    near = space.neighbours[known.rows, :_ORDINARY_NEIGHBOUR]
+    near = space.neighbours[known.rows, :ORDINARY_NEIGHBOUR]
     distances = np.column_stack([space.distances(known.rows, column) for column in near.T])
-    reach = space.reach(near.ravel(), _ORDINARY_NEIGHBOUR).reshape(near.shape)
-    reach = np.minimum(reach, space.reach(known.rows, _ORDINARY_NEIGHBOUR)[:, None])
-    pairs = np.argwhere(distances <= np.maximum(_NEARER * reach, _SAME_PICTURE))
+    reach = space.reach(near.ravel(), ORDINARY_NEIGHBOUR).reshape(near.shape)
+    reach = np.minimum(reach, space.reach(known.rows, ORDINARY_NEIGHBOUR)[:, None])
+    pairs = np.argwhere(distances <= np.maximum(NEARER * reach, SAME_PICTURE))
 
     joined = DisjointSet(known.groups.tolist())
     targets, groups = known.targets.tolist(), known.groups.tolist()
@@ -35,7 +32,7 @@ def join_near_copies(space: Space, known: LabelIndex) -> tuple[LabelIndex, list[
         own = groups[label]
         other = group_of.setdefault((targets[label], int(near[label, place])), own)
         has_room = joined.subset_size(own) + joined.subset_size(other) <= _MOST_LABELS
-        if has_room or distances[label, place] <= _SAME_PICTURE:
+        if has_room or distances[label, place] <= SAME_PICTURE:
             joined.merge(own, other)
 
     merged, all_alike = np.array([joined[group] for group in groups]), []

@@ -9,6 +9,8 @@ from scipy import special
 from twinlens.classify.candidates import BASELINE, Candidates, Problem
 from twinlens.classify.class_sizes import largest_shares, standings
 from twinlens.classify.estimate import Estimate
+from twinlens.classify.label_index import LabelIndex
+from twinlens.spaces.space import Space
 
 _GAINS = (2, 4, 8, 16, 32, 64)  # that may turn a candidate's scores into logits
 _UNEXPLAINED = 0.2  # the share of labels that may be odd or wrong, so that none weighs much
@@ -44,15 +46,21 @@ class Validation:
         return Lessons(evidence, largest_shares(known, self.standings[chosen]))
 
 
+def scored_labels(space: Space, known: LabelIndex) -> np.ndarray:
+    """Those that can be held out, of the classifier and of the encoder alike."""
+    return (known.folds() >= 0) & space.may_score(known.rows, known.groups)
+
+
 def cross_validate(problem: Problem) -> Validation:
     """Each fold is scored by a blend that was weighed on the other folds alone."""
     known, folds = problem.known, problem.known.folds()
-    held_out, own_folds = known.only(folds >= 0), folds[folds >= 0]
+    scored = scored_labels(problem.space, known)
+    held_out, own_folds = known.only(scored), folds[scored]
     scores, priors, stood = [], [], np.empty((len(own_folds), 2))
     members = [np.flatnonzero(own_folds == fold) for fold in np.unique(own_folds)]
     for own in members:
-        held = folds == own_folds[own[0]]
-        fitted = Candidates(problem, ~held)
+        in_fold = folds == own_folds[own[0]]
+        fitted, held = Candidates(problem, ~in_fold), in_fold & scored
         scores.append(fitted.scores(held))
         priors.append(fitted.prior())
         among, found = fitted.ridge_scores(), fitted.ridge_scores(known.rows[held])

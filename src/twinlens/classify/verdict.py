@@ -5,7 +5,7 @@ from typing import NamedTuple
 from twinlens.classify.assessment import Assessment
 from twinlens.classify.comparing import Comparison, Effect, Reason
 from twinlens.classify.label_index import LabelIndex
-from twinlens.settings.refit import ADAPTED, START
+from twinlens.settings.refit import ADAPTED, START, WITH_TUNED
 from twinlens.system.console import listed_briefly
 
 EFFECT_WORDS: dict[Effect, str] = {
@@ -13,10 +13,12 @@ EFFECT_WORDS: dict[Effect, str] = {
     "unclear": "made no clear difference",
     "worse": "did harm",
 }
-_KEPT = {
+KEPT_WORDS = {
     "adapted": "The adapted encoder is kept",
     "start": "The starting encoder is kept",
     "both": "Both encoders are kept side by side",
+    "tuned": "The tuned encoder is kept",
+    "tuned+start": "The tuned encoder is kept beside the starting one",
 }
 _BECAUSE = {
     Reason.ASKED: "--keep says so",
@@ -29,6 +31,7 @@ _BECAUSE = {
     Reason.WENT_WELL: "training went well ({structure:.0%} of neighbours held)",
     Reason.BETTER_ALONE: "it sorts the labels better alone than beside the other",
     Reason.NEITHER_BETTER: "neither sorts the labels clearly better alone",
+    Reason.NO_WORSE: "it does no worse than the others on labels that it was not trained on",
 }
 _MANY_NEAR_COPIES = 0.1  # of the labels
 _NAMED_CLASSES = 3
@@ -57,16 +60,21 @@ def verdict_text(
             f"{kept} There are too few labels to tell how accurate it is, or how the baseline "
             f"would do; label at least three or four images {spread}for each class."
         )
+        if assessment.decision.kept in WITH_TUNED:
+            too_few = f"{kept} How accurate it is, is unknown."
         return f"{too_few} {_learning(assessment, sizes, tested)}" if tested else too_few
     scores, (low, high) = result.estimate.scores, result.interval
-    baseline = assessment.validations[START].baseline.scores
+    baseline = assessment.like_for_like(assessment.validations[START].baseline).scores
     folds = len(set(result.estimate.folds.tolist()))
     groups = ", with whole groups held out" if known.is_grouped else ""
+    basis = f"{folds}-fold cross-validation of {scores.count:,} labels"
+    if assessment.decision.kept in WITH_TUNED:
+        basis = f"cross-validation of the {scores.count:,} labels that it was not trained on"
     sentences = [
         _signal_warning(assessment, sizes),
         kept,
         f"Estimated accuracy: {scores.accuracy:.0%} (95% interval {low:.0%} to {high:.0%}), by "
-        f"{folds}-fold cross-validation of {scores.count:,} labels{groups}.",
+        f"{basis}{groups}.",
         _untested(result.estimate.held_out, known),
         _near_copies(assessment, known),
         _baseline_text(sizes, baseline.accuracy, against_baseline(assessment)),
@@ -101,15 +109,14 @@ def audited_text(
 def against_baseline(assessment: Assessment) -> Effect:
     """On the held-out labels."""
     assert assessment.classification is not None and assessment.classification.estimate is not None
-    baseline = assessment.validations[START].baseline
+    baseline = assessment.like_for_like(assessment.validations[START].baseline)
     return Comparison.of_estimates(baseline, assessment.classification.estimate).effect
 
 
 def _kept(assessment: Assessment) -> str:
     decision = assessment.decision
-    return (
-        f"{_KEPT[decision.kept]}, because {_BECAUSE[decision.reason].format_map(vars(decision))}."
-    )
+    because = _BECAUSE[decision.reason].format_map(vars(decision))
+    return f"{KEPT_WORDS[decision.kept]}, because {because}."
 
 
 def _signal_warning(assessment: Assessment, sizes: Sizes) -> str:

@@ -27,6 +27,7 @@ from twinlens.model.model import Model, reader_of
 from twinlens.settings.evaluate import EvaluateSettings, parse_shots
 from twinlens.system import console
 from twinlens.system.hardware import choose_hardware
+from twinlens.tuning.account import warn_if_tuned
 
 _CROP_FRACTION = 224 / 256
 _CIFAR_SIZE, _CIFAR_TEMPERATURE = 32, 0.1  # the papers crop nothing from such small images
@@ -66,6 +67,7 @@ class _Scores:
 def run(settings: EvaluateSettings) -> Evaluation:
     train, test = read_sets(Path(settings.train), Path(settings.test), settings)
     loaded = load(settings.model)
+    warn_if_tuned(loaded.encoder)
     model = _prepared_model(loaded, settings, train)
     frozen = _low_shot if settings.protocol == "low-shot" else _from_features
     with choose_hardware(settings.precision).in_use() as hardware:

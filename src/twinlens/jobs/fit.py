@@ -3,6 +3,7 @@
 import dataclasses
 from pathlib import Path
 
+from twinlens.pipeline.auditing import with_own_audit
 from twinlens.pipeline.closing import closing_lines
 from twinlens.pipeline.examples import edited_examples, warn_if_trained_on
 from twinlens.pipeline.given import as_files
@@ -10,6 +11,7 @@ from twinlens.pipeline.inputs import Inputs, read_inputs
 from twinlens.pipeline.learning import adapt, cache_tokens, embed_adapted, embed_start, prepare
 from twinlens.pipeline.planning import announce, load_start, make_plan
 from twinlens.pipeline.results import fit_head, write_results
+from twinlens.pipeline.tuning import Request, take_part, tune_and_conclude
 from twinlens.questions.base import Examples
 from twinlens.runs.claiming import Claim
 from twinlens.runs.fit_run import FitRun
@@ -18,7 +20,7 @@ from twinlens.runs.record import RunRecord
 from twinlens.runs.summary import Summary, read_summary
 from twinlens.settings.fit import FitSettings
 from twinlens.settings.methods import adaptation_settings, with_stop_gradient
-from twinlens.settings.refit import EXAMPLE_FLAGS
+from twinlens.settings.refit import EXAMPLE_FLAGS, WITH_TUNED
 from twinlens.settings.training import OPERATIONAL_FLAGS
 from twinlens.settings.values import as_paths
 from twinlens.system import console, distributed
@@ -83,12 +85,27 @@ def _repeat(claim: Claim, earlier: RunRecord, settings: FitSettings, inputs: Inp
 
 def _finish(run: FitRun, settings: FitSettings, examples: Examples) -> Summary:
     distributed.barrier()
+    request = _tuning_request(run, settings)
     if not distributed.is_first():
+        if request:
+            take_part()
         return {}
+    warn_if_trained_on(run, examples.test)
+    if request:
+        return tune_and_conclude(run, with_own_audit(examples, run), request)
     run.folder.remove_cache()
     Checkpoints(run.folder.checkpoints).remove()
-    warn_if_trained_on(run, examples.test)
     return write_results(run, fit_head(run, examples, settings), settings)
+
+
+def _tuning_request(run: FitRun, settings: FitSettings) -> Request | None:
+    """The labels get whatever time is left, and not the rate and the batch of the adapting."""
+    plan, steps = run.plan, settings.tuning_steps
+    if run.watch is None or not (steps or plan.tuning_seconds):
+        return None
+    left = settings.seconds + plan.extra_seconds - run.watch.seconds
+    own = dataclasses.replace(settings, lr=None, batch_size=None)
+    return Request(own, left, steps, settings.tuning_size, settings.keep not in WITH_TUNED)
 
 
 def _claim(settings: FitSettings) -> Claim:

@@ -22,20 +22,34 @@ from twinlens.pipeline.relabelling import (
     with_renames,
 )
 from twinlens.pipeline.results import fit_head, write_results
+from twinlens.pipeline.tuning import Request, take_part, tune_and_conclude
 from twinlens.questions.base import Examples, question_named
 from twinlens.runs.answers import Answers
 from twinlens.runs.fit_run import FitRun
+from twinlens.runs.folder import RunFolder
 from twinlens.runs.summary import Summary, read_summary
 from twinlens.settings.refit import RefitSettings
-from twinlens.settings.values import PathLike
-from twinlens.system import console, replacing
+from twinlens.settings.values import PathLike, parse_duration
+from twinlens.system import console, distributed, replacing
 from twinlens.system.destinations import is_same
+from twinlens.system.stopwatch import Stopwatch
 from twinlens.tables.class_names import as_added
 
 
 def run(settings: RefitSettings) -> Summary:
     """Returns what summary.json holds."""
-    with FitRun.changing(settings.run) as fitted, as_files(settings, fitted.folder) as settings:
+    with as_files(settings, RunFolder(settings.run).existing()) as settings:
+        if settings.trains:
+            return distributed.run(_refit, settings, devices=settings.devices)
+        return _refit(settings)
+
+
+def _refit(settings: RefitSettings) -> Summary:
+    watch = Stopwatch()
+    if settings.trains and not distributed.is_first():
+        take_part()
+        return {}
+    with FitRun.changing(settings.run) as fitted:
         replacing.require_not_held(fitted.folder.results)
         if (shown := fitted.start.preprocessing).as_asked(settings) != shown:
             console.warn(
@@ -43,12 +57,20 @@ def run(settings: RefitSettings) -> Summary:
                 "yet. To change them for its own images and its model, run fit again."
             )
         examples = with_renames(_examples(fitted, settings), fitted, settings)
-        if (settings.add or settings.rename) and _is_first_class(fitted, examples):
+        is_searching = (settings.add or settings.rename) and not settings.trains
+        if is_searching and _is_first_class(fitted, examples):
             return _keep_for_later(fitted, examples, settings)
         examples = with_own_audit(examples, fitted, corrects=examples.has_answers)
         examples = with_test(with_asked(examples, fitted, settings), settings, fitted.images)
         warn_if_trained_on(fitted, examples.test)
-        return write_results(fitted, fit_head(fitted, examples, settings), settings)
+        if not settings.trains:
+            return write_results(fitted, fit_head(fitted, examples, settings), settings)
+        # An earlier --keep would hide the result.
+        examples = replace(examples, flags=examples.flags | {"keep": settings.keep})
+        left = parse_duration(settings.time) - watch.seconds if settings.time else 0.0
+        return tune_and_conclude(
+            fitted, examples, Request(settings, left, settings.steps, settings.size)
+        )
 
 
 def describe(settings: RefitSettings, summary: Summary) -> str:

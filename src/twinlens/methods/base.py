@@ -27,7 +27,7 @@ class Batch:
     step: int
     """Counted from 0."""
     targets: Tensor | None = None
-    """(B,) class numbers, where the training has labels."""
+    """A class number or a row of values for each image, where the training has labels."""
 
 
 class Method(nn.Module):

@@ -160,7 +160,7 @@ def edited_examples(run: FitRun, given: Examples) -> Examples | None:
 def warn_if_trained_on(run: FitRun, test: Sequence[LabelledImage]) -> None:
     ids = (run.manifest.own_id.get(item.image.key) for item in test)
     roles = {run.manifest.entries[each].role for each in ids if each is not None}
-    if run.adapted and "learnt" in roles:
+    if (run.adapted and "learnt" in roles) or (run.tuned and roles - {"held out"}):
         console.warn(
             "The encoder was adapted on some of these test images, without their labels, which "
             "may flatter the test accuracy. Give --test to a new fit to keep them out."

@@ -154,7 +154,8 @@ def _pace(run: FitRun, settings: FitSettings, images: int) -> Pace | None:
     if settings.steps is not None or watch is None:
         return None
     whole, most = settings.seconds + plan.extra_seconds, most_useful_steps(images, plan.batch_size)
-    return Pace(lambda: whole - watch.seconds - plan.finishing_seconds, whole, most)
+    later = plan.finishing_seconds + plan.tuning_seconds
+    return Pace(lambda: whole - watch.seconds - later, whole, most)
 
 
 def _resolved(

@@ -7,21 +7,25 @@ from twinlens.adaptation.costs import disk_bytes
 from twinlens.adaptation.plan import FitPlan
 from twinlens.adaptation.planning import Planner
 from twinlens.adaptation.start import Start
+from twinlens.encoders.encoder import Encoder
 from twinlens.encoders.frozen import freeze
 from twinlens.errors import InputError
 from twinlens.model.loading import load
 from twinlens.model.model import whole_patches
 from twinlens.pipeline.inputs import Inputs
 from twinlens.questions.base import question_named
+from twinlens.runs.fit_run import FitRun
 from twinlens.runs.folder import RunFolder
 from twinlens.runs.record import RunRecord
 from twinlens.settings.fit import FitSettings
 from twinlens.settings.methods import MethodName
-from twinlens.settings.refit import ADAPTED
+from twinlens.settings.refit import ADAPTED, START
+from twinlens.settings.values import PathLike
 from twinlens.spaces.by_encoder import ENCODERS_OF
 from twinlens.system import console, distributed, storage
 from twinlens.system.hardware import Hardware
 from twinlens.system.stopwatch import Stopwatch
+from twinlens.tuning.account import HISTORY, warn_if_tuned
 
 
 def load_start(
@@ -30,10 +34,24 @@ def load_start(
     """An unfinished run has its own copy, for --encoder may have named the run that it replaced."""
     own = earlier and earlier.encoders and folder.encoders / earlier.encoders[0].name
     encoder = load(own or settings.encoder).encoder
+    if HISTORY in encoder.spec.history and not own:
+        encoder = _without_labels(settings.encoder) or encoder
+    warn_if_tuned(encoder)
     # Unless it is asked for, `predict` does not use int8, and its labels must be those of the run.
     precision = earlier.plan.precision if earlier and earlier.plan else settings.precision
     kept = hardware if precision == "int8" else replace(hardware, int8=False)
     return Start(encoder, freeze(encoder, kept), kept, hardware)
+
+
+def _without_labels(run: PathLike) -> Encoder | None:
+    """What a run's tuned encoder came from, which the same labels can judge again."""
+    if not RunFolder(run).is_run or (tuned := (other := FitRun.open(run)).tuned) is None:
+        return None
+    console.say(
+        f"Starting from the {tuned.parent} encoder of {run}, which saw no labels. Its model "
+        "folder has the tuned one."
+    )
+    return other.model_of(other.encoders[tuned.parent or START]).encoder
 
 
 def make_plan(settings: FitSettings, inputs: Inputs, start: Start, watch: Stopwatch) -> FitPlan:

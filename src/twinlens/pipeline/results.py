@@ -4,6 +4,8 @@ from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from twinlens.errors import InputError
 from twinlens.model.store import save_model
 from twinlens.pipeline.auditing import with_own_audit
@@ -21,8 +23,10 @@ from twinlens.runs.label_store import LabelStore
 from twinlens.runs.points import PointSet, embed_examples, load_points
 from twinlens.runs.summary import Summary, summarise
 from twinlens.settings.reading import ReadingSettings
+from twinlens.settings.refit import START, WITH_TUNED, Kept
 from twinlens.spaces.by_encoder import ENCODERS_OF
 from twinlens.system import console, storage
+from twinlens.tables.labels import LabelledImage
 from twinlens.tables.writing import write_table
 from twinlens.training.interrupts import DeferredInterrupts
 
@@ -33,20 +37,31 @@ class FittedHead(NamedTuple):
     fitted: Any  # whatever the question makes
 
 
-def fit_head(run: FitRun, examples: Examples, reading: ReadingSettings) -> FittedHead:
-    """The run's results stay as they are until `write_results`. The caller holds the lock."""
+def points_for(run: FitRun, examples: Examples, reading: ReadingSettings) -> PointSet:
+    stored = _labels_for(run, examples, run.labels).test_beside(examples.with_audited)
+    test = replace(run.labels, test=examples.test).test_beside(examples.with_audited)
+    points = load_points(run, examples.taught, reading, test or examples.renaming.items(stored))
+    examples.require_enough([i for i in examples.taught if i.image.key in points.position_of])
+    return points
+
+
+def fit_head(
+    run: FitRun, examples: Examples, reading: ReadingSettings, earlier: PointSet | None = None
+) -> FittedHead:
+    """The run's results stay as they are until `write_results`. The caller holds the lock.
+
+    `earlier` are these examples' points from before the encoder was tuned.
+    """
     if examples.audit is None:
         examples = with_own_audit(examples, run)
-    question, train, keep = question_named(examples.question), examples.taught, examples.keep
+    question = question_named(examples.question)
     test = replace(run.labels, test=examples.test).test_beside(examples.with_audited)
     examples = replace(examples, test=test, flags=question.settled(run, examples.flags))
-    if keep is not None and not set(ENCODERS_OF[keep]) <= run.encoders.keys():
-        raise InputError(f"--keep {keep} needs an adapted encoder, and this run trained none.")
+    require_kept(run, examples.keep)
     with run.timing("classifier"):
-        stored = _labels_for(run, examples, run.labels).test_beside(examples.with_audited)
-        left_out = examples.test or examples.renaming.items(stored)
-        points = load_points(run, train, reading, left_out)
-        examples.require_enough([item for item in train if item.image.key in points.position_of])
+        points = points_for(run, examples, reading)
+        if earlier is not None:
+            points.spaces.reuse(earlier.spaces)
         fitted = question.fit_head(run, points, examples, reading)
     if examples.test:
         with run.timing("test"):
@@ -54,8 +69,33 @@ def fit_head(run: FitRun, examples: Examples, reading: ReadingSettings) -> Fitte
             test, ids = embed_examples(run, examples.test, reading, warning)
             if not test:
                 raise InputError("No --test image can be read. Check them, or leave --test out.")
+            if question.takes_labels:
+                test, ids = _without_taught(run, points, test, ids)
             fitted = question.score(fitted, test, ids)
     return FittedHead(examples, points, fitted)
+
+
+def require_kept(run: FitRun, keep: Kept | None) -> None:
+    if keep is None or set(ENCODERS_OF[keep]) <= run.encoders.keys():
+        return
+    if keep in WITH_TUNED:
+        raise InputError(f"--keep {keep} needs an encoder that labels trained. Add --time 5m.")
+    raise InputError(f"--keep {keep} needs an adapted encoder, and this run trained none.")
+
+
+def _without_taught(
+    run: FitRun, points: PointSet, test: list[LabelledImage], ids: list[int]
+) -> tuple[list[LabelledImage], list[int]]:
+    if (taught := points.spaces.taught) is None:
+        return test, ids
+    others = np.flatnonzero(~taught.has_picture(run.embeddings(START).read(ids))).tolist()
+    if not others:
+        raise InputError(
+            "The tuned encoder was trained on the labels of every --test image. Test on others."
+        )
+    if count := len(test) - len(others):
+        console.say(f"{count:,} test images trained the tuned encoder, and are not scored.")
+    return [test[at] for at in others], [ids[at] for at in others]
 
 
 def write_results(run: FitRun, head: FittedHead, reading: ReadingSettings) -> Summary:

@@ -1,7 +1,7 @@
 """What the questions that read a whole image's embedding share: fit's plan, and suggestions."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from twinlens.adaptation.plan import FitPlan
@@ -17,6 +17,7 @@ from twinlens.runs.points import PointSet, load_points
 from twinlens.settings.fit import FitSettings
 from twinlens.settings.reading import ReadingSettings
 from twinlens.settings.refit import START, Kept
+from twinlens.tables.labels import LabelledImage
 
 
 class WholeImageQuestion(Question[Fitted]):
@@ -24,6 +25,10 @@ class WholeImageQuestion(Question[Fitted]):
 
     @abstractmethod
     def guide(self, points: PointSet, kept: Kept) -> Guide: ...
+
+    @abstractmethod
+    def best_untuned(self, run: FitRun, points: PointSet, labels: Sequence[LabelledImage]) -> Kept:
+        """The space that these labels alone would keep, of those that no label trained."""
 
     def suggest(self, run: FitRun, count: int, reading: ReadingSettings) -> list[ImageRef]:
         answers = Answers(run, reading)
@@ -49,10 +54,10 @@ class WholeImageQuestion(Question[Fitted]):
             plan = choose(settings)
             lost = lost_detail_text(typical, max(plan.size, plan.start_size))
             return replace(plan, reasons=[*plan.reasons, *filter(None, [lost])])
-        if settings.steps or settings.keep not in (None, START):
+        if settings.steps or settings.tuning_steps or settings.keep not in (None, START):
             raise InputError(
-                "Training sees whole images, so it cannot adapt to --tile. Leave out --steps and "
-                "--keep, or --tile."
+                "Training sees whole images, so it cannot adapt to --tile. Leave out --steps, "
+                "--tuning-steps and --keep, or --tile."
             )
         step = encoder.size_step
         full = max(round(settings.tile / step), 1) * step

@@ -26,6 +26,7 @@ from twinlens.runs.points import PointSet
 from twinlens.runs.summary import Summary
 from twinlens.settings.methods import adaptation_settings
 from twinlens.settings.reading import ReadingSettings
+from twinlens.settings.refit import TUNED
 from twinlens.spaces.by_encoder import ENCODERS_OF
 from twinlens.spaces.features import sample_positions
 from twinlens.spaces.neighbours import nearest
@@ -128,19 +129,21 @@ def _maps(
     titles = {run.start.name: "The starting encoder"}
     if run.adapted is not None:
         titles = {run.start.name: "Before adapting", run.adapted.name: "After adapting"}
+    kept = ENCODERS_OF[run.record.kept]
+    if TUNED in kept:
+        titles = {run.start.name: "Before training", TUNED: "After training with labels"}
     layouts, earlier = {}, None
     for name, title in titles.items():
         space = points.spaces[name].points
         earlier = remembered(
-            run.folder.embeddings / f"map-{name}.npz",
+            run.folder.map_of(run.encoders[name].stored_as),
             points.rows[sample],
             partial(lay_out, space[sample], earlier),
         )
         # An image that was not laid out stands on its nearest neighbour that was.
         hosts = nearest(space[extra], space[sample], 1)[1][:, 0]
         layouts[title] = np.vstack([earlier, earlier[hosts]])
-    kept = [titles[name] for name in ENCODERS_OF[run.record.kept]] if run.adapted else []
-    return draw_maps(kinds, marks, layouts, kept)
+    return draw_maps(kinds, marks, layouts, [titles[name] for name in kept if len(titles) > 1])
 
 
 def _views(run: FitRun, points: PointSet, images: PageImages) -> list[ViewRow]:

@@ -28,7 +28,8 @@ from twinlens.training.checkpoints import Checkpoints
 # All that --overwrite removes. Labels given in the browser are the user's work, and stay.
 _WRITTEN = (
     *("model/config.json", "model/model.safetensors", "checkpoints/step-*"),
-    *("tensorboard/events.out.tfevents.*", "thumbnails", *ARRAYS),
+    *(f"{part}tensorboard/events.out.tfevents.*" for part in ("", "tuning/")),
+    *("thumbnails", *ARRAYS),
     *("manifest.jsonl.gz", "predictions.csv", "skipped.csv", "metrics.jsonl", "summary.json"),
     *("report.html", migration.ANSWERS),
 )
@@ -116,7 +117,7 @@ class Claim:
         if not changed:
             return run
         if set(changed) <= {*EXAMPLE_FLAGS, "tags"}:
-            remedy = f"For new examples use twinlens refit, which trains nothing. {remedy}"
+            remedy = f"For new examples use twinlens refit, which takes seconds. {remedy}"
         differences = "; ".join(
             f"{flag_name(key)} was {_spelled(earlier.settings.get(key))}, "
             f"now {_spelled(asked[key])}"
@@ -212,7 +213,8 @@ def _move(source: Path, target: Path, patterns: tuple[str, ...]) -> None:
         moved.parent.mkdir(parents=True, exist_ok=True)
         close_files_in(path)
         shutil.move(path, moved)
-    for emptied in ("model", "checkpoints", "tensorboard", "encoders", "embeddings", "patches"):
+    folders = "model", "checkpoints", "tensorboard", "encoders", "embeddings", "patches"
+    for emptied in (*folders, "tuning/tensorboard", "tuning"):
         with suppress(OSError):
             (source / emptied).rmdir()
 

@@ -25,10 +25,11 @@ from twinlens.model.store import read_model, save_model
 from twinlens.runs.record import RunEncoder
 from twinlens.runs.run import Run
 from twinlens.settings.reading import ReadingSettings
-from twinlens.settings.refit import Kept
+from twinlens.settings.refit import ADAPTED, TUNED, Kept
 from twinlens.settings.values import PathLike
 from twinlens.spaces.by_encoder import ENCODERS_OF, SpaceName
 from twinlens.system import distributed
+from twinlens.tuning.account import Account
 
 
 class FitRun(Run):
@@ -60,7 +61,16 @@ class FitRun(Run):
 
     @property
     def adapted(self) -> RunEncoder | None:
-        return next((each for each in self.record.encoders if each.trained), None)
+        return self.encoders.get(ADAPTED)
+
+    @property
+    def tuned(self) -> RunEncoder | None:
+        return self.encoders.get(TUNED)
+
+    @property
+    def tuning(self) -> Account | None:
+        """What the tuned encoder saw."""
+        return Account.read(self.folder.encoders / self.tuned.weights) if self.tuned else None
 
     @property
     def control(self) -> SpaceName | None:
@@ -87,9 +97,9 @@ class FitRun(Run):
         models = [self.model_of(self.encoders[name]) for name in ENCODERS_OF[kept]]
         return Model([model.branches[0] for model in models], head, models[0].precision)
 
-    def embeddings(self, encoder: str) -> DiskArray:
+    def embeddings(self, encoder: SpaceName) -> DiskArray:
         """By id. An outside image's row is missing, or NaN, until it has been embedded."""
-        return DiskArray.open(self.folder.embeddings_of(encoder))
+        return DiskArray.open(self.folder.embeddings_of(self.encoders[encoder].stored_as))
 
     def embed(
         self,

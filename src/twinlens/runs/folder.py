@@ -12,12 +12,13 @@ from twinlens.cache.arrays import close_files_in
 from twinlens.errors import InputError
 from twinlens.model.store import EARLIER_MODEL
 from twinlens.patches.cache import PATTERN
-from twinlens.settings.refit import ADAPTED, START
+from twinlens.settings.refit import ADAPTED, START, TUNED
 from twinlens.settings.values import PathLike
 from twinlens.spaces.by_encoder import UNADAPTED
 from twinlens.system import failures, replacing
 
-_NAMES = (START, ADAPTED, UNADAPTED)
+_EDITIONS = f"{TUNED}-[0-9]*"
+_NAMES = (START, ADAPTED, UNADAPTED, _EDITIONS)
 _OF_EMBEDDINGS = (
     *(f"{name}.npy" for name in (*_NAMES, "prototypes")),
     *("map-*.npz", "trial-*-px.npz", "confidence.npz"),
@@ -27,6 +28,7 @@ ARRAYS = (
     *(f"encoders/{name}" for name in _NAMES),
     *(f"embeddings/{name}" for name in _OF_EMBEDDINGS),
     f"patches/{PATTERN}",
+    "tuning/metrics.jsonl",
 )
 """What twinlens writes into folders where people keep files of their own too."""
 
@@ -42,6 +44,7 @@ class RunFolder:
         self.prototypes, self.metrics = self.embeddings / "prototypes.npy", path / "metrics.jsonl"
         self.patches, self.confidence = path / "patches", self.embeddings / "confidence.npz"
         self.predictions, self.skipped = path / "predictions.csv", path / "skipped.csv"
+        self.tuning_metrics = path / "tuning" / "metrics.jsonl"
         self.audit = path / "audit.csv"  # from the labelling page
         self.given = path / "given"  # images and labels that Python held in memory
         self.summary, self.report = path / "summary.json", path / "report.html"
@@ -82,9 +85,21 @@ class RunFolder:
     def embeddings_of(self, encoder: str) -> Path:
         return self.embeddings / f"{encoder}.npy"
 
+    def map_of(self, encoder: str) -> Path:
+        return self.embeddings / f"map-{encoder}.npz"
+
     def remove_cache(self) -> None:
         close_files_in(self.cache)
         shutil.rmtree(self.cache, ignore_errors=True)
+
+    def remove_editions(self, but: str | None) -> None:
+        """Of the tuned encoder: those that were replaced, or never taken in."""
+        for encoder in self.encoders.glob(_EDITIONS):
+            if encoder.name != but and encoder.name.rpartition("-")[2].isdigit():
+                close_files_in(embeddings := self.embeddings_of(encoder.name))
+                embeddings.unlink(missing_ok=True)
+                self.map_of(encoder.name).unlink(missing_ok=True)
+                shutil.rmtree(encoder, ignore_errors=True)
 
     @contextmanager
     def locked(self) -> Iterator[None]:

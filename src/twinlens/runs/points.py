@@ -54,7 +54,21 @@ def load_points(
     }
     images = [run.manifest.entries[row].image for row in rows] + [item.image for item in outside]
     tested = [item for item in test if item.image.key in run.manifest.own_id]
-    return PointSet(images, np.array(rows, np.int64), Spaces(features), tested)
+    spaces = Spaces(features, _taught(run, np.array(rows + ids, np.int64), labels))
+    return PointSet(images, np.array(rows, np.int64), spaces, tested)
+
+
+def _taught(
+    run: FitRun, ids: np.ndarray, labels: Sequence[LabelledImage]
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """The `rows` and `former` of `Taught`, for the points with these ids."""
+    if (account := run.tuning) is None:
+        return None
+    seen, groups = {each.id for each in account.seen}, {each.group for each in account.seen}
+    group_of = {run.manifest.id_of(item.image): item.group for item in labels}
+    related = [n for n, group in group_of.items() if n is not None and group and group in groups]
+    former = run.embeddings(run.start.name).read(sorted(seen - group_of.keys()))
+    return np.flatnonzero(np.isin(ids, [*seen, *related])), former
 
 
 def embed_examples(

@@ -15,8 +15,9 @@ from twinlens.spaces.by_encoder import SpaceName
 from twinlens.system import storage
 from twinlens.training.state import TrainingResult
 
-# 2 knew neither tiles nor other questions, 3 neither tags nor decisions, and 4 no added images.
-FORMAT_VERSION = 5
+# 2 knew neither tiles nor other questions, 3 neither tags nor decisions, 4 no added images, and 5
+# no tuned encoder.
+FORMAT_VERSION = 6
 Verb = Literal["fit", "pretrain"]
 Stage = Literal["new", "prepared", "trained", "embedded", "finished"]
 
@@ -28,10 +29,16 @@ class RunEncoder:
     whitening: float
     parent: SpaceName | None = None
     trained: bool = False  # with a parent and untrained, it is the parent's weights at another size
+    edition: int = 0
+    """Of the tuned encoder. A new one has files of its own, until the record turns to it."""
 
     @property
-    def weights(self) -> SpaceName:
-        return self.name if self.trained or self.parent is None else self.parent
+    def stored_as(self) -> str:
+        return f"{self.name}-{self.edition}" if self.edition else self.name
+
+    @property
+    def weights(self) -> str:
+        return self.stored_as if self.trained or self.parent is None else self.parent
 
 
 @dataclass

@@ -16,6 +16,7 @@ _REPEATED_FLAGS = (
     *EXAMPLE_FLAGS,
     *("tile", "keep", "method", "encoder", "steps", "size", "start_size", "resize"),
     *("features", "blocks", "turns", "flips", "colour", "mask_ratio", "prototypes", "batch_size"),
+    *("tuning_steps", "tuning_size"),
     *("micro_batch", "lr", "train_images", "precision", "seed", "bands", "value_range"),
 )
 
@@ -63,6 +64,7 @@ class Summary(TypedDict, total=False):
     audit: dict[str, Any]
     decisions: dict[str, Any]
     mistakes: dict[str, Any]
+    tuning: dict[str, Any]
 
 
 def summarise(run: Run, verdict: Verdict) -> Summary:
@@ -101,6 +103,8 @@ def repeating_command(settings: Mapping[str, Any], out: str = "NEW") -> str:
     """The `fit` that makes every automatic choice explicit."""
     flags = {name: settings.get(name) for name in _REPEATED_FLAGS}
     flags |= {name: str(flags[name]) for name in ("turns", "flips") if flags[name] is not None}
+    if not flags["labels"]:
+        flags |= {"tuning_steps": None, "tuning_size": None}
     flags |= {"tags": settings.get("tags") or None}
     flags |= {"sinkhorn": settings["sinkhorn"] or None}
     flags |= {"stop_gradient": None if settings["stop_gradient"] else False}

@@ -8,7 +8,7 @@ from tyro.conf import Positional
 from twinlens.errors import InputError
 from twinlens.settings.methods import MethodName
 from twinlens.settings.reading import ReadingSettings
-from twinlens.settings.refit import ASKING, QuestionFlags
+from twinlens.settings.refit import ASKING, WITH_TUNED, QuestionFlags
 from twinlens.settings.training import TrainingFlags
 from twinlens.settings.values import (
     DEFAULT_ENCODER,
@@ -20,6 +20,7 @@ from twinlens.settings.values import (
     Resize,
     parse_duration,
     require_at_least,
+    require_length,
     require_size,
 )
 
@@ -53,6 +54,11 @@ class FitSettings(ReadingSettings, TrainingFlags, QuestionFlags):
     one pass over the images takes more than that."""
     steps: int | None = None
     """Exactly this many training steps, instead of --time. 0 keeps the starting encoder."""
+    tuning_steps: int | None = None
+    """Exactly this many further steps, in which the labels train the encoder. 0 is none. By
+    default they get a part of --time, if there are enough of both."""
+    tuning_size: int | None = None
+    """Side in pixels for those steps."""
     method: MethodName = "msn"
     """The self-supervised method."""
     encoder: PathLike = DEFAULT_ENCODER
@@ -89,14 +95,11 @@ class FitSettings(ReadingSettings, TrainingFlags, QuestionFlags):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_at_least(self, 0, "steps", "mask_ratio", "cache_gb")
+        require_at_least(self, 0, "tuning_steps", "mask_ratio", "cache_gb")
         require_at_least(self, 1, "blocks")
         require_at_least(self, 2, "prototypes", "train_images")
-        require_size(self, "size", "start_size")
-        if self.time is not None and self.steps is not None:
-            raise InputError("--time and --steps both say how long to train. Give one of them.")
-        if self.time is not None:
-            parse_duration(self.time)
+        require_size(self, "size", "start_size", "tuning_size")
+        require_length(self)
         if self.mask_ratio is not None and self.mask_ratio >= 1:
             raise InputError(f"--mask-ratio is {self.mask_ratio}. Give a share under 1.")
         self.check_question()
@@ -111,6 +114,15 @@ class FitSettings(ReadingSettings, TrainingFlags, QuestionFlags):
             )
         if self.steps == 0 and self.keep in ("adapted", "both"):
             raise InputError(f"--keep {self.keep} needs training, and --steps is 0. Drop one.")
+        self._check_tuning()
+
+    def _check_tuning(self) -> None:
+        if (self.tuning_steps or self.keep in WITH_TUNED) and self.labels is None:
+            flag = "--tuning-steps" if self.tuning_steps else f"--keep {self.keep}"
+            raise InputError(f"{flag} lets labels train the encoder. Add --labels.")
+        is_off = self.tuning_steps == 0 or (self.tuning_steps is None and self.steps is not None)
+        if self.keep in WITH_TUNED and is_off:
+            raise InputError(f"--keep {self.keep} needs training with labels. Give --tuning-steps.")
 
     @property
     def seconds(self) -> float:

@@ -1,7 +1,7 @@
 """The settings of `refit`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, fields
 from typing import Annotated, Any, Literal
 
 from tyro.conf import Positional
@@ -9,19 +9,26 @@ from tyro.conf import Positional
 from twinlens.errors import InputError
 from twinlens.settings.decisions import DecisionFlags
 from twinlens.settings.reading import ReadingSettings
+from twinlens.settings.training import LoopFlags
 from twinlens.settings.values import (
+    Duration,
     LabelSource,
     PathLike,
     Paths,
     flag_name,
     is_empty,
     one_word,
+    require_length,
+    require_size,
     require_tile,
 )
 
-Kept = Literal["adapted", "start", "both"]
+Kept = Literal["adapted", "start", "both", "tuned", "tuned+start"]
 START: Kept = "start"
 ADAPTED: Kept = "adapted"
+TUNED: Kept = "tuned"
+TUNED_AND_START: Kept = "tuned+start"
+WITH_TUNED = TUNED, TUNED_AND_START
 
 Renames = Annotated[str | Sequence[str] | Mapping[Any, Any], one_word("OLD=NEW...", several=True)]
 
@@ -56,7 +63,8 @@ class QuestionFlags:
     """Read images in overlapping tiles of this side, such as 448, instead of shrinking them.
     refit keeps the run's, and 0 turns it off."""
     keep: Kept | None = None
-    """Which encoder the model keeps, instead of the one that the evidence favours."""
+    """Which encoder the model keeps, instead of the one that the evidence favours. adapted
+    learnt without labels, tuned with them, and both is adapted beside start."""
 
     def check_question(self, adds: bool = False) -> None:
         given = [name for name in EXAMPLE_FLAGS if getattr(self, name) is not None]
@@ -78,11 +86,12 @@ class QuestionFlags:
 
 
 @dataclass(frozen=True)
-class RefitSettings(ReadingSettings, DecisionFlags, QuestionFlags):
+class RefitSettings(ReadingSettings, LoopFlags, DecisionFlags, QuestionFlags):
     """Answer a run's question again from new examples, or ask it another.
 
-    Rewrites the model, the predictions, the summary and the report, and trains no encoder.
-    Without examples it uses the run's own, so that --keep, --test or --recall can change alone.
+    Rewrites the model, the predictions, the summary and the report. Without examples it uses the
+    run's own, so that --keep, --test or --recall can change alone. It takes seconds, unless --time
+    lets the labels train the encoder too. The same command then continues after an interruption.
     """
 
     run: Positional[PathLike]
@@ -97,8 +106,21 @@ class RefitSettings(ReadingSettings, DecisionFlags, QuestionFlags):
     rename: Renames | None = None
     """Rename a class or a tag, as in sea=water. If both exist, they are merged. It applies to
     the audit, the test and this command's tables too."""
+    time: Duration | None = None
+    """Also train the encoder with the labels, and end after this long, such as 5m. The result is
+    kept if it does no worse on labels that were held back."""
+    steps: int | None = None
+    """Exactly this many such training steps, instead of --time."""
+    size: int | None = None
+    """With --time or --steps, the side in pixels at which that encoder sees an image."""
+
+    @property
+    def trains(self) -> bool:
+        return self.time is not None or bool(self.steps)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check_training()
         self.check_question(adds=self.add is not None)
         if is_empty(self.add):
             raise InputError("--add is empty. Give a path, or leave the flag out.")
@@ -109,3 +131,13 @@ class RefitSettings(ReadingSettings, DecisionFlags, QuestionFlags):
                     "one of the two."
                 )
         self.check_decisions()
+
+    def _check_training(self) -> None:
+        require_length(self)
+        require_size(self, "size")
+        defaults = {each.name: each.default for each in fields(LoopFlags)} | {"size": None}
+        for name, default in () if self.trains else defaults.items():
+            if getattr(self, name) != default:
+                raise InputError(
+                    f"{flag_name(name)} is for training the encoder. Add --time, or leave it out."
+                )

@@ -111,8 +111,8 @@ class Optimisation:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainingFlags:
-    """The flags that `fit` and `pretrain` share."""
+class LoopFlags:
+    """The flags of every verb that trains."""
 
     batch_size: int | None = None
     """Images a step, over all processes."""
@@ -121,8 +121,6 @@ class TrainingFlags:
     still sees the whole batch."""
     lr: float | None = None
     """Peak learning rate, used as given."""
-    stop_gradient: bool = True
-    """SimSiam's stop-gradient. Without it, the outputs collapse."""
     seed: int = 0
     """Decides the starting weights, the order of the images and their views."""
     precision: Precision = "auto"
@@ -139,8 +137,6 @@ class TrainingFlags:
     """Steps between the lines of metrics.jsonl."""
     tensorboard: bool = False
     """Also write the metrics for TensorBoard, in the run's tensorboard folder."""
-    overwrite: bool = False
-    """Start again in a run folder that has other settings."""
 
     def __post_init__(self) -> None:
         require_at_least(self, 2, "batch_size", "micro_batch")
@@ -154,3 +150,13 @@ class TrainingFlags:
             import_extra("tensorboard", "tensorboard", "--tensorboard")
         # A verb's settings may inherit other groups of flags that check themselves too.
         getattr(super(), "__post_init__", lambda: None)()
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingFlags(LoopFlags):
+    """The flags that `fit` and `pretrain` share."""
+
+    stop_gradient: bool = True
+    """SimSiam's stop-gradient. Without it, the outputs collapse."""
+    overwrite: bool = False
+    """Start again in a run folder that has other settings."""

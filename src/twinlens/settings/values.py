@@ -140,3 +140,12 @@ def require_at_least(
         if value is not None and not minimum <= value < math.inf:
             name = flag_name(field) if section is None else section + field
             raise InputError(f"{name} is {value}. Give {minimum:g} or more.")
+
+
+def require_length(settings: Any) -> None:
+    """Of a verb that trains for a `time`, or for a number of `steps`."""
+    require_at_least(settings, 0, "steps")
+    if settings.time is not None and settings.steps is not None:
+        raise InputError("--time and --steps both say how long to train. Give one of them.")
+    if settings.time is not None:
+        parse_duration(settings.time)

@@ -1,15 +1,17 @@
 """The space of each of a run's encoders, and of two side by side."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
-from twinlens.settings.refit import ADAPTED, START, Kept
+from twinlens.settings.refit import ADAPTED, START, TUNED, TUNED_AND_START, Kept
 from twinlens.spaces.features import Features, sample_positions
 from twinlens.spaces.neighbours import nearest, without_self
 from twinlens.spaces.space import Space, build_space
+from twinlens.spaces.taught import Taught
 
 _SAMPLE = 2000
 _NEAR_SHARE = 0.1
@@ -22,21 +24,42 @@ ENCODERS_OF: dict[SpaceName, tuple[SpaceName, ...]] = {
     ADAPTED: (ADAPTED,),
     "both": (ADAPTED, START),
     UNADAPTED: (UNADAPTED,),
+    TUNED: (TUNED,),
+    TUNED_AND_START: (TUNED, START),
 }
 
 
 class Spaces:
     """Each is built when first asked for."""
 
-    def __init__(self, features: Mapping[SpaceName, Features]) -> None:
-        self.features = features
-        self.names = [name for name, own in ENCODERS_OF.items() if set(own) <= features.keys()]
+    def __init__(
+        self,
+        features: Mapping[SpaceName, Features],
+        taught: tuple[np.ndarray, np.ndarray] | None = None,
+    ) -> None:
+        """`taught` has the `rows` and `former` of `Taught`, if there is a tuned encoder."""
+        self.features, self._taught = features, taught
+        untuned = features.keys() - {TUNED}
+        self.names = [name for name, own in ENCODERS_OF.items() if set(own) <= untuned]
+        """Those that any label may score."""
         self._built: dict[SpaceName, Space] = {}
 
     def __getitem__(self, name: SpaceName) -> Space:
         if name not in self._built:
-            self._built[name] = build_space([self.features[each] for each in ENCODERS_OF[name]])
+            space = build_space([self.features[each] for each in ENCODERS_OF[name]])
+            if TUNED in ENCODERS_OF[name]:
+                assert self.taught is not None
+                space = replace(space, was_taught=self.taught.includes)
+            self._built[name] = space
         return self._built[name]
+
+    @cached_property
+    def taught(self) -> Taught | None:
+        return self._taught and Taught(self[START], *self._taught)
+
+    def reuse(self, other: "Spaces") -> None:
+        """Take over what `other` has built of the same points, before an encoder was tuned."""
+        self._built |= {name: other._built[name] for name in other.names if name in other._built}
 
     @cached_property
     def structure_kept(self) -> float | None:

@@ -1,6 +1,6 @@
 """The space in which labels spread: unit vectors of the embeddings' main axes, with neighbours."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -26,6 +26,12 @@ class Space:
     centre: np.ndarray  # (d,)
     projection: np.ndarray  # (d, r)
     points: np.ndarray  # (n, r), of unit length
+    was_taught: Callable[[np.ndarray], np.ndarray] = lambda rows: np.zeros(len(rows), bool)
+    """Whether these points' labels trained one of its encoders."""
+
+    def may_score(self, rows: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        """Which of these labels are of a group that trained none of its encoders."""
+        return ~np.isin(groups, groups[self.was_taught(rows)])
 
     @cached_property
     def neighbours(self) -> np.ndarray:

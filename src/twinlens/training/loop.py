@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 
 from twinlens.methods.base import Method
-from twinlens.settings.training import TrainingFlags
+from twinlens.settings.training import LoopFlags
 from twinlens.system import console, distributed
 from twinlens.system.hardware import Hardware
 from twinlens.training import batch_norm
@@ -40,7 +40,7 @@ def train(
     source: BatchSource,
     plan: Plan,
     hardware: Hardware,
-    flags: TrainingFlags,
+    flags: LoopFlags,
     checkpoints: Path | None = None,
     metrics: Path | None = None,
     observers: Sequence[Observer] = (),

@@ -23,10 +23,11 @@ from twinlens.questions.audited.evidence import Evidence, audit_evidence
 from twinlens.questions.audited.words import audit_text, telling_audit
 from twinlens.questions.classes.auditing import Audited
 from twinlens.questions.classes.detail import Detail
+from twinlens.questions.tuned import tuning_text
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet
 from twinlens.runs.summary import Summary
-from twinlens.settings.refit import ADAPTED, START
+from twinlens.settings.refit import ADAPTED, START, TUNED
 from twinlens.spaces.by_encoder import ENCODERS_OF, SpaceName
 from twinlens.tables.labels import LabelledImage
 
@@ -59,6 +60,7 @@ class TestResult:
     learning: Comparison | None  # the adapted encoder against the control
     against_baseline: Effect
     evidence: Evidence
+    tuning: Comparison | None  # the tuned encoder against what would be kept without it
 
 
 @dataclass(frozen=True)
@@ -99,9 +101,11 @@ class Outcome:
         sizes = Sizes(self.run.plan.start_size, self.run.plan.size)
         if audit := telling_audit(summary):
             baseline = audit["baseline_accuracy"], audit["against_baseline"]
-            return audited_text(self.assessment, sizes, audit_text(summary), baseline, tested)
-        text = verdict_text(self.assessment, self.known, sizes, self.suggested, tested)
-        return f"{text} {audit_text(summary)}".strip()
+            said = [audited_text(self.assessment, sizes, audit_text(summary), baseline, tested)]
+        else:
+            text = verdict_text(self.assessment, self.known, sizes, self.suggested, tested)
+            said = [text, audit_text(summary)]
+        return " ".join(filter(None, [*said, tuning_text(summary)]))
 
     @property
     def learning(self) -> Comparison | None:
@@ -130,7 +134,7 @@ def _score_test(outcome: Outcome, items: Sequence[LabelledImage], ids: list[int]
     spaces, kept = outcome.points.spaces, assessment.decision.kept
 
     def probabilities(name: SpaceName, head: Classifier | None = None) -> np.ndarray:
-        validation = assessment.validations.get(name)
+        validation = assessment.validation_of(name)
         lessons = validation.lessons if validation else None
         head = head or fit_classifier(spaces[name], known, lessons)
         return head.probabilities(np.hstack([embeddings[each] for each in ENCODERS_OF[name]]))
@@ -140,9 +144,11 @@ def _score_test(outcome: Outcome, items: Sequence[LabelledImage], ids: list[int]
     judged = Judged.of(outcome.rule, padded, np.eye(len(classes), dtype=bool)[truth])
     scores = Scores.of(truth, judged.said.argmax(axis=1), len(classes))
     right: dict[SpaceName, np.ndarray] = {kept: found.argmax(axis=1) == truth}
-    for other in spaces.names:
-        if other not in (kept, "both"):
-            right[other] = probabilities(other).argmax(axis=1) == truth
+    compared: list[SpaceName] = [name for name in spaces.names if name != "both"]
+    if trial := assessment.tuning:
+        compared += [trial.untuned.kept, trial.tuned, TUNED]
+    for other in set(compared) - {kept}:
+        right[other] = probabilities(other).argmax(axis=1) == truth
     accuracies = {name: float(each.mean()) for name, each in right.items()}
     error = expected_calibration_error(judged.confidence, judged.right)
     groups = index_in_order(items).groups
@@ -155,6 +161,7 @@ def _score_test(outcome: Outcome, items: Sequence[LabelledImage], ids: list[int]
     baseline_scores = Scores.of(truth, guesses, len(classes))
     effect = Comparison.of(guesses == truth, judged.right, groups).effect
     evidence = Evidence("test", classes, True, judged, [item.image for item in items])
+    tuning = Comparison.of(right[trial.untuned.kept], right[trial.tuned], groups) if trial else None
     return TestResult(
-        classes, scores, error, accuracies, baseline_scores, learning, effect, evidence
+        classes, scores, error, accuracies, baseline_scores, learning, effect, evidence, tuning
     )

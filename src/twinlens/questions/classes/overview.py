@@ -2,6 +2,7 @@
 
 from twinlens.classify.verdict import EFFECT_WORDS
 from twinlens.questions.audited import overview as audited
+from twinlens.questions.tuned import tuning_text
 from twinlens.report.overview import Overview, Step
 from twinlens.runs.summary import Summary
 
@@ -47,7 +48,7 @@ def _quality(summary: Summary, measure: audited.Measure) -> list[str]:
     if summary["beats_guessing"] and learning in EFFECT_WORDS:
         undone = ", so it is not used" * (summary["verdict"]["kept"] == "start")
         said.append(f"Learning from your unlabelled images {EFFECT_WORDS[learning]}{undone}.")
-    return said
+    return [*said, *filter(None, [tuning_text(summary)])]
 
 
 def _mistakes(summary: Summary) -> list[Step]:

@@ -6,7 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from twinlens.classify.assessment import assess
+from twinlens.classify.assessment import assess, validate_each
+from twinlens.classify.comparing import Margins
+from twinlens.classify.near_copies import join_near_copies
+from twinlens.classify.tuned import with_tuned
 from twinlens.datasets.sources import ImageSet
 from twinlens.decisions.audit import Judged
 from twinlens.errors import InputError
@@ -24,8 +27,8 @@ from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet
 from twinlens.runs.summary import Summary, Verdict
 from twinlens.settings.reading import ReadingSettings
-from twinlens.settings.refit import Kept
-from twinlens.spaces.by_encoder import ENCODERS_OF
+from twinlens.settings.refit import START, Kept
+from twinlens.spaces.by_encoder import ENCODERS_OF, UNADAPTED
 from twinlens.system import console
 from twinlens.system.console import listed_briefly
 from twinlens.tables.audits import read_audit_table
@@ -86,6 +89,8 @@ class Classes(WholeImageQuestion[Outcome]):
         detail = judge_detail(
             run, labels_of(points, estimate.held_out) if estimate else [], reading
         )
+        if run.tuned and known:
+            assessment = with_tuned(assessment, points.spaces, known, examples.keep)
         picked = {image.key for image in run.labels.suggested}
         suggested = any(item.image.key in picked for item in examples.train)
         audited = None
@@ -116,6 +121,13 @@ class Classes(WholeImageQuestion[Outcome]):
 
     def guide(self, points: PointSet, kept: Kept) -> ClassGuide:
         return ClassGuide(points, kept)
+
+    def best_untuned(self, run: FitRun, points: PointSet, labels: Sequence[LabelledImage]) -> Kept:
+        spaces, known = points.spaces, index_labels(points, labels)
+        names = [name for name in spaces.names if name != UNADAPTED and run.adapted]
+        found = validate_each(spaces, names, join_near_copies(spaces[START], known)[0])
+        margins: Margins = {name: each.estimate.margins for name, each in found.items()}
+        return assess(spaces, None, run.record.risks).decide(margins or None).kept
 
 
 def _table(outcome: Outcome) -> PredictionTable:

@@ -8,8 +8,9 @@ from twinlens.classify.estimate import Scores
 from twinlens.classify.verdict import against_baseline
 from twinlens.questions.audited.summary import review_on, with_audit
 from twinlens.questions.classes.outcome import Outcome
+from twinlens.questions.tuned import tuning_summary
 from twinlens.runs.summary import Summary, repeating_command
-from twinlens.settings.refit import ADAPTED, START
+from twinlens.settings.refit import ADAPTED, START, TUNED, WITH_TUNED
 from twinlens.spaces.by_encoder import SpaceName
 
 _NAMED_FINDINGS = 3
@@ -32,6 +33,10 @@ def own_summary(outcome: Outcome, review: int) -> Summary:
             "calibration_error": test.calibration_error,
             "against_baseline": test.against_baseline,
         }
+    if trial := outcome.assessment.tuning:
+        tested = (outcome.test.tuning, outcome.test.scores.count) if outcome.test else (None, 0)
+        kept = outcome.assessment.decision.kept
+        summary |= tuning_summary(outcome.run, kept, (trial.comparison, trial.labels), tested)
     if audited := outcome.audited:
         summary = with_audit(summary, audited.hearing, audited.pool, review, audited.baseline_right)
     if outcome.test and "max_error" in summary.get("decisions", {}):
@@ -48,12 +53,14 @@ def _classifier_summary(outcome: Outcome) -> Summary:
     )
     estimate = None
     if (held_out := assessment.classification.estimate) and assessment.signal is not None:
-        validations = assessment.validations
-        accuracies = {name: each.estimate.scores.accuracy for name, each in validations.items()}
+        validations, alike = assessment.validations, assessment.like_for_like
+        if assessment.tuning and assessment.decision.kept in WITH_TUNED:
+            validations = validations | assessment.tuning.validations
+        accuracies = {name: alike(e.estimate).scores.accuracy for name, e in validations.items()}
         estimate = {
             **_scores(held_out.scores, known.classes),
             "interval": list(assessment.classification.interval),
-            **_comparisons(outcome, accuracies, validations[START].baseline.scores),
+            **_comparisons(outcome, accuracies, alike(validations[START].baseline).scores),
             "both_accuracy": accuracies.get("both"),
             "against_baseline": against_baseline(assessment),
         }
@@ -89,6 +96,7 @@ def _comparisons(
     return {
         "start_accuracy": accuracies[START],
         "adapted_accuracy": accuracies.get(ADAPTED),
+        "tuned_accuracy": accuracies.get(TUNED),
         "unadapted_accuracy": run.control and accuracies[run.control],
         "baseline_accuracy": baseline.accuracy,
         "baseline_balanced_accuracy": baseline.balanced_accuracy,

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from twinlens.classify.comparing import FEWEST_TO_JUDGE
 from twinlens.classify.cross_fitting import probabilities_at
 from twinlens.decisions.audit import Judged
 from twinlens.decisions.confidence import wilson
@@ -25,7 +26,10 @@ class TagGuide(Guide):
     def estimate(self, labels: Sequence[LabelledImage]) -> Accuracy | None:
         if (known := self._known(labels)) is None or len(known.rows) < FEWEST_FOR_ESTIMATE:
             return None
-        right = ((learn_tags(self.space, known)[1] >= 0) == known.marks).all(axis=1)
+        marks = known.marks[known.scoring(self.space)]
+        if len(marks) < FEWEST_TO_JUDGE:
+            return None
+        right = ((learn_tags(self.space, known)[1] >= 0) == marks).all(axis=1)
         low, high = wilson(accuracy := float(right.mean()), len(right))
         return Accuracy(tested=len(right), accuracy=accuracy, low=low, high=high)
 

@@ -1,7 +1,7 @@
 """From a few tagged images to a tagger, and to what it says of labels that it has not seen."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -13,9 +13,8 @@ from twinlens.classify.label_index import LabelIndex
 from twinlens.classify.ridge import Ridge, Setting
 from twinlens.decisions.audit import Fold, folds_for
 from twinlens.questions.tags.head import Tagger
-from twinlens.questions.where.examples import folds_of
+from twinlens.questions.where.examples import folds_of, groups_of
 from twinlens.runs.points import PointSet
-from twinlens.spaces.by_encoder import UNADAPTED, Spaces
 from twinlens.spaces.features import Features
 from twinlens.spaces.space import Space
 from twinlens.tables.labels import LabelledImage
@@ -24,7 +23,7 @@ from twinlens.tables.tags import label_marks
 _SETTING = Setting(0.5, surroundings=True)
 FEWEST_FOR_ESTIMATE = 10  # labelled images
 _FOLDS = 5
-_USUAL_GAIN, _GAIN_DOUBT = 8.0, 0.5  # from scores to logits; the spread of its logarithm
+USUAL_GAIN, _GAIN_DOUBT = 8.0, 0.5  # from scores to logits; the spread of its logarithm
 
 
 @dataclass(frozen=True)
@@ -35,6 +34,7 @@ class Tagged:
     rows: np.ndarray  # (l,) positions among the points
     marks: np.ndarray  # (l, tags) bool
     folds: np.ndarray  # (l,)
+    groups: np.ndarray  # (l,)
 
     @classmethod
     def of(cls, points: PointSet, labels: Sequence[LabelledImage], tags: Sequence[str]) -> Self:
@@ -44,12 +44,15 @@ class Tagged:
         )
         rows = np.array([place[item.image.key] for item in items])
         marks = label_marks([item.label for item in items], tags, exclusive=False)
-        return cls(tuple(tags), rows, marks, folds_of(items, _FOLDS))
+        return cls(tuple(tags), rows, marks, folds_of(items, _FOLDS), groups_of(items))
 
     def only(self, chosen: np.ndarray) -> Self:
-        return replace(
-            self, rows=self.rows[chosen], marks=self.marks[chosen], folds=self.folds[chosen]
-        )
+        parts = self.rows, self.marks, self.folds, self.groups
+        return type(self)(self.tags, *(each[chosen] for each in parts))
+
+    def scoring(self, space: Space) -> np.ndarray:
+        """Which of them may score this space."""
+        return space.may_score(self.rows, self.groups)
 
     def each_fold(self) -> list[np.ndarray]:
         """Those that leave something to learn from."""
@@ -57,7 +60,7 @@ class Tagged:
 
 
 def learn_tags(space: Space, known: Tagged) -> tuple[Tagger, np.ndarray]:
-    """Also each label's logits (l, tags) by the other folds."""
+    """Also the logits by the other folds, (l, tags), of the labels that are `scoring`."""
     count = len(known.rows)
     ridge = Ridge(space, LabelIndex(("",), known.rows, np.zeros(count, int), np.arange(count)))
 
@@ -72,7 +75,8 @@ def learn_tags(space: Space, known: Tagged) -> tuple[Tagger, np.ndarray]:
     held_out = np.zeros(known.marks.shape, np.float32)
     for held in known.each_fold():
         held_out[held] = ridge.describe(known.rows[held]) @ coefficients(~held)
-    gain = _gain(held_out, known.marks)
+    held_out = held_out[scoring := known.scoring(space)]
+    gain = _gain(held_out, known.marks[scoring])
     weights, centres = gain * coefficients(np.ones(count, bool)), len(ridge.centres)
     (anchors, smoothed), links = space.anchors, space.anchor_links.shape[1]
     arrays = {
@@ -90,23 +94,16 @@ def learn_tags(space: Space, known: Tagged) -> tuple[Tagger, np.ndarray]:
     return Tagger(known.tags, arrays), gain * held_out
 
 
-def held_out_margins(spaces: Spaces, known: Tagged) -> dict[str, np.ndarray]:
-    """For each labelled image, how well each space's tagger gives its tags without it."""
-    signs = np.where(known.marks, 1, -1)
-    return {
-        name: special.log_expit(signs * learn_tags(spaces[name], known)[1]).mean(axis=1)
-        for name in spaces.names
-        if name != UNADAPTED and len(spaces.names) > 1
-    }
-
-
 def cross_fit(
-    space: Space, known: Tagged, audited: np.ndarray, reference: np.ndarray
+    space: Space, untuned: Space, known: Tagged, audited: np.ndarray, reference: np.ndarray
 ) -> list[Fold]:
-    folds = []
+    """`untuned` answers for the images that trained the encoder of `space`."""
+    folds, taught = [], known.rows[~known.scoring(space)]
     for members in folds_for(len(audited)):
         others, rows = known.only(~np.isin(known.rows, audited[members])), audited[members]
         found = probabilities_at(space, learn_tags(space, others)[0], np.r_[rows, reference])
+        if len(at := np.flatnonzero(np.isin(rows, taught))):
+            found[at] = probabilities_at(untuned, learn_tags(untuned, others)[0], rows[at])
         folds.append(Fold(members, found[: len(rows)], found[len(rows) :]))
     return folds
 
@@ -133,7 +130,7 @@ def _gain(scores: np.ndarray, marks: np.ndarray) -> float:
     margins = np.where(marks, scores, -scores).astype(float)
 
     def loss(log_gain: float) -> float:
-        doubt = ((log_gain - np.log(_USUAL_GAIN)) / _GAIN_DOUBT) ** 2 / 2
+        doubt = ((log_gain - np.log(USUAL_GAIN)) / _GAIN_DOUBT) ** 2 / 2
         return float(doubt - special.log_expit(np.exp(log_gain) * margins).sum())
 
     return float(np.exp(optimize.minimize_scalar(loss, bounds=(-2, 4)).x))

@@ -12,8 +12,10 @@ from twinlens.decisions.confidence import wilson
 from twinlens.questions.audited.evidence import Evidence, Source
 from twinlens.questions.audited.hearing import Hearing
 from twinlens.questions.audited.summary import scores_of
+from twinlens.questions.tags.choosing import Choice
 from twinlens.questions.tags.head import Tagger
 from twinlens.questions.tags.learning import Tagged
+from twinlens.questions.tuned import Compared
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet
 from twinlens.settings.refit import Kept
@@ -54,11 +56,16 @@ class TagOutcome:
     run: FitRun
     points: PointSet
     known: Tagged
-    kept: Kept
+    choice: Choice
     head: Tagger
     probabilities: np.ndarray  # (points, tags)
     hearing: Hearing
     trials: dict[Source, Trial]
+    tested_tuning: Compared = None, 0
+
+    @property
+    def kept(self) -> Kept:
+        return self.choice.kept
 
     @property
     def best(self) -> Trial | None:

@@ -8,17 +8,20 @@ from pathlib import Path
 import numpy as np
 from scipy import special
 
-from twinlens.classify.assessment import assess
+from twinlens.adaptation.resolution import index_in_order
 from twinlens.classify.candidates import single_threaded_blas
+from twinlens.classify.comparing import FEWEST_TO_JUDGE, Comparison
 from twinlens.classify.cross_fitting import probabilities_at
 from twinlens.datasets.sources import ImageSet
 from twinlens.decisions.audit import Judged, folds_for
+from twinlens.decisions.rule import Rule
 from twinlens.errors import InputError
 from twinlens.questions.audited.evidence import Evidence, Source, audit_evidence
 from twinlens.questions.audited.hearing import hear
 from twinlens.questions.audited.summary import decisions_of
 from twinlens.questions.base import Asking, Examples, Results
 from twinlens.questions.tags import learning
+from twinlens.questions.tags.choosing import choose_space, choose_untuned
 from twinlens.questions.tags.examples import as_tags, read_tags, require_single_tags, tags_of
 from twinlens.questions.tags.guide import TagGuide
 from twinlens.questions.tags.learning import FEWEST_FOR_ESTIMATE, Tagged, learn_tags
@@ -105,40 +108,48 @@ class Tags(WholeImageQuestion[TagOutcome]):
         self, run: FitRun, points: PointSet, examples: Examples, reading: ReadingSettings
     ) -> TagOutcome:
         known = Tagged.of(points, examples.taught, tags_of(examples.taught))
-        decide = assess(points.spaces, None, run.record.risks, examples.keep).decide
-        with single_threaded_blas():
-            is_open = examples.keep is None and len(known.rows) >= FEWEST_FOR_ESTIMATE
-            kept = decide(learning.held_out_margins(points.spaces, known) if is_open else None).kept
-        space, trials = points.spaces[kept], dict[Source, Trial]()
+        choice = choose_space(points.spaces, known, run.record.risks, examples.keep)
+        space, trials = points.spaces[choice.kept], dict[Source, Trial]()
         baseline = partial(learning.held_out_baseline, points.spaces.features[START], known)
         with single_threaded_blas():
             head, logits = learn_tags(space, known)
             probabilities = probabilities_at(space, head, np.arange(len(points.images)))
-            folds = partial(learning.cross_fit, space, known)
+            folds = partial(learning.cross_fit, space, points.spaces[choice.untuned], known)
             hearing = hear(head, examples, points, run.labels, probabilities.__getitem__, folds)
-            if len(known.rows) >= FEWEST_FOR_ESTIMATE:
-                judged = Judged.of(head.decisions.rule, special.expit(logits), known.marks)
-                images = [points.images[row] for row in known.rows]
+            if len(known.rows) >= FEWEST_FOR_ESTIMATE and len(logits) >= FEWEST_TO_JUDGE:
+                scored = known.only(scoring := known.scoring(space))
+                judged = Judged.of(head.decisions.rule, special.expit(logits), scored.marks)
+                images = [points.images[row] for row in scored.rows]
                 evidence = Evidence("labels", known.tags, False, judged, images)
-                trials["labels"] = Trial(evidence, baseline(known.rows, known.each_fold()))
+                trials["labels"] = Trial(evidence, baseline(known.rows, known.each_fold())[scoring])
             if (sample := hearing.sample) and (audited := audit_evidence(hearing, points)):
                 scores = baseline(sample.rows, folds_for(len(sample.rows)))
                 trials["audit"] = Trial(audited, scores[sample.answered])
-        return TagOutcome(run, points, known, kept, head, probabilities, hearing, trials)
+        return TagOutcome(run, points, known, choice, head, probabilities, hearing, trials)
 
     def score(
         self, fitted: TagOutcome, test: Sequence[LabelledImage], ids: list[int]
     ) -> TagOutcome:
         run, tags = fitted.run, fitted.known.tags
-        embeddings = np.hstack(
-            [run.embeddings(name).read(ids) for name in ENCODERS_OF[fitted.kept]]
-        )
         truth = label_marks([item.label for item in test], tags, exclusive=False)
-        judged = Judged.of(fitted.hearing.ruling.rule, fitted.head.probabilities(embeddings), truth)
+
+        def judged_in(kept: Kept, rule: Rule) -> Judged:
+            embeddings = np.hstack([run.embeddings(name).read(ids) for name in ENCODERS_OF[kept]])
+            space = fitted.points.spaces[kept]
+            head = fitted.head if kept == fitted.kept else learn_tags(space, fitted.known)[0]
+            return Judged.of(rule, head.probabilities(embeddings), truth)
+
+        judged, tuning = judged_in(fitted.kept, fitted.hearing.ruling.rule), None
+        if tuned := fitted.choice.tuned:
+            before, after = (
+                judged_in(e, Rule(False)).right for e in (fitted.choice.untuned, tuned)
+            )
+            tuning = Comparison.of(before, after, index_in_order(test).groups)
         start = fitted.points.spaces.features[START]
         baseline = learning.baseline_scores(start, fitted.known, run.embeddings(START).read(ids))
         evidence = Evidence("test", tags, False, judged, [item.image for item in test])
-        return replace(fitted, trials=fitted.trials | {"test": Trial(evidence, baseline)})
+        trials: dict[Source, Trial] = {**fitted.trials, "test": Trial(evidence, baseline)}
+        return replace(fitted, trials=trials, tested_tuning=(tuning, len(test)))
 
     def results(self, fitted: TagOutcome) -> Results:
         table, said = answers(fitted)
@@ -163,6 +174,10 @@ class Tags(WholeImageQuestion[TagOutcome]):
 
     def guide(self, points: PointSet, kept: Kept) -> TagGuide:
         return TagGuide(points, kept)
+
+    def best_untuned(self, run: FitRun, points: PointSet, labels: Sequence[LabelledImage]) -> Kept:
+        known = Tagged.of(points, labels, tags_of(labels))
+        return choose_untuned(points.spaces, known, run.record.risks).kept
 
     def after_suggesting(self, run: FitRun, table: str) -> tuple[str, list[str]]:
         return f"Fill in their tags, joined by semicolons, or {NONE}", ["--add", table]

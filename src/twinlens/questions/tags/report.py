@@ -9,6 +9,7 @@ from twinlens.questions.audited import overview as audited
 from twinlens.questions.audited.report import decisions_section, mistakes_section
 from twinlens.questions.tags.outcome import TagOutcome
 from twinlens.questions.tags.summary import scarce_tags
+from twinlens.questions.tuned import tuning_text
 from twinlens.report.fit import Answered
 from twinlens.report.overview import Overview, Step
 from twinlens.report.page import Sections
@@ -48,6 +49,7 @@ def _overview(summary: Summary, run: str) -> Overview:
             *["That does not yet show that it beats guessing."] * (not summary["beats_guessing"]),
             measure.baseline_sentence,
         ]
+    quality += filter(None, [tuning_text(summary)])
     mistakes = audited.mistake_sentences(summary)
     if few := scarce_tags(summary):
         mistakes.append(Step(f"It has seen few images with or without {listed_briefly(few, 3)}."))

@@ -3,6 +3,7 @@
 import numpy as np
 
 from twinlens.adaptation.resolution import lost_detail_text
+from twinlens.classify.verdict import KEPT_WORDS
 from twinlens.decisions.audit import Judged
 from twinlens.decisions.shares import Pool
 from twinlens.questions.audited.overview import measures_of
@@ -10,13 +11,13 @@ from twinlens.questions.audited.summary import review_on, with_audit
 from twinlens.questions.audited.table import PredictionTable
 from twinlens.questions.audited.words import audit_text, telling_audit
 from twinlens.questions.tags.outcome import TagOutcome
+from twinlens.questions.tuned import tuning_summary, tuning_text
 from twinlens.runs.summary import Summary
 from twinlens.settings.reading import ReadingSettings
 from twinlens.spaces.by_encoder import ENCODERS_OF
 from twinlens.system.console import listed_briefly
 
 _FEWEST_OF_EACH = 3  # images with a tag, and without it
-_KEPT = {"start": "The starting encoder is", "adapted": "The adapted encoder is"}
 
 
 def answers(outcome: TagOutcome) -> tuple[PredictionTable, np.ndarray]:
@@ -69,11 +70,13 @@ def own_summary(outcome: TagOutcome, said: np.ndarray, review: int) -> Summary:
         summary["test"] = test.scores()
         if outcome.hearing.ruling.review:
             summary["test"] |= review_on(test.evidence.judged, outcome.hearing.ruling.rule)
+    held_back = outcome.choice.comparison, outcome.choice.labels
+    summary |= tuning_summary(run, outcome.kept, held_back, outcome.tested_tuning)
     return summary | ({"mistakes": best.evidence.mistakes()} if best else {})
 
 
 def verdict_text(outcome: TagOutcome, summary: Summary) -> str:
-    said = [f"{_KEPT.get(outcome.kept, 'Both encoders are')} kept."]
+    said = [f"{KEPT_WORDS[outcome.kept]}."]
     for measure in measures_of(summary):
         scores = measure.scores
         said.append(
@@ -95,6 +98,7 @@ def verdict_text(outcome: TagOutcome, summary: Summary) -> str:
             f"Fewer than {_FEWEST_OF_EACH} labelled images have or lack {listed_briefly(few)}, so "
             "label more."
         )
+    said.append(tuning_text(summary))
     return " ".join(filter(None, [*said, "" if telling_audit(summary) else audit_text(summary)]))
 
 

@@ -205,8 +205,8 @@ class PatchQuestion(Question[Outcome[Lesson, Test]]):
 
 
 def _require_one_encoder(keep: Kept | None) -> None:
-    if keep == "both":
-        raise InputError("--keep both is for classes. Give start or adapted, or leave it out.")
+    if keep not in (None, START, ADAPTED):
+        raise InputError(f"--keep {keep} is for classes. Give start or adapted, or leave it out.")
 
 
 def _answer_all(

@@ -1,0 +1,101 @@
+"""From a run's labels to what its encoder is to learn. No label that is held back has a say."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from twinlens.classify.assessment import can_judge
+from twinlens.classify.label_index import LabelIndex
+from twinlens.classify.near_copies import join_near_copies
+from twinlens.questions.base import Examples
+from twinlens.questions.whole_image import WholeImageQuestion
+from twinlens.runs.fit_run import FitRun
+from twinlens.runs.points import PointSet
+from twinlens.runs.record import RunEncoder
+from twinlens.settings.refit import START, TUNED, WITH_TUNED, Kept
+from twinlens.spaces.by_encoder import ENCODERS_OF
+from twinlens.system import console
+from twinlens.tables.labels import LabelledImage
+from twinlens.tables.tags import label_marks
+from twinlens.tuning.holding_back import hold_back
+from twinlens.tuning.lesson import Lesson, make_lesson
+
+
+@dataclass(frozen=True)
+class Teaching:
+    run: FitRun
+    question: WholeImageQuestion
+    points: PointSet
+    taught: list[LabelledImage]
+    held_back: list[LabelledImage]
+    goes_on: bool  # from the run's tuned encoder
+    can_be_judged: bool
+
+    @staticmethod
+    def of(
+        run: FitRun, question: WholeImageQuestion, points: PointSet, examples: Examples, seed: int
+    ) -> "Teaching":
+        place = points.position_of
+        items = [item for item in examples.taught if item.image.key in place]
+        items.sort(key=lambda item: place[item.image.key])
+        rows = [place[item.image.key] for item in items]
+        known = LabelIndex.of(rows, [i.label for i in items], [i.group for i in items])
+        known = join_near_copies(points.spaces[START], known)[0]
+        if question.absence_is_an_answer:  # most sets of tags are too rare to be dealt out
+            known = replace(known, classes=("",), targets=np.zeros(len(rows), np.int64))
+        audited = {item.image.key for item in examples.audit or ()}
+        in_audit = np.array([item.image.key in audited for item in items])
+        goes_on, seen = _goes_on(run, examples, items), np.zeros(len(items), bool)
+        if goes_on:
+            seen = ~points.spaces[TUNED].may_score(known.rows, known.groups)
+        held = hold_back(known, in_audit & ~seen, seen, seed)
+        judged = can_judge(known.only(held))
+        if not judged:
+            held = in_audit & ~seen
+        taught, rest = ([items[at] for at in np.flatnonzero(some)] for some in (~held, held))
+        return Teaching(run, question, points, taught, rest, goes_on, judged)
+
+    def teacher(self) -> tuple[Kept, RunEncoder]:
+        """The space whose guesses are learnt, and the encoder that learns them."""
+        run = self.run
+        kept = run.record.kept
+        if not self.goes_on:
+            kept = self.question.best_untuned(run, self.points, self.taught)
+        return kept, run.encoders[ENCODERS_OF[kept][0]]
+
+    def lesson(self, teacher: Kept) -> Lesson:
+        points, exclusive = self.points, not self.question.absence_is_an_answer
+        names, every = self.question.names(self.taught), range(len(points.images))
+        guesses = label_marks(self._guesses(points, teacher, every), names, exclusive)
+        labels = label_marks([item.label for item in self.taught], names, exclusive)
+        rows, held = (self._rows(items) for items in (self.taught, self.held_back))
+        unlabelled = np.setdiff1d(np.arange(len(points.rows)), np.r_[rows, held])
+        return make_lesson(points.spaces[teacher], guesses, rows, labels, unlabelled, exclusive)
+
+    def right_in(self, points: PointSet, kept: Kept) -> int:
+        """How many of the labels that are held back the others get right in this space."""
+        guesses = self._guesses(points, kept, self._rows(self.held_back).tolist())
+        return sum(said == item.label for said, item in zip(guesses, self.held_back, strict=True))
+
+    def _guesses(self, points: PointSet, kept: Kept, rows: Sequence[int]) -> list[str]:
+        guide = self.question.guide(points, kept)
+        guide.estimate(self.taught)
+        guesses = guide.guess(self.taught)
+        assert guesses is not None
+        return [*map(guesses.label_at, rows)]
+
+    def _rows(self, items: Sequence[LabelledImage]) -> np.ndarray:
+        return np.array(self.points.positions(item.image for item in items), np.int64)
+
+
+def _goes_on(run: FitRun, examples: Examples, labels: Sequence[LabelledImage]) -> bool:
+    """A label that was since corrected or dropped would stay in the weights."""
+    account = run.tuning
+    if account is None or run.record.kept not in WITH_TUNED:
+        return False
+    by_id = {run.manifest.id_of(item.image): item.label for item in labels}
+    if examples.question == run.record.question and account.agrees_with(by_id):
+        return True
+    console.say("The tuned encoder learnt from labels that have changed, so it is trained anew.")
+    return False

@@ -1,0 +1,246 @@
+"""Giving a run an encoder that its labels trained. Nothing shows until the results are written."""
+
+import os
+import time
+from contextlib import suppress
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+
+from twinlens.cache.arrays import DiskArray
+from twinlens.cache.fingerprints import digest
+from twinlens.errors import InputError
+from twinlens.model.model import Branch, Model, whole_patches
+from twinlens.model.store import save_model
+from twinlens.pipeline.results import fit_head, points_for, require_kept, write_results
+from twinlens.pipeline.teaching import Teaching
+from twinlens.questions.base import Asking, Examples, question_named
+from twinlens.questions.whole_image import WholeImageQuestion
+from twinlens.runs.fit_run import FitRun
+from twinlens.runs.points import PointSet, load_points
+from twinlens.runs.record import RunEncoder
+from twinlens.runs.summary import Summary
+from twinlens.settings.reading import ReadingSettings
+from twinlens.settings.refit import TUNED, WITH_TUNED
+from twinlens.settings.training import LoopFlags
+from twinlens.spaces.features import chunks, sample_positions
+from twinlens.system import console, distributed
+from twinlens.training.checkpoints import Checkpoints
+from twinlens.training.state import Diverged
+from twinlens.tuning.account import Account, SeenLabel
+from twinlens.tuning.planning import TooShort, TuningPlan, plan_steps, plan_time
+from twinlens.tuning.progress import Progress
+from twinlens.tuning.work import Places, Task, Tuned, UnusableImages, carry_out, embedding_hardware
+
+_HEAD_FITTED_ON = 10_000
+
+
+@dataclass(frozen=True)
+class Request:
+    settings: Asking
+    seconds: float  # from now to the command's end
+    steps: int | None  # instead
+    size: int | None
+    is_optional: bool = False  # if the time turns out too short
+
+
+def take_part() -> None:
+    """In every process but the first."""
+    if task := distributed.broadcast(None):
+        with suppress(Diverged):
+            carry_out(task)
+
+
+def tune_and_conclude(run: FitRun, examples: Examples, request: Request) -> Summary:
+    """In the first process, which holds the lock."""
+    with run.timing("tuning"):
+        points = _tune(run, examples, request)
+    head = fit_head(run, examples, request.settings, points)
+    summary = write_results(run, head, request.settings)
+    _clear(run)
+    run.folder.remove_editions(but=run.tuned.stored_as if run.tuned else None)
+    return summary
+
+
+def _tune(run: FitRun, examples: Examples, request: Request) -> PointSet | None:
+    """Returns the points, for the spaces that it has built."""
+    started, teaching = time.monotonic(), _teaching(run, examples, request)
+    prepared = None
+    try:
+        prepared = teaching and _task(teaching, request, started)
+    except TooShort:
+        if not request.is_optional:
+            raise
+        console.say("Too little of --time is left for the labels to train the encoder.")
+    distributed.broadcast(prepared and prepared[0])
+    if teaching and prepared:
+        task, parent = prepared
+        try:
+            _take_in(teaching, task, parent, carry_out(task))
+        except Diverged as error:
+            console.warn(
+                f"Training with labels failed, since its loss stopped being finite after step "
+                f"{error.good_step}. Try a lower --lr, or --precision fp32."
+            )
+        except UnusableImages:
+            _clear(run)
+            raise
+    return teaching.points if teaching else None
+
+
+def _require_tunable(run: FitRun, examples: Examples) -> WholeImageQuestion:
+    question = question_named(examples.question)
+    if not isinstance(question, WholeImageQuestion):
+        raise InputError(
+            f"--time and --steps train the encoder for classes and tags, and not for "
+            f"{examples.question}. Leave them out."
+        )
+    if run.plan.tile:
+        raise InputError(
+            "Training sees whole images, and this run reads them in tiles. Leave out --time and "
+            "--steps, or fit a new run without --tile."
+        )
+    question.settled(run, examples.flags)
+    require_kept(run, None if examples.keep in WITH_TUNED else examples.keep)
+    images = [*run.manifest.own, *(item.image for item in (*examples.taught, *examples.test))]
+    gone = {path for path in {image.path for image in images} if not os.path.exists(path)}  # noqa: PTH110
+    if missing := list({image.key: image for image in images if image.path in gone}.values()):
+        raise UnusableImages.of(len(missing), f"are gone, such as {missing[0].path}")
+    return question
+
+
+def _teaching(run: FitRun, examples: Examples, request: Request) -> Teaching | None:
+    question = _require_tunable(run, examples)
+    points = points_for(run, examples, request.settings)
+    teaching = Teaching.of(run, question, points, examples, request.settings.seed)
+    if len({item.label for item in teaching.taught}) < 2:
+        console.warn(
+            "Nothing is trained, since an audit's labels never train the encoder, and there are "
+            "too few others. Give more with --add."
+        )
+    elif not teaching.can_be_judged and examples.keep not in WITH_TUNED:
+        console.warn(
+            "Nothing is trained, since too few labels can be held back to judge the result. That "
+            "takes about 20, with two or more of most classes. --keep tuned trains all the same."
+        )
+    else:
+        return teaching
+    return None
+
+
+def _task(teaching: Teaching, request: Request, started: float) -> tuple[Task, RunEncoder]:
+    run, points, settings = teaching.run, teaching.points, request.settings
+    teacher, parent = teaching.teacher()
+    images = [*points.images, *(item.image for item in points.tested)]
+    flags = LoopFlags(**{each.name: getattr(settings, each.name) for each in fields(LoopFlags)})
+    places = Places(run.folder.cache, run.folder.checkpoints, run.folder.tuning_metrics)
+    asked = settings.time, request.steps, request.size, flags.seed, flags.lr, flags.batch_size
+    labels = (f"{i.image.name}\0{i.label}" for i in teaching.taught)
+    names = (item.image.name for item in (*teaching.held_back, *points.tested))
+    key = digest([repr((asked, parent.stored_as, teacher, len(images))), *labels, *names])
+    progress = Progress.read(places.progress, key)
+    lesson = teaching.lesson(teacher)
+    if progress is None:
+        left = request.seconds - (time.monotonic() - started)
+        plan = _plan(run, parent, request, left, len(images))
+        progress = Progress(key, plan, request.seconds)
+        Checkpoints(places.checkpoints).remove()
+    progress.spent += time.monotonic() - started
+    aside = f" {lesson.set_aside:,} that their neighbours contradict are left out."
+    console.say(
+        f"The {parent.name} encoder learns from {len(teaching.taught):,} labels and from guesses "
+        f"for {len(lesson.guessed):,} images.{aside * bool(lesson.set_aside)} "
+        f"{len(teaching.held_back):,} more labels are held back to judge it."
+    )
+    rows = np.r_[lesson.labelled, lesson.guessed]
+    sample = rows[sample_positions(len(rows), _HEAD_FITTED_ON)]
+    known = vars(run.plan) if run.plan.steps else run.record.settings
+    most_pixels = max(settings.max_pixels, run.record.resolved.get("max_pixels", 0))
+    return Task(
+        images=images,
+        checksums=[run.manifest.entries[n].checksum for n in run.manifest.add(images)],
+        lesson=lesson,
+        sample=sample,
+        features=points.spaces.features[parent.name].read(sample),
+        whitening=parent.whitening,
+        parent=run.folder.encoders / parent.weights,
+        preprocessing=parent.preprocessing,
+        run_plan=run.plan,
+        changes=(known.get("turns"), known.get("flips"), known.get("colour")),
+        progress=progress,
+        is_timed=request.steps is None,
+        places=places,
+        flags=flags,
+        reading=ReadingSettings(max_pixels=most_pixels),
+    ), parent
+
+
+def _plan(
+    run: FitRun, parent: RunEncoder, request: Request, seconds: float, images: int
+) -> TuningPlan:
+    encoder, batch_size = run.model_of(parent).encoder, request.settings.batch_size
+    size = whole_patches(request.size, encoder) if request.size else parent.preprocessing.size
+    if request.steps is not None:
+        return plan_steps(request.steps, size, batch_size)
+    with embedding_hardware(run.plan).in_use() as hardware:
+        return plan_time(seconds, encoder, size, not request.size, batch_size, images, hardware)
+
+
+def _take_in(teaching: Teaching, task: Task, parent: RunEncoder, result: Tuned) -> None:
+    """Into the record as it is in memory, unless it is worse than the one that it went on from."""
+    run, before, plan = teaching.run, teaching.run.record, task.progress.plan
+    earlier = run.tuning if teaching.goes_on else None
+    entry = RunEncoder(
+        TUNED,
+        replace(parent.preprocessing, size=plan.size),
+        parent.whitening,
+        parent=parent.parent if teaching.goes_on else parent.name,
+        trained=True,
+        edition=run.tuned.edition + 1 if run.tuned else 1,
+    )
+    seen = zip(run.manifest.add([i.image for i in teaching.taught]), teaching.taught, strict=True)
+    account = Account(
+        seen=[SeenLabel(number, item.label, item.group) for number, item in seen],
+        held_back=len(teaching.held_back),
+        set_aside=task.lesson.set_aside,
+        pseudo_labels=len(task.lesson.guessed),
+        blocks=result.blocks,
+        steps=result.steps + (earlier.steps if earlier else 0),
+        seconds=result.seconds + (earlier.seconds if earlier else 0),
+    )
+    folder = run.folder.encoders / entry.stored_as
+    save_model(Model([Branch(TUNED, result.encoder, entry.preprocessing)]), folder)
+    account.write(folder)
+    _store_by_id(run, task, entry)
+    repeating = {"tuning_steps": account.steps, "tuning_size": plan.size}
+    encoders = list((run.encoders | {TUNED: entry}).values())
+    run.record = replace(before, encoders=encoders, resolved=before.resolved | repeating)
+    if teaching.goes_on and teaching.held_back:
+        labels = [*teaching.taught, *teaching.held_back]
+        points = load_points(run, labels, task.reading, teaching.points.tested)
+        old, new = (teaching.right_in(each, before.kept) for each in (teaching.points, points))
+        if new < old:
+            run.record = before
+            console.warn(
+                f"The further training is undone: it got {new:,} of the labels that were held "
+                f"back right, against {old:,} before it."
+            )
+
+
+def _store_by_id(run: FitRun, task: Task, entry: RunEncoder) -> None:
+    """Other outside images are embedded when they are next needed."""
+    ids, path = np.array(run.manifest.add(task.images)), run.folder.embeddings_of(entry.stored_as)
+    place = np.full(ids.max() + 1, -1)
+    place[ids] = np.arange(len(ids))
+    with DiskArray.open(task.places.embeddings) as found:
+        shape = len(place), found.shape[1]
+        with DiskArray.create(path, shape, np.float32) as stored:
+            for some in chunks(len(place)):
+                rows = np.nan_to_num(found.read(np.maximum(place[some], 0)), False, 0, 0, 0)
+                stored.write(int(some[0]), np.where(place[some, None] < 0, np.nan, rows))
+            stored.flush()
+
+
+def _clear(run: FitRun) -> None:
+    run.folder.remove_cache()
+    Checkpoints(run.folder.checkpoints).remove()

@@ -1,0 +1,1 @@
+"""Letting the labels train the encoder, together with the unlabelled images."""
