@@ -1,6 +1,5 @@
 """refit --time: the labels train the encoder, and never score it."""
 
-import json
 import shlex
 import shutil
 from types import SimpleNamespace
@@ -16,6 +15,7 @@ from tiny_runs import QUICK, colour_images, contents, read_rows, tiny_encoder, w
 import twinlens
 from twinlens.cli import main
 from twinlens.pipeline import tuning
+from twinlens.pipeline.teaching import Teaching
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import load_points
 from twinlens.settings.reading import ReadingSettings
@@ -98,7 +98,7 @@ def test_it_learns_what_the_embeddings_lacked_and_the_model_has_it(marked):
 def test_the_estimate_has_only_labels_that_it_was_not_trained_on(marked):
     unseen, summary = marked.labels.keys() - seen_by(marked.tuned), marked.after
     assert len(unseen) == summary["tuning"]["held_back"] == summary["estimate"]["images"]
-    assert len(unseen) == pytest.approx(120 / 5, abs=2)
+    assert len(unseen) == pytest.approx(120 / 5, abs=5)  # near-copies go together
     assert summary["tuning"]["labels"] == 120 - len(unseen)
     assert f"{len(unseen)} labels that it was not trained on" in summary["verdict"]["text"]
 
@@ -179,13 +179,18 @@ def test_with_only_its_own_labels_left_it_is_not_kept(marked, tuned):
     assert twinlens.refit(tuned, keep="tuned")["estimate"] is None
 
 
-def test_copies_of_its_images_and_their_groups_do_not_score_it(marked, tuned, tmp_path):
+def test_copies_of_its_images_do_not_score_it(marked, tuned, tmp_path):
     seen = seen_by(tuned)
     for name, label in marked.labels.items():
         (tmp_path / "copies" / label).mkdir(parents=True, exist_ok=True)
         shutil.copy(marked.pool / name, tmp_path / "copies" / label)
-    summary = twinlens.refit(tuned, labels=tmp_path / "copies", keep="tuned")
-    assert 8 <= summary["estimate"]["images"] <= 120 - len(seen)
+    assert twinlens.refit(tuned, test=tmp_path / "copies")["test"]["images"] == 120 - len(seen)
+    twinlens.refit(tuned, add=tmp_path / "copies")
+    run = FitRun.open(tuned)
+    points = load_points(run, run.labels.train, ReadingSettings())
+    taught = points.spaces["tuned"].was_taught(np.arange(len(points.images)))
+    assert taught.tolist() == [image.name[-7:] in seen for image in points.images]
+    assert taught.sum() == 2 * len(seen)
     others = dict(list(marked.truth.items())[120:])
     summary = twinlens.refit(tuned, labels=others, test=tmp_path / "copies")
     assert summary["test"]["images"] == 120 - len(seen)
@@ -207,18 +212,33 @@ def test_groups_are_held_back_whole_and_stay_known(marked, plain, tmp_path):
     assert space.was_taught(np.arange(200)).tolist() == expected
 
 
-def test_a_ruined_encoder_is_not_kept_and_does_not_replace_a_good_one(marked, tuned, capsys):
-    twinlens.refit(tuned, keep="tuned")
+def test_a_ruined_encoder_is_not_kept_and_does_not_replace_a_good_one(marked, tuned, plain, capsys):
+    twinlens.refit(tuned, keep="start")
     with embedding_as(noise):
         twinlens.refit(tuned, **BRIEF)
         assert "is undone" in capsys.readouterr().err
         assert_same_weights(tuned, marked.tuned)
         assert [path.name for path in tuned.glob("encoders/tuned*")] == ["tuned-1"]
-        bright = {n: "ab"[int(np.mean(Image.open(marked.pool / n)) > 128)] for n in marked.truth}
-        summary = twinlens.refit(tuned, labels=bright, **BRIEF)
-    assert summary["tuning"]["steps"] == 4 and not summary["tuning"]["is_kept"]
-    assert summary["estimate"]["images"] == 200
-    assert "tuned" not in twinlens.load(tuned).feature_kind
+        name = min(n for n in seen_by(tuned) if marked.labels[n] == "blotchy")
+        assert twinlens.refit(tuned, add={name: "flat"}, **BRIEF)["tuning"]["steps"] == 150
+        twinlens.refit(plain, **BRIEF)
+    summary = twinlens.refit(plain, labels=marked.truth)
+    assert not summary["tuning"]["is_kept"] and summary["estimate"]["images"] == 200
+    assert "tuned" not in twinlens.load(plain).feature_kind
+
+
+def test_a_training_that_diverges_leaves_the_run_as_a_plain_refit_would(plain, capsys):
+    summary = twinlens.refit(plain, steps=6, lr=1e30, keep="tuned")
+    assert "stopped being finite" in capsys.readouterr().err
+    assert "tuning" not in summary and not (plain / "cache").exists()
+
+
+def test_an_audit_never_trains_it(marked, tuned):
+    seen, drawn = seen_by(tuned), twinlens.suggest(tuned, audit=True, count=60, seed=0)
+    audit = {each.path: marked.truth[each.path] for each in drawn}
+    with mock.patch.object(Teaching, "right_in", return_value=0):
+        assert twinlens.refit(tuned, audit=audit, **BRIEF)["tuning"]["steps"] == 154
+    assert seen <= seen_by(tuned) and not (seen_by(tuned) - seen) & audit.keys()
 
 
 def test_it_goes_on_unless_a_label_that_it_saw_has_changed(marked, tuned):
@@ -228,7 +248,8 @@ def test_it_goes_on_unless_a_label_that_it_saw_has_changed(marked, tuned):
     stored = {path.name for path in tuned.glob("e*/*tuned*")}
     assert stored == {"map-tuned-2.npz", "tuned-2", "tuned-2.npy"}
     name = min(n for n in seen if marked.labels[n] == "blotchy")
-    assert twinlens.refit(tuned, add={name: "even"}, **BRIEF)["tuning"]["steps"] == 4
+    with mock.patch.object(Teaching, "right_in", return_value=0):
+        assert twinlens.refit(tuned, add={name: "even"}, **BRIEF)["tuning"]["steps"] == 4
 
 
 @pytest.mark.parametrize("stop_in", ["training", "results"])
@@ -294,7 +315,7 @@ def test_fit_repeats_by_its_command_and_a_new_run_starts_without_labels(marked, 
     assert "tuned with labels" not in twinlens.load(second).encoder.spec.history
     assert not list(second.rglob("tun*")) and "flattered" not in capsys.readouterr().err
     twinlens.fit(marked.pool, out=second, **flags | {"encoder": first / "model"})
-    assert "Labels have trained this encoder" in capsys.readouterr().err
+    assert "Labels have trained this encoder" in twinlens.refit(second)["verdict"]["text"]
 
 
 def test_the_other_verbs_work_on_a_tuned_run(marked, tuned, tmp_path):
@@ -316,7 +337,7 @@ def test_too_few_labels_train_nothing_unless_asked(marked, plain, capsys):
     assert "too few labels can be held back" in capsys.readouterr().err
     summary = twinlens.refit(plain, keep="tuned", **BRIEF)
     assert summary["tuning"]["labels"] == 4 and summary["estimate"] is None
-    assert json.loads((plain / "run.json").read_text())["kept"] == "tuned"
+    assert twinlens.refit(plain, **BRIEF)["verdict"]["kept"] == "tuned"  # it trains nothing
 
 
 @pytest.mark.parametrize(

@@ -129,7 +129,7 @@ class Planner:
         self._explain_sizes(split, trials)
         if for_tuning and settings.tuning_steps is None:
             self._reasons.append(
-                f"The labels then train the encoder for about {format_duration(for_tuning)}."
+                f"About {format_duration(for_tuning)} are kept for training with the labels."
             )
         if extra_seconds:
             rest = longer.seconds if split.steps else budget.least_seconds(split.size)

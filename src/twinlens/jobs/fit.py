@@ -20,7 +20,7 @@ from twinlens.runs.record import RunRecord
 from twinlens.runs.summary import Summary, read_summary
 from twinlens.settings.fit import FitSettings
 from twinlens.settings.methods import adaptation_settings, with_stop_gradient
-from twinlens.settings.refit import EXAMPLE_FLAGS, WITH_TUNED
+from twinlens.settings.refit import EXAMPLE_FLAGS
 from twinlens.settings.training import OPERATIONAL_FLAGS
 from twinlens.settings.values import as_paths
 from twinlens.system import console, distributed
@@ -105,7 +105,7 @@ def _tuning_request(run: FitRun, settings: FitSettings) -> Request | None:
         return None
     left = settings.seconds + plan.extra_seconds - run.watch.seconds
     own = dataclasses.replace(settings, lr=None, batch_size=None)
-    return Request(own, left, steps, settings.tuning_size, settings.keep not in WITH_TUNED)
+    return Request(own, left, steps, settings.tuning_size or settings.size, is_optional=True)
 
 
 def _claim(settings: FitSettings) -> Claim:

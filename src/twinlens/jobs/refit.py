@@ -65,8 +65,6 @@ def _refit(settings: RefitSettings) -> Summary:
         warn_if_trained_on(fitted, examples.test)
         if not settings.trains:
             return write_results(fitted, fit_head(fitted, examples, settings), settings)
-        # An earlier --keep would hide the result.
-        examples = replace(examples, flags=examples.flags | {"keep": settings.keep})
         left = parse_duration(settings.time) - watch.seconds if settings.time else 0.0
         return tune_and_conclude(
             fitted, examples, Request(settings, left, settings.steps, settings.size)
@@ -74,7 +72,7 @@ def _refit(settings: RefitSettings) -> Summary:
 
 
 def describe(settings: RefitSettings, summary: Summary) -> str:
-    return closing_lines(summary, Path(settings.run), timing=False)
+    return closing_lines(summary, Path(settings.run), timing=False) if summary else ""
 
 
 def _examples(fitted: FitRun, settings: RefitSettings) -> Examples:

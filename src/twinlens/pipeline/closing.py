@@ -35,8 +35,9 @@ def _timing_line(summary: Summary) -> str:
         for stage, seconds in summary["stage_seconds"].items()
         if seconds >= 0.5 and stage != "test"
     )
+    steps = summary["steps"] + summary.get("tuning", {}).get("steps", 0)
     line = (
-        f"{summary['images']:,} images and {summary['steps']:,} steps in "
+        f"{summary['images']:,} images and {steps:,} steps in "
         f"{format_duration(summary['seconds'])}{stages and ': '}{stages}."
     )
     waiting = f" Training waited for data {summary['data_wait_share']:.0%} of its time."

@@ -79,7 +79,7 @@ def make_plan(settings: FitSettings, inputs: Inputs, start: Start, watch: Stopwa
     if settings.keep and ADAPTED in ENCODERS_OF[settings.keep] and not plan.steps:
         raise InputError(f"--keep {settings.keep} needs training, for which --time is too short.")
     _require_room(plan, settings, start.pooled(plan), len(inputs.found.images))
-    return plan
+    return replace(plan, start_saw_labels=HISTORY in start.encoder.spec.history)
 
 
 def announce(plan: FitPlan, inputs: Inputs, start: Start, method: MethodName) -> None:

@@ -29,6 +29,7 @@ from twinlens.system import console, storage
 from twinlens.tables.labels import LabelledImage
 from twinlens.tables.writing import write_table
 from twinlens.training.interrupts import DeferredInterrupts
+from twinlens.tuning.account import FLATTERED
 
 
 class FittedHead(NamedTuple):
@@ -120,6 +121,8 @@ def write_results(run: FitRun, head: FittedHead, reading: ReadingSettings) -> Su
             flags = flags | {"labels": str(folder.path / labels.table)}
         run.update(question=examples.question, resolved=run.record.resolved | flags)
         results = question_named(examples.question).results(head.fitted)
+        if run.plan.start_saw_labels:
+            results.verdict["text"] += f" {FLATTERED}"
         seems_chosen = results.summary.get("audit", {}).get("seems_chosen", False)
         if seems_chosen != run.labels.audit_seems_chosen:
             run.save_labels(replace(run.labels, audit_seems_chosen=seems_chosen))

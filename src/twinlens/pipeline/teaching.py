@@ -29,6 +29,7 @@ class Teaching:
     points: PointSet
     taught: list[LabelledImage]
     held_back: list[LabelledImage]
+    against_earlier: list[LabelledImage]  # those of them that may score an earlier tuned encoder
     goes_on: bool  # from the run's tuned encoder
     can_be_judged: bool
 
@@ -46,20 +47,36 @@ class Teaching:
             known = replace(known, classes=("",), targets=np.zeros(len(rows), np.int64))
         audited = {item.image.key for item in examples.audit or ()}
         in_audit = np.array([item.image.key in audited for item in items])
-        goes_on, seen = _goes_on(run, examples, items), np.zeros(len(items), bool)
-        if goes_on:
-            seen = ~points.spaces[TUNED].may_score(known.rows, known.groups)
-        held = hold_back(known, in_audit & ~seen, seen, seed)
-        judged = can_judge(known.only(held))
-        if not judged:
-            held = in_audit & ~seen
-        taught, rest = ([items[at] for at in np.flatnonzero(some)] for some in (~held, held))
-        return Teaching(run, question, points, taught, rest, goes_on, judged)
+        goes_on, none = _goes_on(run, examples, items), np.zeros(len(items), bool)
+        # What an earlier tuned encoder saw can judge neither that one nor one that goes on from it.
+        seen = ~points.spaces[TUNED].may_score(known.rows, known.groups) if run.tuned else none
+        always = in_audit & ~seen if goes_on else in_audit
+        held = hold_back(known, always, seen, seed)
+        if not goes_on and not can_judge(known.only(held)):
+            held = hold_back(known, always, none, seed)
+        if not (judged := can_judge(known.only(held))):
+            held = always
+        learnt = {each.id for each in run.tuning.seen} if goes_on and run.tuning else set()
+        is_learnt = np.array([run.manifest.id_of(item.image) in learnt for item in items])
+        masks = ~held & (is_learnt | ~in_audit), held, held & ~seen & bool(run.tuned)
+        taught, rest, unseen = ([items[at] for at in np.flatnonzero(some)] for some in masks)
+        return Teaching(run, question, points, taught, rest, unseen, goes_on, judged)
+
+    def described(self, lesson: Lesson) -> str:
+        said = [
+            f"The encoder {'goes on learning' if self.goes_on else 'learns'} from "
+            f"{len(self.taught):,} labels, and from guesses for {len(lesson.guessed):,} images."
+        ]
+        if lesson.set_aside:
+            said.append(f"It leaves out {lesson.set_aside:,} that their neighbours contradict.")
+        if self.held_back:
+            said.append(f"{len(self.held_back):,} more labels are held back to judge it.")
+        return " ".join(said)
 
     def teacher(self) -> tuple[Kept, RunEncoder]:
         """The space whose guesses are learnt, and the encoder that learns them."""
         run = self.run
-        kept = run.record.kept
+        kept = run.record.kept if run.record.kept in WITH_TUNED else TUNED
         if not self.goes_on:
             kept = self.question.best_untuned(run, self.points, self.taught)
         return kept, run.encoders[ENCODERS_OF[kept][0]]
@@ -74,9 +91,9 @@ class Teaching:
         return make_lesson(points.spaces[teacher], guesses, rows, labels, unlabelled, exclusive)
 
     def right_in(self, points: PointSet, kept: Kept) -> int:
-        """How many of the labels that are held back the others get right in this space."""
-        guesses = self._guesses(points, kept, self._rows(self.held_back).tolist())
-        return sum(said == item.label for said, item in zip(guesses, self.held_back, strict=True))
+        """How many of `against_earlier` the taught labels get right in this space."""
+        guesses = self._guesses(points, kept, self._rows(items := self.against_earlier).tolist())
+        return sum(said == item.label for said, item in zip(guesses, items, strict=True))
 
     def _guesses(self, points: PointSet, kept: Kept, rows: Sequence[int]) -> list[str]:
         guide = self.question.guide(points, kept)
@@ -91,8 +108,8 @@ class Teaching:
 
 def _goes_on(run: FitRun, examples: Examples, labels: Sequence[LabelledImage]) -> bool:
     """A label that was since corrected or dropped would stay in the weights."""
-    account = run.tuning
-    if account is None or run.record.kept not in WITH_TUNED:
+    was_rejected = run.record.kept not in WITH_TUNED and not run.record.resolved.get("keep")
+    if (account := run.tuning) is None or was_rejected:
         return False
     by_id = {run.manifest.id_of(item.image): item.label for item in labels}
     if examples.question == run.record.question and account.agrees_with(by_id):

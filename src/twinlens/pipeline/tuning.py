@@ -1,14 +1,15 @@
 """Giving a run an encoder that its labels trained. Nothing shows until the results are written."""
 
-import os
 import time
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
+from pathlib import Path
 
 import numpy as np
 
 from twinlens.cache.arrays import DiskArray
 from twinlens.cache.fingerprints import digest
+from twinlens.datasets.sources import ImageRef
 from twinlens.errors import InputError
 from twinlens.model.model import Branch, Model, whole_patches
 from twinlens.model.store import save_model
@@ -55,6 +56,13 @@ def tune_and_conclude(run: FitRun, examples: Examples, request: Request) -> Summ
     """In the first process, which holds the lock."""
     with run.timing("tuning"):
         points = _tune(run, examples, request)
+    keep = (
+        request.settings.keep if points else examples.keep
+    )  # an earlier one would hide the result
+    if keep in WITH_TUNED and run.tuned is None:
+        console.warn(f"There is no tuned encoder, so --keep {keep} is left out.")
+        keep = None
+    examples = replace(examples, flags=examples.flags | {"keep": keep})
     head = fit_head(run, examples, request.settings, points)
     summary = write_results(run, head, request.settings)
     _clear(run)
@@ -102,11 +110,19 @@ def _require_tunable(run: FitRun, examples: Examples) -> WholeImageQuestion:
         )
     question.settled(run, examples.flags)
     require_kept(run, None if examples.keep in WITH_TUNED else examples.keep)
-    images = [*run.manifest.own, *(item.image for item in (*examples.taught, *examples.test))]
-    gone = {path for path in {image.path for image in images} if not os.path.exists(path)}  # noqa: PTH110
-    if missing := list({image.key: image for image in images if image.path in gone}.values()):
-        raise UnusableImages.of(len(missing), f"are gone, such as {missing[0].path}")
+    if gone := _gone([*run.manifest.own, *(item.image for item in examples.taught)]):
+        raise UnusableImages.of(len(gone), f"are gone, such as {gone[0].path}")
+    if gone := _gone([item.image for item in examples.test]):
+        raise InputError(
+            f"A new encoder has to embed the test images, and {len(gone):,} are gone, such as "
+            f"{gone[0].path}. Nothing was changed. Put them back, or give another --test."
+        )
     return question
+
+
+def _gone(images: list[ImageRef]) -> list[ImageRef]:
+    paths = {path for path in {image.path for image in images} if not Path(path).exists()}
+    return list({image.key: image for image in images if image.path in paths}.values())
 
 
 def _teaching(run: FitRun, examples: Examples, request: Request) -> Teaching | None:
@@ -118,7 +134,7 @@ def _teaching(run: FitRun, examples: Examples, request: Request) -> Teaching | N
             "Nothing is trained, since an audit's labels never train the encoder, and there are "
             "too few others. Give more with --add."
         )
-    elif not teaching.can_be_judged and examples.keep not in WITH_TUNED:
+    elif not teaching.can_be_judged and request.settings.keep not in WITH_TUNED:
         console.warn(
             "Nothing is trained, since too few labels can be held back to judge the result. That "
             "takes about 20, with two or more of most classes. --keep tuned trains all the same."
@@ -141,17 +157,16 @@ def _task(teaching: Teaching, request: Request, started: float) -> tuple[Task, R
     progress = Progress.read(places.progress, key)
     lesson = teaching.lesson(teacher)
     if progress is None:
+        if places.progress.exists():
+            console.say(
+                "An interrupted training had other labels or settings. This one starts anew."
+            )
         left = request.seconds - (time.monotonic() - started)
         plan = _plan(run, parent, request, left, len(images))
         progress = Progress(key, plan, request.seconds)
         Checkpoints(places.checkpoints).remove()
     progress.spent += time.monotonic() - started
-    aside = f" {lesson.set_aside:,} that their neighbours contradict are left out."
-    console.say(
-        f"The {parent.name} encoder learns from {len(teaching.taught):,} labels and from guesses "
-        f"for {len(lesson.guessed):,} images.{aside * bool(lesson.set_aside)} "
-        f"{len(teaching.held_back):,} more labels are held back to judge it."
-    )
+    console.say(teaching.described(lesson))
     rows = np.r_[lesson.labelled, lesson.guessed]
     sample = rows[sample_positions(len(rows), _HEAD_FITTED_ON)]
     known = vars(run.plan) if run.plan.steps else run.record.settings
@@ -187,7 +202,7 @@ def _plan(
 
 
 def _take_in(teaching: Teaching, task: Task, parent: RunEncoder, result: Tuned) -> None:
-    """Into the record as it is in memory, unless it is worse than the one that it went on from."""
+    """Into the record as it is in memory, unless it is worse than the earlier tuned encoder."""
     run, before, plan = teaching.run, teaching.run.record, task.progress.plan
     earlier = run.tuning if teaching.goes_on else None
     entry = RunEncoder(
@@ -215,15 +230,16 @@ def _take_in(teaching: Teaching, task: Task, parent: RunEncoder, result: Tuned) 
     repeating = {"tuning_steps": account.steps, "tuning_size": plan.size}
     encoders = list((run.encoders | {TUNED: entry}).values())
     run.record = replace(before, encoders=encoders, resolved=before.resolved | repeating)
-    if teaching.goes_on and teaching.held_back:
+    if teaching.against_earlier:
         labels = [*teaching.taught, *teaching.held_back]
         points = load_points(run, labels, task.reading, teaching.points.tested)
-        old, new = (teaching.right_in(each, before.kept) for each in (teaching.points, points))
+        space = before.kept if before.kept in WITH_TUNED else TUNED
+        old, new = (teaching.right_in(each, space) for each in (teaching.points, points))
         if new < old:
             run.record = before
             console.warn(
-                f"The further training is undone: it got {new:,} of the labels that were held "
-                f"back right, against {old:,} before it."
+                f"This training is undone: it gets {new:,} of the labels that were held back "
+                f"right, and the earlier tuned encoder {old:,}."
             )
 
 

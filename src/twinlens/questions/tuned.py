@@ -32,7 +32,8 @@ def tuning_text(summary: Summary) -> str:
             "trained on. Label more images, or give --test."
         )
     on = "test images" if tuning["test"] else "labels that were held back"
-    unused = "" if tuning["is_kept"] else " It is not used; --keep tuned would."
+    why = "" if tuning["estimate"] else ", since too few labels can be held out to judge it"
+    unused = "" if tuning["is_kept"] else f" It is not used{why}; --keep tuned overrules that."
     return (
         f"Training with labels {EFFECT_WORDS[found['effect']]}: of {found['images']:,} {on}, "
         f"{found['before']:.1%} are right without the tuned encoder and {found['after']:.1%} "

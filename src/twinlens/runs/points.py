@@ -60,15 +60,16 @@ def load_points(
 
 def _taught(
     run: FitRun, ids: np.ndarray, labels: Sequence[LabelledImage]
-) -> tuple[np.ndarray, np.ndarray] | None:
-    """The `rows` and `former` of `Taught`, for the points with these ids."""
+) -> tuple[np.ndarray, ...] | None:
+    """The arrays of `Taught`, for the points with these ids."""
     if (account := run.tuning) is None:
         return None
-    seen, groups = {each.id for each in account.seen}, {each.group for each in account.seen}
+    seen, groups = [each.id for each in account.seen], {each.group for each in account.seen}
     group_of = {run.manifest.id_of(item.image): item.group for item in labels}
     related = [n for n, group in group_of.items() if n is not None and group and group in groups]
-    former = run.embeddings(run.start.name).read(sorted(seen - group_of.keys()))
-    return np.flatnonzero(np.isin(ids, [*seen, *related])), former
+    rows = np.flatnonzero(np.isin(ids, [*seen, *related]))
+    is_former = np.array([number not in group_of for number in seen])
+    return rows, run.embeddings(run.start.name).read(seen), is_former
 
 
 def embed_examples(

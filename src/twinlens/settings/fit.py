@@ -121,8 +121,9 @@ class FitSettings(ReadingSettings, TrainingFlags, QuestionFlags):
             flag = "--tuning-steps" if self.tuning_steps else f"--keep {self.keep}"
             raise InputError(f"{flag} lets labels train the encoder. Add --labels.")
         is_off = self.tuning_steps == 0 or (self.tuning_steps is None and self.steps is not None)
-        if self.keep in WITH_TUNED and is_off:
-            raise InputError(f"--keep {self.keep} needs training with labels. Give --tuning-steps.")
+        if is_off and (self.keep in WITH_TUNED or self.tuning_size):
+            flag = "--tuning-size" if self.tuning_size else f"--keep {self.keep}"
+            raise InputError(f"{flag} needs training with labels. Give --tuning-steps.")
 
     @property
     def seconds(self) -> float:

@@ -35,9 +35,9 @@ class Spaces:
     def __init__(
         self,
         features: Mapping[SpaceName, Features],
-        taught: tuple[np.ndarray, np.ndarray] | None = None,
+        taught: tuple[np.ndarray, ...] | None = None,
     ) -> None:
-        """`taught` has the `rows` and `former` of `Taught`, if there is a tuned encoder."""
+        """`taught` has the arrays of `Taught`, if there is a tuned encoder."""
         self.features, self._taught = features, taught
         untuned = features.keys() - {TUNED}
         self.names = [name for name, own in ENCODERS_OF.items() if set(own) <= untuned]
@@ -55,7 +55,7 @@ class Spaces:
 
     @cached_property
     def taught(self) -> Taught | None:
-        return self._taught and Taught(self[START], *self._taught)
+        return Taught(self[START], *self._taught) if self._taught else None
 
     def reuse(self, other: "Spaces") -> None:
         """Take over what `other` has built of the same points, before an encoder was tuned."""

@@ -12,6 +12,7 @@ from twinlens.spaces.space import Space
 # neighbours. Among very many copies no neighbour is ordinary, so a small distance counts too.
 NEARER, SAME_PICTURE = 0.75, 0.1
 ORDINARY_NEIGHBOUR = 20
+_COPY = 0.03  # a distance that rounding explains
 
 
 @dataclass(frozen=True)
@@ -19,30 +20,35 @@ class Taught:
     start: Space  # of the starting encoder, in which training has not drawn a class together
     rows: np.ndarray
     """The points whose label trained it, or that of another image of their group."""
-    former: np.ndarray
-    """(k, d): the start's embeddings of those that are no labels now. A file that was copied or
-    moved comes back as another image, and only these tell."""
+    seen: np.ndarray
+    """(k, d): the start's embeddings of the images that did. A file that was copied or moved comes
+    back as another image, and only these tell."""
+    is_former: np.ndarray
+    """(k,): those that have no label now, and so join no label's near-copies."""
 
     def includes(self, rows: np.ndarray) -> np.ndarray:
-        found = np.isin(rows, self.rows)
-        if len(self.former) and len(rows):
-            distances, which = self._nearest_former(self.start.points[rows])
+        points = self.start.points[rows]
+        found = np.isin(rows, self.rows) | (_nearest(points, self._placed)[0] <= _COPY)
+        if self.is_former.any():
+            distances, which = _nearest(points, self._placed[self.is_former])
             pairs = rows, self._stand_ins[which]
             reach = np.minimum(*(self.start.reach(each, ORDINARY_NEIGHBOUR) for each in pairs))
             found |= distances <= np.maximum(NEARER * reach, SAME_PICTURE)
         return found
 
     def has_picture(self, embeddings: np.ndarray) -> np.ndarray:
-        """For the start's embeddings of images that have no label."""
-        if not len(self.former):
-            return np.zeros(len(embeddings), bool)
-        return self._nearest_former(self.start.place(embeddings))[0] <= SAME_PICTURE
+        """For the start's embeddings of any images."""
+        return _nearest(self.start.place(embeddings), self._placed)[0] <= _COPY
 
-    def _nearest_former(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        placed = self.start.place(self.former)
-        which = nearest(points, placed, 1)[1][:, 0]
-        return np.linalg.norm(points - placed[which], axis=1), which
+    @cached_property
+    def _placed(self) -> np.ndarray:
+        return self.start.place(self.seen)
 
     @cached_property
     def _stand_ins(self) -> np.ndarray:
-        return nearest(self.start.place(self.former), self.start.points, 1)[1][:, 0]
+        return _nearest(self._placed[self.is_former], self.start.points)[1]
+
+
+def _nearest(points: np.ndarray, among: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    which = nearest(points, among, 1)[1][:, 0]
+    return np.linalg.norm(points - among[which], axis=1), which

@@ -12,6 +12,10 @@ from twinlens.system import console, storage
 
 FORMAT_VERSION = 1
 HISTORY = "tuned with labels"  # in the encoder's spec, which goes wherever its weights do
+FLATTERED = (
+    "Labels have trained this encoder elsewhere. Any accuracy on those images is flattered, so "
+    "score it on others."
+)
 _FILE = "tuning.json"
 
 
@@ -50,7 +54,4 @@ class Account:
 def warn_if_tuned(encoder: Encoder) -> None:
     """For an encoder that is about to be scored away from its run's account."""
     if HISTORY in encoder.spec.history:
-        console.warn(
-            "Labels have trained this encoder. Any accuracy on those images is flattered, so score "
-            "it on others."
-        )
+        console.warn(FLATTERED)
