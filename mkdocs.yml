@@ -39,6 +39,7 @@ nav:
   - How to:
       - Steer fit: fit.md
       - The classifier: classifier.md
+      - Let the labels train the encoder: tuning.md
       - Bring images and labels: inputs.md
       - Audits and decisions: decisions.md
       - Read the report: report.md

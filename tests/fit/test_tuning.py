@@ -14,10 +14,12 @@ from tiny_runs import QUICK, colour_images, contents, read_rows, tiny_encoder, w
 
 import twinlens
 from twinlens.cli import main
+from twinlens.jobs.label import open_page
 from twinlens.pipeline import tuning
 from twinlens.pipeline.teaching import Teaching
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import load_points
+from twinlens.settings.label import LabelSettings
 from twinlens.settings.reading import ReadingSettings
 from twinlens.training.state import TrainingState
 
@@ -322,6 +324,9 @@ def test_the_other_verbs_work_on_a_tuned_run(marked, tuned, tmp_path):
     colour_images(tmp_path / "more", each=1)
     assert twinlens.add(tuned, tmp_path / "more").summary["tuning"]["is_kept"]
     assert len(twinlens.suggest(tuned, count=3)) == 3
+    with open_page(LabelSettings(tuned)) as (page, _):
+        page.wait()
+        assert 0 < page.view()["estimates"][-1]["tested"] <= 120 - len(seen_by(tuned))
     assert twinlens.refit(tuned, time="20s", lr=1e-9, batch_size=200)["tuning"]["steps"] > 150
     assert len(read_rows(tuned / "predictions.csv")) == 203
     good = [marked.pool / name for name in list(marked.truth)[:10:2]]

@@ -115,7 +115,7 @@ def test_a_tuned_encoder_is_kept_only_if_it_is_no_worse(alone, beside, kept):
 def test_fit_tunes_if_there_are_enough_labels_and_time(colours, tmp_path, labels, flags, tunes):
     table = write_labels(tmp_path / "labels.csv", list(colours.truth.items())[:labels])
     with (
-        mock.patch("twinlens.adaptation.planning._TUNING_LABELS", 50),
+        mock.patch("twinlens.adaptation.sharing._LABELS", 50),
         mock.patch("twinlens.adaptation.probes.is_familiar", return_value=False),
         mock.patch.object(Planner, "_try_sizes", return_value=None),
     ):

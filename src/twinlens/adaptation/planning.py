@@ -18,6 +18,7 @@ from twinlens.adaptation.plan import (
     FitPlan,
     most_useful_steps,
 )
+from twinlens.adaptation.sharing import share_with_labels
 from twinlens.adaptation.size_trials import SizeTrials, try_sizes
 from twinlens.adaptation.start import Start
 from twinlens.adaptation.timing import timed, training_seconds
@@ -28,7 +29,6 @@ from twinlens.images.parallel import decoding_threads
 from twinlens.images.preprocessing import stream_pixels
 from twinlens.images.survey import Survey
 from twinlens.settings.fit import Colour, FitSettings
-from twinlens.settings.refit import WITH_TUNED
 from twinlens.spaces.features import sample_positions
 from twinlens.system import distributed
 from twinlens.system.console import format_duration
@@ -39,9 +39,6 @@ _SMALL_SAMPLE, _LARGE_SAMPLE = 96, 48
 _TRIAL_SHARE = 0.06  # of the time
 _GPU_SAMPLE_FACTOR = 4
 _MOST_SAMPLE_PIXELS = 1 << 26
-# Training with labels costs another pass over the images, and leaves a fifth of the labels for the
-# estimate. So it takes this share of the time only with so many labels, and images in its steps.
-_TUNING_SHARE, _TUNING_LABELS, _TUNING_LABELS_EACH, _TUNING_IMAGES = 0.45, 100, 10, 2000
 
 
 class Planner:
@@ -112,18 +109,10 @@ class Planner:
             if split.steps or not self._must_train or settings.time is not None:
                 break
             extra_seconds = 2 * extra_seconds + settings.seconds  # --keep needs some training
-        for_tuning = _TUNING_SHARE * longer.seconds if self._may_tune(labels, split) else 0.0
-        if for_tuning:
-            shorter = replace(longer, seconds=longer.seconds - for_tuning)
-            shared = self._split(shorter, trains, familiar, trials)
-            if (
-                settings.keep in WITH_TUNED
-                or settings.tuning_steps
-                or _pays(shorter, shared, for_tuning)
-            ):
-                split = shared
-            else:
-                for_tuning = 0.0
+        shared = share_with_labels(
+            settings, labels, longer, lambda less: self._split(less, trains, familiar, trials)
+        )
+        split, for_tuning = shared or (split, 0.0)
         split = replace(split, train_images=min(split.train_images, len(images)))
         self._explain(budget, split, likeness, familiar, trains)
         self._explain_sizes(split, trials)
@@ -170,16 +159,6 @@ class Planner:
     @property
     def _must_train(self) -> bool:
         return bool(self._settings.steps) or self._settings.keep in ("adapted", "both")
-
-    def _may_tune(self, labels: Sequence[LabelledImage], split: Split) -> bool:
-        """Whether a part of --time may go to training with the labels."""
-        settings = self._settings
-        if settings.steps is not None or settings.tuning_steps == 0:
-            return False
-        if settings.tuning_steps or settings.keep is not None:
-            return bool(settings.tuning_steps) or settings.keep in WITH_TUNED
-        kinds = len({item.label for item in labels})
-        return split.steps > 0 and len(labels) >= max(_TUNING_LABELS, _TUNING_LABELS_EACH * kinds)
 
     def _extra_seconds(self, budget: Budget, watch: Stopwatch) -> float:
         """If the time is too short for one pass, the default grows and the user's is refused."""
@@ -322,7 +301,3 @@ class Planner:
         inputs = run_frozen(self._frozen.split(self._blocks)[0], images, self._hardware)
         top = self._encoder.split(self._blocks)[1]
         return training_seconds(top, inputs, self._hardware) / distributed.count()
-
-
-def _pays(shorter: Budget, split: Split, for_tuning: float) -> bool:
-    return split.steps > 0 and shorter.tuned_images(for_tuning, split.size) >= _TUNING_IMAGES

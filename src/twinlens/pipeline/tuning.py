@@ -7,31 +7,29 @@ from pathlib import Path
 
 import numpy as np
 
-from twinlens.cache.arrays import DiskArray
 from twinlens.cache.fingerprints import digest
 from twinlens.datasets.sources import ImageRef
 from twinlens.errors import InputError
-from twinlens.model.model import Branch, Model, whole_patches
-from twinlens.model.store import save_model
+from twinlens.model.model import whole_patches
 from twinlens.pipeline.results import fit_head, points_for, require_kept, write_results
 from twinlens.pipeline.teaching import Teaching
+from twinlens.pipeline.tuned_encoder import take_in
 from twinlens.questions.base import Asking, Examples, question_named
 from twinlens.questions.whole_image import WholeImageQuestion
 from twinlens.runs.fit_run import FitRun
-from twinlens.runs.points import PointSet, load_points
+from twinlens.runs.points import PointSet
 from twinlens.runs.record import RunEncoder
 from twinlens.runs.summary import Summary
 from twinlens.settings.reading import ReadingSettings
-from twinlens.settings.refit import TUNED, WITH_TUNED
+from twinlens.settings.refit import WITH_TUNED
 from twinlens.settings.training import LoopFlags
-from twinlens.spaces.features import chunks, sample_positions
+from twinlens.spaces.features import sample_positions
 from twinlens.system import console, distributed
 from twinlens.training.checkpoints import Checkpoints
 from twinlens.training.state import Diverged
-from twinlens.tuning.account import Account, SeenLabel
 from twinlens.tuning.planning import TooShort, TuningPlan, plan_steps, plan_time
 from twinlens.tuning.progress import Progress
-from twinlens.tuning.work import Places, Task, Tuned, UnusableImages, carry_out, embedding_hardware
+from twinlens.tuning.work import Places, Task, UnusableImages, carry_out, embedding_hardware
 
 _HEAD_FITTED_ON = 10_000
 
@@ -56,9 +54,8 @@ def tune_and_conclude(run: FitRun, examples: Examples, request: Request) -> Summ
     """In the first process, which holds the lock."""
     with run.timing("tuning"):
         points = _tune(run, examples, request)
-    keep = (
-        request.settings.keep if points else examples.keep
-    )  # an earlier one would hide the result
+    # An earlier --keep would hide the result.
+    keep = request.settings.keep if points else examples.keep
     if keep in WITH_TUNED and run.tuned is None:
         console.warn(f"There is no tuned encoder, so --keep {keep} is left out.")
         keep = None
@@ -84,7 +81,7 @@ def _tune(run: FitRun, examples: Examples, request: Request) -> PointSet | None:
     if teaching and prepared:
         task, parent = prepared
         try:
-            _take_in(teaching, task, parent, carry_out(task))
+            take_in(teaching, task, parent, carry_out(task))
         except Diverged as error:
             console.warn(
                 f"Training with labels failed, since its loss stopped being finite after step "
@@ -199,62 +196,6 @@ def _plan(
         return plan_steps(request.steps, size, batch_size)
     with embedding_hardware(run.plan).in_use() as hardware:
         return plan_time(seconds, encoder, size, not request.size, batch_size, images, hardware)
-
-
-def _take_in(teaching: Teaching, task: Task, parent: RunEncoder, result: Tuned) -> None:
-    """Into the record as it is in memory, unless it is worse than the earlier tuned encoder."""
-    run, before, plan = teaching.run, teaching.run.record, task.progress.plan
-    earlier = run.tuning if teaching.goes_on else None
-    entry = RunEncoder(
-        TUNED,
-        replace(parent.preprocessing, size=plan.size),
-        parent.whitening,
-        parent=parent.parent if teaching.goes_on else parent.name,
-        trained=True,
-        edition=run.tuned.edition + 1 if run.tuned else 1,
-    )
-    seen = zip(run.manifest.add([i.image for i in teaching.taught]), teaching.taught, strict=True)
-    account = Account(
-        seen=[SeenLabel(number, item.label, item.group) for number, item in seen],
-        held_back=len(teaching.held_back),
-        set_aside=task.lesson.set_aside,
-        pseudo_labels=len(task.lesson.guessed),
-        blocks=result.blocks,
-        steps=result.steps + (earlier.steps if earlier else 0),
-        seconds=result.seconds + (earlier.seconds if earlier else 0),
-    )
-    folder = run.folder.encoders / entry.stored_as
-    save_model(Model([Branch(TUNED, result.encoder, entry.preprocessing)]), folder)
-    account.write(folder)
-    _store_by_id(run, task, entry)
-    repeating = {"tuning_steps": account.steps, "tuning_size": plan.size}
-    encoders = list((run.encoders | {TUNED: entry}).values())
-    run.record = replace(before, encoders=encoders, resolved=before.resolved | repeating)
-    if teaching.against_earlier:
-        labels = [*teaching.taught, *teaching.held_back]
-        points = load_points(run, labels, task.reading, teaching.points.tested)
-        space = before.kept if before.kept in WITH_TUNED else TUNED
-        old, new = (teaching.right_in(each, space) for each in (teaching.points, points))
-        if new < old:
-            run.record = before
-            console.warn(
-                f"This training is undone: it gets {new:,} of the labels that were held back "
-                f"right, and the earlier tuned encoder {old:,}."
-            )
-
-
-def _store_by_id(run: FitRun, task: Task, entry: RunEncoder) -> None:
-    """Other outside images are embedded when they are next needed."""
-    ids, path = np.array(run.manifest.add(task.images)), run.folder.embeddings_of(entry.stored_as)
-    place = np.full(ids.max() + 1, -1)
-    place[ids] = np.arange(len(ids))
-    with DiskArray.open(task.places.embeddings) as found:
-        shape = len(place), found.shape[1]
-        with DiskArray.create(path, shape, np.float32) as stored:
-            for some in chunks(len(place)):
-                rows = np.nan_to_num(found.read(np.maximum(place[some], 0)), False, 0, 0, 0)
-                stored.write(int(some[0]), np.where(place[some, None] < 0, np.nan, rows))
-            stored.flush()
 
 
 def _clear(run: FitRun) -> None:
