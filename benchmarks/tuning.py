@@ -42,30 +42,32 @@ def drawn(trial: Trial, count: int, draw: int, wrong: float) -> dict[str, str]:
     return dict(zip(names, labels.tolist(), strict=True))
 
 
-def tuned(trial: Trial, labels: dict[str, str], test: dict[Path, str], length: str) -> str:
-    with tempfile.TemporaryDirectory() as folder:
-        run, table = shutil.copytree(trial.run.folder.path, f"{folder}/run"), Path(folder, "l.csv")
-        write_table(table, ("path", "label"), labels.items())
-        twinlens.refit(run, labels=table)
-        before, started = on_the_pool(trial, Path(run), labels), time.monotonic()
-        subprocess.run(
-            [sys.executable, "-m", "twinlens", "refit", run, "--time", length], check=True
-        )
-        seconds, after = time.monotonic() - started, on_the_pool(trial, Path(run), labels)
-        summary = twinlens.refit(run, test=test)
-        found, estimate = summary["tuning"], summary["estimate"]
+def tuned(
+    trial: Trial, labels: dict[str, str], test: dict[Path, str], length: str, folder: Path
+) -> str:
+    run, table = shutil.copytree(trial.run.folder.path, folder / "run"), folder / "labels.csv"
+    write_table(table, ("path", "label"), labels.items())
+    before = scores(trial, run, labels, twinlens.refit(run, labels=table, test=test))
+    started, command = time.monotonic(), [sys.executable, "-m", "twinlens", "refit", run]
+    subprocess.run([*command, "--labels", table, "--time", length], check=True)
+    seconds, summary = time.monotonic() - started, twinlens.refit(run, test=test)
+    found, estimate = summary["tuning"], summary["estimate"]
     low, high = estimate["interval"]
     return (
-        f"test {found['test']['before']:.1%} -> {summary['test']['accuracy']:.1%} (tuned: "
-        f"{found['test']['after']:.1%}), pool {before:.1%} -> {after:.1%}, estimate "
-        f"{estimate['accuracy']:.0%} ({low:.0%} to {high:.0%}), kept {summary['verdict']['kept']}, "
-        f"{found['steps']} steps from {found['from']} at {found['size']} px, {seconds:.0f} s"
+        f"before: {before}; after: {scores(trial, run, labels, summary)}; the tuned encoder: test "
+        f"{found['test']['after']:.1%}; estimate {estimate['accuracy']:.0%} ({low:.0%} to "
+        f"{high:.0%}), kept {summary['verdict']['kept']}, {found['steps']} steps from "
+        f"{found['from']} at {found['size']} px, {seconds:.0f} s"
     )
 
 
-def on_the_pool(trial: Trial, run: Path, labels: dict[str, str]) -> float:
+def scores(trial: Trial, run: Path, labels: dict[str, str], summary: dict) -> str:
     rows = [row for row in read_table(run / "predictions.csv") if row["path"] not in labels]
-    return float(np.mean([row["label"] == trial.data.truth[row["path"]] for row in rows]))
+    pool = np.mean([row["label"] == trial.data.truth[row["path"]] for row in rows])
+    test = summary["test"]
+    return (
+        f"test {test['accuracy']:.1%} (balanced {test['balanced_accuracy']:.1%}), pool {pool:.1%}"
+    )
 
 
 def fine_tuned(trial: Trial, labels: dict[str, str], test: dict[Path, str], length: str) -> str:
@@ -112,13 +114,21 @@ def main() -> None:
     parser.add_argument("--wrong", type=float, default=0.0, help="the share of wrong labels")
     parser.add_argument("--test-images", type=int, default=1000)
     parser.add_argument("--peer", action="store_true", help="plain fine-tuning instead")
+    parser.add_argument("--out", type=Path, help="a folder that keeps the trained runs")
     asked = parser.parse_args()
     trial = Trial(LabelledSet(asked.set), asked.run, asked.test_images)
     paths = sorted(asked.set.resolve().glob("test/*/*"), key=lambda path: path.name)
     test = {path: path.parent.name for path in paths[: asked.test_images]}
     for count, draw, length in itertools.product(asked.labels, asked.draws, asked.time):
         labels = drawn(trial, count, draw, asked.wrong)
-        found = (fine_tuned if asked.peer else tuned)(trial, labels, test, length)
+        if asked.peer:
+            found = fine_tuned(trial, labels, test, length)
+        else:
+            prefix = f"{asked.set.name}-{count}-{draw}-{length}-"
+            folder = Path(tempfile.mkdtemp(prefix=prefix, dir=asked.out))
+            found = tuned(trial, labels, test, length, folder)
+            if asked.out is None:
+                shutil.rmtree(folder)
         case = f"{count} per class, {asked.wrong:.0%} wrong, draw {draw}, {length}"
         print(f"{asked.set.name}, {case}: {found}", flush=True)
 

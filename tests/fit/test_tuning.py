@@ -304,6 +304,23 @@ def test_it_serves_tags(marked, plain):
     assert twinlens.load(plain).question == "tags"
 
 
+def test_shuffled_tags_that_are_learnt_by_heart_are_not_kept(marked, plain):
+    def by_heart(task, shape):
+        rows, taught = noise(task, shape), task.lesson.labelled
+        rows[taught, :2] += 8 * task.lesson.marks[taught].clip(0)
+        return rows
+
+    answers = np.random.default_rng(2).choice(["a", "b", "a;b", "none"], 200).tolist()
+    labels = dict(zip(marked.truth, answers, strict=True))
+    with embedding_as(by_heart):
+        summary = twinlens.refit(plain, labels=labels, tags=True, keep="tuned", **BRIEF)
+    assert summary["estimate"]["accuracy"] < 0.45 and not summary["beats_guessing"]
+    # Not even if luck favours it on the labels that were held back.
+    with mock.patch("twinlens.questions.tags.choosing._leads", lambda marks, _: 1.0 + 0 * marks):
+        summary = twinlens.refit(plain, **BRIEF)
+    assert not summary["tuning"]["is_kept"] and summary["estimate"]["images"] == 200
+
+
 def test_fit_repeats_by_its_command_and_a_new_run_starts_without_labels(marked, tmp_path, capsys):
     first, second = tmp_path / "first", tmp_path / "second"
     summary = twinlens.fit(marked.pool, out=first, tuning_steps=3, keep="tuned", **marked.fit)

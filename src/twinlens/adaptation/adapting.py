@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from twinlens.adaptation import recipe
-from twinlens.adaptation.plan import MOST_EPOCHS, FitPlan, most_useful_steps
+from twinlens.adaptation.plan import HEAD_FITTED_ON, MOST_EPOCHS, FitPlan, most_useful_steps
 from twinlens.adaptation.source import NEIGHBOURS, TokenBatches
 from twinlens.adaptation.start import Start, TokenCache
 from twinlens.classify.comparing import TrainingRisks
@@ -27,7 +27,6 @@ from twinlens.training.loop import Observer, Pacing, TrainingResult, train
 from twinlens.training.schedules import Plan
 from twinlens.training.state import Diverged
 
-_HEAD_FITTED_ON = 10_000
 _OVERTRAINED = 3 * MOST_EPOCHS
 
 
@@ -58,7 +57,7 @@ def train_top(
     chosen = recipe.method_settings(settings, plan, count)
     views = recipe.training_views(plan, chosen.view_count, encoder)
     method = build_method(chosen, top, views, count, settings.seed)
-    sample = features.read(sample_positions(count, _HEAD_FITTED_ON))
+    sample = features.read(sample_positions(count, HEAD_FITTED_ON))
     recipe.start_from_features(method, sample, settings.seed)
     nearest = max(min(NEIGHBOURS, count // 20), 1)  # more would reach into other classes
     neighbours = neighbours_within(build_space([features]).points, nearest)

@@ -13,6 +13,7 @@ MASK_RATIO = 0.3
 FOCAL_SIDE = 0.6  # of the size
 TUNED_SHARE = 2 / 3  # of the blocks, that labels train
 MOST_EPOCHS = 20  # after these, a set has little more to teach
+HEAD_FITTED_ON = 10_000  # images, before the first step
 _LEAST_USEFUL_STEPS = 20
 
 

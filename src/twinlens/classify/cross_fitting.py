@@ -6,6 +6,7 @@ rare classes are all chosen without the fold.
 
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
 import numpy as np
 import torch
@@ -33,6 +34,10 @@ def cross_fit(
 ) -> list[Fold]:
     """`audited` and `reference` are positions among the points."""
 
+    @cache
+    def taught_in(kept: Kept) -> np.ndarray:
+        return known.rows[~spaces[kept].may_score(known.rows, known.groups)]
+
     def fold(members: np.ndarray) -> Fold:
         rows = np.r_[audited[members], reference]
         others = known.only(~np.isin(known.rows, audited[members]))
@@ -42,9 +47,8 @@ def cross_fit(
             kept, untuned = _chosen_by(others, assessment)
             found[:, present] = _answers(spaces, kept, others, assessment, rows)
             # An image that trained the tuned encoder is answered for without that encoder.
-            is_known = np.isin(known.rows, audited[members])
-            scored = spaces[kept].may_score(known.rows, known.groups)
-            if len(at := np.flatnonzero(np.isin(rows, known.rows[is_known & ~scored]))):
+            taught = np.intersect1d(taught_in(kept), audited[members])
+            if len(at := np.flatnonzero(np.isin(rows, taught))):
                 found[np.ix_(at, present)] = _answers(spaces, untuned, others, assessment, rows[at])
         else:
             found[:, present] = 1

@@ -26,7 +26,6 @@ from twinlens.settings.values import as_paths
 from twinlens.system import console, distributed
 from twinlens.system.hardware import choose_hardware
 from twinlens.system.stopwatch import Stopwatch
-from twinlens.training.checkpoints import Checkpoints
 
 # The images are compared by their contents instead, so that they and the run may move.
 _MAY_CHANGE = (
@@ -93,8 +92,7 @@ def _finish(run: FitRun, settings: FitSettings, examples: Examples) -> Summary:
     warn_if_trained_on(run, examples.test)
     if request:
         return tune_and_conclude(run, with_own_audit(examples, run), request)
-    run.folder.remove_cache()
-    Checkpoints(run.folder.checkpoints).remove()
+    run.remove_working_files()
     return write_results(run, fit_head(run, examples, settings), settings)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
@@ -37,30 +38,31 @@ class Teaching:
     def of(
         run: FitRun, question: WholeImageQuestion, points: PointSet, examples: Examples, seed: int
     ) -> "Teaching":
-        place = points.position_of
-        items = [item for item in examples.taught if item.image.key in place]
-        items.sort(key=lambda item: place[item.image.key])
-        rows = [place[item.image.key] for item in items]
-        known = LabelIndex.of(rows, [i.label for i in items], [i.group for i in items])
-        known = join_near_copies(points.spaces[START], known)[0]
+        items = points.in_order(examples.taught)
+        known = points.index(items)
         if question.absence_is_an_answer:  # most sets of tags are too rare to be dealt out
-            known = replace(known, classes=("",), targets=np.zeros(len(rows), np.int64))
+            known = replace(known, classes=("",), targets=np.zeros(len(items), np.int64))
+        known = join_near_copies(points.spaces[START], known)[0]
+        goes_on, account = _goes_on(run, examples, items), run.tuning
         audited = {item.image.key for item in examples.audit or ()}
         in_audit = np.array([item.image.key in audited for item in items])
-        goes_on, none = _goes_on(run, examples, items), np.zeros(len(items), bool)
-        # What an earlier tuned encoder saw can judge neither that one nor one that goes on from it.
-        seen = ~points.spaces[TUNED].may_score(known.rows, known.groups) if run.tuned else none
-        always = in_audit & ~seen if goes_on else in_audit
-        held = hold_back(known, always, seen, seed)
-        if not goes_on and not can_judge(known.only(held)):
-            held = hold_back(known, always, none, seed)
-        if not (judged := can_judge(known.only(held))):
-            held = always
-        learnt = {each.id for each in run.tuning.seen} if goes_on and run.tuning else set()
+        seen = np.zeros(len(items), bool)
+        if account:
+            seen = ~points.spaces[TUNED].may_score(known.rows, known.groups)
+        held = _held_back(known, in_audit, seen, goes_on, seed)
+        # An audited image that is in the weights already cannot be taken out of them.
+        learnt = {each.id for each in account.seen} if account and goes_on else set()
         is_learnt = np.array([run.manifest.id_of(item.image) in learnt for item in items])
-        masks = ~held & (is_learnt | ~in_audit), held, held & ~seen & bool(run.tuned)
-        taught, rest, unseen = ([items[at] for at in np.flatnonzero(some)] for some in masks)
-        return Teaching(run, question, points, taught, rest, unseen, goes_on, judged)
+        return Teaching(
+            run,
+            question,
+            points,
+            taught=[*compress(items, ~held & (is_learnt | ~in_audit))],
+            held_back=[*compress(items, held)],
+            against_earlier=[*compress(items, held & ~seen)] if account else [],
+            goes_on=goes_on,
+            can_be_judged=can_judge(known.only(held)),
+        )
 
     def described(self, lesson: Lesson) -> str:
         said = [
@@ -104,6 +106,20 @@ class Teaching:
 
     def _rows(self, items: Sequence[LabelledImage]) -> np.ndarray:
         return np.array(self.points.positions(item.image for item in items), np.int64)
+
+
+def _held_back(
+    known: LabelIndex, in_audit: np.ndarray, seen: np.ndarray, goes_on: bool, seed: int
+) -> np.ndarray:
+    """Only the audit's labels, if too few could be found to judge by.
+
+    What an earlier tuned encoder has `seen` can judge neither it nor one that goes on from it.
+    """
+    always = in_audit & ~seen if goes_on else in_audit
+    for never in [seen] if goes_on else [seen, np.zeros_like(seen)]:
+        if can_judge(known.only(held := hold_back(known, always, never, seed))):
+            return held
+    return always
 
 
 def _goes_on(run: FitRun, examples: Examples, labels: Sequence[LabelledImage]) -> bool:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from twinlens.adaptation.plan import HEAD_FITTED_ON
 from twinlens.cache.fingerprints import digest
 from twinlens.datasets.sources import ImageRef
 from twinlens.errors import InputError
@@ -30,8 +31,6 @@ from twinlens.training.state import Diverged
 from twinlens.tuning.planning import TooShort, TuningPlan, plan_steps, plan_time
 from twinlens.tuning.progress import Progress
 from twinlens.tuning.work import Places, Task, UnusableImages, carry_out, embedding_hardware
-
-_HEAD_FITTED_ON = 10_000
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ def tune_and_conclude(run: FitRun, examples: Examples, request: Request) -> Summ
     examples = replace(examples, flags=examples.flags | {"keep": keep})
     head = fit_head(run, examples, request.settings, points)
     summary = write_results(run, head, request.settings)
-    _clear(run)
+    run.remove_working_files()
     run.folder.remove_editions(but=run.tuned.stored_as if run.tuned else None)
     return summary
 
@@ -88,7 +87,7 @@ def _tune(run: FitRun, examples: Examples, request: Request) -> PointSet | None:
                 f"{error.good_step}. Try a lower --lr, or --precision fp32."
             )
         except UnusableImages:
-            _clear(run)
+            run.remove_working_files()
             raise
     return teaching.points if teaching else None
 
@@ -165,7 +164,7 @@ def _task(teaching: Teaching, request: Request, started: float) -> tuple[Task, R
     progress.spent += time.monotonic() - started
     console.say(teaching.described(lesson))
     rows = np.r_[lesson.labelled, lesson.guessed]
-    sample = rows[sample_positions(len(rows), _HEAD_FITTED_ON)]
+    sample = rows[sample_positions(len(rows), HEAD_FITTED_ON)]
     known = vars(run.plan) if run.plan.steps else run.record.settings
     most_pixels = max(settings.max_pixels, run.record.resolved.get("max_pixels", 0))
     return Task(
@@ -196,8 +195,3 @@ def _plan(
         return plan_steps(request.steps, size, batch_size)
     with embedding_hardware(run.plan).in_use() as hardware:
         return plan_time(seconds, encoder, size, not request.size, batch_size, images, hardware)
-
-
-def _clear(run: FitRun) -> None:
-    run.folder.remove_cache()
-    Checkpoints(run.folder.checkpoints).remove()

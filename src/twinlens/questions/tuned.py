@@ -29,7 +29,7 @@ def tuning_text(summary: Summary) -> str:
     if not (found := tuning["test"] or tuning["estimate"]):
         return (
             "The tuned encoder cannot be judged, since too few labels are left that it was not "
-            "trained on. Label more images, or give --test."
+            "trained on. Label more images."
         )
     on = "test images" if tuning["test"] else "labels that were held back"
     why = "" if tuning["estimate"] else ", since too few labels can be held out to judge it"

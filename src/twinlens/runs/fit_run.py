@@ -29,6 +29,7 @@ from twinlens.settings.refit import ADAPTED, TUNED, Kept
 from twinlens.settings.values import PathLike
 from twinlens.spaces.by_encoder import ENCODERS_OF, SpaceName
 from twinlens.system import distributed
+from twinlens.training.checkpoints import Checkpoints
 from twinlens.tuning.account import Account
 
 
@@ -85,6 +86,10 @@ class FitRun(Run):
             branch = Branch(entry.name, encoder, entry.preprocessing)
             save_model(Model([branch]), self.folder.encoders / entry.name)
         self.update(encoders=list((self.encoders | {entry.name: entry}).values()))
+
+    def remove_working_files(self) -> None:
+        self.folder.remove_cache()
+        Checkpoints(self.folder.checkpoints).remove()
 
     def model_of(self, entry: RunEncoder) -> Model:
         """One encoder alone, in the number format of the run where this machine has it."""

@@ -6,11 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
+from twinlens.classify.label_index import LabelIndex
 from twinlens.datasets.sources import ImageRef
 from twinlens.runs.fit_run import FitRun
 from twinlens.settings.reading import ReadingSettings
 from twinlens.spaces.by_encoder import Spaces
 from twinlens.spaces.features import Features
+from twinlens.spaces.taught import Seen
 from twinlens.system import console
 from twinlens.tables.labels import LabelledImage
 
@@ -34,6 +36,17 @@ class PointSet:
         found = (self.position_of.get(image.key) for image in images)
         return [position for position in found if position is not None]
 
+    def in_order(self, labels: Iterable[LabelledImage]) -> list[LabelledImage]:
+        """Those that are among the points, so that the order of a table changes nothing."""
+        usable = (item for item in labels if item.image.key in self.position_of)
+        return sorted(usable, key=lambda item: self.position_of[item.image.key])
+
+    def index(self, labels: Iterable[LabelledImage]) -> LabelIndex:
+        """Of the labels `in_order`."""
+        items = self.in_order(labels)
+        rows = self.positions(item.image for item in items)
+        return LabelIndex.of(rows, [item.label for item in items], [item.group for item in items])
+
 
 def load_points(
     run: FitRun,
@@ -54,14 +67,12 @@ def load_points(
     }
     images = [run.manifest.entries[row].image for row in rows] + [item.image for item in outside]
     tested = [item for item in test if item.image.key in run.manifest.own_id]
-    spaces = Spaces(features, _taught(run, np.array(rows + ids, np.int64), labels))
+    spaces = Spaces(features, _seen(run, np.array(rows + ids, np.int64), labels))
     return PointSet(images, np.array(rows, np.int64), spaces, tested)
 
 
-def _taught(
-    run: FitRun, ids: np.ndarray, labels: Sequence[LabelledImage]
-) -> tuple[np.ndarray, ...] | None:
-    """The arrays of `Taught`, for the points with these ids."""
+def _seen(run: FitRun, ids: np.ndarray, labels: Sequence[LabelledImage]) -> Seen | None:
+    """For the points with these ids."""
     if (account := run.tuning) is None:
         return None
     seen, groups = [each.id for each in account.seen], {each.group for each in account.seen}
@@ -69,7 +80,7 @@ def _taught(
     related = [n for n, group in group_of.items() if n is not None and group and group in groups]
     rows = np.flatnonzero(np.isin(ids, [*seen, *related]))
     is_former = np.array([number not in group_of for number in seen])
-    return rows, run.embeddings(run.start.name).read(seen), is_former
+    return Seen(rows, run.embeddings(run.start.name).read(seen), is_former)
 
 
 def embed_examples(

@@ -11,7 +11,7 @@ from twinlens.settings.refit import ADAPTED, START, TUNED, TUNED_AND_START, Kept
 from twinlens.spaces.features import Features, sample_positions
 from twinlens.spaces.neighbours import nearest, without_self
 from twinlens.spaces.space import Space, build_space
-from twinlens.spaces.taught import Taught
+from twinlens.spaces.taught import Seen, Taught
 
 _SAMPLE = 2000
 _NEAR_SHARE = 0.1
@@ -32,13 +32,9 @@ ENCODERS_OF: dict[SpaceName, tuple[SpaceName, ...]] = {
 class Spaces:
     """Each is built when first asked for."""
 
-    def __init__(
-        self,
-        features: Mapping[SpaceName, Features],
-        taught: tuple[np.ndarray, ...] | None = None,
-    ) -> None:
-        """`taught` has the arrays of `Taught`, if there is a tuned encoder."""
-        self.features, self._taught = features, taught
+    def __init__(self, features: Mapping[SpaceName, Features], seen: Seen | None = None) -> None:
+        """`seen` by the tuned encoder, if there is one."""
+        self.features, self._seen = features, seen
         untuned = features.keys() - {TUNED}
         self.names = [name for name, own in ENCODERS_OF.items() if set(own) <= untuned]
         """Those that any label may score."""
@@ -55,7 +51,7 @@ class Spaces:
 
     @cached_property
     def taught(self) -> Taught | None:
-        return Taught(self[START], *self._taught) if self._taught else None
+        return Taught(self[START], self._seen) if self._seen else None
 
     def reuse(self, other: "Spaces") -> None:
         """Take over what `other` has built of the same points, before an encoder was tuned."""

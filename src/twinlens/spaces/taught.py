@@ -16,21 +16,26 @@ _COPY = 0.03  # a distance that rounding explains
 
 
 @dataclass(frozen=True)
-class Taught:
-    start: Space  # of the starting encoder, in which training has not drawn a class together
+class Seen:
     rows: np.ndarray
     """The points whose label trained it, or that of another image of their group."""
-    seen: np.ndarray
+    embeddings: np.ndarray
     """(k, d): the start's embeddings of the images that did. A file that was copied or moved comes
     back as another image, and only these tell."""
     is_former: np.ndarray
     """(k,): those that have no label now, and so join no label's near-copies."""
 
+
+@dataclass(frozen=True)
+class Taught:
+    start: Space  # of the starting encoder, in which training has not drawn a class together
+    seen: Seen
+
     def includes(self, rows: np.ndarray) -> np.ndarray:
         points = self.start.points[rows]
-        found = np.isin(rows, self.rows) | (_nearest(points, self._placed)[0] <= _COPY)
-        if self.is_former.any():
-            distances, which = _nearest(points, self._placed[self.is_former])
+        found = np.isin(rows, self.seen.rows) | (_nearest(points, self._placed)[0] <= _COPY)
+        if self.seen.is_former.any():
+            distances, which = _nearest(points, self._placed[self.seen.is_former])
             pairs = rows, self._stand_ins[which]
             reach = np.minimum(*(self.start.reach(each, ORDINARY_NEIGHBOUR) for each in pairs))
             found |= distances <= np.maximum(NEARER * reach, SAME_PICTURE)
@@ -42,11 +47,11 @@ class Taught:
 
     @cached_property
     def _placed(self) -> np.ndarray:
-        return self.start.place(self.seen)
+        return self.start.place(self.seen.embeddings)
 
     @cached_property
     def _stand_ins(self) -> np.ndarray:
-        return _nearest(self._placed[self.is_former], self.start.points)[1]
+        return _nearest(self._placed[self.seen.is_former], self.start.points)[1]
 
 
 def _nearest(points: np.ndarray, among: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

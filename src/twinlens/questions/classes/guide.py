@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from twinlens.classify.assessment import classify, validate_each
 from twinlens.classify.near_copies import join_near_copies
 from twinlens.classify.validation import Lessons
-from twinlens.questions.classes.outcome import index_labels
 from twinlens.questions.guiding import Accuracy, Guesses, Guide
 from twinlens.tables.labels import LabelledImage
 
@@ -14,14 +13,14 @@ class ClassGuide(Guide):
     _lessons: Lessons | None = None  # of a few answers ago, since validating takes longer
 
     def guess(self, labels: Sequence[LabelledImage]) -> Guesses | None:
-        known = index_labels(self.points, labels)
+        known = self.points.index(labels)
         if len(known.classes) < 2:
             return None
         result = classify(self.space, known, self._lessons)
         return Guesses(lambda at: known.classes[result.predicted[at]], result.confidence)
 
     def estimate(self, labels: Sequence[LabelledImage]) -> Accuracy | None:
-        known = index_labels(self.points, labels)
+        known = self.points.index(labels)
         joined = join_near_copies(self.space, known)[0] if known.can_be_held_out else known
         found = validate_each(self.points.spaces, [self.kept], joined).get(self.kept)
         self._lessons = found.lessons if found else None

@@ -19,7 +19,7 @@ from twinlens.questions.base import Asking, Examples, Results
 from twinlens.questions.classes.auditing import audit_classifier
 from twinlens.questions.classes.detail import judge_detail
 from twinlens.questions.classes.guide import ClassGuide
-from twinlens.questions.classes.outcome import Outcome, index_labels, labels_of, with_test
+from twinlens.questions.classes.outcome import Outcome, labels_of, with_test
 from twinlens.questions.classes.report import report_part
 from twinlens.questions.classes.summary import closing_lines, own_summary
 from twinlens.questions.whole_image import WholeImageQuestion
@@ -83,7 +83,7 @@ class Classes(WholeImageQuestion[Outcome]):
         examples: Examples,
         reading: ReadingSettings,
     ) -> Outcome:
-        known = index_labels(points, examples.taught) if examples.taught else None
+        known = points.index(examples.taught) if examples.taught else None
         assessment = assess(points.spaces, known, run.record.risks, examples.keep, run.control)
         estimate = assessment.classification.estimate if assessment.classification else None
         detail = judge_detail(
@@ -123,7 +123,7 @@ class Classes(WholeImageQuestion[Outcome]):
         return ClassGuide(points, kept)
 
     def best_untuned(self, run: FitRun, points: PointSet, labels: Sequence[LabelledImage]) -> Kept:
-        spaces, known = points.spaces, index_labels(points, labels)
+        spaces, known = points.spaces, points.index(labels)
         names = [name for name in spaces.names if name != UNADAPTED and run.adapted]
         found = validate_each(spaces, names, join_near_copies(spaces[START], known)[0])
         margins: Margins = {name: each.estimate.margins for name, each in found.items()}

@@ -1,6 +1,6 @@
 """Which encoder the tags keep."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -16,7 +16,13 @@ from twinlens.classify.comparing import (
     best_tuned,
     decide_on_tuned,
 )
-from twinlens.questions.tags.learning import FEWEST_FOR_ESTIMATE, USUAL_GAIN, Tagged, learn_tags
+from twinlens.questions.tags.learning import (
+    FEWEST_FOR_ESTIMATE,
+    USUAL_GAIN,
+    Tagged,
+    beats_guessing,
+    learn_tags,
+)
 from twinlens.settings.refit import TUNED, TUNED_AND_START, WITH_TUNED, Kept
 from twinlens.spaces.by_encoder import UNADAPTED, SpaceName, Spaces
 
@@ -28,6 +34,8 @@ class Choice:
     tuned: Kept | None = None  # its better space, or the one that was asked for
     comparison: Comparison | None = None  # of the two, on labels that it was not trained on
     labels: int = 0  # how many those are
+    logits: np.ndarray | None = None
+    """Of those labels, if it is kept: each fold's from the space that the other folds chose."""
 
 
 def choose_untuned(
@@ -37,7 +45,8 @@ def choose_untuned(
     if keep in names or len(names) == 1 or len(known.rows) < FEWEST_FOR_ESTIMATE:
         return decide(None)
     # For each labelled image, how well each space's tagger gives its tags without it.
-    return decide({n: special.log_expit(_leads(spaces, n, known)).mean(axis=1) for n in names})
+    leads = {name: _leads(known.marks, _logits(spaces, name, known)) for name in names}
+    return decide({name: special.log_expit(each).mean(axis=1) for name, each in leads.items()})
 
 
 def choose_space(spaces: Spaces, known: Tagged, risks: TrainingRisks, keep: Kept | None) -> Choice:
@@ -47,19 +56,39 @@ def choose_space(spaces: Spaces, known: Tagged, risks: TrainingRisks, keep: Kept
     asked, scoring = keep if keep in WITH_TUNED else None, known.scoring(spaces[TUNED])
     if scoring.sum() < FEWEST_TO_JUDGE:
         return Choice(asked or untuned.kept, untuned.kept, asked or TUNED_AND_START)
-    leads = {name: _leads(spaces, name, known) for name in WITH_TUNED}
-    leads[untuned.kept] = _leads(spaces, untuned.kept, known)[scoring]
-    margins: Margins = {name: each.ravel() / USUAL_GAIN for name, each in leads.items()}
-    tuned, kept = asked or best_tuned(margins), decide_on_tuned(untuned, keep, margins).kept
-    before, after = (leads[name].min(axis=1) > 0 for name in (untuned.kept, tuned))
-    comparison = Comparison.of(before, after, known.groups[scoring])
-    if keep is None and comparison.after < comparison.before:
-        kept = untuned.kept
-    return Choice(kept, untuned.kept, tuned, comparison, len(after))
+    scored, on_all = known.only(scoring), _logits(spaces, untuned.kept, known)
+    logits = {name: _logits(spaces, name, known) for name in WITH_TUNED}
+    logits[untuned.kept] = on_all[scoring]
+    leads = {name: _leads(scored.marks, each) for name, each in logits.items()}
+    right = {name: each.min(axis=1) > 0 for name, each in leads.items()}
+
+    def margins(some: np.ndarray) -> Margins:
+        return {name: each[some].ravel() / USUAL_GAIN for name, each in leads.items()}
+
+    def chosen_by(some: np.ndarray) -> Kept:
+        kept = decide_on_tuned(untuned, keep, margins(some)).kept
+        is_worse = right[kept][some].sum() < right[untuned.kept][some].sum()
+        return untuned.kept if is_worse and keep is None else kept
+
+    every = np.ones(len(scored.rows), bool)
+    tuned, kept = asked or best_tuned(margins(every)), chosen_by(every)
+    comparison = Comparison.of(right[untuned.kept], right[tuned], scored.groups)
+    rejected = Choice(untuned.kept, untuned.kept, tuned, comparison, len(every))
+    has_signal = beats_guessing(known.marks, on_all) or beats_guessing(scored.marks, logits[tuned])
+    if kept not in WITH_TUNED or not (has_signal or asked):
+        return rejected
+    fair = logits[kept].copy()
+    for fold in scored.each_fold():
+        fair[fold] = logits[chosen_by(~fold)][fold]
+    return replace(rejected, kept=kept, logits=fair)
 
 
-def _leads(spaces: Spaces, name: SpaceName, known: Tagged) -> np.ndarray:
-    """Held-out logits (l, tags), which are above 0 where they are right."""
+def _logits(spaces: Spaces, name: SpaceName, known: Tagged) -> np.ndarray:
+    """Held out, (l, tags), of the labels that may score the space."""
     with single_threaded_blas():
-        logits = learn_tags(spaces[name], known)[1]
-    return np.where(known.marks[known.scoring(spaces[name])], logits, -logits)
+        return learn_tags(spaces[name], known)[1]
+
+
+def _leads(marks: np.ndarray, logits: np.ndarray) -> np.ndarray:
+    """Above 0 where they are right."""
+    return np.where(marks, logits, -logits)

@@ -34,6 +34,6 @@ class TagGuide(Guide):
         return Accuracy(tested=len(right), accuracy=accuracy, low=low, high=high)
 
     def _known(self, labels: Sequence[LabelledImage]) -> Tagged | None:
-        usable = [item for item in labels if item.image.key in self.points.position_of]
+        usable = self.points.in_order(labels)
         is_varied = len({item.label for item in usable}) > 1
         return Tagged.of(self.points, usable, tags_of(usable)) if is_varied else None

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy import optimize, special
+from scipy import optimize, special, stats
 
 from twinlens.classify.baseline import Baseline, class_tokens
 from twinlens.classify.cross_fitting import probabilities_at
@@ -24,6 +24,7 @@ _SETTING = Setting(0.5, surroundings=True)
 FEWEST_FOR_ESTIMATE = 10  # labelled images
 _FOLDS = 5
 USUAL_GAIN, _GAIN_DOUBT = 8.0, 0.5  # from scores to logits; the spread of its logarithm
+_BEYOND_LUCK = 3  # standard errors
 
 
 @dataclass(frozen=True)
@@ -38,11 +39,8 @@ class Tagged:
 
     @classmethod
     def of(cls, points: PointSet, labels: Sequence[LabelledImage], tags: Sequence[str]) -> Self:
-        place = points.position_of
-        items = sorted(
-            (i for i in labels if i.image.key in place), key=lambda i: place[i.image.key]
-        )
-        rows = np.array([place[item.image.key] for item in items])
+        items = points.in_order(labels)
+        rows = np.array(points.positions(item.image for item in items))
         marks = label_marks([item.label for item in items], tags, exclusive=False)
         return cls(tuple(tags), rows, marks, folds_of(items, _FOLDS), groups_of(items))
 
@@ -92,6 +90,14 @@ def learn_tags(space: Space, known: Tagged) -> tuple[Tagger, np.ndarray]:
         "offset": weights[-1],
     }
     return Tagger(known.tags, arrays), gain * held_out
+
+
+def beats_guessing(marks: np.ndarray, scores: np.ndarray) -> bool:
+    """By the ranks that each tag's images have among all (van Elteren's test)."""
+    count, own = len(marks), marks.sum(axis=0)
+    ranks = stats.rankdata(scores, axis=0) - (count + 1) / 2
+    variance = (own * (count - own)).sum() * (count + 1) / 12
+    return bool((ranks * marks).sum() > _BEYOND_LUCK * np.sqrt(variance))
 
 
 def cross_fit(

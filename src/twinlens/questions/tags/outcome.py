@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import stats
 
 from twinlens.decisions.audit import Judged
 from twinlens.decisions.confidence import wilson
@@ -14,13 +13,11 @@ from twinlens.questions.audited.hearing import Hearing
 from twinlens.questions.audited.summary import scores_of
 from twinlens.questions.tags.choosing import Choice
 from twinlens.questions.tags.head import Tagger
-from twinlens.questions.tags.learning import Tagged
+from twinlens.questions.tags.learning import Tagged, beats_guessing
 from twinlens.questions.tuned import Compared
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet
 from twinlens.settings.refit import Kept
-
-_BEYOND_LUCK = 3  # standard errors
 
 
 @dataclass(frozen=True)
@@ -43,12 +40,7 @@ class Trial:
 
     @property
     def beats_guessing(self) -> bool:
-        """By the ranks that each tag's images have among all (van Elteren's test)."""
-        judged = self.evidence.judged
-        count, own = len(judged.truth), judged.truth.sum(axis=0)
-        ranks = stats.rankdata(judged.leads, axis=0) - (count + 1) / 2
-        variance = (own * (count - own)).sum() * (count + 1) / 12
-        return bool((ranks * judged.truth).sum() > _BEYOND_LUCK * np.sqrt(variance))
+        return beats_guessing(self.evidence.judged.truth, self.evidence.judged.leads)
 
 
 @dataclass(frozen=True)

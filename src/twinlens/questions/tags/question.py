@@ -113,6 +113,7 @@ class Tags(WholeImageQuestion[TagOutcome]):
         baseline = partial(learning.held_out_baseline, points.spaces.features[START], known)
         with single_threaded_blas():
             head, logits = learn_tags(space, known)
+            logits = logits if choice.logits is None else choice.logits
             probabilities = probabilities_at(space, head, np.arange(len(points.images)))
             folds = partial(learning.cross_fit, space, points.spaces[choice.untuned], known)
             hearing = hear(head, examples, points, run.labels, probabilities.__getitem__, folds)
