@@ -72,6 +72,11 @@ def weights_of(folder):
     return load_file(run.folder.encoders / run.tuned.weights / "model.safetensors")
 
 
+def curves_of(folder):
+    page = (folder / "report.html").read_text()
+    return page.partition("How training with labels went")[2].partition("</section>")[0]
+
+
 def assert_same_weights(first, second, **tolerance):
     tolerance = tolerance or {"rtol": 0, "atol": 0}
     torch.testing.assert_close(weights_of(first), weights_of(second), **tolerance)
@@ -221,6 +226,7 @@ def test_a_ruined_encoder_is_not_kept_and_does_not_replace_a_good_one(marked, tu
         assert "is undone" in capsys.readouterr().err
         assert_same_weights(tuned, marked.tuned)
         assert [path.name for path in tuned.glob("encoders/tuned*")] == ["tuned-1"]
+        assert curves_of(tuned) == curves_of(marked.tuned) and ">150<" in curves_of(tuned)
         name = min(n for n in seen_by(tuned) if marked.labels[n] == "blotchy")
         assert twinlens.refit(tuned, add={name: "flat"}, **BRIEF)["tuning"]["steps"] == 150
         twinlens.refit(plain, **BRIEF)

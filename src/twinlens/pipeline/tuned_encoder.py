@@ -13,7 +13,7 @@ from twinlens.runs.points import load_points
 from twinlens.runs.record import RunEncoder
 from twinlens.settings.refit import TUNED, WITH_TUNED
 from twinlens.spaces.features import chunks
-from twinlens.system import console
+from twinlens.system import console, storage
 from twinlens.tuning.account import Account, SeenLabel
 from twinlens.tuning.work import Task, Tuned
 
@@ -43,6 +43,7 @@ def take_in(teaching: Teaching, task: Task, parent: RunEncoder, result: Tuned) -
     folder = run.folder.encoders / entry.stored_as
     save_model(Model([Branch(TUNED, result.encoder, entry.preprocessing)]), folder)
     account.write(folder)
+    storage.write_bytes(run.folder.metrics_of(entry.stored_as), task.places.metrics.read_bytes())
     _store_by_id(run, task, entry)
     repeating = {"tuning_steps": account.steps, "tuning_size": plan.size}
     encoders = list((run.encoders | {TUNED: entry}).values())

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -52,6 +52,10 @@ _READINGS = {
         "in the other curves.",
     ),
 }
+_LOSS_WITH_LABELS = (
+    "How far the answers for one batch are from its labels and guesses. It starts low and jumps "
+    "about, since most are right already. Only the verdict says whether the encoder got better."
+)
 
 
 @dataclass(frozen=True)
@@ -75,6 +79,15 @@ def draw_curves(records: Sequence[Mapping[str, Any]]) -> list[Curve]:
         if pairs := [pair for pair in pairs if math.isfinite(pair[1])]:
             curves.append(_curve(name, np.array(pairs, np.float64)))
     return curves[:_MOST_CURVES]
+
+
+def draw_tuning_curves(records: Sequence[Mapping[str, Any]]) -> list[Curve]:
+    """A classifier's outputs are meant to gather, so their spread says nothing."""
+    shown = [{name: each.get(name) for name in ("step", "loss", "lr")} for each in records]
+    return [
+        replace(each, reading=_LOSS_WITH_LABELS) if each.title == _READINGS["loss"][0] else each
+        for each in draw_curves(shown)
+    ]
 
 
 def _curve(name: str, pairs: np.ndarray) -> Curve:

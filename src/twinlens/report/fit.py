@@ -15,6 +15,7 @@ from twinlens.datasets.sources import ImageRef
 from twinlens.images.decoded import UnreadableImage
 from twinlens.images.preprocessing import Preprocessing, load_thumbnail
 from twinlens.report import galleries
+from twinlens.report.curves import Curve, draw_tuning_curves
 from twinlens.report.layout import MOST_POINTS, lay_out, remembered
 from twinlens.report.maps import Maps, Mark, draw_maps
 from twinlens.report.overview import Overview, unlabelled_overview
@@ -30,6 +31,7 @@ from twinlens.settings.refit import TUNED
 from twinlens.spaces.by_encoder import ENCODERS_OF
 from twinlens.spaces.features import sample_positions
 from twinlens.spaces.neighbours import nearest
+from twinlens.training.metrics import read_metrics
 
 _MARKED_LABELS = 100
 _GROWTH_FOR_NEW_MAP = 1.1  # laying it out takes longer than the rest of the report
@@ -78,8 +80,15 @@ def write_fit_report(
         views=_views(run, points, images) if summary["steps"] else [],
         prototypes=_prototypes(run, points, answered),
         answer=sections,
+        tuning_curves=_tuning_curves(run),
     )
     write_page(report, final_summary)
+
+
+def _tuning_curves(run: FitRun) -> list[Curve]:
+    if run.tuned is None:
+        return []
+    return draw_tuning_curves(read_metrics(run.folder.metrics_of(run.tuned.stored_as)))
 
 
 def _page_images(run: FitRun, images: Sequence[ImageRef], reading: ReadingSettings) -> PageImages:

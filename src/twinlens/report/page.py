@@ -11,7 +11,7 @@ import jinja2
 import numpy as np
 from markupsafe import Markup
 
-from twinlens.report.curves import draw_curves
+from twinlens.report.curves import Curve, draw_curves
 from twinlens.report.galleries import Prototypes, similar_groups
 from twinlens.report.maps import SHAPES, Maps, Mark, marker
 from twinlens.report.overview import Overview
@@ -57,6 +57,7 @@ class Report:
     views: list[ViewRow]
     prototypes: Prototypes | None
     answer: Sections
+    tuning_curves: Sequence[Curve] = ()
 
 
 def write_page(report: Report, final_summary: Callable[[], Summary] | None = None) -> None:
@@ -75,7 +76,11 @@ def write_page(report: Report, final_summary: Callable[[], Summary] | None = Non
     values |= {"verb": record.verb, "name": folder.path.resolve().name, "skipped": record.skipped}
     values |= {"style": Markup(style), "script": Markup(script), "policy": policy}
     values["answered"] = "groups" not in report.answer.titles
-    values["curves"] = draw_curves(first + read_metrics(folder.metrics))
+    curves = {
+        "How training went": draw_curves(first + read_metrics(folder.metrics)),
+        "How training with labels went": report.tuning_curves,
+    }
+    values["curves"] = {title: own for title, own in curves.items() if own}
 
     # A first pass without pictures shows how many there are, and how much room the text leaves.
     wanted: list[tuple[int, bool]] = []

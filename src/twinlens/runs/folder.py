@@ -85,6 +85,10 @@ class RunFolder:
     def embeddings_of(self, encoder: str) -> Path:
         return self.embeddings / f"{encoder}.npy"
 
+    def metrics_of(self, encoder: str) -> Path:
+        """Of the training that made a tuned encoder, which a later one may not have replaced."""
+        return self.encoders / encoder / self.tuning_metrics.name
+
     def map_of(self, encoder: str) -> Path:
         return self.embeddings / f"map-{encoder}.npz"
 
