@@ -93,6 +93,7 @@ def test_an_unknown_tag_has_no_gradient_and_the_head_starts_fitted(clusters):
     [
         ([0.5] * 9 + [-0.1], [0.5] * 9 + [-0.1], "tuned+start"),
         ([0.9] * 10, [0.3] * 9 + [-0.1], "tuned"),
+        ([0.9] * 10, [0.9] * 8 + [0.1] * 2, "tuned+start"),  # ahead by 1.5 standard errors
         ([0.9] * 8 + [-0.01] * 2, [0.9] * 8 + [-0.01] * 2, "both"),
         ([0.01] * 9 + [-0.1], [0.01] * 9 + [-0.1], "both"),
     ],
@@ -106,8 +107,8 @@ def test_a_tuned_encoder_is_kept_only_if_it_is_no_worse(alone, beside, kept):
 @pytest.mark.parametrize(
     ("labels", "flags", "tunes"),
     [
-        (60, {}, True),
-        (12, {}, False),
+        (32, {}, True),
+        (31, {}, False),
         (60, {"tuning_steps": 0}, False),
         (60, {"keep": "both"}, False),
     ],
@@ -115,7 +116,6 @@ def test_a_tuned_encoder_is_kept_only_if_it_is_no_worse(alone, beside, kept):
 def test_fit_tunes_if_there_are_enough_labels_and_time(colours, tmp_path, labels, flags, tunes):
     table = write_labels(tmp_path / "labels.csv", list(colours.truth.items())[:labels])
     with (
-        mock.patch("twinlens.adaptation.sharing._LABELS", 50),
         mock.patch("twinlens.adaptation.probes.is_familiar", return_value=False),
         mock.patch.object(Planner, "_try_sizes", return_value=None),
     ):

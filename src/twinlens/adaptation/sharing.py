@@ -9,8 +9,9 @@ from twinlens.settings.refit import WITH_TUNED
 from twinlens.tables.labels import LabelledImage
 
 # It costs another pass over the images, and leaves a fifth of the labels for the estimate. So it
-# takes this share of the time only with so many labels, and so many images in its steps.
-_SHARE, _LABELS, _LABELS_A_CLASS, _IMAGES = 0.45, 100, 10, 2000
+# takes this share of the time only with so many labels, and so many images in its steps. Fewer
+# labels were not measured.
+_SHARE, _LABELS, _LABELS_A_CLASS, _IMAGES = 0.45, 32, 4, 2000
 
 
 def share_with_labels(

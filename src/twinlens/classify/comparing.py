@@ -99,8 +99,8 @@ def decide(risks: TrainingRisks, structure: float, held_out: Margins | None) -> 
 
 
 def best_tuned(held_out: Margins) -> Kept:
-    """As in `decide`, dropping the start takes evidence."""
-    return TUNED if lead(held_out[TUNED], held_out[TUNED_AND_START]) > 1 else TUNED_AND_START
+    """Dropping the start takes evidence, since it gains little and can cost several points."""
+    return TUNED if lead(held_out[TUNED], held_out[TUNED_AND_START]) > 2 else TUNED_AND_START
 
 
 def decide_on_tuned(untuned: Decision, keep: Kept | None, held_out: Margins | None) -> Decision:
