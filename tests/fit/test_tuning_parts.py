@@ -94,6 +94,7 @@ def test_an_unknown_tag_has_no_gradient_and_the_head_starts_fitted(clusters):
         ([0.5] * 9 + [-0.1], [0.5] * 9 + [-0.1], "tuned+start"),
         ([0.9] * 10, [0.3] * 9 + [-0.1], "tuned"),
         ([0.9] * 10, [0.9] * 8 + [0.1] * 2, "tuned+start"),  # ahead by 1.5 standard errors
+        ([0.5] * 9 + [-0.1], [0.9] * 8 + [-0.01] * 2, "tuned"),  # only alone is it no worse
         ([0.9] * 8 + [-0.01] * 2, [0.9] * 8 + [-0.01] * 2, "both"),
         ([0.01] * 9 + [-0.1], [0.01] * 9 + [-0.1], "both"),
     ],

@@ -98,9 +98,11 @@ def decide(risks: TrainingRisks, structure: float, held_out: Margins | None) -> 
     return keep("both", Reason.NEITHER_BETTER)
 
 
-def best_tuned(held_out: Margins) -> Kept:
+def best_tuned(held_out: Margins, untuned: Kept) -> Kept:
     """Dropping the start takes evidence, since it gains little and can cost several points."""
-    return TUNED if lead(held_out[TUNED], held_out[TUNED_AND_START]) > 2 else TUNED_AND_START
+    alone, beside, before = (held_out[name] for name in (TUNED, TUNED_AND_START, untuned))
+    only_alone = _is_no_worse(alone, before) and not _is_no_worse(beside, before)
+    return TUNED if only_alone or lead(alone, beside) > 2 else TUNED_AND_START
 
 
 def decide_on_tuned(untuned: Decision, keep: Kept | None, held_out: Margins | None) -> Decision:
@@ -109,9 +111,13 @@ def decide_on_tuned(untuned: Decision, keep: Kept | None, held_out: Margins | No
         return Decision(keep, Reason.ASKED)
     if keep is not None or held_out is None:
         return untuned
-    after, before = held_out[tuned := best_tuned(held_out)], held_out[untuned.kept]
-    no_worse = (after > 0).sum() >= (before > 0).sum() and lead(before, after) <= 2
-    return Decision(tuned, Reason.NO_WORSE) if no_worse else untuned
+    tuned = best_tuned(held_out, untuned.kept)
+    is_kept = _is_no_worse(held_out[tuned], held_out[untuned.kept])
+    return Decision(tuned, Reason.NO_WORSE) if is_kept else untuned
+
+
+def _is_no_worse(after: np.ndarray, before: np.ndarray) -> bool:
+    return bool((after > 0).sum() >= (before > 0).sum()) and lead(before, after) <= 2
 
 
 def choose(

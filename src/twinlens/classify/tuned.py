@@ -10,11 +10,11 @@ from twinlens.classify.assessment import (
     validate_each,
     with_findings,
 )
-from twinlens.classify.comparing import Comparison, best_tuned, choose, decide_on_tuned
+from twinlens.classify.comparing import Comparison, Margins, best_tuned, choose, decide_on_tuned
 from twinlens.classify.label_index import LabelIndex
 from twinlens.classify.near_copies import join_near_copies
 from twinlens.classify.signal import beats_guessing
-from twinlens.settings.refit import START, TUNED_AND_START, WITH_TUNED, Kept
+from twinlens.settings.refit import START, TUNED, TUNED_AND_START, WITH_TUNED, Kept
 from twinlens.spaces.by_encoder import Spaces
 
 
@@ -30,9 +30,9 @@ def with_tuned(
     trial = TunedTrial(untuned, keep, asked or TUNED_AND_START, validations, None, 0)
     if validations and before.classification.estimate:
         estimates = {name: each.estimate for name, each in validations.items()}
-        tuned = asked or best_tuned({name: each.margins for name, each in estimates.items()})
-        after = estimates[tuned]
-        estimates[untuned.kept] = before.classification.estimate.on_labels_of(after)
+        estimates[untuned.kept] = before.classification.estimate.on_labels_of(estimates[TUNED])
+        margins: Margins = {name: each.margins for name, each in estimates.items()}
+        after = estimates[tuned := asked or best_tuned(margins, untuned.kept)]
         comparison = Comparison.of_estimates(estimates[untuned.kept], after)
         trial = replace(trial, tuned=tuned, comparison=comparison, labels=after.scores.count)
         signal = "found" if beats_guessing(after.scores) else signal

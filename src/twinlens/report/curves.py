@@ -53,8 +53,8 @@ _READINGS = {
     ),
 }
 _LOSS_WITH_LABELS = (
-    "How far the answers for one batch are from its labels and guesses. It starts low and jumps "
-    "about, since most are right already. Only the verdict says whether the encoder got better."
+    "How far the answers for one batch are from its labels and guesses. It jumps about, since "
+    "a batch is small. Only the verdict says whether the encoder got better."
 )
 
 

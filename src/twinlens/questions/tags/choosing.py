@@ -71,7 +71,7 @@ def choose_space(spaces: Spaces, known: Tagged, risks: TrainingRisks, keep: Kept
         return untuned.kept if is_worse and keep is None else kept
 
     every = np.ones(len(scored.rows), bool)
-    tuned, kept = asked or best_tuned(margins(every)), chosen_by(every)
+    tuned, kept = asked or best_tuned(margins(every), untuned.kept), chosen_by(every)
     comparison = Comparison.of(right[untuned.kept], right[tuned], scored.groups)
     rejected = Choice(untuned.kept, untuned.kept, tuned, comparison, len(every))
     has_signal = beats_guessing(known.marks, on_all) or beats_guessing(scored.marks, logits[tuned])
