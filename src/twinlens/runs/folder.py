@@ -86,7 +86,7 @@ class RunFolder:
         return self.embeddings / f"{encoder}.npy"
 
     def metrics_of(self, encoder: str) -> Path:
-        """Of the training that made a tuned encoder, which a later one may not have replaced."""
+        """A tuned encoder's own copy, since the latest training may have been undone."""
         return self.encoders / encoder / self.tuning_metrics.name
 
     def map_of(self, encoder: str) -> Path:
