@@ -20,6 +20,7 @@ if TYPE_CHECKING:  # what editors and type checkers see of the names that load o
     from twinlens.images.reading import read_image as read_image
     from twinlens.jobs import add as _add
     from twinlens.jobs import demo as _demo
+    from twinlens.jobs import distill as _distill
     from twinlens.jobs import duplicates as _duplicates
     from twinlens.jobs import embed as _embed
     from twinlens.jobs import evaluate as _evaluate
@@ -53,6 +54,7 @@ if TYPE_CHECKING:  # what editors and type checkers see of the names that load o
     label = _verbs.as_function(_label.LabelSettings, _label.run)
     similar = _verbs.as_function(_similar.SimilarSettings, _similar.run)
     duplicates = _verbs.as_function(_duplicates.DuplicatesSettings, _duplicates.run)
+    distill = _verbs.as_function(_distill.DistillSettings, _distill.run)
     export = _verbs.as_function(_export.ExportSettings, _export.run)
     inspect = _verbs.as_function(_inspect.InspectSettings, _inspect.run)
 

@@ -1,5 +1,6 @@
 """Arguments in, exit status out. Nothing heavy is imported until a verb runs."""
 
+import gc
 import io
 import os
 import signal
@@ -8,7 +9,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib.metadata import version
-from types import FrameType
+from types import FrameType, ModuleType
 
 import tyro
 
@@ -30,7 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             stream.reconfigure(errors="backslashreplace")
     started = command_started.set(time.monotonic())
     try:
-        _dispatch(words)
+        _dispatch(words, is_program=arguments is None)
     except TwinlensError as error:
         with suppress(OSError):
             print(console.printable(f"Error: {error}"), file=sys.stderr)
@@ -38,7 +39,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         console.say("Interrupted.")
         trains = any(word.partition("=")[0] in ("--time", "--steps") for word in words)
-        if trains or words[:1] in (["fit"], ["pretrain"], ["demo"], ["add"]):
+        if trains or words[:1] in (["fit"], ["pretrain"], ["demo"], ["add"], ["distill"]):
             console.say(
                 "Repeat the command, without --overwrite if it had begun to embed or train."
                 if "--overwrite" in words
@@ -54,7 +55,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _dispatch(words: list[str]) -> None:
+def _dispatch(words: list[str], is_program: bool) -> None:
     if not words:
         raise InputError(f"Name a verb.\n\n{_overview()}")
     verb, *rest = words
@@ -66,7 +67,7 @@ def _dispatch(words: list[str]) -> None:
         _print_completion(rest)
     elif verb in VERBS:
         settings = tyro.cli(settings_class(verb), prog=f"twinlens {verb}", args=_gathered(rest))  # type: ignore[var-annotated]
-        module = job(verb)
+        module = _imported_for_good(verb) if is_program else job(verb)
         with explained_failures(settings):
             result = module.run(settings)
         if hasattr(module, "describe"):
@@ -74,6 +75,15 @@ def _dispatch(words: list[str]) -> None:
     else:
         hint = nearest_name_hint(verb, VERBS)
         raise InputError(f"There is no verb {verb}.{hint} twinlens --help lists them.")
+
+
+def _imported_for_good(verb: str) -> ModuleType:
+    """The garbage collector would search torch's objects again and again, also at the exit."""
+    gc.disable()
+    module = job(verb)
+    gc.freeze()
+    gc.enable()
+    return module
 
 
 def _gathered(words: list[str]) -> list[str]:

@@ -31,6 +31,7 @@ VERBS = (
     "label",
     "similar",
     "duplicates",
+    "distill",
     "export",
     "inspect",
 )

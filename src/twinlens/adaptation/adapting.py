@@ -1,7 +1,7 @@
 """Continuing the encoder's last blocks on the images."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
@@ -12,6 +12,7 @@ from torch import nn
 
 from twinlens.adaptation import recipe
 from twinlens.adaptation.plan import HEAD_FITTED_ON, MOST_EPOCHS, FitPlan, most_useful_steps
+from twinlens.adaptation.plateau import UntilPlateau
 from twinlens.adaptation.source import NEIGHBOURS, TokenBatches
 from twinlens.adaptation.start import Start, TokenCache
 from twinlens.classify.comparing import TrainingRisks
@@ -49,6 +50,7 @@ def train_top(
     metrics: Path,
     observers: Sequence[Observer],
     pace: Pacing | None,
+    on_plateau: Callable[[int], None],
 ) -> Adapted:
     count, features = len(tokens.rows), Features(tokens.features)
     history = (*start.encoder.spec.history, f"adapted by {settings.method}")
@@ -64,6 +66,8 @@ def train_top(
     source = TokenBatches(tokens, neighbours, start, plan, views, settings.seed)
     rates = recipe.optimisation(plan, settings)
     course, failure = Plan(rates, plan.steps, plan.batch_size, count, fingerprint), None
+    if pace and isinstance(method, MaskedSiamese):  # no other method's loss was studied
+        pace = UntilPlateau(pace, lambda: method.logged["cross_entropy"], on_plateau)
     try:
         result = train(
             method, source, course, start.hardware, settings, checkpoints, metrics, observers, pace

@@ -40,6 +40,8 @@ class FitPlan:
     """Added to a time that the user did not choose, where that was too short."""
     tuning_seconds: float = 0.0
     """Kept back from --time for the labels to train the encoder."""
+    start_seconds: float = 0.0
+    """Kept back from --time for the starting encoder's pass, where that waits for a trial."""
     start_saw_labels: bool = False
     """The starting encoder is another run's tuned one."""
     tile: int | None = None

@@ -4,13 +4,10 @@ import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-import torch
-from torch import Tensor
-
 from twinlens.adaptation import probes, resolution
 from twinlens.adaptation.budget import Budget, Disk, Split
 from twinlens.adaptation.costs import Speeds, training_bytes
+from twinlens.adaptation.measuring import Measurements
 from twinlens.adaptation.plan import (
     BATCH_SIZE,
     MASK_RATIO,
@@ -21,24 +18,17 @@ from twinlens.adaptation.plan import (
 from twinlens.adaptation.sharing import share_with_labels
 from twinlens.adaptation.size_trials import SizeTrials, try_sizes
 from twinlens.adaptation.start import Start
-from twinlens.adaptation.timing import timed, training_seconds
 from twinlens.datasets.sources import ImageRef
-from twinlens.encoders.frozen import as_images, run_frozen
 from twinlens.errors import InputError
 from twinlens.images.parallel import decoding_threads
-from twinlens.images.preprocessing import stream_pixels
 from twinlens.images.survey import Survey
 from twinlens.settings.fit import Colour, FitSettings
-from twinlens.spaces.features import sample_positions
 from twinlens.system import distributed
 from twinlens.system.console import format_duration
 from twinlens.system.stopwatch import Stopwatch
 from twinlens.tables.labels import LabelledImage
 
-_SMALL_SAMPLE, _LARGE_SAMPLE = 96, 48
 _TRIAL_SHARE = 0.06  # of the time
-_GPU_SAMPLE_FACTOR = 4
-_MOST_SAMPLE_PIXELS = 1 << 26
 
 
 class Planner:
@@ -48,7 +38,6 @@ class Planner:
         self._settings, self._survey, self._hardware = settings, survey, start.hardware
         self._start = start
         self._encoder = encoder = start.encoder
-        self._frozen = start.frozen.with_spec(pooling="cls")
         self._blocks = settings.blocks or max(round(encoder.depth / 3), 1)
         self._sizes = [settings.size] if settings.size else resolution.size_ladder(encoder)
         self._side = max(survey.median_size)
@@ -73,32 +62,29 @@ class Planner:
     ) -> FitPlan:
         """`stored` images are decoded, `count` of them embedded, and training may see `images`."""
         settings, encoder = self._settings, self._encoder
-        factor = 1 if self._hardware.device.type == "cpu" else _GPU_SAMPLE_FACTOR
-        small = self._sample(images, _SMALL_SAMPLE * factor, self._sizes[0])
-        small_features, small_seconds = self._timed_pass(small)
         # With --size and --steps there is no size to choose, so a look at the size in use will do.
         exact = settings.size is not None and settings.steps is not None
-        large_size = self._sizes[0] if exact else max(encoder.spec.size, *self._sizes)
-        large_features, large_seconds = small_features, small_seconds
-        if large_size != self._sizes[0]:
-            large = self._sample(images, _LARGE_SAMPLE * factor, large_size)
-            large_features, large_seconds = self._timed_pass(large)
-        likeness = probes.mean_likeness(large_features)
+        small = self._sizes[0]
+        large = small if exact else max(encoder.spec.size, *self._sizes)
+        shown = replace(self._survey.shown, resize=settings.resize)
+        measured = Measurements(self._start, images, shown, settings, (small, large))
+        likeness = measured.likeness()
         machines = distributed.count() // distributed.local_count()
         speeds = Speeds(
-            small=(self._sizes[0], small_seconds / distributed.count()),
-            large=(large_size, large_seconds / distributed.count()),
+            small=(small, measured.frozen_seconds(small) / distributed.count()),
+            large=(large, measured.frozen_seconds(large) / distributed.count()),
             training=0.0,
             decoding=self._survey.seconds_per_image / (decoding_threads() * machines),
             trained_share=self._blocks / encoder.depth,
         )
-        trials = self._try_sizes(labels, speeds)
+        trials = self._try_sizes(labels, speeds, measured)
         familiar = probes.is_familiar(likeness) or bool(trials and trials.start_suffices)
 
         trains = settings.steps != 0 and (not familiar or self._must_train)
-        turns, flips, colour = self._augmentations(small, small_features, trains)
+        turns, flips, colour = self._augmentations(measured, trains)
         if trains and not exact:
-            speeds = replace(speeds, training=self._training_seconds(small[: 32 * factor]))
+            training = measured.training_seconds(self._blocks) / distributed.count()
+            speeds = replace(speeds, training=training)
         batch_size = settings.batch_size or max(min(BATCH_SIZE, len(images)), 2)
         left, disk = settings.seconds - watch.seconds, self._disk(max(count, stored))
         budget = Budget(speeds, left, count, batch_size, self._side, disk)
@@ -203,14 +189,11 @@ class Planner:
                     return split
         return frozen
 
-    def _augmentations(
-        self, images: Tensor, features: Tensor, trains: bool
-    ) -> tuple[bool, bool, Colour]:
+    def _augmentations(self, measured: Measurements, trains: bool) -> tuple[bool, bool, Colour]:
         turns, flips, colour = self._settings.turns, self._settings.flips, self._settings.colour
         if not trains:
             return bool(turns), bool(flips), colour or "mild"
-        find = functools.partial(probes.find_symmetries, images, features, self._embed)
-        turns, flips, colour = probes.settled_views((turns, flips, colour), find)
+        turns, flips, colour = probes.settled_views((turns, flips, colour), measured.symmetries)
         self._reasons.append(
             f"Training views: {'with' if turns else 'no'} quarter turns, "
             f"{'with' if flips else 'no'} flips, colour changes {colour}. Unless a flag says "
@@ -218,11 +201,9 @@ class Planner:
         )
         return turns, flips, colour
 
-    def _try_sizes(self, labels: Sequence[LabelledImage], speeds: Speeds) -> SizeTrials | None:
-        def embed(images: Sequence[ImageRef], size: int) -> tuple[np.ndarray, list[int]]:
-            pixels, readable = self._read(images, size)
-            return self._embed(pixels).cpu().numpy() if readable else np.empty(0), readable
-
+    def _try_sizes(
+        self, labels: Sequence[LabelledImage], speeds: Speeds, measured: Measurements
+    ) -> SizeTrials | None:
         def affordable(sizes: list[int]) -> int:
             each = (
                 sum(speeds.frozen(size) + speeds.decoding for size in sizes) * distributed.count()
@@ -231,7 +212,7 @@ class Planner:
 
         if self._settings.size:
             return None
-        return try_sizes(labels, self._encoder, self._side, embed, affordable)
+        return try_sizes(labels, self._encoder, self._side, measured, affordable)
 
     def _explain(
         self, budget: Budget, split: Split, likeness: float, familiar: bool, trains: bool
@@ -270,34 +251,3 @@ class Planner:
         largest = max(split.size, split.start_size)
         tried = trials.explained(largest, skips_training=not split.steps) if trials else None
         self._reasons += filter(None, [tried])
-
-    def _sample(self, images: Sequence[ImageRef], count: int, size: int) -> Tensor:
-        count = max(min(count, _MOST_SAMPLE_PIXELS // size**2), 2)
-        for most in (count, len(images)):  # a folder may be nearly all unreadable
-            chosen = [images[at] for at in sample_positions(len(images), most)]
-            pixels = self._read(chosen, size)[0]
-            if len(pixels) >= 2:
-                return pixels[:count]
-        raise InputError("Fewer than two images can be read. Give a folder with more images.")
-
-    def _read(self, images: Sequence[ImageRef], size: int) -> tuple[Tensor, list[int]]:
-        settings = self._settings
-        preprocessing = replace(self._survey.shown, size=size, resize=settings.resize)
-        batch = next(stream_pixels(images, [preprocessing], settings, len(images)))
-        pixels = batch.pixels[0].astype(np.uint8).reshape(-1, size, size, 3)  # even if empty
-        return as_images(pixels, self._hardware), batch.positions.tolist()
-
-    def _embed(self, images: Tensor) -> Tensor:
-        return run_frozen(self._frozen, images, self._hardware)
-
-    def _timed_pass(self, images: Tensor) -> tuple[Tensor, float]:
-        """The features, and the seconds for an image once the first part has warmed the kernels."""
-        first, rest = images.tensor_split([max(len(images) // 3, 1)])
-        warming = self._embed(first)
-        features, seconds = timed(lambda: self._embed(rest), self._hardware)
-        return torch.cat([warming, features]), seconds / len(rest)
-
-    def _training_seconds(self, images: Tensor) -> float:
-        inputs = run_frozen(self._frozen.split(self._blocks)[0], images, self._hardware)
-        top = self._encoder.split(self._blocks)[1]
-        return training_seconds(top, inputs, self._hardware) / distributed.count()

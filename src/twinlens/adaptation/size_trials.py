@@ -6,17 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from twinlens.adaptation import resolution
+from twinlens.adaptation.measuring import Measurements
 from twinlens.adaptation.resolution import Trial
-from twinlens.datasets.sources import ImageRef
 from twinlens.encoders.encoder import Encoder
 from twinlens.tables.labels import LabelledImage
 
 _FEWEST_LABELS, _MOST_LABELS = 24, 128  # between them, the time decides
 # Labels show that the starting encoder suffices if it is this accurate, and only at full size.
 _ACCURATE, _LOST_WHEN_SMALL, _FEWEST_TO_SHOW = 0.9, 0.1, 20
-
-# From images and a size to the features of the readable ones, and their positions.
-Embed = Callable[[Sequence[ImageRef], int], tuple[np.ndarray, list[int]]]
 
 
 @dataclass(frozen=True)
@@ -74,7 +71,7 @@ def try_sizes(
     labels: Sequence[LabelledImage],
     encoder: Encoder,
     image_side: int,
-    embed: Embed,
+    measured: Measurements,
     affordable: Callable[[list[int]], int],
 ) -> SizeTrials | None:
     """None with too few labels. `affordable` gives the images that may be tried at some sizes."""
@@ -85,15 +82,13 @@ def try_sizes(
     count = int(np.clip(affordable(sizes), _FEWEST_LABELS, _MOST_LABELS))
     chosen = resolution.trial_sample(labels, count) if len(sizes) > 1 else []
     if chosen:
-        readable = embed([item.image for item in chosen], sizes[0])[1]
-        chosen = resolution.trial_sample([chosen[at] for at in readable], count)
+        chosen = resolution.trial_sample(measured.readable(chosen), count)
     trials: dict[int, Trial] = {}
     for size in sizes if chosen else []:
-        features, readable = embed([item.image for item in chosen], size)
-        if len(readable) < len(chosen):  # decoding at another size may tolerate less
+        if (trial := measured.trial(chosen, size)) is None:
             break
-        trials[size] = Trial.of(features, chosen)
-        if not trials[size].has_room:
+        trials[size] = trial
+        if not trial.has_room:
             break
     with_detail = {size: trial for size, trial in trials.items() if size in detailed}
     return SizeTrials(with_detail, trials.get(ladder[-1])) if with_detail else None

@@ -43,7 +43,9 @@ class Start:
     def token_bytes(self, size: int, blocks: int) -> int:
         """Of one image's output of the frozen blocks, as it is stored."""
         blank = torch.zeros(1, 3, size, size, device=self.hardware.device)
-        tokens = run_frozen(self.frozen.split(blocks)[0], blank, self.hardware)
+        # A transformer's blocks keep the tokens' shape, so none needs to run.
+        left_out = self.encoder.depth if self.encoder.patch_size else blocks
+        tokens = run_frozen(self.frozen.split(left_out)[0], blank, self.hardware)
         return tokens.numel() * self.token_type().itemsize
 
 

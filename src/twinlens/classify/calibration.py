@@ -1,8 +1,9 @@
 """From a blend to a classifier whose mean confidence is the accuracy that can be expected of it."""
 
 import numpy as np
+import scipy
 import torch
-from scipy import optimize, special
+from scipy import special
 
 from twinlens.classify.candidates import GROUP_SOFTENING, Blend, Problem
 from twinlens.classify.class_sizes import offsets_within
@@ -95,7 +96,7 @@ def _gain_for_confidence(scores: np.ndarray, wanted: float) -> float:
     lowest, highest = -20.0, 5.0
     if excess(highest) <= 0:
         return float(np.exp(highest))
-    return float(np.exp(optimize.brentq(excess, lowest, highest, xtol=1e-3)))
+    return float(np.exp(scipy.optimize.brentq(excess, lowest, highest, xtol=1e-3)))
 
 
 def expected_calibration_error(confidence: np.ndarray, right: np.ndarray, bins: int = 10) -> float:

@@ -8,7 +8,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from twinlens.classify.estimate import margins
 from twinlens.classify.label_index import LabelIndex
@@ -51,7 +51,7 @@ def largest_shares(held_out: LabelIndex, stood: np.ndarray) -> dict[str, float]:
 def _bound(stood: np.ndarray, place: int, count: int) -> float:
     as_clear, nearly = np.quantile(stood, place / count, axis=0, method="inverted_cdf")
     # The place-th best of so many members stands at least this deep in its class.
-    depth = stats.beta.ppf(_RISK, place, count - place + 1)
+    depth = scipy.stats.beta.ppf(_RISK, place, count - place + 1)
     return float(max(as_clear / depth, nearly))
 
 

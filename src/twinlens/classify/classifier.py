@@ -43,9 +43,10 @@ class Classifier(Head):
         return self._doubted(self.logits(embeddings).softmax(dim=1), embeddings)
 
     def logits(self, embeddings: Tensor) -> Tensor:
-        return F.linear(self._points(embeddings), self.weight, self.bias)
+        return F.linear(self.points(embeddings), self.weight, self.bias)
 
-    def _points(self, embeddings: Tensor) -> Tensor:
+    def points(self, embeddings: Tensor) -> Tensor:
+        """(n, r) unit vectors, in the space where the labels spread."""
         return F.normalize((embeddings - self.centre) @ self.projection, dim=1)
 
     def _doubted(self, probabilities: Tensor, embeddings: Tensor) -> Tensor:
@@ -83,7 +84,7 @@ class BlendedClassifier(Classifier):
 
     def forward(self, embeddings: Tensor, links: Tensor | None = None) -> Tensor:
         """`links` (n, k) are the images' nearest anchors, if they are known already."""
-        points = self._points(embeddings)
+        points = self.points(embeddings)
         probabilities = (self.gain * self.scores(embeddings, points, links)).softmax(dim=1)
         cosines = points @ self.examples.T
         cosine, example = cosines.max(dim=1)
@@ -95,7 +96,7 @@ class BlendedClassifier(Classifier):
         return self._doubted(pull * label + (1 - pull) * probabilities, embeddings)
 
     def logits(self, embeddings: Tensor) -> Tensor:
-        return self.gain * self.scores(embeddings, self._points(embeddings), None)
+        return self.gain * self.scores(embeddings, self.points(embeddings), None)
 
     def scores(self, embeddings: Tensor, points: Tensor, links: Tensor | None) -> Tensor:
         if links is None:

@@ -7,13 +7,13 @@ from functools import partial
 from typing import Any, Literal
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from twinlens.classify.estimate import Estimate, lead
 from twinlens.settings.refit import ADAPTED, START, TUNED, TUNED_AND_START, WITH_TUNED, Kept
 
 LEAST_STRUCTURE = 0.7
-_FEWEST_TO_DROP = 16  # labels; fewer favour one encoder by luck too often
+FEWEST_TO_DROP = 16  # labels; fewer favour one encoder by luck too often
 FEWEST_TO_JUDGE = 8  # labels that the tuned encoder was not trained on
 _CLEAR_LEVEL = 0.025  # a change that does nothing is called better this often, at most
 
@@ -68,7 +68,7 @@ class Comparison:
         gains = np.bincount(groups, after.astype(float) - before)
         won, lost = int((gains > 0).sum()), int((gains < 0).sum())
         # The mid-p value, since the exact one is far too cautious with so few differences.
-        odds = stats.binom.cdf([min(won, lost) - 1, min(won, lost)], won + lost, 0.5).mean()
+        odds = scipy.stats.binom.cdf([min(won, lost) - 1, min(won, lost)], won + lost, 0.5).mean()
         effect: Effect = "unclear"
         if odds <= _CLEAR_LEVEL and gains.sum() * (won - lost) > 0:
             effect = "better" if won > lost else "worse"
@@ -92,7 +92,7 @@ def decide(risks: TrainingRisks, structure: float, held_out: Margins | None) -> 
             return keep("both", Reason.START_SEES_MORE)
         return keep(ADAPTED, Reason.WENT_WELL)
     better = ADAPTED if gain > 0 else START
-    enough = len(held_out[better]) >= _FEWEST_TO_DROP
+    enough = len(held_out[better]) >= FEWEST_TO_DROP
     if enough and abs(gain) > 2 and lead(held_out[better], held_out["both"]) > 1:
         return keep(better, Reason.BETTER_ALONE)
     return keep("both", Reason.NEITHER_BETTER)

@@ -4,7 +4,8 @@ import math
 from typing import Literal
 
 import numpy as np
-from scipy import special, stats
+import scipy
+from scipy import special
 
 from twinlens.classify.estimate import Estimate, Scores
 from twinlens.classify.label_index import LabelIndex
@@ -62,7 +63,7 @@ def _odds_of_guessing(scores: Scores) -> float:
     """How often guesses that ignore the images are right so many times."""
     chance = scores.confusion.sum(axis=0) @ scores.confusion.sum(axis=1) / scores.count**2
     chance = max(chance, 1 / len(scores.confusion))
-    return float(stats.binom.sf(np.trace(scores.confusion) - 1, scores.count, chance))
+    return float(scipy.stats.binom.sf(np.trace(scores.confusion) - 1, scores.count, chance))
 
 
 def _log_arrangements(known: LabelIndex) -> float:
@@ -77,7 +78,7 @@ def _odds_of_shuffling(space: Space, known: LabelIndex) -> float:
     points = space.points[known.rows]
     comparable = known.groups[:, None] != known.groups
     # For each label, the others ranked from 1, the farthest.
-    nearness = stats.rankdata(np.where(comparable, points @ points.T, np.inf), axis=1)
+    nearness = scipy.stats.rankdata(np.where(comparable, points @ points.T, np.inf), axis=1)
     # Squared, so that the nearest few weigh most: a class may have several looks.
     weight = (nearness / np.maximum(comparable.sum(axis=1, keepdims=True), 1)) ** 2
 

@@ -4,7 +4,7 @@ import math
 from functools import cache
 
 import numpy as np
-from scipy import optimize, stats
+import scipy
 
 from twinlens.decisions.confidence import CONFIDENCE, REVIEW_CONFIDENCE
 
@@ -23,8 +23,8 @@ def allowed_mistakes(
     counts: np.ndarray | int, rate: float, risk: float = 1 - CONFIDENCE
 ) -> np.ndarray:
     """The most with which the exact binomial test still shows the rate; −1 if not even none do."""
-    most = stats.binom.ppf(risk, counts, rate)
-    return (most - (stats.binom.cdf(most, counts, rate) > risk)).astype(np.int64)
+    most = scipy.stats.binom.ppf(risk, counts, rate)
+    return (most - (scipy.stats.binom.cdf(most, counts, rate) > risk)).astype(np.int64)
 
 
 @cache
@@ -40,7 +40,7 @@ def allowed_along(count: int, rate: float) -> np.ndarray:
 
     if excess(risk) > 0:
         step = 1e-4
-        risk = optimize.bisect(excess, risk / count, risk, xtol=step / 2) - step
+        risk = scipy.optimize.bisect(excess, risk / count, risk, xtol=step / 2) - step
     return allowed_mistakes(counts, rate, risk)
 
 
@@ -49,7 +49,7 @@ def _chance_of_passing(allowed: np.ndarray, rate: float) -> float:
     firsts = np.flatnonzero(np.diff(allowed, prepend=-1))
     passed, failing = 0.0, np.ones(1)  # by the mistakes beyond the allowance
     for trials in np.diff(firsts, prepend=-1):
-        more = stats.binom.pmf(np.arange(min(trials, 100) + 1), trials, rate)
+        more = scipy.stats.binom.pmf(np.arange(min(trials, 100) + 1), trials, rate)
         failing = np.convolve(failing, more)[:1000]
         passed, failing = passed + failing[0], failing[1:]
     return float(passed)

@@ -1,7 +1,8 @@
 """Signs that an audit is no random sample of the images."""
 
 import numpy as np
-from scipy import special, stats
+import scipy
+from scipy import special
 
 from twinlens.decisions.audit import Judged
 
@@ -12,7 +13,7 @@ _FEWEST_OTHERS = 20
 
 def overlaps_by_chance(both: int, first: int, second: int, images: int) -> bool:
     """Whether two sets of images could share so many if one of them is random."""
-    return bool(stats.hypergeom.sf(both - 1, images, first, second) >= _FALSE_ALARMS)
+    return bool(scipy.stats.hypergeom.sf(both - 1, images, first, second) >= _FALSE_ALARMS)
 
 
 def is_dealt_evenly(counts: np.ndarray) -> bool:
@@ -29,12 +30,12 @@ def lopsided_class(audited: Judged, others: Judged) -> int | None:
     if len(others.said) < _FEWEST_OTHERS:
         return None
     urn = count + len(others.said), own + others.said.sum(axis=0), count
-    odds = np.minimum(stats.hypergeom.cdf(own, *urn), stats.hypergeom.sf(own - 1, *urn))
+    odds = np.minimum(scipy.stats.hypergeom.cdf(own, *urn), scipy.stats.hypergeom.sf(own - 1, *urn))
     return int(odds.argmin()) if 2 * len(odds) * odds.min() < _FALSE_ALARMS else None
 
 
 def differs_in_confidence(audited: Judged, others: Judged) -> bool:
     if len(others.said) < _FEWEST_OTHERS:
         return False
-    found = stats.ks_2samp(audited.confidence, others.confidence, method="asymp")
+    found = scipy.stats.ks_2samp(audited.confidence, others.confidence, method="asymp")
     return bool(found.pvalue < _FALSE_ALARMS)

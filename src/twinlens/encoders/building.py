@@ -118,10 +118,16 @@ def _require_architecture(name: str) -> None:
 
 
 class _SkipRandomFills(TorchFunctionMode):
+    _unfilled: Tensor | None = None
+
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         name = getattr(func, "__name__", "")
-        if name in ("uniform_", "normal_", "kaiming_uniform_", "kaiming_normal_", "erfinv_"):
-            return args[0] if args else kwargs["tensor"]
+        if name in ("uniform_", "normal_", "kaiming_uniform_", "kaiming_normal_"):
+            self._unfilled = args[0] if args else kwargs["tensor"]
+            return self._unfilled
+        # timm goes on to shape its truncated normal.
+        if name in ("erfinv_", "mul_", "add_", "clamp_") and args[0] is self._unfilled:
+            return self._unfilled
         return func(*args, **(kwargs or {}))

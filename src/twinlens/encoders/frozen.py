@@ -1,17 +1,21 @@
 """Copies of an encoder that only run forwards, as fast as the hardware allows."""
 
 import copy
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_eval
 
 from twinlens.augment.transfer import to_device
 from twinlens.encoders.attention import attend, choose_attention, is_standard
 from twinlens.encoders.encoder import Encoder
 from twinlens.encoders.int8 import Int8NormLinear, Int8ResidualLinear, calibration_images
+from twinlens.encoders.products import Product
+from twinlens.encoders.resnet import ResNetEncoder
 from twinlens.encoders.vit import VitEncoder
 from twinlens.system.hardware import Hardware
 
@@ -26,6 +30,8 @@ def freeze(encoder: Encoder, hardware: Hardware) -> Encoder:
     blocks = list(encoder.backbone.blocks) if isinstance(encoder, VitEncoder) else []
     if not blocks or not all(map(is_standard, blocks)):
         frozen = copy.deepcopy(encoder).requires_grad_(False).eval().to(hardware.device)
+        if isinstance(frozen, ResNetEncoder):
+            _fold_batch_norms(frozen, hardware)
         choose_attention(frozen, hardware.device, hardware.dtype)
         return frozen.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     with torch.no_grad():
@@ -83,36 +89,41 @@ class _NormLinear(nn.Module):
     ) -> None:
         super().__init__()
         self.norm = copy.deepcopy(norm).to(hardware.device)
-        self.weight, self.bias = _held(linear, 1.0, hardware)
-        self.gelu = gelu
+        self.product = _product(linear, 1.0, hardware, gelu)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        output = F.linear(self.norm(tokens).to(self.weight.dtype), self.weight, self.bias)
-        return F.gelu(output) if self.gelu else output
+        return self.product(self.norm(tokens))
 
     def in_int8(self, tokens: Tensor) -> nn.Module:
-        inputs = self.norm(tokens).flatten(0, 1)
-        return Int8NormLinear(self.norm, self.weight, self.bias, inputs, self.gelu)
+        inputs, product = self.norm(tokens).flatten(0, 1), self.product
+        return Int8NormLinear(self.norm, product.weight, product.bias, inputs, product.gelu)
 
 
 class _ResidualLinear(nn.Module):
     def __init__(self, linear: nn.Linear, layer_scale: nn.Module, hardware: Hardware) -> None:
         super().__init__()
-        self.weight, self.bias = _held(linear, getattr(layer_scale, "gamma", 1.0), hardware)
+        self.product = _product(linear, getattr(layer_scale, "gamma", 1.0), hardware, gelu=False)
 
     def forward(self, residual: Tensor, inputs: Tensor) -> Tensor:
-        return residual + F.linear(inputs, self.weight, self.bias)
+        return residual + self.product(inputs)
 
     def in_int8(self, _residual: Tensor, inputs: Tensor) -> nn.Module:
-        return Int8ResidualLinear(self.weight, self.bias, inputs.flatten(0, 1))
+        return Int8ResidualLinear(self.product.weight, self.product.bias, inputs.flatten(0, 1))
 
 
-def _held(linear: nn.Linear, gain: Tensor | float, hardware: Hardware) -> tuple[Tensor, Tensor]:
+def _product(linear: nn.Linear, gain: Tensor | float, hardware: Hardware, gelu: bool) -> Product:
     bias = linear.weight.new_zeros(linear.out_features) if linear.bias is None else linear.bias
     weight = linear.weight * (gain[:, None] if isinstance(gain, Tensor) else gain)
-    return weight.to(hardware.device, hardware.dtype), (bias * gain).to(
-        hardware.device, hardware.dtype
-    )
+    return Product(weight, bias * gain, hardware, gelu)
+
+
+def _fold_batch_norms(resnet: nn.Module, hardware: Hardware) -> None:
+    """Each into the convolution before it, which is then held in the compute type."""
+    for parent in list(resnet.modules()):
+        for (first, layer), (second, norm) in pairwise(list(parent.named_children())):
+            if type(layer) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
+                parent.add_module(first, fuse_conv_bn_eval(layer, norm).to(hardware.dtype))
+                parent.add_module(second, nn.Identity())
 
 
 def _with_blocks(encoder: Encoder, blocks: list[FrozenBlock], hardware: Hardware) -> Encoder:

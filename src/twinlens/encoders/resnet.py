@@ -15,7 +15,8 @@ class ResNetEncoder(Encoder):
 
     @property
     def stages(self) -> list[nn.Module]:
-        return [getattr(self.backbone, f"layer{number}") for number in (1, 2, 3, 4)]
+        """Without the empty ones of a shortened network."""
+        return [stage for n in (1, 2, 3, 4) if len(stage := getattr(self.backbone, f"layer{n}"))]
 
     @property
     def patch_step(self) -> int:

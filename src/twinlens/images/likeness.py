@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import scipy
 from PIL import Image
-from scipy import ndimage
 
 SIGNATURE_SIDE = 8
 
@@ -46,7 +46,7 @@ class Sketch:
 
     @cached_property
     def detail(self) -> np.ndarray:
-        return self.grey - ndimage.gaussian_filter(self.grey, _DETAIL_SIGMA)
+        return self.grey - scipy.ndimage.gaussian_filter(self.grey, _DETAIL_SIGMA)
 
     @property
     def is_flat(self) -> bool:

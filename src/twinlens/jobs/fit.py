@@ -11,6 +11,7 @@ from twinlens.pipeline.inputs import Inputs, read_inputs
 from twinlens.pipeline.learning import adapt, cache_tokens, embed_adapted, embed_start, prepare
 from twinlens.pipeline.planning import announce, load_start, make_plan
 from twinlens.pipeline.results import fit_head, write_results
+from twinlens.pipeline.start_trial import StartTrial
 from twinlens.pipeline.tuning import Request, take_part, tune_and_conclude
 from twinlens.questions.base import Examples
 from twinlens.runs.claiming import Claim
@@ -59,11 +60,16 @@ def _fit(settings: FitSettings) -> Summary:
         with claim.held(earlier) as record:  # nothing has been written, or deleted, until now
             run = FitRun(claim.folder, record, watch)
             pixels = prepare(run, settings, inputs, start, plan)
-            embed_start(run, start, pixels, settings)
+            if trial := StartTrial.of(run, settings, start, pixels, inputs.examples):
+                trial.embed_sample()
+            else:
+                embed_start(run, start, pixels, settings)
             if plan.steps:
                 tokens = cache_tokens(run, start, pixels)
                 adapted = adapt(run, settings, start, tokens)
                 embed_adapted(run, start, adapted, tokens)
+            if trial:
+                trial.conclude(settings)
             run.update("embedded")
             return _finish(run, settings, inputs.examples)
 

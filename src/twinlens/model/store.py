@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import shutil
+from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
 
@@ -19,13 +20,17 @@ from twinlens.settings.questions import question_module
 from twinlens.settings.values import Precision
 from twinlens.system import replacing, storage
 
-FORMAT_VERSION = 4  # 1 had the plain classifier only, 2 no patch heads or tiles, 3 no decisions
+# 1 had the plain classifier only, 2 no patch heads or tiles, 3 no decisions, 4 no linear tagger.
+FORMAT_VERSION = 5
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 EARLIER_MODEL = "earlier-model"  # in a run folder, until the run that overwrites it has finished
 
 
-def save_model(model: Model, folder: Path) -> None:
-    """Replace the folder's two files in one step, so that they always belong together."""
+def save_model(model: Model, folder: Path, notes: Mapping[str, object] | None = None) -> None:
+    """Replace the folder's files in one step, so that they always belong together.
+
+    `notes` are further JSON files, by name.
+    """
     parts = {f"encoders.{branch.name}": branch.encoder.backbone for branch in model.branches}
     if (head := model.classifier) is not None:
         parts["classifier"] = head
@@ -60,7 +65,8 @@ def save_model(model: Model, folder: Path) -> None:
                 dirs_exist_ok=True,
             )
         storage.write_bytes(new / WEIGHTS, save(tensors))
-        storage.write_json(new / CONFIG, config)
+        for name, content in {CONFIG: config, **(notes or {})}.items():
+            storage.write_json(new / name, content)
 
 
 def is_model_folder(folder: Path) -> bool:

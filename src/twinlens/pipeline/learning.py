@@ -31,7 +31,7 @@ from twinlens.settings.refit import ADAPTED, START
 from twinlens.settings.values import as_json, as_paths
 from twinlens.spaces.by_encoder import UNADAPTED
 from twinlens.spaces.features import sample_positions
-from twinlens.system import distributed, storage
+from twinlens.system import console, distributed, storage
 
 # A few axes dominate the embeddings of unfamiliar images, and this evens them out. It is the same
 # for all of a run's encoders, or the verdict would credit it to the training.
@@ -88,14 +88,14 @@ def embed_start(run: FitRun, start: Start, pixels: Pixels, reading: ReadingSetti
                 start.hardware,
             )
             network = in_tiles(reader, pixels.images, tile)
-        _fill(run, start, "Embedding with the starting encoder", network, source, paths)
+        fill(run, start, "Embedding with the starting encoder", network, source, paths)
 
 
 def cache_tokens(run: FitRun, start: Start, pixels: Pixels) -> TokenCache:
     """Store what the frozen blocks make of each training image, and its starting features."""
     paths = [run.folder.cache / "tokens.npy", run.folder.cache / "features.npy"]
     source = FromCache(pixels.for_training.read, pixels.training_rows)
-    _fill(run, start, "Running the frozen blocks", to_tokens(start, run.plan), source, paths)
+    fill(run, start, "Running the frozen blocks", to_tokens(start, run.plan), source, paths)
     return TokenCache(pixels.for_training, pixels.training_rows, *map(DiskArray.open, paths))
 
 
@@ -109,9 +109,14 @@ def adapt(run: FitRun, settings: FitSettings, start: Start, tokens: TokenCache) 
         if run.watch and run.watch.seconds > sum(run.record.seconds.values()) + _SECONDS_UNSAVED:
             run.update()
 
+    def tell_plateau(step: int) -> None:
+        said = f"Training stopped helping by step {step:,}, so it ends early, at {2 * step:,}."
+        console.say(said)
+        run.update(notices=[said])
+
     with run.timing("training"):
         files = run.record.fingerprint, folder.checkpoints, folder.metrics
-        adapted = train_top(settings, plan, start, tokens, *files, [note_time], pace)
+        adapted = train_top(settings, plan, start, tokens, *files, [note_time], pace, tell_plateau)
     if adapted.prototypes is not None and distributed.is_first():
         storage.write_arrays(folder.prototypes, prototypes=adapted.prototypes)
     result, smaller = adapted.training, replace(run.start.preprocessing, size=plan.size)
@@ -120,7 +125,10 @@ def adapt(run: FitRun, settings: FitSettings, start: Start, tokens: TokenCache) 
     if plan.start_size != plan.size:
         run.add_encoder(replace(entry, name=UNADAPTED, trained=False))
     cut = "Training was cut short to keep --time, so --steps repeats it only roughly."
-    notices = list(filter(None, [cut if pace and pace.was_cut else None, result.advice]))
+    notices = [*run.record.notices, *[cut] * bool(pace and pace.was_cut)]
+    if pace and result.steps == most_useful_steps(len(tokens.rows), plan.batch_size):
+        notices.append("Training ended early, since more passes over these images would not help.")
+    notices += filter(None, [result.advice])
     resolved = run.record.resolved | {"steps": result.steps}
     run.update("trained", training=result, risks=adapted.risks, notices=notices, resolved=resolved)
     return adapted.encoder
@@ -131,10 +139,10 @@ def embed_adapted(run: FitRun, start: Start, adapted: Encoder, tokens: TokenCach
     paths = [run.folder.embeddings_of(name) for name in (ADAPTED, run.control or START)]
     source = FromCache(tokens.pixels.read, np.arange(len(tokens.pixels)))
     network = tokens.through_both(start, adapted, run.plan)
-    _fill(run, start, "Embedding with the adapted encoder", network, source, paths)
+    fill(run, start, "Embedding with the adapted encoder", network, source, paths)
 
 
-def _fill(
+def fill(
     run: FitRun, start: Start, caption: str, network: Network, source: FromCache, paths: list[Path]
 ) -> None:
     """An array for each of the network's outputs, continued from where the record has them."""
@@ -154,7 +162,7 @@ def _pace(run: FitRun, settings: FitSettings, images: int) -> Pace | None:
     if settings.steps is not None or watch is None:
         return None
     whole, most = settings.seconds + plan.extra_seconds, most_useful_steps(images, plan.batch_size)
-    later = plan.finishing_seconds + plan.tuning_seconds
+    later = plan.finishing_seconds + plan.tuning_seconds + plan.start_seconds
     return Pace(lambda: whole - watch.seconds - later, whole, most)
 
 

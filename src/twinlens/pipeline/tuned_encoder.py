@@ -5,8 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from twinlens.cache.arrays import DiskArray
-from twinlens.model.model import Branch, Model
-from twinlens.model.store import save_model
 from twinlens.pipeline.teaching import Teaching
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import load_points
@@ -41,7 +39,7 @@ def take_in(teaching: Teaching, task: Task, parent: RunEncoder, result: Tuned) -
         seconds=result.seconds + (earlier.seconds if earlier else 0),
     )
     folder = run.folder.encoders / entry.stored_as
-    save_model(Model([Branch(TUNED, result.encoder, entry.preprocessing)]), folder)
+    run.save_encoder(entry, result.encoder)
     account.write(folder)
     storage.write_bytes(run.folder.metrics_of(entry.stored_as), task.places.metrics.read_bytes())
     _store_by_id(run, task, entry)

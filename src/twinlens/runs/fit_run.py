@@ -83,9 +83,12 @@ class FitRun(Run):
 
     def add_encoder(self, entry: RunEncoder, encoder: Encoder | None = None) -> None:
         if encoder is not None and distributed.is_first():
-            branch = Branch(entry.name, encoder, entry.preprocessing)
-            save_model(Model([branch]), self.folder.encoders / entry.name)
+            self.save_encoder(entry, encoder)
         self.update(encoders=list((self.encoders | {entry.name: entry}).values()))
+
+    def save_encoder(self, entry: RunEncoder, encoder: Encoder) -> None:
+        branch = Branch(entry.name, encoder, entry.preprocessing)
+        save_model(Model([branch]), self.folder.encoders / entry.stored_as)
 
     def remove_working_files(self) -> None:
         self.folder.remove_cache()

@@ -6,11 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
+from twinlens.cache.arrays import DiskArray
 from twinlens.classify.label_index import LabelIndex
 from twinlens.datasets.sources import ImageRef
 from twinlens.runs.fit_run import FitRun
 from twinlens.settings.reading import ReadingSettings
-from twinlens.spaces.by_encoder import Spaces
+from twinlens.spaces.by_encoder import SpaceName, Spaces
 from twinlens.spaces.features import Features
 from twinlens.spaces.taught import Seen
 from twinlens.system import console
@@ -60,15 +61,21 @@ def load_points(
     outside = [item for item in labels if item.image.key not in run.manifest.own_id]
     outside.sort(key=lambda item: item.image.name)
     outside, ids = embed_examples(run, outside, reading, "The label of {} is not used")
-    width = run.embeddings(run.start.name).shape[1] // (2 if run.plan.features == "cls+mean" else 1)
     features = {
-        name: Features(run.embeddings(name), np.array(rows + ids, np.int64), each.whitening, width)
-        for name, each in run.encoders.items()
+        name: features_of(run, name, run.embeddings(name), np.array(rows + ids, np.int64))
+        for name in run.encoders
     }
     images = [run.manifest.entries[row].image for row in rows] + [item.image for item in outside]
     tested = [item for item in test if item.image.key in run.manifest.own_id]
     spaces = Spaces(features, _seen(run, np.array(rows + ids, np.int64), labels))
     return PointSet(images, np.array(rows, np.int64), spaces, tested)
+
+
+def features_of(
+    run: FitRun, name: SpaceName, stored: DiskArray | np.ndarray, rows: np.ndarray | None = None
+) -> Features:
+    token_width = stored.shape[1] // (2 if run.plan.features == "cls+mean" else 1)
+    return Features(stored, rows, run.encoders[name].whitening, token_width)
 
 
 def _seen(run: FitRun, ids: np.ndarray, labels: Sequence[LabelledImage]) -> Seen | None:

@@ -5,7 +5,8 @@ from typing import Literal
 
 import tyro
 
-from twinlens.settings.values import PathLike
+from twinlens.errors import InputError
+from twinlens.settings.values import PathLike, Paths
 
 
 @dataclass(frozen=True)
@@ -23,3 +24,15 @@ class ExportSettings:
     the encoder alone."""
     out: PathLike
     """The file or folder to write. An earlier export there is replaced."""
+    precision: Literal["fp32", "int8"] = "fp32"
+    """int8 makes an ONNX file smaller and faster. It is kept only if it gives nearly the model's
+    answers."""
+    images: Paths | None = None
+    """Images like those that it will see, to tune and check int8 on. The default is a sample of
+    the run's, also for a student."""
+
+    def __post_init__(self) -> None:
+        if self.precision == "int8" and self.format != "onnx":
+            raise InputError("--precision int8 goes with --format onnx. Change one of them.")
+        if self.images is not None and self.precision != "int8":
+            raise InputError("--images goes with --precision int8. Add that.")

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import scipy
 import torch
-from scipy import stats
 
 from twinlens.spaces.features import Features, sample_positions
 from twinlens.spaces.neighbours import landmark_distance, nearest, without_self
@@ -38,7 +38,7 @@ class Novelty:
         distances = landmark_distance(*map(torch.from_numpy, (found, landmarks))).numpy()
         count = int((distances > reach).sum())
         # Half of the sample measures the reach, and any image may exceed the furthest of a few.
-        chance = stats.binom.sf(count - 1, len(rows), min(_BY_CHANCE + 6 / len(known), 1))
+        chance = scipy.stats.binom.sf(count - 1, len(rows), min(_BY_CHANCE + 6 / len(known), 1))
         far, apart = count / len(rows), _share_apart(known, found)
         is_clear = (far >= _LEAST_FAR and chance < _LEVEL) or apart >= _LEAST_APART
         return cls(far, apart, bool(is_clear), rows[np.argmax(distances)])

@@ -2,6 +2,8 @@
 
 import json
 import logging
+import shutil
+import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,7 +17,7 @@ import torch
 from torch import Tensor, nn
 
 from twinlens.errors import InputError, TwinlensError, import_extra
-from twinlens.model.export import deciding
+from twinlens.model.export import deciding, quantising
 from twinlens.model.export.fixed_size import at_fixed_size
 from twinlens.model.export.patch_graph import PatchGraph
 from twinlens.model.export.resizing import Resizing
@@ -70,8 +72,13 @@ def _is_export(path: Path) -> bool:
     return False
 
 
-def write(model: Model, path: Path) -> str:
-    """Write the file, after running it once. Returns code that uses it."""
+def write(
+    model: Model, path: Path, int8_on: quantising.Pixels | None = None
+) -> tuple[str, quantising.Int8Check | None]:
+    """Write the file, after running it once. Returns code that uses it.
+
+    With images, the file is in int8, and they tune and check it.
+    """
     head = model.classifier
     graph = (
         PatchGraph(model.encoder, head) if isinstance(head, PatchHead) else _Graph(model)
@@ -82,13 +89,34 @@ def write(model: Model, path: Path) -> str:
         console.say("This model has no classifier, so the file gives embeddings only.")
     with replacing.atomic_file(path) as partial, console.progress("Exporting", 2) as bar:
         traced = _trace(graph)
-        for key, value in _metadata(model).items():
+        precision = {"precision": "fp32" if int8_on is None else "int8"}
+        for key, value in (_metadata(model) | precision).items():
             traced.metadata_props.add(key=key, value=value)
         partial.write_bytes(traced.SerializeToString())
         bar.advance()
         _check(partial, graph)
+        check = None if int8_on is None else _to_int8(model, traced, partial, int8_on)
         bar.advance()
-    return _snippet(model, path)
+    return _snippet(model, path, [check.text] if check else []), check
+
+
+def _to_int8(
+    model: Model, traced: Any, path: Path, pixels: quantising.Pixels
+) -> quantising.Int8Check:
+    """In place."""
+    with tempfile.TemporaryDirectory() as scratch:  # the quantiser leaves files beside its own
+        exact, small = Path(scratch, "fp32.onnx"), Path(scratch, "int8.onnx")
+        shutil.copyfile(path, exact)
+        with _quiet_exporter():
+            quantising.quantise(traced, exact, small, pixels)
+        check = quantising.compare(model, exact, small, _session, pixels)
+        if not check.is_faithful:
+            raise TwinlensError(
+                f"int8 changes this model too much, so no file was written: {check.closeness}. "
+                "Leave out --precision, or export a student from twinlens distill."
+            )
+        shutil.copyfile(small, path)
+    return check
 
 
 def _trace(graph: _Graph | PatchGraph) -> Any:
@@ -133,11 +161,7 @@ def _make_bounds_alike(graph: torch.fx.Graph) -> None:
 
 def _check(path: Path, graph: _Graph | PatchGraph) -> None:
     """Another batch and size than those traced must give what torch does."""
-    import onnxruntime
-
-    images, options = _noise(1, 50, 23), onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    images, session = _noise(1, 50, 23), _session(path)
     at = (
         len(graph.head.outputs) - 1 if isinstance(graph, PatchGraph) else 0
     )  # numbers that change smoothly
@@ -148,6 +172,16 @@ def _check(path: Path, graph: _Graph | PatchGraph) -> None:
             "The ONNX graph does not compute what the model does, so it was not written. "
             "Upgrade torch, onnxscript and onnxruntime, or use --format timm."
         )
+
+
+def _session(path: Path) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    # Or an idle session's threads would slow the next one down.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
 
 def _noise(count: int, height: int, width: int) -> Tensor:
@@ -183,7 +217,7 @@ def _metadata(model: Model) -> dict[str, str]:
     }
 
 
-def _snippet(model: Model, path: Path) -> str:
+def _snippet(model: Model, path: Path, more_notes: list[str]) -> str:
     held = "the resizing, " + ("both encoders" if len(model.branches) > 1 else "the encoder")
     held += " and the classifier" if model.classifier else " and no classifier"
     notes = [f"The ONNX file holds {held}.", *input_notes(model.branches[0].preprocessing)]
@@ -203,7 +237,7 @@ def _snippet(model: Model, path: Path) -> str:
     if head is not None and deciding.output_names(head):
         running, notes = deciding.usage(head), [*notes, *head.decisions.promises]
     lines = [
-        as_comments(notes),
+        as_comments([*notes, *more_notes]),
         *(["import json"] if model.classifier else []),
         "import numpy as np",
         "import onnxruntime",

@@ -8,7 +8,7 @@ from twinlens.classify.classifier import BlendedClassifier, Classifier
 
 
 def stored_head(classes: Sequence[str], arrays: Mapping[str, Tensor]) -> Classifier:
-    """Models of format 1 hold the plain kind."""
+    """Distilled students, and models of format 1, hold the plain kind."""
     if len(arrays["bias"]) != len(classes):
         raise ValueError("its weights are for another number of classes")
     return (BlendedClassifier if "examples" in arrays else Classifier)(classes, arrays)

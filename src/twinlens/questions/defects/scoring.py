@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 import numpy as np
+import scipy
 import torch
-from scipy import stats
 from torch import Tensor
 
 from twinlens.embedding.prediction import for_path
@@ -26,10 +26,10 @@ def auroc(good: np.ndarray, defective: np.ndarray) -> Quality | None:
     """The chance that a defective image scores higher than a good one. None without two of each."""
     if min(len(good), len(defective)) < 2:
         return None
-    ranks = stats.rankdata(np.concatenate([good, defective]))
+    ranks = scipy.stats.rankdata(np.concatenate([good, defective]))
     # How many pairs each image's removal takes with it that are in the right order.
-    above = len(defective) - (ranks[: len(good)] - stats.rankdata(good))
-    below = ranks[len(good) :] - stats.rankdata(defective)
+    above = len(defective) - (ranks[: len(good)] - scipy.stats.rankdata(good))
+    below = ranks[len(good) :] - scipy.stats.rankdata(defective)
     right, pairs = below.sum(), len(good) * len(defective)
     without = (right - above) / (pairs - len(defective)), (right - below) / (pairs - len(good))
     return Quality(float(right / pairs), np.concatenate(without))

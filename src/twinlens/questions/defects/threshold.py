@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+import scipy
 
 AIM = 0.05  # of good images called anomalous
 _RANGE_WITH_DEFECTS = 0.15, 0.01  # of that share, within which known defects move the threshold
@@ -30,8 +30,8 @@ def place_threshold(good: np.ndarray, defective: np.ndarray, at: float | None = 
     value, count = _placed(good, defective) if at is None else math.log(at), len(good)
     # The threshold lies between two of the good scores, and the share beyond each is a beta.
     above = int((good > value).sum())
-    low = stats.beta.ppf(0.025, above, count - above + 1) if above else 0.0
-    high = stats.beta.ppf(0.975, above + 1, count - above) if above < count else 1.0
+    low = scipy.stats.beta.ppf(0.025, above, count - above + 1) if above else 0.0
+    high = scipy.stats.beta.ppf(0.975, above + 1, count - above) if above < count else 1.0
     without_each = (_placed(good, np.delete(defective, each)) for each in range(len(defective)))
     caught = (defective > ([*without_each] if at is None else value)).sum()
     return Threshold(
@@ -50,9 +50,9 @@ def _placed(good: np.ndarray, defective: np.ndarray) -> float:
     lowest, highest = (_passing(good, share) for share in _RANGE_WITH_DEFECTS)
     candidates = np.linspace(lowest, highest, 64)[:, None]
     spread = _spread(good)
-    alarms = stats.norm.sf(candidates, good, spread * len(good) ** -0.2).mean(axis=1)
+    alarms = scipy.stats.norm.sf(candidates, good, spread * len(good) ** -0.2).mean(axis=1)
     unseen = max(spread, _spread(defective) if len(defective) > 1 else 0) * len(defective) ** -0.2
-    misses = stats.norm.cdf(candidates, defective, unseen).mean(axis=1)
+    misses = scipy.stats.norm.cdf(candidates, defective, unseen).mean(axis=1)
     return float(candidates[(alarms + misses).argmin(), 0])
 
 
@@ -63,7 +63,9 @@ def _passing(good: np.ndarray, share: float) -> float:
     ordered = np.sort(good) + 1e-6
     if count >= _ENOUGH_FOR_RANKS and rank <= count:
         return float(ordered[rank - 1])
-    reach = stats.t.isf(share, count - 1) * math.sqrt(1 + 1 / count)  # of a normal distribution
+    reach = scipy.stats.t.isf(share, count - 1) * math.sqrt(
+        1 + 1 / count
+    )  # of a normal distribution
     # Not the highest score itself, or one odd image would let most defects pass.
     return float(max(ordered[min(rank, count) - 2], good.mean() + reach * _spread(good)))
 

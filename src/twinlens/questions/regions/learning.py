@@ -6,8 +6,6 @@ import warnings
 import torch
 import torch.nn.functional as F
 from PIL import ImageColor
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 
 from twinlens.marks.marks import Colour, Legend
@@ -73,6 +71,9 @@ def fit_baseline(sample: Sample, width: int) -> tuple[Tensor, Tensor]:
 
     Gives the weight (k, d) and the bias (k,), for the classes that `fit_regions` learns.
     """
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.linear_model import LogisticRegression
+
     plain, count = sample.of(sample.is_plain), len(sample.kinds.unique())
     order = torch.randperm(len(plain.kinds), generator=torch.Generator().manual_seed(0))
     rows = torch.cat(

@@ -8,11 +8,19 @@ from torch import Tensor
 from twinlens.classify.classifier import Classifier
 
 
-class Tagger(Classifier):
-    """The kernel ridge regression of `classify/ridge.py`, with a column for each tag."""
+class LinearTagger(Classifier):
+    """A logistic regression for each tag, as a distilled student has."""
 
     question = "tags"
     exclusive = False
+
+    def forward(self, embeddings: Tensor) -> Tensor:
+        return self._doubted(self.logits(embeddings).sigmoid(), embeddings)
+
+
+class Tagger(LinearTagger):
+    """The kernel ridge regression of `classify/ridge.py`, with a column for each tag."""
+
     arrays = (
         *("centre", "projection", "landmarks", "familiar_range", "examples", "example_scores"),
         *("anchors", "anchor_scores", "anchor_shares", "offset"),
@@ -29,14 +37,15 @@ class Tagger(Classifier):
         return self._doubted(self.logits(embeddings, links).sigmoid(), embeddings)
 
     def logits(self, embeddings: Tensor, links: Tensor | None = None) -> Tensor:
-        points = self._points(embeddings)
+        points = self.points(embeddings)
         if links is None:
             links = (points @ self.anchors.T).topk(len(self.anchor_shares)).indices
         around = (F.embedding(links, self.anchor_scores) * self.anchor_shares[:, None]).sum(dim=1)
         return (points @ self.examples.T - 1).exp() @ self.example_scores + around + self.offset
 
 
-def stored_head(classes: Sequence[str], arrays: Mapping[str, Tensor]) -> Tagger:
-    if len(arrays["offset"]) != len(classes):
+def stored_head(classes: Sequence[str], arrays: Mapping[str, Tensor]) -> LinearTagger:
+    kind, one_a_tag = (Tagger, "offset") if "examples" in arrays else (LinearTagger, "bias")
+    if len(arrays[one_a_tag]) != len(classes):
         raise ValueError("its weights are for another number of tags")
-    return Tagger(classes, arrays)
+    return kind(classes, arrays)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy import optimize, special, stats
+import scipy
+from scipy import special
 
 from twinlens.classify.baseline import Baseline, class_tokens
 from twinlens.classify.cross_fitting import probabilities_at
@@ -95,7 +96,7 @@ def learn_tags(space: Space, known: Tagged) -> tuple[Tagger, np.ndarray]:
 def beats_guessing(marks: np.ndarray, scores: np.ndarray) -> bool:
     """By the ranks that each tag's images have among all (van Elteren's test)."""
     count, own = len(marks), marks.sum(axis=0)
-    ranks = stats.rankdata(scores, axis=0) - (count + 1) / 2
+    ranks = scipy.stats.rankdata(scores, axis=0) - (count + 1) / 2
     variance = (own * (count - own)).sum() * (count + 1) / 12
     return bool((ranks * marks).sum() > _BEYOND_LUCK * np.sqrt(variance))
 
@@ -139,4 +140,4 @@ def _gain(scores: np.ndarray, marks: np.ndarray) -> float:
         doubt = ((log_gain - np.log(USUAL_GAIN)) / _GAIN_DOUBT) ** 2 / 2
         return float(doubt - special.log_expit(np.exp(log_gain) * margins).sum())
 
-    return float(np.exp(optimize.minimize_scalar(loss, bounds=(-2, 4)).x))
+    return float(np.exp(scipy.optimize.minimize_scalar(loss, bounds=(-2, 4)).x))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from twinlens.classify.comparing import Effect, TrainingRisks
 from twinlens.classify.verdict import EFFECT_WORDS
@@ -36,7 +36,9 @@ class Quality:
         count = len(self.without_each)
         if count < 2:
             return 1.0
-        return float(stats.t.ppf(0.975, count - 1) * self.without_each.std() * (count - 1) ** 0.5)
+        return float(
+            scipy.stats.t.ppf(0.975, count - 1) * self.without_each.std() * (count - 1) ** 0.5
+        )
 
     @property
     def interval(self) -> list[float]:

@@ -1,0 +1,1 @@
+"""Teaching a small model a run's answers."""

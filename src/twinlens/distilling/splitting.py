@@ -1,0 +1,78 @@
+"""Which of the run's images teach the student, and which judge it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from twinlens.errors import InputError
+from twinlens.runs.fit_run import FitRun
+from twinlens.spaces.features import Features
+from twinlens.spaces.neighbours import nearest
+from twinlens.spaces.space import build_space
+from twinlens.spaces.taught import NEARER, ORDINARY_NEIGHBOUR, SAME_PICTURE
+from twinlens.system import console
+from twinlens.tables.labels import LabelledImage
+
+_FEWEST_IMAGES = 20
+_JUDGING_SHARE, _MOST_JUDGING = 0.1, 1000
+_MOST_WITHHELD = 0.2  # of the images: the judging ones and their near-copies
+
+
+@dataclass(frozen=True)
+class Split:
+    """Ids in the run."""
+
+    teaching: np.ndarray
+    judging: np.ndarray
+
+
+def split_images(run: FitRun, test: Sequence[LabelledImage], most: int, seed: int) -> Split:
+    """A random sample judges, so the student sees neither it nor its near-copies. Labelled images
+    always teach, since the run only repeats their labels."""
+    manifest, tested = run.manifest, {item.image.key for item in test}
+    labelled = {item.image.key for item in run.labels.with_audited(run.labels.train)}
+    ids = _present(run, [n for key, n in manifest.own_id.items() if key not in tested])
+    is_labelled = np.array([manifest.entries[n].image.key in labelled for n in ids])
+    order = np.random.default_rng(seed).permutation(len(ids))
+    order = order[np.argsort(~is_labelled[order], kind="stable")][: max(most, 2 * len(labelled))]
+    ids = ids[order]  # the last ones are unlabelled, if any are
+    count = min(round(_JUDGING_SHARE * len(ids)), _MOST_JUDGING, int((~is_labelled).sum()) or most)
+
+    start = Features(run.embeddings(run.start.name), ids, run.start.whitening)
+    points, candidates = build_space([start]).points, np.arange(len(ids))[::-1][:count]
+    cosines, neighbours = nearest(points[candidates], points, ORDINARY_NEIGHBOUR + 1)
+    distances = np.sqrt(np.maximum(2 - 2 * cosines, 0))
+    is_copy = distances <= np.maximum(NEARER * distances[:, -1:], SAME_PICTURE)
+    # In a small set the neighbour that should be an ordinary one is of another class.
+    is_copy &= (distances <= SAME_PICTURE) | (len(ids) >= 10 * ORDINARY_NEIGHBOUR)
+    withheld, judging = np.zeros(len(ids), bool), []
+    for row, near, copies in zip(candidates, neighbours, is_copy, strict=True):
+        if withheld.mean() < _MOST_WITHHELD:
+            withheld[[row, *near[copies]]] = True
+            judging.append(row)
+    return Split(np.sort(ids[~withheld]), np.sort(ids[judging]))
+
+
+def _present(run: FitRun, ids: list[int]) -> np.ndarray:
+    paths = [run.manifest.entries[number].image.path for number in ids]
+    gone = {path for path in set(paths) if not Path(path).exists()}
+    kept = [number for number, path in zip(ids, paths, strict=True) if path not in gone]
+    if gone:
+        require_most(len(kept), len(ids), f"are gone, such as {min(gone)}")
+    if len(kept) < _FEWEST_IMAGES:
+        raise InputError(
+            f"A student learns from the run's images, and {len(kept)} are too few. It takes at "
+            f"least {_FEWEST_IMAGES}, and better thousands; twinlens add gives the run more."
+        )
+    return np.array(kept)
+
+
+def require_most(usable: int, count: int, cause: str) -> None:
+    if 2 * usable < count:
+        raise InputError(
+            f"A student learns from the images themselves, and {count - usable:,} of them {cause}. "
+            "Put them back, or if they have all moved, repeat the fit command with their new place."
+        )
+    console.warn(f"{count - usable:,} of the run's images {cause}. They are left out.")

@@ -1,0 +1,158 @@
+"""Teach a small model a run's answers, and judge it."""
+
+import shlex
+from dataclasses import replace
+from pathlib import Path
+
+from twinlens.cache.fingerprints import digest
+from twinlens.distilling import judging
+from twinlens.distilling.folder import check_destination, save_student, working_beside
+from twinlens.distilling.splitting import Split, split_images
+from twinlens.distilling.student import plan_student, starting_student
+from twinlens.distilling.teacher import Teacher
+from twinlens.distilling.training import Trained, train_student
+from twinlens.distilling.verdict import Distilled
+from twinlens.encoders.encoder import Encoder
+from twinlens.model.model import Model
+from twinlens.pipeline.examples import own_examples, with_test
+from twinlens.runs.folder import RunFolder
+from twinlens.settings.distill import DistillSettings
+from twinlens.settings.reading import MAX_PIXELS
+from twinlens.settings.refit import RefitSettings
+from twinlens.system import console, distributed
+from twinlens.system.hardware import Hardware, choose_hardware
+from twinlens.system.stopwatch import Stopwatch
+from twinlens.tables.labels import LabelledImage
+from twinlens.training.checkpoints import Checkpoints
+from twinlens.tuning.progress import Clock, Progress
+
+_MOST_IMAGES, _IMAGES_A_SECOND, _ALWAYS_READ = 200_000, 100, 20_000  # reading them takes --time too
+
+
+def run(settings: DistillSettings) -> Distilled:
+    """Returns what was measured, with `good_enough` and the verdict's `text`."""
+    result = distributed.run(_distill, settings, devices=settings.devices)
+    assert result is not None
+    return result
+
+
+def describe(settings: DistillSettings, result: Distilled) -> str:
+    model = shlex.quote(str(settings.out))
+    return "\n".join(
+        [
+            f"\n{result.text}\n\nNext:",
+            f"  twinlens predict {model} NEW_IMAGES --out new.csv",
+            f"  twinlens export {model} --format onnx --precision int8 --out model.onnx",
+        ]
+    )
+
+
+def _distill(settings: DistillSettings) -> Distilled | None:
+    watch, out = Stopwatch(), Path(settings.out).expanduser()
+    teacher = Teacher.open(settings.run, settings.precision)
+    check_destination(out, teacher.path)
+    if settings.max_pixels == MAX_PIXELS:
+        most_pixels = teacher.run.record.resolved.get("max_pixels", MAX_PIXELS)
+        settings = replace(settings, max_pixels=most_pixels)
+    test, encoder = _test_images(settings, teacher), starting_student(settings)
+    hardware = replace(choose_hardware(settings.precision), int8=False)
+    result = None
+    with hardware.in_use(), working_beside(out) as work:
+        planned = None
+        if distributed.is_first():
+            most = int(min(max(_IMAGES_A_SECOND * settings.seconds, _ALWAYS_READ), _MOST_IMAGES))
+            split = split_images(teacher.run, test, most, settings.seed)
+            planned = split, _progress(settings, teacher, encoder, split, work, watch, hardware)
+        planned = distributed.broadcast(planned)
+        assert planned is not None
+        clock = Clock(planned[1], work.cache / "progress.json")
+        clock.save()
+        trained = train_student(settings, teacher, encoder, planned[0], work, clock, hardware)
+        if distributed.is_first():
+            result = _judged(settings, teacher, trained, test, clock, hardware)
+            save_student(trained.model, result, teacher.path)
+        return distributed.broadcast(result)
+
+
+def _test_images(settings: DistillSettings, teacher: Teacher) -> list[LabelledImage]:
+    fitted, labels = teacher.run, teacher.run.labels
+    if settings.test is None:
+        return labels.test_beside(labels.with_audited(labels.train))
+    limits = settings.max_pixels, settings.max_table_mb, settings.max_depth
+    asked = RefitSettings(
+        settings.run,
+        test=settings.test,
+        strict=settings.strict,
+        max_pixels=limits[0],
+        max_table_mb=limits[1],
+        max_depth=limits[2],
+    )
+    examples = replace(own_examples(fitted, {}), audit=labels.audit)
+    return list(with_test(examples, asked, fitted.images).test)
+
+
+def _progress(
+    settings: DistillSettings,
+    teacher: Teacher,
+    encoder: Encoder,
+    split: Split,
+    work: RunFolder,
+    watch: Stopwatch,
+    hardware: Hardware,
+) -> Progress:
+    """That of an interrupted attempt at this very student, or else a new plan."""
+    asked = settings.time, settings.steps, settings.size, settings.batch_size, settings.lr
+    taught = teacher.answers(split.judging)[0].round(2).tolist(), split.teaching.tolist()
+    key = digest([repr((asked, settings.seed, encoder.spec, taught))])
+    if (progress := Progress.read(work.cache / "progress.json", key)) is None:
+        if Checkpoints(work.checkpoints).steps():
+            console.say("An interrupted student had other settings or answers. This starts anew.")
+        Checkpoints(work.checkpoints).remove()
+        side = max(teacher.run.typical_size(settings) or (teacher.run.plan.start_size,))
+        left, count = settings.seconds - watch.seconds, len(split.teaching)
+        plan = plan_student(settings, encoder, teacher.model, side, count, left, hardware)
+        progress = Progress(key, plan, settings.seconds)
+    progress.spent += watch.seconds
+    console.say(
+        f"Teaching {_named(encoder)} at {progress.plan.size} px, for "
+        f"{'about ' * (settings.steps is None)}{progress.plan.steps:,} steps on "
+        f"{len(split.teaching):,} images. {len(split.judging):,} others will judge it. {hardware}."
+    )
+    return progress
+
+
+def _judged(
+    settings: DistillSettings,
+    teacher: Teacher,
+    trained: Trained,
+    test: list[LabelledImage],
+    clock: Clock,
+    hardware: Hardware,
+) -> Distilled:
+    student, ids = trained.model, trained.used.judging
+    agreement = judging.agreement(teacher, student, ids, settings)
+    images = [teacher.run.manifest.entries[n].image for n in (*ids, *trained.used.teaching)]
+    speeds = judging.speeds(student, teacher.model, images, settings)
+    seconds = clock.spent
+    return Distilled(
+        path=Path(settings.out).expanduser(),
+        encoder=_named(student.encoder),
+        size=clock.progress.plan.size,
+        steps=trained.steps,
+        images=len(trained.used.teaching),
+        agreement=agreement,
+        test=judging.accuracy(teacher, student, test, settings),
+        images_per_second=speeds,
+        megabytes=judging.Pair(_megabytes(student), _megabytes(teacher.model)),
+        hardware=str(hardware),
+        seconds=seconds,
+    )
+
+
+def _named(encoder: Encoder) -> str:
+    return ", ".join([encoder.spec.source, *encoder.spec.history])
+
+
+def _megabytes(model: Model) -> float:
+    parts = [model.require_classifier(), *(branch.encoder for branch in model.branches)]
+    return sum(each.nbytes for part in parts for each in part.state_dict().values()) / 1e6
