@@ -30,6 +30,7 @@ WITHOUT = {
     "class token only": ("encoders.vit._class_token_through", lambda block, tokens: block(tokens)),
     "short passes": ("encoders.frozen._PIXELS_A_PASS", {"cpu": 2**40}),
     "folded blocks": ("encoders.frozen.is_standard", lambda _: False),
+    "packed weights": ("encoders.products._can_pack", lambda _: False),
     "int8": ("encoders.frozen._LEAST_INT8_WIDTH", 2**40),
     "plain attention": ("encoders.attention.fused_attention_is_slow", lambda *_: False),
 }
@@ -45,6 +46,8 @@ TRIALS = [
     ("short passes", "embed", "bf16"),
     ("folded blocks", "embed", "fp32"),
     ("folded blocks", "embed", "bf16"),
+    ("packed weights", "embed", "fp32"),
+    ("packed weights", "embed", "bf16"),
     ("int8", "embed", "int8"),
     ("int8", "fit", "int8"),
     ("plain attention", "vit", "bf16"),

@@ -9,8 +9,7 @@ import joblib
 import numpy as np
 import torch
 from PIL import Image
-from processes import print_table
-from speed import ratio
+from processes import print_table, ratio
 
 import twinlens
 from twinlens.cache.preparing import prepare_whole

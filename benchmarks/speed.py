@@ -2,25 +2,23 @@
 
     python benchmarks/speed.py DATA [PART ...]
 
-DATA holds the sets cifar10, flowers and eurosat. Every contender is a process of its own, and the
+DATA holds the sets cifar10 and flowers. Every contender is a process of its own, and the
 contenders take turns. Run it on an idle machine. docs/speed.md explains the columns.
 """
 
 import argparse
-import json
 import os
 import statistics
-import sys
 import tempfile
-from collections import defaultdict
 from pathlib import Path
 
-from processes import Finished, print_table, python
+from processes import Finished, print_table, python, ratio, take_turns, with_range
 
 CONTENDERS = Path(__file__).with_name("speed_contenders.py")
 TRAINING = {"simsiam": ("simsiam-cifar", "cifar10", 128), "msn": ("msn-imagenet", "flowers", 8)}
-PARTS = (*TRAINING, "embed", "prepare", "fit", "operations")
+PARTS = (*TRAINING, "embed", "prepare", "operations")
 ENCODER = "facebook/dinov2-small"
+AVX2_ONLY = {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2"}  # no bf16, no VNNI
 
 
 def main() -> None:
@@ -29,13 +27,12 @@ def main() -> None:
     )
     parser.add_argument("data", type=Path)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}; default all")
-    parser.add_argument("--steps", type=int, default=3, help="timed steps, after one to warm up")
-    parser.add_argument("--rounds", type=int, default=1, help="turns that each contender takes")
+    parser.add_argument("--steps", type=int, default=10, help="timed steps, after one to warm up")
+    parser.add_argument("--rounds", type=int, default=5, help="turns that each contender takes")
     parser.add_argument("--threads", type=int, help="default: as twinlens chooses")
     parser.add_argument(
         "--workers", type=int, nargs="+", default=[0, 2], help="counts that tuned lightly tries"
     )
-    parser.add_argument("--fit-time", default="2m", help="the --time of the fit part")
     options = parser.parse_args()
     for part in set(options.parts) - set(PARTS):
         parser.error(f"there is no part {part}")
@@ -49,7 +46,7 @@ def main() -> None:
     peaks = ", ".join(f"{name} {peak / 1e9:,.0f}" for name, peak in machine["peaks"].items())
     print(f"{machine['name']}; {machine['threads']} threads; matrix products in GFLOP/s: {peaks}\n")
 
-    others = {"embed": embed, "prepare": prepare, "fit": fit, "operations": operations}
+    others = {"embed": embed, "prepare": prepare, "operations": operations}
     for part in parts:
         with tempfile.TemporaryDirectory() as scratch:
             if part in TRAINING:
@@ -69,7 +66,8 @@ def training(recipe: str, data: str, batch: int, options, machine: dict) -> None
     runs = take_turns(entries, options.rounds, lambda words: contender(*words))
 
     def each(name: str, key: str) -> list[float]:
-        return [batch / seconds for run in runs[name] for seconds in run.answer[key]]
+        """Images a second in each round, over all of its timed steps."""
+        return [batch / statistics.fmean(run.answer[key]) for run in runs[name]]
 
     rows = []
     for name in runs:
@@ -84,7 +82,7 @@ def training(recipe: str, data: str, batch: int, options, machine: dict) -> None
                 with_range(each(name, "seconds")),
                 ratio(each("twinlens", "seconds"), each(name, "seconds")),
                 f"{statistics.median(each(name, 'cpu_seconds')):.3g}",
-                f"{max(run.peak_megabytes for run in runs[name]):,.0f}",
+                with_range([run.peak_megabytes for run in runs[name]], "{:,.0f}"),
                 f"{speed * machine['operations'][recipe] / machine['peaks'][precision]:.0%}",
                 f"{waiting:.1%}",
             ]
@@ -99,13 +97,14 @@ def embed(options, scratch: Path) -> None:
     folder = options.data / "flowers" / "test"
     command = ["-m", "twinlens", "embed", ENCODER, folder, "--size", 224, "--out"]
     entries = {
-        "twinlens": [*command, scratch / "fast.npz"],
-        "twinlens --precision fp32": [*command, scratch / "exact.npz", "--precision", "fp32"],
-        "transformers": [CONTENDERS, "transformers", ENCODER, folder, scratch / "peer.npz"],
+        "twinlens": ([*command, scratch / "fast.npz"], {}),
+        "twinlens, held to AVX2": ([*command, scratch / "old.npz"], AVX2_ONLY),
+        "twinlens --precision fp32": ([*command, scratch / "exact.npz", "--precision", "fp32"], {}),
+        "transformers": ([CONTENDERS, "transformers", ENCODER, folder, scratch / "peer.npz"], {}),
     }
-    runs = take_turns(entries, options.rounds, lambda words: python(*words))
-    fast, exact, peer = (
-        np.load(scratch / f"{n}.npz")["embeddings"] for n in ("fast", "exact", "peer")
+    runs = take_turns(entries, options.rounds, lambda entry: python(*entry[0], **entry[1]))
+    fast, old, exact, peer = (
+        np.load(scratch / f"{n}.npz")["embeddings"] for n in ("fast", "old", "exact", "peer")
     )
     assert len(fast) == len(peer), "the contenders read different images"
     speeds = {name: [len(fast) / run.seconds for run in runs[name]] for name in runs}
@@ -113,17 +112,16 @@ def embed(options, scratch: Path) -> None:
         [
             name,
             with_range(speeds[name]),
-            ratio(speeds["twinlens"], speeds[name]),
+            ratio(speeds[name], speeds["transformers"]),
             f"{max(run.peak_megabytes for run in runs[name]):,.0f}",
         ]
         for name in runs
     ]
-    header = [f"embed, {len(fast)} images, whole process", "Images/s (range)", "twinlens is"]
+    header = [f"embed, {len(fast)} images, whole process", "Images/s (range)", "To transformers"]
     print_table([*header, "Peak MB"], rows)
-    norms = np.linalg.norm(fast, axis=1) * np.linalg.norm(exact, axis=1)
-    print(
-        f"Mean cosine of the default to fp32: {((fast * exact).sum(axis=1) / norms).mean():.4f}\n"
-    )
+    for name, found in (("the default", fast), ("AVX2", old)):
+        norms = np.linalg.norm(found, axis=1) * np.linalg.norm(exact, axis=1)
+        print(f"Mean cosine of {name} to fp32: {((found * exact).sum(axis=1) / norms).mean():.4f}")
 
 
 def prepare(options, scratch: Path) -> None:
@@ -133,29 +131,6 @@ def prepare(options, scratch: Path) -> None:
     ]
     print_table(
         ["12-megapixel JPEGs to 224 px, one thread", "Images/s (range)", "twinlens is"], rows
-    )
-
-
-def fit(options, scratch: Path) -> None:
-    data = options.data / "eurosat"
-    flags = [
-        "--labels",
-        data / "labels-4-0.csv",
-        "--time",
-        options.fit_time,
-        "--out",
-        scratch / "run",
-    ]
-    run = python("-m", "twinlens", "fit", data / "pool", *flags)
-    summary = json.loads((scratch / "run" / "summary.json").read_text())
-    stages = dict(summary["stage_seconds"])
-    stages["leaving the process"] = run.seconds - sum(stages.values())
-    stages["whole process"] = run.seconds
-    rows = [[name, f"{took:.1f}", f"{took / run.seconds:.0%}"] for name, took in stages.items()]
-    print_table([f"fit --time {options.fit_time}, eurosat", "Seconds", "Share"], rows)
-    print(
-        f"{summary['steps']} steps at {summary['size']} px, "
-        f"{summary['train_images_per_second']:.1f} images/s, peak {run.peak_megabytes:,.0f} MB\n"
     )
 
 
@@ -169,26 +144,8 @@ def operations(options, scratch: Path) -> None:
     print_table(["Recipe", "GFLOP an image", "MB of gradients a step"], rows)
 
 
-def take_turns(entries: dict, rounds: int, start) -> dict[str, list[Finished]]:
-    runs = defaultdict(list)
-    for _ in range(rounds):
-        for name, words in entries.items():
-            print(f"Running {name}", file=sys.stderr, flush=True)
-            runs[name].append(start(words))
-    return dict(runs)
-
-
 def contender(*words: object) -> Finished:
     return python(CONTENDERS, *words)
-
-
-def with_range(values: list[float]) -> str:
-    spread = f" ({min(values):.3g} to {max(values):.3g})" if len(values) > 1 else ""
-    return f"{statistics.median(values):.3g}{spread}"
-
-
-def ratio(ours: list[float], theirs: list[float]) -> str:
-    return f"{statistics.median(ours) / statistics.median(theirs):.2f}×"
 
 
 if __name__ == "__main__":

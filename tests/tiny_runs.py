@@ -27,6 +27,15 @@ def tiny_encoder(folder: Path, width: int = 16) -> Path:
     return folder
 
 
+def tiny_resnet(folder: Path) -> Path:
+    options = {"layers": [1, 1, 1, 1], "channels": [8, 16, 16, 32]}
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        encoder = build_encoder(EncoderSpec("resnet18", options, size=32))
+    save_model(Model([Branch("start", encoder, Preprocessing(32))]), folder)
+    return folder
+
+
 def colour_images(folder: Path, each: int = 20, seed: int = 0, in_classes=False) -> dict[str, str]:
     """Blotchy squares of three colours. Returns the class of each path below `folder`."""
     generator, truth = np.random.default_rng(seed), {}

@@ -1,3 +1,4 @@
+import copy
 import os
 import subprocess
 import sys
@@ -8,7 +9,9 @@ import torch
 import torch.nn.functional as F
 from random_weights import assert_same_features, random_images, scramble
 from sklearn.datasets import load_sample_images
+from tiny_runs import tiny_encoder
 
+import twinlens
 from twinlens.encoders.building import build_encoder, spec_of_architecture
 from twinlens.encoders.frozen import as_images, freeze, run_frozen
 from twinlens.encoders.int8 import Int8NormLinear
@@ -84,3 +87,8 @@ def test_other_encoders_freeze_unchanged_and_the_original_still_trains(name, opt
 
 if __name__ == "__main__":
     check_frozen(load_encoder(DEFAULT_ENCODER).with_spec(pooling="cls+mean"), "int8", 8)
+
+
+def test_a_model_with_packed_weights_can_still_be_copied(tmp_path):
+    model, image = twinlens.load(tiny_encoder(tmp_path, 192)), np.zeros((8, 8, 3), np.uint8)
+    np.testing.assert_array_equal(model.embed(image), copy.deepcopy(model).embed(image))

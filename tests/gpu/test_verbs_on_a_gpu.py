@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from tiny_runs import QUICK, colour_images, read_rows, tiny_encoder, write_labels
+from tiny_runs import QUICK, colour_images, read_rows, tiny_encoder, tiny_resnet, write_labels
 
 import twinlens
 from twinlens.demos.cells import write_cells
@@ -57,6 +57,8 @@ def test_classes_from_fit_to_export(colours, gpu, tmp_path):
         twinlens.duplicates(run)
         assert len(twinlens.suggest(run, like="red", count=3)) == 3
         assert twinlens.add(shutil.copytree(run, tmp_path / "grown"), colours.test).added == 12
+        student = {"encoder": tiny_resnet(tmp_path / "resnet"), "steps": 40, "size": 16}
+        assert twinlens.distill(run, out=tmp_path / "student", **student).test.student > 0.8
         twinlens.export(run, format="timm", out=tmp_path / "timm")
     np.testing.assert_allclose(found, expected, atol=2e-2)
     assert column(run, "label") == column(cpu, "label")

@@ -12,6 +12,7 @@ from safetensors.torch import load_file
 from tiny_runs import colour_images, read_rows
 
 import twinlens
+from twinlens.distilling.folder import run_of_student
 from twinlens.runs.answers import Answers
 from twinlens.runs.fit_run import FitRun
 from twinlens.settings.reading import ReadingSettings
@@ -21,7 +22,7 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 def since(version):
-    return [f"formats-{number}" for number in range(version, 7)]
+    return [f"formats-{number}" for number in range(version, 8)]
 
 
 @pytest.fixture(params=["models-2", *since(1)])
@@ -168,3 +169,12 @@ def test_any_run_can_be_tuned(expected):
     assert {r["path"]: r["label"] for r in read_rows(Path("fit/predictions.csv"))} == expected[
         "truth"
     ]
+
+
+@pytest.mark.parametrize("expected", since(7), indirect=True)
+def test_students_give_the_answers_that_they_gave(expected):
+    for name, then in expected["students"].items():
+        model = twinlens.load(f"{name}-student", precision="fp32")
+        found = model.predict([f"images/{each}" for each in expected["truth"]])
+        assert [[p.label, pytest.approx(p.confidence, abs=1e-3), p.review] for p in found] == then
+        assert run_of_student(Path(f"{name}-student")) == Path(f"{name}-teacher").resolve()

@@ -4,7 +4,7 @@ Each finding is remembered, for this machine or for these very images.
 """
 
 import platform
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import astuple, replace
 from functools import cached_property
 
@@ -50,7 +50,7 @@ class Measurements:
 
     def frozen_seconds(self, size: int) -> float:
         """For one image, at one of the two sizes."""
-        return remembered((self._machine, size), lambda: self._pass(size)[2])
+        return self._speed(size, lambda: self._pass(size)[2])
 
     def training_seconds(self, blocks: int) -> float:
         """For one image, at the small size."""
@@ -60,7 +60,7 @@ class Measurements:
             inputs = run_frozen(self._frozen.split(blocks)[0], images, self._hardware)
             return training_seconds(self._start.encoder.split(blocks)[1], inputs, self._hardware)
 
-        return remembered((self._machine, self._small, blocks), measure)
+        return self._speed(("training", blocks), measure)
 
     def likeness(self) -> float:
         key = "likeness", self._sample_key(self._large)
@@ -91,18 +91,31 @@ class Measurements:
         return found and Trial(np.array(found[0]), found[1])
 
     @cached_property
-    def _machine(self) -> object:
+    def _machine(self) -> tuple[object, float]:
         """Names the speeds that hold now. A brief pass shows whether the remembered ones do."""
-        spec, size = self._start.encoder.spec, self._small
-        network = spec.architecture, spec.options, spec.small_stem
-        key = platform.node(), torch.__version__, str(self._hardware), network, size
-        count = min(_CHECKED * self._factor, max(_CHECKED_PIXELS * self._factor // size**2, 1))
+        spec = self._start.encoder.spec
+        network = spec.architecture, spec.options, spec.small_stem, self._small
+        key = platform.node(), torch.__version__, str(self._hardware), network
+        if not ((before := recall(key)) and self._is_as_fast_as(before)):
+            remember(key, before := self._brief_seconds())
+        return key, before
+
+    def _speed(self, what: object, measure: Callable[[], float]) -> float:
+        """Not remembered if the load changed meanwhile."""
+        if (seconds := recall(key := (self._machine, what))) is None:
+            seconds = measure()
+            if self._is_as_fast_as(self._machine[1]):
+                remember(key, seconds)
+        return seconds
+
+    def _is_as_fast_as(self, seconds: float) -> bool:
+        return 1 / _SAME_SPEED < self._brief_seconds() / seconds < _SAME_SPEED
+
+    def _brief_seconds(self) -> float:
+        size = self._small
+        count = int(np.clip(_CHECKED_PIXELS // size**2, 1, _CHECKED)) * self._factor
         blank = torch.zeros(count, 3, size, size, device=self._hardware.device)
-        now = min(timed(lambda: self._embed(blank), self._hardware)[1] for _ in range(3))
-        if (before := recall(key)) and 1 / _SAME_SPEED < now / before < _SAME_SPEED:
-            return key, before
-        remember(key, now)
-        return key, now
+        return min(timed(lambda: self._embed(blank), self._hardware)[1] for _ in range(2))
 
     def _sample_key(self, size: int) -> object:
         chosen = sample_positions(len(self._images), self._count(size))

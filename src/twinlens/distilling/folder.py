@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
@@ -14,10 +15,13 @@ from twinlens.model.model import Model
 from twinlens.model.store import save_model
 from twinlens.runs.folder import RunFolder
 from twinlens.runs.protected import protected_by
-from twinlens.system import destinations, distributed, storage
+from twinlens.system import destinations, distributed, failures, storage
+from twinlens.training.checkpoints import Checkpoints
+from twinlens.training.state import Diverged
 
 FORMAT_VERSION = 1
 _NOTES = "distillation.json"
+_LONGEST_NAME = 200  # characters of --out that the hidden folder repeats
 
 
 def check_destination(out: Path, run: Path) -> None:
@@ -29,13 +33,16 @@ def check_destination(out: Path, run: Path) -> None:
             f"--out {out} holds something other than an earlier student. "
             "Name a new or empty folder."
         )
+    with failures.explained_write_errors(out):
+        out.resolve().parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=out.resolve().parent).close()
 
 
 @contextmanager
 def working_beside(out: Path) -> Iterator[RunFolder]:
-    """Locked. It outlives only an interruption, after which the same command finds it."""
+    """Locked. It outlives a training that was cut off, which the same command continues."""
     real = out.resolve()
-    work = RunFolder(real.with_name(f".{real.name}.distilling"))
+    work = RunFolder(real.with_name(f".{real.name[:_LONGEST_NAME]}.distilling"))
     if not distributed.is_first():
         yield work
         return
@@ -43,7 +50,7 @@ def working_beside(out: Path) -> Iterator[RunFolder]:
         try:
             yield work
         except TwinlensError as error:
-            if not isinstance(error.__cause__, OSError):  # a full disk can be mended
+            if isinstance(error, Diverged) or not Checkpoints(work.checkpoints).steps():
                 _remove(work)
             raise
     if (plots := work.path / "tensorboard").is_dir():

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from twinlens.cache.fingerprints import checksums_of
 from twinlens.errors import InputError
 from twinlens.runs.fit_run import FitRun
 from twinlens.spaces.features import Features
@@ -30,25 +31,32 @@ class Split:
 
 def split_images(run: FitRun, test: Sequence[LabelledImage], most: int, seed: int) -> Split:
     """A random sample judges, so the student sees neither it nor its near-copies. Labelled images
-    always teach, since the run only repeats their labels."""
+    are the last to judge, since the run only repeats their labels."""
     manifest, tested = run.manifest, {item.image.key for item in test}
     labelled = {item.image.key for item in run.labels.with_audited(run.labels.train)}
-    ids = _present(run, [n for key, n in manifest.own_id.items() if key not in tested])
+    candidates = [n for key, n in manifest.own_id.items() if key not in tested]
+    tested_files = set(checksums_of([item.image for item in test])) - {0}
+    others = [n for n in candidates if manifest.entries[n].checksum not in tested_files]
+    if left_out := len(candidates) - len(others):
+        console.say(
+            f"{left_out:,} of the run's images are copies of test images, and do not teach."
+        )
+    ids = _present(run, others)
     is_labelled = np.array([manifest.entries[n].image.key in labelled for n in ids])
     order = np.random.default_rng(seed).permutation(len(ids))
     order = order[np.argsort(~is_labelled[order], kind="stable")][: max(most, 2 * len(labelled))]
     ids = ids[order]  # the last ones are unlabelled, if any are
-    count = min(round(_JUDGING_SHARE * len(ids)), _MOST_JUDGING, int((~is_labelled).sum()) or most)
+    count = min(round(_JUDGING_SHARE * len(ids)), _MOST_JUDGING)
 
     start = Features(run.embeddings(run.start.name), ids, run.start.whitening)
-    points, candidates = build_space([start]).points, np.arange(len(ids))[::-1][:count]
-    cosines, neighbours = nearest(points[candidates], points, ORDINARY_NEIGHBOUR + 1)
+    points, drawn = build_space([start]).points, np.arange(len(ids))[::-1][:count]
+    cosines, neighbours = nearest(points[drawn], points, ORDINARY_NEIGHBOUR + 1)
     distances = np.sqrt(np.maximum(2 - 2 * cosines, 0))
     is_copy = distances <= np.maximum(NEARER * distances[:, -1:], SAME_PICTURE)
     # In a small set the neighbour that should be an ordinary one is of another class.
     is_copy &= (distances <= SAME_PICTURE) | (len(ids) >= 10 * ORDINARY_NEIGHBOUR)
     withheld, judging = np.zeros(len(ids), bool), []
-    for row, near, copies in zip(candidates, neighbours, is_copy, strict=True):
+    for row, near, copies in zip(drawn, neighbours, is_copy, strict=True):
         if withheld.mean() < _MOST_WITHHELD:
             withheld[[row, *near[copies]]] = True
             judging.append(row)
@@ -60,7 +68,7 @@ def _present(run: FitRun, ids: list[int]) -> np.ndarray:
     gone = {path for path in set(paths) if not Path(path).exists()}
     kept = [number for number, path in zip(ids, paths, strict=True) if path not in gone]
     if gone:
-        require_most(len(kept), len(ids), f"are gone, such as {min(gone)}")
+        leave_out(len(ids) - len(kept), f"are gone, such as {min(gone)}", 2 * len(kept) < len(ids))
     if len(kept) < _FEWEST_IMAGES:
         raise InputError(
             f"A student learns from the run's images, and {len(kept)} are too few. It takes at "
@@ -69,10 +77,10 @@ def _present(run: FitRun, ids: list[int]) -> np.ndarray:
     return np.array(kept)
 
 
-def require_most(usable: int, count: int, cause: str) -> None:
-    if 2 * usable < count:
+def leave_out(count: int, cause: str, refuse: bool) -> None:
+    if refuse:
         raise InputError(
-            f"A student learns from the images themselves, and {count - usable:,} of them {cause}. "
+            f"A student learns from the images themselves, and {count:,} of them {cause}. "
             "Put them back, or if they have all moved, repeat the fit command with their new place."
         )
-    console.warn(f"{count - usable:,} of the run's images {cause}. They are left out.")
+    console.warn(f"{count:,} of the run's images {cause}. They are left out.")

@@ -11,7 +11,7 @@ from twinlens.cache.stores import PixelCache
 from twinlens.decisions.stored import Decisions
 from twinlens.distilling.method import Distillation
 from twinlens.distilling.source import AnswerBatches, with_rare_ones_repeated
-from twinlens.distilling.splitting import Split, require_most
+from twinlens.distilling.splitting import Split, leave_out
 from twinlens.distilling.student import SAMPLED_FOR_HEAD, most_steps
 from twinlens.distilling.teacher import Teacher
 from twinlens.embedding.loop import embed_while_training
@@ -28,6 +28,7 @@ from twinlens.system import console
 from twinlens.system.hardware import Hardware
 from twinlens.training.loop import train
 from twinlens.training.schedules import Plan
+from twinlens.training.state import Diverged
 from twinlens.tuning.progress import Clock
 
 _RATE, _TRANSFORMER_RATE = 2e-3, 2e-4
@@ -81,6 +82,9 @@ def train_student(
     files = work.checkpoints, work.metrics
     try:
         result = train(method, source, course, hardware, settings, *files, [clock.note_step], pace)
+    except Diverged as error:
+        remedy = "Give a lower --lr, or --precision fp32."
+        raise Diverged(f"The student's loss stopped being finite. {remedy}", 0) from error
     finally:
         clock.save()
     if pace and result.steps == most:
@@ -106,10 +110,10 @@ def _prepare(
     ids = np.array([manifest.own_id[image.key] for image in prepared.images])
     before = np.array([manifest.entries[number].checksum for number in ids])
     same = ids[(before == 0) | (before == prepared.facts[:, 0])]
-    if len(lost := np.setdiff1d(wanted, same)):
-        name = manifest.entries[lost[0]].image.name
-        require_most(len(same), len(wanted), f"have changed or cannot be read, such as {name}")
     used = Split(np.intersect1d(split.teaching, same), np.intersect1d(split.judging, same))
+    if len(lost := np.setdiff1d(wanted, same)):
+        cause = f"have changed or cannot be read, such as {manifest.entries[lost[0]].image.name}"
+        leave_out(len(lost), cause, refuse=2 * len(lost) > len(wanted) or not len(used.judging))
     return prepared.pixels[0], ids, used
 
 

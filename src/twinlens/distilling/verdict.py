@@ -34,32 +34,29 @@ class Distilled:
 
     @property
     def shortfalls(self) -> list[str]:
-        """Each with its remedy."""
-        found, agreed, test = [], self.agreement, self.test
-        more = "Give it a larger --size or more --time, or the run more images"
+        """What is wrong, then the remedy."""
+        agreed, test, losses, found = self.agreement, self.test, [], []
         if test and test.images >= _FEWEST_TO_JUDGE:
             if (lost := test.run - test.student) > _MOST_LOST + 1e-9:
-                found.append(f"It loses {100 * lost:.1f} points on the test images. {more}.")
-        elif agreed.expected_loss > _MOST_EXPECTED:
-            found.append(
-                f"By the run's own probabilities it loses about {100 * agreed.expected_loss:.0f} "
-                f"points. {more}; --test measures the real loss."
-            )
+                losses.append(f"It loses {100 * lost:.1f} points on the test images.")
         elif agreed.images < _FEWEST_TO_JUDGE:
             found.append(
                 f"{agreed.images} images are too few to judge it by. Give --test with "
                 f"{_FEWEST_TO_JUDGE} or more, or the run more images."
             )
+        elif (lost := agreed.expected_loss) > _MOST_EXPECTED:
+            losses.append(
+                f"By the run's own probabilities it loses about {100 * lost:.0f} points; --test "
+                "would measure that."
+            )
         if agreed.missed:
-            found.append(
-                f"It misses most of what the run calls {listed_briefly(agreed.missed)}. {more}."
-            )
+            losses.append(f"It misses most of what the run calls {listed_briefly(agreed.missed)}.")
+        remedy = "Give it more --time or a larger --size, or the run more images."
         if (faster := self.times_faster) < _LEAST_FASTER:
-            found.append(
-                f"It is only {faster:.1f} times as fast. Give a smaller --size or fewer --blocks, "
-                "unless the time goes on decoding large files."
-            )
-        return found
+            remedy = "Give a smaller --size or fewer --blocks, unless large files take the time."
+            remedy = "Keep the run's own model." if losses else remedy
+            losses.append(f"It is only {faster:.1f} times as fast.")
+        return [*found, *losses, *[remedy] * bool(losses)]
 
     @property
     def times_faster(self) -> float:

@@ -41,6 +41,12 @@ class ResNetEncoder(Encoder):
         return ResNetTrunk(self, first), ResNetTop(self.stages[first:], self.width)
 
 
+def four_stages(layers: list[int], channels: list[int]) -> dict[str, list[int]]:
+    """timm's options. It always builds four, so missing ones are empty and as wide as the last."""
+    missing = 4 - len(layers)
+    return {"layers": layers + [0] * missing, "channels": channels + channels[-1:] * missing}
+
+
 class ResNetTrunk(nn.Module):
     def __init__(self, encoder: ResNetEncoder, stages: int) -> None:
         super().__init__()

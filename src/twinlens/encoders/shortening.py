@@ -7,7 +7,7 @@ import torch
 
 from twinlens.encoders.building import build_encoder
 from twinlens.encoders.encoder import Encoder
-from twinlens.encoders.resnet import ResNetEncoder
+from twinlens.encoders.resnet import ResNetEncoder, four_stages
 from twinlens.errors import InputError
 
 
@@ -32,11 +32,6 @@ def first_blocks(encoder: Encoder, count: int) -> Encoder:
 
 
 def _first_stages(encoder: ResNetEncoder, count: int) -> dict[str, list[int]]:
-    """timm's ResNet always has four, so the others stay, empty and as wide as the last."""
     stages: list[Any] = encoder.stages[:count]
     widths = [each["num_chs"] for each in encoder.backbone.feature_info[1 : count + 1]]
-    channels = [width // stages[0][0].expansion for width in widths]
-    return {
-        "layers": [*map(len, stages), 0, 0, 0][:4],
-        "channels": [*channels, *channels[-1:] * 3][:4],
-    }
+    return four_stages([*map(len, stages)], [width // stages[0][0].expansion for width in widths])

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from twinlens.encoders.resnet import four_stages
 from twinlens.encoders.spec import EncoderSpec
 from twinlens.errors import InputError
 
@@ -98,7 +99,7 @@ def with_unplaced_registers(weights: dict[str, Tensor]) -> dict[str, Tensor]:
 def _resnet_spec(config: Mapping[str, Any]) -> EncoderSpec:
     expansion = 4 if config["layer_type"] == "bottleneck" else 1
     channels = [width // expansion for width in config["hidden_sizes"]]
-    options = {"layers": config["depths"], "channels": channels}
+    options = four_stages(config["depths"], channels)
     return EncoderSpec(_RESNET_ARCHITECTURES[config["layer_type"]], options)
 
 

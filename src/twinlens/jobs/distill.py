@@ -13,6 +13,7 @@ from twinlens.distilling.teacher import Teacher
 from twinlens.distilling.training import Trained, train_student
 from twinlens.distilling.verdict import Distilled
 from twinlens.encoders.encoder import Encoder
+from twinlens.images.preprocessing import stream_pixels
 from twinlens.model.model import Model
 from twinlens.pipeline.examples import own_examples, with_test
 from twinlens.runs.folder import RunFolder
@@ -55,6 +56,11 @@ def _distill(settings: DistillSettings) -> Distilled | None:
         most_pixels = teacher.run.record.resolved.get("max_pixels", MAX_PIXELS)
         settings = replace(settings, max_pixels=most_pixels)
     test, encoder = _test_images(settings, teacher), starting_student(settings)
+    if settings.strict:  # now, and not after the training
+        for _ in stream_pixels(
+            [i.image for i in test], [teacher.run.start.preprocessing], settings, 64
+        ):
+            pass
     hardware = replace(choose_hardware(settings.precision), int8=False)
     result = None
     with hardware.in_use(), working_beside(out) as work:

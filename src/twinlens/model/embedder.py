@@ -54,10 +54,3 @@ class Embedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator)
         if isinstance(X, np.ndarray):  # its first axis is the samples, also for grey pixels
             X = X.tolist() if X.ndim == 1 else list(X)
         return self.model_.embed(X)
-
-    def __getstate__(self) -> dict[str, Any]:
-        """joblib copies the weights, but not the fast copy that was made for this machine."""
-        state = dict(super().__getstate__())
-        if "model_" in state:
-            state["model_"] = Model(self.model_.branches, precision=self.model_.precision)
-        return state

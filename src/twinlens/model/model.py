@@ -70,6 +70,10 @@ class Model:
         self.precision = precision
         self._frozen: dict[Hardware, list[Encoder]] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy takes the weights, but not the fast copies that were made for this machine."""
+        return vars(self) | {"_frozen": {}}
+
     @property
     def encoder(self) -> Encoder:
         """A `torch.nn.Module` from images (n, 3, h, w) in [0, 1] to features.

@@ -110,8 +110,7 @@ def adapt(run: FitRun, settings: FitSettings, start: Start, tokens: TokenCache) 
             run.update()
 
     def tell_plateau(step: int) -> None:
-        said = f"Training stopped helping by step {step:,}, so it ends early, at {2 * step:,}."
-        console.say(said)
+        console.say(said := _plateau_text(2 * step))
         run.update(notices=[said])
 
     with run.timing("training"):
@@ -125,13 +124,19 @@ def adapt(run: FitRun, settings: FitSettings, start: Start, tokens: TokenCache) 
     if plan.start_size != plan.size:
         run.add_encoder(replace(entry, name=UNADAPTED, trained=False))
     cut = "Training was cut short to keep --time, so --steps repeats it only roughly."
-    notices = [*run.record.notices, *[cut] * bool(pace and pace.was_cut)]
+    # A restart may have gone back to before the plateau.
+    notices = [each for each in run.record.notices if each == _plateau_text(result.steps)]
+    notices += [cut] * bool(pace and pace.was_cut)
     if pace and result.steps == most_useful_steps(len(tokens.rows), plan.batch_size):
         notices.append("Training ended early, since more passes over these images would not help.")
     notices += filter(None, [result.advice])
     resolved = run.record.resolved | {"steps": result.steps}
     run.update("trained", training=result, risks=adapted.risks, notices=notices, resolved=resolved)
     return adapted.encoder
+
+
+def _plateau_text(steps: int) -> str:
+    return f"Training stopped helping by step {steps // 2:,}, so it ends early, at {steps:,}."
 
 
 def embed_adapted(run: FitRun, start: Start, adapted: Encoder, tokens: TokenCache) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 
 from twinlens.adaptation.start import Start
 from twinlens.cache.arrays import DiskArray, close_files_in
+from twinlens.cache.fingerprints import digest
 from twinlens.classify.comparing import FEWEST_TO_DROP
 from twinlens.embedding.loop import through
 from twinlens.embedding.pixels import FromCache
@@ -83,7 +84,8 @@ class StartTrial:
 
     @property
     def _path(self) -> Path:
-        return self.run.folder.cache / "start-sample.npy"
+        """The labels may be edited before a restart, and the sample with them."""
+        return self.run.folder.cache / f"start-{digest(map(str, self.rows))[:16]}.npy"
 
     def _loses(self, settings: FitSettings) -> bool:
         """By the rule of the verdict, in the sample's own space."""

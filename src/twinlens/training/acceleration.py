@@ -14,6 +14,7 @@ from twinlens.encoders.batch_norm import batch_norms
 from twinlens.methods.base import Method
 from twinlens.system import heap
 from twinlens.system.hardware import Hardware
+from twinlens.training.activations import remade_activations
 from twinlens.training.batch_norm import unchanged_averages
 from twinlens.training.patching import replaced_forward
 from twinlens.training.winograd import fast_convolutions
@@ -42,7 +43,9 @@ def accelerated(
         again: Any = {"context_fn": lambda: (nullcontext(), unchanged_averages(block))}
         return checkpoint(call, *inputs, use_reentrant=False, **again if batch_norms(block) else {})
 
-    with replaced_forward(blocks, forward), fast_convolutions(method, hardware):
+    # A GPU's steps are too short for it.
+    lean = remade_activations(method, hardware.device.type == "cpu" and not blocks)
+    with replaced_forward(blocks, forward), fast_convolutions(method, hardware), lean:
         yield
 
 

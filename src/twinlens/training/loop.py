@@ -11,7 +11,7 @@ import torch
 
 from twinlens.methods.base import Method
 from twinlens.settings.training import LoopFlags
-from twinlens.system import console, distributed
+from twinlens.system import console, distributed, heap
 from twinlens.system.hardware import Hardware
 from twinlens.training import batch_norm
 from twinlens.training.acceleration import accelerated, channels_last
@@ -60,6 +60,7 @@ def train(
     method.to(device).train()
     with ExitStack() as stack:
         enter = stack.enter_context
+        stack.callback(heap.give_back)
         enter(forked_generators(device))
         enter(torch.enable_grad())
         enter(channels_last(method, hardware))  # before the optimiser copies the weights' layout

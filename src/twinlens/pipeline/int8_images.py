@@ -1,0 +1,58 @@
+"""The images that tune and check an int8 export."""
+
+from pathlib import Path
+
+import numpy as np
+
+from twinlens.datasets.discovery import find_images
+from twinlens.datasets.sources import ImageRef, Skipped
+from twinlens.distilling.folder import run_of_student
+from twinlens.errors import InputError
+from twinlens.images.parallel import map_in_threads
+from twinlens.images.preprocessing import load_shown, skipping, within
+from twinlens.model.export import quantising
+from twinlens.model.model import Model
+from twinlens.patches.head import PatchHead
+from twinlens.runs.folder import RunFolder
+from twinlens.runs.run import Run
+from twinlens.settings.export import ExportSettings
+from twinlens.settings.reading import MAX_PIXELS, ReadingSettings
+from twinlens.settings.values import as_paths
+from twinlens.spaces.features import sample_positions
+
+_LARGEST_SAMPLED = 2  # times the side that the model sees
+
+
+def int8_images(settings: ExportSettings, model: Model) -> list[np.ndarray]:
+    if isinstance(model.classifier, PatchHead) or model.branches[0].preprocessing.tile:
+        raise InputError(
+            "--precision int8 is checked for classes, tags and embeddings of whole images, and not "
+            "for maps or tiles. Leave it out."
+        )
+    images, reading = _images(settings)
+    way = max((branch.preprocessing for branch in model.branches), key=lambda each: each.size)
+    load_one = skipping(
+        lambda image: np.asarray(
+            within(load_shown(image, way, reading, way.shrink)[0], _LARGEST_SAMPLED * way.size)
+        ),
+        reading,
+    )
+    chosen = [images[at] for at in sample_positions(len(images), quantising.MOST_IMAGES)]
+    pixels = [each for each in map_in_threads(load_one, chosen) if not isinstance(each, Skipped)]
+    quantising.require_enough(pixels)
+    return pixels
+
+
+def _images(settings: ExportSettings) -> tuple[list[ImageRef], ReadingSettings]:
+    if settings.images is not None:
+        return find_images(as_paths(settings.images), ReadingSettings()).images, ReadingSettings()
+    folder = Path(settings.model).expanduser()
+    places = [folder, run_of_student(folder), folder.parent if folder.name == "model" else None]
+    if (place := next((each for each in places if each and RunFolder(each).is_run), None)) is None:
+        raise InputError(
+            f"An int8 export is tuned and checked on images, and {settings.model} has no run at "
+            "hand to take them from. Give --images."
+        )
+    fitted = Run.open(place)
+    most_pixels = fitted.record.resolved.get("max_pixels", MAX_PIXELS)
+    return fitted.manifest.own, ReadingSettings(max_pixels=most_pixels)
