@@ -31,6 +31,8 @@ WITHOUT = {
     "short passes": ("encoders.frozen._PIXELS_A_PASS", {"cpu": 2**40}),
     "folded blocks": ("encoders.frozen.is_standard", lambda _: False),
     "packed weights": ("encoders.products._can_pack", lambda _: False),
+    "remade activations": ("training.activations._FEWEST_BYTES", 2**40),
+    "small maps": ("training.small_maps._MOST_ROWS", 0),
     "int8": ("encoders.frozen._LEAST_INT8_WIDTH", 2**40),
     "plain attention": ("encoders.attention.fused_attention_is_slow", lambda *_: False),
 }
@@ -48,6 +50,9 @@ TRIALS = [
     ("folded blocks", "embed", "bf16"),
     ("packed weights", "embed", "fp32"),
     ("packed weights", "embed", "bf16"),
+    ("remade activations", "resnet", "bf16"),
+    ("remade activations", "vit", "bf16"),
+    ("small maps", "resnet", "bf16"),
     ("int8", "embed", "int8"),
     ("int8", "fit", "int8"),
     ("plain attention", "vit", "bf16"),

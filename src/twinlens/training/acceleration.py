@@ -43,8 +43,8 @@ def accelerated(
         again: Any = {"context_fn": lambda: (nullcontext(), unchanged_averages(block))}
         return checkpoint(call, *inputs, use_reentrant=False, **again if batch_norms(block) else {})
 
-    # A GPU's steps are too short for it.
-    lean = remade_activations(method, hardware.device.type == "cpu" and not blocks)
+    is_lean = hardware.device.type == "cpu" and not blocks  # a GPU's steps are too short for it
+    lean = remade_activations(method.encoder) if is_lean else nullcontext()
     with replaced_forward(blocks, forward), fast_convolutions(method, hardware), lean:
         yield
 

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from twinlens.system.hardware import Hardware
+from twinlens.training import small_maps
 from twinlens.training.patching import replaced_forward
 
 _POINTS = (0, 1, -1, 2, -0.5)  # and infinity. These round less than the paper's 0, ±1, ±2.
@@ -39,10 +40,12 @@ _OUTPUT = _on_both_axes(_evaluation(4).T)  # (16, 36)
 
 
 def fast_convolutions(network: nn.Module, hardware: Hardware) -> AbstractContextManager[None]:
-    """Within the block, the network's wide 3×3 convolutions take this path where it is faster."""
-    applies = hardware.device.type == "cpu" and hardware.precision == "fp32"
+    """Within the block, wide 3×3 convolutions take a faster path where there is one."""
+    applies = hardware.device.type == "cpu" and hardware.precision in ("fp32", "bf16")
     layers = [layer for layer in network.modules() if applies and _suits(layer)]
-    return replaced_forward(layers, _forward)
+    return replaced_forward(
+        layers, _forward if hardware.precision == "fp32" else small_maps.forward
+    )
 
 
 def _suits(layer: nn.Module) -> bool:
