@@ -1,11 +1,12 @@
 """The whole job, from files and a few labels to a label for every image: seconds and accuracy.
 
-    python benchmarks/waiting.py SET --time 48s --released OTHER/src
+    python benchmarks/waiting.py SET --time 85s --released OTHER/src
     python benchmarks/waiting.py SET --time 30s 1m --script 70 224 --images 1000
 
-The contenders are whole processes, and take turns. Each round has another draw of 4 labels a class.
-The accuracy is that on the pool's unlabelled images. `--released` is another checkout's two-minute
-fit. `--script` is what a user would write, at these sizes: transformers, then logistic regression.
+The contenders are whole processes, and take turns. Each round has another seed, and another draw of
+4 labels a class. The accuracy is that on the pool's unlabelled images. `--released` is another
+checkout's two-minute fit. `--script` is what a user would write, at these sizes: transformers, then
+logistic regression.
 """
 
 import argparse
@@ -74,8 +75,10 @@ def smaller_set(data: LabelledSet, count: int, rounds: int, folder: Path) -> Lab
 def compare(data: LabelledSet, asked: argparse.Namespace, scratch: Path) -> dict[str, list[Result]]:
     pool, out, own = data.root / "pool", scratch / "out", {"TWINLENS_CACHE": str(scratch / "cache")}
 
+    tables = data.draws(4)[: asked.rounds]
+
     def fit(table: Path, time: str, **environment: str):
-        flags = ["--labels", table, "--time", time, "--out", out]
+        flags = ["--labels", table, "--seed", tables.index(table), "--time", time, "--out", out]
         return python("-m", "twinlens", "fit", pool, *flags, **environment)
 
     ways = {f"fit --time {t}": lambda table, t=t: fit(table, t, **own) for t in asked.time}
@@ -85,8 +88,8 @@ def compare(data: LabelledSet, asked: argparse.Namespace, scratch: Path) -> dict
         ways[f"script, {size} px"] = lambda t, s=size: python(__file__, "script", pool, t, s, out)
 
     def run(entry) -> Result:
-        way, tables = entry
-        seconds, known = way(table := next(tables)).seconds, data.labels(table)
+        way, remaining = entry
+        seconds, known = way(table := next(remaining)).seconds, data.labels(table)
         rows = [row for row in read_table(out / "predictions.csv") if row["path"] not in known]
         accuracy = statistics.fmean(row["label"] == data.truth[row["path"]] for row in rows)
         summary = out / "summary.json"
@@ -95,8 +98,6 @@ def compare(data: LabelledSet, asked: argparse.Namespace, scratch: Path) -> dict
         print(f"{seconds:.1f} s, {accuracy:.1%}, {stages}", file=sys.stderr)
         return Result(seconds, accuracy, stages)
 
-    draws = data.draws(4)[: asked.rounds]
-    tables = draws[:1] * asked.rounds if asked.same_labels else draws
     return take_turns({name: (way, iter(tables)) for name, way in ways.items()}, len(tables), run)
 
 
@@ -138,7 +139,6 @@ def main() -> None:
     parser.add_argument("--script", type=int, nargs="+", default=[], metavar="PX")
     parser.add_argument("--images", type=int, help="use only so many of the pool")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--same-labels", action="store_true", help="in every round")
     asked = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         data = LabelledSet(asked.set)

@@ -29,6 +29,7 @@ _SMALL_SAMPLE, _LARGE_SAMPLE, _TRAINED, _CHECKED = 96, 48, 32, 8
 _CHECKED_PIXELS = 224**2
 _GPU_SAMPLE_FACTOR = 4
 _MOST_SAMPLE_PIXELS = 1 << 26
+_TRIES = 4
 _SAME_SPEED = 1.5  # a brief check that is off by more shows another load on the machine
 
 
@@ -109,13 +110,15 @@ class Measurements:
         return seconds
 
     def _is_as_fast_as(self, seconds: float) -> bool:
-        return 1 / _SAME_SPEED < self._brief_seconds() / seconds < _SAME_SPEED
+        """So brief a pass is easily disturbed, so it gets several tries."""
+        ratios = (self._brief_seconds() / seconds for _ in range(_TRIES))
+        return any(1 / _SAME_SPEED < ratio < _SAME_SPEED for ratio in ratios)
 
     def _brief_seconds(self) -> float:
         size = self._small
         count = int(np.clip(_CHECKED_PIXELS // size**2, 1, _CHECKED)) * self._factor
         blank = torch.zeros(count, 3, size, size, device=self._hardware.device)
-        return min(timed(lambda: self._embed(blank), self._hardware)[1] for _ in range(2))
+        return min(timed(lambda: self._embed(blank), self._hardware)[1] for _ in range(3))
 
     def _sample_key(self, size: int) -> object:
         chosen = sample_positions(len(self._images), self._count(size))
@@ -162,7 +165,7 @@ class Measurements:
 
     def _timed_pass(self, images: Tensor) -> tuple[Tensor, float]:
         """The features, and the seconds for an image once the first part has warmed the kernels."""
-        first, rest = images.tensor_split([max(len(images) // 3, 1)])
+        first, rest = images.tensor_split([max(len(images) // 2, 1)])
         warming = self._embed(first)
         features, seconds = timed(lambda: self._embed(rest), self._hardware)
         return torch.cat([warming, features]), seconds / len(rest)

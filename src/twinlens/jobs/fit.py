@@ -59,14 +59,16 @@ def _fit(settings: FitSettings) -> Summary:
         announce(plan, inputs, start, settings.method)
         with claim.held(earlier) as record:  # nothing has been written, or deleted, until now
             run = FitRun(claim.folder, record, watch)
-            pixels = prepare(run, settings, inputs, start, plan)
+            with run.timing("preparing"):
+                pixels = prepare(run, settings, inputs, start, plan)
             if trial := StartTrial.of(run, settings, start, pixels, inputs.examples):
                 trial.embed_sample()
             else:
                 embed_start(run, start, pixels, settings)
             if plan.steps:
                 tokens = cache_tokens(run, start, pixels)
-                adapted = adapt(run, settings, start, tokens)
+                with run.timing("training"):
+                    adapted = adapt(run, settings, start, tokens)
                 embed_adapted(run, start, adapted, tokens)
             if trial:
                 trial.conclude(settings)
@@ -98,7 +100,8 @@ def _finish(run: FitRun, settings: FitSettings, examples: Examples) -> Summary:
     warn_if_trained_on(run, examples.test)
     if request:
         return tune_and_conclude(run, with_own_audit(examples, run), request)
-    run.remove_working_files()
+    with run.timing("results"):
+        run.remove_working_files()
     return write_results(run, fit_head(run, examples, settings), settings)
 
 

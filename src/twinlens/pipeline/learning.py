@@ -54,8 +54,7 @@ def prepare(
     shown, held_out, examples = inputs.survey.shown, inputs.held_out, inputs.examples
     sizes = [replace(shown, size=n, resize=settings.resize) for n in (plan.start_size, plan.size)]
     images, share = inputs.found.images, preparing.Share.of_job()
-    with run.timing("preparing"):
-        prepared = preparing.prepare(images, run.folder.cache, sizes, settings, share, True)
+    prepared = preparing.prepare(images, run.folder.cache, sizes, settings, share, True)
     lost = {each.name for each in prepared.skipped} | inputs.unreadable
     examples.require_enough([item for item in examples.train if item.image.name not in lost])
     readable = prepared.within(inputs.found)
@@ -113,9 +112,8 @@ def adapt(run: FitRun, settings: FitSettings, start: Start, tokens: TokenCache) 
         console.say(said := _plateau_text(2 * step))
         run.update(notices=[said])
 
-    with run.timing("training"):
-        files = run.record.fingerprint, folder.checkpoints, folder.metrics
-        adapted = train_top(settings, plan, start, tokens, *files, [note_time], pace, tell_plateau)
+    files = run.record.fingerprint, folder.checkpoints, folder.metrics
+    adapted = train_top(settings, plan, start, tokens, *files, [note_time], pace, tell_plateau)
     if adapted.prototypes is not None and distributed.is_first():
         storage.write_arrays(folder.prototypes, prototypes=adapted.prototypes)
     result, smaller = adapted.training, replace(run.start.preprocessing, size=plan.size)
