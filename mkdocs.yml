@@ -49,6 +49,7 @@ nav:
       - Work with labelling tools: tools.md
       - Find similar images and copies: duplicates.md
       - Use Python: python.md
+      - Distil a small, fast model: distilling.md
       - Export a model: export.md
       - Choose an encoder: encoders.md
       - Pretrain by a recipe: pretraining.md
