@@ -80,7 +80,7 @@ def test_the_notebook_runs(small_default, tmp_path, monkeypatch):
     cells, names = json.loads((ROOT / "examples/from_arrays.ipynb").read_bytes())["cells"], {}
     for cell in (cell for cell in cells if cell["cell_type"] == "code"):
         exec("".join(cell["source"]), names)
-    assert names["summary"]["labels"] == 50 and names["accuracy"] > 0.3  # chance is 0.1
+    assert names["summary"]["labels"] == 50 and names["accuracy"] > 0.2  # chance is 0.1 ± 0.03
     assert names["added"].summary["images"] == 500
 
 

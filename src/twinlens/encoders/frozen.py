@@ -118,11 +118,12 @@ def _product(linear: nn.Linear, gain: Tensor | float, hardware: Hardware, gelu: 
 
 
 def _fold_batch_norms(resnet: nn.Module, hardware: Hardware) -> None:
-    """Each into the convolution before it, which is then held in the compute type."""
+    """Each into the convolution before it, which a CPU then holds in the compute type."""
+    dtype = hardware.dtype if hardware.device.type == "cpu" else torch.float32
     for parent in list(resnet.modules()):
         for (first, layer), (second, norm) in pairwise(list(parent.named_children())):
             if type(layer) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
-                parent.add_module(first, fuse_conv_bn_eval(layer, norm).to(hardware.dtype))
+                parent.add_module(first, fuse_conv_bn_eval(layer, norm).to(dtype))
                 parent.add_module(second, nn.Identity())
 
 

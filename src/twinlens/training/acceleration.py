@@ -14,7 +14,6 @@ from twinlens.encoders.batch_norm import batch_norms
 from twinlens.methods.base import Method
 from twinlens.system import heap
 from twinlens.system.hardware import Hardware
-from twinlens.training.activations import remade_activations
 from twinlens.training.batch_norm import unchanged_averages
 from twinlens.training.patching import replaced_forward
 from twinlens.training.winograd import fast_convolutions
@@ -43,9 +42,7 @@ def accelerated(
         again: Any = {"context_fn": lambda: (nullcontext(), unchanged_averages(block))}
         return checkpoint(call, *inputs, use_reentrant=False, **again if batch_norms(block) else {})
 
-    is_lean = hardware.device.type == "cpu" and not blocks  # a GPU's steps are too short for it
-    lean = remade_activations(method.encoder) if is_lean else nullcontext()
-    with replaced_forward(blocks, forward), fast_convolutions(method, hardware), lean:
+    with replaced_forward(blocks, forward), fast_convolutions(method, hardware):
         yield
 
 

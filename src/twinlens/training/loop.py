@@ -15,6 +15,7 @@ from twinlens.system import console, distributed, heap
 from twinlens.system.hardware import Hardware
 from twinlens.training import batch_norm
 from twinlens.training.acceleration import accelerated, channels_last
+from twinlens.training.activations import remade_activations
 from twinlens.training.batches import BatchSource
 from twinlens.training.checkpoint_encoder import SavedAs, encoder_note
 from twinlens.training.collapse import Spread, measure_spread
@@ -88,6 +89,9 @@ def train(
         if method.synchronised_batch_norm:
             enter(batch_norm.synchronised(method))
         enter(explained_memory(method, source, hardware, sum(pieces[-1].lengths)))
+        # After the look at the memory, which it would blind. A GPU's steps are too short for it.
+        if device.type == "cpu" and not (recompute or state.compiled):
+            enter(remade_activations(method.encoder))
         seed = None if method.supervised and checkpoints is None else flags.seed
         gradients = Gradients(method, source, pieces, hardware, seed, optimiser.scaler.scale)
         interrupts = enter(DeferredInterrupts())
