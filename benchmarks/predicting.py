@@ -63,13 +63,12 @@ def peers(images: Path, model: Path, rounds: int, scratch: Path) -> None:
             name,
             with_range(speeds[name], "{:,.0f}"),
             ratio(speeds[name], speeds["twinlens predict"]),
-            f"{max(run.peak_megabytes for run, _ in each):,.0f}",
             f"{statistics.fmean(each[0][1][path] == said for path, said in ours.items()):.1%}",
         ]
         for name, each in runs.items()
     ]
     title = f"{model.name}, {len(ours):,} images"
-    print_table([title, "Images/s (range)", "To predict", "Peak MB", "Like labels"], rows)
+    print_table([title, "Images/s (range)", "To predict", "Like labels"], rows)
 
 
 def growth(images: Path, model: Path, rounds: int, scratch: Path) -> None:

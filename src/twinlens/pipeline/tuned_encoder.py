@@ -15,6 +15,8 @@ from twinlens.system import console, storage
 from twinlens.tuning.account import Account, SeenLabel
 from twinlens.tuning.work import Task, Tuned
 
+_MOST_LOST_ALONE = 0.1  # of the labels that compare it with the earlier tuned encoder
+
 
 def take_in(teaching: Teaching, task: Task, parent: RunEncoder, result: Tuned) -> None:
     """Into the record as it is in memory, unless it is worse than the earlier tuned encoder."""
@@ -51,6 +53,10 @@ def take_in(teaching: Teaching, task: Task, parent: RunEncoder, result: Tuned) -
         points = load_points(run, labels, task.reading, teaching.points.tested)
         space = before.kept if before.kept in WITH_TUNED else TUNED
         old, new = (teaching.right_in(each, space) for each in (teaching.points, points))
+        if new >= old and space != TUNED:  # beside the start, even a ruined encoder can seem well
+            alone = [teaching.right_in(each, TUNED) for each in (teaching.points, points)]
+            if alone[0] - alone[1] > _MOST_LOST_ALONE * len(teaching.against_earlier):
+                old, new = alone
         if new < old:
             run.record = before
             console.warn(
