@@ -1,6 +1,5 @@
 """gpu_check.py's timings: twinlens beside tuned peers, which take turns in one process."""
 
-import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -9,7 +8,7 @@ import joblib
 import numpy as np
 import torch
 from PIL import Image
-from processes import print_table, ratio
+from processes import print_table, ratio, with_range
 
 import twinlens
 from twinlens.cache.preparing import prepare_whole
@@ -30,6 +29,7 @@ TRAINING = {
     "msn-imagenet": (128, [(500, 375), (375, 500), (500, 333)], 45),
 }
 _ENOUGH_MEMORY = 30e9  # for MSN's batch; a smaller card gets a quarter of it
+WHOLE = "{:,.0f}"
 
 
 class Window:
@@ -91,7 +91,7 @@ def training(options, scratch: Path) -> None:
         ]
         (ours, our_waits), (theirs, their_waits) = np.transpose(turns, (1, 2, 0))
         waits = (f"{np.median(each):.1%}" for each in (our_waits, their_waits))
-        cells = [_with_range(ours), _with_range(theirs), ratio(ours, theirs), *waits]
+        cells = [with_range(ours, WHOLE), with_range(theirs, WHOLE), ratio(ours, theirs), *waits]
         rows.append([f"`{name}`, batch {batch}", *cells])
     header = ["Training, images/s (range)", "twinlens", f"Tuned lightly, {workers} workers"]
     print_table([*header, "twinlens is", "On data: twinlens", "lightly"], rows)
@@ -148,7 +148,7 @@ def embedding(options, scratch: Path) -> None:
             started = time.perf_counter()
             own.append(len(embed(paths)) / (time.perf_counter() - started))
     header = ["Embedding, images/s (range)", "twinlens", f"Tuned transformers, {workers} workers"]
-    cells = [*map(_with_range, speeds.values()), ratio(*speeds.values())]
+    cells = [*(with_range(each, WHOLE) for each in speeds.values()), ratio(*speeds.values())]
     print_table([*header, "twinlens is"], [[f"{len(paths):,} JPEGs of 500 × 375", *cells]])
 
 
@@ -163,7 +163,3 @@ class _Collate:
 
 def _loader_workers(options) -> int:
     return 0 if options.tiny else max(joblib.cpu_count() - 1, 1)
-
-
-def _with_range(values) -> str:
-    return f"{statistics.median(values):,.0f} ({min(values):,.0f} to {max(values):,.0f})"
