@@ -24,7 +24,7 @@ WARM_UP = 2
 
 # What to patch in twinlens, and with what, to do without each.
 WITHOUT = {
-    "Winograd": ("training.winograd._suits", lambda _: False),
+    "Winograd": ("training.convolutions._suits", lambda _: False),
     "channels-last": ("training.acceleration._is_convolutional", lambda _: False),
     "reused memory": ("system.heap.hold_top", lambda: None),
     "class token only": ("encoders.vit._class_token_through", lambda block, tokens: block(tokens)),

@@ -244,7 +244,7 @@ def test_a_training_that_diverges_leaves_the_run_as_a_plain_refit_would(plain, c
 def test_an_audit_never_trains_it(marked, tuned):
     seen, drawn = seen_by(tuned), twinlens.suggest(tuned, audit=True, count=60, seed=0)
     audit = {each.path: marked.truth[each.path] for each in drawn}
-    with mock.patch.object(Teaching, "right_in", return_value=0):
+    with mock.patch.object(Teaching, "right_before_and_after", return_value=(0, 0)):
         assert twinlens.refit(tuned, audit=audit, **BRIEF)["tuning"]["steps"] == 154
     assert seen <= seen_by(tuned) and not (seen_by(tuned) - seen) & audit.keys()
 
@@ -256,7 +256,7 @@ def test_it_goes_on_unless_a_label_that_it_saw_has_changed(marked, tuned):
     stored = {path.name for path in tuned.glob("e*/*tuned*")}
     assert stored == {"map-tuned-2.npz", "tuned-2", "tuned-2.npy"}
     name = min(n for n in seen if marked.labels[n] == "blotchy")
-    with mock.patch.object(Teaching, "right_in", return_value=0):
+    with mock.patch.object(Teaching, "right_before_and_after", return_value=(0, 0)):
         assert twinlens.refit(tuned, add={name: "even"}, **BRIEF)["tuning"]["steps"] == 4
 
 

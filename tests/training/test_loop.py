@@ -30,7 +30,7 @@ from twinlens.methods.registry import build_method
 from twinlens.methods.shuffling import normalise_in_groups, shuffled
 from twinlens.model.loading import load
 from twinlens.settings.methods import SimCLRSettings
-from twinlens.training import memory, winograd
+from twinlens.training import convolutions, memory, winograd
 from twinlens.training.acceleration import accelerated
 from twinlens.training.collapse import CollapseWatch, Spread, measure_spread
 from twinlens.training.gradients import Gradients, cut_batch
@@ -371,7 +371,7 @@ def test_a_checkpoint_loads_as_an_encoder(tmp_path):
 
 @pytest.mark.parametrize("shape", [(70, 4, 4), (9, 7, 14)])
 def test_winograds_convolution_equals_the_direct_one(shape, monkeypatch):
-    monkeypatch.setattr(winograd, "_FEWEST_CHANNELS", 4)
+    monkeypatch.setattr(convolutions, "_FEWEST_CHANNELS", 4)
     monkeypatch.setattr(winograd, "_CHUNK_BYTES", 20_000)
     torch.manual_seed(0)
     layer = torch.nn.Conv2d(6, 5, 3, padding=1, bias=False)
@@ -382,7 +382,7 @@ def test_winograds_convolution_equals_the_direct_one(shape, monkeypatch):
         output = layer(maps)
         return output, *torch.autograd.grad(output, (maps, layer.weight), upstream)
 
-    with winograd.fast_convolutions(layer, CPU):
+    with convolutions.fast_convolutions(layer, CPU):
         fast = results()
     for found, expected in zip(fast, results(), strict=True):
         assert 0 < (found - expected).norm() < 1e-5 * expected.norm()

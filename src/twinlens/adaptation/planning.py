@@ -19,6 +19,7 @@ from twinlens.adaptation.sharing import share_with_labels
 from twinlens.adaptation.size_trials import SizeTrials, try_sizes
 from twinlens.adaptation.start import Start
 from twinlens.datasets.sources import ImageRef
+from twinlens.encoders.shortening import require_blocks
 from twinlens.errors import InputError
 from twinlens.images.parallel import decoding_threads
 from twinlens.images.survey import Survey
@@ -42,11 +43,7 @@ class Planner:
         self._sizes = [settings.size] if settings.size else resolution.size_ladder(encoder)
         self._side = max(survey.median_size)
         self._reasons: list[str] = []
-        if self._blocks > encoder.depth:
-            raise InputError(
-                f"--blocks is {self._blocks}, and {encoder.spec.architecture} has "
-                f"{encoder.depth}. Give {encoder.depth} or fewer."
-            )
+        require_blocks(encoder, self._blocks)
         if settings.mask_ratio and encoder.patch_size is None:
             raise InputError(
                 f"{encoder.spec.architecture} has no tokens to mask. Leave out --mask-ratio."

@@ -72,6 +72,11 @@ class Prepared(Generic[Pixels]):
     """(images, 3) uint32: each file's checksum, and its width and height as a viewer shows it."""
     fingerprint: str
 
+    def unchanged(self, checksums: Sequence[int]) -> np.ndarray:
+        """Which images still have these checksums, of which 0 is an unknown one."""
+        before = np.array(checksums, np.uint32)
+        return (before == 0) | (before == self.facts[:, 0])
+
     def within(self, found: ImageSet) -> ImageSet:
         """The set that these came from, with the unreadable images among its skipped."""
         skipped = sorted(found.skipped + self.skipped, key=lambda each: each.name)

@@ -93,3 +93,9 @@ def open_file(path: str) -> BinaryIO:
         return io.BufferedReader(file)
     with file:
         return io.BytesIO(file.readall())
+
+
+def gone_among(images: list[ImageRef]) -> list[ImageRef]:
+    """Those whose files are no longer there, each once."""
+    paths = {path for path in {image.path for image in images} if not Path(path).exists()}
+    return list({image.key: image for image in images if image.path in paths}.values())

@@ -97,8 +97,8 @@ def accuracy(
 
 
 def _right(head: Head, probabilities: np.ndarray, items: Sequence[LabelledImage]) -> float:
-    said = head.decisions.rule(torch.from_numpy(probabilities)).said.numpy()
-    return float((said == head.said_by([item.label for item in items])).all(axis=1).mean())
+    truth = head.said_by([item.label for item in items])
+    return float((head.said(probabilities) == truth).all(axis=1).mean())
 
 
 def speeds(

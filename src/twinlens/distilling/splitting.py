@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from twinlens.cache.fingerprints import checksums_of
+from twinlens.datasets.sources import gone_among
 from twinlens.errors import InputError
 from twinlens.runs.fit_run import FitRun
 from twinlens.spaces.features import Features
@@ -64,9 +64,9 @@ def split_images(run: FitRun, test: Sequence[LabelledImage], most: int, seed: in
 
 
 def _present(run: FitRun, ids: list[int]) -> np.ndarray:
-    paths = [run.manifest.entries[number].image.path for number in ids]
-    gone = {path for path in set(paths) if not Path(path).exists()}
-    kept = [number for number, path in zip(ids, paths, strict=True) if path not in gone]
+    images = [run.manifest.entries[number].image for number in ids]
+    gone = {image.path for image in gone_among(images)}
+    kept = [number for number, image in zip(ids, images, strict=True) if image.path not in gone]
     if gone:
         leave_out(len(ids) - len(kept), f"are gone, such as {min(gone)}", 2 * len(kept) < len(ids))
     if len(kept) < _FEWEST_IMAGES:

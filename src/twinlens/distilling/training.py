@@ -71,7 +71,7 @@ def train_student(
             points[sample],
             head.exclusive,
         )
-    said = head.decisions.rule(torch.from_numpy(probabilities[rows])).said.numpy()
+    said = head.said(probabilities[rows])
     epoch, targets = with_rare_ones_repeated(rows, said), np.hstack([probabilities, points])
     source = AnswerBatches(pixels, targets, epoch, view, hardware, plan.batch_size, settings.seed)
     rates = _optimisation(encoder).for_batch(plan.batch_size, settings.lr)
@@ -108,8 +108,7 @@ def _prepare(
     images = [manifest.entries[number].image for number in wanted]
     prepared = preparing.prepare(images, work.cache, [way], settings, preparing.Share.of_job())
     ids = np.array([manifest.own_id[image.key] for image in prepared.images])
-    before = np.array([manifest.entries[number].checksum for number in ids])
-    same = ids[(before == 0) | (before == prepared.facts[:, 0])]
+    same = ids[prepared.unchanged([manifest.entries[number].checksum for number in ids])]
     used = Split(np.intersect1d(split.teaching, same), np.intersect1d(split.judging, same))
     if len(lost := np.setdiff1d(wanted, same)):
         cause = f"have changed or cannot be read, such as {manifest.entries[lost[0]].image.name}"

@@ -53,6 +53,10 @@ class Head(nn.Module):
         said, confidence, _ = self.decisions.rule(torch.from_numpy(probabilities)[None])
         return self.label_of(said[0].numpy()), float(confidence)
 
+    def said(self, probabilities: np.ndarray) -> np.ndarray:
+        """Many images' answers: (n, classes) bool."""
+        return self.decisions.rule(torch.from_numpy(probabilities)).said.numpy()
+
     def label_of(self, said: np.ndarray) -> str:
         return TAG_SEPARATOR.join(self.classes[kind] for kind in np.flatnonzero(said))
 
@@ -66,5 +70,4 @@ class Head(nn.Module):
 
     def leading(self, probabilities: np.ndarray) -> list[int]:
         """For each row, the class that its answer names, or the likeliest of its tags."""
-        said = self.decisions.rule(torch.from_numpy(probabilities)).said.numpy()
-        return (said + probabilities / 2).argmax(axis=1).tolist()
+        return (self.said(probabilities) + probabilities / 2).argmax(axis=1).tolist()

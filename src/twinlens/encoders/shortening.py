@@ -11,13 +11,17 @@ from twinlens.encoders.resnet import ResNetEncoder, four_stages
 from twinlens.errors import InputError
 
 
-def first_blocks(encoder: Encoder, count: int) -> Encoder:
-    spec = encoder.spec
+def require_blocks(encoder: Encoder, count: int) -> None:
     if count > encoder.depth:
         raise InputError(
-            f"--blocks is {count}, and {spec.architecture} has {encoder.depth}. "
+            f"--blocks is {count}, and {encoder.spec.architecture} has {encoder.depth}. "
             f"Give {encoder.depth} or fewer."
         )
+
+
+def first_blocks(encoder: Encoder, count: int) -> Encoder:
+    require_blocks(encoder, count)
+    spec = encoder.spec
     if count == encoder.depth:
         return encoder
     options: dict[str, Any] = {"depth": count}

@@ -53,8 +53,7 @@ def _distill(settings: DistillSettings) -> Distilled | None:
     teacher = Teacher.open(settings.run, settings.precision)
     check_destination(out, teacher.path)
     if settings.max_pixels == MAX_PIXELS:
-        most_pixels = teacher.run.record.resolved.get("max_pixels", MAX_PIXELS)
-        settings = replace(settings, max_pixels=most_pixels)
+        settings = replace(settings, max_pixels=teacher.run.max_pixels)
     test, encoder = _test_images(settings, teacher), starting_student(settings)
     if settings.strict:  # now, and not after the training
         for _ in stream_pixels(

@@ -16,7 +16,7 @@ from twinlens.patches.head import PatchHead
 from twinlens.runs.folder import RunFolder
 from twinlens.runs.run import Run
 from twinlens.settings.export import ExportSettings
-from twinlens.settings.reading import MAX_PIXELS, ReadingSettings
+from twinlens.settings.reading import ReadingSettings
 from twinlens.settings.values import as_paths
 from twinlens.spaces.features import sample_positions
 
@@ -54,5 +54,4 @@ def _images(settings: ExportSettings) -> tuple[list[ImageRef], ReadingSettings]:
             "hand to take them from. Give --images."
         )
     fitted = Run.open(place)
-    most_pixels = fitted.record.resolved.get("max_pixels", MAX_PIXELS)
-    return fitted.manifest.own, ReadingSettings(max_pixels=most_pixels)
+    return fitted.manifest.own, ReadingSettings(max_pixels=fitted.max_pixels)

@@ -94,13 +94,14 @@ class StartTrial:
         outside = [item.image for item in self.labels if item.image.key not in own]
         with run.embeddings(ADAPTED) as adapted:
             stored = {START: np.load(self._path), ADAPTED: adapted.read(self.rows)}
-        more = {n: run.model_of(run.encoders[n]).apply(outside, settings) for n in stored}
-        if more[START].positions != more[ADAPTED].positions:
-            return False
-        images += [outside[at] for at in more[START].positions]
+        if outside:
+            more = {n: run.model_of(run.encoders[n]).apply(outside, settings) for n in stored}
+            if more[START].positions != more[ADAPTED].positions:
+                return False
+            images += [outside[at] for at in more[START].positions]
+            stored = {name: np.vstack([own, more[name].embeddings]) for name, own in stored.items()}
         features: dict[SpaceName, Features] = {
-            name: features_of(run, name, np.vstack([embeddings, more[name].embeddings]))
-            for name, embeddings in stored.items()
+            name: features_of(run, name, embeddings) for name, embeddings in stored.items()
         }
         points = PointSet(images, self.rows, Spaces(features))
         labels = points.in_order(self.labels)

@@ -14,13 +14,15 @@ from twinlens.questions.whole_image import WholeImageQuestion
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet
 from twinlens.runs.record import RunEncoder
-from twinlens.settings.refit import START, TUNED, WITH_TUNED, Kept
+from twinlens.settings.refit import START, TUNED, TUNED_AND_START, WITH_TUNED, Kept
 from twinlens.spaces.by_encoder import ENCODERS_OF
 from twinlens.system import console
 from twinlens.tables.labels import LabelledImage
 from twinlens.tables.tags import label_marks
 from twinlens.tuning.holding_back import hold_back
 from twinlens.tuning.lesson import Lesson, make_lesson
+
+_MOST_LOST_ALONE = 0.1  # of the labels that compare two tuned encoders
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,20 @@ class Teaching:
         unlabelled = np.setdiff1d(np.arange(len(points.rows)), np.r_[rows, held])
         return make_lesson(points.spaces[teacher], guesses, rows, labels, unlabelled, exclusive)
 
-    def right_in(self, points: PointSet, kept: Kept) -> int:
+    def right_before_and_after(self, points: PointSet, kept: Kept | None) -> tuple[int, int]:
+        """Of `against_earlier`: by the earlier tuned encoder, and by the new one of `points`."""
+
+        def right(space: Kept) -> tuple[int, int]:
+            return self._right_in(self.points, space), self._right_in(points, space)
+
+        old, new = right(TUNED_AND_START if kept == TUNED_AND_START else TUNED)
+        if new >= old and kept == TUNED_AND_START:  # there, even a ruined encoder can seem well
+            alone = right(TUNED)
+            if alone[0] - alone[1] > _MOST_LOST_ALONE * len(self.against_earlier):
+                return alone
+        return old, new
+
+    def _right_in(self, points: PointSet, kept: Kept) -> int:
         """How many of `against_earlier` the taught labels get right in this space."""
         guesses = self._guesses(points, kept, self._rows(items := self.against_earlier).tolist())
         return sum(said == item.label for said, item in zip(guesses, items, strict=True))

@@ -9,13 +9,11 @@ from twinlens.pipeline.teaching import Teaching
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import load_points
 from twinlens.runs.record import RunEncoder
-from twinlens.settings.refit import TUNED, WITH_TUNED
+from twinlens.settings.refit import TUNED
 from twinlens.spaces.features import chunks
 from twinlens.system import console, storage
 from twinlens.tuning.account import Account, SeenLabel
 from twinlens.tuning.work import Task, Tuned
-
-_MOST_LOST_ALONE = 0.1  # of the labels that compare it with the earlier tuned encoder
 
 
 def take_in(teaching: Teaching, task: Task, parent: RunEncoder, result: Tuned) -> None:
@@ -51,12 +49,7 @@ def take_in(teaching: Teaching, task: Task, parent: RunEncoder, result: Tuned) -
     if teaching.against_earlier:
         labels = [*teaching.taught, *teaching.held_back]
         points = load_points(run, labels, task.reading, teaching.points.tested)
-        space = before.kept if before.kept in WITH_TUNED else TUNED
-        old, new = (teaching.right_in(each, space) for each in (teaching.points, points))
-        if new >= old and space != TUNED:  # beside the start, even a ruined encoder can seem well
-            alone = [teaching.right_in(each, TUNED) for each in (teaching.points, points)]
-            if alone[0] - alone[1] > _MOST_LOST_ALONE * len(teaching.against_earlier):
-                old, new = alone
+        old, new = teaching.right_before_and_after(points, before.kept)
         if new < old:
             run.record = before
             console.warn(

@@ -3,13 +3,12 @@
 import time
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
-from pathlib import Path
 
 import numpy as np
 
 from twinlens.adaptation.plan import HEAD_FITTED_ON
 from twinlens.cache.fingerprints import digest
-from twinlens.datasets.sources import ImageRef
+from twinlens.datasets.sources import gone_among
 from twinlens.errors import InputError
 from twinlens.model.model import whole_patches
 from twinlens.pipeline.results import fit_head, points_for, require_kept, write_results
@@ -106,19 +105,14 @@ def _require_tunable(run: FitRun, examples: Examples) -> WholeImageQuestion:
         )
     question.settled(run, examples.flags)
     require_kept(run, None if examples.keep in WITH_TUNED else examples.keep)
-    if gone := _gone([*run.manifest.own, *(item.image for item in examples.taught)]):
+    if gone := gone_among([*run.manifest.own, *(item.image for item in examples.taught)]):
         raise UnusableImages.of(len(gone), f"are gone, such as {gone[0].path}")
-    if gone := _gone([item.image for item in examples.test]):
+    if gone := gone_among([item.image for item in examples.test]):
         raise InputError(
             f"A new encoder has to embed the test images, and {len(gone):,} are gone, such as "
             f"{gone[0].path}. Nothing was changed. Put them back, or give another --test."
         )
     return question
-
-
-def _gone(images: list[ImageRef]) -> list[ImageRef]:
-    paths = {path for path in {image.path for image in images} if not Path(path).exists()}
-    return list({image.key: image for image in images if image.path in paths}.values())
 
 
 def _teaching(run: FitRun, examples: Examples, request: Request) -> Teaching | None:
@@ -166,7 +160,7 @@ def _task(teaching: Teaching, request: Request, started: float) -> tuple[Task, R
     rows = np.r_[lesson.labelled, lesson.guessed]
     sample = rows[sample_positions(len(rows), HEAD_FITTED_ON)]
     known = vars(run.plan) if run.plan.steps else run.record.settings
-    most_pixels = max(settings.max_pixels, run.record.resolved.get("max_pixels", 0))
+    most_pixels = max(settings.max_pixels, run.max_pixels)
     return Task(
         images=images,
         checksums=[run.manifest.entries[n].checksum for n in run.manifest.add(images)],

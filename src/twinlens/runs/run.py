@@ -20,6 +20,7 @@ from twinlens.runs.folder import RunFolder
 from twinlens.runs.label_store import LabelStore, StoredImage
 from twinlens.runs.manifest import Entry, Manifest
 from twinlens.runs.record import FORMAT_VERSION, RunRecord, Stage
+from twinlens.settings.reading import MAX_PIXELS
 from twinlens.settings.values import PathLike
 from twinlens.system import distributed, replacing, storage
 from twinlens.system.stopwatch import Stopwatch
@@ -93,6 +94,11 @@ class Run:
         is_due = self.record.verb == "fit" and self.record.reached("embedded")
         path = self.folder.manifest
         return Manifest.read(path) if is_due or path.exists() else Manifest()
+
+    @property
+    def max_pixels(self) -> int:
+        """The limit under which its images were read."""
+        return self.record.resolved.get("max_pixels", MAX_PIXELS)
 
     @property
     def images(self) -> ImageSet:

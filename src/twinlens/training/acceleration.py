@@ -15,8 +15,8 @@ from twinlens.methods.base import Method
 from twinlens.system import heap
 from twinlens.system.hardware import Hardware
 from twinlens.training.batch_norm import unchanged_averages
+from twinlens.training.convolutions import fast_convolutions
 from twinlens.training.patching import replaced_forward
-from twinlens.training.winograd import fast_convolutions
 
 
 @contextmanager

@@ -5,21 +5,15 @@ cuDNN does the same on GPUs; oneDNN does not. Every 6×6 tile of the input and e
 to 36 points, where the convolution is one matrix product for each point.
 """
 
-from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from twinlens.system.hardware import Hardware
-from twinlens.training import small_maps
-from twinlens.training.patching import replaced_forward
-
 _POINTS = (0, 1, -1, 2, -0.5)  # and infinity. These round less than the paper's 0, ±1, ±2.
 _CHUNK_BYTES = 2**23
-# With fewer channels or tiles, or tiles that are mostly padding, the transforms cost what is saved.
-_FEWEST_CHANNELS = 256
+# With fewer tiles, or tiles that are mostly padding, the transforms cost what is saved.
 _FEWEST_TILES = 64
 _FEWEST_PIXELS_A_TILE = 12
 
@@ -39,27 +33,9 @@ _FILTER = _on_both_axes(_evaluation(3))  # (36, 9)
 _OUTPUT = _on_both_axes(_evaluation(4).T)  # (16, 36)
 
 
-def fast_convolutions(network: nn.Module, hardware: Hardware) -> AbstractContextManager[None]:
-    """Within the block, wide 3×3 convolutions take a faster path where there is one."""
-    applies = hardware.device.type == "cpu" and hardware.precision in ("fp32", "bf16")
-    layers = [layer for layer in network.modules() if applies and _suits(layer)]
-    return replaced_forward(
-        layers, _forward if hardware.precision == "fp32" else small_maps.forward
-    )
-
-
-def _suits(layer: nn.Module) -> bool:
-    return (
-        type(layer) is nn.Conv2d
-        and layer.kernel_size == (3, 3)
-        and layer.stride == layer.padding == layer.dilation == (1, 1)
-        and (layer.groups, layer.padding_mode, layer.bias) == (1, "zeros", None)
-        and min(layer.in_channels, layer.out_channels) >= _FEWEST_CHANNELS
-    )
-
-
 @torch.compiler.disable
-def _forward(layer: Any, maps: Tensor) -> Tensor:
+def forward(layer: Any, maps: Tensor) -> Tensor:
+    """For a convolution of stride 1 and padding 1, without a bias."""
     height, width = maps.shape[-2:]
     tiles = -(-height // 4) * -(-width // 4)
     pays = len(maps) * tiles >= _FEWEST_TILES and height * width >= tiles * _FEWEST_PIXELS_A_TILE

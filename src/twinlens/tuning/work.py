@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -123,10 +124,9 @@ def _prepare(task: Task) -> PixelCache:
         raise UnusableImages.of(
             len(lost), f"cannot be read, such as {lost[0].name}: {lost[0].reason}"
         )
-    found = zip(task.images, task.checksums, prepared.facts[:, 0].tolist(), strict=True)
-    if changed := [image.name for image, before, now in found if before not in (0, now)]:
+    if changed := [*compress(task.images, ~prepared.unchanged(task.checksums))]:
         raise UnusableImages.of(
-            len(changed), f"changed since they were embedded, such as {changed[0]}"
+            len(changed), f"changed since they were embedded, such as {changed[0].name}"
         )
     return prepared.pixels[0]
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from twinlens.errors import InputError
 from twinlens.model.model import Model
@@ -125,11 +124,8 @@ def compare(
     expected = Model(model.branches, precision="fp32").embed(others)
     found, centre, agreement = embedded(sessions[1], others), expected.mean(axis=0), None
     if (head := model.classifier) is not None:
-        said, wanted = (
-            head.decisions.rule(torch.from_numpy(head.probabilities(each))).said
-            for each in (found, expected)
-        )
-        agreement = float((said == wanted).all(dim=1).float().mean())
+        said, wanted = (head.said(head.probabilities(each)) for each in (found, expected))
+        agreement = float((said == wanted).all(axis=1).mean())
     gains = [seconds(sessions[0]) / seconds(sessions[1]) for _ in range(_ROUNDS)]
     return Int8Check(
         len(others),
