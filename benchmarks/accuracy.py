@@ -68,11 +68,11 @@ def figures(trial: Trial, question: Question) -> dict[str, float]:
     start, space = trial.spaces.features["start"], trial.spaces[kept]
     plain = LogisticRegression(C=30, max_iter=500, class_weight="balanced")
     plain.fit(class_tokens(start, start.read(known.rows)), names[known.targets])
-    points = space.place(np.hstack([trial.test[name] for name in ENCODERS_OF[kept]]))
+    scaled = space.scaled(np.hstack([trial.test[name] for name in ENCODERS_OF[kept]]))
     found = {
         "Baseline": question.score(truth, plain.predict(class_tokens(start, trial.test["start"]))),
         "Groups alone": question.score(
-            truth, names[fit_linear(space, known).logits(points).argmax(1)]
+            truth, names[fit_linear(space, known).logits(scaled).argmax(1)]
         ),
         "twinlens": question.score(truth, answer.test),
         "Calibration error": expected_calibration_error(

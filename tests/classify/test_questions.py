@@ -34,7 +34,7 @@ def across_groups(seed=0):
 def test_labels_that_cut_across_the_groups_are_obeyed():
     points, truth = across_groups()
     space = build_space([Features(points)])
-    by_groups = fit_linear(space, known_of(truth[:6])).logits(space.points).argmax(axis=1)
+    by_groups = fit_linear(space, known_of(truth[:6])).logits(space.scaled(points)).argmax(axis=1)
     assert (by_groups == truth).mean() < 0.8  # so the task is one that the groups get wrong
     assert accuracy(points, truth, 40) > 0.97
 

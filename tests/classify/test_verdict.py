@@ -5,7 +5,8 @@ import pytest
 from point_clouds import blobs, judged, known_of
 from scipy import stats
 
-from twinlens.classify.comparing import Comparison, Decision, Reason, choose
+from twinlens.classify import comparing
+from twinlens.classify.comparing import Comparison, Decision, Reason, TrainingRisks, choose
 from twinlens.classify.estimate import Estimate
 from twinlens.classify.label_index import LabelIndex
 
@@ -125,3 +126,22 @@ def test_the_interval_holds_a_new_tests_accuracy(size):
         held.append(low <= generator.binomial(400, recall @ shares) / 400 <= high)
     assert np.mean(held) > 0.93
     assert high - low < (0.3 if size == 1 else 0.65)
+
+
+@pytest.mark.parametrize(
+    ("start", "both", "labels", "sees_more", "kept"),
+    [
+        (-0.01, 0.0, 40, False, "adapted"),
+        (-0.01, 0.0, 40, True, "both"),
+        (-0.01, 0.0, 12, False, "both"),
+        (-0.01, 0.05, 40, False, "both"),
+        (0.01, 0.0, 40, False, "both"),
+    ],
+)
+def test_a_start_at_the_same_size_stays_only_if_the_labels_speak_for_it(
+    start, both, labels, sees_more, kept
+):
+    """By how much the start's margins, and those of the two together, lie above the adapted's."""
+    noise = 0.1 * np.resize([1, -1], labels)
+    margins = {"adapted": np.zeros(labels), "start": start + noise, "both": both + noise}
+    assert comparing.decide(TrainingRisks(start_sees_more=sees_more), 1.0, margins).kept == kept

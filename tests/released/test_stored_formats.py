@@ -22,7 +22,7 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 def since(version):
-    return [f"formats-{number}" for number in range(version, 8)]
+    return [f"formats-{number}" for number in range(version, 9)]
 
 
 @pytest.fixture(params=["models-2", *since(1)])

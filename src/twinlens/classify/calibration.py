@@ -56,7 +56,7 @@ def _arrays(problem: Problem, blend: Blend) -> dict[str, np.ndarray]:
     return {
         "centre": space.centre,
         "projection": space.projection,
-        "weight": GROUP_SOFTENING * blend.rule.weight,
+        "group_weight": GROUP_SOFTENING * blend.rule.weight,
         "bias": GROUP_SOFTENING * blend.rule.bias,
         "landmarks": landmarks,
         "familiar_range": familiar_range,

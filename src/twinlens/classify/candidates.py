@@ -52,6 +52,7 @@ class Problem:
         self.sample = sample_positions(len(space.points), _SAMPLE)
         self.sample_columns = self.ridge.describe(self.sample)
         self.tokens = self.tokens_of(known.rows)
+        self.scaled, self.sample_scaled = map(space.scaled_at, (known.rows, self.sample))
 
     def tokens_of(self, rows: np.ndarray) -> np.ndarray:
         part = self.space.parts[-1]  # of two encoders, the starting one
@@ -66,7 +67,7 @@ class Candidates:
         known, count = self._known, len(problem.known.classes)
         self._rule = fit_linear(problem.space, known)
         self._baseline = Baseline.fit(problem.tokens[used], known.targets, count)
-        wanted = np.hstack([np.eye(count)[known.targets], self._groups(known.rows)])
+        wanted = np.hstack([np.eye(count)[known.targets], self._groups(problem.scaled[used])])
         fitted = problem.ridge.fit(used, wanted, SETTINGS)
         self._of_labels, self._of_groups = fitted[..., :count], fitted[..., count:]
 
@@ -74,7 +75,7 @@ class Candidates:
         """(candidates, chosen, classes), for the problem's labels that `chosen` marks."""
         rows = self._problem.known.rows[chosen]
         columns = self._problem.ridge.describe(rows)
-        unexplained = self._groups(rows) - columns @ self._of_groups
+        unexplained = self._groups(self._problem.scaled[chosen]) - columns @ self._of_groups
         shares = GROUP_SHARES[:, None, None, None].astype(np.float32)
         ridges = columns @ self._of_labels + shares * unexplained
         baseline = self._baseline.scores(self._problem.tokens[chosen])
@@ -87,7 +88,7 @@ class Candidates:
         return columns @ self._of_labels[0]
 
     def prior(self) -> np.ndarray:
-        groups = self._groups(self._problem.sample).argmax(axis=1)
+        groups = self._groups(self._problem.sample_scaled).argmax(axis=1)
         agreement = kappa(groups, self.ridge_scores().argmax(axis=1))
         labels, classes = len(self._known.rows), len(self._known.classes)
         return candidate_prior(labels, classes, agreement, lambda: self._rivalry(groups))
@@ -101,9 +102,8 @@ class Candidates:
         scaled = Baseline(own * baseline.weight, own * baseline.bias)
         return Blend(self._rule, float(groups.sum()), ridge, scaled)
 
-    def _groups(self, rows: np.ndarray) -> np.ndarray:
-        logits = self._rule.logits(self._problem.space.points[rows])
-        return special.softmax(GROUP_SOFTENING * logits, axis=1)
+    def _groups(self, scaled: np.ndarray) -> np.ndarray:
+        return special.softmax(GROUP_SOFTENING * self._rule.logits(scaled), axis=1)
 
     def _rivalry(self, groups: np.ndarray) -> float:
         """How much better the baseline agrees with itself, on neighbours, than with the groups."""

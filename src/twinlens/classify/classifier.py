@@ -57,18 +57,26 @@ class Classifier(Head):
 
 
 class BlendedClassifier(Classifier):
-    """The blend of `candidates.py`, with `weight` and `bias` as its groups' rule.
+    """The blend of `candidates.py`, with `group_weight` and `bias` as its groups' rule.
 
     A labelled image gets its label, and so do its near-copies. Copies that were given different
     labels share the answer.
     """
 
     arrays = (
-        *Classifier.arrays,
-        *("group_share", "examples", "example_scores", "example_targets", "example_reach"),
+        *(name for name in Classifier.arrays if name != "weight"),
+        *(
+            "group_weight",
+            "group_share",
+            "examples",
+            "example_scores",
+            "example_targets",
+            "example_reach",
+        ),
         *("anchors", "anchor_scores", "anchor_shares", "token_mask", "token_weight"),
         *("offset", "gain"),
     )
+    group_weight: Tensor  # (classes, d): on the whole embedding, centred and divided as its point
     group_share: Tensor  # (1,)
     examples: Tensor  # (l, r): the labelled images' points
     example_scores: Tensor  # (m, classes): what the Gaussian around each of the first m adds
@@ -98,11 +106,16 @@ class BlendedClassifier(Classifier):
     def logits(self, embeddings: Tensor) -> Tensor:
         return self.gain * self.scores(embeddings, self.points(embeddings), None)
 
+    def group_logits(self, embeddings: Tensor) -> Tensor:
+        centred = embeddings - self.centre
+        length = (centred @ self.projection).norm(dim=1, keepdim=True).clamp_min(1e-12)
+        return centred @ self.group_weight.T / length + self.bias
+
     def scores(self, embeddings: Tensor, points: Tensor, links: Tensor | None) -> Tensor:
         if links is None:
             links = (points @ self.anchors.T).topk(len(self.anchor_shares)).indices
         return (
-            self.group_share * F.linear(points, self.weight, self.bias).softmax(dim=1)
+            self.group_share * self.group_logits(embeddings).softmax(dim=1)
             + (points @ self.examples[: len(self.example_scores)].T - 1).exp() @ self.example_scores
             + (F.embedding(links, self.anchor_scores) * self.anchor_shares[:, None]).sum(dim=1)
             + F.normalize(embeddings * self.token_mask, dim=1) @ self.token_weight.T

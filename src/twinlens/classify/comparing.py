@@ -42,6 +42,7 @@ class Reason(Enum):
     START_SEES_MORE = auto()
     WENT_WELL = auto()
     BETTER_ALONE = auto()
+    START_ADDS_NOTHING = auto()
     NEITHER_BETTER = auto()
     NO_WORSE = auto()
 
@@ -80,7 +81,8 @@ class Comparison:
 
 
 def decide(risks: TrainingRisks, structure: float, held_out: Margins | None) -> Decision:
-    """Side by side the two are seldom worse than either, so dropping one takes evidence."""
+    """Dropping either takes evidence, except for a start that sees no more than the adapted one:
+    beside that, it costs about a point."""
     keep = partial(Decision, structure=structure, risks=risks)
     if risks.failure:
         return keep(START, Reason.FAILED)
@@ -95,6 +97,9 @@ def decide(risks: TrainingRisks, structure: float, held_out: Margins | None) -> 
     enough = len(held_out[better]) >= FEWEST_TO_DROP
     if enough and abs(gain) > 2 and lead(held_out[better], held_out["both"]) > 1:
         return keep(better, Reason.BETTER_ALONE)
+    is_rival = risks.start_sees_more or gain <= 0 or lead(held_out["both"], held_out[ADAPTED]) > 1
+    if enough and not is_rival:
+        return keep(ADAPTED, Reason.START_ADDS_NOTHING)
     return keep("both", Reason.NEITHER_BETTER)
 
 

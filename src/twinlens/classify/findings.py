@@ -3,13 +3,15 @@
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from twinlens.classify.classifier import Classifier
+from twinlens.classify.classifier import BlendedClassifier
 from twinlens.classify.estimate import Estimate
 from twinlens.classify.label_index import LabelIndex
 from twinlens.classify.prior import kappa
+from twinlens.spaces.features import chunks, side_by_side
 from twinlens.spaces.neighbours import nearest
 from twinlens.spaces.space import Space
 
@@ -43,7 +45,7 @@ class UnreachedGroup:
 
 
 def doubtful_labels(
-    space: Space, estimate: Estimate, classifier: Classifier, predicted: np.ndarray
+    space: Space, estimate: Estimate, classifier: BlendedClassifier, predicted: np.ndarray
 ) -> list[DoubtfulLabel]:
     """Labels that the other labels clearly contradict, as do nearly all their neighbours.
 
@@ -51,7 +53,9 @@ def doubtful_labels(
     the neighbours.
     """
     held, likely = estimate.held_out, estimate.predicted
-    by_groups = (space.points @ classifier.weight.numpy().T + classifier.bias.numpy()).argmax(1)
+    embeddings = (side_by_side(space.parts, rows) for rows in chunks(len(predicted)))
+    logits = (classifier.group_logits(torch.from_numpy(each)) for each in embeddings)
+    by_groups = np.concatenate([each.argmax(dim=1).numpy() for each in logits])
     opinion = by_groups if kappa(by_groups, predicted) >= _GROUPS_ARE_CLASSES else predicted
     neighbours = space.neighbours[held.rows, : space.within_class(_DOUBTING_NEIGHBOURS)]
     backing = (opinion[neighbours] == likely[:, None]).mean(axis=1)

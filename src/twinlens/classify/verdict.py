@@ -30,6 +30,8 @@ _BECAUSE = {
     Reason.START_SEES_MORE: "training went well, and the starting encoder sees more pixels",
     Reason.WENT_WELL: "training went well ({structure:.0%} of neighbours held)",
     Reason.BETTER_ALONE: "it sorts the labels better alone than beside the other",
+    Reason.START_ADDS_NOTHING: "it sorts the labels better than the starting one, which adds "
+    "nothing clear beside it",
     Reason.NEITHER_BETTER: "neither sorts the labels clearly better alone",
     Reason.NO_WORSE: "it does no worse than the others on labels that it was not trained on",
 }

@@ -20,8 +20,9 @@ from twinlens.settings.questions import question_module
 from twinlens.settings.values import Precision
 from twinlens.system import replacing, storage
 
-# 1 had the plain classifier only, 2 no patch heads or tiles, 3 no decisions, 4 no linear tagger.
-FORMAT_VERSION = 5
+# 1 had the plain classifier only, 2 no patch heads or tiles, 3 no decisions, 4 no linear tagger,
+# 5 the groups' rule on the main axes only.
+FORMAT_VERSION = 6
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 EARLIER_MODEL = "earlier-model"  # in a run folder, until the run that overwrites it has finished
 

@@ -8,11 +8,13 @@ import numpy as np
 import torch
 from scipy import linalg, sparse
 
+from twinlens.spaces.detail import Detail
 from twinlens.spaces.features import Features, chunks, sample_positions, side_by_side
 from twinlens.spaces.neighbours import landmark_distance, nearest, neighbours_within
 from twinlens.spaces.spreading import neighbour_graph
 
 AXES = 128
+_DETAILED_AXES = 512
 _CANDIDATE_NEIGHBOURS = 40  # the graph links the nearest 10 of them, by whichever metric is best
 _FITTED_ON = 10_000
 _LANDMARKS = 128
@@ -26,6 +28,7 @@ class Space:
     centre: np.ndarray  # (d,)
     projection: np.ndarray  # (d, r)
     points: np.ndarray  # (n, r), of unit length
+    detailed_axes: np.ndarray  # (d, k): like `projection`, with the weaker axes too
     was_taught: Callable[[np.ndarray], np.ndarray] = lambda rows: np.zeros(len(rows), bool)
     """Whether these points' labels trained one of its encoders."""
 
@@ -92,6 +95,26 @@ class Space:
         """The points of any embeddings."""
         return unit((embeddings - self.centre) @ self.projection)
 
+    def scaled(self, embeddings: np.ndarray) -> np.ndarray:
+        """Any embeddings whole, (n, d), centred and divided as their points are."""
+        centred = embeddings - self.centre
+        centred /= _lengths(centred @ self.projection)
+        return centred
+
+    def scaled_at(self, rows: np.ndarray) -> np.ndarray:
+        return self.scaled(side_by_side(self.parts, rows))
+
+    def detail(self, most: int) -> Detail:
+        """Of up to so many images."""
+        if (count := min(most, len(self.points))) not in self._details:
+            rows = sample_positions(len(self.points), count)
+            self._details[count] = Detail.of(rows, self.scaled_at(rows), self.detailed_axes)
+        return self._details[count]
+
+    @cached_property
+    def _details(self) -> dict[int, Detail]:
+        return {}
+
     def _smooth(self, steps: int) -> np.ndarray:
         smoothed = self.points
         for _ in range(steps):
@@ -104,12 +127,14 @@ def build_space(parts: Sequence[Features]) -> Space:
     """Several encoders' embeddings stand side by side, with equal weight."""
     count = len(parts[0])
     sample = sample_positions(count, _FITTED_ON)
-    centres, projections = zip(
-        *(principal_axes(part.read(sample), part.whitening) for part in parts), strict=True
+    spectra = [_Spectrum.of(part.read(sample), part.whitening) for part in parts]
+    projection, detailed = (
+        linalg.block_diag(*(each.projection(axes) for each in spectra))
+        for axes in (AXES, _DETAILED_AXES)
     )
-    projection = linalg.block_diag(*projections).astype(np.float32)
     points = np.empty((count, projection.shape[1]), np.float32)
-    space = Space(tuple(parts), np.concatenate(centres), projection, points)
+    centre = np.concatenate([each.centre for each in spectra])
+    space = Space(tuple(parts), centre, projection, points, detailed)
     for positions in chunks(count):
         points[positions] = space.place(side_by_side(parts, positions))
     return space
@@ -134,19 +159,38 @@ def principal_axes(
 
     Each axis is divided by its spread to the power `whitening`.
     """
-    centre = sample.mean(axis=0)
-    centred = sample - centre
-    variances, directions = np.linalg.eigh((centred.T @ centred).astype(np.float64) / len(sample))
-    kept = max(min(axes, len(sample) - 1), 1)
-    variances, directions = variances[::-1][:kept], directions[:, ::-1][:, :kept]
-    variances = np.maximum(variances, max(1e-6 * variances[0], 1e-12))
-    gains = variances ** (-whitening / 2)
-    gains /= np.sqrt((variances * gains**2).sum())
-    return centre, (directions * gains).astype(np.float32)
+    spectrum = _Spectrum.of(sample, whitening)
+    return spectrum.centre, spectrum.projection(axes)
+
+
+@dataclass(frozen=True)
+class _Spectrum:
+    centre: np.ndarray
+    variances: np.ndarray  # the largest first
+    directions: np.ndarray  # in columns
+    whitening: float
+
+    @classmethod
+    def of(cls, sample: np.ndarray, whitening: float) -> "_Spectrum":
+        centre = sample.mean(axis=0)
+        centred, kept = sample - centre, max(len(sample) - 1, 1)
+        covariance = (centred.T @ centred).astype(np.float64) / len(sample)
+        variances, directions = (each[..., ::-1][..., :kept] for each in np.linalg.eigh(covariance))
+        floor = max(1e-6 * variances[0], 1e-12)
+        return cls(centre, np.maximum(variances, floor), directions, whitening)
+
+    def projection(self, axes: int) -> np.ndarray:
+        gains = self.variances[:axes] ** (-self.whitening / 2)
+        gains /= np.sqrt((self.variances[:axes] * gains**2).sum())
+        return (self.directions[:, :axes] * gains).astype(np.float32)
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+    return vectors / _lengths(vectors)
+
+
+def _lengths(vectors: np.ndarray) -> np.ndarray:
+    return np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
 
 
 def k_means(points: np.ndarray, count: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
