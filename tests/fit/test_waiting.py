@@ -40,8 +40,11 @@ def test_measurements_are_remembered_for_what_they_depend_on(colours, tmp_path, 
 
     first = measure(1.0)
     with mock.patch.object(measuring, "stream_pixels", side_effect=AssertionError):
-        assert measure(1.2) == first
-    assert measure(2.0) == (2 * first[0], *first[1:])  # the machine is busy
+        assert measure(2.0) == (2 * first[0], *first[1:])  # the machine has slowed down
+    with mock.patch.object(
+        measuring, "stream_pixels", wraps=measuring.stream_pixels
+    ) as reading_again:
+        assert measure(4.0) == (4 * first[0], *first[1:]) and reading_again.called  # it is busy
     colour_images(pool, seed=5)
     other_images = measure(2.0)[1]
     with torch.no_grad():

@@ -30,7 +30,8 @@ _CHECKED_PIXELS = 224**2
 _GPU_SAMPLE_FACTOR = 4
 _MOST_SAMPLE_PIXELS = 1 << 26
 _TRIES = 4
-_SAME_SPEED = 1.5  # a brief check that is off by more shows another load on the machine
+_SAME_SPEED = 1.5
+_SAME_LOAD = 2.5  # beyond this, threads compete, and a brief pass says little of a long one
 
 
 class Measurements:
@@ -92,27 +93,29 @@ class Measurements:
         return found and Trial(np.array(found[0]), found[1])
 
     @cached_property
-    def _machine(self) -> tuple[object, float]:
-        """Names the speeds that hold now. A brief pass shows whether the remembered ones do."""
+    def _machine(self) -> tuple[object, float, float]:
+        """Names the remembered speeds, and gives a brief pass's seconds then and now."""
         spec = self._start.encoder.spec
         network = spec.architecture, spec.options, spec.small_stem, self._small
         key = platform.node(), torch.__version__, str(self._hardware), network
-        if not ((before := recall(key)) and self._is_as_fast_as(before)):
-            remember(key, before := self._brief_seconds())
-        return key, before
+        if not ((before := recall(key)) and (now := self._brief_near(before, _SAME_LOAD))):
+            remember(key, before := (now := self._brief_seconds()))
+        return key, before, now
 
     def _speed(self, what: object, measure: Callable[[], float]) -> float:
-        """Not remembered if the load changed meanwhile."""
-        if (seconds := recall(key := (self._machine, what))) is None:
-            seconds = measure()
-            if self._is_as_fast_as(self._machine[1]):
-                remember(key, seconds)
+        """Remembered in brief passes, so that it follows a drift; not if that drifted meanwhile."""
+        machine, before, now = self._machine
+        if (passes := recall(key := (machine, before, what, "in brief passes"))) is not None:
+            return passes * now
+        seconds = measure()
+        if self._brief_near(now, _SAME_SPEED):
+            remember(key, seconds / now)
         return seconds
 
-    def _is_as_fast_as(self, seconds: float) -> bool:
+    def _brief_near(self, seconds: float, factor: float) -> float | None:
         """So brief a pass is easily disturbed, so it gets several tries."""
-        ratios = (self._brief_seconds() / seconds for _ in range(_TRIES))
-        return any(1 / _SAME_SPEED < ratio < _SAME_SPEED for ratio in ratios)
+        tries = (self._brief_seconds() for _ in range(_TRIES))
+        return next((each for each in tries if 1 / factor < each / seconds < factor), None)
 
     def _brief_seconds(self) -> float:
         size = self._small
