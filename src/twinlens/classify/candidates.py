@@ -19,7 +19,7 @@ from twinlens.classify.label_index import LabelIndex
 from twinlens.classify.linear import LinearHead, fit_linear
 from twinlens.classify.prior import GROUP_SHARES, SETTINGS, candidate_prior, kappa
 from twinlens.classify.ridge import Ridge
-from twinlens.spaces.features import sample_positions
+from twinlens.spaces.features import chunks, sample_positions
 from twinlens.spaces.space import Space
 
 GROUP_SOFTENING = 0.2  # the discriminant's own probabilities are nearly all 0 or 1
@@ -52,7 +52,7 @@ class Problem:
         self.sample = sample_positions(len(space.points), _SAMPLE)
         self.sample_columns = self.ridge.describe(self.sample)
         self.tokens = self.tokens_of(known.rows)
-        self.scaled, self.sample_scaled = map(space.scaled_at, (known.rows, self.sample))
+        self.sample_scaled = space.scaled_at(self.sample)
 
     def tokens_of(self, rows: np.ndarray) -> np.ndarray:
         part = self.space.parts[-1]  # of two encoders, the starting one
@@ -67,7 +67,7 @@ class Candidates:
         known, count = self._known, len(problem.known.classes)
         self._rule = fit_linear(problem.space, known)
         self._baseline = Baseline.fit(problem.tokens[used], known.targets, count)
-        wanted = np.hstack([np.eye(count)[known.targets], self._groups(problem.scaled[used])])
+        wanted = np.hstack([np.eye(count)[known.targets], self._groups_at(known.rows)])
         fitted = problem.ridge.fit(used, wanted, SETTINGS)
         self._of_labels, self._of_groups = fitted[..., :count], fitted[..., count:]
 
@@ -75,7 +75,7 @@ class Candidates:
         """(candidates, chosen, classes), for the problem's labels that `chosen` marks."""
         rows = self._problem.known.rows[chosen]
         columns = self._problem.ridge.describe(rows)
-        unexplained = self._groups(self._problem.scaled[chosen]) - columns @ self._of_groups
+        unexplained = self._groups_at(rows) - columns @ self._of_groups
         shares = GROUP_SHARES[:, None, None, None].astype(np.float32)
         ridges = columns @ self._of_labels + shares * unexplained
         baseline = self._baseline.scores(self._problem.tokens[chosen])
@@ -104,6 +104,10 @@ class Candidates:
 
     def _groups(self, scaled: np.ndarray) -> np.ndarray:
         return special.softmax(GROUP_SOFTENING * self._rule.logits(scaled), axis=1)
+
+    def _groups_at(self, rows: np.ndarray) -> np.ndarray:
+        scaled = (self._problem.space.scaled_at(rows[some]) for some in chunks(len(rows)))
+        return np.vstack([*map(self._groups, scaled)])
 
     def _rivalry(self, groups: np.ndarray) -> float:
         """How much better the baseline agrees with itself, on neighbours, than with the groups."""

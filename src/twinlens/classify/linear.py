@@ -22,7 +22,6 @@ _SELF_TRAINING_ROUNDS = 5
 _SHRINKAGE = 0.25  # of the mean variance, added to every axis of the shared covariance
 _LABEL_WEIGHT = 3.0  # a label against a guess
 _SELF_TRAINED_ON = 50_000
-_DETAILED_ROUNDS = 2  # with so many axes, the rule soon repeats the guesses
 _DETAILED_A_CLASS, _FEWEST_DETAILED = 200, 10_000  # images, which are held whole in memory
 
 
@@ -37,25 +36,30 @@ class LinearHead:
 
 def fit_linear(space: Space, known: LabelIndex) -> LinearHead:
     """A rule for what `space.scaled` gives."""
-    metric, whitened = _within_class_metric(space, known), np.empty_like(space.points)
-    for positions in chunks(len(whitened)):
-        whitened[positions] = unit(space.points[positions] @ metric)
-    graph, count = neighbour_graph(whitened, space.neighbours), len(known.classes)
+    count, graph = len(known.classes), _relinked(space, _within_class_metric(space, known))
     detail = space.detail(min(max(_DETAILED_A_CLASS * count, _FEWEST_DETAILED), _SELF_TRAINED_ON))
     scores = spread_labels(graph, known.rows, known.targets, count)[detail.rows]
     guesses, is_unreached = scores.argmax(axis=1), scores.max(axis=1) <= 0
-    inside = np.isin(known.rows, detail.rows)
-    labelled, examples = (
-        np.searchsorted(detail.rows, known.rows[inside]),
-        space.scaled_at(known.rows),
-    )
+    inside = np.isin(known.rows, detail.rows)  # these already count once, as the sample's
+    labelled = np.searchsorted(detail.rows, known.rows[inside])
     extra = _members(known.targets, (_LABEL_WEIGHT - inside).astype(np.float32), count)
-    for left in reversed(range(_DETAILED_ROUNDS)):
+    label_sums = np.zeros((count, len(space.centre)), np.float32)
+    for some in chunks(len(known.rows)):
+        label_sums += extra[:, some] @ space.scaled_at(known.rows[some])
+
+    def fitted(guesses: np.ndarray) -> LinearHead:
         guesses[is_unreached], guesses[labelled] = count, known.targets[inside]
-        rule = detailed_discriminant(detail, guesses, extra @ examples, extra.sum(axis=1))
-        if left:
-            guesses = rule.logits(detail.values).argmax(axis=1)
-    return rule
+        return detailed_discriminant(detail, guesses, label_sums, extra.sum(axis=1))
+
+    # One more round is enough: with so many axes, the rule soon repeats the guesses.
+    return fitted(fitted(guesses).logits(detail.values).argmax(axis=1))
+
+
+def _relinked(space: Space, metric: np.ndarray) -> sparse.csr_array:
+    whitened = np.empty_like(space.points)
+    for positions in chunks(len(whitened)):
+        whitened[positions] = unit(space.points[positions] @ metric)
+    return neighbour_graph(whitened, space.neighbours)
 
 
 def detailed_discriminant(
