@@ -70,7 +70,7 @@ def main() -> None:
     parser.add_argument("--turns", type=int, default=10, help="timed steps of each process")
     options = parser.parse_args()
 
-    from twinlens.system.hardware import choose_hardware
+    from twinlens.core.system.hardware import choose_hardware
 
     has_bf16, trials, rows = choose_hardware().precision == "bf16", TRIALS, []
     if options.against:

@@ -20,10 +20,10 @@ from sklearn.metrics import balanced_accuracy_score, f1_score
 from trials import Trial, draw_rows
 
 import twinlens
-from twinlens.classify.baseline import class_tokens
-from twinlens.classify.calibration import expected_calibration_error
-from twinlens.classify.linear import fit_linear
-from twinlens.spaces.by_encoder import ENCODERS_OF
+from twinlens.model.classify.baseline import class_tokens
+from twinlens.model.classify.calibration import expected_calibration_error
+from twinlens.model.classify.linear import fit_linear
+from twinlens.model.spaces.by_encoder import ENCODERS_OF
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 from trials import Trial, draw_rows
 
-from twinlens.classify.assessment import assess
-from twinlens.classify.comparing import TrainingRisks
-from twinlens.classify.cross_fitting import cross_fit, probabilities_at
-from twinlens.classify.label_index import LabelIndex
-from twinlens.decisions.audit import Fold, folds_for, reference_sample
-from twinlens.spaces.by_encoder import Spaces
-from twinlens.system import storage
+from twinlens.core.system import storage
+from twinlens.model.classify.assessment import assess
+from twinlens.model.classify.comparing import TrainingRisks
+from twinlens.model.classify.cross_fitting import cross_fit, probabilities_at
+from twinlens.model.classify.label_index import LabelIndex
+from twinlens.model.decisions.audit import Fold, folds_for, reference_sample
+from twinlens.model.spaces.by_encoder import Spaces
 
 CLASSIFIERS = {"strong": ("adapted", 4), "weak": ("start", 1)}  # encoder, labels per class
 

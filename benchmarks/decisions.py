@@ -17,12 +17,12 @@ from labelled_sets import LabelledSet
 from processes import print_table
 from trials import Trial
 
-from twinlens.decisions.audit import Audit, Judged, reference_sample
-from twinlens.decisions.confidence import wilson
-from twinlens.decisions.counting import Correction
-from twinlens.decisions.promises import decide
-from twinlens.decisions.rule import Rule
-from twinlens.decisions.shares import Pool, estimate_shares
+from twinlens.model.decisions.audit import Audit, Judged, reference_sample
+from twinlens.model.decisions.confidence import wilson
+from twinlens.model.decisions.counting import Correction
+from twinlens.model.decisions.promises import decide
+from twinlens.model.decisions.rule import Rule
+from twinlens.model.decisions.shares import Pool, estimate_shares
 
 ERRORS, RECALLS, BATCH = (0.02, 0.05, 0.1), (0.7, 0.9), 1000
 

@@ -18,10 +18,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from twinlens.cache.preparing import prepare
-from twinlens.datasets.discovery import find_images
-from twinlens.images.preprocessing import Preprocessing
-from twinlens.settings.reading import ReadingSettings
+from twinlens.core.settings.reading import ReadingSettings
+from twinlens.data.cache.preparing import prepare
+from twinlens.data.datasets.discovery import find_images
+from twinlens.data.images.preprocessing import Preprocessing
 
 WIDTH, HEIGHT = 4032, 3024
 REQUIRED_RATIO = 2

@@ -18,10 +18,10 @@ from processes import in_parallel, print_table
 from trials import Trial
 
 import twinlens
-from twinlens.settings.methods import MethodName
-from twinlens.settings.refit import ADAPTED, START
-from twinlens.spaces.by_encoder import Spaces
-from twinlens.system.storage import write_json
+from twinlens.core.settings.methods import MethodName
+from twinlens.core.settings.refit import ADAPTED, START
+from twinlens.core.system.storage import write_json
+from twinlens.model.spaces.by_encoder import Spaces
 
 LABELS_A_CLASS = 4
 

@@ -28,14 +28,14 @@ import pyarrow.parquet
 import tifffile
 from PIL import Image, PngImagePlugin
 
-from twinlens.datasets.discovery import find_images
+from twinlens.core.settings.reading import ReadingSettings, parse_bands, parse_value_range
+from twinlens.core.settings.values import parse_duration
+from twinlens.data.datasets.discovery import find_images
+from twinlens.data.images.preprocessing import Preprocessing, stream_pixels
+from twinlens.data.images.survey import survey
+from twinlens.data.tables.labels import read_labels
 from twinlens.errors import InputError
-from twinlens.images.preprocessing import Preprocessing, stream_pixels
-from twinlens.images.survey import survey
 from twinlens.runs.manifest import Entry, Manifest
-from twinlens.settings.reading import ReadingSettings, parse_bands, parse_value_range
-from twinlens.settings.values import parse_duration
-from twinlens.tables.labels import read_labels
 
 SECONDS_FOR_ONE_INPUT = 10
 READING = ReadingSettings(max_pixels=4_000_000, max_table_mb=10)

@@ -22,8 +22,8 @@ from processes import print_table
 from sklearn.datasets import load_digits
 
 import twinlens
-from twinlens.spaces.space import unit
-from twinlens.system.hardware import choose_hardware
+from twinlens.core.system.hardware import choose_hardware
+from twinlens.model.spaces.space import unit
 
 TESTS = Path(__file__).parents[1] / "tests" / "gpu"
 # For one model: the least share of labels that agree with the CPU's, and the least mean cosine.

@@ -11,13 +11,13 @@ from PIL import Image
 from processes import print_table, ratio, with_range
 
 import twinlens
-from twinlens.cache.preparing import prepare_whole
-from twinlens.datasets.discovery import find_images
-from twinlens.images.preprocessing import Preprocessing
-from twinlens.pretraining.setup import method_for, starting_encoder, training_plan
-from twinlens.recipe.resolving import resolved_recipe
-from twinlens.settings.pretrain import PretrainSettings
-from twinlens.system.hardware import choose_hardware
+from twinlens.core.settings.pretrain import PretrainSettings
+from twinlens.core.system.hardware import choose_hardware
+from twinlens.data.cache.preparing import prepare_whole
+from twinlens.data.datasets.discovery import find_images
+from twinlens.data.images.preprocessing import Preprocessing
+from twinlens.jobs.stages.pretraining.setup import method_for, starting_encoder, training_plan
+from twinlens.methods.recipes.resolving import resolved_recipe
 from twinlens.training.batches import PixelBatches
 from twinlens.training.feeding import DataClock
 from twinlens.training.loop import train

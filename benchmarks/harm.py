@@ -13,8 +13,8 @@ from labelled_sets import LabelledSet
 from processes import print_table
 
 import twinlens
-from twinlens.adaptation.plan import BATCH_SIZE, LEARNING_RATE
-from twinlens.tables.writing import write_table
+from twinlens.data.tables.writing import write_table
+from twinlens.training.adapt.plan import BATCH_SIZE, LEARNING_RATE
 
 IMAGES, TEST_IMAGES = 200, 500
 ABUSES = {

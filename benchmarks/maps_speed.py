@@ -22,7 +22,7 @@ from processes import print_table
 from transformers import AutoModel
 
 import twinlens
-from twinlens.settings.values import DEFAULT_ENCODER
+from twinlens.core.settings.values import DEFAULT_ENCODER
 
 MEAN, SPREAD = torch.tensor([0.485, 0.456, 0.406]), torch.tensor([0.229, 0.224, 0.225])
 

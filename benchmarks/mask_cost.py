@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from processes import print_table
 
-from twinlens.augment.sampling import Randomness
-from twinlens.augment.views import make_keep
+from twinlens.core.settings.pretrain import PretrainSettings
+from twinlens.data.augment.sampling import Randomness
+from twinlens.data.augment.views import make_keep
+from twinlens.jobs.stages.pretraining.setup import method_for, starting_encoder
 from twinlens.methods.base import Batch
-from twinlens.pretraining.setup import method_for, starting_encoder
-from twinlens.recipe.resolving import resolved_recipe
-from twinlens.settings.pretrain import PretrainSettings
+from twinlens.methods.recipes.resolving import resolved_recipe
 
 IMAGES, PASSES = 4, 3
 

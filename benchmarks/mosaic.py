@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image
 from processes import print_table, python
 
-from twinlens.marks.marks import UNMARKED
+from twinlens.data.marks.marks import UNMARKED
 
 
 def laid_out(pieces: list[np.ndarray], side: int, empty: int) -> np.ndarray:

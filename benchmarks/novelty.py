@@ -14,9 +14,9 @@ from PIL import ImageEnhance, ImageFilter
 from processes import print_table
 
 import twinlens
+from twinlens.model.spaces.features import Features
+from twinlens.model.spaces.novelty import Novelty
 from twinlens.runs.fit_run import FitRun
-from twinlens.spaces.features import Features
-from twinlens.spaces.novelty import Novelty
 
 COUNT = 100
 

@@ -18,20 +18,20 @@ from regions import DRAWS, asked
 from torch import Tensor
 
 import twinlens
-from twinlens.adaptation.plan import BATCH_SIZE, LEARNING_RATE, MASK_RATIO
-from twinlens.augment.sampling import Randomness
-from twinlens.augment.views import make_keep, make_views
+from twinlens.core.settings.reading import ReadingSettings
+from twinlens.core.settings.values import DEFAULT_ENCODER
+from twinlens.core.system.hardware import choose_hardware
+from twinlens.data.augment.sampling import Randomness
+from twinlens.data.augment.views import make_keep, make_views
+from twinlens.data.images.preprocessing import Preprocessing
 from twinlens.encoders.frozen import freeze, run_frozen
-from twinlens.images.preprocessing import Preprocessing
 from twinlens.losses import msn_loss
 from twinlens.model.model import Branch, Model
+from twinlens.model.patches.canvas import Canvas
+from twinlens.model.patches.layout import Layout
+from twinlens.model.spaces.space import k_means
 from twinlens.model.store import save_model
-from twinlens.patches.canvas import Canvas
-from twinlens.patches.layout import Layout
-from twinlens.settings.reading import ReadingSettings
-from twinlens.settings.values import DEFAULT_ENCODER
-from twinlens.spaces.space import k_means
-from twinlens.system.hardware import choose_hardware
+from twinlens.training.adapt.plan import BATCH_SIZE, LEARNING_RATE, MASK_RATIO
 
 SIDE, BLOCKS, PROTOTYPES, IMAGES, MOMENTUM = 112, 4, 64, 240, 0.98
 MASKED = twinlens.View(SIDE, jitter=(0.2, 0.2, 0.2, 0.0), mask_ratio=MASK_RATIO)

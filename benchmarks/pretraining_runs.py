@@ -17,23 +17,23 @@ import numpy as np
 from labelled_sets import LabelledSet, mean_and_spread
 from processes import in_parallel
 
-from twinlens.cache.preparing import prepare, prepare_whole
-from twinlens.cache.stores import WholeCache
-from twinlens.datasets.discovery import find_images
-from twinlens.embedding.loop import embed_while_training
-from twinlens.embedding.pixels import FromCache
+from twinlens.core.settings.pretrain import PretrainSettings
+from twinlens.core.settings.reading import ReadingSettings
+from twinlens.core.system.hardware import choose_hardware
+from twinlens.core.system.storage import write_json
+from twinlens.data.cache.preparing import prepare, prepare_whole
+from twinlens.data.cache.stores import WholeCache
+from twinlens.data.datasets.discovery import find_images
+from twinlens.data.images.preprocessing import PixelBatch, Preprocessing
+from twinlens.encoders.embedding.loop import embed_while_training
+from twinlens.encoders.embedding.pixels import FromCache
 from twinlens.encoders.frozen import freeze
-from twinlens.evaluation.knn import knn_votes
-from twinlens.evaluation.masking import MaskedLikeness, through_masks
-from twinlens.images.preprocessing import PixelBatch, Preprocessing
-from twinlens.pretraining.setup import method_for, starting_encoder, training_plan
-from twinlens.recipe.definition import Recipe
-from twinlens.recipe.resolving import resolved_recipe
-from twinlens.settings.pretrain import PretrainSettings
-from twinlens.settings.reading import ReadingSettings
-from twinlens.system.hardware import choose_hardware
-from twinlens.system.storage import write_json
+from twinlens.jobs.stages.pretraining.setup import method_for, starting_encoder, training_plan
+from twinlens.methods.recipes.definition import Recipe
+from twinlens.methods.recipes.resolving import resolved_recipe
 from twinlens.training.batches import PixelBatches
+from twinlens.training.evaluate.knn import knn_votes
+from twinlens.training.evaluate.masking import MaskedLikeness, through_masks
 from twinlens.training.loop import train
 from twinlens.training.metrics import read_metrics
 

@@ -14,8 +14,8 @@ from pathlib import Path
 
 from processes import print_table, python
 
+from twinlens.core.settings.label import LabelSettings
 from twinlens.jobs.label import open_page
-from twinlens.settings.label import LabelSettings
 
 ANSWERS = 8
 

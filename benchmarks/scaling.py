@@ -19,13 +19,13 @@ import numpy as np
 from PIL import Image
 from processes import print_table, python
 
-from twinlens.cache.arrays import DiskArray
-from twinlens.classify.choosing import choose_images
-from twinlens.classify.label_index import LabelIndex
-from twinlens.classify.linear import fit_linear
-from twinlens.spaces import neighbours
-from twinlens.spaces.features import Features, chunks
-from twinlens.spaces.space import AXES, build_space, unit
+from twinlens.data.cache.arrays import DiskArray
+from twinlens.model.classify.choosing import choose_images
+from twinlens.model.classify.label_index import LabelIndex
+from twinlens.model.classify.linear import fit_linear
+from twinlens.model.spaces import neighbours
+from twinlens.model.spaces.features import Features, chunks
+from twinlens.model.spaces.space import AXES, build_space, unit
 
 IMAGES_A_SHARD = 10_000
 CLASSES, LOOKS_A_CLASS, WIDTH = 10, 20, 768

@@ -14,12 +14,12 @@ import numpy as np
 from labelled_sets import LabelledSet
 from processes import print_table
 
-from twinlens.questions.seeking import Search
+from twinlens.core.settings.reading import ReadingSettings
+from twinlens.data.tables.labels import LabelledImage
+from twinlens.model.spaces.by_encoder import Spaces
+from twinlens.questions.shared.seeking import Search
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet, load_points
-from twinlens.settings.reading import ReadingSettings
-from twinlens.spaces.by_encoder import Spaces
-from twinlens.tables.labels import LabelledImage
 
 SHARE, ROUND, SEEN, WANTED = 0.015, 20, 100, 20
 

@@ -39,11 +39,11 @@ class StepClock:
 def train_twinlens(recipe: str, folder: str, batch: str, steps: str) -> dict:
     """`pretrain` itself. It decodes once, but each step is charged for decoding its images."""
     import twinlens
-    from twinlens.cache.preparing import prepare_whole
-    from twinlens.datasets.discovery import find_images
-    from twinlens.images.preprocessing import Preprocessing
-    from twinlens.recipe.toml import load_recipe
-    from twinlens.settings.reading import ReadingSettings
+    from twinlens.core.settings.reading import ReadingSettings
+    from twinlens.data.cache.preparing import prepare_whole
+    from twinlens.data.datasets.discovery import find_images
+    from twinlens.data.images.preprocessing import Preprocessing
+    from twinlens.methods.recipes.toml import load_recipe
 
     paths, reading = sorted(Path(folder).iterdir())[:TRAINING_IMAGES], ReadingSettings()
     with tempfile.TemporaryDirectory() as scratch:
@@ -108,8 +108,8 @@ def prepare(folder: str, scratch: str) -> dict:
     """Mosaics of real photographs, so that the files hold as much detail as a camera's."""
     from PIL import Image
 
-    from twinlens.images.preprocessing import Preprocessing, load_pixels
-    from twinlens.settings.reading import ReadingSettings
+    from twinlens.core.settings.reading import ReadingSettings
+    from twinlens.data.images.preprocessing import Preprocessing, load_pixels
 
     tiles, paths = iter(sorted(Path(folder).iterdir())), []
     for number in range(5):
@@ -139,10 +139,10 @@ def operations(*recipes: str) -> dict:
     from torch.nn.attention import SDPBackend, sdpa_kernel
     from torch.utils.flop_counter import FlopCounterMode
 
+    from twinlens.core.settings.pretrain import PretrainSettings
+    from twinlens.jobs.stages.pretraining.setup import method_for, starting_encoder
     from twinlens.methods.base import Batch
-    from twinlens.pretraining.setup import method_for, starting_encoder
-    from twinlens.recipe.resolving import resolved_recipe
-    from twinlens.settings.pretrain import PretrainSettings
+    from twinlens.methods.recipes.resolving import resolved_recipe
 
     counts, images = {}, 2
     for name in recipes:
@@ -172,7 +172,7 @@ def machine(*recipes: str) -> dict:
     """The best rate of large matrix products, in fp32 and in the format that training uses."""
     import torch
 
-    from twinlens.system.hardware import choose_hardware
+    from twinlens.core.system.hardware import choose_hardware
 
     hardware = choose_hardware()
     on_gpu, peaks = hardware.device.type == "cuda", {}

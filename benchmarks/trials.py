@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 from labelled_sets import LabelledSet
 
-from twinlens.classify.assessment import Assessment, assess
-from twinlens.classify.label_index import LabelIndex
+from twinlens.core.settings.reading import ReadingSettings
+from twinlens.data.tables.labels import read_labels
+from twinlens.model.classify.assessment import Assessment, assess
+from twinlens.model.classify.label_index import LabelIndex
+from twinlens.model.spaces.by_encoder import ENCODERS_OF, UNADAPTED, Spaces
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import embed_examples, load_points
-from twinlens.settings.reading import ReadingSettings
-from twinlens.spaces.by_encoder import ENCODERS_OF, UNADAPTED, Spaces
-from twinlens.tables.labels import read_labels
 
 TEST_IMAGES = 500
 

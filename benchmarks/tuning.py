@@ -21,14 +21,14 @@ from labelled_sets import LabelledSet, read_table
 from trials import Trial
 
 import twinlens
-from twinlens.adaptation.recipe import large_view
-from twinlens.augment.sampling import Randomness
-from twinlens.augment.views import make_views
-from twinlens.images.preprocessing import stream_pixels
+from twinlens.core.settings.reading import ReadingSettings
+from twinlens.core.settings.values import parse_duration
+from twinlens.data.augment.sampling import Randomness
+from twinlens.data.augment.views import make_views
+from twinlens.data.images.preprocessing import stream_pixels
+from twinlens.data.tables.writing import write_table
 from twinlens.runs.fit_run import FitRun
-from twinlens.settings.reading import ReadingSettings
-from twinlens.settings.values import parse_duration
-from twinlens.tables.writing import write_table
+from twinlens.training.adapt.recipe import large_view
 
 PEER_BATCH, PEER_RATE, PEER_HEAD_RATE = 32, 3e-5, 1e-3
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from twinlens.classify.assessment import assess
-from twinlens.classify.comparing import TrainingRisks
-from twinlens.classify.label_index import LabelIndex
-from twinlens.classify.verdict import Sizes, verdict_text
-from twinlens.spaces.by_encoder import Spaces
-from twinlens.spaces.features import Features
+from twinlens.model.classify.assessment import assess
+from twinlens.model.classify.comparing import TrainingRisks
+from twinlens.model.classify.label_index import LabelIndex
+from twinlens.model.classify.verdict import Sizes, verdict_text
+from twinlens.model.spaces.by_encoder import Spaces
+from twinlens.model.spaces.features import Features
 
 
 def blobs(sizes=(100,) * 5, noise=0.8, seed=0):

@@ -5,8 +5,8 @@ import signal
 
 from torch.distributed import DistBackendError
 
+from twinlens.core.system import distributed
 from twinlens.errors import InputError
-from twinlens.system import distributed
 
 
 def meet(misfortune):

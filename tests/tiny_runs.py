@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from PIL import Image
 
+from twinlens.data.images.preprocessing import Preprocessing
 from twinlens.encoders.building import build_encoder
 from twinlens.encoders.spec import EncoderSpec
-from twinlens.images.preprocessing import Preprocessing
 from twinlens.model.model import Branch, Model
 from twinlens.model.store import save_model
 

@@ -9,11 +9,11 @@ import torch
 from torch import nn
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
+from twinlens.core.settings.methods import MethodName, default_settings
+from twinlens.core.settings.training import Optimisation, TrainingFlags
+from twinlens.core.settings.views import View
+from twinlens.core.system.hardware import Hardware
 from twinlens.methods.registry import build_method
-from twinlens.settings.methods import MethodName, default_settings
-from twinlens.settings.training import Optimisation, TrainingFlags
-from twinlens.settings.views import View
-from twinlens.system.hardware import Hardware
 from twinlens.training.batches import PixelBatches
 from twinlens.training.loop import train
 from twinlens.training.schedules import Plan

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from tiny_training import METHODS, logged, record_gradients, run, tiny_method, tiny_plan
 
-from twinlens.system import distributed
+from twinlens.core.system import distributed
 
 # name → (method, batch size, flags)
 CASES = {name: (name, 16, {}) for name in METHODS} | {

@@ -10,14 +10,10 @@ from twinlens import verbs as _verbs
 
 if TYPE_CHECKING:  # what editors and type checkers see of the names that load on first use
     from twinlens import losses as losses
-    from twinlens.decisions.counting import Share as Share
-    from twinlens.embedding.prediction import DefectPrediction as DefectPrediction
-    from twinlens.embedding.prediction import Prediction as Prediction
-    from twinlens.embedding.prediction import RegionPrediction as RegionPrediction
-    from twinlens.embedding.prediction import ReviewedPrediction as ReviewedPrediction
+    from twinlens.core.settings.views import View as View
+    from twinlens.data.images.reading import read_image as read_image
     from twinlens.errors import InputError as InputError
     from twinlens.errors import TwinlensError as TwinlensError
-    from twinlens.images.reading import read_image as read_image
     from twinlens.jobs import add as _add
     from twinlens.jobs import demo as _demo
     from twinlens.jobs import distill as _distill
@@ -36,10 +32,14 @@ if TYPE_CHECKING:  # what editors and type checkers see of the names that load o
     from twinlens.jobs import suggest as _suggest
     from twinlens.methods.base import Batch as Batch
     from twinlens.methods.base import Method as Method
+    from twinlens.model.decisions.counting import Share as Share
     from twinlens.model.embedder import Embedder as Embedder
     from twinlens.model.loading import load as load
     from twinlens.model.model import Model as Model
-    from twinlens.settings.views import View as View
+    from twinlens.model.prediction import DefectPrediction as DefectPrediction
+    from twinlens.model.prediction import Prediction as Prediction
+    from twinlens.model.prediction import RegionPrediction as RegionPrediction
+    from twinlens.model.prediction import ReviewedPrediction as ReviewedPrediction
 
     demo = _verbs.as_function(_demo.DemoSettings, _demo.run)
     fit = _verbs.as_function(_fit.FitSettings, _fit.run)
@@ -60,19 +60,19 @@ if TYPE_CHECKING:  # what editors and type checkers see of the names that load o
 
 _HOME_OF = {
     "Batch": "twinlens.methods.base",
-    "DefectPrediction": "twinlens.embedding.prediction",
+    "DefectPrediction": "twinlens.model.prediction",
     "Embedder": "twinlens.model.embedder",
     "InputError": "twinlens.errors",
     "Method": "twinlens.methods.base",
     "Model": "twinlens.model.model",
-    "Prediction": "twinlens.embedding.prediction",
-    "RegionPrediction": "twinlens.embedding.prediction",
-    "ReviewedPrediction": "twinlens.embedding.prediction",
-    "Share": "twinlens.decisions.counting",
+    "Prediction": "twinlens.model.prediction",
+    "RegionPrediction": "twinlens.model.prediction",
+    "ReviewedPrediction": "twinlens.model.prediction",
+    "Share": "twinlens.model.decisions.counting",
     "TwinlensError": "twinlens.errors",
-    "View": "twinlens.settings.views",
+    "View": "twinlens.core.settings.views",
     "load": "twinlens.model.loading",
-    "read_image": "twinlens.images.reading",
+    "read_image": "twinlens.data.images.reading",
 }
 
 __all__ = sorted([*_HOME_OF, *_verbs.VERBS, "losses"])

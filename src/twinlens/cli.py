@@ -13,10 +13,10 @@ from types import FrameType, ModuleType
 
 import tyro
 
+from twinlens.core.system import console
+from twinlens.core.system.failures import explained_failures
+from twinlens.core.system.stopwatch import command_started
 from twinlens.errors import InputError, TwinlensError, nearest_name_hint
-from twinlens.system import console
-from twinlens.system.failures import explained_failures
-from twinlens.system.stopwatch import command_started
 from twinlens.verbs import VERBS, job, settings_class
 
 _SEVERAL = "--recall", "--rename", "--good", "--defective", "--test-images"

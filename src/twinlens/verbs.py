@@ -14,8 +14,8 @@ from collections.abc import Callable, Iterable, Iterator
 from types import ModuleType
 from typing import Any, ParamSpec, TypeVar, cast
 
+from twinlens.core.settings.explanations import explanations
 from twinlens.errors import InputError, nearest_name_hint
-from twinlens.settings.explanations import explanations
 
 VERBS = (
     "demo",
@@ -44,7 +44,7 @@ Result = TypeVar("Result")
 
 
 def settings_class(verb: str) -> type:
-    module = importlib.import_module(f"twinlens.settings.{verb}")
+    module = importlib.import_module(f"twinlens.core.settings.{verb}")
     return getattr(module, f"{verb.capitalize()}Settings")
 
 

@@ -5,13 +5,13 @@ from scipy import stats
 from sklearn.metrics import balanced_accuracy_score
 from sklearn.neighbors import NearestNeighbors
 
-from twinlens.classify.choosing import choose_images
-from twinlens.classify.estimate import Scores
-from twinlens.classify.label_index import LabelIndex
-from twinlens.spaces import neighbours
-from twinlens.spaces.features import Features
-from twinlens.spaces.space import build_space, unit
-from twinlens.spaces.spreading import ALPHA, spread
+from twinlens.model.classify.choosing import choose_images
+from twinlens.model.classify.estimate import Scores
+from twinlens.model.classify.label_index import LabelIndex
+from twinlens.model.spaces import neighbours
+from twinlens.model.spaces.features import Features
+from twinlens.model.spaces.space import build_space, unit
+from twinlens.model.spaces.spreading import ALPHA, spread
 
 
 def test_exact_and_indexed_neighbours_agree_with_scikit_learn():

@@ -7,16 +7,16 @@ from point_clouds import blobs, judged, known_of
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LogisticRegression
 
-from twinlens.classify.baseline import Baseline
-from twinlens.classify.calibration import calibrated_classifier
-from twinlens.classify.candidates import Candidates, Problem
-from twinlens.classify.class_sizes import largest_shares, offsets_within, standings
-from twinlens.classify.label_index import LabelIndex
-from twinlens.classify.linear import fit_linear
-from twinlens.classify.ridge import Ridge, Setting
-from twinlens.spaces import space as spaces
-from twinlens.spaces.features import Features
-from twinlens.spaces.space import build_space, unit
+from twinlens.model.classify.baseline import Baseline
+from twinlens.model.classify.calibration import calibrated_classifier
+from twinlens.model.classify.candidates import Candidates, Problem
+from twinlens.model.classify.class_sizes import largest_shares, offsets_within, standings
+from twinlens.model.classify.label_index import LabelIndex
+from twinlens.model.classify.linear import fit_linear
+from twinlens.model.classify.ridge import Ridge, Setting
+from twinlens.model.spaces import space as spaces
+from twinlens.model.spaces.features import Features
+from twinlens.model.spaces.space import build_space, unit
 
 
 def accuracy(points, truth, count):

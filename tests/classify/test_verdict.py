@@ -5,10 +5,10 @@ import pytest
 from point_clouds import blobs, judged, known_of
 from scipy import stats
 
-from twinlens.classify import comparing
-from twinlens.classify.comparing import Comparison, Decision, Reason, TrainingRisks, choose
-from twinlens.classify.estimate import Estimate
-from twinlens.classify.label_index import LabelIndex
+from twinlens.model.classify import comparing
+from twinlens.model.classify.comparing import Comparison, Decision, Reason, TrainingRisks, choose
+from twinlens.model.classify.estimate import Estimate
+from twinlens.model.classify.label_index import LabelIndex
 
 
 def estimate_of(right, targets, groups=None):

@@ -5,11 +5,11 @@ import pytest
 import torch
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
-from twinlens.classify import linear
-from twinlens.classify.assessment import classify
-from twinlens.classify.label_index import LabelIndex
-from twinlens.spaces import detail, space
-from twinlens.spaces.features import Features
+from twinlens.model.classify import linear
+from twinlens.model.classify.assessment import classify
+from twinlens.model.classify.label_index import LabelIndex
+from twinlens.model.spaces import detail, space
+from twinlens.model.spaces.features import Features
 
 
 def test_the_rule_is_the_discriminant_of_the_directly_inverted_covariance():

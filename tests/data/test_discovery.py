@@ -8,9 +8,9 @@ from image_files import pngs, write_files
 from systems import posix_only
 
 from twinlens import InputError
-from twinlens.datasets.discovery import find_images
+from twinlens.core.settings.reading import ReadingSettings
+from twinlens.data.datasets.discovery import find_images
 from twinlens.runs.manifest import Entry, Manifest
-from twinlens.settings.reading import ReadingSettings
 
 READING = ReadingSettings()
 

@@ -7,7 +7,7 @@ import pytest
 from image_files import difference
 
 from twinlens import InputError, read_image
-from twinlens.images import decoders
+from twinlens.data.images import decoders
 
 # 96x64, black with a (200, 40, 40) top left quarter; a rotation box and EXIF orientation 6.
 TURNED = base64.b64decode(

@@ -4,9 +4,9 @@ import pytest
 from image_files import pngs, write_files
 
 import twinlens
-from twinlens.datasets.discovery import find_images
-from twinlens.settings.reading import ReadingSettings
-from twinlens.tables.labels import read_labels_aloud
+from twinlens.core.settings.reading import ReadingSettings
+from twinlens.data.datasets.discovery import find_images
+from twinlens.data.tables.labels import read_labels_aloud
 
 NAMES = [f"{number}.png" for number in range(8)]
 

@@ -7,9 +7,9 @@ from image_files import encoded, picture, pngs, write_files
 from systems import posix_only
 
 from twinlens import InputError
-from twinlens.datasets.discovery import find_images
-from twinlens.settings.reading import ReadingSettings
-from twinlens.tables.labels import read_labels
+from twinlens.core.settings.reading import ReadingSettings
+from twinlens.data.datasets.discovery import find_images
+from twinlens.data.tables.labels import read_labels
 
 READING = ReadingSettings()
 NAMES = ["a.png", "sub/caf\u00e9.png", "007.png", "x/same.png", "y/same.png", "b, c.png"]

@@ -13,20 +13,20 @@ from image_files import difference, encoded, picture, pngs, write_files
 from PIL import Image
 
 from twinlens import InputError, read_image
-from twinlens.cache.arrays import DiskArray
-from twinlens.cache.preparing import Share, prepare, prepare_whole
-from twinlens.cache.thumbnails import open_thumbnails
-from twinlens.datasets.discovery import find_images
-from twinlens.images import decoders
-from twinlens.images.preprocessing import (
+from twinlens.core.settings.reading import ReadingSettings
+from twinlens.data.cache.arrays import DiskArray
+from twinlens.data.cache.preparing import Share, prepare, prepare_whole
+from twinlens.data.cache.thumbnails import open_thumbnails
+from twinlens.data.datasets.discovery import find_images
+from twinlens.data.images import decoders
+from twinlens.data.images.preprocessing import (
     PAD_COLOUR,
     Preprocessing,
     load_pixels,
     load_thumbnail,
     stream_pixels,
 )
-from twinlens.images.survey import survey
-from twinlens.settings.reading import ReadingSettings
+from twinlens.data.images.survey import survey
 
 READING = ReadingSettings()
 SMALL, LARGE = Preprocessing(8), Preprocessing(20)

@@ -10,13 +10,13 @@ from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 from twinlens import InputError
-from twinlens.datasets.sources import ImageRef, ImageSet
-from twinlens.datasets.text import guarded, unguarded
-from twinlens.settings.reading import ReadingSettings
-from twinlens.settings.values import parse_duration
-from twinlens.tables.labels import read_labels
-from twinlens.tables.matching import Matcher
-from twinlens.tables.writing import write_table
+from twinlens.core.settings.reading import ReadingSettings
+from twinlens.core.settings.values import parse_duration
+from twinlens.data.datasets.sources import ImageRef, ImageSet
+from twinlens.data.datasets.text import guarded, unguarded
+from twinlens.data.tables.labels import read_labels
+from twinlens.data.tables.matching import Matcher
+from twinlens.data.tables.writing import write_table
 
 READING = ReadingSettings()
 seeded = settings(

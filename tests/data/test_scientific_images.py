@@ -9,8 +9,8 @@ from image_files import encoded, picture, write_files, write_shard
 from PIL import Image, PngImagePlugin
 
 import twinlens
-from twinlens.images.preprocessing import Preprocessing, load_pixels
-from twinlens.settings.reading import ReadingSettings
+from twinlens.core.settings.reading import ReadingSettings
+from twinlens.data.images.preprocessing import Preprocessing, load_pixels
 
 DRAW = np.random.default_rng
 

@@ -7,13 +7,13 @@ import pytest
 from image_files import picture, pngs, write_files, write_shard
 
 from twinlens import InputError
-from twinlens.cache.preparing import prepare
-from twinlens.cache.thumbnails import open_thumbnails
-from twinlens.datasets.discovery import find_images
-from twinlens.images.preprocessing import Preprocessing, load_pixels, stream_pixels
+from twinlens.core.settings.reading import ReadingSettings
+from twinlens.data.cache.preparing import prepare
+from twinlens.data.cache.thumbnails import open_thumbnails
+from twinlens.data.datasets.discovery import find_images
+from twinlens.data.images.preprocessing import Preprocessing, load_pixels, stream_pixels
+from twinlens.data.tables.labels import read_labels
 from twinlens.runs.manifest import Entry, Manifest
-from twinlens.settings.reading import ReadingSettings
-from twinlens.tables.labels import read_labels
 
 READING = ReadingSettings()
 FILES = pngs("e.png", "d/é.png", "a.png", "c.png", "b.png")

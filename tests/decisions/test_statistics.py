@@ -5,13 +5,13 @@ import pytest
 import torch
 from scipy import special, stats
 
-from twinlens.decisions import sampling
-from twinlens.decisions.audit import Audit, Fold, Judged, folds_for
-from twinlens.decisions.bounds import allowed_along, allowed_mistakes, fewest_to_prove
-from twinlens.decisions.counting import Correction
-from twinlens.decisions.promises import decide, recall_bar, review_cut
-from twinlens.decisions.rule import Rule
-from twinlens.decisions.shares import Pool, estimate_shares
+from twinlens.model.decisions import sampling
+from twinlens.model.decisions.audit import Audit, Fold, Judged, folds_for
+from twinlens.model.decisions.bounds import allowed_along, allowed_mistakes, fewest_to_prove
+from twinlens.model.decisions.counting import Correction
+from twinlens.model.decisions.promises import decide, recall_bar, review_cut
+from twinlens.model.decisions.rule import Rule
+from twinlens.model.decisions.shares import Pool, estimate_shares
 
 SHARES = np.array([0.55, 0.3, 0.13, 0.02])
 

@@ -12,12 +12,12 @@ from random_weights import assert_same_features, normalised, random_images, scra
 from safetensors.torch import save_file
 from torch import nn
 
-from twinlens.augment.sampling import Randomness
-from twinlens.augment.views import make_keep
+from twinlens.core.settings.views import View
+from twinlens.data.augment.sampling import Randomness
+from twinlens.data.augment.views import make_keep
 from twinlens.encoders.building import encoder_with_weights
 from twinlens.encoders.loading import load_encoder
 from twinlens.errors import InputError
-from twinlens.settings.views import View
 
 NARROW = (8, 16, 16, 32)
 

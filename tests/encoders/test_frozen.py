@@ -12,12 +12,12 @@ from sklearn.datasets import load_sample_images
 from tiny_runs import tiny_encoder
 
 import twinlens
+from twinlens.core.settings.values import DEFAULT_ENCODER
+from twinlens.core.system.hardware import Hardware, choose_hardware
 from twinlens.encoders.building import build_encoder, spec_of_architecture
 from twinlens.encoders.frozen import as_images, freeze, run_frozen
 from twinlens.encoders.int8 import Int8NormLinear
 from twinlens.encoders.loading import load_encoder
-from twinlens.settings.values import DEFAULT_ENCODER
-from twinlens.system.hardware import Hardware, choose_hardware
 
 CPU = Hardware(torch.device("cpu"))
 needs_int8 = pytest.mark.skipif(

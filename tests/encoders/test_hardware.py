@@ -3,9 +3,9 @@ from contextlib import nullcontext
 import pytest
 import torch
 
+from twinlens.core.system import hardware
+from twinlens.core.system.hardware import choose_hardware, cpu_has_exact_int8
 from twinlens.errors import InputError
-from twinlens.system import hardware
-from twinlens.system.hardware import choose_hardware, cpu_has_exact_int8
 
 
 class Allocated:

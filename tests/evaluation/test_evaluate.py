@@ -11,14 +11,14 @@ from sklearn.neighbors import KNeighborsClassifier
 from torchvision import transforms
 
 import twinlens
-from twinlens.augment.sampling import Randomness
-from twinlens.augment.views import make_keep
 from twinlens.cli import main
+from twinlens.core.settings.views import View
+from twinlens.data.augment.sampling import Randomness
+from twinlens.data.augment.views import make_keep
+from twinlens.data.images.preprocessing import Preprocessing
 from twinlens.encoders.building import build_encoder, spec_of_architecture
-from twinlens.images.preprocessing import Preprocessing
 from twinlens.model.model import Branch, Model
 from twinlens.model.store import save_model
-from twinlens.settings.views import View
 
 COLOURS = {"red": (190, 60, 60), "green": (60, 190, 60), "blue": (60, 60, 190)}
 

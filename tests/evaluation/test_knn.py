@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.neighbors import KNeighborsClassifier
 
-from twinlens.evaluation import knn
+from twinlens.training.evaluate import knn
 
 GOLDEN = Path(__file__).parents[1] / "golden" / "knn.npz"
 

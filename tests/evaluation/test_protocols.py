@@ -6,13 +6,13 @@ import torch
 import torch.nn.functional as F
 from random_weights import scramble
 
+from twinlens.core.system.hardware import Hardware
 from twinlens.encoders.building import build_encoder, spec_of_architecture
-from twinlens.evaluation import fine_tuning
-from twinlens.evaluation.linear_probe import probe_schedule, train_probe
-from twinlens.evaluation.logistic import quick_probe
-from twinlens.evaluation.low_shot import draw_split, low_shot_scores
-from twinlens.evaluation.supervised import SupervisedData
-from twinlens.system.hardware import Hardware
+from twinlens.training.evaluate import fine_tuning
+from twinlens.training.evaluate.linear_probe import probe_schedule, train_probe
+from twinlens.training.evaluate.logistic import quick_probe
+from twinlens.training.evaluate.low_shot import draw_split, low_shot_scores
+from twinlens.training.evaluate.supervised import SupervisedData
 from twinlens.training.lars import Larc
 
 CPU = Hardware(torch.device("cpu"))

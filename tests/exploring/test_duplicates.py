@@ -7,9 +7,9 @@ from PIL import Image, ImageDraw, ImageOps
 from tiny_runs import read_rows, tiny_encoder, write_labels
 
 import twinlens
-from twinlens.cache.thumbnails import encode_thumbnail
 from twinlens.cli import main
-from twinlens.images.likeness import Sketch, same_picture
+from twinlens.data.cache.thumbnails import encode_thumbnail
+from twinlens.data.images.likeness import Sketch, same_picture
 
 GROUPS = [
     {"00.png", "=shrunk.jpg"},

@@ -13,8 +13,8 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
 import twinlens
+from twinlens.data.images.preprocessing import Preprocessing
 from twinlens.encoders.building import build_encoder, spec_of_architecture
-from twinlens.images.preprocessing import Preprocessing
 from twinlens.model.model import Branch, Model
 from twinlens.model.store import save_model
 

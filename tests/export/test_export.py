@@ -13,17 +13,17 @@ from random_weights import scramble
 from sklearn.datasets import load_sample_image
 
 import twinlens
-from twinlens.classify.assessment import fit_classifier
-from twinlens.classify.label_index import LabelIndex
 from twinlens.cli import main
+from twinlens.data.images.preprocessing import Preprocessing
 from twinlens.encoders.building import build_encoder, spec_of_architecture
-from twinlens.images.preprocessing import Preprocessing
+from twinlens.model.classify.assessment import fit_classifier
+from twinlens.model.classify.label_index import LabelIndex
 from twinlens.model.export.resizing import Resizing
 from twinlens.model.export.wording import EXAMPLE_IMAGE
 from twinlens.model.model import Branch, Model
+from twinlens.model.spaces.features import Features
+from twinlens.model.spaces.space import build_space
 from twinlens.model.store import save_model
-from twinlens.spaces.features import Features
-from twinlens.spaces.space import build_space
 
 CLASSES = ["<b>é</b>", "=1+1", 'a "b"']
 VIT = {"img_size": 64, "patch_size": 8, "embed_dim": 16, "depth": 1, "num_heads": 2}

@@ -9,7 +9,7 @@ from tiny_runs import read_rows
 import twinlens
 from twinlens import questions
 from twinlens.cli import main
-from twinlens.settings.questions import QUESTIONS
+from twinlens.core.settings.questions import QUESTIONS
 
 
 @pytest.fixture

@@ -11,9 +11,9 @@ from tiny_runs import colour_images, contents, read_rows
 import twinlens
 from twinlens.cli import main
 from twinlens.model.model import Model
+from twinlens.model.spaces.features import Features
+from twinlens.model.spaces.novelty import Novelty
 from twinlens.runs.fit_run import FitRun
-from twinlens.spaces.features import Features
-from twinlens.spaces.novelty import Novelty
 
 
 @pytest.fixture

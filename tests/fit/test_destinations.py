@@ -12,8 +12,8 @@ from systems import posix_only
 from tiny_runs import contents, read_rows, write_labels
 
 import twinlens
-from twinlens.datasets.sources import ImageRef
-from twinlens.system import replacing
+from twinlens.core.system import replacing
+from twinlens.data.datasets.sources import ImageRef
 
 VERBS = {
     "predict": lambda out: twinlens.predict("run", "pool", out=out),

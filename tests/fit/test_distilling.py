@@ -17,13 +17,13 @@ from tiny_runs import colour_images, contents, tiny_resnet, write_labels
 
 import twinlens
 from twinlens.cli import main
-from twinlens.demos.fabric import write_fabric
-from twinlens.distilling.judging import Accuracy, Pair
-from twinlens.distilling.source import AnswerBatches, with_rare_ones_repeated
-from twinlens.distilling.splitting import split_images
 from twinlens.encoders.shortening import first_blocks
+from twinlens.jobs.demos.fabric import write_fabric
+from twinlens.jobs.stages.distilling.judging import Accuracy, Pair
+from twinlens.jobs.stages.distilling.splitting import split_images
 from twinlens.model.export import quantising
 from twinlens.runs.fit_run import FitRun
+from twinlens.training.distill.source import AnswerBatches, with_rare_ones_repeated
 from twinlens.training.state import TrainingState
 
 
@@ -153,8 +153,8 @@ def test_an_interrupted_student_ends_as_the_unbroken_one(taught, tmp_path, capsy
 def test_the_runs_first_block_as_a_student_within_a_time(taught, tmp_path, capsys):
     words = ["distill", taught.run, "--encoder", taught.run, "--blocks", 1, "--out", tmp_path]
     with (
-        mock.patch("twinlens.distilling.student._MOST_EPOCHS", 0.1),
-        mock.patch("twinlens.distilling.student._ALWAYS_USEFUL_STEPS", 12),
+        mock.patch("twinlens.training.distill.student._MOST_EPOCHS", 0.1),
+        mock.patch("twinlens.training.distill.student._ALWAYS_USEFUL_STEPS", 12),
     ):
         assert main([*map(str, words), "--time", "10m"]) == 0
     said = capsys.readouterr()

@@ -15,13 +15,13 @@ from tiny_runs import contents, write_labels
 
 import twinlens
 from twinlens.cli import main
-from twinlens.datasets.discovery import find_images
+from twinlens.core.settings.reading import ReadingSettings
+from twinlens.core.system import replacing
+from twinlens.data.datasets.discovery import find_images
+from twinlens.data.tables.labels import read_labels
 from twinlens.jobs import embed
-from twinlens.pipeline import results
-from twinlens.settings.reading import ReadingSettings
-from twinlens.spaces import neighbours
-from twinlens.system import replacing
-from twinlens.tables.labels import read_labels
+from twinlens.jobs.stages import results
+from twinlens.model.spaces import neighbours
 
 
 @pytest.fixture

@@ -11,8 +11,8 @@ from tiny_runs import colour_images, read_rows, write_labels
 
 import twinlens
 from twinlens.cli import main
+from twinlens.core.settings.methods import MethodName
 from twinlens.encoders.building import build_encoder, spec_of_architecture
-from twinlens.settings.methods import MethodName
 
 
 def weights(run, name="adapted"):

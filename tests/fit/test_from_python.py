@@ -17,7 +17,7 @@ import threadpoolctl
 import torch
 
 import twinlens
-from twinlens.system.hardware import Hardware
+from twinlens.core.system.hardware import Hardware
 from twinlens.verbs import VERBS
 
 SWITCHES = (torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.cudnn.rnn)

@@ -13,14 +13,14 @@ from sklearn.preprocessing import normalize
 from tiny_runs import read_rows, write_labels
 
 import twinlens
-from twinlens.adaptation import resolution
-from twinlens.adaptation.resolution import Trial
 from twinlens.cli import main
-from twinlens.datasets.sources import ImageRef
-from twinlens.demos.digits import write_digits
+from twinlens.core.settings.fit import FitSettings
+from twinlens.data.datasets.sources import ImageRef
+from twinlens.data.tables.labels import LabelledImage
 from twinlens.jobs import demo
-from twinlens.settings.fit import FitSettings
-from twinlens.tables.labels import LabelledImage
+from twinlens.jobs.demos.digits import write_digits
+from twinlens.training.adapt import resolution
+from twinlens.training.adapt.resolution import Trial
 
 
 @pytest.fixture(scope="module")
@@ -82,7 +82,7 @@ def test_the_baseline_is_the_frozen_class_token_and_is_always_shown(
 
 
 def test_test_images_overrule_a_doubt_that_the_labels_left(colours, run, monkeypatch):
-    monkeypatch.setattr("twinlens.classify.assessment.find_signal", lambda *_: "unproven")
+    monkeypatch.setattr("twinlens.model.classify.assessment.find_signal", lambda *_: "unproven")
     assert "beats chance" in twinlens.refit(run, labels=colours.labels)["verdict"]["text"]
     tested = twinlens.refit(run, labels=colours.labels, test=colours.test)
     assert "beats chance" not in tested["verdict"]["text"]
@@ -115,7 +115,9 @@ def test_fit_tries_sizes_on_the_labels_and_never_trains_where_they_vanish(
 ):
     monkeypatch.setattr(resolution, "_PATCHES_A_SIDE", (1,))  # the sizes are then 8 and 32 px
     # So slow a step that without labels the smallest size is all that training can afford.
-    monkeypatch.setattr("twinlens.adaptation.costs.Speeds.step", lambda _, size, __: size**2 / 5)
+    monkeypatch.setattr(
+        "twinlens.training.adapt.costs.Speeds.step", lambda _, size, __: size**2 / 5
+    )
     flags = {"steps": None, "size": None, "time": "10m"}
     blind = colours.fit(tmp_path / "blind", stripes / "pool", labels=None, **flags)
     assert blind["size"] == 8 and blind["steps"] > 0

@@ -9,9 +9,9 @@ from PIL import Image
 from tiny_runs import contents, read_rows
 
 import twinlens
-from twinlens.images.saving import as_file, customary_range
+from twinlens.data.images.saving import as_file, customary_range
+from twinlens.data.tables.from_python import table_of
 from twinlens.runs.fit_run import FitRun
-from twinlens.tables.from_python import table_of
 
 ROWS = [["a.png", "1"], ["b.png", ""], ["c.png", "2"]]
 NAMES = ["a.png", "b.png", "c.png"]

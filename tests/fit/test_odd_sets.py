@@ -14,7 +14,7 @@ from safetensors.torch import save_file
 from tiny_runs import read_rows, tiny_encoder, write_labels
 
 import twinlens
-from twinlens.adaptation import planning
+from twinlens.training.adapt import planning
 
 SAME = {"blank": np.zeros((32, 32, 3), np.uint8), "the same picture": picture()}
 

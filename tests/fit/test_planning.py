@@ -4,11 +4,11 @@ import pytest
 import torch
 from sklearn.datasets import load_digits
 
-from twinlens.adaptation import probes, timing
-from twinlens.adaptation.budget import Budget, Disk
-from twinlens.adaptation.costs import Speeds, disk_bytes, training_bytes
-from twinlens.adaptation.timing import Pace, timed
-from twinlens.system.hardware import Hardware
+from twinlens.core.system.hardware import Hardware
+from twinlens.training.adapt import probes, timing
+from twinlens.training.adapt.budget import Budget, Disk
+from twinlens.training.adapt.costs import Speeds, disk_bytes, training_bytes
+from twinlens.training.adapt.timing import Pace, timed
 
 SIZES = [70, 98, 126, 168, 224]
 # A pass costs a microsecond a pixel.

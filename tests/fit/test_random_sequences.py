@@ -13,11 +13,11 @@ import pytest
 from tiny_runs import contents, read_rows, write_labels
 
 import twinlens
+from twinlens.core.settings.reading import ReadingSettings
 from twinlens.runs.answers import Answers
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.folder import RunFolder
 from twinlens.runs.run import Run
-from twinlens.settings.reading import ReadingSettings
 
 RUN = Path("run")
 STEPS = 14

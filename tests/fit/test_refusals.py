@@ -12,8 +12,8 @@ from tiny_runs import contents, write_labels
 
 import twinlens
 from twinlens.cli import main
+from twinlens.core.system import storage
 from twinlens.runs.folder import RunFolder
-from twinlens.system import storage
 from twinlens.verbs import VERBS
 
 

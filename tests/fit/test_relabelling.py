@@ -7,9 +7,9 @@ import pytest
 from tiny_runs import contents, read_rows, write_labels
 
 import twinlens
+from twinlens.core.settings.reading import ReadingSettings
 from twinlens.runs.answers import Answers
 from twinlens.runs.fit_run import FitRun
-from twinlens.settings.reading import ReadingSettings
 from twinlens.training.state import TrainingState
 
 

@@ -10,9 +10,9 @@ from systems import linux_only
 from tiny_runs import colour_images, read_rows, tiny_encoder
 
 import twinlens
-from twinlens.cache.arrays import DiskArray
+from twinlens.core.system.hardware import _cpu_has_int8
+from twinlens.data.cache.arrays import DiskArray
 from twinlens.runs.fit_run import FitRun
-from twinlens.system.hardware import _cpu_has_int8
 
 
 def test_outside_images_are_appended_and_no_id_ever_changes(colours, run, tmp_path):
@@ -36,7 +36,7 @@ def test_labels_follow_moved_images_without_any_decoding(colours, tmp_path, monk
     colours.fit(tmp_path / "run", pool, labels=None)
     twinlens.refit(tmp_path / "run", labels=shutil.copy(colours.labels, tmp_path))
     moved = pool.rename(tmp_path / "moved")
-    monkeypatch.delattr("twinlens.cache.preparing.prepare")
+    monkeypatch.delattr("twinlens.data.cache.preparing.prepare")
     assert colours.fit(tmp_path / "run", moved, labels=None)["labels"] == 12
     labelled = FitRun.open(tmp_path / "run").labels.train
     assert [item.image.path for item in labelled] == [str(moved / n) for n in colours.truth][:12]
@@ -88,7 +88,7 @@ def test_a_pass_continues_from_the_rows_that_were_saved(colours, tmp_path, monke
         write(array, first, rows)
 
     monkeypatch.setattr(DiskArray, "write", noting)
-    monkeypatch.setattr("twinlens.embedding.outputs._SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr("twinlens.encoders.embedding.outputs._SECONDS_BETWEEN_SAVES", 0)
     with pytest.raises(KeyboardInterrupt):
         colours.fit(tmp_path / "run", tmp_path / "pool", **flags)
     colours.fit(tmp_path / "run", tmp_path / "pool", **flags)

@@ -7,9 +7,9 @@ import torch
 from sklearn.decomposition import PCA
 from tiny_training import VIEW, TinyEncoder
 
-from twinlens.adaptation import planning, recipe
+from twinlens.core.settings.methods import adaptation_settings
 from twinlens.methods.registry import build_method
-from twinlens.settings.methods import adaptation_settings
+from twinlens.training.adapt import planning, recipe
 
 
 def test_the_projector_is_the_features_pca_and_stays_so():

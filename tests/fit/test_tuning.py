@@ -14,13 +14,13 @@ from tiny_runs import QUICK, colour_images, contents, read_rows, tiny_encoder, w
 
 import twinlens
 from twinlens.cli import main
+from twinlens.core.settings.label import LabelSettings
+from twinlens.core.settings.reading import ReadingSettings
 from twinlens.jobs.label import open_page
-from twinlens.pipeline import tuning
-from twinlens.pipeline.teaching import Teaching
+from twinlens.jobs.stages import tuning
+from twinlens.jobs.stages.teaching import Teaching
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import load_points
-from twinlens.settings.label import LabelSettings
-from twinlens.settings.reading import ReadingSettings
 from twinlens.training.state import TrainingState
 
 BRIEF = {"steps": 4, "batch_size": 8}
@@ -117,7 +117,7 @@ def test_what_the_held_back_labels_say_changes_no_weight(marked, plain, tmp_path
     held, swap = marked.labels.keys() - seen_by(plain), {"flat": "blotchy", "blotchy": "flat"}
     lies = {name: swap[label] if name in held else label for name, label in marked.labels.items()}
     mask = np.array([name in held for name in marked.labels])
-    with mock.patch("twinlens.pipeline.teaching.hold_back", return_value=mask):
+    with mock.patch("twinlens.jobs.stages.teaching.hold_back", return_value=mask):
         twinlens.refit(other, labels=lies, **BRIEF)
     assert_same_weights(plain, other)
 
@@ -152,7 +152,7 @@ def test_shuffled_labels_give_chance_even_if_they_are_learnt_by_heart(marked, pl
         summary = twinlens.refit(plain, keep="tuned", **BRIEF)
     assert summary["estimate"]["accuracy"] < 0.7 and not summary["beats_guessing"]
     # The control: an estimate that forgot what the encoder saw would be fooled.
-    with mock.patch("twinlens.spaces.taught.Taught.includes", lambda _, rows: rows < 0):
+    with mock.patch("twinlens.model.spaces.taught.Taught.includes", lambda _, rows: rows < 0):
         assert twinlens.refit(plain)["estimate"]["accuracy"] > 0.75
     audit = [each.path for each in twinlens.suggest(plain, audit=True, count=100, seed=0)]
     audited = twinlens.refit(plain, audit={name: shuffled[name] for name in audit})
@@ -163,7 +163,7 @@ def test_a_later_refit_trains_nothing_and_needs_no_images(marked, tmp_path):
     pool = shutil.copytree(marked.pool, tmp_path / "pool")
     twinlens.fit(pool, out=(run := tmp_path / "run"), tuning_steps=2, keep="tuned", **marked.fit)
     shutil.rmtree(pool)
-    with mock.patch("twinlens.tuning.work.train", side_effect=AssertionError):
+    with mock.patch("twinlens.training.tune.work.train", side_effect=AssertionError):
         summary = twinlens.refit(run, labels=marked.truth, keep="tuned")
     assert summary["estimate"]["images"] <= 200 - len(seen_by(run))
 
@@ -274,7 +274,7 @@ def test_an_interrupted_command_changes_no_result_and_continues(plain, tmp_path,
     stop = mock.patch.object(TrainingState, "save", save_then_stop)
     if stop_in == "results":
         stop = mock.patch(
-            "twinlens.pipeline.results.write_fit_report", side_effect=KeyboardInterrupt
+            "twinlens.jobs.stages.results.write_fit_report", side_effect=KeyboardInterrupt
         )
     with stop, pytest.raises(KeyboardInterrupt):
         twinlens.refit(plain, **flags)

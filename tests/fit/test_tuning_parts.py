@@ -7,14 +7,14 @@ import pytest
 import torch
 from tiny_runs import write_labels
 
-from twinlens.adaptation.planning import Planner
-from twinlens.classify.comparing import Decision, Reason, decide_on_tuned
-from twinlens.classify.label_index import LabelIndex
-from twinlens.spaces.features import Features
-from twinlens.spaces.space import build_space
-from twinlens.tuning.holding_back import hold_back
-from twinlens.tuning.lesson import UNKNOWN, make_lesson
-from twinlens.tuning.method import Tuning
+from twinlens.model.classify.comparing import Decision, Reason, decide_on_tuned
+from twinlens.model.classify.label_index import LabelIndex
+from twinlens.model.spaces.features import Features
+from twinlens.model.spaces.space import build_space
+from twinlens.training.adapt.planning import Planner
+from twinlens.training.tune.holding_back import hold_back
+from twinlens.training.tune.lesson import UNKNOWN, make_lesson
+from twinlens.training.tune.method import Tuning
 
 
 def labels_of(*sizes, groups=None):
@@ -117,7 +117,7 @@ def test_a_tuned_encoder_is_kept_only_if_it_is_no_worse(alone, beside, kept):
 def test_fit_tunes_if_there_are_enough_labels_and_time(colours, tmp_path, labels, flags, tunes):
     table = write_labels(tmp_path / "labels.csv", list(colours.truth.items())[:labels])
     with (
-        mock.patch("twinlens.adaptation.probes.is_familiar", return_value=False),
+        mock.patch("twinlens.training.adapt.probes.is_familiar", return_value=False),
         mock.patch.object(Planner, "_try_sizes", return_value=None),
     ):
         summary = colours.fit(tmp_path / "run", labels=table, steps=None, batch_size=48, **flags)

@@ -115,7 +115,7 @@ def test_embed_writes_what_the_encoder_computes(colours, tmp_path):
 
 
 def test_the_demo_runs_the_real_job_and_never_turns_a_digit(colours, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("twinlens.adaptation.plan.MOST_EPOCHS", 0)
+    monkeypatch.setattr("twinlens.training.adapt.plan.MOST_EPOCHS", 0)
     assert (
         main(["demo", "--out", str(tmp_path), "--encoder", str(colours.encoder), "--time", "1h"])
         == 0

@@ -1,4 +1,4 @@
-"""What `fit` leaves out to save time: measurements that it has, a losing pass, useless steps."""
+"""What `fit` leaves out to save time: measurements that it has, useless steps."""
 
 import shutil
 import subprocess
@@ -8,21 +8,17 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from tiny_runs import colour_images, read_rows, write_labels
+from tiny_runs import colour_images
 
 import twinlens
-from twinlens.adaptation import measuring, plateau
-from twinlens.adaptation.budget import Budget
-from twinlens.adaptation.plateau import UntilPlateau
-from twinlens.adaptation.start import Start
-from twinlens.datasets.discovery import find_images
+from twinlens.core.settings.reading import ReadingSettings
+from twinlens.core.system.hardware import choose_hardware
+from twinlens.data.datasets.discovery import find_images
+from twinlens.data.images.preprocessing import Preprocessing
 from twinlens.encoders.frozen import freeze
-from twinlens.images.preprocessing import Preprocessing
-from twinlens.pipeline import start_trial
-from twinlens.questions.classes.question import Classes
-from twinlens.runs.fit_run import FitRun
-from twinlens.settings.reading import ReadingSettings
-from twinlens.system.hardware import choose_hardware
+from twinlens.training.adapt import measuring, plateau
+from twinlens.training.adapt.plateau import UntilPlateau
+from twinlens.training.adapt.start import Start
 
 
 def test_measurements_are_remembered_for_what_they_depend_on(colours, tmp_path, monkeypatch):
@@ -86,72 +82,3 @@ def test_a_fit_that_ends_early_says_so_and_its_steps_repeat_it(colours, tmp_path
     colours.fit(tmp_path / "exact", steps=40, **flags)
     early, exact = (np.load(tmp_path / n / "embeddings/adapted.npy") for n in ("early", "exact"))
     np.testing.assert_array_equal(early, exact)
-
-
-@pytest.fixture
-def larger_start(colours, tmp_path, monkeypatch):
-    """A fit whose plan gives the start 32 px beside the training's 16."""
-    monkeypatch.setattr(start_trial, "_UNLABELLED", 8)
-    monkeypatch.setattr(Budget, "_start", lambda *_: 32)
-    monkeypatch.setattr("twinlens.adaptation.resolution.size_ladder", lambda _: [16, 32])
-    monkeypatch.setattr("twinlens.adaptation.probes.is_familiar", lambda _: False)
-    monkeypatch.setattr("twinlens.adaptation.planning.Planner._try_sizes", lambda *_: None)
-    real = Budget.with_training
-    monkeypatch.setattr(Budget, "with_training", lambda b, sizes, *rest: real(b, [16], *rest))
-    labels = dict(list(colours.truth.items())[:16]) | {colours.test / "red/000.png": "red"}
-
-    def fit(more_labels=()):
-        rows = [(colours.pool / name, label) for name, label in [*labels.items(), *more_labels]]
-        table = write_labels(tmp_path / "labels.csv", rows)
-        return colours.fit(tmp_path / "run", labels=table, size=None, precision="fp32")
-
-    return fit
-
-
-def start_is_whole(run, colours, size):
-    model = twinlens.load(run / "encoders/start", precision="fp32")
-    assert model.branches[0].preprocessing.size == size == FitRun.open(run).start.preprocessing.size
-    expected = model.embed([colours.pool / name for name in colours.truth])
-    np.testing.assert_allclose(np.load(run / "embeddings/start.npy")[:60], expected, atol=1e-4)
-
-
-def test_a_start_that_holds_its_own_embeds_every_image(larger_start, colours, tmp_path, capsys):
-    with (
-        mock.patch("twinlens.jobs.fit.cache_tokens", side_effect=KeyboardInterrupt),
-        pytest.raises(KeyboardInterrupt),
-    ):
-        larger_start()
-    assert larger_start([("017.png", "blue")])["start_size"] == 32  # with another sample
-    assert "Trying the starting encoder" in capsys.readouterr().err
-    start_is_whole(tmp_path / "run", colours, 32)
-
-
-def test_a_start_that_loses_stays_small_and_can_still_be_kept(
-    larger_start, colours, tmp_path, capsys
-):
-    run = tmp_path / "run"
-    with mock.patch.object(Classes, "best_untuned", return_value="adapted"):
-        with (
-            mock.patch.object(FitRun, "save_encoder", autospec=True) as saving,
-            pytest.raises(KeyboardInterrupt),
-        ):
-            saving.side_effect = stop_at_the_third(saving)
-            larger_start()
-        summary = larger_start()
-    assert summary["start_size"] == 16 and "--start-size 16" in summary["command"]
-    assert "Embedding with the starting encoder" not in capsys.readouterr().err
-    start_is_whole(run, colours, 16)
-    for keep in ("start", "both"):
-        assert twinlens.refit(run, keep=keep)["verdict"]["kept"] == keep
-        assert {r["path"]: r["label"] for r in read_rows(run / "predictions.csv")} == colours.truth
-
-
-def stop_at_the_third(saving, save=FitRun.save_encoder):
-    """The start, the adapted encoder, and the start again, half-way through the change."""
-
-    def save_or_stop(*arguments):
-        save(*arguments)
-        if saving.call_count == 3:
-            raise KeyboardInterrupt
-
-    return save_or_stop

@@ -15,12 +15,12 @@ from tiny_training import (
     tiny_plan,
 )
 
-from twinlens.augment.rand_augment import rand_augment
-from twinlens.augment.sampling import Randomness, batch_indices
-from twinlens.augment.views import make_views
-from twinlens.cache.stores import padded, sizes_of
+from twinlens.core.system.hardware import choose_hardware
+from twinlens.data.augment.rand_augment import rand_augment
+from twinlens.data.augment.sampling import Randomness, batch_indices
+from twinlens.data.augment.views import make_views
+from twinlens.data.cache.stores import padded, sizes_of
 from twinlens.methods.simsiam import SimSiam
-from twinlens.system.hardware import choose_hardware
 from twinlens.training.batches import PixelBatches
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a real CUDA device")

@@ -8,8 +8,8 @@ import pytest
 from tiny_runs import QUICK, colour_images, read_rows, tiny_encoder, tiny_resnet, write_labels
 
 import twinlens
-from twinlens.demos.cells import write_cells
-from twinlens.demos.fabric import write_fabric
+from twinlens.jobs.demos.cells import write_cells
+from twinlens.jobs.demos.fabric import write_fabric
 from twinlens.verbs import VERBS
 
 WITHOUT_TENSORS = {"inspect", "recipes"}

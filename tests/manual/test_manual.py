@@ -14,10 +14,10 @@ from tiny_runs import read_rows, tiny_encoder, write_labels
 
 import twinlens
 from twinlens.cli import main
-from twinlens.demos.digits import write_digits
+from twinlens.core.settings.values import DEFAULT_ENCODER
 from twinlens.encoders import loading
+from twinlens.jobs.demos.digits import write_digits
 from twinlens.model import loading as model_loading
-from twinlens.settings.values import DEFAULT_ENCODER
 from twinlens.verbs import VERBS, settings_class
 
 ROOT = Path(__file__).parents[2]

@@ -23,10 +23,10 @@ from tiny_training import (
 from torch import nn
 
 from twinlens import losses
+from twinlens.core.settings.methods import adaptation_settings, default_settings
 from twinlens.errors import InputError
 from twinlens.methods.base import Batch
 from twinlens.methods.registry import build_method
-from twinlens.settings.methods import adaptation_settings, default_settings
 
 TEACHERS = {
     "msn": {"target_encoder": "encoder", "target_head": "head"},

@@ -11,12 +11,12 @@ import torch
 from torch import nn
 
 from twinlens import losses
-from twinlens.losses.contrastive import moco_logits
-from twinlens.losses.prototypes import log_assignments, log_power_law, target_assignments
+from twinlens.core.settings import methods as settings
+from twinlens.core.settings.views import View
 from twinlens.methods.base import Batch, by_image
+from twinlens.methods.losses.contrastive import moco_logits
+from twinlens.methods.losses.prototypes import log_assignments, log_power_law, target_assignments
 from twinlens.methods.registry import build_method
-from twinlens.settings import methods as settings
-from twinlens.settings.views import View
 
 GOLDEN = Path(__file__).parents[1] / "golden"
 

@@ -6,11 +6,11 @@ import math
 import pytest
 import torch
 
+from twinlens.core.settings.pretrain import PretrainSettings
 from twinlens.encoders.initialisation import random_encoder
-from twinlens.pretraining.setup import method_for, starting_encoder
-from twinlens.recipe.resolving import resolved_recipe
-from twinlens.recipe.tables import RECIPES
-from twinlens.settings.pretrain import PretrainSettings
+from twinlens.jobs.stages.pretraining.setup import method_for, starting_encoder
+from twinlens.methods.recipes.resolving import resolved_recipe
+from twinlens.methods.recipes.tables import RECIPES
 
 
 def backbone_of(name, /, **changes):

@@ -12,12 +12,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from twinlens.cli import main
+from twinlens.core.settings.pretrain import PretrainSettings
 from twinlens.errors import InputError
-from twinlens.pretraining.setup import optimisation_in_use
-from twinlens.recipe.resolving import resolved_recipe
-from twinlens.recipe.tables import RECIPES, to_table, with_changes
-from twinlens.recipe.toml import load_recipe, to_toml
-from twinlens.settings.pretrain import PretrainSettings
+from twinlens.jobs.stages.pretraining.setup import optimisation_in_use
+from twinlens.methods.recipes.resolving import resolved_recipe
+from twinlens.methods.recipes.tables import RECIPES, to_table, with_changes
+from twinlens.methods.recipes.toml import load_recipe, to_toml
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=100)
 

@@ -11,9 +11,9 @@ import pytest
 from tiny_runs import contents, read_rows, write_labels
 
 import twinlens
+from twinlens.core.settings.reading import ReadingSettings
 from twinlens.runs.answers import Answers
 from twinlens.runs.fit_run import FitRun
-from twinlens.settings.reading import ReadingSettings
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 ANSWERS = [("006.png", "red"), ("007.png", None), ("001.png", "lime"), ("008.png", "blue")]

@@ -12,10 +12,10 @@ from safetensors.torch import load_file
 from tiny_runs import colour_images, read_rows
 
 import twinlens
-from twinlens.distilling.folder import run_of_student
+from twinlens.core.settings.reading import ReadingSettings
+from twinlens.jobs.stages.distilling.folder import run_of_student
 from twinlens.runs.answers import Answers
 from twinlens.runs.fit_run import FitRun
-from twinlens.settings.reading import ReadingSettings
 from twinlens.training.metrics import read_metrics
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

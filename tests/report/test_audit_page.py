@@ -6,9 +6,9 @@ from colour_run import copy_of_colour_run
 from tiny_runs import read_rows, write_labels
 
 import twinlens
+from twinlens.core.settings.label import LabelSettings
 from twinlens.jobs.label import open_page
 from twinlens.runs.fit_run import FitRun
-from twinlens.settings.label import LabelSettings
 
 
 class Killed(Exception):

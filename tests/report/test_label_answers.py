@@ -7,10 +7,10 @@ from colour_run import copy_of_colour_run
 from tiny_runs import colour_images, read_rows, write_labels
 
 import twinlens
+from twinlens.core.settings.reading import ReadingSettings
 from twinlens.runs import answers as answers_module
 from twinlens.runs.answers import Answers
 from twinlens.runs.fit_run import FitRun
-from twinlens.settings.reading import ReadingSettings
 
 
 @pytest.fixture

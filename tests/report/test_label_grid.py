@@ -9,9 +9,9 @@ from playwright.sync_api import expect
 from tiny_runs import read_rows
 
 import twinlens
+from twinlens.core.settings.label import LabelSettings
 from twinlens.jobs.label import open_page
-from twinlens.labelling.keys import KEYS, placed
-from twinlens.settings.label import LabelSettings
+from twinlens.pages.labelling.keys import KEYS, placed
 
 TILES = "#tiles [role=checkbox]"
 BOTH_WIDTHS = pytest.mark.parametrize("size", [DESKTOP, PHONE], ids=["desktop", "phone"])

@@ -15,9 +15,9 @@ from tiny_runs import read_rows
 
 import twinlens
 from twinlens.cli import main
+from twinlens.core.settings.label import LabelSettings
 from twinlens.jobs import label as label_job
 from twinlens.jobs.label import open_page
-from twinlens.settings.label import LabelSettings
 
 CLASS_OF = {"red": "<script>alert(1)</script>", "green": "=1+1", "blue": "../x"}
 

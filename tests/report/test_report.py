@@ -17,7 +17,7 @@ from tiny_runs import COLOURS, QUICK, colour_images, read_rows, tiny_encoder, wr
 
 import twinlens
 from twinlens import cli
-from twinlens.report import fit as fit_report
+from twinlens.pages.report import fit as fit_report
 
 SCRIPT = "<script>alert(1)</script>"
 CLASS_OF = {"red": SCRIPT, "green": "\"'><img src=x onerror=alert(2)>", "blue": "{{ 7 * 7 }} &lt;"}

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from sklearn.manifold import trustworthiness
 
+from twinlens.model.spaces.space import unit
+from twinlens.pages.report.curves import draw_curves
+from twinlens.pages.report.galleries import collected_by_prototypes
+from twinlens.pages.report.layout import lay_out, remembered
+from twinlens.pages.report.maps import marker
+from twinlens.pages.report.views import with_masks
 from twinlens.questions.classes.pictures import draw_confusion
-from twinlens.report.curves import draw_curves
-from twinlens.report.galleries import collected_by_prototypes
-from twinlens.report.layout import lay_out, remembered
-from twinlens.report.maps import marker
-from twinlens.report.views import with_masks
-from twinlens.spaces.space import unit
 
 
 def test_the_layout_keeps_neighbours_and_parts_clusters():

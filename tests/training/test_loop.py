@@ -23,13 +23,13 @@ from tiny_training import (
 )
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from twinlens.core.settings.methods import SimCLRSettings
 from twinlens.encoders.building import build_encoder, spec_of_architecture
 from twinlens.errors import InputError
 from twinlens.methods.base import Method
 from twinlens.methods.registry import build_method
 from twinlens.methods.shuffling import normalise_in_groups, shuffled
 from twinlens.model.loading import load
-from twinlens.settings.methods import SimCLRSettings
 from twinlens.training import convolutions, memory, winograd
 from twinlens.training.acceleration import accelerated
 from twinlens.training.collapse import CollapseWatch, Spread, measure_spread

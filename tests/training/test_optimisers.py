@@ -8,8 +8,8 @@ import torch
 from tiny_training import CPU, tiny_method
 from torch import nn
 
+from twinlens.core.settings.training import Optimisation, TrainingFlags
 from twinlens.errors import InputError
-from twinlens.settings.training import Optimisation, TrainingFlags
 from twinlens.training.lars import Larc
 from twinlens.training.optimisers import Optimiser
 from twinlens.training.schedules import Plan, Rates

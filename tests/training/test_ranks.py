@@ -12,8 +12,8 @@ import two_rank_training as cases
 from systems import posix_only
 from tiny_training import logged, relative_error, same_bits
 
+from twinlens.core.system import distributed
 from twinlens.errors import InputError, TwinlensError
-from twinlens.system import distributed
 
 pytestmark = posix_only
 
@@ -102,8 +102,8 @@ def test_more_processes_than_gpus_are_refused(monkeypatch):
 NODE = """
 import rank_jobs
 from twinlens import InputError
-from twinlens.system import distributed
-from twinlens.system.distributed import torchrun
+from twinlens.core.system import distributed
+from twinlens.core.system.distributed import torchrun
 torchrun.BEAT_SECONDS, torchrun.MISSED_BEATS = 0.1, 20
 print(len(distributed.run(rank_jobs.meet, None)), flush=True)
 try:

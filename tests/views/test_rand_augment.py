@@ -7,7 +7,7 @@ from PIL import Image
 from timm.data import rand_augment_transform
 from timm.data.auto_augment import AugmentOp
 
-from twinlens.augment.rand_augment import changes_with, rand_augment
+from twinlens.data.augment.rand_augment import changes_with, rand_augment
 
 FILL = (124, 116, 104)
 CHANGES = changes_with(torch.tensor(FILL).view(1, 3, 1, 1).float())

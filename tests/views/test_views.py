@@ -8,11 +8,11 @@ from scipy import stats
 from torchvision import transforms
 from torchvision.transforms import functional as reference
 
-from twinlens.augment.draws import draw
-from twinlens.augment.sampling import Randomness, batch_indices
-from twinlens.augment.views import make_keep, make_views
+from twinlens.core.settings.views import View
+from twinlens.data.augment.draws import draw
+from twinlens.data.augment.sampling import Randomness, batch_indices
+from twinlens.data.augment.views import make_keep, make_views
 from twinlens.errors import InputError
-from twinlens.settings.views import View
 
 CPU = torch.device("cpu")
 SIZES = np.array([(60, 80), (80, 50), (33, 47), (80, 80)] * 3)

@@ -5,8 +5,8 @@ import pytest
 from tiny_runs import tiny_encoder
 
 import twinlens
-from twinlens.demos.cells import write_cells
-from twinlens.demos.fabric import write_fabric
+from twinlens.jobs.demos.cells import write_cells
+from twinlens.jobs.demos.fabric import write_fabric
 
 
 @pytest.fixture(scope="session")

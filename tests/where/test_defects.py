@@ -10,16 +10,16 @@ from sklearn.metrics import roc_auc_score
 from tiny_runs import contents, read_rows, write_labels
 
 import twinlens
-from twinlens.datasets.discovery import find_images
-from twinlens.demos.fabric import draw_fabric
+from twinlens.core.settings.reading import ReadingSettings
+from twinlens.data.datasets.discovery import find_images
+from twinlens.data.tables.labels import LabelledImage
+from twinlens.jobs.demos.fabric import draw_fabric
 from twinlens.questions.defects.clusters import cluster
 from twinlens.questions.defects.examples import read_known
 from twinlens.questions.defects.scoring import auroc
 from twinlens.questions.defects.threshold import place_threshold
-from twinlens.questions.where.examples import folds_of
+from twinlens.questions.shared.patches.examples import folds_of
 from twinlens.runs.fit_run import FitRun
-from twinlens.settings.reading import ReadingSettings
-from twinlens.tables.labels import LabelledImage
 
 READING = ReadingSettings()
 

@@ -13,9 +13,9 @@ from PIL import Image, PngImagePlugin
 from tiny_runs import COLOURS, colour_images, read_rows, write_labels
 
 import twinlens
-from twinlens.demos.cells import draw_cells
-from twinlens.demos.fabric import draw_fabric
-from twinlens.patches.painting import paint
+from twinlens.jobs.demos.cells import draw_cells
+from twinlens.jobs.demos.fabric import draw_fabric
+from twinlens.model.patches.painting import paint
 from twinlens.questions.regions import head as region_head
 
 
@@ -39,7 +39,7 @@ def colours(tmp_path_factory, encoder):
 
 
 def test_painting_is_bilinear_enlarging(monkeypatch):
-    monkeypatch.setattr("twinlens.patches.painting._VALUES_A_STRIP", 300)
+    monkeypatch.setattr("twinlens.model.patches.painting._VALUES_A_STRIP", 300)
     values = torch.rand(2, 5, 7, generator=torch.manual_seed(0))
     for size in ((43, 31), (3, 4)):
         expected = F.interpolate(values[None], size, mode="bilinear")[0, 1]

@@ -10,12 +10,12 @@ import tifffile
 from PIL import Image
 
 import twinlens
-from twinlens.datasets.discovery import find_images
-from twinlens.marks.class_list import read_class_list
-from twinlens.marks.masks import LEFT_OUT
-from twinlens.marks.shapes import Polygon
+from twinlens.core.settings.reading import ReadingSettings
+from twinlens.data.datasets.discovery import find_images
+from twinlens.data.marks.class_list import read_class_list
+from twinlens.data.marks.masks import LEFT_OUT
+from twinlens.data.marks.shapes import Polygon
 from twinlens.questions.regions.examples import Naming, read_marked
-from twinlens.settings.reading import ReadingSettings
 
 READING = ReadingSettings()
 MASK = np.zeros((12, 16), np.uint8)

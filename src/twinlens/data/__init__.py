@@ -1,1 +1,1 @@
-"""Released import paths. The code is in `twinlens.images`."""
+"""Files to pixels, views and examples."""

@@ -14,6 +14,7 @@ from safetensors.torch import load_file
 from timm.models import get_pretrained_cfg
 from torch import Tensor
 
+from twinlens.core.system import console
 from twinlens.encoders.building import (
     encoder_with_weights,
     spec_of_architecture,
@@ -28,7 +29,6 @@ from twinlens.encoders.checkpoint_shapes import (
 from twinlens.encoders.encoder import Encoder
 from twinlens.encoders.spec import EncoderSpec
 from twinlens.errors import InputError
-from twinlens.system import console
 
 
 def load_checkpoint_file(path: Path, architecture: str | None = None) -> Encoder:

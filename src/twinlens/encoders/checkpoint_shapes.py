@@ -9,11 +9,11 @@ from typing import Any
 
 from torch import Tensor
 
+from twinlens.core.system import console
 from twinlens.encoders.checkpoint_layouts import MOCO_V3, FoundBackbone
 from twinlens.encoders.spec import EncoderSpec
 from twinlens.encoders.transformers_layout import with_unplaced_registers
 from twinlens.errors import InputError
-from twinlens.system import console
 
 Weights = dict[str, Tensor]
 

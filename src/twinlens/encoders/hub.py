@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from twinlens.core.settings.values import DEFAULT_ENCODER
+from twinlens.core.system import console
 from twinlens.errors import InputError, TwinlensError
-from twinlens.settings.values import DEFAULT_ENCODER
-from twinlens.system import console
 
 # The default encoder is Apache-2.0 from this revision on.
 PINNED_REVISIONS = {DEFAULT_ENCODER: "ed25f3a31f01632728cabb09d1542f84ab7b0056"}

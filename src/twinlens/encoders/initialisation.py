@@ -12,7 +12,7 @@ from twinlens.encoders.building import build_encoder, spec_of_architecture
 from twinlens.encoders.encoder import Encoder
 from twinlens.encoders.vit import VitEncoder
 from twinlens.errors import InputError
-from twinlens.recipe.definition import Backbone
+from twinlens.methods.recipes.definition import Backbone
 
 
 def is_architecture(name: str) -> bool:

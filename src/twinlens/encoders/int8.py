@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from twinlens.system.hardware import cpu_has_exact_int8
+from twinlens.core.system.hardware import cpu_has_exact_int8
 
 _ZERO = 128  # the byte that stands for 0
 _INPUT_SHARE = 0.6  # of the channels' unevenness, how much is moved into the weights

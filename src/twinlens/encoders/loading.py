@@ -11,6 +11,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
+from twinlens.core.system import console, failures
 from twinlens.encoders.building import (
     encoder_with_weights,
     spec_of_architecture,
@@ -22,7 +23,6 @@ from twinlens.encoders.hub import PINNED_LICENCES, PROCESSOR, hub_folder
 from twinlens.encoders.spec import EncoderSpec
 from twinlens.encoders.transformers_layout import from_transformers
 from twinlens.errors import InputError
-from twinlens.system import console, failures
 
 _WEIGHT_SUFFIXES = (".safetensors", ".pt", ".pth", ".tar", ".bin", ".ckpt")
 

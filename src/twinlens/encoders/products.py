@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from twinlens.system.hardware import Hardware
+from twinlens.core.system.hardware import Hardware
 
 _LEAST_PACKED_WIDTH = 192  # in narrower layers, calling oneDNN costs more than it saves
 _USUAL_ROWS = 1536

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from twinlens.settings.values import Pooling
+from twinlens.core.settings.values import Pooling
 
 Colour = tuple[float, float, float]
 

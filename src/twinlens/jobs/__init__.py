@@ -1,1 +1,1 @@
-"""One module per verb, and nothing else."""
+"""One module per verb. The stages that they share are in stages/."""

@@ -7,25 +7,25 @@ from pathlib import Path
 
 import numpy as np
 
-from twinlens.datasets.discovery import absolute_path, find_images
-from twinlens.datasets.sources import ImageSet
+from twinlens.core.settings.add import AddSettings
+from twinlens.core.settings.refit import RefitSettings
+from twinlens.core.settings.values import as_paths, spelled_command
+from twinlens.core.system import console, replacing
+from twinlens.data.datasets.discovery import absolute_path, find_images
+from twinlens.data.datasets.sources import ImageSet
+from twinlens.data.images.survey import survey
 from twinlens.errors import InputError
-from twinlens.images.survey import survey
-from twinlens.pipeline.closing import closing_lines
-from twinlens.pipeline.examples import own_examples, recorded_path
-from twinlens.pipeline.given import as_files
-from twinlens.pipeline.results import fit_head, write_results
+from twinlens.jobs.stages.closing import closing_lines
+from twinlens.jobs.stages.examples import own_examples, recorded_path
+from twinlens.jobs.stages.given import as_files
+from twinlens.jobs.stages.results import fit_head, write_results
+from twinlens.model.spaces.features import Features
+from twinlens.model.spaces.novelty import Novelty
 from twinlens.questions.base import question_named
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.growing import Arrivals, embed_arrivals, sort_arrivals, take_in
 from twinlens.runs.manifest import Entry
 from twinlens.runs.summary import Summary, read_summary
-from twinlens.settings.add import AddSettings
-from twinlens.settings.refit import RefitSettings
-from twinlens.settings.values import as_paths, spelled_command
-from twinlens.spaces.features import Features
-from twinlens.spaces.novelty import Novelty
-from twinlens.system import console, replacing
 
 _NAMED_SKIPS = 5
 

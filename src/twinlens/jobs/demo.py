@@ -4,16 +4,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from twinlens.demos.cells import write_cells
-from twinlens.demos.digits import write_digits
-from twinlens.demos.fabric import write_fabric
+from twinlens.core.settings.demo import DemoSettings
+from twinlens.core.settings.fit import FitSettings
+from twinlens.core.system import console
 from twinlens.jobs import fit
-from twinlens.pipeline.closing import closing_lines
+from twinlens.jobs.demos.cells import write_cells
+from twinlens.jobs.demos.digits import write_digits
+from twinlens.jobs.demos.fabric import write_fabric
+from twinlens.jobs.stages.closing import closing_lines
 from twinlens.runs.claiming import Claim
 from twinlens.runs.summary import Summary
-from twinlens.settings.demo import DemoSettings
-from twinlens.settings.fit import FitSettings
-from twinlens.system import console
 
 
 class _Demo(NamedTuple):

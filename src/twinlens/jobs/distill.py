@@ -4,28 +4,28 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
-from twinlens.cache.fingerprints import digest
-from twinlens.distilling import judging
-from twinlens.distilling.folder import check_destination, save_student, working_beside
-from twinlens.distilling.splitting import Split, split_images
-from twinlens.distilling.student import plan_student, starting_student
-from twinlens.distilling.teacher import Teacher
-from twinlens.distilling.training import Trained, train_student
-from twinlens.distilling.verdict import Distilled
+from twinlens.core.settings.distill import DistillSettings
+from twinlens.core.settings.reading import MAX_PIXELS
+from twinlens.core.settings.refit import RefitSettings
+from twinlens.core.system import console, distributed
+from twinlens.core.system.hardware import Hardware, choose_hardware
+from twinlens.core.system.stopwatch import Stopwatch
+from twinlens.data.cache.fingerprints import digest
+from twinlens.data.images.preprocessing import stream_pixels
+from twinlens.data.tables.labels import LabelledImage
 from twinlens.encoders.encoder import Encoder
-from twinlens.images.preprocessing import stream_pixels
+from twinlens.jobs.stages.distilling import judging
+from twinlens.jobs.stages.distilling.folder import check_destination, save_student, working_beside
+from twinlens.jobs.stages.distilling.splitting import Split, split_images
+from twinlens.jobs.stages.distilling.teacher import Teacher
+from twinlens.jobs.stages.distilling.training import Trained, train_student
+from twinlens.jobs.stages.distilling.verdict import Distilled
+from twinlens.jobs.stages.examples import own_examples, with_test
 from twinlens.model.model import Model
-from twinlens.pipeline.examples import own_examples, with_test
 from twinlens.runs.folder import RunFolder
-from twinlens.settings.distill import DistillSettings
-from twinlens.settings.reading import MAX_PIXELS
-from twinlens.settings.refit import RefitSettings
-from twinlens.system import console, distributed
-from twinlens.system.hardware import Hardware, choose_hardware
-from twinlens.system.stopwatch import Stopwatch
-from twinlens.tables.labels import LabelledImage
 from twinlens.training.checkpoints import Checkpoints
-from twinlens.tuning.progress import Clock, Progress
+from twinlens.training.distill.student import plan_student, starting_student
+from twinlens.training.tune.progress import Clock, Progress
 
 _MOST_IMAGES, _IMAGES_A_SECOND, _ALWAYS_READ = 200_000, 100, 20_000  # reading them takes --time too
 

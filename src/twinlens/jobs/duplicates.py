@@ -4,17 +4,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from twinlens.datasets.discovery import find_images, relative_name
-from twinlens.datasets.sources import ImageRef
+from twinlens.core.settings.duplicates import DuplicatesSettings
+from twinlens.core.settings.values import as_paths
+from twinlens.core.system import console
+from twinlens.data.datasets.discovery import find_images, relative_name
+from twinlens.data.datasets.sources import ImageRef
+from twinlens.data.tables.labels import read_labels_aloud
+from twinlens.data.tables.listing import require_replaceable, table_text
+from twinlens.data.tables.writing import write_table
 from twinlens.runs.copies import Copies
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.protected import protected_by
-from twinlens.settings.duplicates import DuplicatesSettings
-from twinlens.settings.values import as_paths
-from twinlens.system import console
-from twinlens.tables.labels import read_labels_aloud
-from twinlens.tables.listing import require_replaceable, table_text
-from twinlens.tables.writing import write_table
 
 _COLUMNS = ("group", "path")
 _NAMED_LEAKS = 5

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
+from twinlens.core.settings.embed import EmbedSettings
+from twinlens.core.system import destinations, distributed, storage
 from twinlens.model.applying import embed_images
 from twinlens.model.loading import load
 from twinlens.model.model import Model
 from twinlens.runs.protected import protected_by
-from twinlens.settings.embed import EmbedSettings
-from twinlens.system import destinations, distributed, storage
 
 FORMAT_VERSION = 1
 

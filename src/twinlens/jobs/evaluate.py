@@ -9,25 +9,25 @@ from typing import Any
 import numpy as np
 import torch
 
-from twinlens.cache.arrays import close_files_in
-from twinlens.cache.preparing import prepare_whole
-from twinlens.embedding.loop import embed
-from twinlens.embedding.outputs import InMemory
-from twinlens.embedding.pixels import FromFiles
+from twinlens.core.settings.evaluate import EvaluateSettings, parse_shots
+from twinlens.core.system import console
+from twinlens.core.system.hardware import choose_hardware
+from twinlens.data.cache.arrays import close_files_in
+from twinlens.data.cache.preparing import prepare_whole
+from twinlens.data.images.survey import pages_notices, survey
+from twinlens.encoders.embedding.loop import embed
+from twinlens.encoders.embedding.outputs import InMemory
+from twinlens.encoders.embedding.pixels import FromFiles
 from twinlens.errors import InputError, TwinlensError
-from twinlens.evaluation import fine_tuning, knn, low_shot
-from twinlens.evaluation.labelled_sets import LabelledSet, read_sets
-from twinlens.evaluation.linear_probe import probe_schedule, train_probe
-from twinlens.evaluation.logistic import quick_probe
-from twinlens.evaluation.masking import MaskedLikeness, through_masks
-from twinlens.evaluation.supervised import SupervisedData
-from twinlens.images.survey import pages_notices, survey
 from twinlens.model.loading import load
 from twinlens.model.model import Model, reader_of
-from twinlens.settings.evaluate import EvaluateSettings, parse_shots
-from twinlens.system import console
-from twinlens.system.hardware import choose_hardware
-from twinlens.tuning.account import warn_if_tuned
+from twinlens.training.evaluate import fine_tuning, knn, low_shot
+from twinlens.training.evaluate.labelled_sets import LabelledSet, read_sets
+from twinlens.training.evaluate.linear_probe import probe_schedule, train_probe
+from twinlens.training.evaluate.logistic import quick_probe
+from twinlens.training.evaluate.masking import MaskedLikeness, through_masks
+from twinlens.training.evaluate.supervised import SupervisedData
+from twinlens.training.tune.account import warn_if_tuned
 
 _CROP_FRACTION = 224 / 256
 _CIFAR_SIZE, _CIFAR_TEMPERATURE = 32, 0.1  # the papers crop nothing from such small images

@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from twinlens.core.settings.export import ExportSettings
+from twinlens.core.system import destinations
+from twinlens.jobs.stages.int8_images import int8_images
 from twinlens.model.export import folders, onnx_file, quantising
 from twinlens.model.export.timm_layout import as_timm
 from twinlens.model.export.transformers_layout import as_transformers
 from twinlens.model.loading import load
 from twinlens.model.store import WEIGHTS
-from twinlens.pipeline.int8_images import int8_images
 from twinlens.runs.protected import protected_by
-from twinlens.settings.export import ExportSettings
-from twinlens.system import destinations
 
 
 @dataclass(frozen=True)

@@ -3,30 +3,31 @@
 import dataclasses
 from pathlib import Path
 
-from twinlens.pipeline.auditing import with_own_audit
-from twinlens.pipeline.closing import closing_lines
-from twinlens.pipeline.examples import edited_examples, warn_if_trained_on
-from twinlens.pipeline.given import as_files
-from twinlens.pipeline.inputs import Inputs, read_inputs
-from twinlens.pipeline.learning import adapt, cache_tokens, embed_adapted, embed_start, prepare
-from twinlens.pipeline.planning import announce, load_start, make_plan
-from twinlens.pipeline.results import fit_head, write_results
-from twinlens.pipeline.start_trial import StartTrial
-from twinlens.pipeline.tuning import Request, take_part, tune_and_conclude
+from twinlens.core.settings.fit import FitSettings
+from twinlens.core.settings.methods import adaptation_settings, with_stop_gradient
+from twinlens.core.settings.refit import EXAMPLE_FLAGS
+from twinlens.core.settings.training import OPERATIONAL_FLAGS
+from twinlens.core.settings.values import as_paths
+from twinlens.core.system import console, distributed
+from twinlens.core.system.hardware import choose_hardware
+from twinlens.core.system.stopwatch import Stopwatch
+from twinlens.jobs.stages.auditing import with_own_audit
+from twinlens.jobs.stages.closing import closing_lines
+from twinlens.jobs.stages.concluding import tune_and_conclude
+from twinlens.jobs.stages.examples import edited_examples, warn_if_trained_on
+from twinlens.jobs.stages.given import as_files
+from twinlens.jobs.stages.inputs import Inputs, read_inputs
+from twinlens.jobs.stages.learning import adapt, cache_tokens, embed_adapted, embed_start
+from twinlens.jobs.stages.planning import announce, load_start, make_plan
+from twinlens.jobs.stages.preparing import prepare
+from twinlens.jobs.stages.results import fit_head, write_results
+from twinlens.jobs.stages.tuning import Request, take_part
 from twinlens.questions.base import Examples
 from twinlens.runs.claiming import Claim
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.folder import RunFolder
 from twinlens.runs.record import RunRecord
 from twinlens.runs.summary import Summary, read_summary
-from twinlens.settings.fit import FitSettings
-from twinlens.settings.methods import adaptation_settings, with_stop_gradient
-from twinlens.settings.refit import EXAMPLE_FLAGS
-from twinlens.settings.training import OPERATIONAL_FLAGS
-from twinlens.settings.values import as_paths
-from twinlens.system import console, distributed
-from twinlens.system.hardware import choose_hardware
-from twinlens.system.stopwatch import Stopwatch
 
 # The images are compared by their contents instead, so that they and the run may move.
 _MAY_CHANGE = (
@@ -61,17 +62,12 @@ def _fit(settings: FitSettings) -> Summary:
             run = FitRun(claim.folder, record, watch)
             with run.timing("preparing"):
                 pixels = prepare(run, settings, inputs, start, plan)
-            if trial := StartTrial.of(run, settings, start, pixels, inputs.examples):
-                trial.embed_sample()
-            else:
-                embed_start(run, start, pixels, settings)
+            embed_start(run, start, pixels, settings)
             if plan.steps:
                 tokens = cache_tokens(run, start, pixels)
                 with run.timing("training"):
                     adapted = adapt(run, settings, start, tokens)
                 embed_adapted(run, start, adapted, tokens)
-            if trial:
-                trial.conclude(settings)
             run.update("embedded")
             return _finish(run, settings, inputs.examples)
 

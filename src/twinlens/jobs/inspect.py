@@ -7,18 +7,18 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from twinlens.adaptation.costs import forecasts
-from twinlens.datasets.discovery import find_images
-from twinlens.datasets.sources import ImageSet
+from twinlens.core.settings.inspect import InspectSettings
+from twinlens.core.settings.reading import parse_bands, parse_value_range
+from twinlens.core.settings.values import PathLike, as_paths
+from twinlens.core.system.console import format_duration
+from twinlens.data.datasets.discovery import find_images
+from twinlens.data.datasets.sources import ImageSet
+from twinlens.data.images.census import Census, take_census
+from twinlens.data.images.survey import pages_notices, survey
+from twinlens.data.tables.labels import examine_labels
+from twinlens.data.tables.tags import names_in
 from twinlens.errors import InputError
-from twinlens.images.census import Census, take_census
-from twinlens.images.survey import pages_notices, survey
-from twinlens.settings.inspect import InspectSettings
-from twinlens.settings.reading import parse_bands, parse_value_range
-from twinlens.settings.values import PathLike, as_paths
-from twinlens.system.console import format_duration
-from twinlens.tables.labels import examine_labels
-from twinlens.tables.tags import names_in
+from twinlens.training.adapt.costs import forecasts
 
 _LISTED = 20
 

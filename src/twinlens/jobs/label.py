@@ -6,24 +6,24 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
-from twinlens.classify.candidates import single_threaded_blas
+from twinlens.core.settings.label import LabelSettings
+from twinlens.core.settings.reading import ReadingSettings
+from twinlens.core.settings.refit import RefitSettings
+from twinlens.core.system import console
 from twinlens.errors import InputError, import_extra
-from twinlens.labelling.audit_state import AuditState
-from twinlens.labelling.base import PageState
-from twinlens.labelling.state import LabellingState
-from twinlens.pipeline.auditing import with_asked, with_own_audit
-from twinlens.pipeline.closing import closing_lines
-from twinlens.pipeline.examples import own_examples
-from twinlens.pipeline.relabelling import with_answers
-from twinlens.pipeline.results import fit_head, write_results
+from twinlens.jobs.stages.auditing import with_asked, with_own_audit
+from twinlens.jobs.stages.closing import closing_lines
+from twinlens.jobs.stages.examples import own_examples
+from twinlens.jobs.stages.relabelling import with_answers
+from twinlens.jobs.stages.results import fit_head, write_results
+from twinlens.model.classify.candidates import single_threaded_blas
+from twinlens.pages.labelling.audit_state import AuditState
+from twinlens.pages.labelling.base import PageState
+from twinlens.pages.labelling.state import LabellingState
 from twinlens.questions.base import question_named
 from twinlens.runs.answers import Answers
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.summary import Summary
-from twinlens.settings.label import LabelSettings
-from twinlens.settings.reading import ReadingSettings
-from twinlens.settings.refit import RefitSettings
-from twinlens.system import console
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ def open_page(settings: LabelSettings) -> Iterator[tuple[PageState, str]]:
     """The page's state and its address. Leaving without an error saves the model."""
     for package in ("flask", "waitress"):
         import_extra(package, "label", "The labelling page")
-    from twinlens.labelling.server import listen, serving
+    from twinlens.pages.labelling.server import listen, serving
 
     # The page's threads each set this limit, and could otherwise leave it behind.
     with (

@@ -3,22 +3,22 @@
 import os
 from pathlib import Path
 
-from twinlens.embedding.prediction import (
+from twinlens.core.settings.predict import PredictSettings
+from twinlens.core.system import console, distributed
+from twinlens.data.tables.listing import keep_corrections, require_replaceable, table_text
+from twinlens.data.tables.writing import write_table
+from twinlens.model import tool_files
+from twinlens.model.applying import predict_images
+from twinlens.model.loading import load
+from twinlens.model.model import Model
+from twinlens.model.prediction import (
     PREDICTION_COLUMNS,
     Prediction,
     ReviewedPrediction,
     prediction_table,
 )
-from twinlens.model import tool_files
-from twinlens.model.applying import predict_images
-from twinlens.model.loading import load
-from twinlens.model.model import Model
 from twinlens.model.sorting import copy_into_classes, require_usable_folder
 from twinlens.runs.protected import protected_by
-from twinlens.settings.predict import PredictSettings
-from twinlens.system import console, distributed
-from twinlens.tables.listing import keep_corrections, require_replaceable, table_text
-from twinlens.tables.writing import write_table
 
 _FEWEST_FOR_SHARES = 30  # images
 

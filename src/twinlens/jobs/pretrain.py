@@ -3,18 +3,18 @@
 import shlex
 from pathlib import Path
 
+from twinlens.core.settings.pretrain import PretrainSettings
+from twinlens.core.settings.values import as_json
+from twinlens.core.system import console, distributed
+from twinlens.core.system.hardware import choose_hardware
+from twinlens.core.system.stopwatch import Stopwatch
+from twinlens.jobs.stages.pretraining.setup import Setup, defining_settings, set_up
+from twinlens.jobs.stages.pretraining.training import train_by_recipe
+from twinlens.methods.recipes.resolving import resolved_recipe
 from twinlens.model.store import is_model_folder
-from twinlens.pretraining.setup import Setup, defining_settings, set_up
-from twinlens.pretraining.training import train_by_recipe
-from twinlens.recipe.resolving import resolved_recipe
 from twinlens.runs.claiming import Claim
 from twinlens.runs.run import Run
 from twinlens.runs.summary import Summary, read_summary
-from twinlens.settings.pretrain import PretrainSettings
-from twinlens.settings.values import as_json
-from twinlens.system import console, distributed
-from twinlens.system.hardware import choose_hardware
-from twinlens.system.stopwatch import Stopwatch
 
 
 def run(settings: PretrainSettings) -> Summary:

@@ -1,9 +1,9 @@
 """List the recipes, or print one."""
 
-from twinlens.recipe.definition import Recipe
-from twinlens.recipe.tables import RECIPES, marked_if_edited
-from twinlens.recipe.toml import load_recipe, to_toml
-from twinlens.settings.recipes import RecipesSettings
+from twinlens.core.settings.recipes import RecipesSettings
+from twinlens.methods.recipes.definition import Recipe
+from twinlens.methods.recipes.tables import RECIPES, marked_if_edited
+from twinlens.methods.recipes.toml import load_recipe, to_toml
 
 
 def run(settings: RecipesSettings) -> str | list[str]:

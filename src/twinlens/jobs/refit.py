@@ -3,10 +3,17 @@
 from dataclasses import replace
 from pathlib import Path
 
+from twinlens.core.settings.refit import RefitSettings
+from twinlens.core.settings.values import PathLike, parse_duration
+from twinlens.core.system import console, distributed, replacing
+from twinlens.core.system.destinations import is_same
+from twinlens.core.system.stopwatch import Stopwatch
+from twinlens.data.tables.class_names import as_added
 from twinlens.errors import InputError
-from twinlens.pipeline.auditing import with_asked, with_own_audit
-from twinlens.pipeline.closing import closing_lines
-from twinlens.pipeline.examples import (
+from twinlens.jobs.stages.auditing import with_asked, with_own_audit
+from twinlens.jobs.stages.closing import closing_lines
+from twinlens.jobs.stages.concluding import tune_and_conclude
+from twinlens.jobs.stages.examples import (
     own_examples,
     read_examples,
     recorded_path,
@@ -14,26 +21,20 @@ from twinlens.pipeline.examples import (
     with_own_test,
     with_test,
 )
-from twinlens.pipeline.given import as_files
-from twinlens.pipeline.relabelling import (
+from twinlens.jobs.stages.given import as_files
+from twinlens.jobs.stages.relabelling import (
     with_additions,
     with_answers,
     with_passed_over,
     with_renames,
 )
-from twinlens.pipeline.results import fit_head, write_results
-from twinlens.pipeline.tuning import Request, take_part, tune_and_conclude
+from twinlens.jobs.stages.results import fit_head, write_results
+from twinlens.jobs.stages.tuning import Request, take_part
 from twinlens.questions.base import Examples, question_named
 from twinlens.runs.answers import Answers
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.folder import RunFolder
 from twinlens.runs.summary import Summary, read_summary
-from twinlens.settings.refit import RefitSettings
-from twinlens.settings.values import PathLike, parse_duration
-from twinlens.system import console, distributed, replacing
-from twinlens.system.destinations import is_same
-from twinlens.system.stopwatch import Stopwatch
-from twinlens.tables.class_names import as_added
 
 
 def run(settings: RefitSettings) -> Summary:

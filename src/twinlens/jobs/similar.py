@@ -5,14 +5,14 @@ from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 
+from twinlens.core.settings.similar import SimilarSettings
+from twinlens.data.tables.listing import table_text
 from twinlens.errors import InputError
+from twinlens.model.spaces.by_encoder import ENCODERS_OF
+from twinlens.model.spaces.neighbours import nearest
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.lookup import image_named
 from twinlens.runs.points import load_points
-from twinlens.settings.similar import SimilarSettings
-from twinlens.spaces.by_encoder import ENCODERS_OF
-from twinlens.spaces.neighbours import nearest
-from twinlens.tables.listing import table_text
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,19 @@ import shlex
 from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 
-from twinlens.datasets.sources import ImageRef
-from twinlens.datasets.text import composed
+from twinlens.core.settings.reading import ReadingSettings
+from twinlens.core.settings.suggest import SuggestSettings
+from twinlens.core.system import console
+from twinlens.data.datasets.sources import ImageRef
+from twinlens.data.datasets.text import composed
+from twinlens.data.tables.labels import LabelledImage
+from twinlens.data.tables.listing import require_replaceable, table_text
+from twinlens.data.tables.tags import names_in
+from twinlens.data.tables.writing import write_table
 from twinlens.errors import InputError, nearest_name_hint
-from twinlens.questions.audited.planning import what_it_buys
 from twinlens.questions.base import question_named
-from twinlens.questions.seeking import Search
+from twinlens.questions.shared.audits.planning import what_it_buys
+from twinlens.questions.shared.seeking import Search
 from twinlens.runs.answers import Answers
 from twinlens.runs.audit_draws import awaited, with_draw
 from twinlens.runs.fit_run import FitRun
@@ -18,13 +25,6 @@ from twinlens.runs.label_store import LabelStore
 from twinlens.runs.lookup import image_named
 from twinlens.runs.points import load_points
 from twinlens.runs.protected import protected_by
-from twinlens.settings.reading import ReadingSettings
-from twinlens.settings.suggest import SuggestSettings
-from twinlens.system import console
-from twinlens.tables.labels import LabelledImage
-from twinlens.tables.listing import require_replaceable, table_text
-from twinlens.tables.tags import names_in
-from twinlens.tables.writing import write_table
 
 _COLUMNS = ("path", "label")
 

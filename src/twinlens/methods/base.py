@@ -8,7 +8,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
-from twinlens.settings.views import View
+from twinlens.core.settings.views import View
 
 Outputs = dict[str, Tensor]
 Network = TypeVar("Network", bound=nn.Module)

@@ -10,11 +10,11 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from twinlens.losses import byol_loss
+from twinlens.core.settings.methods import BYOLSettings
+from twinlens.core.settings.views import View
 from twinlens.methods.base import Batch, Method, Outputs, make_teacher, update_teacher
 from twinlens.methods.heads import hidden_layers, hidden_width, linear_norm_relu
-from twinlens.settings.methods import BYOLSettings
-from twinlens.settings.views import View
+from twinlens.methods.losses.cosine import byol_loss
 
 _hidden_layer = partial(linear_norm_relu, bias=True)
 

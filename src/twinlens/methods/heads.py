@@ -6,7 +6,7 @@ from typing import cast
 
 from torch import nn
 
-from twinlens.settings.methods import MethodSettings
+from twinlens.core.settings.methods import MethodSettings
 
 
 def hidden_width(encoder: nn.Module, settings: MethodSettings) -> int:

@@ -11,12 +11,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from twinlens.augment.sampling import step_generator
-from twinlens.losses import instdisc_loss, instdisc_nce_loss, nce_normaliser
+from twinlens.core.settings.methods import InstDiscSettings
+from twinlens.core.settings.views import View
+from twinlens.data.augment.sampling import step_generator
 from twinlens.methods.base import Batch, Method, Outputs
 from twinlens.methods.heads import hidden_layers, linear_relu
-from twinlens.settings.methods import InstDiscSettings
-from twinlens.settings.views import View
+from twinlens.methods.losses.memory_bank import instdisc_loss, instdisc_nce_loss, nce_normaliser
 
 
 class InstDisc(Method):

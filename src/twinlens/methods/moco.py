@@ -13,14 +13,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from twinlens.core.settings.methods import MoCoV1Settings
+from twinlens.core.settings.views import View
+from twinlens.core.system import console
 from twinlens.encoders.batch_norm import batch_norms
-from twinlens.losses import moco_loss
 from twinlens.methods.base import Batch, Method, Outputs, make_teacher, update_teacher
 from twinlens.methods.heads import hidden_layers, linear_relu
+from twinlens.methods.losses.contrastive import moco_loss
 from twinlens.methods.shuffling import LEAST_GROUP, Encode, normalise_in_groups, shuffled
-from twinlens.settings.methods import MoCoV1Settings
-from twinlens.settings.views import View
-from twinlens.system import console
 
 
 class MoCo(Method):

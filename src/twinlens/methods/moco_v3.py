@@ -10,11 +10,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from twinlens.losses import moco_v3_loss
+from twinlens.core.settings.methods import MoCoV3Settings
+from twinlens.core.settings.views import View
 from twinlens.methods.base import Batch, Method, Outputs, make_teacher, update_teacher
 from twinlens.methods.heads import hidden_layers, hidden_width, linear_norm_relu
-from twinlens.settings.methods import MoCoV3Settings
-from twinlens.settings.views import View
+from twinlens.methods.losses.contrastive import moco_v3_loss
 
 
 class MoCoV3(Method):

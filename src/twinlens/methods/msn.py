@@ -11,7 +11,8 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from twinlens.losses.prototypes import prototype_terms
+from twinlens.core.settings.methods import MSNSettings, PrototypeSettings
+from twinlens.core.settings.views import View
 from twinlens.methods.base import (
     Batch,
     Method,
@@ -22,8 +23,7 @@ from twinlens.methods.base import (
     update_teacher,
 )
 from twinlens.methods.heads import hidden_layers
-from twinlens.settings.methods import MSNSettings, PrototypeSettings
-from twinlens.settings.views import View
+from twinlens.methods.losses.prototypes import prototype_terms
 
 
 class MaskedSiamese(Method):

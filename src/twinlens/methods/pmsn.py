@@ -9,11 +9,11 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from twinlens.losses.prototypes import prototype_terms
+from twinlens.core.settings.methods import PMSNSettings
+from twinlens.core.settings.views import View
 from twinlens.methods.base import Outputs, by_view
+from twinlens.methods.losses.prototypes import prototype_terms
 from twinlens.methods.msn import MaskedSiamese
-from twinlens.settings.methods import PMSNSettings
-from twinlens.settings.views import View
 
 
 class PMSN(MaskedSiamese):

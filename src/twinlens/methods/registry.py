@@ -7,6 +7,8 @@ from typing import Literal
 import torch
 from torch import nn
 
+from twinlens.core.settings import methods as known
+from twinlens.core.settings.views import View
 from twinlens.methods.base import Method
 from twinlens.methods.byol import BYOL
 from twinlens.methods.instdisc import InstDisc
@@ -16,8 +18,6 @@ from twinlens.methods.msn import MSN
 from twinlens.methods.pmsn import PMSN
 from twinlens.methods.simclr import SimCLR
 from twinlens.methods.simsiam import SimSiam
-from twinlens.settings import methods as known
-from twinlens.settings.views import View
 
 
 def build_method(

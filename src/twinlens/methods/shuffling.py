@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from twinlens.augment.transfer import to_device
+from twinlens.core.system import distributed
+from twinlens.data.augment.transfer import to_device
 from twinlens.encoders.batch_norm import BatchNormBy, batch_norms
-from twinlens.system import distributed
 
 Encode = Callable[[Tensor, Tensor | None], Tensor]
 LEAST_GROUP = 2  # images

@@ -10,11 +10,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from twinlens.losses import simclr_loss
+from twinlens.core.settings.methods import SimCLRSettings
+from twinlens.core.settings.views import View
 from twinlens.methods.base import Batch, Method, Outputs
 from twinlens.methods.heads import hidden_layers, linear_norm_relu
-from twinlens.settings.methods import SimCLRSettings
-from twinlens.settings.views import View
+from twinlens.methods.losses.contrastive import simclr_loss
 
 
 class SimCLR(Method):

@@ -10,12 +10,12 @@ from contextlib import nullcontext
 import torch
 from torch import Tensor, nn
 
-from twinlens.losses import simsiam_loss
+from twinlens.core.settings.methods import SimSiamSettings
+from twinlens.core.settings.views import View
 from twinlens.methods.base import Batch, Method, Outputs
 from twinlens.methods.direct_predictor import DirectPredictor
 from twinlens.methods.heads import hidden_layers, linear_norm_relu, linear_relu
-from twinlens.settings.methods import SimSiamSettings
-from twinlens.settings.views import View
+from twinlens.methods.losses.cosine import simsiam_loss
 
 
 class SimSiam(Method):

@@ -8,16 +8,16 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from twinlens.datasets.sources import Skipped
-from twinlens.embedding.head import Head
-from twinlens.embedding.prediction import Prediction
-from twinlens.images.parallel import in_tasks
-from twinlens.images.reading import Source
-from twinlens.patches.evidence import Evidence, tiled_map
-from twinlens.patches.head import PatchHead
-from twinlens.patches.reading import PatchReader
-from twinlens.patches.tiles import ImageReader, mean_of
-from twinlens.system import console
+from twinlens.core.system import console
+from twinlens.data.datasets.sources import Skipped
+from twinlens.data.images.parallel import in_tasks
+from twinlens.data.images.reading import Source
+from twinlens.model.head import Head
+from twinlens.model.patches.evidence import Evidence, tiled_map
+from twinlens.model.patches.head import PatchHead
+from twinlens.model.patches.reading import PatchReader
+from twinlens.model.patches.tiles import ImageReader, mean_of
+from twinlens.model.prediction import Prediction
 
 _IMAGES_AT_ONCE = 32
 _OTHER_SCALE, _OTHER_SCALE_IN_TILES = 2.0, 1.25  # factors between new images and the examples

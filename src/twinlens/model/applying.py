@@ -7,19 +7,19 @@ from typing import TypeVar
 
 import numpy as np
 
-from twinlens.datasets.discovery import find_images
-from twinlens.datasets.sources import ImageRef, Skipped
-from twinlens.embedding.prediction import Prediction, for_path
+from twinlens.core.settings.embed import ApplyingSettings
+from twinlens.core.settings.predict import PredictSettings
+from twinlens.core.settings.reading import ReadingSettings
+from twinlens.core.settings.values import as_paths
+from twinlens.core.system import console, distributed
+from twinlens.data.datasets.discovery import find_images
+from twinlens.data.datasets.sources import ImageRef, Skipped
+from twinlens.data.images.survey import pages_notices, survey
 from twinlens.errors import InputError
-from twinlens.images.survey import pages_notices, survey
 from twinlens.model.map_files import MapFolder, require_apart
 from twinlens.model.model import Model, answers_of
-from twinlens.patches.head import PatchHead
-from twinlens.settings.embed import ApplyingSettings
-from twinlens.settings.predict import PredictSettings
-from twinlens.settings.reading import ReadingSettings
-from twinlens.settings.values import as_paths
-from twinlens.system import console, distributed
+from twinlens.model.patches.head import PatchHead
+from twinlens.model.prediction import Prediction, for_path
 
 _NAMED_SKIPS = 20
 Item = TypeVar("Item")

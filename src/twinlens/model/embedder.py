@@ -7,10 +7,10 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from twinlens.core.settings.values import DEFAULT_ENCODER, Precision
 from twinlens.errors import InputError
 from twinlens.model.loading import load
 from twinlens.model.model import Model
-from twinlens.settings.values import DEFAULT_ENCODER, Precision
 
 
 class Embedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):

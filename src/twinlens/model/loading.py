@@ -3,14 +3,14 @@
 import os
 from pathlib import Path
 
+from twinlens.core.settings.refit import ADAPTED, START
+from twinlens.core.settings.values import Precision
+from twinlens.core.system import replacing
+from twinlens.data.images.preprocessing import Preprocessing
 from twinlens.encoders.loading import load_encoder
 from twinlens.errors import InputError
-from twinlens.images.preprocessing import Preprocessing
 from twinlens.model.model import Branch, Model
 from twinlens.model.store import CONFIG, EARLIER_MODEL, WEIGHTS, is_model_folder, read_model
-from twinlens.settings.refit import ADAPTED, START
-from twinlens.settings.values import Precision
-from twinlens.system import replacing
 from twinlens.training.checkpoint_encoder import read_checkpoint_encoder
 
 

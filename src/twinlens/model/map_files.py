@@ -9,13 +9,13 @@ from pathlib import Path, PurePosixPath
 
 from PIL import Image, PngImagePlugin
 
-from twinlens.datasets import formats
-from twinlens.datasets.sources import ImageRef
-from twinlens.datasets.text import to_system
+from twinlens.core.system import console, destinations, failures, replacing, storage
+from twinlens.data.datasets import formats
+from twinlens.data.datasets.sources import ImageRef
+from twinlens.data.datasets.text import to_system
+from twinlens.data.images.georeferencing import read_georeferencing
 from twinlens.errors import InputError
-from twinlens.images.georeferencing import read_georeferencing
 from twinlens.model.sorting import unused
-from twinlens.system import console, destinations, failures, replacing, storage
 
 FORMAT_VERSION = 1
 _MARKER = "twinlens_map"  # a text chunk, with the version and a checksum of the pixels

@@ -10,24 +10,24 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from twinlens.datasets.sources import Skipped
-from twinlens.decisions.counting import Share
-from twinlens.embedding.head import Head
-from twinlens.embedding.loop import embed, through
-from twinlens.embedding.outputs import InMemory
-from twinlens.embedding.pixels import FromFiles
-from twinlens.embedding.prediction import Prediction, for_path
+from twinlens.core.settings.reading import ReadingSettings
+from twinlens.core.settings.values import Pooling, Precision, require_tile
+from twinlens.core.system import console
+from twinlens.core.system.hardware import Hardware, choose_hardware
+from twinlens.data.datasets.sources import Skipped
+from twinlens.data.images.preprocessing import PixelBatch, Preprocessing
+from twinlens.encoders.embedding.loop import embed, through
+from twinlens.encoders.embedding.outputs import InMemory
+from twinlens.encoders.embedding.pixels import FromFiles
 from twinlens.encoders.encoder import Encoder
 from twinlens.encoders.frozen import freeze
 from twinlens.errors import InputError
-from twinlens.images.preprocessing import PixelBatch, Preprocessing
 from twinlens.model.answering import Answer, Answering
-from twinlens.patches.head import PatchHead
-from twinlens.patches.tiles import ImageReader, embed_in_tiles
-from twinlens.settings.reading import ReadingSettings
-from twinlens.settings.values import Pooling, Precision, require_tile
-from twinlens.system import console
-from twinlens.system.hardware import Hardware, choose_hardware
+from twinlens.model.decisions.counting import Share
+from twinlens.model.head import Head
+from twinlens.model.patches.head import PatchHead
+from twinlens.model.patches.tiles import ImageReader, embed_in_tiles
+from twinlens.model.prediction import Prediction, for_path
 
 ImageLike = str | os.PathLike[str] | Image.Image | np.ndarray
 

@@ -6,9 +6,9 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
-from twinlens.datasets.sources import ImageRef
+from twinlens.core.system import console, failures
+from twinlens.data.datasets.sources import ImageRef
 from twinlens.errors import InputError
-from twinlens.system import console, failures
 
 # Separators, and what Windows refuses: the folder may be opened on any system.
 _FORBIDDEN = re.compile(r'[\x00-\x1f<>:"/\\|?*]|^[. ]|[. ]$')

@@ -10,15 +10,15 @@ from pathlib import Path
 from safetensors.torch import save
 from torch import Tensor
 
-from twinlens.decisions.stored import Decisions
+from twinlens.core.settings.questions import question_module
+from twinlens.core.settings.values import Precision
+from twinlens.core.system import replacing, storage
+from twinlens.data.images.preprocessing import Preprocessing
 from twinlens.encoders.building import encoder_with_weights
 from twinlens.encoders.loading import read_safetensors
 from twinlens.encoders.spec import EncoderSpec
-from twinlens.images.preprocessing import Preprocessing
+from twinlens.model.decisions.stored import Decisions
 from twinlens.model.model import Branch, Model
-from twinlens.settings.questions import question_module
-from twinlens.settings.values import Precision
-from twinlens.system import replacing, storage
 
 # 1 had the plain classifier only, 2 no patch heads or tiles, 3 no decisions, 4 no linear tagger,
 # 5 the groups' rule on the main axes only.

@@ -3,15 +3,15 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from twinlens.datasets.sources import ImageRef
-from twinlens.embedding.head import Head
-from twinlens.embedding.prediction import Prediction
+from twinlens.core.settings.predict import PredictSettings
+from twinlens.core.settings.values import PathLike
+from twinlens.core.system import console, destinations, storage
+from twinlens.data.datasets.sources import ImageRef
+from twinlens.data.tables.tags import names_in
+from twinlens.data.tables.tools import cvat, label_studio
 from twinlens.errors import InputError
-from twinlens.settings.predict import PredictSettings
-from twinlens.settings.values import PathLike
-from twinlens.system import console, destinations, storage
-from twinlens.tables.tags import names_in
-from twinlens.tables.tools import cvat, label_studio
+from twinlens.model.head import Head
+from twinlens.model.prediction import Prediction
 
 
 def require_replaceable(out: Path, inputs: Iterable[PathLike]) -> None:

@@ -6,35 +6,30 @@ A question is a folder with two modules, and its name in `settings/questions.py`
 - `head.py` has `stored_head(classes, arrays)`, which rebuilds its `Head` from a saved model.
 """
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
-from twinlens.adaptation.plan import FitPlan
-from twinlens.datasets.sources import ImageRef, ImageSet
-from twinlens.embedding.head import Head
+from twinlens.core.settings.fit import FitSettings
+from twinlens.core.settings.questions import question_module
+from twinlens.core.settings.reading import ReadingSettings
+from twinlens.core.settings.refit import ASKING, Kept, RefitSettings
+from twinlens.core.settings.values import Images
+from twinlens.core.system import console
+from twinlens.core.system.console import listed_briefly
+from twinlens.data.datasets.sources import ImageRef, ImageSet
+from twinlens.data.tables.class_names import as_tested
+from twinlens.data.tables.labels import LabelledImage
+from twinlens.data.tables.renaming import Renaming
 from twinlens.encoders.encoder import Encoder
 from twinlens.errors import InputError
-from twinlens.report.fit import Answered
+from twinlens.questions.results import Fitted, Showing
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.label_store import joined
 from twinlens.runs.points import PointSet
-from twinlens.runs.summary import Summary, Verdict
-from twinlens.settings.fit import FitSettings
-from twinlens.settings.questions import question_module
-from twinlens.settings.reading import ReadingSettings
-from twinlens.settings.refit import ASKING, Kept, RefitSettings
-from twinlens.settings.values import Images
-from twinlens.system import console
-from twinlens.system.console import listed_briefly
-from twinlens.tables.class_names import as_tested
-from twinlens.tables.labels import LabelledImage
-from twinlens.tables.renaming import Renaming
-
-Fitted = TypeVar("Fitted")
-
+from twinlens.training.adapt.plan import FitPlan
 
 Asking = FitSettings | RefitSettings
 
@@ -77,18 +72,7 @@ class Examples:
             question_named(self.question).require_enough(readable, self.source)
 
 
-@dataclass(frozen=True)
-class Results:
-    verdict: Verdict
-    summary: Summary  # the question's own keys
-    head: Head | None = None
-    predictions: tuple[Sequence[str], Iterable[Sequence[object]]] | None = None
-    """The table's header, and a row for each of the run's images."""
-    report: Callable[[Summary], Answered] | None = None
-    """Its part of the report, from the whole summary."""
-
-
-class Question(ABC, Generic[Fitted]):
+class Question(Showing[Fitted]):
     flag = "labels"
     """The setting that asks it."""
     learns_from_audit = False
@@ -186,21 +170,6 @@ class Question(ABC, Generic[Fitted]):
     @abstractmethod
     def score(self, fitted: Fitted, test: Sequence[LabelledImage], ids: list[int]) -> Fitted:
         """On test images, which have these rows in the run's embeddings."""
-
-    @abstractmethod
-    def results(self, fitted: Fitted) -> Results:
-        """What the run's files are to hold."""
-
-    def tell(self, summary: Summary) -> list[str]:
-        """Lines for the console, under the verdict."""
-        return []
-
-    def improvements(self, summary: Summary, run: str) -> list[str]:
-        """Commands that end the console's lines. `run` is quoted for a shell."""
-        return [
-            f"twinlens label {run}    # label the most useful images in the browser",
-            f"twinlens refit {run} --add LABELS    # or bring more labels in a table",
-        ]
 
     def suggest(self, run: FitRun, count: int, reading: ReadingSettings) -> list[ImageRef]:
         """The images whose answers would help most."""

@@ -9,16 +9,16 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import reduce
 
-from twinlens.datasets.sources import ImageRef
+from twinlens.core.settings.reading import ReadingSettings
+from twinlens.core.system import console, destinations, replacing
+from twinlens.data.datasets.sources import ImageRef
+from twinlens.data.tables.labels import LabelledImage
+from twinlens.data.tables.renaming import Renaming
+from twinlens.data.tables.writing import digest_of, keep_edited, write_labels
 from twinlens.errors import InputError
 from twinlens.runs.label_store import Answer, LabelStore, joined
 from twinlens.runs.run import Run
 from twinlens.runs.table_edits import Edit, read_edit
-from twinlens.settings.reading import ReadingSettings
-from twinlens.system import console, destinations, replacing
-from twinlens.tables.labels import LabelledImage
-from twinlens.tables.renaming import Renaming
-from twinlens.tables.writing import digest_of, keep_edited, write_labels
 
 _STEPS_UNDONE_AT_MOST = 100
 

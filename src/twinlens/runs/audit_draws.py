@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from twinlens.datasets.sources import ImageRef
+from twinlens.core.system import console, destinations, storage
+from twinlens.data.datasets.sources import ImageRef
+from twinlens.data.tables.labels import LabelledImage
+from twinlens.data.tables.writing import write_labels
 from twinlens.runs.folder import RunFolder
 from twinlens.runs.label_store import LabelStore
-from twinlens.system import console, destinations, storage
-from twinlens.tables.labels import LabelledImage
-from twinlens.tables.writing import write_labels
 
 
 def awaited(store: LabelStore) -> list[ImageRef]:

@@ -8,8 +8,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from twinlens.cache.arrays import close_files_in
-from twinlens.datasets.sources import ImageRef
+from twinlens.core.settings.reading import parse_bands, parse_value_range
+from twinlens.core.settings.refit import EXAMPLE_FLAGS
+from twinlens.core.settings.values import PathLike, as_json, as_paths, flag_name
+from twinlens.core.system import console, destinations, distributed, failures, replacing
+from twinlens.data.cache.arrays import close_files_in
+from twinlens.data.datasets.sources import ImageRef
 from twinlens.errors import InputError
 from twinlens.model.store import CONFIG, WEIGHTS, is_model_folder
 from twinlens.runs import migration
@@ -19,10 +23,6 @@ from twinlens.runs.label_store import LabelStore, StoredImage
 from twinlens.runs.manifest import Manifest
 from twinlens.runs.record import RunRecord, Verb
 from twinlens.runs.run import Run
-from twinlens.settings.reading import parse_bands, parse_value_range
-from twinlens.settings.refit import EXAMPLE_FLAGS
-from twinlens.settings.values import PathLike, as_json, as_paths, flag_name
-from twinlens.system import console, destinations, distributed, failures, replacing
 from twinlens.training.checkpoints import Checkpoints
 
 # All that --overwrite removes. Labels given in the browser are the user's work, and stay.

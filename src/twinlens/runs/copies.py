@@ -11,17 +11,17 @@ from functools import lru_cache
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
-from twinlens.datasets.sources import ImageRef
-from twinlens.images.decoded import UnreadableImage
-from twinlens.images.likeness import SIGNATURE_SIDE, Sketch, orientations, same_picture
-from twinlens.images.parallel import map_in_threads
-from twinlens.images.preprocessing import load_thumbnail
+from twinlens.core.settings.reading import ReadingSettings
+from twinlens.core.system import console
+from twinlens.data.datasets.sources import ImageRef
+from twinlens.data.images.decoded import UnreadableImage
+from twinlens.data.images.likeness import SIGNATURE_SIDE, Sketch, orientations, same_picture
+from twinlens.data.images.parallel import map_in_threads
+from twinlens.data.images.preprocessing import load_thumbnail
+from twinlens.model.spaces.features import Features, chunks
+from twinlens.model.spaces.neighbours import neighbours_within
+from twinlens.model.spaces.space import build_space
 from twinlens.runs.fit_run import FitRun
-from twinlens.settings.reading import ReadingSettings
-from twinlens.spaces.features import Features, chunks
-from twinlens.spaces.neighbours import neighbours_within
-from twinlens.spaces.space import build_space
-from twinlens.system import console
 
 _CANDIDATES = 8  # of each kind, for each image
 _LEAST_SIGNATURE_COSINE = 0.9

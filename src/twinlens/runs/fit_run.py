@@ -8,29 +8,29 @@ from typing import Self
 
 import numpy as np
 
-from twinlens.adaptation.plan import FitPlan
-from twinlens.cache.arrays import DiskArray
-from twinlens.cache.packs import PackReader, add_pack
-from twinlens.cache.thumbnails import SIDE, encode_thumbnail, open_thumbnails
-from twinlens.datasets.sources import ImageRef
-from twinlens.embedding.head import Head
-from twinlens.embedding.outputs import InMemory
+from twinlens.core.settings.reading import ReadingSettings
+from twinlens.core.settings.refit import ADAPTED, TUNED, Kept
+from twinlens.core.settings.values import PathLike
+from twinlens.core.system import distributed
+from twinlens.data.cache.arrays import DiskArray
+from twinlens.data.cache.packs import PackReader, add_pack
+from twinlens.data.cache.thumbnails import SIDE, encode_thumbnail, open_thumbnails
+from twinlens.data.datasets.sources import ImageRef
+from twinlens.data.images.decoded import UnreadableImage
+from twinlens.data.images.preprocessing import load_thumbnail
+from twinlens.data.images.survey import survey
+from twinlens.encoders.embedding.outputs import InMemory
 from twinlens.encoders.encoder import Encoder
 from twinlens.errors import InputError
-from twinlens.images.decoded import UnreadableImage
-from twinlens.images.preprocessing import load_thumbnail
-from twinlens.images.survey import survey
+from twinlens.model.head import Head
 from twinlens.model.model import Branch, Model
+from twinlens.model.spaces.by_encoder import ENCODERS_OF, SpaceName
 from twinlens.model.store import read_model, save_model
 from twinlens.runs.record import RunEncoder
 from twinlens.runs.run import Run
-from twinlens.settings.reading import ReadingSettings
-from twinlens.settings.refit import ADAPTED, TUNED, Kept
-from twinlens.settings.values import PathLike
-from twinlens.spaces.by_encoder import ENCODERS_OF, SpaceName
-from twinlens.system import distributed
+from twinlens.training.adapt.plan import FitPlan
 from twinlens.training.checkpoints import Checkpoints
-from twinlens.tuning.account import Account
+from twinlens.training.tune.account import Account
 
 
 class FitRun(Run):

@@ -8,14 +8,14 @@ from typing import Self
 
 import filelock
 
-from twinlens.cache.arrays import close_files_in
+from twinlens.core.settings.refit import ADAPTED, START, TUNED
+from twinlens.core.settings.values import PathLike
+from twinlens.core.system import failures, replacing
+from twinlens.data.cache.arrays import close_files_in
 from twinlens.errors import InputError
+from twinlens.model.patches.cache import PATTERN
+from twinlens.model.spaces.by_encoder import UNADAPTED
 from twinlens.model.store import EARLIER_MODEL
-from twinlens.patches.cache import PATTERN
-from twinlens.settings.refit import ADAPTED, START, TUNED
-from twinlens.settings.values import PathLike
-from twinlens.spaces.by_encoder import UNADAPTED
-from twinlens.system import failures, replacing
 
 _EDITIONS = f"{TUNED}-[0-9]*"
 _NAMES = (START, ADAPTED, UNADAPTED, _EDITIONS)

@@ -9,16 +9,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from twinlens.cache.fingerprints import checksums_of
-from twinlens.cache.thumbnails import SIDE, encode_thumbnail
-from twinlens.datasets.discovery import relative_name
-from twinlens.datasets.sources import ImageRef, ImageSet, Skipped
-from twinlens.images.parallel import in_tasks, map_in_threads
-from twinlens.images.preprocessing import load_shown, skipping
+from twinlens.core.settings.reading import ReadingSettings
+from twinlens.core.system import console
+from twinlens.data.cache.fingerprints import checksums_of
+from twinlens.data.cache.thumbnails import SIDE, encode_thumbnail
+from twinlens.data.datasets.discovery import relative_name
+from twinlens.data.datasets.sources import ImageRef, ImageSet, Skipped
+from twinlens.data.images.parallel import in_tasks, map_in_threads
+from twinlens.data.images.preprocessing import load_shown, skipping
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.manifest import Entry
-from twinlens.settings.reading import ReadingSettings
-from twinlens.system import console
 
 _SAVED_EVERY = 512  # images
 

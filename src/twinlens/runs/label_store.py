@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-from twinlens.datasets.sources import ImageRef
-from twinlens.marks.marks import Marks
-from twinlens.system import storage
-from twinlens.tables.labels import LabelledImage
-from twinlens.tables.renaming import Renaming
+from twinlens.core.system import storage
+from twinlens.data.datasets.sources import ImageRef
+from twinlens.data.marks.marks import Marks
+from twinlens.data.tables.labels import LabelledImage
+from twinlens.data.tables.renaming import Renaming
 
 FORMAT_VERSION = 5  # 2 had no marks, 3 no audit, and 4 neither refusals nor renaming
 LIKE_IMAGE = "\t"  # and a name: in place of a class, for a search from an image without a label

@@ -2,12 +2,12 @@
 
 import os
 
-from twinlens.datasets.sources import ImageRef
-from twinlens.datasets.text import unguarded
+from twinlens.core.settings.reading import ReadingSettings
+from twinlens.data.datasets.sources import ImageRef
+from twinlens.data.datasets.text import unguarded
+from twinlens.data.tables.matching import Matcher
 from twinlens.errors import InputError
 from twinlens.runs.run import Run
-from twinlens.settings.reading import ReadingSettings
-from twinlens.tables.matching import Matcher
 
 
 def image_named(run: Run, given: str, reading: ReadingSettings) -> ImageRef:

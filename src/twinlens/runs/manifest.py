@@ -13,9 +13,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from twinlens.datasets.sources import ImageRef
-from twinlens.images.parallel import in_tasks
-from twinlens.system import replacing, storage
+from twinlens.core.system import replacing, storage
+from twinlens.data.datasets.sources import ImageRef
+from twinlens.data.images.parallel import in_tasks
 
 FORMAT_VERSION = 3  # 2 had no added images
 _ROWS_A_LINE = 4096

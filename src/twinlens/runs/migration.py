@@ -10,17 +10,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from twinlens.cache.arrays import DiskArray
-from twinlens.datasets.sources import ImageRef
-from twinlens.datasets.text import unguarded
-from twinlens.images.preprocessing import Preprocessing
+from twinlens.core.settings.refit import ADAPTED
+from twinlens.core.system import storage
+from twinlens.data.cache.arrays import DiskArray
+from twinlens.data.datasets.sources import ImageRef
+from twinlens.data.datasets.text import unguarded
+from twinlens.data.images.preprocessing import Preprocessing
+from twinlens.data.tables.labels import LabelledImage
 from twinlens.runs.folder import RunFolder
 from twinlens.runs.label_store import Answer, LabelStore
 from twinlens.runs.manifest import Entry, Manifest, read_rows
 from twinlens.runs.record import RunEncoder, RunRecord
-from twinlens.settings.refit import ADAPTED
-from twinlens.system import storage
-from twinlens.tables.labels import LabelledImage
 from twinlens.training.checkpoint_encoder import read_checkpoint_encoder
 from twinlens.training.checkpoints import Checkpoints
 

@@ -6,16 +6,16 @@ from functools import cached_property
 
 import numpy as np
 
-from twinlens.cache.arrays import DiskArray
-from twinlens.classify.label_index import LabelIndex
-from twinlens.datasets.sources import ImageRef
+from twinlens.core.settings.reading import ReadingSettings
+from twinlens.core.system import console
+from twinlens.data.cache.arrays import DiskArray
+from twinlens.data.datasets.sources import ImageRef
+from twinlens.data.tables.labels import LabelledImage
+from twinlens.model.classify.label_index import LabelIndex
+from twinlens.model.spaces.by_encoder import SpaceName, Spaces
+from twinlens.model.spaces.features import Features
+from twinlens.model.spaces.taught import Seen
 from twinlens.runs.fit_run import FitRun
-from twinlens.settings.reading import ReadingSettings
-from twinlens.spaces.by_encoder import SpaceName, Spaces
-from twinlens.spaces.features import Features
-from twinlens.spaces.taught import Seen
-from twinlens.system import console
-from twinlens.tables.labels import LabelledImage
 
 
 @dataclass(frozen=True)

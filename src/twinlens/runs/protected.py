@@ -3,12 +3,12 @@
 from contextlib import suppress
 from pathlib import Path
 
+from twinlens.core.settings.refit import EXAMPLE_FLAGS
+from twinlens.core.settings.values import PathLike, as_paths
 from twinlens.errors import InputError
 from twinlens.model.store import CONFIG, WEIGHTS
 from twinlens.runs.folder import RunFolder
 from twinlens.runs.run import Run
-from twinlens.settings.refit import EXAMPLE_FLAGS
-from twinlens.settings.values import PathLike, as_paths
 
 
 def protected_by(model: PathLike) -> list[Path]:

@@ -6,13 +6,13 @@ from typing import Any, Literal, get_args
 
 from pydantic import TypeAdapter
 
-from twinlens.adaptation.plan import FitPlan
-from twinlens.classify.comparing import TrainingRisks
-from twinlens.datasets.sources import Skipped
-from twinlens.images.preprocessing import Preprocessing
-from twinlens.settings.refit import START, Kept
-from twinlens.spaces.by_encoder import SpaceName
-from twinlens.system import storage
+from twinlens.core.settings.refit import START, Kept
+from twinlens.core.system import storage
+from twinlens.data.datasets.sources import Skipped
+from twinlens.data.images.preprocessing import Preprocessing
+from twinlens.model.classify.comparing import TrainingRisks
+from twinlens.model.spaces.by_encoder import SpaceName
+from twinlens.training.adapt.plan import FitPlan
 from twinlens.training.state import TrainingResult
 
 # 2 knew neither tiles nor other questions, 3 neither tags nor decisions, 4 no added images, and 5

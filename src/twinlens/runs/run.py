@@ -10,9 +10,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from twinlens.cache.fingerprints import checksums_of, fingerprint_of
-from twinlens.datasets.discovery import relative_name
-from twinlens.datasets.sources import ImageRef, ImageSet
+from twinlens.core.settings.reading import MAX_PIXELS
+from twinlens.core.settings.values import PathLike
+from twinlens.core.system import distributed, replacing, storage
+from twinlens.core.system.stopwatch import Stopwatch
+from twinlens.data.cache.fingerprints import checksums_of, fingerprint_of
+from twinlens.data.datasets.discovery import relative_name
+from twinlens.data.datasets.sources import ImageRef, ImageSet
+from twinlens.data.tables.writing import write_table
 from twinlens.errors import InputError
 from twinlens.runs import migration
 from twinlens.runs.audit_draws import keep_audit, retire_page_table
@@ -20,11 +25,6 @@ from twinlens.runs.folder import RunFolder
 from twinlens.runs.label_store import LabelStore, StoredImage
 from twinlens.runs.manifest import Entry, Manifest
 from twinlens.runs.record import FORMAT_VERSION, RunRecord, Stage
-from twinlens.settings.reading import MAX_PIXELS
-from twinlens.settings.values import PathLike
-from twinlens.system import distributed, replacing, storage
-from twinlens.system.stopwatch import Stopwatch
-from twinlens.tables.writing import write_table
 
 
 class Run:

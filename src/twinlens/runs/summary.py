@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping
 from typing import Any, NotRequired, TypedDict, cast
 
+from twinlens.core.settings.refit import EXAMPLE_FLAGS, Kept
+from twinlens.core.settings.values import spelled_command
+from twinlens.core.system import storage
 from twinlens.runs.run import Run
-from twinlens.settings.refit import EXAMPLE_FLAGS, Kept
-from twinlens.settings.values import spelled_command
-from twinlens.system import storage
 
 FORMAT_VERSION = 1
 

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from twinlens.datasets.sources import ImageRef
+from twinlens.core.settings.reading import ReadingSettings
+from twinlens.core.system import console
+from twinlens.data.datasets.sources import ImageRef
+from twinlens.data.tables.labels import LabelledImage, NoLabels, read_labels
+from twinlens.data.tables.renaming import Renaming
+from twinlens.data.tables.tags import names_in
 from twinlens.runs.run import Run
-from twinlens.settings.reading import ReadingSettings
-from twinlens.system import console
-from twinlens.tables.labels import LabelledImage, NoLabels, read_labels
-from twinlens.tables.renaming import Renaming
-from twinlens.tables.tags import names_in
 
 
 @dataclass(frozen=True)

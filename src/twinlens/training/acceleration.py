@@ -9,11 +9,11 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+from twinlens.core.system import heap
+from twinlens.core.system.hardware import Hardware
 from twinlens.encoders.attention import choose_attention
 from twinlens.encoders.batch_norm import batch_norms
 from twinlens.methods.base import Method
-from twinlens.system import heap
-from twinlens.system.hardware import Hardware
 from twinlens.training.batch_norm import unchanged_averages
 from twinlens.training.convolutions import fast_convolutions
 from twinlens.training.patching import replaced_forward

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.modules._functions import SyncBatchNorm as CudaBatchNorm
 
+from twinlens.core.system import distributed
 from twinlens.encoders.batch_norm import BatchNormBy, batch_norms
-from twinlens.system import distributed
 from twinlens.training.patching import replaced_forward
 
 

@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from twinlens.augment.draws import draw_each
-from twinlens.augment.piles import Pile, of_like_shape
-from twinlens.augment.sampling import Randomness, batch_indices
-from twinlens.augment.transfer import ready_for, to_device
-from twinlens.augment.views import make_keep, render_piles
-from twinlens.cache.stores import WholeCache, padded, sizes_of
+from twinlens.core.settings.views import View
+from twinlens.data.augment.draws import draw_each
+from twinlens.data.augment.piles import Pile, of_like_shape
+from twinlens.data.augment.sampling import Randomness, batch_indices
+from twinlens.data.augment.transfer import ready_for, to_device
+from twinlens.data.augment.views import make_keep, render_piles
+from twinlens.data.cache.stores import WholeCache, padded, sizes_of
 from twinlens.methods.base import Batch
-from twinlens.settings.views import View
 from twinlens.training.feeding import DataClock, ReadAhead
 
 _MOST_HELD_BYTES, _MOST_HELD_SHARE = 2 << 30, 0.05  # of a GPU's memory

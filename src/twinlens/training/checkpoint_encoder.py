@@ -6,13 +6,13 @@ from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 
+from twinlens.core.system.storage import check_format_version
+from twinlens.data.images.preprocessing import Preprocessing
 from twinlens.encoders.building import encoder_with_weights
 from twinlens.encoders.encoder import Encoder
 from twinlens.encoders.spec import EncoderSpec
 from twinlens.errors import InputError
-from twinlens.images.preprocessing import Preprocessing
 from twinlens.methods.base import Method
-from twinlens.system.storage import check_format_version
 from twinlens.training.checkpoints import DamagedCheckpoint, read_checkpoint
 
 FORMAT_VERSION = 2  # 1 had no history in its spec

@@ -18,9 +18,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from twinlens.system import console
-from twinlens.system.replacing import atomic_file
-from twinlens.system.storage import check_format_version
+from twinlens.core.system import console
+from twinlens.core.system.replacing import atomic_file
+from twinlens.core.system.storage import check_format_version
 
 FORMAT_VERSION = 1
 _KEPT = 2

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from twinlens.system import console
+from twinlens.core.system import console
 
 _MOST_ROWS = 1024
 _READINGS_IN_A_ROW = 3

@@ -4,7 +4,7 @@ from contextlib import AbstractContextManager
 
 from torch import nn
 
-from twinlens.system.hardware import Hardware
+from twinlens.core.system.hardware import Hardware
 from twinlens.training import small_maps, winograd
 from twinlens.training.patching import replaced_forward
 

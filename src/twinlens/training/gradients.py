@@ -17,11 +17,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from twinlens.augment.sampling import derived_seed
+from twinlens.core.system import distributed
+from twinlens.core.system.hardware import Hardware
+from twinlens.data.augment.sampling import derived_seed
 from twinlens.errors import InputError
 from twinlens.methods.base import Method, Outputs
-from twinlens.system import distributed
-from twinlens.system.hardware import Hardware
 from twinlens.training.batch_norm import unchanged_averages
 from twinlens.training.batches import BatchSource
 from twinlens.training.generators import seed_torch

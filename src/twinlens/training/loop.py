@@ -9,10 +9,10 @@ from pathlib import Path
 
 import torch
 
+from twinlens.core.settings.training import LoopFlags
+from twinlens.core.system import console, distributed, heap
+from twinlens.core.system.hardware import Hardware
 from twinlens.methods.base import Method
-from twinlens.settings.training import LoopFlags
-from twinlens.system import console, distributed, heap
-from twinlens.system.hardware import Hardware
 from twinlens.training import batch_norm
 from twinlens.training.acceleration import accelerated, channels_last
 from twinlens.training.activations import remade_activations

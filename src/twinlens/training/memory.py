@@ -8,10 +8,10 @@ import psutil
 import torch
 from torch import Tensor
 
+from twinlens.core.system import distributed, failures
+from twinlens.core.system.hardware import Hardware
 from twinlens.errors import InputError
 from twinlens.methods.base import Method
-from twinlens.system import distributed, failures
-from twinlens.system.hardware import Hardware
 from twinlens.training.batch_norm import unchanged_averages
 from twinlens.training.batches import BatchSource
 from twinlens.training.generators import forked_generators

@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from twinlens.system.failures import explained_write_errors
-from twinlens.system.storage import write_text
+from twinlens.core.system.failures import explained_write_errors
+from twinlens.core.system.storage import write_text
 
 
 def read_metrics(path: Path) -> list[dict[str, Any]]:

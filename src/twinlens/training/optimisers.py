@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from twinlens.core.settings.training import Optimisation
+from twinlens.core.system.hardware import Hardware
 from twinlens.errors import InputError, nearest_name_hint
 from twinlens.methods.base import Method
-from twinlens.settings.training import Optimisation
-from twinlens.system.hardware import Hardware
 from twinlens.training.lars import Larc, Lars
 from twinlens.training.schedules import Rates
 

@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from twinlens.augment.sampling import steps_per_epoch
-from twinlens.settings.training import Optimisation
+from twinlens.core.settings.training import Optimisation
+from twinlens.data.augment.sampling import steps_per_epoch
 
 
 @dataclass(frozen=True)

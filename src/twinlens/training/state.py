@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
+from twinlens.core.system import distributed
 from twinlens.errors import InputError, TwinlensError
 from twinlens.methods.base import Method
-from twinlens.system import distributed
 from twinlens.training.checkpoints import Checkpoints, DamagedCheckpoint, read_checkpoint
 from twinlens.training.collapse import CollapseWatch
 from twinlens.training.optimisers import Optimiser

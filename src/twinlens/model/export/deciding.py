@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from twinlens.embedding.head import Head
+from twinlens.model.head import Head
 
 
 def output_names(head: Head | None) -> tuple[str, ...]:

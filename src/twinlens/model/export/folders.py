@@ -10,10 +10,10 @@ from typing import Any
 from safetensors.torch import save
 from torch import Tensor
 
+from twinlens.core.system import replacing, storage
 from twinlens.errors import InputError
 from twinlens.model.export.wording import as_comments, input_notes
 from twinlens.model.model import Model
-from twinlens.system import replacing, storage
 
 _MARK = "<!-- twinlens export, format_version 1. The next export to this folder replaces it. -->"
 _FILES = {"README.md", "config.json", "model.safetensors", "preprocessor_config.json"}

@@ -16,6 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from twinlens.core.system import console, destinations, replacing
 from twinlens.errors import InputError, TwinlensError, import_extra
 from twinlens.model.export import deciding, quantising
 from twinlens.model.export.fixed_size import at_fixed_size
@@ -23,8 +24,7 @@ from twinlens.model.export.patch_graph import PatchGraph
 from twinlens.model.export.resizing import Resizing
 from twinlens.model.export.wording import EXAMPLE_IMAGE, as_comments, input_notes
 from twinlens.model.model import Model
-from twinlens.patches.head import PatchHead
-from twinlens.system import console, destinations, replacing
+from twinlens.model.patches.head import PatchHead
 
 FORMAT_VERSION = 1  # a new question has outputs of its own, and changes no others
 _OPSET = 18

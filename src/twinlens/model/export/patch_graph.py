@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from twinlens.encoders.encoder import Encoder
 from twinlens.model.export import deciding
 from twinlens.model.export.resizing import stretched
-from twinlens.patches.head import PatchHead
-from twinlens.patches.reading import unit_tokens
+from twinlens.model.patches.head import PatchHead
+from twinlens.model.patches.reading import unit_tokens
 
 # `Layout.grid` for one window. torch cannot trace a size that comes from a root, so its graph takes
 # a vector for the rows and one for the columns, and these nodes make them.

@@ -11,7 +11,7 @@ import numpy as np
 
 from twinlens.errors import InputError
 from twinlens.model.model import Model
-from twinlens.spaces.space import unit
+from twinlens.model.spaces.space import unit
 
 MOST_IMAGES, _FEWEST_IMAGES = 400, 20
 _CALIBRATING = 4  # every so-manieth image sets the scales, and the others check the result

@@ -7,7 +7,7 @@ That reproduces Pillow's filter with operators that every runtime has.
 import torch
 from torch import Tensor, nn
 
-from twinlens.images.preprocessing import PAD_COLOUR, Preprocessing
+from twinlens.data.images.preprocessing import PAD_COLOUR, Preprocessing
 
 
 class Resizing(nn.Module):

@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Iterable
 
-from twinlens.images.preprocessing import PAD_COLOUR, Preprocessing
+from twinlens.data.images.preprocessing import PAD_COLOUR, Preprocessing
 
 EXAMPLE_IMAGE = 'image = Image.new("RGB", (320, 240))  # or Image.open("a.jpg").convert("RGB")'
 

@@ -5,17 +5,17 @@ from functools import partial
 
 import numpy as np
 
-from twinlens.classify.assessment import Assessment
-from twinlens.classify.cross_fitting import baseline_guesses, cross_fit, probabilities_at
-from twinlens.classify.label_index import LabelIndex
-from twinlens.decisions.audit import Judged
-from twinlens.decisions.shares import Pool
-from twinlens.questions.audited.hearing import Hearing, hear
-from twinlens.questions.audited.sample import own_marks, unlabelled_rows
+from twinlens.model.classify.assessment import Assessment
+from twinlens.model.classify.cross_fitting import baseline_guesses, cross_fit, probabilities_at
+from twinlens.model.classify.label_index import LabelIndex
+from twinlens.model.decisions.audit import Judged
+from twinlens.model.decisions.shares import Pool
+from twinlens.model.spaces.features import chunks
 from twinlens.questions.base import Examples
+from twinlens.questions.shared.audits.hearing import Hearing, hear
+from twinlens.questions.shared.audits.sample import own_marks, unlabelled_rows
 from twinlens.runs.label_store import LabelStore
 from twinlens.runs.points import PointSet
-from twinlens.spaces.features import chunks
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from twinlens.adaptation import resolution
-from twinlens.adaptation.resolution import Trial
+from twinlens.core.settings.reading import ReadingSettings
+from twinlens.core.system import storage
+from twinlens.data.tables.labels import LabelledImage
 from twinlens.runs.fit_run import FitRun
-from twinlens.settings.reading import ReadingSettings
-from twinlens.system import storage
-from twinlens.tables.labels import LabelledImage
+from twinlens.training.adapt import resolution
+from twinlens.training.adapt.resolution import Trial
 
 # Labelled images, up to the encoder's own size and beyond it: a few seconds on a CPU.
 _TRIED_ON, _TRIED_ON_BEYOND = 64, 32

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from twinlens.classify.assessment import classify, validate_each
-from twinlens.classify.near_copies import join_near_copies
-from twinlens.classify.validation import Lessons
-from twinlens.questions.guiding import Accuracy, Guesses, Guide
-from twinlens.tables.labels import LabelledImage
+from twinlens.data.tables.labels import LabelledImage
+from twinlens.model.classify.assessment import classify, validate_each
+from twinlens.model.classify.near_copies import join_near_copies
+from twinlens.model.classify.validation import Lessons
+from twinlens.questions.shared.guiding import Accuracy, Guesses, Guide
 
 
 class ClassGuide(Guide):

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from torch import Tensor
 
-from twinlens.classify.classifier import BlendedClassifier, Classifier
+from twinlens.model.classify.classifier import BlendedClassifier, Classifier
 
 
 def stored_head(classes: Sequence[str], arrays: Mapping[str, Tensor]) -> Classifier:

@@ -7,29 +7,29 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from twinlens.adaptation.resolution import index_in_order
-from twinlens.classify.assessment import Assessment, fit_classifier, with_findings
-from twinlens.classify.baseline import Baseline, class_tokens
-from twinlens.classify.calibration import expected_calibration_error
-from twinlens.classify.classifier import Classifier
-from twinlens.classify.comparing import Comparison, Effect
-from twinlens.classify.estimate import Scores
-from twinlens.classify.label_index import LabelIndex
-from twinlens.classify.signal import beats_guessing
-from twinlens.classify.verdict import Sizes, audited_text, verdict_text
-from twinlens.decisions.audit import Judged
-from twinlens.decisions.rule import Rule
-from twinlens.questions.audited.evidence import Evidence, audit_evidence
-from twinlens.questions.audited.words import audit_text, telling_audit
+from twinlens.core.settings.refit import ADAPTED, START, TUNED
+from twinlens.data.tables.labels import LabelledImage
+from twinlens.model.classify.assessment import Assessment, fit_classifier, with_findings
+from twinlens.model.classify.baseline import Baseline, class_tokens
+from twinlens.model.classify.calibration import expected_calibration_error
+from twinlens.model.classify.classifier import Classifier
+from twinlens.model.classify.comparing import Comparison, Effect
+from twinlens.model.classify.estimate import Scores
+from twinlens.model.classify.label_index import LabelIndex
+from twinlens.model.classify.signal import beats_guessing
+from twinlens.model.classify.verdict import Sizes, audited_text, verdict_text
+from twinlens.model.decisions.audit import Judged
+from twinlens.model.decisions.rule import Rule
+from twinlens.model.spaces.by_encoder import ENCODERS_OF, SpaceName
 from twinlens.questions.classes.auditing import Audited
 from twinlens.questions.classes.detail import Detail
-from twinlens.questions.tuned import tuning_text
+from twinlens.questions.shared.audits.evidence import Evidence, audit_evidence
+from twinlens.questions.shared.audits.words import audit_text, telling_audit
+from twinlens.questions.shared.tuned import tuning_text
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet
 from twinlens.runs.summary import Summary
-from twinlens.settings.refit import ADAPTED, START, TUNED
-from twinlens.spaces.by_encoder import ENCODERS_OF, SpaceName
-from twinlens.tables.labels import LabelledImage
+from twinlens.training.adapt.resolution import index_in_order
 
 
 def labels_of(points: PointSet, known: LabelIndex) -> list[LabelledImage]:

@@ -1,9 +1,9 @@
 """The first screen of the classes' report. Every word and number comes from the summary."""
 
-from twinlens.classify.verdict import EFFECT_WORDS
-from twinlens.questions.audited import overview as audited
-from twinlens.questions.tuned import tuning_text
-from twinlens.report.overview import Overview, Step
+from twinlens.model.classify.verdict import EFFECT_WORDS
+from twinlens.pages.report.overview import Overview, Step
+from twinlens.questions.shared.audits import overview as audited
+from twinlens.questions.shared.tuned import tuning_text
 from twinlens.runs.summary import Summary
 
 _WEAK = 0.7  # an accuracy, under which more labels come before an audit

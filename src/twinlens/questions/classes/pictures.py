@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from twinlens.classify.assessment import Classification
-from twinlens.classify.label_index import LabelIndex
-from twinlens.report.galleries import most_typical
-from twinlens.spaces.features import sample_positions, side_by_side
-from twinlens.spaces.space import Space
+from twinlens.model.classify.assessment import Classification
+from twinlens.model.classify.label_index import LabelIndex
+from twinlens.model.spaces.features import sample_positions, side_by_side
+from twinlens.model.spaces.space import Space
+from twinlens.pages.report.galleries import most_typical
 
 _MOST_CLASSES = 20
 _MISTAKES = 6

@@ -2,12 +2,12 @@
 
 import shlex
 
-from twinlens.questions.audited.report import decisions_section, mistakes_section
+from twinlens.pages.report.fit import Answered
+from twinlens.pages.report.page import Sections
 from twinlens.questions.classes.outcome import Outcome
 from twinlens.questions.classes.overview import overview_of
 from twinlens.questions.classes.pictures import class_galleries, draw_confusion
-from twinlens.report.fit import Answered
-from twinlens.report.page import Sections
+from twinlens.questions.shared.audits.report import decisions_section, mistakes_section
 from twinlens.runs.summary import Summary
 
 

@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from twinlens.classify.estimate import Scores
-from twinlens.classify.verdict import against_baseline
-from twinlens.questions.audited.summary import review_on, with_audit
+from twinlens.core.settings.refit import ADAPTED, START, TUNED, WITH_TUNED
+from twinlens.model.classify.estimate import Scores
+from twinlens.model.classify.verdict import against_baseline
+from twinlens.model.spaces.by_encoder import SpaceName
 from twinlens.questions.classes.outcome import Outcome
-from twinlens.questions.tuned import tuning_summary
+from twinlens.questions.shared.audits.summary import review_on, with_audit
+from twinlens.questions.shared.tuned import tuning_summary
 from twinlens.runs.summary import Summary, repeating_command
-from twinlens.settings.refit import ADAPTED, START, TUNED, WITH_TUNED
-from twinlens.spaces.by_encoder import SpaceName
 
 _NAMED_FINDINGS = 3
 _KEPT_AT_ANOTHER_SIZE = (

@@ -5,21 +5,21 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from twinlens.decisions.audit import Audit, Judged
-from twinlens.decisions.promises import decide
-from twinlens.decisions.rule import Rule
-from twinlens.decisions.stored import Decisions
-from twinlens.patches.reading import PatchReader, Read
-from twinlens.questions.audited.hearing import Hearing, asked_recalls
-from twinlens.questions.audited.sample import Sample, unlabelled_rows
+from twinlens.model.decisions.audit import Audit, Judged
+from twinlens.model.decisions.promises import decide
+from twinlens.model.decisions.rule import Rule
+from twinlens.model.decisions.stored import Decisions
+from twinlens.model.patches.reading import PatchReader, Read
+from twinlens.model.spaces.features import sample_positions
 from twinlens.questions.base import Examples
 from twinlens.questions.defects.head import DefectFinder, image_scores
 from twinlens.questions.defects.learning import scores_by
 from twinlens.questions.defects.outcome import DefectLesson
 from twinlens.questions.defects.threshold import place_threshold
+from twinlens.questions.shared.audits.hearing import Hearing, asked_recalls
+from twinlens.questions.shared.audits.sample import Sample, unlabelled_rows
 from twinlens.runs.label_store import LabelStore
 from twinlens.runs.points import PointSet
-from twinlens.spaces.features import sample_positions
 
 _COMPARED_WITH = 300  # unlabelled images, for an audit that twinlens did not draw
 

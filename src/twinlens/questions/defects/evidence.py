@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from twinlens.decisions.audit import Judged
-from twinlens.decisions.confidence import wilson
-from twinlens.decisions.shares import Pool
-from twinlens.embedding.prediction import ReviewedPrediction
-from twinlens.questions.audited.evidence import Evidence, audit_evidence
-from twinlens.questions.audited.sample import own_marks, unlabelled_rows
-from twinlens.questions.audited.summary import review_on, with_audit
+from twinlens.model.decisions.audit import Judged
+from twinlens.model.decisions.confidence import wilson
+from twinlens.model.decisions.shares import Pool
+from twinlens.model.prediction import ReviewedPrediction
 from twinlens.questions.defects.head import ANOMALOUS
 from twinlens.questions.defects.outcome import DefectOutcome
+from twinlens.questions.shared.audits.evidence import Evidence, audit_evidence
+from twinlens.questions.shared.audits.sample import own_marks, unlabelled_rows
+from twinlens.questions.shared.audits.summary import review_on, with_audit
 from twinlens.runs.summary import Summary
 
 

@@ -7,19 +7,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from twinlens.cache.fingerprints import checksums_of
-from twinlens.datasets import formats
-from twinlens.datasets.discovery import find_images
-from twinlens.datasets.sources import ImageSet
+from twinlens.core.settings.reading import ReadingSettings
+from twinlens.core.system import console
+from twinlens.core.system.console import listed_briefly
+from twinlens.data.cache.fingerprints import checksums_of
+from twinlens.data.datasets import formats
+from twinlens.data.datasets.discovery import find_images
+from twinlens.data.datasets.sources import ImageSet
+from twinlens.data.tables.audits import read_audit_table
+from twinlens.data.tables.columns import Implied
+from twinlens.data.tables.labels import LabelledImage, read_labels
+from twinlens.data.tables.matching import Matcher
 from twinlens.errors import InputError
 from twinlens.questions.defects.head import ANOMALOUS, GOOD
-from twinlens.settings.reading import ReadingSettings
-from twinlens.system import console
-from twinlens.system.console import listed_briefly
-from twinlens.tables.audits import read_audit_table
-from twinlens.tables.columns import Implied
-from twinlens.tables.labels import LabelledImage, read_labels
-from twinlens.tables.matching import Matcher
 
 _GOOD_WORDS = "good", "ok", "okay", "normal", "pass", "passed", "intact", "defectfree", "nodefect"
 _BAD_WORDS = {"anomalous", "anomaly", "abnormal", "defective", "defect", "bad", "faulty"}

@@ -9,10 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from twinlens.embedding.prediction import DefectPrediction, Prediction
-from twinlens.patches.canvas import Canvas
-from twinlens.patches.head import WHITE, PatchHead
-from twinlens.patches.painting import paint
+from twinlens.model.patches.canvas import Canvas
+from twinlens.model.patches.head import WHITE, PatchHead
+from twinlens.model.patches.painting import paint
+from twinlens.model.prediction import DefectPrediction, Prediction
 
 GOOD, ANOMALOUS = "good", "anomalous"
 _WORST_SHARE, _MOST_WORST = 0.03, 31  # of the patches; the limit keeps a large image from diluting

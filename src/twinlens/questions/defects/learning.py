@@ -13,13 +13,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from twinlens.datasets.sources import ImageRef, Skipped
-from twinlens.patches.reading import PatchReader
+from twinlens.data.datasets.sources import ImageRef, Skipped
+from twinlens.data.tables.labels import LabelledImage
+from twinlens.model.patches.reading import PatchReader
+from twinlens.model.spaces.features import sample_positions
 from twinlens.questions.defects.clusters import MOST_CENTRES, MOST_PATCHES, Clusters, cluster
 from twinlens.questions.defects.head import image_scores
-from twinlens.questions.where.examples import example_fields, folds_of, required
-from twinlens.spaces.features import sample_positions
-from twinlens.tables.labels import LabelledImage
+from twinlens.questions.shared.patches.examples import example_fields, folds_of, required
 
 _FOLDS = 4
 _MOST_IMAGES = 240  # good ones in the clusters, and unlabelled ones that are considered

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from twinlens.questions.audited.hearing import Hearing
+from twinlens.pages.report.overlays import Gallery
 from twinlens.questions.defects.head import DefectFinder
 from twinlens.questions.defects.learning import Normal
 from twinlens.questions.defects.threshold import Threshold
-from twinlens.questions.where.outcome import Examined, Learnt, Outcome, Quality
-from twinlens.report.overlays import Gallery
+from twinlens.questions.shared.audits.hearing import Hearing
+from twinlens.questions.shared.patches.outcome import Examined, Learnt, Outcome, Quality
 
 
 @dataclass(frozen=True)

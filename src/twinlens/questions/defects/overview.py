@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from twinlens.questions.audited import overview as audited
-from twinlens.questions.audited.words import probably, telling_audit
+from twinlens.pages.report.overview import Figure, Overview, Step
 from twinlens.questions.defects.head import ANOMALOUS
 from twinlens.questions.defects.summary import cannot_tell, is_mostly_anomalous
-from twinlens.report.overview import Figure, Overview, Step
+from twinlens.questions.shared.audits import overview as audited
+from twinlens.questions.shared.audits.words import probably, telling_audit
 from twinlens.runs.summary import Summary
 
 

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from twinlens.embedding.prediction import DefectPrediction, Prediction
-from twinlens.questions.audited.evidence import audit_evidence
-from twinlens.questions.audited.report import decisions_section, mistakes_section
+from twinlens.model.prediction import DefectPrediction, Prediction
+from twinlens.model.spaces.features import sample_positions
+from twinlens.pages.report.fit import Answered
+from twinlens.pages.report.overlays import Gallery
+from twinlens.pages.report.page import Sections
 from twinlens.questions.defects.evidence import evidence_of
 from twinlens.questions.defects.outcome import DefectOutcome
 from twinlens.questions.defects.overview import overview_of
-from twinlens.report.fit import Answered
-from twinlens.report.overlays import Gallery
-from twinlens.report.page import Sections
+from twinlens.questions.shared.audits.evidence import audit_evidence
+from twinlens.questions.shared.audits.report import decisions_section, mistakes_section
 from twinlens.runs.summary import Summary
-from twinlens.spaces.features import sample_positions
 
 _WORST, _NEAR = 16, 8
 _MOST_DOTS = 600  # in a row of the chart

@@ -7,16 +7,16 @@ import scipy
 import torch
 from torch import Tensor
 
-from twinlens.embedding.prediction import for_path
-from twinlens.patches.reading import PatchReader
+from twinlens.data.tables.labels import LabelledImage
+from twinlens.model.patches.reading import PatchReader
+from twinlens.model.prediction import for_path
+from twinlens.model.spaces.features import sample_positions
+from twinlens.pages.report.overlays import shrunk
 from twinlens.questions.defects.head import GOOD, DefectFinder, image_scores
 from twinlens.questions.defects.outcome import DefectTest
 from twinlens.questions.defects.report import heat_gallery
-from twinlens.questions.where.examples import required
-from twinlens.questions.where.outcome import Quality
-from twinlens.report.overlays import shrunk
-from twinlens.spaces.features import sample_positions
-from twinlens.tables.labels import LabelledImage
+from twinlens.questions.shared.patches.examples import required
+from twinlens.questions.shared.patches.outcome import Quality
 
 _BASELINE_PATCHES = 16_384
 _MISTAKES = 8

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from twinlens.decisions.confidence import wilson
-from twinlens.questions.audited.words import audit_text, probably, telling_audit
+from twinlens.core.system.console import listed_briefly
+from twinlens.model.decisions.confidence import wilson
 from twinlens.questions.defects.evidence import rate_of, with_decisions
 from twinlens.questions.defects.head import ANOMALOUS, GOOD
 from twinlens.questions.defects.outcome import DefectOutcome
-from twinlens.questions.where.outcome import Quality, by_encoder
+from twinlens.questions.shared.audits.words import audit_text, probably, telling_audit
+from twinlens.questions.shared.patches.outcome import Quality, by_encoder
 from twinlens.runs.summary import Summary
-from twinlens.system.console import listed_briefly
 
 _SURE_ENOUGH = 60  # good images, with which false alarms are known to within about 6 points
 _MOSTLY = 0.5

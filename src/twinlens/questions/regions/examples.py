@@ -6,21 +6,21 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from twinlens.datasets import formats
-from twinlens.datasets.discovery import search
-from twinlens.datasets.sources import ImageRef, ImageSet
-from twinlens.datasets.text import plain_path
+from twinlens.core.settings.reading import ReadingSettings
+from twinlens.core.system import console
+from twinlens.data.datasets import formats
+from twinlens.data.datasets.discovery import search
+from twinlens.data.datasets.sources import ImageRef, ImageSet
+from twinlens.data.datasets.text import plain_path
+from twinlens.data.images.decoded import UnreadableImage
+from twinlens.data.images.reading import decode_source, named_errors
+from twinlens.data.marks.drawing import Painter
+from twinlens.data.marks.exports import SUFFIXES, WHAT_MASKS_IS, Drawing, read_export
+from twinlens.data.marks.marks import Legend, Marks
+from twinlens.data.marks.masks import read_masks
+from twinlens.data.tables.labels import LabelledImage
+from twinlens.data.tables.matching import Matcher
 from twinlens.errors import InputError
-from twinlens.images.decoded import UnreadableImage
-from twinlens.images.reading import decode_source, named_errors
-from twinlens.marks.drawing import Painter
-from twinlens.marks.exports import SUFFIXES, WHAT_MASKS_IS, Drawing, read_export
-from twinlens.marks.marks import Legend, Marks
-from twinlens.marks.masks import read_masks
-from twinlens.settings.reading import ReadingSettings
-from twinlens.system import console
-from twinlens.tables.labels import LabelledImage
-from twinlens.tables.matching import Matcher
 
 MARKED = "marked"
 _MASK_WORD = re.compile(

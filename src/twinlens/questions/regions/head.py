@@ -8,11 +8,11 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
-from twinlens.embedding.prediction import Prediction, RegionPrediction
-from twinlens.patches.canvas import Canvas
-from twinlens.patches.head import PatchHead
-from twinlens.patches.layout import Window
-from twinlens.patches.painting import paint
+from twinlens.model.patches.canvas import Canvas
+from twinlens.model.patches.head import PatchHead
+from twinlens.model.patches.layout import Window
+from twinlens.model.patches.painting import paint
+from twinlens.model.prediction import Prediction, RegionPrediction
 from twinlens.questions.regions.filters import along_edges, cell_of, local_features
 
 _BLOCK, _HALO = 32, 4  # in patches; the halo is as far as the filters reach

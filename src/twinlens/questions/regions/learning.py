@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from PIL import ImageColor
 from torch import Tensor
 
-from twinlens.marks.marks import Colour, Legend
+from twinlens.data.marks.marks import Colour, Legend
 from twinlens.questions.regions.head import RegionFinder
 from twinlens.questions.regions.sampling import Sample
 

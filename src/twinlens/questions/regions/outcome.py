@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from twinlens.marks.marks import Legend
+from twinlens.data.marks.marks import Legend
+from twinlens.pages.report.overlays import Gallery
 from twinlens.questions.regions.head import RegionFinder
 from twinlens.questions.regions.scoring import Overlap
-from twinlens.questions.where.outcome import Examined, Learnt, Outcome
-from twinlens.report.overlays import Gallery
+from twinlens.questions.shared.patches.outcome import Examined, Learnt, Outcome
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,14 @@ import zlib
 
 import numpy as np
 
-from twinlens.embedding.prediction import Prediction
-from twinlens.marks.marks import hex_colour
+from twinlens.data.marks.marks import hex_colour
+from twinlens.model.prediction import Prediction
+from twinlens.pages.report.fit import Answered
+from twinlens.pages.report.overlays import Gallery
+from twinlens.pages.report.overview import Figure, Overview, Step
+from twinlens.pages.report.page import Sections
 from twinlens.questions.regions.outcome import RegionOutcome
 from twinlens.questions.regions.summary import cannot_tell
-from twinlens.report.fit import Answered
-from twinlens.report.overlays import Gallery
-from twinlens.report.overview import Figure, Overview, Step
-from twinlens.report.page import Sections
 from twinlens.runs.summary import Summary
 
 _LEAST_SURE, _SAMPLED = 12, 8

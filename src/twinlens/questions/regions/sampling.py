@@ -12,15 +12,15 @@ import torch.nn.functional as F
 from PIL import ImageStat
 from torch import Tensor
 
-from twinlens.datasets.sources import ImageRef
-from twinlens.marks.marks import UNMARKED, counts_of
-from twinlens.patches.canvas import Canvas
-from twinlens.patches.layout import Layout, Window
-from twinlens.patches.reading import PatchReader
+from twinlens.core.system import console
+from twinlens.data.datasets.sources import ImageRef
+from twinlens.data.marks.marks import UNMARKED, counts_of
+from twinlens.model.patches.canvas import Canvas
+from twinlens.model.patches.layout import Layout, Window
+from twinlens.model.patches.reading import PatchReader
 from twinlens.questions.regions.filters import cell_of, local_features
 from twinlens.questions.regions.views import Changes, Turn, all_dark_or_all_light
-from twinlens.questions.where.examples import required
-from twinlens.system import console
+from twinlens.questions.shared.patches.examples import required
 
 _PIXELS = 40_000
 _VIEWS, _MOST_WINDOWS = 48, 200  # in all

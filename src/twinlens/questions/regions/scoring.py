@@ -10,15 +10,15 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
-from twinlens.embedding.prediction import for_path
-from twinlens.marks.marks import UNMARKED
-from twinlens.patches.painting import paint
-from twinlens.patches.reading import PatchReader
+from twinlens.data.marks.marks import UNMARKED
+from twinlens.model.patches.painting import paint
+from twinlens.model.patches.reading import PatchReader
+from twinlens.model.prediction import for_path
+from twinlens.pages.report.overlays import Gallery, shrunk
 from twinlens.questions.regions.head import RegionFinder
 from twinlens.questions.regions.sampling import Marked
-from twinlens.questions.where.examples import example_fields
-from twinlens.questions.where.outcome import Quality
-from twinlens.report.overlays import Gallery, shrunk
+from twinlens.questions.shared.patches.examples import example_fields
+from twinlens.questions.shared.patches.outcome import Quality
 
 _SCORED_SIDE = 2048  # a larger image is scored on an even sample of its pixels
 _COMPARED = 6

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from twinlens.embedding.prediction import RegionPrediction
-from twinlens.marks.marks import UNMARKED
+from twinlens.core.settings.refit import Kept
+from twinlens.core.system.console import listed_briefly
+from twinlens.data.marks.marks import UNMARKED
+from twinlens.model.prediction import RegionPrediction
 from twinlens.questions.regions.outcome import RegionOutcome, RegionTest
-from twinlens.questions.where.outcome import Examined, by_encoder
+from twinlens.questions.shared.patches.outcome import Examined, by_encoder
 from twinlens.runs.summary import Summary
-from twinlens.settings.refit import Kept
-from twinlens.system.console import listed_briefly
 
 _SPARSE = 0.5  # of the pixels unmarked
 _ABOVE_GUESSING = 0.05

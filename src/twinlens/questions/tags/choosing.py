@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from twinlens.classify.assessment import assess
-from twinlens.classify.candidates import single_threaded_blas
-from twinlens.classify.comparing import (
+from twinlens.core.settings.refit import TUNED, TUNED_AND_START, WITH_TUNED, Kept
+from twinlens.model.classify.assessment import assess
+from twinlens.model.classify.candidates import single_threaded_blas
+from twinlens.model.classify.comparing import (
     FEWEST_TO_JUDGE,
     Comparison,
     Decision,
@@ -16,6 +17,7 @@ from twinlens.classify.comparing import (
     best_tuned,
     decide_on_tuned,
 )
+from twinlens.model.spaces.by_encoder import UNADAPTED, SpaceName, Spaces
 from twinlens.questions.tags.learning import (
     FEWEST_FOR_ESTIMATE,
     USUAL_GAIN,
@@ -23,8 +25,6 @@ from twinlens.questions.tags.learning import (
     beats_guessing,
     learn_tags,
 )
-from twinlens.settings.refit import TUNED, TUNED_AND_START, WITH_TUNED, Kept
-from twinlens.spaces.by_encoder import UNADAPTED, SpaceName, Spaces
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,14 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from twinlens.datasets.sources import ImageRef, ImageSet
+from twinlens.core.settings.reading import ReadingSettings
+from twinlens.core.system import console
+from twinlens.core.system.console import listed_briefly
+from twinlens.data.datasets.sources import ImageRef, ImageSet
+from twinlens.data.tables.class_names import first_with_tags
+from twinlens.data.tables.labels import LabelledImage, read_labels
+from twinlens.data.tables.tags import NO_TAGS, NONE, joined_tags, tags_in
 from twinlens.errors import InputError
-from twinlens.settings.reading import ReadingSettings
-from twinlens.system import console
-from twinlens.system.console import listed_briefly
-from twinlens.tables.class_names import first_with_tags
-from twinlens.tables.labels import LabelledImage, read_labels
-from twinlens.tables.tags import NO_TAGS, NONE, joined_tags, tags_in
 
 
 def read_tags(

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from twinlens.classify.comparing import FEWEST_TO_JUDGE
-from twinlens.classify.cross_fitting import probabilities_at
-from twinlens.decisions.audit import Judged
-from twinlens.decisions.confidence import wilson
-from twinlens.questions.guiding import Accuracy, Guesses, Guide
+from twinlens.data.tables.labels import LabelledImage
+from twinlens.data.tables.tags import NO_TAGS
+from twinlens.model.classify.comparing import FEWEST_TO_JUDGE
+from twinlens.model.classify.cross_fitting import probabilities_at
+from twinlens.model.decisions.audit import Judged
+from twinlens.model.decisions.confidence import wilson
+from twinlens.questions.shared.guiding import Accuracy, Guesses, Guide
 from twinlens.questions.tags.examples import tags_of
 from twinlens.questions.tags.learning import FEWEST_FOR_ESTIMATE, Tagged, learn_tags
-from twinlens.tables.labels import LabelledImage
-from twinlens.tables.tags import NO_TAGS
 
 
 class TagGuide(Guide):

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import torch.nn.functional as F
 from torch import Tensor
 
-from twinlens.classify.classifier import Classifier
+from twinlens.model.classify.classifier import Classifier
 
 
 class LinearTagger(Classifier):

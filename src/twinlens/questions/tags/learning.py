@@ -8,18 +8,18 @@ import numpy as np
 import scipy
 from scipy import special
 
-from twinlens.classify.baseline import Baseline, class_tokens
-from twinlens.classify.cross_fitting import probabilities_at
-from twinlens.classify.label_index import LabelIndex
-from twinlens.classify.ridge import Ridge, Setting
-from twinlens.decisions.audit import Fold, folds_for
+from twinlens.data.tables.labels import LabelledImage
+from twinlens.data.tables.tags import label_marks
+from twinlens.model.classify.baseline import Baseline, class_tokens
+from twinlens.model.classify.cross_fitting import probabilities_at
+from twinlens.model.classify.label_index import LabelIndex
+from twinlens.model.classify.ridge import Ridge, Setting
+from twinlens.model.decisions.audit import Fold, folds_for
+from twinlens.model.spaces.features import Features
+from twinlens.model.spaces.space import Space
+from twinlens.questions.shared.patches.examples import folds_of, groups_of
 from twinlens.questions.tags.head import Tagger
-from twinlens.questions.where.examples import folds_of, groups_of
 from twinlens.runs.points import PointSet
-from twinlens.spaces.features import Features
-from twinlens.spaces.space import Space
-from twinlens.tables.labels import LabelledImage
-from twinlens.tables.tags import label_marks
 
 _SETTING = Setting(0.5, surroundings=True)
 FEWEST_FOR_ESTIMATE = 10  # labelled images

@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from twinlens.decisions.audit import Judged
-from twinlens.decisions.confidence import wilson
-from twinlens.questions.audited.evidence import Evidence, Source
-from twinlens.questions.audited.hearing import Hearing
-from twinlens.questions.audited.summary import scores_of
+from twinlens.core.settings.refit import Kept
+from twinlens.model.decisions.audit import Judged
+from twinlens.model.decisions.confidence import wilson
+from twinlens.questions.shared.audits.evidence import Evidence, Source
+from twinlens.questions.shared.audits.hearing import Hearing
+from twinlens.questions.shared.audits.summary import scores_of
+from twinlens.questions.shared.tuned import Compared
 from twinlens.questions.tags.choosing import Choice
 from twinlens.questions.tags.head import Tagger
 from twinlens.questions.tags.learning import Tagged, beats_guessing
-from twinlens.questions.tuned import Compared
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet
-from twinlens.settings.refit import Kept
 
 
 @dataclass(frozen=True)

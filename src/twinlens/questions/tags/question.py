@@ -3,106 +3,38 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 from scipy import special
 
-from twinlens.adaptation.resolution import index_in_order
-from twinlens.classify.candidates import single_threaded_blas
-from twinlens.classify.comparing import FEWEST_TO_JUDGE, Comparison
-from twinlens.classify.cross_fitting import probabilities_at
-from twinlens.datasets.sources import ImageSet
-from twinlens.decisions.audit import Judged, folds_for
-from twinlens.decisions.rule import Rule
-from twinlens.errors import InputError
-from twinlens.questions.audited.evidence import Evidence, Source, audit_evidence
-from twinlens.questions.audited.hearing import hear
-from twinlens.questions.audited.summary import decisions_of
-from twinlens.questions.base import Asking, Examples, Results
+from twinlens.core.settings.reading import ReadingSettings
+from twinlens.core.settings.refit import START, Kept
+from twinlens.data.tables.labels import LabelledImage
+from twinlens.data.tables.tags import label_marks
+from twinlens.model.classify.candidates import single_threaded_blas
+from twinlens.model.classify.comparing import FEWEST_TO_JUDGE, Comparison
+from twinlens.model.classify.cross_fitting import probabilities_at
+from twinlens.model.decisions.audit import Judged, folds_for
+from twinlens.model.decisions.rule import Rule
+from twinlens.model.spaces.by_encoder import ENCODERS_OF
+from twinlens.questions.base import Examples
+from twinlens.questions.shared.audits.evidence import Evidence, Source, audit_evidence
+from twinlens.questions.shared.audits.hearing import hear
 from twinlens.questions.tags import learning
 from twinlens.questions.tags.choosing import choose_space, choose_untuned
-from twinlens.questions.tags.examples import as_tags, read_tags, require_single_tags, tags_of
+from twinlens.questions.tags.examples import tags_of
 from twinlens.questions.tags.guide import TagGuide
 from twinlens.questions.tags.learning import FEWEST_FOR_ESTIMATE, Tagged, learn_tags
 from twinlens.questions.tags.outcome import TagOutcome, Trial
-from twinlens.questions.tags.report import report_part
-from twinlens.questions.tags.summary import answers, own_summary, verdict_text
-from twinlens.questions.whole_image import WholeImageQuestion
+from twinlens.questions.tags.reading import TagsReading
+from twinlens.questions.tags.results import TagsResults
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet
-from twinlens.runs.summary import Summary, Verdict
-from twinlens.settings.reading import ReadingSettings
-from twinlens.settings.refit import START, Kept
-from twinlens.settings.values import Images
-from twinlens.spaces.by_encoder import ENCODERS_OF
-from twinlens.system import console
-from twinlens.system.console import listed_briefly
-from twinlens.tables.audits import read_audit_table
-from twinlens.tables.class_names import lookalikes
-from twinlens.tables.labels import LabelledImage
-from twinlens.tables.tags import NONE, label_marks
+from twinlens.training.adapt.resolution import index_in_order
 
 
-class Tags(WholeImageQuestion[TagOutcome]):
+class Tags(TagsReading, TagsResults):
     absence_is_an_answer = True
-
-    def source(self, settings: Asking) -> Images | None:
-        return settings.labels if settings.tags else None
-
-    def read_examples(
-        self, source: Path, images: ImageSet, settings: Asking, flag: str
-    ) -> list[LabelledImage]:
-        return read_tags(source, images, settings, flag)
-
-    def read_again(self, source: Path, run: FitRun, settings: Asking) -> list[LabelledImage]:
-        asked = {image.key for image in run.labels.suggested}
-        return read_tags(source, run.images, settings, "--labels", lambda i: i.key in asked)
-
-    def read_additions(
-        self, source: Path, run: FitRun, settings: Asking, known: Sequence[LabelledImage]
-    ) -> list[LabelledImage]:
-        rows = read_tags(source, run.images, settings, "--add", lambda _: True)
-        if known and (new := sorted(set(tags_of(rows)) - set(tags_of(known)))):
-            require_single_tags(new, tags_of(known), source)
-            console.warn(
-                f"{listed_briefly(new)} is new to the run, whose other labels count as lacking it. "
-                "Correct those that have it."
-            )
-        return rows
-
-    def read_audit(
-        self, source: Path, run: FitRun, settings: Asking, known: Sequence[LabelledImage]
-    ) -> list[LabelledImage]:
-        rows = read_audit_table(source, run.images, settings, tags_of(known), tags=True)
-        rows = as_tags(rows, source, "--audit")
-        for warning in lookalikes(tags_of(rows)):
-            console.warn(warning)
-        if not all(item.label for item in rows):
-            console.say(f"An empty row is no answer. Write {NONE} where no tag applies.")
-        if new := sorted(set(tags_of(rows)) - set(tags_of(known))):
-            console.warn(
-                f"No label has the audit's {listed_briefly(new)}, which now counts as a tag."
-            )
-        return rows
-
-    def read_test(
-        self, source: Path, images: ImageSet, settings: Asking, train: Sequence[LabelledImage]
-    ) -> list[LabelledImage]:
-        rows = read_tags(source, images, settings, "--test")
-        if new := sorted(set(tags_of(rows)) - set(tags_of(train))):
-            console.warn(f"No label has the test's {listed_briefly(new)}, which is not scored.")
-        return rows
-
-    def names(self, examples: Sequence[LabelledImage]) -> list[str]:
-        return tags_of(examples)
-
-    def require_enough(self, examples: Sequence[LabelledImage], source: object) -> None:
-        if len({item.label for item in examples}) < 2:
-            raise InputError(
-                f"The readable images in {source} all have the same tags, so there is nothing to "
-                "learn. Add images with other tags, or with none."
-            )
 
     def fit_head(
         self, run: FitRun, points: PointSet, examples: Examples, reading: ReadingSettings
@@ -152,36 +84,12 @@ class Tags(WholeImageQuestion[TagOutcome]):
         trials: dict[Source, Trial] = {**fitted.trials, "test": Trial(evidence, baseline)}
         return replace(fitted, trials=trials, tested_tuning=(tuning, len(test)))
 
-    def results(self, fitted: TagOutcome) -> Results:
-        table, said = answers(fitted)
-        own = own_summary(fitted, said, table.to_review)
-        verdict: Verdict = {
-            "kept": fitted.kept,
-            "text": verdict_text(fitted, own),
-            "learning": None,
-        }
-        fitted.head.decisions = decisions_of(fitted.hearing, own)
-        predictions = table.header, table.rows()
-        return Results(verdict, own, fitted.head, predictions, partial(report_part, fitted))
-
-    def tell(self, summary: Summary) -> list[str]:
-        return list(filter(None, [summary["detail"]["text"]]))
-
-    def improvements(self, summary: Summary, run: str) -> list[str]:
-        return [
-            f"twinlens label {run}    # tag the most useful images in the browser",
-            f"twinlens suggest {run} --out next.csv    # or in a table",
-        ]
-
     def guide(self, points: PointSet, kept: Kept) -> TagGuide:
         return TagGuide(points, kept)
 
     def best_untuned(self, run: FitRun, points: PointSet, labels: Sequence[LabelledImage]) -> Kept:
         known = Tagged.of(points, labels, tags_of(labels))
         return choose_untuned(points.spaces, known, run.record.risks).kept
-
-    def after_suggesting(self, run: FitRun, table: str) -> tuple[str, list[str]]:
-        return f"Fill in their tags, joined by semicolons, or {NONE}", ["--add", table]
 
 
 QUESTION = Tags()

@@ -4,17 +4,17 @@ import shlex
 
 import numpy as np
 
-from twinlens.decisions.audit import Judged
-from twinlens.questions.audited import overview as audited
-from twinlens.questions.audited.report import decisions_section, mistakes_section
+from twinlens.core.system.console import listed_briefly
+from twinlens.model.decisions.audit import Judged
+from twinlens.pages.report.fit import Answered
+from twinlens.pages.report.overview import Overview, Step
+from twinlens.pages.report.page import Sections
+from twinlens.questions.shared.audits import overview as audited
+from twinlens.questions.shared.audits.report import decisions_section, mistakes_section
+from twinlens.questions.shared.tuned import tuning_text
 from twinlens.questions.tags.outcome import TagOutcome
 from twinlens.questions.tags.summary import scarce_tags
-from twinlens.questions.tuned import tuning_text
-from twinlens.report.fit import Answered
-from twinlens.report.overview import Overview, Step
-from twinlens.report.page import Sections
 from twinlens.runs.summary import Summary
-from twinlens.system.console import listed_briefly
 
 _EXAMPLES, _MOST_GALLERIES = 6, 60
 

@@ -2,20 +2,20 @@
 
 import numpy as np
 
-from twinlens.adaptation.resolution import lost_detail_text
-from twinlens.classify.verdict import KEPT_WORDS
-from twinlens.decisions.audit import Judged
-from twinlens.decisions.shares import Pool
-from twinlens.questions.audited.overview import measures_of
-from twinlens.questions.audited.summary import review_on, with_audit
-from twinlens.questions.audited.table import PredictionTable
-from twinlens.questions.audited.words import audit_text, telling_audit
+from twinlens.core.settings.reading import ReadingSettings
+from twinlens.core.system.console import listed_briefly
+from twinlens.model.classify.verdict import KEPT_WORDS
+from twinlens.model.decisions.audit import Judged
+from twinlens.model.decisions.shares import Pool
+from twinlens.model.spaces.by_encoder import ENCODERS_OF
+from twinlens.questions.shared.audits.overview import measures_of
+from twinlens.questions.shared.audits.summary import review_on, with_audit
+from twinlens.questions.shared.audits.table import PredictionTable
+from twinlens.questions.shared.audits.words import audit_text, telling_audit
+from twinlens.questions.shared.tuned import tuning_summary, tuning_text
 from twinlens.questions.tags.outcome import TagOutcome
-from twinlens.questions.tuned import tuning_summary, tuning_text
 from twinlens.runs.summary import Summary
-from twinlens.settings.reading import ReadingSettings
-from twinlens.spaces.by_encoder import ENCODERS_OF
-from twinlens.system.console import listed_briefly
+from twinlens.training.adapt.resolution import lost_detail_text
 
 _FEWEST_OF_EACH = 3  # images with a tag, and without it
 

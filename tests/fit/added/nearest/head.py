@@ -2,7 +2,7 @@
 
 import torch
 
-from twinlens.embedding.head import Head
+from twinlens.model.head import Head
 
 
 class NearestMean(Head):

@@ -3,8 +3,9 @@
 import numpy as np
 from twinlens.questions.nearest.head import NearestMean
 
-from twinlens.questions.base import Question, Results
-from twinlens.tables.labels import LabelledImage
+from twinlens.data.tables.labels import LabelledImage
+from twinlens.questions.base import Question
+from twinlens.questions.results import Results
 
 
 class Nearest(Question):

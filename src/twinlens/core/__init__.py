@@ -1,0 +1,1 @@
+"""Settings without torch; devices, processes, disks and the console."""

@@ -1,0 +1,76 @@
+"""Whether an --out may be written. This is found out before the work, not after it."""
+
+import functools
+import itertools
+import os
+import tempfile
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from twinlens.core.settings.values import PathLike
+from twinlens.core.system import failures, replacing
+from twinlens.errors import InputError
+
+
+def require_replaceable(
+    out: Path, is_earlier_result: Callable[[Path], bool], inputs: Iterable[PathLike]
+) -> None:
+    """Only an empty file or an earlier result of the same kind is replaced, and no input."""
+    with failures.explained_write_errors(out):
+        if out.is_dir():
+            raise InputError(f"--out {out} is a folder. Give the name of a file.")
+        if replacing.is_stream(out):
+            return
+        require_no_input(out, inputs)
+        if out.exists() and out.stat().st_size and not is_earlier_result(out):
+            raise InputError(f"--out {out} exists, and holds something else. Choose another name.")
+        if out.exists() and not os.access(out, os.W_OK):
+            raise InputError(f"--out {out} is read-only. Choose another name.")
+        folder = Path(os.path.realpath(out)).parent
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    replacing.require_not_held([out])
+
+
+def require_no_input(out: Path, inputs: Iterable[PathLike]) -> None:
+    for each in inputs:
+        if first_inside([out], [each]) is not None:
+            raise InputError(
+                f"--out {out} would replace {each}, which is an input or a part of the run. "
+                "Choose another name."
+            )
+
+
+def first_inside(paths: Iterable[PathLike], places: Iterable[PathLike]) -> PathLike | None:
+    """The first that is one of `places` or lies below one, under any spelling. None need exist."""
+    identity = functools.cache(_identity)  # a shell's thousands of paths share their folders
+    outer = {identity(_real(place)) for place in places}
+    for path in paths:
+        real = _real(path)
+        if any(identity(each) in outer for each in (real, *real.parents)):
+            return path
+    return None
+
+
+def is_same(first: PathLike, second: PathLike) -> bool:
+    with suppress(OSError, ValueError):
+        return Path(first).expanduser().samefile(Path(second).expanduser())
+    return os.path.normpath(first) == os.path.normpath(second)
+
+
+def first_unused(path: Path, start: int = 1) -> Path:
+    """For labels.csv, the first of labels-1.csv, labels-2.csv and so on that does not exist."""
+    numbered = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(start))
+    return next(each for each in numbered if not each.exists())
+
+
+def _real(path: PathLike) -> Path:
+    return Path(os.path.realpath(Path(path).expanduser()))
+
+
+def _identity(real: Path) -> tuple[int, int] | str:
+    with suppress(OSError, ValueError):
+        found = real.stat()
+        return found.st_dev, found.st_ino
+    return os.fspath(real)

@@ -1,0 +1,254 @@
+"""Decode every image once, into a cache on disk that later steps and later commands read.
+
+Each store is a folder. Its manifest is written last and names the files that went in, so a
+store that was interrupted, or whose images have changed, is made again.
+"""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Callable, Collection, Sequence
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from twinlens.core.settings.reading import ReadingSettings
+from twinlens.core.system import console, distributed, failures, storage
+from twinlens.data.cache import packs
+from twinlens.data.cache.arrays import DiskArray, close_files_in
+from twinlens.data.cache.fingerprints import checksum_of, digest, fingerprint_of
+from twinlens.data.cache.stores import (
+    PIXELS,
+    PixelCache,
+    SquareStore,
+    Store,
+    ThumbnailStore,
+    WholeCache,
+    WholeStore,
+)
+from twinlens.data.cache.thumbnails import seal_thumbnails
+from twinlens.data.datasets.sources import ImageRef, ImageSet, Skipped, storage_position
+from twinlens.data.images import decoders
+from twinlens.data.images.decoded import UnreadableImage
+from twinlens.data.images.parallel import in_tasks, map_in_threads
+from twinlens.data.images.preprocessing import Preprocessing
+from twinlens.data.images.reading import named_errors
+from twinlens.data.images.survey import pages_notices, survey
+from twinlens.errors import InputError
+
+_FORMAT_VERSION = 1
+_MANIFEST, _FACTS = "manifest.json", "facts.npy"
+_IMAGES_PER_TASK = 16
+
+Pixels = TypeVar("Pixels")
+
+
+@dataclass(frozen=True)
+class Share:
+    """This process's part in a job of many. `wait` returns when all have called it."""
+
+    rank: int = 0
+    count: int = 1
+    wait: Callable[[], object] = field(default=lambda: None)
+
+    @classmethod
+    def of_job(cls) -> "Share":
+        return cls(distributed.rank(), distributed.count(), distributed.barrier)
+
+
+_ALONE = Share()
+
+
+@dataclass(frozen=True)
+class Prepared(Generic[Pixels]):
+    images: list[ImageRef]
+    """The readable ones, in the given order."""
+    skipped: list[Skipped]
+    pixels: Pixels
+    facts: np.ndarray
+    """(images, 3) uint32: each file's checksum, and its width and height as a viewer shows it."""
+    fingerprint: str
+
+    def unchanged(self, checksums: Sequence[int]) -> np.ndarray:
+        """Which images still have these checksums, of which 0 is an unknown one."""
+        before = np.array(checksums, np.uint32)
+        return (before == 0) | (before == self.facts[:, 0])
+
+    def within(self, found: ImageSet) -> ImageSet:
+        """The set that these came from, with the unreadable images among its skipped."""
+        skipped = sorted(found.skipped + self.skipped, key=lambda each: each.name)
+        return ImageSet(found.root, self.images, skipped)
+
+
+def prepare(
+    images: Sequence[ImageRef],
+    folder: Path,
+    preprocessings: Sequence[Preprocessing],
+    reading: ReadingSettings,
+    share: Share = _ALONE,
+    thumbnails: bool = False,
+) -> Prepared[list[PixelCache]]:
+    """Squares at each size. Thumbnails go beside `folder`, and outlive it."""
+    squares = [SquareStore(folder / f"pixels-{p.size}-{_tag(p)}", p) for p in preprocessings]
+    stores: list[Store] = list(dict.fromkeys(squares))
+    stores += [ThumbnailStore(folder.parent / "thumbnails", preprocessings[0])] * thumbnails
+    return _Filling(images, stores, reading, share).prepared(
+        lambda rows: [PixelCache(rows, DiskArray.open(each.folder / PIXELS)) for each in squares]
+    )
+
+
+def prepare_whole(
+    images: Sequence[ImageRef],
+    folder: Path,
+    shown: Preprocessing,
+    reading: ReadingSettings,
+    share: Share = _ALONE,
+) -> Prepared[WholeCache]:
+    """Whole images to crop from, with the short side shrunk to `shown.size`, never enlarged."""
+    own, typical = folder / f"whole-{shown.size}-{_tag(shown)}", survey(images, reading, shown)
+    store = WholeStore(own, replace(shown, resize="stretch"), typical.median_size)
+    filling = _Filling(images, [store], reading, share)
+    return filling.prepared(lambda rows: WholeCache(rows, packs.PackReader(own)))
+
+
+class _Filling:
+    """Some stores, which show the same bands and range, from one decoding of each image."""
+
+    def __init__(
+        self,
+        images: Sequence[ImageRef],
+        stores: list[Store],
+        reading: ReadingSettings,
+        share: Share,
+    ) -> None:
+        self.images, self.stores, self.reading, self.share = images, stores, reading, share
+        self.folder, self.shown = stores[0].folder.parent, stores[0].preprocessing.as_asked(reading)
+        self.order = list(range(len(images)))  # in which shards hold them, and so do the stores
+        if any(image.member for image in images):
+            self.order.sort(key=lambda position: storage_position(images[position]))
+        files = digest(f"{i}\0{images[i].name}\0{images[i].stamp}" for i in self.order)
+        look = self.shown.bands, self.shown.value_range, self.shown.alpha
+        self.key = {"inputs": digest([files, str(reading.max_pixels)]), "look": repr(look)}
+
+    def prepared(self, opened: Callable[[np.ndarray], Pixels]) -> Prepared[Pixels]:
+        # Stores that disagree on what is readable, as after a network fault, are all made again.
+        found = {self._valid_fingerprint(store.folder) for store in self.stores}
+        self.share.wait()
+        if len(found) > 1 or None in found:
+            self._build()
+        first = self.stores[0].folder
+        manifest = storage.read_versioned_json(first / _MANIFEST, _FORMAT_VERSION)
+        reasons = dict(manifest["unreadable"])
+        skipped = [Skipped(self.images[position].name, why) for position, why in reasons.items()]
+        if skipped and self.reading.strict:
+            raise skipped[0].refusal()
+        readable, rows = self._without(reasons)
+        if not readable:
+            raise skipped[0].like_all_others()
+        facts = np.load(first / _FACTS)
+        return Prepared(readable, skipped, opened(rows), facts, manifest["fingerprint"])
+
+    def _build(self) -> None:
+        share, count = self.share, len(self.images)
+        parts = [self.folder / f"unreadable-{rank}.json" for rank in range(share.count)]
+        if share.rank == 0:
+            self._make_room()
+        share.wait()
+        own = range(count * share.rank // share.count, count * (share.rank + 1) // share.count)
+        storage.write_text(parts[share.rank], json.dumps(self._decode(own)))
+        share.wait()
+        if share.rank == 0:
+            self._seal(dict(pair for part in parts for pair in json.loads(part.read_bytes())))
+            for scratch in (self.folder / _FACTS, *parts):
+                scratch.unlink()
+        share.wait()
+
+    def _make_room(self) -> None:
+        folder, count = self.folder, len(self.images)
+        with failures.explained_write_errors(folder):
+            others = [*folder.glob("pixels-*-*/"), *folder.glob("whole-*-*/")]
+            stale = [other for other in others if not self._valid_fingerprint(other)]
+            for old in {*stale, *(store.folder for store in self.stores)}:
+                close_files_in(old)
+                (old / _MANIFEST).unlink(missing_ok=True)
+                shutil.rmtree(old, ignore_errors=True)
+        needed = count * sum(store.bytes_per_image() for store in self.stores)
+        remedy = "Free some space, choose an --out on a larger disk, or give a smaller --size."
+        storage.require_free_space(folder, needed, f"Preparing {count:,} images", remedy)
+        for store in self.stores:
+            store.create(count)
+        DiskArray.create(folder / _FACTS, (count, 3), np.uint32).close()
+
+    def _decode(self, rows: range) -> list[tuple[int, str]]:
+        """Fill these rows of the stores. Returns the unreadable images' positions, with reasons."""
+        unreadable: list[tuple[int, str]] = []
+        paged: list[str] = []
+
+        def encode(row: int) -> list[Any]:
+            """The file's facts, and its record for each store."""
+            image = self.images[self.order[row]]
+            try:
+                with named_errors(image), image.open() as file:
+                    decoded = decoders.decode(
+                        file, self.reading.max_pixels, self._shrink, self.shown.bands
+                    )
+                    paged.extend([image.name] * decoded.more_pages)
+                    shown = self.shown.render(decoded)
+                    records = [store.encode(shown, decoded, file) for store in self.stores]
+                    return [[checksum_of(file), *decoded.upright_size], *records]
+            except UnreadableImage as error:
+                if self.reading.strict:
+                    raise Skipped(image.name, error.reason).refusal() from error
+                unreadable.append((self.order[row], error.reason))
+                return [[0, 0, 0], *[b""] * len(self.stores)]
+
+        tasks = in_tasks(rows, _IMAGES_PER_TASK)
+        with ExitStack() as stack, console.progress("Preparing images", len(rows)) as bar:
+            writers: list[Any] = [stack.enter_context(DiskArray.open(self.folder / _FACTS))]
+            writers += [
+                stack.enter_context(closing(s.writer(self.share.rank))) for s in self.stores
+            ]
+            for first, encoded in map_in_threads(lambda t: (t[0], list(map(encode, t))), tasks):
+                for writer, *records in zip(writers, *encoded, strict=True):
+                    writer.write(first, records)
+                bar.advance(len(encoded))
+            for writer in writers:
+                writer.flush()
+        for notice in pages_notices(sorted(paged)):
+            console.say(notice)
+        return unreadable
+
+    def _shrink(self, width: int, height: int) -> float:
+        return min(store.shrink(width, height) for store in self.stores)
+
+    def _seal(self, reasons: dict[int, str]) -> None:
+        readable, rows = self._without(reasons)
+        facts = np.load(self.folder / _FACTS)[rows]
+        storage.write_arrays(self.stores[0].folder / _FACTS, facts=facts)
+        manifest = {"format_version": _FORMAT_VERSION, "unreadable": sorted(reasons.items())}
+        manifest |= self.key | {"fingerprint": fingerprint_of(readable, facts[:, 0])}
+        for store in self.stores:
+            if isinstance(store, ThumbnailStore):
+                seal_thumbnails(store.folder, rows)
+            files = {path.name: path.stat().st_size for path in store.folder.iterdir()}
+            storage.write_text(store.folder / _MANIFEST, json.dumps(manifest | {"files": files}))
+
+    def _valid_fingerprint(self, folder: Path) -> str | None:
+        with suppress(InputError, KeyError, OSError):
+            manifest = storage.read_versioned_json(folder / _MANIFEST, _FORMAT_VERSION)
+            whole = all((folder / n).stat().st_size == s for n, s in manifest["files"].items())
+            if whole and self.key.items() <= manifest.items():
+                return manifest["fingerprint"]
+        return None
+
+    def _without(self, unreadable: Collection[int]) -> tuple[list[ImageRef], np.ndarray]:
+        """The readable images, and the row that holds each."""
+        readable = [image for at, image in enumerate(self.images) if at not in unreadable]
+        return readable, np.delete(np.argsort(np.array(self.order, np.int64)), list(unreadable))
+
+
+def _tag(settings: object) -> str:
+    return hashlib.sha256(repr(settings).encode()).hexdigest()[:8]

@@ -1,0 +1,164 @@
+"""What the cache keeps of each decoded image: a square, the whole image, or a thumbnail."""
+
+import io
+import math
+import struct
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+from PIL import Image
+
+from twinlens.data.cache import packs, thumbnails
+from twinlens.data.cache.arrays import DiskArray, Rows
+from twinlens.data.images.decoded import Decoded
+from twinlens.data.images.preprocessing import Preprocessing, resized, scaled
+
+PIXELS = "pixels.npy"
+_SHAPE = struct.Struct("<II")
+# A panorama is squeezed to this aspect, since one such image sets the size of its whole batch.
+_LONGEST_ASPECT = 3
+_OWN_THUMBNAIL_BYTES = 6000
+
+
+@dataclass(frozen=True)
+class Store(ABC):
+    """Records of any length, in packs, unless a subclass says otherwise."""
+
+    folder: Path
+    preprocessing: Preprocessing
+
+    def shrink(self, width: int, height: int) -> float:
+        return self.preprocessing.shrink(width, height)
+
+    def create(self, count: int) -> None:
+        DiskArray.create(self.folder / packs.INDEX, (count, 3), np.int64).close()
+
+    def writer(self, rank: int) -> "packs.PackWriter | _SquareWriter":
+        return packs.PackWriter(self.folder, rank)
+
+    @abstractmethod
+    def bytes_per_image(self) -> int: ...
+
+    @abstractmethod
+    def encode(self, image: Image.Image, decoded: Decoded, file: BinaryIO) -> bytes: ...
+
+
+class SquareStore(Store):
+    def bytes_per_image(self) -> int:
+        return 3 * self.preprocessing.size**2
+
+    def create(self, count: int) -> None:
+        size = self.preprocessing.size
+        DiskArray.create(self.folder / PIXELS, (count, size, size, 3), np.uint8).close()
+
+    def writer(self, rank: int) -> "_SquareWriter":
+        return _SquareWriter(DiskArray.open(self.folder / PIXELS))
+
+    def encode(self, image: Image.Image, decoded: Decoded, file: BinaryIO) -> bytes:
+        return self.preprocessing.apply(image).tobytes()
+
+
+class _SquareWriter:
+    def __init__(self, array: DiskArray) -> None:
+        self._array, self._blank = array, bytes(3 * array.shape[1] ** 2)
+        self.flush, self.close = array.flush, array.close
+
+    def write(self, start_row: int, records: list[bytes]) -> None:
+        joined = np.frombuffer(b"".join(record or self._blank for record in records), np.uint8)
+        self._array.write(start_row, joined.reshape(-1, *self._array.shape[1:]))
+
+
+@dataclass(frozen=True)
+class WholeStore(Store):
+    """The preprocessing's size is the short side."""
+
+    typical_size: tuple[int, int]
+
+    def bytes_per_image(self) -> int:
+        return 3 * math.prod(self._kept_size(self.typical_size))
+
+    def encode(self, image: Image.Image, decoded: Decoded, file: BinaryIO) -> bytes:
+        kept = resized(image, self._kept_size(decoded.upright_size))
+        return _SHAPE.pack(kept.height, kept.width) + kept.tobytes()
+
+    def _kept_size(self, size: tuple[int, int]) -> tuple[int, int]:
+        width, height = scaled(size, min(self.preprocessing.size / min(size), 1))
+        longest = _LONGEST_ASPECT * self.preprocessing.size
+        return min(width, longest), min(height, longest)
+
+
+class ThumbnailStore(Store):
+    def shrink(self, width: int, height: int) -> float:
+        return max(width, height) / thumbnails.SIDE
+
+    def bytes_per_image(self) -> int:
+        return thumbnails.TYPICAL_BYTES
+
+    def encode(self, image: Image.Image, decoded: Decoded, file: BinaryIO) -> bytes:
+        # A small JPEG is its own thumbnail, unless it has metadata that a browser would apply
+        # or that a shared report should not carry.
+        if (
+            decoded.format == "JPEG"
+            and image is decoded.content
+            and max(decoded.size) <= thumbnails.SIDE
+            and all(key.startswith(("jfif", "dpi", "progress")) for key in map(str, image.info))
+            and isinstance(file, io.BytesIO)
+            and len(own := file.getvalue()) <= _OWN_THUMBNAIL_BYTES
+        ):
+            return own
+        return thumbnails.encode_thumbnail(image)
+
+
+@dataclass(frozen=True)
+class _Cache:
+    stored_rows: np.ndarray  # that hold the readable images, in their order
+
+    def __len__(self) -> int:
+        return len(self.stored_rows)
+
+    def _select(self, rows: Rows) -> np.ndarray:
+        return self.stored_rows[rows if isinstance(rows, slice) else np.asarray(rows, np.int64)]
+
+
+@dataclass(frozen=True)
+class PixelCache(_Cache):
+    array: DiskArray
+
+    def read(self, rows: Rows) -> np.ndarray:
+        """(n, size, size, 3) uint8."""
+        return self.array.read(self._select(rows))
+
+
+@dataclass(frozen=True)
+class WholeCache(_Cache):
+    records: packs.PackReader
+
+    def images(self, rows: Rows) -> list[np.ndarray]:
+        """Each (h, w, 3) uint8."""
+        records = map(self.records.read, self._select(rows).tolist())
+        return [
+            np.frombuffer(each, np.uint8, offset=_SHAPE.size).reshape(*_SHAPE.unpack_from(each), 3)
+            for each in records
+        ]
+
+    def read(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """The images as one array, and their sizes."""
+        images = self.images(rows)
+        return padded(images), sizes_of(images)
+
+
+def sizes_of(images: Sequence[np.ndarray]) -> np.ndarray:
+    """(n, 2): heights and widths."""
+    return np.array([image.shape[:2] for image in images], np.int64).reshape(-1, 2)
+
+
+def padded(images: Sequence[np.ndarray]) -> np.ndarray:
+    """(n, H, W, 3) uint8, with zeros below and to the right."""
+    pixels = np.zeros((len(images), *sizes_of(images).max(axis=0, initial=0), 3), np.uint8)
+    for row, image in zip(pixels, images, strict=True):
+        row[: image.shape[0], : image.shape[1]] = image
+    return pixels

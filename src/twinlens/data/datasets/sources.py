@@ -1,0 +1,101 @@
+"""Where an image's bytes are: in a file, or inside a shard."""
+
+import io
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from twinlens.data.datasets import shards
+from twinlens.data.datasets.shards import Member
+from twinlens.errors import InputError
+
+# Smaller files are fetched in one read, which is what a network mount is good at.
+_READ_WHOLE_BYTES = 32 << 20
+
+
+@dataclass(frozen=True, slots=True)
+class ImageRef:
+    name: str
+    """Relative to IMAGES, with "/". In a shard: "shard.tar/member.jpg"."""
+    path: str
+    """The file or shard: absolute, with links resolved."""
+    member: Member | None = None
+    found_stamp: str = ""
+    """The file's stamp when it was found."""
+
+    @property
+    def key(self) -> str:
+        """The image's identity, whatever IMAGES was."""
+        return self.path if self.member is None else f"{self.path}/{self.member.name}"
+
+    @property
+    def stamp(self) -> str:
+        """Text that differs between two searches if the file changed between them."""
+        return self.found_stamp or stamp_of(Path(self.path).stat())
+
+    def to_json(self) -> list[Any]:
+        return [self.name, self.path, self.member, self.stamp]
+
+    @classmethod
+    def from_json(cls, content: list[Any]) -> "ImageRef":
+        name, path, member, stamp = content
+        return cls(name, path, Member(*member) if member else None, stamp)
+
+    def read_bytes(self) -> bytes:
+        if self.member is not None:
+            return shards.read_member(self.path, self.member)
+        return Path(self.path).read_bytes()
+
+    def open(self) -> BinaryIO:
+        return open_file(self.path) if self.member is None else io.BytesIO(self.read_bytes())
+
+
+@dataclass(frozen=True)
+class Skipped:
+    name: str
+    reason: str
+
+    def like_all_others(self) -> InputError:
+        remedy = "twinlens inspect lists the reason for each."
+        return InputError(f"None of the images can be read. {self.name}: {self.reason}. {remedy}")
+
+    def refusal(self) -> InputError:
+        """The error that --strict makes of it."""
+        return InputError(
+            f"Cannot read {self.name}: {self.reason}. "
+            "Repair or remove it, or leave out --strict to skip it."
+        )
+
+
+@dataclass(frozen=True)
+class ImageSet:
+    root: Path
+    images: list[ImageRef]
+    """Sorted by name."""
+    skipped: list[Skipped] = field(default_factory=list)
+    """What is known to be lost before any decoding: dead links, damaged shards."""
+
+
+def storage_position(image: ImageRef) -> tuple[str, int]:
+    """Sorting by this reads each shard from its start to its end."""
+    return image.path, image.member.offset if image.member else 0
+
+
+def stamp_of(status: os.stat_result) -> str:
+    # The change time catches a file replaced by a tool that restores the modification time.
+    return f"{status.st_size:x}-{status.st_mtime_ns:x}-{status.st_ctime_ns:x}"
+
+
+def open_file(path: str) -> BinaryIO:
+    file = open(path, "rb", buffering=0)  # noqa: PTH123, SIM115 - no Path object per image
+    if os.fstat(file.fileno()).st_size > _READ_WHOLE_BYTES:
+        return io.BufferedReader(file)
+    with file:
+        return io.BytesIO(file.readall())
+
+
+def gone_among(images: list[ImageRef]) -> list[ImageRef]:
+    """Those whose files are no longer there, each once."""
+    paths = {path for path in {image.path for image in images} if not Path(path).exists()}
+    return list({image.key: image for image in images if image.path in paths}.values())

@@ -1,0 +1,259 @@
+"""A file's bytes to stored pixels, with the decoder that its content calls for."""
+
+import importlib.util
+import logging
+import os
+import struct
+from collections.abc import Callable
+from functools import cache, partial
+from typing import BinaryIO
+
+import numpy as np
+from PIL import Image, ImageFile
+
+from twinlens.data.datasets import formats
+from twinlens.data.images.decoded import (
+    Decoded,
+    Samples,
+    UnreadableImage,
+    alpha_is_plausible,
+    has_bands_first,
+    require_pixels_within,
+)
+from twinlens.data.images.png import without_long_metadata
+
+Shrink = Callable[[int, int], float]
+"""From an image's width and height to the factor by which the caller will at least shrink it."""
+
+_WIDTH_TAG, _HEIGHT_TAG, _ORIENTATION_TAG = 256, 257, 274
+_ZEROS, _END_OF_JPEG = bytes(16), b"\xff\xd9"
+_ANIMATED_FORMATS = ("PNG", "GIF", "WebP", "AVIF")
+_HEIC_MODULES = ("pillow_heif", "pi_heif")  # the same decoder, with and without an encoder
+_OVERSHOOT = 0.1  # of a float picture's range, as resizing leaves it
+_PILLOW_PLUGINS = {
+    "JPEG": "Jpeg",
+    "PNG": "Png",
+    "TIFF": "Tiff",
+    "WebP": "WebP",
+    "GIF": "Gif",
+    "BMP": "Bmp",
+    "AVIF": "Avif",
+    "JPEG 2000": "Jpeg2K",
+    "PNM": "Ppm",
+}
+
+# A damaged file is reported once, in skipped.csv, and not also by logging's last resort.
+for _library in ("tifffile", "imagecodecs", "PIL"):
+    logging.getLogger(_library).addHandler(logging.NullHandler())
+
+
+def decode(
+    file: BinaryIO,
+    max_pixels: int,
+    shrink: Shrink | None = None,
+    bands: tuple[int, ...] | None = None,
+) -> Decoded:
+    """Decode the first picture of a file. With `shrink`, a JPEG may come at a reduced size.
+
+    If `bands` asks for more than a TIFF's page has, its pages are the bands.
+    """
+    head = file.read(formats.HEAD_BYTES)
+    file.seek(0)
+    kind = formats.format_of(head)
+    if kind is None:
+        raise UnreadableImage(formats.describe_non_image(head))
+    try:
+        if kind == "HEIC":
+            return _decode_heic(file, max_pixels)
+        if kind == "TIFF":
+            from twinlens.data.images.tiff import decode_tiff
+
+            with_pillow = partial(_decode_tiff_colours, file, max_pixels)
+            return decode_tiff(file, max_pixels, with_pillow, max(bands or [1]) > 1)
+        if kind == "PNG":
+            file = without_long_metadata(file)
+        image = _open(kind, file, max_pixels)
+        if kind == "PNG":
+            return _decode_png(image, file, bits=head[24])
+        if kind == "JPEG 2000":
+            return _decode_jpeg_2000(image, file)
+        if kind == "PNM":
+            return _decode_pnm(image, file)
+        return _decode_jpeg(image, file, shrink) if kind == "JPEG" else from_pillow(image, kind)
+    except (UnreadableImage, MemoryError):
+        raise
+    except Exception as error:  # On damaged bytes, decoders raise errors of every class.
+        detail = " ".join(str(error).split())[:120] or type(error).__name__
+        raise UnreadableImage(f"the {kind} file is damaged or truncated ({detail})") from error
+
+
+def from_pillow(
+    image: Image.Image, kind: str = "PIL image", size: tuple[int, int] | None = None
+) -> Decoded:
+    # A camera's JPEG holds previews, which are no frames.
+    more = kind in _ANIMATED_FORMATS and getattr(image, "is_animated", False)
+    image.load()
+    orientation = _orientation(image)
+    size = size or image.size
+    if image.mode[0] not in "IF":
+        return Decoded(image, kind, size, 1 if image.mode == "1" else 8, orientation, more)
+    values = np.asarray(image)
+    # Pillow holds some 16-bit files in 32 bits.
+    if values.dtype.kind in "iu" and values.min() >= 0 and values.max() < 1 << 16:
+        values = values.astype(np.uint16)
+    samples = Samples(values[..., None])
+    if isinstance(key := image.info.get("transparency"), int) and values.dtype == np.uint16:
+        alpha = np.where(values == key, np.uint16(0), np.uint16(65535))
+        samples = Samples(np.dstack([values, alpha]), has_alpha=True)
+    return Decoded(samples, kind, size, 8 * values.itemsize, orientation)
+
+
+def from_array(array: np.ndarray, max_pixels: int) -> Decoded:
+    """(height, width), (height, width, bands), or with the bands first."""
+    if array.ndim not in (2, 3) or array.dtype.kind not in "buif":
+        raise UnreadableImage(
+            f"it has shape {array.shape} and type {array.dtype}; "
+            "give numbers shaped (height, width) or (height, width, bands)"
+        )
+    values = np.atleast_3d(array)
+    if array.ndim == 3 and has_bands_first(array.shape):
+        values = array.transpose(1, 2, 0)
+    height, width, bands = values.shape
+    require_pixels_within(width, height, max_pixels, bands)
+    if np.ma.is_masked(values):
+        values = np.ma.filled(values.astype(np.float32), np.nan)
+    values = np.asarray(values, values.dtype.newbyteorder("="))
+    if values.dtype == bool:
+        values = values.astype(np.uint8) * np.uint8(255)
+    # Python's own integers become int64, whatever their range.
+    elif values.dtype == np.int64 and values.min() >= 0 and values.max() <= 255:
+        values = values.astype(np.uint8)
+    has_alpha = bands in (2, 4) and alpha_is_plausible(values[..., -1])
+    samples = Samples(values, has_alpha, usual_range=_usual_range(values))
+    return Decoded(samples, "array", (width, height), 8 * values.itemsize)
+
+
+def _usual_range(values: np.ndarray) -> tuple[float, float] | None:
+    """That of an 8-bit picture which was divided by 255, or only given a wider type."""
+    is_colour = values.shape[2] == 3
+    if values.dtype == np.uint8 or (values.dtype in (np.uint16, np.int16) and not is_colour):
+        return None
+    low, high = float(np.fmin.reduce(values, None)), float(np.fmax.reduce(values, None))
+    if values.dtype.kind == "f" and low >= -_OVERSHOOT and 1 / 256 <= high <= 1 + _OVERSHOOT:
+        return 0.0, 1.0
+    if low >= 0 and high <= 255 and ((is_colour and high > 1) or not (values % 1).any()):
+        return 0.0, 255.0
+    return None
+
+
+@cache
+def _pillow_class(kind: str) -> Callable[[BinaryIO], ImageFile.ImageFile]:
+    plugin = _PILLOW_PLUGINS[kind]
+    module = importlib.import_module(f"PIL.{plugin}ImagePlugin")
+    return getattr(module, f"{plugin}ImageFile")
+
+
+def _open(kind: str, file: BinaryIO, max_pixels: int) -> ImageFile.ImageFile:
+    # Not Image.open, whose pixel limit is one global that belongs to the caller's program.
+    file.seek(0)
+    image = _pillow_class(kind)(file)
+    require_pixels_within(*image.size, max_pixels)
+    return image
+
+
+def _orientation(image: Image.Image) -> int:
+    if image.format == "JPEG" and "exif" not in image.info:
+        return 1
+    try:
+        orientation = image.getexif().get(_ORIENTATION_TAG, 1)
+    except (SyntaxError, ValueError, OSError, TypeError, struct.error):
+        return 1  # Viewers show a picture whose metadata is broken.
+    return int(orientation) if orientation in range(1, 9) else 1
+
+
+def _decode_tiff_colours(file: BinaryIO, max_pixels: int) -> Decoded:
+    image = _open("TIFF", file, max_pixels)
+    # Given its memory, Pillow does not apply its own, lower limit on pixels.
+    stored_size = image.tag_v2[_WIDTH_TAG], image.tag_v2[_HEIGHT_TAG]  # type: ignore[attr-defined]
+    image.im = Image.new(image.mode, stored_size).im
+    image.load()  # Pillow turns a TIFF upright as it loads.
+    return Decoded(image, "TIFF", image.size)
+
+
+def _decode_jpeg(image: ImageFile.ImageFile, file: BinaryIO, shrink: Shrink | None) -> Decoded:
+    # A download that reserved its space and stopped ends in zeros, which decode without error.
+    scan = file.tell()
+    file.seek(-len(_ZEROS), os.SEEK_END)
+    if file.read() == _ZEROS:
+        file.seek(scan)
+        if _END_OF_JPEG not in file.read():
+            raise UnreadableImage("the JPEG file is truncated: it ends in zeros")
+    image.decodermaxblock = 1 << 22  # Each refill would take the interpreter's lock.
+    size, reduced = image.size, None
+    if shrink is not None and (factor := shrink(*size)) >= 2:
+        reduced = image.draft(None, (max(int(size[0] / factor), 1), max(int(size[1] / factor), 1)))
+    decoded = from_pillow(image, "JPEG", size)
+    if reduced is not None and reduced[1][2:] != image.size:
+        # The reduced size is rounded up, so its last row and column lie partly outside.
+        decoded.content = image.resize(image.size, Image.Resampling.BICUBIC, reduced[1])
+    return decoded
+
+
+def _decode_png(image: ImageFile.ImageFile, file: BinaryIO, bits: int) -> Decoded:
+    if bits == 16 and image.mode in ("RGB", "RGBA", "LA"):
+        import imagecodecs  # Pillow would keep only the high byte.
+
+        orientation = _orientation(image) if "exif" in image.info else 1
+        file.seek(0)
+        values = imagecodecs.png_decode(file.read())
+        samples = Samples(values, has_alpha=values.shape[2] in (2, 4))
+        return Decoded(samples, "PNG", image.size, bits, orientation)
+    key = image.info.get("transparency")
+    if image.mode == "L" and bits < 8 and isinstance(key, int) and key < 1 << bits:
+        # Pillow scales the pixels to 8 bits, but not the transparent value.
+        image.info["transparency"] = key * 255 // ((1 << bits) - 1)
+    decoded = from_pillow(image, "PNG")
+    decoded.bits = bits
+    return decoded
+
+
+def _decode_jpeg_2000(image: ImageFile.ImageFile, file: BinaryIO) -> Decoded:
+    file.seek(0)
+    content = file.read()
+    # The first component's depth lies 42 bytes into the codestream (ISO 15444-1, A.5.1).
+    bits = (content[content.index(b"\xff\x4f\xff\x51") + 42] & 0x7F) + 1
+    if bits <= 8:
+        return from_pillow(image, "JPEG 2000")
+    import imagecodecs
+
+    values = np.atleast_3d(imagecodecs.jpeg2k_decode(content))
+    has_alpha = values.shape[2] in (2, 4) and alpha_is_plausible(values[..., -1])
+    return Decoded(Samples(values, has_alpha), "JPEG 2000", image.size, bits)
+
+
+def _decode_pnm(image: ImageFile.ImageFile, file: BinaryIO) -> Decoded:
+    codec, _, offset, options = image.tile[0]
+    if image.mode != "RGB" or codec != "ppm" or not options or int(options[-1]) < 256:
+        return from_pillow(image, "PNM")
+    file.seek(offset)  # Pillow would keep only 8 bits.
+    values = np.frombuffer(file.read(6 * image.width * image.height), ">u2").astype(np.uint16)
+    return Decoded(Samples(values.reshape(image.height, image.width, 3)), "PNM", image.size, 16)
+
+
+def _decode_heic(file: BinaryIO, max_pixels: int) -> Decoded:
+    module = next(filter(importlib.util.find_spec, _HEIC_MODULES), None)
+    if module is None:
+        raise UnreadableImage(
+            "HEIC files need the 'heic' extra: pip install \".[heic]\" in a clone"
+        )
+    # libheif applies the rotation boxes, which the EXIF orientation only repeats.
+    pictures = importlib.import_module(module).open_heif(file, convert_hdr_to_8bit=True)
+    picture = pictures[pictures.primary_index]
+    require_pixels_within(picture.size[0], picture.size[1], max_pixels)
+    data = picture.data  # Decoding settles the size and the stride.
+    image = Image.frombytes(picture.mode, picture.size, data, "raw", picture.mode, picture.stride)
+    if image.mode == "I;16":  # Only colour is converted to 8 bits for us.
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    return Decoded(
+        image, "HEIC", image.size, picture.info.get("bit_depth", 8), 1, len(pictures) > 1
+    )

@@ -1,0 +1,219 @@
+"""From an image to the square of pixels that an encoder takes."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar, get_args
+
+import numpy as np
+from PIL import Image
+
+from twinlens.core.settings.reading import ReadingSettings, parse_bands, parse_value_range
+from twinlens.core.settings.values import Resize
+from twinlens.data.datasets.sources import ImageRef, Skipped, storage_position
+from twinlens.data.images.alpha import Alpha
+from twinlens.data.images.decoded import Decoded, UnreadableImage
+from twinlens.data.images.decoders import Shrink
+from twinlens.data.images.parallel import in_tasks, map_in_threads
+from twinlens.data.images.reading import Source, decode_source, named_errors
+from twinlens.data.images.rendering import ValueRange, render
+from twinlens.errors import InputError
+
+# ImageNet's mean colour, which is zero to most encoders.
+PAD_COLOUR = (124, 116, 104)
+# A JPEG is decoded at no less than this many times the size wanted, which leaves the bicubic
+# filter enough to hide the coarser one inside the decoder.
+_OVERSAMPLING = 1.5
+_IMAGES_PER_TASK = 8
+_REORDER_BYTES = 256 << 20
+
+Loaded = TypeVar("Loaded")
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """Saved with a model, so that new images are treated as the training images were."""
+
+    size: int
+    resize: Resize = "stretch"
+    crop_fraction: float = 1.0
+    """With "crop", the share of the short side that is kept. The papers use 0.875."""
+    bands: tuple[int, ...] | None = None
+    """Counted from 1."""
+    value_range: ValueRange | None = None
+    """Black and white in 16-bit and float images."""
+    alpha: Alpha = "auto"
+    tile: int | None = None
+    """An image's embedding is the mean of those of its tiles of this side."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.size, int) or self.size < 1:
+            raise InputError(f"--size is {self.size}. Give a whole number of pixels.")
+        if self.resize not in get_args(Resize):
+            raise InputError(f"--resize is {self.resize}. Choose stretch, pad or crop.")
+        if not 0 < self.crop_fraction <= 1:
+            raise InputError(f"crop_fraction is {self.crop_fraction}. Give a share up to 1.")
+        parse_value_range(self.value_range)
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Preprocessing":
+        value_range = tuple(stored["value_range"]) if stored.get("value_range") else None
+        own: Any = {**stored, "bands": parse_bands(stored.get("bands")), "value_range": value_range}
+        return cls(**{"alpha": "opacity"} | own)  # as it was for all that do not say
+
+    def as_asked(self, reading: ReadingSettings) -> "Preprocessing":
+        """With --bands and --value-range in place of its own."""
+        if reading.bands is None and reading.value_range is None:
+            return self
+        bands = parse_bands(reading.bands) or self.bands
+        value_range = parse_value_range(reading.value_range) or self.value_range
+        alpha = self.alpha if bands == self.bands else "auto"
+        return dataclasses.replace(self, bands=bands, value_range=value_range, alpha=alpha)
+
+    def render(self, decoded: Decoded) -> Image.Image:
+        return render(decoded, self.bands, self.value_range, self.alpha)
+
+    def shrink(self, width: int, height: int) -> float:
+        """By how much a decoder may reduce an image of this size."""
+        side = max(width, height) if self.resize == "pad" else min(width, height)
+        kept = self.crop_fraction if self.resize == "crop" else 1
+        return side * kept / (self.size * _OVERSAMPLING)
+
+    def apply(self, image: Image.Image) -> np.ndarray:
+        """(size, size, 3) uint8 from an RGB image."""
+        size, (width, height) = self.size, image.size
+        if self.resize == "stretch":
+            image = resized(image, (size, size))
+        elif self.resize == "pad":
+            inner = resized(image, scaled(image.size, size / max(width, height)))
+            image = Image.new("RGB", (size, size), PAD_COLOUR)
+            image.paste(inner, ((size - inner.width) // 2, (size - inner.height) // 2))
+        else:
+            image = _centre_crop(image, size, round(size / self.crop_fraction))
+        return np.asarray(image)
+
+    def seen_part(self, width: int, height: int) -> tuple[float, float]:
+        """The square's sides, as shares of the image's width and height. Both have one centre."""
+        if self.resize == "stretch":
+            return 1, 1
+        side = (
+            max(width, height) if self.resize == "pad" else min(width, height) * self.crop_fraction
+        )
+        return side / width, side / height
+
+
+@dataclass(frozen=True)
+class PixelBatch:
+    positions: np.ndarray  # of the readable images, among the sources
+    pixels: list[np.ndarray]  # (len(positions), size, size, 3) uint8, for each preprocessing
+    skipped: list[Skipped]
+
+
+def load_shown(
+    source: Source, preprocessing: Preprocessing, reading: ReadingSettings, shrink: Shrink | None
+) -> tuple[Image.Image, tuple[int, int]]:
+    """The image in RGB, perhaps reduced by up to `shrink`, and its full upright size."""
+    asked = preprocessing.as_asked(reading)
+    with named_errors(source):
+        decoded = decode_source(source, reading.max_pixels, shrink, asked.bands)
+        return asked.render(decoded), decoded.upright_size
+
+
+def skipping(
+    load: Callable[[Source], Loaded], reading: ReadingSettings
+) -> Callable[[Source], Loaded | Skipped]:
+    """`load`, which under --strict alone raises for an unreadable image."""
+
+    def attempt(source: Source) -> Loaded | Skipped:
+        try:
+            return load(source)
+        except UnreadableImage as error:
+            if reading.strict:
+                raise
+            return Skipped(error.name, error.reason)
+
+    return attempt
+
+
+def load_pixels(
+    source: Source, preprocessing: Preprocessing, reading: ReadingSettings
+) -> np.ndarray:
+    """(size, size, 3) uint8. Raises UnreadableImage."""
+    return preprocessing.apply(load_shown(source, preprocessing, reading, preprocessing.shrink)[0])
+
+
+def stream_pixels(
+    sources: Sequence[Source], ways: Sequence[Preprocessing], reading: ReadingSettings, count: int
+) -> Iterator[PixelBatch]:
+    """Batches in order, decoded while the consumer works. A batch may hold only skipped images."""
+
+    load = skipping(lambda source: [load_pixels(source, way, reading) for way in ways], reading)
+
+    def in_order() -> Iterator[tuple[int, list[np.ndarray] | Skipped]]:
+        order = _reading_order(sources, _REORDER_BYTES // sum(3 * way.size**2 for way in ways) + 1)
+        tasks, ahead = in_tasks(order, _IMAGES_PER_TASK), 2 * count // _IMAGES_PER_TASK
+        early: dict[int, list[np.ndarray] | Skipped] = {}
+        due = 0
+        for loaded in map_in_threads(
+            lambda task: {at: load(sources[at]) for at in task}, tasks, ahead
+        ):
+            early.update(loaded)
+            while due in early:
+                yield due, early.pop(due)
+                due += 1
+
+    for batch in in_tasks(in_order(), count):
+        good = {position: each for position, each in batch if isinstance(each, list)}
+        pixels = [np.array([each[at] for each in good.values()]) for at in range(len(ways))]
+        skipped = [each for _, each in batch if isinstance(each, Skipped)]
+        yield PixelBatch(np.array(list(good), np.int64), pixels, skipped)
+
+
+def load_thumbnail(
+    source: Source, preprocessing: Preprocessing, reading: ReadingSettings, side: int
+) -> Image.Image:
+    """The whole image with its long side at most `side`, in the model's bands and range."""
+    fitted = dataclasses.replace(preprocessing, size=side, resize="pad")
+    thumbnail = within(load_shown(source, preprocessing, reading, fitted.shrink)[0], side).copy()
+    thumbnail.info = {}
+    return thumbnail
+
+
+def within(image: Image.Image, long_side: int) -> Image.Image:
+    return resized(image, scaled(image.size, min(long_side / max(image.size), 1)))
+
+
+def scaled(size: tuple[int, int], factor: float) -> tuple[int, int]:
+    return max(round(size[0] * factor), 1), max(round(size[1] * factor), 1)
+
+
+def resized(image: Image.Image, size: tuple[int, int]) -> Image.Image:
+    if image.size == size:
+        return image
+    # From a gap of 3 on, averaging blocks first cannot be told from the plain filter.
+    return image.resize(size, Image.Resampling.BICUBIC, reducing_gap=3.0)
+
+
+def _reading_order(sources: Sequence[Source], window: int) -> Iterator[int]:
+    """Positions in order, except that Parquet, slow to jump about in, is sorted in windows."""
+    for positions in in_tasks(range(len(sources)), window):
+        refs = {at: each for at in positions if isinstance(each := sources[at], ImageRef)}
+        in_parquet = any(ref.member and ref.member.kind == "parquet" for ref in refs.values())
+        if in_parquet and len(refs) == len(positions):
+            positions = [
+                at for _, at in sorted((storage_position(r), at) for at, r in refs.items())
+            ]
+        yield from positions
+
+
+def _centre_crop(image: Image.Image, size: int, short_side: int) -> Image.Image:
+    """torchvision's Resize then CenterCrop, computing only the pixels that are kept."""
+    width, height = (int(side * short_side / min(image.size)) for side in image.size)
+    left, top = round((width - size) / 2), round((height - size) / 2)
+    box = (
+        left * image.width / width,
+        top * image.height / height,
+        (left + size) * image.width / width,
+        (top + size) * image.height / height,
+    )
+    return image.resize((size, size), Image.Resampling.BICUBIC, box, reducing_gap=3.0)

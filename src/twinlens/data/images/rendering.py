@@ -1,0 +1,157 @@
+"""Stored pixels to the 8-bit RGB that a viewer shows: bands, range, transparency and turn."""
+
+from dataclasses import replace
+
+import numpy as np
+from PIL import Image
+
+from twinlens.data.images.alpha import Alpha, is_opacity, opaque_value
+from twinlens.data.images.decoded import BandsNeeded, Decoded, Samples
+
+ValueRange = tuple[float, float]
+FULL_16_BIT: ValueRange = (0.0, 65535.0)
+
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+# GIS tools mark missing floats with values near the type's limit, or with -9999.
+_HUGE_FLOAT, _CUSTOMARY_NO_DATA = 1e30, (-9999, -32768)
+_VALUES_PER_STRIP = 1 << 21
+
+
+def render(
+    decoded: Decoded,
+    bands: tuple[int, ...] | None,
+    value_range: ValueRange | None,
+    alpha: Alpha = "auto",
+) -> Image.Image:
+    """May return the decoder's own image, so do not draw on the result."""
+    content, blends = decoded.content, is_opacity(decoded, bands, alpha)
+    if isinstance(content, Image.Image) and content.mode in ("RGBA", "LA") and not blends:
+        content = Samples(np.asarray(content), has_alpha=True)
+    if isinstance(content, Samples):
+        image = _render_samples(
+            content if blends else unblended(content, bands), bands, value_range
+        )
+    else:
+        image = _over_white(content)
+        if bands is not None and content.mode not in ("1", "L", "LA"):
+            stored = np.asarray(content if content.mode == "RGBA" else image)
+            image = _render_samples(Samples(stored, stored.shape[2] == 4), bands, None)
+    return upright(image, decoded.orientation)
+
+
+def upright(image: Image.Image, orientation: int) -> Image.Image:
+    return image.transpose(_TURNS[orientation]) if orientation > 1 else image
+
+
+def unblended(samples: Samples, bands: tuple[int, ...] | None) -> Samples:
+    """With the alpha band as data. 8-bit colour is still shown as colour."""
+    values = samples.values
+    if samples.has_alpha and values.shape[2] not in (bands or ()):
+        is_shown = bands is not None or values.dtype == np.uint8 or values.shape[2] == 2
+        values = values[..., :-1] if is_shown else values
+    return replace(samples, values=values, has_alpha=False)
+
+
+def band_count(decoded: Decoded) -> int:
+    """How many bands there are, without alpha."""
+    content = decoded.content
+    if isinstance(content, Samples):
+        return content.values.shape[2] - content.has_alpha
+    return 1 if content.mode in ("1", "L", "LA") else 3
+
+
+def chosen_values(
+    samples: Samples, bands: tuple[int, ...] | None
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """One to three bands (height, width, n), and the alpha band unless it is among them."""
+    values, total = samples.values, samples.values.shape[2]
+    count = total - samples.has_alpha
+    alpha = values[..., -1] if samples.has_alpha else None
+    if bands is None and count > 3:
+        raise BandsNeeded(
+            f"it has {count} bands, and three can be shown; choose them, counting from 1, "
+            "as in --bands 3,2,1"
+        )
+    if bands is None or total == 1:
+        return values[..., :count], alpha
+    if max(bands) > total:
+        raise BandsNeeded(f"--bands asks for band {max(bands)}, and it has {count}, counted from 1")
+    return values[..., [band - 1 for band in bands]], None if total in bands else alpha
+
+
+def valid_values(values: np.ndarray, no_data: float | None) -> np.ndarray:
+    """A mask of the values that are measurements."""
+    valid = np.ones(values.shape, bool)
+    if values.dtype.kind == "f":
+        valid = np.abs(values) < min(_HUGE_FLOAT, float(np.finfo(values.dtype).max))
+    markers = _CUSTOMARY_NO_DATA if values.dtype.kind in "if" else ()
+    for marker in markers if no_data is None else (no_data,):
+        with np.errstate(over="ignore"):
+            valid &= values != marker
+    return valid
+
+
+def display_range(low: float, high: float, is_uint16: bool) -> ValueRange:
+    """The values to show as black and white, for data that runs from `low` to `high`."""
+    if is_uint16 and high >= 1 << 14 and (high - low >= 1 << 12 or high == low):
+        return FULL_16_BIT
+    if high > low:
+        return low, high
+    # One flat value has no range to stretch.
+    return (0.0, 1.0) if 0 <= low <= 1 else (low - abs(low), low + abs(low))
+
+
+def _own_range(values: np.ndarray, no_data: float | None) -> ValueRange:
+    measured = values[valid_values(values, no_data)]
+    if measured.size == 0:
+        return 0.0, 1.0
+    return display_range(float(measured.min()), float(measured.max()), values.dtype == np.uint16)
+
+
+def _render_samples(
+    samples: Samples, bands: tuple[int, ...] | None, value_range: ValueRange | None
+) -> Image.Image:
+    values, alpha = chosen_values(samples, bands)
+    height, width, count = values.shape
+    shown = np.zeros((height, width, 3), np.uint8)
+    target = shown if count == 1 else shown[..., :count]  # Two bands are red and green.
+    is_8_bit = values.dtype == np.uint8
+    if is_8_bit and alpha is None and not samples.white_is_zero:
+        target[:] = values
+        return Image.fromarray(shown)
+    value_range = value_range or samples.usual_range
+    low, high = (0, 255) if is_8_bit else value_range or _own_range(values, samples.no_data)
+    working: np.dtype = np.dtype(np.float32 if values.itemsize <= 2 else np.float64)
+    rows = max(_VALUES_PER_STRIP // (width * count), 1)
+    for top in range(0, height, rows):
+        strip = values[top : top + rows]
+        with np.errstate(all="ignore"):
+            light = np.clip((strip.astype(working) - low) / (high - low), 0, 1)
+        if samples.white_is_zero:
+            light = 1 - light
+        if not is_8_bit:
+            light[~valid_values(strip, samples.no_data)] = 0
+        if alpha is not None:
+            opacity = alpha[top : top + rows, :, None].astype(working) / opaque_value(alpha)
+            light = np.minimum(light * (1 if samples.premultiplied else opacity) + 1 - opacity, 1)
+        target[top : top + rows] = np.rint(light * 255).astype(np.uint8)
+    return Image.fromarray(shown)
+
+
+def _over_white(image: Image.Image) -> Image.Image:
+    if not image.has_transparency_data:
+        return image if image.mode == "RGB" else image.convert("RGB")
+    if image.mode == "La":
+        image = image.convert("LA")
+    image = image.convert("RGBA")
+    white = Image.new("RGB", image.size, "white")
+    white.paste(image, mask=image)
+    return white

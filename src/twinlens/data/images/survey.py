@@ -1,0 +1,248 @@
+"""A quick look at a sample of the images, for the choices that are made once for the set."""
+
+import statistics
+import time
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from twinlens.core.settings.reading import ReadingSettings
+from twinlens.data.datasets import formats
+from twinlens.data.datasets.sources import ImageRef
+from twinlens.data.images import alpha, ranges, rendering
+from twinlens.data.images.decoded import BandsNeeded, UnreadableImage
+from twinlens.data.images.parallel import map_in_threads
+from twinlens.data.images.preprocessing import Preprocessing
+from twinlens.data.images.reading import decode_source, named_errors
+from twinlens.errors import InputError
+
+Item = TypeVar("Item")
+
+_FIRST_SAMPLE, _FIRST_SAMPLE_PIXELS = 9, 20_000_000
+_SAMPLE_PER_SUFFIX, _MOST_SUFFIXES = 3, 8
+# Deep images get a second, larger sample, from which their range is taken.
+_RANGE_SAMPLE, _RANGE_SAMPLE_PIXELS = 1024, 100_000_000
+_MOSTLY = 0.5
+_TYPICAL = Preprocessing(size=112)
+
+
+@dataclass(frozen=True)
+class Survey:
+    median_size: tuple[int, int]
+    """Upright width and height."""
+    shown: Preprocessing
+    """The bands, range and alpha of the whole set. Its size and resizing are yet to be chosen."""
+    seconds_per_image: float
+    """To decode and resize one, on one core."""
+    notices: list[str]
+    with_more_pages: list[str]
+    """The names of those that were seen."""
+
+
+@dataclass(frozen=True)
+class _Look:
+    size: tuple[int, int]
+    band_count: int
+    spread: ranges.Spread | None
+    opaque_share: float | None
+    is_translucent: bool
+    more_pages: bool
+    checksum: int  # of the picture, shrunk
+    is_blank: bool
+    seconds: float
+
+
+def survey(
+    images: Sequence[ImageRef], reading: ReadingSettings, saved: Preprocessing | None = None
+) -> Survey:
+    """Look at evenly spaced images, and at some of every extension.
+
+    What the flags, or else a model's `saved` preprocessing, have settled is not chosen again.
+    """
+    asked = (saved or _TYPICAL).as_asked(reading)
+    bands = asked.bands
+    outcomes: dict[ImageRef, _Look | UnreadableImage] = {}
+
+    def look_at(sample: Sequence[ImageRef]) -> list[_Look]:
+        new = [image for image in dict.fromkeys(sample) if image not in outcomes]
+        results = map_in_threads(lambda image: _look(image, bands, reading), new)
+        outcomes.update(zip(new, results, strict=True))
+        return [look for image in sample if isinstance(look := outcomes[image], _Look)]
+
+    typical = look_at(evenly_spaced(images, _FIRST_SAMPLE))
+    if sum(look.size[0] * look.size[1] for look in typical) < _FIRST_SAMPLE_PIXELS:
+        # Five times as many, which includes the first ones.
+        typical = look_at(evenly_spaced(images, 5 * _FIRST_SAMPLE))
+    by_suffix = defaultdict(list)
+    for image in images:
+        by_suffix[formats.suffix_of(image.name)].append(image)
+    for group in sorted(by_suffix.values(), key=len, reverse=True)[:_MOST_SUFFIXES]:
+        looks = look_at(evenly_spaced(group, _SAMPLE_PER_SUFFIX))
+        looks += [look for image in group if isinstance(look := outcomes.get(image), _Look)]
+        deep = [look.size[0] * look.size[1] for look in looks if look.spread]
+        if deep and asked.value_range is None:
+            look_at(evenly_spaced(group, min(_RANGE_SAMPLE, _RANGE_SAMPLE_PIXELS // max(deep))))
+
+    errors = [each for each in outcomes.values() if isinstance(each, UnreadableImage)]
+    need_bands = [error for error in errors if isinstance(error, BandsNeeded)]
+    if need_bands and len(need_bands) >= len(outcomes) - len(errors):
+        raise need_bands[0]
+    if errors and reading.strict:
+        raise errors[0]
+    typical = typical or look_at(evenly_spaced(images, _RANGE_SAMPLE))
+    looks = [each for each in outcomes.values() if isinstance(each, _Look)]
+    if not looks:
+        first = f" {errors[0]}" if errors else ""
+        raise InputError(
+            f"None of the {len(outcomes):,} images tried can be read.{first} "
+            "twinlens inspect lists the reason for each."
+        )
+    typical = typical or looks
+    shown = _chosen(asked, looks)
+    if shown.alpha == "data" and (
+        deep_four := [i for i, look in outcomes.items() if _is_deep_four(look)]
+    ):
+        with named_errors(deep_four[0]):
+            shown.render(decode_source(deep_four[0], reading.max_pixels))  # asks for --bands
+    paged = [i.name for i, look in outcomes.items() if isinstance(look, _Look) and look.more_pages]
+    return Survey(
+        median_size=(
+            statistics.median_low(look.size[0] for look in typical),
+            statistics.median_low(look.size[1] for look in typical),
+        ),
+        shown=shown,
+        # The slowest is left out: it has paid for importing a decoder.
+        seconds_per_image=statistics.fmean(
+            sorted(look.seconds for look in typical)[: max(len(typical) - 1, 1)]
+        ),
+        notices=[
+            *_band_notices(looks, shown),
+            *_range_notices(looks, shown, asked.value_range is not None),
+            *([] if saved else _sameness_notices(looks)),
+            *map(str, need_bands[:1]),
+        ],
+        with_more_pages=paged,
+    )
+
+
+def evenly_spaced(items: Sequence[Item], count: int) -> list[Item]:
+    count = min(count, len(items))
+    return [items[(2 * i + 1) * len(items) // (2 * count)] for i in range(count)]
+
+
+def pages_notices(names: Sequence[str]) -> list[str]:
+    """For the files that hold more than one picture."""
+    return [
+        f"Some files, such as {name}, hold several pages, planes or frames. Only the first is "
+        "used; if a TIFF's pages are bands, choose them with --bands."
+        for name in names[:1]
+    ]
+
+
+def _look(
+    image: ImageRef, bands: tuple[int, ...] | None, reading: ReadingSettings
+) -> _Look | UnreadableImage:
+    started = time.thread_time()
+    try:
+        with named_errors(image):
+            decoded = decode_source(image, reading.max_pixels, _TYPICAL.shrink, bands)
+            pixels = _TYPICAL.apply(rendering.render(decoded, bands, None, "opacity"))
+            seconds = time.thread_time() - started
+            return _Look(
+                decoded.upright_size,
+                rendering.band_count(decoded),
+                ranges.Spread.of(decoded, bands),
+                alpha.opaque_share(decoded),
+                alpha.is_translucent(decoded),
+                decoded.more_pages,
+                zlib.crc32(pixels.tobytes()),
+                bool((pixels == pixels[0, 0]).all()),
+                seconds,
+            )
+    except UnreadableImage as error:
+        return error.with_traceback(None)
+
+
+def _is_deep_four(look: _Look | UnreadableImage) -> bool:
+    return (
+        isinstance(look, _Look)
+        and bool(look.spread and look.band_count == 3)
+        and look.opaque_share is not None
+    )
+
+
+def _chosen(asked: Preprocessing, looks: list[_Look]) -> Preprocessing:
+    spreads = [look.spread for look in looks if look.spread]
+    if spreads and asked.value_range is None:
+        asked = replace(asked, value_range=ranges.common_range(spreads))
+    shares = [look.opaque_share for look in looks if look.opaque_share is not None]
+    return (
+        replace(asked, alpha=alpha.of_set(shares, asked.bands)) if asked.alpha == "auto" else asked
+    )
+
+
+def _band_notices(looks: list[_Look], shown: Preprocessing) -> list[str]:
+    notices, bands = [], shown.bands
+    spelled = f"--bands {','.join(map(str, bands or ()))}"
+    for count in sorted({look.band_count for look in looks}):
+        if bands is None and count == 2:
+            notices.append("Images with 2 bands are shown as red and green. --bands chooses.")
+        elif bands is not None and count == 1 and max(bands) > 1:
+            notices.append(f"Images with one band are shown as grey, whatever {spelled} says.")
+        elif bands is not None and count > 1 and (unused := count - len(set(bands))) > 0:
+            notices.append(f"Of {count} bands, {spelled} leaves {unused} unused.")
+    if not any(look.is_translucent for look in looks):
+        return notices
+    if shown.alpha == "data":
+        notices.append(
+            "The last band is marked as alpha but is seldom opaque, so it is taken as data, such "
+            "as near infrared, and is not used. --bands 4,1,2 would use it."
+        )
+    elif bands is not None and shown.alpha == "auto":
+        notices.append(f"With {spelled}, a band that is marked as alpha makes nothing transparent.")
+    else:
+        notices.append(
+            "Transparent parts are shown over white. If the alpha band is data, such as near "
+            "infrared, give --bands 1,2,3."
+        )
+    return notices
+
+
+def _range_notices(looks: list[_Look], shown: Preprocessing, is_given: bool) -> list[str]:
+    spreads = [look.spread for look in looks if look.spread]
+    if shown.value_range is None:
+        return []
+    black, white = shown.value_range
+    if not spreads:
+        return [f"These images have 8 bits, so the range {black:g} to {white:g} is not applied."]
+    how = "" if is_given else ", one range for the whole set. --value-range sets another"
+    notices = [
+        f"16-bit and float images are scaled from {black:g} (black) to {white:g} (white){how}."
+    ]
+    if is_given and (outside := ranges.share_outside(spreads, shown.value_range)) > _MOSTLY:
+        own = ",".join(f"{end:g}" for end in ranges.common_range(spreads))
+        notices.append(
+            f"Warning: {outside:.0%} of their values lie outside that range, and are lost. If "
+            f"these images are on another scale, give --value-range={own}."
+        )
+    elif lost := sum(ranges.misses(each, shown.value_range) for each in spreads):
+        notices.append(
+            f"Warning: {lost:,} of {len(spreads):,} sampled images are all black or all white in "
+            "that range. Put them on one scale, or give --value-range."
+        )
+    return notices
+
+
+def _sameness_notices(looks: list[_Look]) -> list[str]:
+    # Alone, a flat deep image is shown mid-grey, so its values tell it from another.
+    pictures = Counter((k.checksum, k.spread and k.spread.quantiles[-1]) for k in looks)
+    blank, copies = sum(look.is_blank for look in looks), max(pictures.values())
+    if blank > _MOSTLY * len(looks):
+        found = f"{blank} of {len(looks)} sampled images are blank, in one flat colour"
+    elif copies > max(_MOSTLY * len(looks), 1):
+        found = f"{copies} of {len(looks)} sampled images are the same picture"
+    else:
+        return []
+    return [f"Warning: {found}, so there is little to learn. Check how they were saved."]

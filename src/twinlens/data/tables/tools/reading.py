@@ -1,0 +1,96 @@
+"""Which tool wrote a file of labels, by its content."""
+
+import json
+import zipfile
+from functools import partial
+from pathlib import Path
+from xml.etree import ElementTree
+
+from twinlens.core.settings.reading import ReadingSettings
+from twinlens.data.datasets import formats, text
+from twinlens.data.marks.exports import explained_faults
+from twinlens.data.tables.sheets import Sheet, read_sheets
+from twinlens.data.tables.tools import cvat, hugging_face, label_studio, one_hot
+from twinlens.data.tables.tools.records import sheet_of
+from twinlens.errors import InputError
+
+_FILE_NAMES = one_hot.FILE_NAME, *hugging_face.FILE_NAMES, cvat.FILE_NAME
+
+
+def export_in(folder: Path) -> Path | None:
+    """The file of labels that a tool leaves in its folder, or the folder if it has shards."""
+    named = next(filter(Path.is_file, (folder / name for name in _FILE_NAMES)), None)
+    return named or (folder if _shards_in(folder) else None)
+
+
+def read_label_sheets(
+    path: Path, reading: ReadingSettings, may_be_list: bool, tags: bool, flag: str
+) -> list[Sheet]:
+    """Without the empty ones."""
+    if path.is_dir():
+        sheets = [hugging_face.from_split(_shards_in(path), path, tags, flag)]
+    elif formats.suffix_of(path.name) == "parquet":
+        sheets = [hugging_face.from_parquet([path], path.parent, tags)]
+    elif formats.suffix_of(path.name) == "zip":
+        sheets = [_from_archive(path, reading)]
+    else:
+        sheets = read_sheets(path, reading, may_be_list, partial(_from_markup, path, tags))
+    return [_converted(sheet, path, tags) for sheet in sheets if sheet.rows]
+
+
+def _shards_in(folder: Path) -> list[Path]:
+    found = sorted(folder.glob("*.parquet")) or sorted(folder.glob("data/*.parquet"))
+    return [path for path in found if not formats.is_clutter(path.name)]
+
+
+def _converted(sheet: Sheet, path: Path, tags: bool) -> Sheet:
+    header, *body = sheet.rows
+    if not sheet.tool and label_studio.is_flat(header.cells):
+        records = [(row.number, dict(zip(header.cells, row.cells, strict=False))) for row in body]
+        return label_studio.from_flat(records) if body else sheet
+    if path.name == one_hot.FILE_NAME and len(header.cells) > 2:  # a class may be called "type"
+        return one_hot.from_columns(sheet, tags) or sheet
+    return sheet
+
+
+def _from_archive(path: Path, reading: ReadingSettings) -> Sheet:
+    """As CVAT hands its export out."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            text.require_table_size(path, archive.getinfo(cvat.FILE_NAME).file_size, reading)
+            content = archive.read(cvat.FILE_NAME)
+    except (KeyError, OSError, zipfile.BadZipFile, RuntimeError) as error:
+        raise InputError(
+            f"{path} is no export of CVAT for images. Unpack it, and give the labels in it."
+        ) from error
+    with explained_faults(path):
+        return cvat.from_xml(ElementTree.fromstring(content), path)
+
+
+def _from_markup(path: Path, tags: bool, content: str) -> Sheet:
+    with explained_faults(path):
+        if (content := content.strip()).startswith("<"):
+            if "<annotations" not in content[:2000]:
+                raise InputError(
+                    f"{path} holds XML or HTML that is no export of CVAT for images. Save the "
+                    "labels as CSV in UTF-8."
+                )
+            return cvat.from_xml(ElementTree.fromstring(content), path)
+        first, end = json.JSONDecoder().raw_decode(content)
+        if end < len(content):  # JSON lines
+            lines = enumerate(text.split_lines(content), 1)
+            return sheet_of(
+                [(n, json.loads(each)) for n, each in lines if each.strip()], "JSON", tags
+            )
+        if isinstance(first, dict) and ("shapes" in first or "categories" in first):
+            raise InputError(
+                f"{path} holds shapes, not labels. To find regions, give it to --masks."
+            )
+        if isinstance(first, dict) and not label_studio.is_task(first) and "file_name" not in first:
+            first = [{"path": key, "label": value} for key, value in first.items()]
+        records = first if isinstance(first, list) else [first]
+        if records and all(map(label_studio.is_task, records)):
+            return label_studio.from_tasks(records, path)
+        if records and label_studio.is_flat(list(records[0])):
+            return label_studio.from_flat(list(enumerate(records, 1)))
+        return sheet_of(enumerate(records, 1), "JSON", tags)

@@ -1,0 +1,86 @@
+"""Which of the run's images teach the student, and which judge it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from twinlens.core.system import console
+from twinlens.data.cache.fingerprints import checksums_of
+from twinlens.data.datasets.sources import gone_among
+from twinlens.data.tables.labels import LabelledImage
+from twinlens.errors import InputError
+from twinlens.model.spaces.features import Features
+from twinlens.model.spaces.neighbours import nearest
+from twinlens.model.spaces.space import build_space
+from twinlens.model.spaces.taught import NEARER, ORDINARY_NEIGHBOUR, SAME_PICTURE
+from twinlens.runs.fit_run import FitRun
+
+_FEWEST_IMAGES = 20
+_JUDGING_SHARE, _MOST_JUDGING = 0.1, 1000
+_MOST_WITHHELD = 0.2  # of the images: the judging ones and their near-copies
+
+
+@dataclass(frozen=True)
+class Split:
+    """Ids in the run."""
+
+    teaching: np.ndarray
+    judging: np.ndarray
+
+
+def split_images(run: FitRun, test: Sequence[LabelledImage], most: int, seed: int) -> Split:
+    """A random sample judges, so the student sees neither it nor its near-copies. Labelled images
+    are the last to judge, since the run only repeats their labels."""
+    manifest, tested = run.manifest, {item.image.key for item in test}
+    labelled = {item.image.key for item in run.labels.with_audited(run.labels.train)}
+    candidates = [n for key, n in manifest.own_id.items() if key not in tested]
+    tested_files = set(checksums_of([item.image for item in test])) - {0}
+    others = [n for n in candidates if manifest.entries[n].checksum not in tested_files]
+    if left_out := len(candidates) - len(others):
+        console.say(
+            f"{left_out:,} of the run's images are copies of test images, and do not teach."
+        )
+    ids = _present(run, others)
+    is_labelled = np.array([manifest.entries[n].image.key in labelled for n in ids])
+    order = np.random.default_rng(seed).permutation(len(ids))
+    order = order[np.argsort(~is_labelled[order], kind="stable")][: max(most, 2 * len(labelled))]
+    ids = ids[order]  # the last ones are unlabelled, if any are
+    count = min(round(_JUDGING_SHARE * len(ids)), _MOST_JUDGING)
+
+    start = Features(run.embeddings(run.start.name), ids, run.start.whitening)
+    points, drawn = build_space([start]).points, np.arange(len(ids))[::-1][:count]
+    cosines, neighbours = nearest(points[drawn], points, ORDINARY_NEIGHBOUR + 1)
+    distances = np.sqrt(np.maximum(2 - 2 * cosines, 0))
+    is_copy = distances <= np.maximum(NEARER * distances[:, -1:], SAME_PICTURE)
+    # In a small set the neighbour that should be an ordinary one is of another class.
+    is_copy &= (distances <= SAME_PICTURE) | (len(ids) >= 10 * ORDINARY_NEIGHBOUR)
+    withheld, judging = np.zeros(len(ids), bool), []
+    for row, near, copies in zip(drawn, neighbours, is_copy, strict=True):
+        if withheld.mean() < _MOST_WITHHELD:
+            withheld[[row, *near[copies]]] = True
+            judging.append(row)
+    return Split(np.sort(ids[~withheld]), np.sort(ids[judging]))
+
+
+def _present(run: FitRun, ids: list[int]) -> np.ndarray:
+    images = [run.manifest.entries[number].image for number in ids]
+    gone = {image.path for image in gone_among(images)}
+    kept = [number for number, image in zip(ids, images, strict=True) if image.path not in gone]
+    if gone:
+        leave_out(len(ids) - len(kept), f"are gone, such as {min(gone)}", 2 * len(kept) < len(ids))
+    if len(kept) < _FEWEST_IMAGES:
+        raise InputError(
+            f"A student learns from the run's images, and {len(kept)} are too few. It takes at "
+            f"least {_FEWEST_IMAGES}, and better thousands; twinlens add gives the run more."
+        )
+    return np.array(kept)
+
+
+def leave_out(count: int, cause: str, refuse: bool) -> None:
+    if refuse:
+        raise InputError(
+            f"A student learns from the images themselves, and {count:,} of them {cause}. "
+            "Put them back, or if they have all moved, repeat the fit command with their new place."
+        )
+    console.warn(f"{count:,} of the run's images {cause}. They are left out.")

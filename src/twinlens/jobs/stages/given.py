@@ -1,0 +1,208 @@
+"""Images and labels that a Python caller holds in memory, written into the run as files.
+
+From there on they are like any others: the run continues, and its page and report show them. A file
+is named by its contents, so the same call finds the same run.
+"""
+
+import hashlib
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from twinlens.core.settings.add import AddSettings
+from twinlens.core.settings.fit import FitSettings
+from twinlens.core.settings.refit import RefitSettings
+from twinlens.core.system import console, failures
+from twinlens.data.images.parallel import map_in_threads
+from twinlens.data.images.reading import named_errors
+from twinlens.data.images.saving import as_file, customary_range, is_pixels
+from twinlens.data.tables.from_python import table_of
+from twinlens.data.tables.tools.hugging_face import named
+from twinlens.data.tables.writing import write_table
+from twinlens.errors import InputError
+from twinlens.jobs.stages.examples import recorded_path
+from twinlens.runs.claiming import Claim
+from twinlens.runs.fit_run import FitRun
+from twinlens.runs.folder import RunFolder
+from twinlens.runs.run import Run
+
+Settings = TypeVar("Settings", FitSettings, RefitSettings, AddSettings)
+
+_TABLES = "labels", "add", "test", "audit"
+_TYPES = (
+    "Give a path, a list of paths, an array shaped (images, height, width) or (images, height, "
+    "width, bands), a list of arrays or PIL images, or one split of a Hugging Face dataset."
+)
+
+
+@contextmanager
+def as_files(settings: Settings, folder: RunFolder) -> Iterator[Settings]:
+    """The settings with paths alone. If the call is refused, what it wrote is removed."""
+    files = _Files(folder)
+    try:
+        yield replace(settings, **files.write(settings))
+    except InputError as error:
+        files.remove()
+        message = str(error)
+        for path, flag in files.flags.items():
+            changed = rf"--{flag} was [^;]*, now {re.escape(str(path))}"
+            message = re.sub(changed, f"{flag} differs from the first call's", message)
+            message = message.replace(f"--{flag} {path}", flag).replace(str(path), flag)
+        error.args = (message,)
+        raise
+
+
+class _Files:
+    def __init__(self, folder: RunFolder) -> None:
+        self.flags: dict[Path, str] = {}
+        self._folder, self._made = folder, list[Path]()
+        self._is_new_run = False
+
+    def write(self, settings: Settings) -> dict[str, Any]:
+        given = {flag: getattr(settings, flag, None) for flag in _TABLES}
+        changes: dict[str, Any] = {}
+        names, images = None, getattr(settings, "images", "")
+        if _is_dataset(images):
+            images, column = _from_dataset(images, given["labels"])
+            given["labels"] = given["labels"] if column is None else column
+        if hasattr(images, "iloc"):
+            given = {flag: _aligned(each, images.index) for flag, each in given.items()}
+        if not _is_path(images):
+            listed = _listed(images)
+            if all(map(_is_path, listed)):
+                changes["images"], names = listed, [os.path.abspath(each) for each in listed]  # noqa: PTH100
+            else:
+                changes["images"], names = self._write_images(listed, settings)
+        tables = {
+            flag: each for flag, each in given.items() if not (each is None or _is_path(each))
+        }
+        tags = getattr(settings, "tags", False)
+        if tables and isinstance(settings, RefitSettings):
+            run = FitRun.open(self._folder.path)
+            tags |= run.record.question == "tags" and settings.labels is None
+            names = _names_by_position(run)
+        for flag, each in tables.items():
+            changes[flag] = self._write_table(flag, *table_of(each, flag, names, tags))
+        return changes
+
+    def remove(self) -> None:
+        for path in self._made:
+            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+        with suppress(OSError, InputError):
+            self._folder.given.rmdir()
+            if self._is_new_run and not Run.open(self._folder.path).record.reached("prepared"):
+                self._folder.record.unlink()
+                self._folder.path.rmdir()
+
+    def _write_images(self, images: Sequence[Any], settings: Settings) -> tuple[Path, list[str]]:
+        names, contents, most = [], hashlib.sha256(), settings.max_pixels
+        shown = None if settings.value_range else customary_range(images, most)
+
+        def encoded(image: Any) -> tuple[str, bytes]:
+            with named_errors(image):
+                return as_file(image, shown, most)
+
+        with self._scratch() as scratch, console.progress("Saving the images", len(images)) as bar:
+            (scratch / "images").mkdir()
+            for number, (suffix, content) in enumerate(map_in_threads(encoded, images)):
+                names.append(f"{number:0{max(len(str(len(images) - 1)), 6)}d}.{suffix}")
+                (scratch / "images" / names[-1]).write_bytes(content)
+                contents.update(hashlib.sha256(content).digest())
+                bar.advance()
+            return self._keep(scratch / "images", f"images-{contents.hexdigest()[:12]}"), names
+
+    def _write_table(self, flag: str, header: list[str], rows: list[list[str]]) -> Path:
+        with self._scratch() as scratch:
+            digest = write_table(scratch / "table.csv", header, rows) or ""
+            path = self._keep(scratch / "table.csv", f"{flag}-{digest[:12]}.csv")
+        self.flags[path] = flag
+        return path
+
+    @contextmanager
+    def _scratch(self) -> Iterator[Path]:
+        if not self._folder.is_run:
+            Claim(self._folder.path, "fit", {}, overwrite=False).reserve()
+            self._is_new_run = True
+        with failures.explained_write_errors(self._folder.given):
+            self._folder.given.mkdir(exist_ok=True)
+            with tempfile.TemporaryDirectory(prefix=".", dir=self._folder.given) as scratch:
+                yield Path(scratch)
+
+    def _keep(self, written: Path, name: str) -> Path:
+        path = self._folder.given / name
+        if not path.exists():
+            written.rename(path)
+            self._made.append(path)
+        return path
+
+
+def _is_path(value: object) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def _is_dataset(images: object) -> bool:
+    return hasattr(images, "features") and hasattr(images, "cast_column")
+
+
+def _from_dataset(dataset: Any, labels: object) -> tuple[list[Any], list[Any] | None]:
+    """Its files' own bytes, and the column that `labels` names, if it names one."""
+    features = dataset.features or {}
+    column = next((key for key, kind in features.items() if type(kind).__name__ == "Image"), None)
+    if column is None:
+        raise InputError(
+            f"images is a dataset without an image column; it has {', '.join(features)}. Cast "
+            "one to datasets.Image()."
+        )
+    wanted = [labels] if isinstance(labels, str) and labels in features else []
+    stored = dataset.select_columns([column, *wanted]).with_format(None)
+    rows = list(stored.cast_column(column, type(features[column])(decode=False)))
+    images = [row[column] or {} for row in rows]
+    images = [each.get("bytes") or _bytes_at(each.get("path")) for each in images]
+    for name in wanted:
+        classes = getattr(getattr(features[name], "feature", features[name]), "names", None)
+        return images, [named(row[name], classes) if classes else row[name] for row in rows]
+    return images, None
+
+
+def _bytes_at(path: str | None) -> bytes:
+    """An empty file is skipped like any other that cannot be read."""
+    with suppress(OSError):
+        return Path(path or "").read_bytes()
+    return b""
+
+
+def _listed(images: Any) -> list[Any]:
+    is_one = is_pixels(images) and getattr(images, "ndim", 2) == 2
+    if isinstance(images, bytes | Mapping) or is_one or not isinstance(images, Iterable):
+        raise InputError(f"images is of type {type(images).__name__}. {_TYPES}")
+    if len(shape := tuple(getattr(images, "shape", ()))) == 3 and shape[-1] <= 4:
+        raise InputError(f"images has shape {shape}, which is one image. {_TYPES}")
+    listed = list(images)
+    for each in listed:
+        if not (_is_path(each) or is_pixels(each) or isinstance(each, bytes)):
+            raise InputError(f"images holds a value of type {type(each).__name__}. {_TYPES}")
+    return [str(each) if isinstance(each, str) else each for each in listed]  # not NumPy's text
+
+
+def _aligned(labels: Any, index: Any) -> Any:
+    """A Series of labels beside a Series of images goes by their common index."""
+    is_series = hasattr(labels, "iloc") and labels.ndim == 1
+    if not is_series or not labels.index.isin(index).all():
+        return labels
+    return (labels if labels.index.equals(index) else labels.reindex(index)).tolist()
+
+
+def _names_by_position(run: FitRun) -> list[str] | None:
+    """Of the images that `fit` was given, the unreadable ones too. None if they had no order."""
+    if len(listed := run.record.resolved["images"]) > 1:
+        return [os.path.abspath(recorded_path(run, each)) for each in listed]  # noqa: PTH100
+    if Path(run.record.root).parent.name != run.folder.given.name:
+        return None
+    skipped = [each.name for each in run.record.skipped if "/" not in each.name]
+    return sorted([*(entry.image.name for entry in run.manifest.of_fit), *skipped])

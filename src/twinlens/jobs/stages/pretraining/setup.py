@@ -1,0 +1,156 @@
+"""From a recipe and its flags to the encoder, method and optimiser settings that train."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from twinlens.core.settings.pretrain import PretrainSettings
+from twinlens.core.settings.training import Optimisation
+from twinlens.core.settings.values import as_paths
+from twinlens.core.system import console
+from twinlens.core.system.hardware import Hardware
+from twinlens.data.augment.sampling import steps_per_epoch
+from twinlens.data.datasets.discovery import find_images
+from twinlens.data.datasets.sources import ImageSet
+from twinlens.data.images.preprocessing import Preprocessing
+from twinlens.data.images.survey import survey
+from twinlens.encoders.encoder import Encoder
+from twinlens.encoders.initialisation import is_architecture, random_encoder
+from twinlens.errors import InputError
+from twinlens.methods.base import Method
+from twinlens.methods.recipes.definition import Recipe
+from twinlens.methods.recipes.resolving import assignments
+from twinlens.methods.recipes.tables import defining_table
+from twinlens.methods.registry import build_method, seeded
+from twinlens.model.loading import load
+from twinlens.training.evaluate.labelled_sets import LabelledSet, read_sets
+from twinlens.training.schedules import Plan
+
+# With the recipe, these flags decide the weights.
+_DEFINING_FLAGS = (
+    "steps",
+    "epochs",
+    "lr",
+    "seed",
+    "micro_batch",
+    "precision",
+    "bands",
+    "value_range",
+)
+
+
+@dataclass(frozen=True)
+class Setup:
+    settings: PretrainSettings
+    recipe: Recipe
+    hardware: Hardware
+    found: ImageSet
+    knn_sets: tuple[LabelledSet, LabelledSet] | None
+    encoder: Encoder
+    preprocessing: Preprocessing
+
+
+def set_up(settings: PretrainSettings, recipe: Recipe, hardware: Hardware) -> Setup:
+    """Reads and checks the inputs. Nothing is written."""
+    found = find_images(as_paths(settings.images), settings, exclude=as_paths(settings.out))
+    knn_sets = None
+    if settings.knn_train is not None and settings.knn_test is not None:
+        train, test = as_paths([settings.knn_train, settings.knn_test])
+        knn_sets = read_sets(train, test, settings, found, ("--knn-train", "--knn-test"))
+    encoder, surveyed = starting_encoder(recipe, settings.seed), survey(found.images, settings)
+    for notice in surveyed.notices:
+        console.say(notice)
+    size = max(recipe.size // encoder.size_step, 1) * encoder.size_step
+    preprocessing = replace(
+        surveyed.shown, size=size, resize="crop", crop_fraction=recipe.crop_fraction
+    )
+    return Setup(settings, recipe, hardware, found, knn_sets, encoder, preprocessing)
+
+
+def training_plan(
+    settings: PretrainSettings, recipe: Recipe, images: int, fingerprint: str
+) -> Plan:
+    epoch = steps_per_epoch(images, recipe.batch_size)
+    steps = (settings.epochs or recipe.epochs) * epoch if settings.steps is None else settings.steps
+    optimisation = optimisation_in_use(settings, recipe, steps / epoch)
+    return Plan(optimisation, steps, recipe.batch_size, images, fingerprint)
+
+
+def starting_encoder(recipe: Recipe, seed: int) -> Encoder:
+    """The recipe's encoder, checked against its views. The heads read its class token."""
+    name, smallest = recipe.encoder.name, min(view.size for view in recipe.views)
+    if is_architecture(name):
+        if recipe.encoder.patch_size is not None and recipe.encoder.patch_size > smallest:
+            raise _too_small(name, smallest)
+        with seeded(seed, "encoder"):
+            encoder = random_encoder(recipe.encoder, recipe.size)
+    else:
+        encoder = load(name).encoder.with_spec(pooling="cls")
+    if smallest < encoder.size_step:
+        raise _too_small(name, smallest)
+    if encoder.patch_size is None and any(view.mask_ratio for view in recipe.views):
+        raise InputError(
+            f"{recipe.based_on} masks patches, and {name} has none to mask. "
+            "Choose a plain ViT with --encoder, or add --mask-ratio 0."
+        )
+    for size in sorted({view.size for view in recipe.views}):
+        encoder.require_size(size)
+    return encoder.train()
+
+
+def method_for(
+    settings: PretrainSettings, recipe: Recipe, encoder: Encoder, image_count: int
+) -> Method:
+    if settings.method is not None:
+        with seeded(settings.seed, "heads"):
+            return settings.method(encoder, recipe.views)
+
+    def draw_encoder() -> Encoder:
+        return random_encoder(recipe.encoder, recipe.size)
+
+    return build_method(
+        recipe.method,
+        encoder,
+        recipe.views,
+        image_count,
+        settings.seed,
+        draw_encoder=draw_encoder if is_architecture(recipe.encoder.name) else None,
+    )
+
+
+def optimisation_in_use(settings: PretrainSettings, recipe: Recipe, epochs: float) -> Optimisation:
+    """The rates for this batch size, and the warm-up for a run of this many epochs."""
+    optimisation = recipe.optimisation.for_batch(recipe.batch_size, settings.lr)
+    if "optimisation.warmup_epochs" in assignments(settings, recipe):
+        return optimisation
+    return replace(optimisation, warmup_epochs=recipe.warmup_epochs_in(epochs))
+
+
+def defining_settings(settings: PretrainSettings, recipe: Recipe) -> dict[str, Any]:
+    """What must stay the same for a run to continue, each named by the flag that sets it."""
+    table, name = defining_table(recipe), settings.own_method_name or recipe.method.name
+    defining = {
+        "recipe": f"{name} with {len(recipe.views)} views",
+        "batch_size": table.pop("batch_size"),
+        **{name: getattr(settings, name) for name in _DEFINING_FLAGS},
+    }
+    if settings.method is not None:
+        defining["method"] = f"{name}({settings.method_arguments or ''})"
+
+    table["views"] = dict(enumerate(table["views"]))
+    return defining | _flattened(table, "set ")
+
+
+def _flattened(table: Mapping[Any, Any], prefix: str) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in table.items():
+        is_table = isinstance(value, dict)
+        flat |= _flattened(value, f"{prefix}{key}.") if is_table else {f"{prefix}{key}": value}
+    return flat
+
+
+def _too_small(name: str, size: int) -> InputError:
+    return InputError(
+        f"A view of {size} px is smaller than one patch of {name}. "
+        "Give a larger --size, or an --encoder with smaller patches."
+    )

@@ -1,0 +1,98 @@
+"""Training by a recipe, with the kNN accuracy and the report's sample followed along."""
+
+from dataclasses import replace
+from typing import cast
+
+from twinlens.core.settings.refit import ADAPTED
+from twinlens.core.system import console, distributed, storage
+from twinlens.core.system.stopwatch import Stopwatch
+from twinlens.data.cache.preparing import Share, prepare_whole
+from twinlens.data.images.preprocessing import Preprocessing
+from twinlens.encoders.encoder import Encoder
+from twinlens.jobs.stages.pretraining.account import announce, resolved_settings, verdict
+from twinlens.jobs.stages.pretraining.knn_monitor import KnnMonitor
+from twinlens.jobs.stages.pretraining.setup import Setup, method_for, training_plan
+from twinlens.methods.base import Method
+from twinlens.model.model import Branch, Model
+from twinlens.model.store import save_model
+from twinlens.pages.report.pretrain import PretrainReport
+from twinlens.runs.record import RunEncoder
+from twinlens.runs.run import Run
+from twinlens.runs.summary import Summary, summarise
+from twinlens.training.batches import PixelBatches
+from twinlens.training.checkpoint_encoder import SavedAs
+from twinlens.training.loop import train
+from twinlens.training.state import Diverged
+
+
+def train_by_recipe(run: Run, setup: Setup, watch: Stopwatch) -> None:
+    """From the images to the run's model, report and summary."""
+    settings, recipe, hardware, folder = setup.settings, setup.recipe, setup.hardware, run.folder
+    setup = replace(setup, preprocessing=_preprocessing_in_use(run, setup))
+    whole, is_first = replace(setup.preprocessing, size=recipe.stored_side), distributed.is_first()
+    prepared = prepare_whole(setup.found.images, folder.cache, whole, settings, Share.of_job())
+    run.adopt(prepared.within(setup.found), prepared.facts, prepared.fingerprint)
+    plan = training_plan(settings, recipe, len(prepared.images), prepared.fingerprint)
+    method = method_for(settings, recipe, setup.encoder, plan.image_count)
+    trained = Branch(ADAPTED, _as_saved(method, setup), setup.preprocessing)  # shares its weights
+    entry = RunEncoder(ADAPTED, setup.preprocessing, whitening=0, trained=True)
+    run.update("prepared", encoders=[entry], hardware=str(hardware))
+    # Both look at the encoder now, before a checkpoint replaces its weights.
+    report = PretrainReport(prepared, trained, hardware, plan) if is_first else None
+    knn = None
+    if setup.knn_sets and is_first:
+        knn = KnnMonitor(setup, method, trained.encoder, plan.steps_per_epoch, folder.cache)
+    announce(recipe, setup.encoder, plan, hardware)
+    patch_size, preparing = setup.encoder.patch_size, watch.seconds
+    source = PixelBatches(
+        prepared.pixels, method.views, plan.batch_size, settings.seed, hardware.device, patch_size
+    )
+    try:
+        result = train(
+            *(method, source, plan, hardware, settings, folder.checkpoints, folder.metrics),
+            observers=[knn] if knn else [],
+            saved_as=SavedAs(trained.encoder.spec, setup.preprocessing),
+            start_values={"knn_accuracy": knn.accuracy(0)} if knn else None,
+        )
+    except Diverged:
+        if is_first:  # the loop has gone back to the last good weights
+            save_model(Model([trained]), folder.model)
+        raise
+    distributed.barrier()
+    if report is None:
+        return
+    if result.advice:
+        console.say(result.advice)
+    own = Summary(collapse=result.collapse)
+    if knn:
+        own["knn"] = {"accuracy": knn.accuracy(plan.steps), "start_accuracy": knn.accuracy(0)}
+    save_model(Model([trained]), folder.model)
+    run.update(
+        "trained", training=result, resolved=resolved_settings(settings, recipe, plan, hardware)
+    )
+
+    def summary() -> Summary:
+        rest = watch.seconds + result.earlier_seconds - preparing - result.seconds
+        run.update(seconds={"preparing": preparing, "training": result.seconds, "results": rest})
+        return summarise(run, {"kept": ADAPTED, "text": verdict(run, own)}) | own
+
+    run.write_skipped()
+    report.write(run, settings, summary(), method)
+    storage.write_json(folder.summary, summary())
+    run.update("finished")
+    folder.remove_cache()
+
+
+def _preprocessing_in_use(run: Run, setup: Setup) -> Preprocessing:
+    """A run that continues keeps the range and the bands that it began with."""
+    return run.record.encoders[0].preprocessing if run.record.encoders else setup.preprocessing
+
+
+def _as_saved(method: Method, setup: Setup) -> Encoder:
+    encoder, recipe = cast(Encoder, method.result_encoder), setup.recipe
+    name = setup.settings.own_method_name or recipe.method.name
+    return encoder.with_spec(
+        pooling="cls" if encoder.patch_size is None else recipe.encoder.features,
+        size=setup.preprocessing.size,
+        history=(*encoder.spec.history, f"trained by {name}"),
+    )

@@ -1,0 +1,149 @@
+"""From a run's labels to what its encoder is to learn. No label that is held back has a say."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import compress
+
+import numpy as np
+
+from twinlens.core.settings.refit import START, TUNED, TUNED_AND_START, WITH_TUNED, Kept
+from twinlens.core.system import console
+from twinlens.data.tables.labels import LabelledImage
+from twinlens.data.tables.tags import label_marks
+from twinlens.model.classify.assessment import can_judge
+from twinlens.model.classify.label_index import LabelIndex
+from twinlens.model.classify.near_copies import join_near_copies
+from twinlens.model.spaces.by_encoder import ENCODERS_OF
+from twinlens.questions.base import Examples
+from twinlens.questions.shared.whole_image import WholeImageQuestion
+from twinlens.runs.fit_run import FitRun
+from twinlens.runs.points import PointSet
+from twinlens.runs.record import RunEncoder
+from twinlens.training.tune.holding_back import hold_back
+from twinlens.training.tune.lesson import Lesson, make_lesson
+
+_MOST_LOST_ALONE = 0.1  # of the labels that compare two tuned encoders
+
+
+@dataclass(frozen=True)
+class Teaching:
+    run: FitRun
+    question: WholeImageQuestion
+    points: PointSet
+    taught: list[LabelledImage]
+    held_back: list[LabelledImage]
+    against_earlier: list[LabelledImage]  # those of them that may score an earlier tuned encoder
+    goes_on: bool  # from the run's tuned encoder
+    can_be_judged: bool
+
+    @staticmethod
+    def of(
+        run: FitRun, question: WholeImageQuestion, points: PointSet, examples: Examples, seed: int
+    ) -> "Teaching":
+        items = points.in_order(examples.taught)
+        known = points.index(items)
+        if question.absence_is_an_answer:  # most sets of tags are too rare to be dealt out
+            known = replace(known, classes=("",), targets=np.zeros(len(items), np.int64))
+        known = join_near_copies(points.spaces[START], known)[0]
+        goes_on, account = _goes_on(run, examples, items), run.tuning
+        audited = {item.image.key for item in examples.audit or ()}
+        in_audit = np.array([item.image.key in audited for item in items])
+        seen = np.zeros(len(items), bool)
+        if account:
+            seen = ~points.spaces[TUNED].may_score(known.rows, known.groups)
+        held = _held_back(known, in_audit, seen, goes_on, seed)
+        # An audited image that is in the weights already cannot be taken out of them.
+        learnt = {each.id for each in account.seen} if account and goes_on else set()
+        is_learnt = np.array([run.manifest.id_of(item.image) in learnt for item in items])
+        return Teaching(
+            run,
+            question,
+            points,
+            taught=[*compress(items, ~held & (is_learnt | ~in_audit))],
+            held_back=[*compress(items, held)],
+            against_earlier=[*compress(items, held & ~seen)] if account else [],
+            goes_on=goes_on,
+            can_be_judged=can_judge(known.only(held)),
+        )
+
+    def described(self, lesson: Lesson) -> str:
+        said = [
+            f"The encoder {'goes on learning' if self.goes_on else 'learns'} from "
+            f"{len(self.taught):,} labels, and from guesses for {len(lesson.guessed):,} images."
+        ]
+        if lesson.set_aside:
+            said.append(f"It leaves out {lesson.set_aside:,} that their neighbours contradict.")
+        if self.held_back:
+            said.append(f"{len(self.held_back):,} more labels are held back to judge it.")
+        return " ".join(said)
+
+    def teacher(self) -> tuple[Kept, RunEncoder]:
+        """The space whose guesses are learnt, and the encoder that learns them."""
+        run = self.run
+        kept = run.record.kept if run.record.kept in WITH_TUNED else TUNED
+        if not self.goes_on:
+            kept = self.question.best_untuned(run, self.points, self.taught)
+        return kept, run.encoders[ENCODERS_OF[kept][0]]
+
+    def lesson(self, teacher: Kept) -> Lesson:
+        points, exclusive = self.points, not self.question.absence_is_an_answer
+        names, every = self.question.names(self.taught), range(len(points.images))
+        guesses = label_marks(self._guesses(points, teacher, every), names, exclusive)
+        labels = label_marks([item.label for item in self.taught], names, exclusive)
+        rows, held = (self._rows(items) for items in (self.taught, self.held_back))
+        unlabelled = np.setdiff1d(np.arange(len(points.rows)), np.r_[rows, held])
+        return make_lesson(points.spaces[teacher], guesses, rows, labels, unlabelled, exclusive)
+
+    def right_before_and_after(self, points: PointSet, kept: Kept | None) -> tuple[int, int]:
+        """Of `against_earlier`: by the earlier tuned encoder, and by the new one of `points`."""
+
+        def right(space: Kept) -> tuple[int, int]:
+            return self._right_in(self.points, space), self._right_in(points, space)
+
+        old, new = right(TUNED_AND_START if kept == TUNED_AND_START else TUNED)
+        if new >= old and kept == TUNED_AND_START:  # there, even a ruined encoder can seem well
+            alone = right(TUNED)
+            if alone[0] - alone[1] > _MOST_LOST_ALONE * len(self.against_earlier):
+                return alone
+        return old, new
+
+    def _right_in(self, points: PointSet, kept: Kept) -> int:
+        """How many of `against_earlier` the taught labels get right in this space."""
+        guesses = self._guesses(points, kept, self._rows(items := self.against_earlier).tolist())
+        return sum(said == item.label for said, item in zip(guesses, items, strict=True))
+
+    def _guesses(self, points: PointSet, kept: Kept, rows: Sequence[int]) -> list[str]:
+        guide = self.question.guide(points, kept)
+        guide.estimate(self.taught)
+        guesses = guide.guess(self.taught)
+        assert guesses is not None
+        return [*map(guesses.label_at, rows)]
+
+    def _rows(self, items: Sequence[LabelledImage]) -> np.ndarray:
+        return np.array(self.points.positions(item.image for item in items), np.int64)
+
+
+def _held_back(
+    known: LabelIndex, in_audit: np.ndarray, seen: np.ndarray, goes_on: bool, seed: int
+) -> np.ndarray:
+    """Only the audit's labels, if too few could be found to judge by.
+
+    What an earlier tuned encoder has `seen` can judge neither it nor one that goes on from it.
+    """
+    always = in_audit & ~seen if goes_on else in_audit
+    for never in [seen] if goes_on else [seen, np.zeros_like(seen)]:
+        if can_judge(known.only(held := hold_back(known, always, never, seed))):
+            return held
+    return always
+
+
+def _goes_on(run: FitRun, examples: Examples, labels: Sequence[LabelledImage]) -> bool:
+    """A label that was since corrected or dropped would stay in the weights."""
+    was_rejected = run.record.kept not in WITH_TUNED and not run.record.resolved.get("keep")
+    if (account := run.tuning) is None or was_rejected:
+        return False
+    by_id = {run.manifest.id_of(item.image): item.label for item in labels}
+    if examples.question == run.record.question and account.agrees_with(by_id):
+        return True
+    console.say("The tuned encoder learnt from labels that have changed, so it is trained anew.")
+    return False

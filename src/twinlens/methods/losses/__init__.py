@@ -1,0 +1,1 @@
+"""The papers' losses, which twinlens.losses offers."""

@@ -1,0 +1,49 @@
+"""What a capable person does with a frozen encoder: logistic regression on its class token."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from twinlens.model.spaces.features import Features
+from twinlens.model.spaces.space import unit
+
+_INVERSE_PENALTY = 30
+
+
+@dataclass(frozen=True)
+class Baseline:
+    weight: np.ndarray  # (classes, token width)
+    bias: np.ndarray  # (classes,)
+
+    @classmethod
+    def fit(cls, tokens: np.ndarray, targets: np.ndarray, class_count: int) -> "Baseline":
+        """Scaled so that a labelled image's class leads by 1 on average, as in the ridge."""
+        from sklearn.linear_model import LogisticRegression
+
+        weight = np.zeros((class_count, tokens.shape[1]), np.float32)
+        bias = np.full(class_count, -1, np.float32)  # stays for a class without labels
+        present, places = np.unique(targets, return_inverse=True)
+        if len(present) > 1:
+            # scikit-learn warns of classes with one label. Each twice is the same fit, in silence.
+            copies = 2 if 2 * len(present) > len(targets) else 1
+            model = LogisticRegression(
+                C=_INVERSE_PENALTY / copies, max_iter=500, class_weight="balanced"
+            ).fit(np.tile(tokens, (copies, 1)), np.tile(targets, copies))
+            slopes, offsets = model.coef_, model.intercept_
+            if len(present) == 2:
+                slopes, offsets = np.vstack([-slopes, slopes]), np.append(-offsets, offsets)
+            logits = tokens @ slopes.T + offsets
+            own = logits[np.arange(len(places)), places].mean()
+            lead = max((own - logits.mean()) * len(present) / (len(present) - 1), 1e-3)
+            weight[present], bias[present] = slopes / lead, offsets / lead
+        else:
+            bias[present] = 0
+        return cls(weight, bias)
+
+    def scores(self, tokens: np.ndarray) -> np.ndarray:
+        return tokens @ self.weight.T + self.bias
+
+
+def class_tokens(features: Features, embeddings: np.ndarray) -> np.ndarray:
+    """Of unit length, from embeddings of the kind that `features` holds."""
+    return unit(embeddings[:, : features.token_width])

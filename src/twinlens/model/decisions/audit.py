@@ -1,0 +1,113 @@
+"""A random sample of the images, with what models that never saw its labels say of it."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+
+from twinlens.model.decisions.rule import Rule
+
+_FOLDS = 5
+_REFERENCE = 3000  # unlabelled images
+_FEWEST_REFERENCE = 100
+CROSS_FITTED_WORTH = 0.75  # with 1, the accuracy's 95% interval holds in only 93% of audits
+
+
+@dataclass(frozen=True)
+class Judged:
+    """Answers beside the truth."""
+
+    truth: np.ndarray  # (n, classes) bool
+    said: np.ndarray  # (n, classes) bool
+    confidence: np.ndarray  # (n,)
+    leads: np.ndarray  # (n, classes)
+
+    @classmethod
+    def of(cls, rule: Rule, probabilities: np.ndarray, truth: np.ndarray) -> Self:
+        given = torch.from_numpy(probabilities)
+        said, confidence, _ = rule(given)
+        return cls(truth, said.numpy(), confidence.numpy(), rule.leads(given).numpy())
+
+    @classmethod
+    def unknown(cls, rule: Rule, probabilities: np.ndarray) -> Self:
+        """For images without a label."""
+        return cls.of(rule, probabilities, np.zeros(probabilities.shape, bool))
+
+    @property
+    def right(self) -> np.ndarray:
+        return (self.said == self.truth).all(axis=1)
+
+    def only(self, chosen: np.ndarray) -> Self:
+        return type(self)(*(each[chosen] for each in vars(self).values()))
+
+
+@dataclass(frozen=True)
+class Fold:
+    """One model's probabilities."""
+
+    members: np.ndarray  # positions in the audit, of the labels that it lacks
+    own: np.ndarray  # (members, classes)
+    reference: np.ndarray  # (m, classes), for a sample of the unlabelled images
+
+
+@dataclass(frozen=True)
+class Audit:
+    truth: np.ndarray  # (n, classes) bool
+    answered: np.ndarray  # (n,) bool; the others were passed over
+    folds: list[Fold]
+    reference: np.ndarray  # (m, classes): the final model's probabilities, for the folds' sample
+
+    @classmethod
+    def untaught(cls, truth: np.ndarray, answered: np.ndarray, probabilities: np.ndarray) -> Self:
+        """Of a model that the audit did not teach."""
+        none = probabilities[:0]
+        return cls(truth, answered, [Fold(np.arange(len(truth)), probabilities, none)], none)
+
+    @property
+    def worth(self) -> float:
+        """Of each answer, in independent trials. Folds share their labels, and so err together."""
+        return CROSS_FITTED_WORTH if len(self.folds) > 1 else 1.0
+
+    def joined(self, of_folds: list[np.ndarray]) -> np.ndarray:
+        """In the audit's order."""
+        order = np.argsort(np.concatenate([fold.members for fold in self.folds]))
+        return np.concatenate(of_folds)[order]
+
+    def judged(self, rule: Rule) -> Judged:
+        """By each fold's equivalent of the rule, with scores on the final model's scale.
+
+        Two models' scores are equivalent if as many unlabelled images lie below each.
+        """
+        final, parts = Judged.unknown(rule, self.reference), []
+        for fold in self.folds:
+            leads = Judged.unknown(rule, fold.reference).leads
+            bars = tuple(
+                (kind, bar and min(float(_matched(bar, final.leads[:, kind], leads[:, kind])), 0.0))
+                for kind, bar in rule.bars
+            )
+            own_rule = Rule(rule.exclusive, bars)
+            own = Judged.of(own_rule, fold.own, self.truth[fold.members])
+            others = Judged.unknown(own_rule, fold.reference).confidence
+            columns = [*map(_matched, own.leads.T, leads.T, final.leads.T)]
+            confidence = _matched(own.confidence, others, final.confidence)
+            parts.append((own.said, confidence, np.stack(columns, axis=1)))
+        return Judged(self.truth, *(self.joined([*each]) for each in zip(*parts, strict=True)))
+
+
+def folds_for(count: int) -> list[np.ndarray]:
+    """They do not depend on the labels."""
+    return [np.arange(first, count, _FOLDS) for first in range(min(_FOLDS, count))]
+
+
+def reference_sample(count: int) -> np.ndarray:
+    """Positions among so many unlabelled images."""
+    if count <= _REFERENCE:
+        return np.arange(count)
+    return np.sort(np.random.default_rng(0).choice(count, _REFERENCE, replace=False))
+
+
+def _matched(values: np.ndarray | float, own: np.ndarray, other: np.ndarray) -> np.ndarray:
+    if len(own) < _FEWEST_REFERENCE:
+        return np.asarray(values)
+    return np.interp(values, np.sort(own), np.sort(other))

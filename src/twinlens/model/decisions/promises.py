@@ -1,0 +1,109 @@
+"""Thresholds that an audit shows to keep a promise."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from twinlens.model.decisions.audit import Audit, Judged
+from twinlens.model.decisions.bounds import allowed_along, allowed_mistakes, fewest_to_prove
+from twinlens.model.decisions.confidence import REVIEW_CONFIDENCE
+from twinlens.model.decisions.rule import REVIEW_ALL, Rule
+
+_SLACK = 1e-3  # in log odds, so that rounding cannot lose the image that placed a bar
+_GROWTHS = 1.25 ** np.arange(1, 14)  # of the audit, that are tried
+_WORTH_KEEPING = 0.2  # of the images
+
+Obstacle = Literal["no audit", "too few", "too many mistakes", "conflict"]
+
+
+@dataclass(frozen=True)
+class Promise:
+    asked: float
+    obstacle: Obstacle | None = None  # None if it is made
+    more_needed: int | None = None  # audited images
+
+
+@dataclass(frozen=True)
+class Ruling:
+    rule: Rule
+    recall: dict[int, Promise]  # by class
+    review: Promise | None
+    judged: Judged | None = None  # the whole audit, by that rule
+    plain: Judged | None = None  # without the recall promises
+
+
+def decide(
+    audit: Audit | None, rule: Rule, recall: Mapping[int, float], max_error: float | None
+) -> Ruling:
+    """The bars come first, so that the images to review are chosen among the final answers."""
+    if audit is None:
+        return _unaudited(rule, recall, max_error)
+    judged = plain = audit.judged(rule)
+    promises, review = {}, None
+    for kind, wanted in recall.items():
+        taken = plain.leads[:, [k for k, _ in rule.bars]] >= [bar for _, bar in rule.bars]
+        leads = np.where(taken.any(axis=1) & rule.exclusive, -np.inf, plain.leads[:, kind])
+        promises[kind], bar = recall_bar(leads[audit.truth[:, kind]], wanted, len(leads))
+        if bar is not None:
+            rule = replace(rule, bars=(*rule.bars, (kind, min(bar - _SLACK, 0.0))))
+    if rule.bars:
+        judged = audit.judged(rule)
+    if max_error is not None:
+        review, below = review_cut(judged.confidence, judged.right & audit.answered, max_error)
+        rule = replace(rule, review_below=below)
+    return Ruling(rule, promises, review, judged, plain)
+
+
+def recall_bar(scores: np.ndarray, wanted: float, audited: int) -> tuple[Promise, float | None]:
+    """The score that the wanted share of a class reaches, from those of its audited images.
+
+    It is the order statistic of conformal prediction, conditional on the sample (Vovk 2012).
+    """
+    missed = int(allowed_mistakes(len(scores), 1 - wanted))
+    if missed < 0:
+        share = max(len(scores), 1) / audited
+        more = math.ceil((fewest_to_prove(1 - wanted) - len(scores)) / share)
+        return Promise(wanted, "too few", more), None
+    bar = float(np.sort(scores)[missed])
+    return (Promise(wanted), bar) if math.isfinite(bar) else (Promise(wanted, "conflict"), None)
+
+
+def review_cut(confidence: np.ndarray, right: np.ndarray, most: float) -> tuple[Promise, float]:
+    """The confidence from which images are wrong at most so often.
+
+    This is learn-then-test (Angelopoulos et al. 2021): each cut is a hypothesis, with an exact
+    binomial test on the images above it.
+    """
+    order = np.argsort(-confidence, kind="stable")
+    ranked, mistakes = confidence[order].astype(np.float32), np.cumsum(~right[order])
+    can_cut = np.append(ranked[1:] < ranked[:-1], True)
+    passed = np.flatnonzero(can_cut & (mistakes <= allowed_along(len(order), most)))
+    if not len(passed):
+        more = _more_to_audit(mistakes, most)
+        return Promise(most, "too few" if more else "too many mistakes", more), REVIEW_ALL
+    # An image that is less sure than any audited one is always reviewed.
+    last = passed[-1]
+    below = ranked[-1] if last == len(order) - 1 else np.nextafter(ranked[last + 1], np.float32(2))
+    return Promise(most), float(below)
+
+
+def _more_to_audit(mistakes: np.ndarray, most: float) -> int | None:
+    """Until a cut passes, if further images are wrong as often. None if that takes too many."""
+    count, fewest = len(mistakes), fewest_to_prove(most, REVIEW_CONFIDENCE)
+    kept = np.arange(int(_WORTH_KEEPING * count), count) + 1
+    for total in np.ceil(max(count, fewest / _GROWTHS[0]) * _GROWTHS).astype(int).tolist():
+        allowed = allowed_along(total, most)[kept * total // count - 1]
+        if (mistakes[kept - 1] * total / count <= allowed).any():
+            return total - count
+    return fewest - count if count < fewest else None
+
+
+def _unaudited(rule: Rule, recall: Mapping[int, float], max_error: float | None) -> Ruling:
+    promises = {kind: Promise(wanted, "no audit") for kind, wanted in recall.items()}
+    if max_error is None:
+        return Ruling(rule, promises, None)
+    review = Promise(max_error, "no audit", fewest_to_prove(max_error, REVIEW_CONFIDENCE))
+    return Ruling(replace(rule, review_below=REVIEW_ALL), promises, review)

@@ -1,0 +1,73 @@
+"""What a question leaves in the model: a small network from embeddings to its answer."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from twinlens.data.tables.tags import TAG_SEPARATOR, label_marks
+from twinlens.model.decisions.rule import Rule
+from twinlens.model.decisions.stored import Decisions
+from twinlens.model.prediction import Prediction, with_review
+
+_ROWS_AT_ONCE = 1024
+
+
+class Head(nn.Module):
+    """`forward` takes embeddings (n, d) to probabilities (n, classes). Its buffers are saved."""
+
+    question: ClassVar[str]
+    exclusive: ClassVar[bool] = True  # one class an image; otherwise they are tags
+
+    def __init__(self, classes: Sequence[str]) -> None:
+        super().__init__()
+        self.classes = tuple(classes)
+        self.decisions = Decisions(Rule(self.exclusive))
+
+    def probabilities(self, embeddings: np.ndarray, *more: np.ndarray) -> np.ndarray:
+        """`forward`, for any number of rows."""
+        split = (torch.from_numpy(each).split(_ROWS_AT_ONCE) for each in (embeddings, *more))
+        return torch.cat([self(*part) for part in zip(*split, strict=True)]).numpy()
+
+    def logits(self, embeddings: Tensor) -> Tensor:
+        """Smooth enough that their gradient shows what speaks for a class."""
+        return self(embeddings).log()
+
+    def prediction(self, probabilities: np.ndarray) -> Prediction:
+        shares = dict(zip(self.classes, probabilities.tolist(), strict=True))
+        return self.reviewed(Prediction(None, *self.answer(probabilities), shares))
+
+    def reviewed(self, prediction: Prediction) -> Prediction:
+        below = self.decisions.rule.review_below
+        return prediction if below is None else with_review(prediction, below)
+
+    def as_picture(self, drawn: np.ndarray) -> Image.Image:
+        """A map, as its file holds it."""
+        return Image.fromarray(drawn)
+
+    def answer(self, probabilities: np.ndarray) -> tuple[str, float]:
+        """One image's label, and the confidence in it."""
+        said, confidence, _ = self.decisions.rule(torch.from_numpy(probabilities)[None])
+        return self.label_of(said[0].numpy()), float(confidence)
+
+    def said(self, probabilities: np.ndarray) -> np.ndarray:
+        """Many images' answers: (n, classes) bool."""
+        return self.decisions.rule(torch.from_numpy(probabilities)).said.numpy()
+
+    def label_of(self, said: np.ndarray) -> str:
+        return TAG_SEPARATOR.join(self.classes[kind] for kind in np.flatnonzero(said))
+
+    def said_by(self, labels: Sequence[str]) -> np.ndarray:
+        """The reverse, for many: (n, classes) bool."""
+        return label_marks(labels, self.classes, self.exclusive)
+
+    def decided_by(self, outputs: Sequence[Tensor]) -> Tensor:
+        """The probabilities for the rule, from an export's outputs."""
+        return outputs[-1]
+
+    def leading(self, probabilities: np.ndarray) -> list[int]:
+        """For each row, the class that its answer names, or the likeliest of its tags."""
+        return (self.said(probabilities) + probabilities / 2).argmax(axis=1).tolist()

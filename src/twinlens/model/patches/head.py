@@ -1,0 +1,73 @@
+"""A head that reads an image's patches, and answers with a map."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from twinlens.model.head import Head
+from twinlens.model.patches.canvas import Canvas
+from twinlens.model.patches.layout import Layout
+from twinlens.model.patches.reading import PatchReader
+from twinlens.model.prediction import Prediction
+
+WHITE = 65535  # in 16-bit maps
+_MOST_ZOOM = 4
+
+
+class PatchHead(Head):
+    """`forward` takes tokens (..., d) to a field (..., channels), each patch on its own.
+
+    Windows' fields are stitched into one for the image, (channels, rows, columns), which is small.
+    """
+
+    arrays: ClassVar[tuple[str, ...]] = ("cut", "levels", "widths", "learnt_scale")
+    outputs: ClassVar[tuple[str, ...]]  # of `exported`
+    usage: ClassVar[tuple[str, ...]]  # code that runs it, with `session`, `images` and `facts`
+    cut: Tensor  # (4,): the layout's step, fewest, most and tile
+    levels: Tensor  # (l,): the encoder's blocks that it reads
+    widths: Tensor  # (l,): of each level's part of a token
+    learnt_scale: Tensor  # (): by which its examples were typically enlarged
+
+    def __init__(self, classes: Sequence[str], arrays: Mapping[str, Tensor]) -> None:
+        super().__init__(classes)
+        for name in self.arrays:
+            self.register_buffer(name, arrays[name].detach().contiguous())
+        self.layout = Layout(*self.cut.tolist())
+        self.level_widths: list[int] = self.widths.tolist()
+
+    def answer_to(
+        self, field: Tensor, canvas: Canvas, with_map: bool
+    ) -> tuple[Prediction, np.ndarray | None]:
+        """A prediction with probabilities and no path, and a map of the canvas's size."""
+        raise NotImplementedError
+
+    def layout_for(self, tile: int | None) -> Layout:
+        """Tiles are never shrunk, but are enlarged as the examples were."""
+        if tile in (None, self.layout.tile):
+            return self.layout
+        return replace(
+            self.layout, tile=tile or 0, zoom=min(max(float(self.learnt_scale), 1), _MOST_ZOOM)
+        )
+
+    def facts(self) -> dict[str, object]:
+        """What the user of an export needs to read its outputs."""
+        raise NotImplementedError
+
+    def exported(self, field: Tensor, pixels: Tensor, size: Sequence[int]) -> tuple[Tensor, ...]:
+        """`answer_to` for a batch of whole images, as tensor operations alone."""
+        raise NotImplementedError
+
+
+def reading_arrays(reader: PatchReader, scale: float) -> dict[str, Tensor]:
+    """What every patch head stores."""
+    layout = reader.layout
+    return {
+        "cut": torch.tensor([layout.step, layout.fewest, layout.most, layout.tile]),
+        "levels": torch.tensor(reader.levels),
+        "widths": torch.tensor(reader.widths()),
+        "learnt_scale": torch.tensor(scale),
+    }

@@ -1,0 +1,139 @@
+"""From images to their patch tokens, a window at a time."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from twinlens.core.settings.reading import ReadingSettings
+from twinlens.core.system import console, heap
+from twinlens.core.system.hardware import Hardware
+from twinlens.data.datasets.sources import Skipped
+from twinlens.data.images.parallel import in_tasks, map_in_threads
+from twinlens.data.images.preprocessing import Preprocessing, skipping
+from twinlens.data.images.reading import Source
+from twinlens.encoders.encoder import Encoder
+from twinlens.encoders.frozen import as_images, images_a_pass
+from twinlens.model.patches.cache import TokenFiles
+from twinlens.model.patches.canvas import Canvas
+from twinlens.model.patches.layout import Layout, fading
+
+_IMAGES_AT_ONCE = 16
+
+
+class Read(NamedTuple):
+    position: int  # among the sources
+    canvas: Canvas
+    field: Tensor  # (channels, rows, columns)
+
+
+def levels_of(encoder: Encoder, depths: Sequence[float]) -> tuple[int, ...]:
+    """The blocks at these shares of the encoder's depth."""
+    return tuple(max(round(depth * encoder.depth), 1) for depth in depths)
+
+
+def unit_tokens(encoder: Encoder, images: Tensor, levels: Sequence[int]) -> Tensor:
+    """(n, rows, columns, d): a unit vector from each level, side by side."""
+    return torch.cat([F.normalize(p.float(), dim=3) for p in encoder.patches(images, levels)], 3)
+
+
+@dataclass(frozen=True)
+class PatchReader:
+    frozen: Encoder
+    levels: tuple[int, ...]
+    layout: Layout
+    shown: Preprocessing  # for its bands and range
+    reading: ReadingSettings
+    hardware: Hardware
+    files: TokenFiles | None = None
+
+    def widths(self) -> list[int]:
+        """Of each level's part of a token."""
+        blank = torch.zeros(1, 3, *[2 * self.layout.step] * 2, device=self.hardware.device)
+        with torch.no_grad(), self.hardware.autocast():
+            return [each.shape[3] for each in self.frozen.patches(blank, self.levels)]
+
+    def canvases(self, sources: Sequence[Source]) -> Iterator[Canvas | Skipped]:
+        """Tiled images are held at full size, and so only one is decoded at a time."""
+        load = skipping(
+            lambda source: Canvas.load(source, self.layout, self.shown, self.reading), self.reading
+        )
+        return map(load, sources) if self.layout.tile else map_in_threads(load, sources)
+
+    def tokens(self, windows: Iterable[np.ndarray]) -> Iterator[Tensor]:
+        """(rows, columns, d) on the CPU, for each window's pixels."""
+        for shape, alike in itertools.groupby(windows, np.shape):
+            for batch in in_tasks(alike, images_a_pass(shape[0] * shape[1], self.hardware)):
+                yield from (torch.from_numpy(each).float() for each in self._remembered(batch))
+
+    def fields(
+        self,
+        sources: Sequence[Source],
+        on_patches: Callable[[Tensor], Tensor],
+        caption: str | None = None,
+    ) -> Iterator[Read | Skipped]:
+        """What `on_patches` makes of each image: from tokens to (rows, columns, channels)."""
+        numbered = enumerate(self.canvases(sources))
+        _held = heap.hold_top() if len(sources) >= _IMAGES_AT_ONCE else None
+        with console.progress(caption, len(sources)) if caption else nullcontext() as bar:
+            for some in in_tasks(numbered, 1 if self.layout.tile else _IMAGES_AT_ONCE):
+                tokens = self.tokens(self._pixels([each for _, each in some], bar))
+                while some:
+                    at, each = some.pop(0)
+                    if isinstance(each, Canvas):
+                        yield Read(at, each, self._stitched(each.grid, map(on_patches, tokens)))
+                    else:
+                        yield each
+                del each, tokens  # before the next large image is decoded
+
+    def _pixels(
+        self, canvases: list[Canvas | Skipped], bar: console.Progress | None
+    ) -> Iterator[np.ndarray]:
+        """The bar counts windows, whose number is known once an image has been decoded."""
+        for canvas in canvases:
+            windows = self.layout.windows(canvas.grid) if isinstance(canvas, Canvas) else []
+            if bar is not None:
+                bar.total += len(windows) - 1
+            for window in windows:
+                assert isinstance(canvas, Canvas)
+                if bar is not None:
+                    bar.advance()
+                yield canvas.pixels(window)
+
+    def _stitched(self, grid: tuple[int, int], parts: Iterator[Tensor]) -> Tensor:
+        """Where windows overlap, one fades into the other."""
+        first, windows = next(parts), self.layout.windows(grid)
+        if len(windows) == 1:
+            return first.permute(2, 0, 1)
+        total, weights = torch.zeros(*grid, first.shape[2]), torch.zeros(*grid, 1)
+        weight = fading(*first.shape[:2])[..., None]
+        for window, part in zip(windows, itertools.chain([first], parts), strict=False):
+            total[window] += weight * part
+            weights[window] += weight
+        return total.div_(weights).permute(2, 0, 1)
+
+    def _remembered(self, batch: list[np.ndarray]) -> list[np.ndarray]:
+        if self.files is None:
+            return list(self._computed(batch))
+        maker = f"{self.frozen.spec} {self.levels} {self.hardware.precision_flag}"
+        paths = [self.files.path(maker, pixels) for pixels in batch]
+        found = {
+            at: got for at, path in enumerate(paths) if (got := self.files.read(path)) is not None
+        }
+        if new := [at for at in range(len(batch)) if at not in found]:
+            for at, tokens in zip(new, self._computed([batch[at] for at in new]), strict=True):
+                self.files.write(paths[at], tokens)
+                found[at] = tokens
+        return [found[at] for at in range(len(batch))]
+
+    def _computed(self, batch: list[np.ndarray]) -> np.ndarray:
+        """Rounded as they are stored, so that a run and its model agree."""
+        with self.hardware.in_use(), torch.no_grad(), self.hardware.autocast():
+            images = as_images(np.stack(batch), self.hardware)
+            return unit_tokens(self.frozen, images, self.levels).nan_to_num().half().cpu().numpy()

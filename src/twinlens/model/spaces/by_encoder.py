@@ -1,0 +1,75 @@
+"""The space of each of a run's encoders, and of two side by side."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from twinlens.core.settings.refit import ADAPTED, START, TUNED, TUNED_AND_START, Kept
+from twinlens.model.spaces.features import Features, sample_positions
+from twinlens.model.spaces.neighbours import nearest, without_self
+from twinlens.model.spaces.space import Space, build_space
+from twinlens.model.spaces.taught import Seen, Taught
+
+_SAMPLE = 2000
+_NEAR_SHARE = 0.1
+
+# "unadapted" is the starting encoder at the adapted one's size. It is compared, and never kept.
+SpaceName = Kept | Literal["unadapted"]
+UNADAPTED: SpaceName = "unadapted"
+ENCODERS_OF: dict[SpaceName, tuple[SpaceName, ...]] = {
+    START: (START,),
+    ADAPTED: (ADAPTED,),
+    "both": (ADAPTED, START),
+    UNADAPTED: (UNADAPTED,),
+    TUNED: (TUNED,),
+    TUNED_AND_START: (TUNED, START),
+}
+
+
+class Spaces:
+    """Each is built when first asked for."""
+
+    def __init__(self, features: Mapping[SpaceName, Features], seen: Seen | None = None) -> None:
+        """`seen` by the tuned encoder, if there is one."""
+        self.features, self._seen = features, seen
+        untuned = features.keys() - {TUNED}
+        self.names = [name for name, own in ENCODERS_OF.items() if set(own) <= untuned]
+        """Those that any label may score."""
+        self._built: dict[SpaceName, Space] = {}
+
+    def __getitem__(self, name: SpaceName) -> Space:
+        if name not in self._built:
+            space = build_space([self.features[each] for each in ENCODERS_OF[name]])
+            if TUNED in ENCODERS_OF[name]:
+                assert self.taught is not None
+                space = replace(space, was_taught=self.taught.includes)
+            self._built[name] = space
+        return self._built[name]
+
+    @cached_property
+    def taught(self) -> Taught | None:
+        return Taught(self[START], self._seen) if self._seen else None
+
+    def reuse(self, other: "Spaces") -> None:
+        """Take over what `other` has built of the same points, before an encoder was tuned."""
+        self._built |= {name: other._built[name] for name in other.names if name in other._built}
+
+    @cached_property
+    def structure_kept(self) -> float | None:
+        return structure_kept(self[START], self[ADAPTED]) if ADAPTED in self.features else None
+
+
+def structure_kept(start: Space, adapted: Space) -> float:
+    """The share of the adapted space's neighbours that were already fairly near at the start.
+
+    Learning sharpens the neighbourhoods that the start has. A ruined encoder invents others.
+    """
+    rows = sample_positions(len(start.points), _SAMPLE)
+    before, after = start.points[rows], adapted.points[rows]
+    near = min(max(round(_NEAR_SHARE * len(rows)), 8), len(rows) - 1)
+    neighbours = without_self(nearest(after, after, min(5, max(near // 4, 1)) + 1)[1])
+    farthest = nearest(before, before, near + 1)[0][:, -1:]
+    return float((np.einsum("nr,nkr->nk", before, before[neighbours]) >= farthest - 1e-5).mean())

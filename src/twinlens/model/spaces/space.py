@@ -1,0 +1,203 @@
+"""The space in which labels spread: unit vectors of the embeddings' main axes, with neighbours."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from scipy import linalg, sparse
+
+from twinlens.model.spaces.detail import Detail
+from twinlens.model.spaces.features import Features, chunks, sample_positions, side_by_side
+from twinlens.model.spaces.neighbours import landmark_distance, nearest, neighbours_within
+from twinlens.model.spaces.spreading import neighbour_graph
+
+AXES = 128
+_DETAILED_AXES = 512
+_CANDIDATE_NEIGHBOURS = 40  # the graph links the nearest 10 of them, by whichever metric is best
+_FITTED_ON = 10_000
+_LANDMARKS = 128
+_MOST_ANCHORS = 12_000
+_ANCHOR_LINKS = 10
+
+
+@dataclass(frozen=True)
+class Space:
+    parts: tuple[Features, ...]
+    centre: np.ndarray  # (d,)
+    projection: np.ndarray  # (d, r)
+    points: np.ndarray  # (n, r), of unit length
+    detailed_axes: np.ndarray  # (d, k): like `projection`, with the weaker axes too
+    was_taught: Callable[[np.ndarray], np.ndarray] = lambda rows: np.zeros(len(rows), bool)
+    """Whether these points' labels trained one of its encoders."""
+
+    def may_score(self, rows: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        """Which of these labels are of a group that trained none of its encoders."""
+        return ~np.isin(groups, groups[self.was_taught(rows)])
+
+    @cached_property
+    def neighbours(self) -> np.ndarray:
+        """(n, k) rows, nearest first."""
+        return neighbours_within(self.points, _CANDIDATE_NEIGHBOURS)
+
+    @cached_property
+    def graph(self) -> sparse.csr_array:
+        return neighbour_graph(self.points, self.neighbours)
+
+    @cached_property
+    def smoothed(self) -> np.ndarray:
+        """The points, averaged over their surroundings in the graph: what each is an example of."""
+        return self._smooth(steps=2)
+
+    @cached_property
+    def anchors(self) -> tuple[np.ndarray, np.ndarray]:
+        """The points that a model keeps to place new images in the graph, and each one smoothed."""
+        rows = sample_positions(len(self.points), _MOST_ANCHORS)
+        return self.points[rows], self._smooth(steps=3)[rows]
+
+    @cached_property
+    def anchor_links(self) -> np.ndarray:
+        """Each point's nearest anchors, (n, k)."""
+        count, links = len(self.points), self.within_class(_ANCHOR_LINKS)
+        if count <= _MOST_ANCHORS:
+            return np.c_[np.arange(count, dtype=np.int32), self.neighbours[:, : links - 1]]
+        return nearest(self.points, self.anchors[0], links)[1]
+
+    def surroundings(self, rows: np.ndarray) -> np.ndarray:
+        """The mean of the nearest smoothed anchors, which a new image has too."""
+        links, smoothed = map(torch.from_numpy, (self.anchor_links[rows], self.anchors[1]))
+        return torch.nn.functional.embedding_bag(links, smoothed, mode="mean").numpy()
+
+    def within_class(self, neighbours: int) -> int:
+        """So many neighbours, or fewer in a small set, where they would reach other classes."""
+        return min(neighbours, len(self.points) // 10 + 1)
+
+    def reach(self, rows: np.ndarray, neighbour: int) -> np.ndarray:
+        """How far each of these points is from its so-manieth neighbour."""
+        unique, places = np.unique(rows, return_inverse=True)
+        farthest = self.neighbours[unique, self.within_class(neighbour) - 1]
+        return self.distances(unique, farthest)[places]
+
+    def distances(self, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+        return np.linalg.norm(self.points[rows] - self.points[others], axis=1)
+
+    @cached_property
+    def familiarity(self) -> tuple[np.ndarray, np.ndarray]:
+        """The classifier's `landmarks` and `familiar_range`.
+
+        Distances are taken before the projection, which would hide what is new about an image.
+        """
+        sample = side_by_side(self.parts, sample_positions(len(self.points), 4096))
+        return familiarity_of(sample - self.centre)
+
+    def place(self, embeddings: np.ndarray) -> np.ndarray:
+        """The points of any embeddings."""
+        return unit((embeddings - self.centre) @ self.projection)
+
+    def scaled(self, embeddings: np.ndarray) -> np.ndarray:
+        """Any embeddings whole, (n, d), centred and divided as their points are."""
+        centred = embeddings - self.centre
+        centred /= _lengths(centred @ self.projection)
+        return centred
+
+    def scaled_at(self, rows: np.ndarray) -> np.ndarray:
+        return self.scaled(side_by_side(self.parts, rows))
+
+    def detail(self, most: int) -> Detail:
+        """Of up to so many images."""
+        if (count := min(most, len(self.points))) not in self._details:
+            rows = sample_positions(len(self.points), count)
+            self._details[count] = Detail.of(rows, self.scaled_at(rows), self.detailed_axes)
+        return self._details[count]
+
+    @cached_property
+    def _details(self) -> dict[int, Detail]:
+        return {}
+
+    def _smooth(self, steps: int) -> np.ndarray:
+        smoothed = self.points
+        for _ in range(steps):
+            smoothed = self.graph @ smoothed
+            smoothed /= np.sqrt(np.einsum("nr,nr->n", smoothed, smoothed) + 1e-24)[:, None]
+        return smoothed
+
+
+def build_space(parts: Sequence[Features]) -> Space:
+    """Several encoders' embeddings stand side by side, with equal weight."""
+    count = len(parts[0])
+    sample = sample_positions(count, _FITTED_ON)
+    spectra = [_Spectrum.of(part.read(sample), part.whitening) for part in parts]
+    projection, detailed = (
+        linalg.block_diag(*(each.projection(axes) for each in spectra))
+        for axes in (AXES, _DETAILED_AXES)
+    )
+    points = np.empty((count, projection.shape[1]), np.float32)
+    centre = np.concatenate([each.centre for each in spectra])
+    space = Space(tuple(parts), centre, projection, points, detailed)
+    for positions in chunks(count):
+        points[positions] = space.place(side_by_side(parts, positions))
+    return space
+
+
+def familiarity_of(centred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Cluster centres, and the distances from them at which an image is unusual and alien."""
+    sample = np.random.default_rng(0).permutation(centred)
+    # Half places the landmarks; the other half shows how far from them new images fall.
+    placing, measuring = sample[::2], sample[1::2] if len(sample) > 1 else sample
+    landmarks = k_means(placing, min(_LANDMARKS, max(len(placing) // 4, 1)))[0]
+    distances = landmark_distance(torch.from_numpy(measuring), torch.from_numpy(landmarks))
+    typical, near = np.quantile(distances.numpy(), [0.5, 0.99])
+    far = near + max(0.5 * (near - typical), 0.1 * near, 1e-6)
+    return landmarks, np.array([near, far], np.float32)
+
+
+def principal_axes(
+    sample: np.ndarray, whitening: float, axes: int = AXES
+) -> tuple[np.ndarray, np.ndarray]:
+    """The mean (d,), and a projection (d, r) after which the sample's mean square length is 1.
+
+    Each axis is divided by its spread to the power `whitening`.
+    """
+    spectrum = _Spectrum.of(sample, whitening)
+    return spectrum.centre, spectrum.projection(axes)
+
+
+@dataclass(frozen=True)
+class _Spectrum:
+    centre: np.ndarray
+    variances: np.ndarray  # the largest first
+    directions: np.ndarray  # in columns
+    whitening: float
+
+    @classmethod
+    def of(cls, sample: np.ndarray, whitening: float) -> "_Spectrum":
+        centre = sample.mean(axis=0)
+        centred, kept = sample - centre, max(len(sample) - 1, 1)
+        covariance = (centred.T @ centred).astype(np.float64) / len(sample)
+        variances, directions = (each[..., ::-1][..., :kept] for each in np.linalg.eigh(covariance))
+        floor = max(1e-6 * variances[0], 1e-12)
+        return cls(centre, np.maximum(variances, floor), directions, whitening)
+
+    def projection(self, axes: int) -> np.ndarray:
+        gains = self.variances[:axes] ** (-self.whitening / 2)
+        gains /= np.sqrt((self.variances[:axes] * gains**2).sum())
+        return (self.directions[:, :axes] * gains).astype(np.float32)
+
+
+def unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / _lengths(vectors)
+
+
+def _lengths(vectors: np.ndarray) -> np.ndarray:
+    return np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+
+
+def k_means(points: np.ndarray, count: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """Centres (count, d) and each point's cluster. Exact copies may leave fewer centres."""
+    from sklearn.cluster import KMeans
+
+    count = min(count, len(np.unique(points, axis=0)))
+    # In float64, the order in which threads add their sums cannot change the float32 result.
+    fitted = KMeans(count, n_init=1, max_iter=25, random_state=seed).fit(points.astype(np.float64))
+    return fitted.cluster_centers_.astype(np.float32), fitted.labels_

@@ -1,0 +1,1 @@
+"""All wording: the console's lines, the report and the labelling page."""

@@ -1,0 +1,120 @@
+"""What the page's scripts ask for, and send."""
+
+from typing import Any, TypeVar
+
+import flask
+from flask.typing import ResponseReturnValue
+
+from twinlens.data.datasets.sources import ImageRef
+from twinlens.errors import InputError
+from twinlens.pages.labelling.base import PageState
+from twinlens.pages.labelling.pictures import SIDES, picture_of
+from twinlens.pages.labelling.state import LabellingState
+
+_MOST_TILES = 100
+Sent = TypeVar("Sent")
+
+
+def routes(state: PageState) -> flask.Blueprint:
+    app = flask.Blueprint("page", __name__)
+
+    def image(position: object) -> ImageRef:
+        found = state.image_at(position) if type(position) is int else None
+        return found or flask.abort(_no_such_image())
+
+    def checked(position: Any) -> int:
+        image(position)
+        return position
+
+    def labelling() -> LabellingState:
+        if not isinstance(state, LabellingState):
+            raise InputError("An audit is answered one image at a time, in its order.")
+        return state
+
+    @app.get(f"/<any({', '.join(SIDES)}):size>/<int:position>")
+    def picture(size: str, position: int) -> ResponseReturnValue:
+        return _jpeg(picture_of(state.run, image(position), SIDES[size], state.reading))
+
+    @app.get("/thumbnails/<int:position>")
+    def thumbnail(position: int) -> ResponseReturnValue:
+        return _jpeg(state.run.thumbnail(image(position), state.reading))
+
+    @app.get("/state")
+    def view() -> ResponseReturnValue:
+        with state.lock:
+            state.follow_table()
+        return state.view()
+
+    @app.get("/grid")
+    def grid() -> ResponseReturnValue:
+        asked = flask.request.args
+        name, example = asked.get("name"), asked.get("like", type=int)
+        count = min(max(asked.get("count", 20, type=int), 1), _MOST_TILES)
+        if name is not None and (start := asked.get("start", type=int)) is not None:
+            return labelling().labelled(name, max(start, 0), count)
+        return labelling().likely(name, example if example is None else checked(example), count)
+
+    def carry_out(action: str) -> None:
+        match action:
+            case "label":
+                state.answer(checked(_sent("id", object)), _sent("label", str))
+            case "skip":
+                state.answer(checked(_sent("id", object)), None)
+            case "show":
+                state.show(checked(_sent("id", object)))
+            case "relabel":
+                labels = {checked(position): label for position, label in _changes()}
+                refused = [*map(checked, _sent("refused", list))]
+                labelling().relabel(labels, _sent("name", str), refused)
+            case "rename":
+                labelling().rename(_sent("old", str), _sent("new", str))
+            case "remove":
+                labelling().remove(_sent("name", str))
+            case "undo":
+                state.undo()
+            case "unskip":
+                state.offer_skipped_again()
+            case "save":
+                state.save_model()
+            case _:
+                flask.abort(404)
+
+    @app.post("/actions/<action>")
+    def act(action: str) -> ResponseReturnValue:
+        """Whoever sends the revision that they saw is refused if the labels have changed since."""
+        with state.lock:
+            state.follow_table()
+            is_stale = _body().get("revision", state.revision) != state.revision
+            if is_stale and action not in ("show", "save"):
+                return state.view() | {"stale": True}
+            carry_out(action)
+        return state.view()
+
+    return app
+
+
+def _body() -> dict[str, Any]:
+    body = flask.request.get_json(silent=True)
+    return body if isinstance(body, dict) else {}
+
+
+def _sent(name: str, kind: type[Sent]) -> Sent:
+    if name not in _body() or not isinstance(value := _body()[name], kind):
+        raise InputError(f"Send a JSON object with {name}{' as text' * (kind is str)}.")
+    return value
+
+
+def _changes() -> list[tuple[object, str | None]]:
+    pairs = _sent("labels", list)
+    for pair in pairs:
+        if not (isinstance(pair, list) and len(pair) == 2 and isinstance(pair[1], str | None)):
+            raise InputError("Send labels as pairs of an id and its label or null.")
+    return pairs
+
+
+def _jpeg(content: bytes | None) -> flask.Response:
+    return flask.Response(content, mimetype="image/jpeg") if content else _no_such_image()
+
+
+def _no_such_image() -> flask.Response:
+    return flask.Response("The run has no such image.", 404, mimetype="text/plain")

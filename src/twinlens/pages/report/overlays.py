@@ -1,0 +1,65 @@
+"""Maps laid over their images."""
+
+import base64
+import io
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from PIL import Image
+
+from twinlens.data.images.preprocessing import resized, scaled
+from twinlens.model.patches.canvas import Canvas
+from twinlens.model.prediction import Prediction
+from twinlens.pages.report.page_images import as_jpeg, data_address
+
+_SIDE = 384
+_MOST_JPEG_BYTES = 40_000
+
+
+@dataclass(frozen=True)
+class Overlay:
+    prediction: Prediction
+    note: str
+    picture: str  # a data address, as are the layers
+    layers: list[str]
+
+
+def shrunk(canvas: Canvas, side: int = _SIDE) -> Canvas:
+    """So that a head draws its map this small."""
+    return replace(canvas, size=scaled(canvas.size, min(side / max(canvas.size), 1)))
+
+
+@dataclass
+class Gallery:
+    """The few images that rank highest of all that it is offered."""
+
+    most: int
+    palette: np.ndarray  # (256, 4) uint8: red, green, blue and opacity, by a map's highest byte
+    rank: Callable[[Prediction], float | None]  # None for one that does not belong
+    note: Callable[[Prediction], str]
+    _ranked: list[tuple[float, Overlay]] = field(default_factory=list)
+
+    @property
+    def overlays(self) -> list[Overlay]:
+        return [overlay for _, overlay in self._ranked]
+
+    def offer(self, prediction: Prediction, canvas: Canvas, *maps: np.ndarray | None) -> None:
+        rank = self.rank(prediction)
+        if rank is None or (len(self._ranked) == self.most and rank <= self._ranked[-1][0]):
+            return
+        image = resized(canvas.image, shrunk(canvas).size)
+        if len(jpeg := as_jpeg(image, 75)) > _MOST_JPEG_BYTES:
+            jpeg = as_jpeg(image, 30)
+        layers = [self._layer(each, image.size) for each in maps if each is not None]
+        self._ranked.append(
+            (rank, Overlay(prediction, self.note(prediction), data_address(jpeg), layers))
+        )
+        self._ranked = sorted(self._ranked, key=lambda each: -each[0])[: self.most]
+
+    def _layer(self, drawn: np.ndarray, size: tuple[int, int]) -> str:
+        values = (drawn >> 8).astype(np.uint8) if drawn.dtype == np.uint16 else drawn
+        layer, file = Image.fromarray(values).resize(size, Image.Resampling.NEAREST), io.BytesIO()
+        layer.putpalette(self.palette.tobytes(), "RGBA")
+        layer.save(file, "PNG")
+        return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"

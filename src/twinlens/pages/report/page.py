@@ -1,0 +1,160 @@
+"""From a report's parts to one HTML file that asks nothing of the network."""
+
+import base64
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from importlib import resources
+from typing import Any
+
+import jinja2
+import numpy as np
+from markupsafe import Markup
+
+from twinlens.core.system import console, storage
+from twinlens.pages.report.curves import Curve, draw_curves
+from twinlens.pages.report.galleries import Prototypes, similar_groups
+from twinlens.pages.report.maps import SHAPES, Maps, Mark, marker
+from twinlens.pages.report.overview import Overview
+from twinlens.pages.report.page_images import PageImages
+from twinlens.pages.report.views import ViewRow
+from twinlens.runs.run import Run
+from twinlens.runs.summary import Summary
+from twinlens.training.metrics import read_metrics
+
+_MOST_BYTES = 9_500_000
+_LONGEST_NAME = 100
+
+
+@dataclass(frozen=True)
+class Sections:
+    """A question's own. The template of section ID is ID.html."""
+
+    titles: dict[str, str]  # by id
+    values: dict[str, Any]  # for the templates
+    packages: Sequence[str] = ()  # whose templates folders have them
+
+    def followed_by(self, other: "Sections") -> "Sections":
+        packages = [*self.packages, *other.packages]
+        return Sections(self.titles | other.titles, self.values | other.values, packages)
+
+
+def grouped(points: np.ndarray, at: np.ndarray) -> tuple[Sections, Sequence[str], list[Mark]]:
+    """Where no question has been asked, similar images stand in for classes."""
+    groups, of_group = similar_groups(points, at)
+    marks = [Mark(int(row), int(kind), "") for row, kind in zip(at, of_group, strict=True)]
+    return Sections({"groups": "Groups"}, {"groups": groups}), [g.name for g in groups], marks
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    run: Run
+    summary: Summary
+    overview: Overview
+    page_images: PageImages
+    maps: Maps
+    command: str
+    views: list[ViewRow]
+    prototypes: Prototypes | None
+    answer: Sections
+    tuning_curves: Sequence[Curve] = ()
+
+
+def write_page(report: Report, final_summary: Callable[[], Summary] | None = None) -> None:
+    """`final_summary` is asked for the times once the pictures are made."""
+    record, folder = report.run.record, report.run.folder
+    style = _asset("base.css") + _asset("report.css")
+    script = _asset("report.js")
+    policy = (
+        f"default-src 'none'; img-src data:; style-src {_hash(style)}; "
+        f"script-src {_hash(script)}; base-uri 'none'; form-action 'none'"
+    )
+    template = _environment(report.answer.packages).get_template("report.html")
+    knn = report.summary.get("knn") if report.summary["steps"] else None
+    first = [{"step": 0, "knn_accuracy": knn["start_accuracy"]}] if knn else []
+    values = vars(report) | report.answer.values
+    values |= {"verb": record.verb, "name": folder.path.resolve().name, "skipped": record.skipped}
+    values |= {"style": Markup(style), "script": Markup(script), "policy": policy}
+    values["answered"] = "groups" not in report.answer.titles
+    curves = {
+        "How training went": draw_curves(first + read_metrics(folder.metrics)),
+        "How training with labels went": report.tuning_curves,
+    }
+    values["curves"] = {title: own for title, own in curves.items() if own}
+
+    # A first pass without pictures shows how many there are, and how much room the text leaves.
+    wanted: list[tuple[int, bool]] = []
+
+    def note(position: int, large: bool = False) -> str:
+        wanted.append((position, large))
+        return ""
+
+    def picture(position: int, large: bool = False) -> str:
+        return Markup(pictures[position, large])
+
+    text = template.render(values, picture=note, timing=report.summary)
+    pictures = report.page_images.encode(wanted, _MOST_BYTES - len(text.encode()))
+    summary = final_summary() if final_summary else report.summary
+    text = template.render(values, picture=picture, timing=summary)
+    storage.write_text(folder.report, text)
+
+
+def _environment(packages: Sequence[str]) -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.ChoiceLoader(
+            [jinja2.PackageLoader(name) for name in ("twinlens.pages.report", *packages)]
+        ),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=_visible,
+    )
+    environment.globals.update(marker=marker, shapes=SHAPES, whole_seconds=_whole_seconds)
+    environment.filters.update(
+        clip=_clip,
+        number="{:,}".format,
+        percent=lambda share, digits=0: f"{share:.{digits}%}",
+        duration=console.format_duration,
+        flattened=_flattened,
+    )
+    return environment
+
+
+def _whole_seconds(stages: dict[str, float]) -> dict[str, int]:
+    """Rounded so that they add up to the rounded total, which has no test."""
+    counted = {name: seconds for name, seconds in stages.items() if name != "test"}
+    rounded = np.diff(np.cumsum([0, *counted.values()]).round()).astype(int).tolist()
+    return {name: seconds for name, seconds in zip(counted, rounded, strict=True) if seconds}
+
+
+def _visible(value: object) -> object:
+    is_text = isinstance(value, str) and not isinstance(value, Markup)
+    return console.printable(str(value)) if is_text else value
+
+
+def _clip(value: object, longest: int = _LONGEST_NAME) -> str:
+    """Without its middle if it is too long, since paths differ at their ends."""
+    text = console.printable(str(value))
+    return text if len(text) <= longest else f"{text[: longest // 2]}…{text[-(longest // 2) :]}"
+
+
+def _flattened(settings: dict[Any, Any], prefix: str = "") -> list[tuple[str, str]]:
+    rows = []
+    for name, value in settings.items():
+        if isinstance(value, list) and value and isinstance(value[0], dict):
+            value = dict(enumerate(value))
+        if isinstance(value, dict):
+            rows += _flattened(value, f"{prefix}{name}.")
+        elif value not in (None, []):
+            shown = ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+            rows.append((f"{prefix}{name}", shown))
+    return rows
+
+
+def _asset(name: str) -> str:
+    return (resources.files("twinlens.pages.report") / "assets" / name).read_text(encoding="utf-8")
+
+
+def _hash(source: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"

@@ -1,0 +1,107 @@
+"""The report of `pretrain`, which follows a sample of the images from before training to after."""
+
+import copy
+from dataclasses import fields
+
+import numpy as np
+import torch
+from PIL import Image
+
+from twinlens.core.settings.pretrain import PretrainSettings
+from twinlens.core.settings.training import OPERATIONAL_FLAGS
+from twinlens.core.settings.values import spelled_command
+from twinlens.core.system.hardware import Hardware
+from twinlens.data.cache.preparing import Prepared
+from twinlens.data.cache.stores import WholeCache
+from twinlens.data.cache.thumbnails import encode_thumbnail
+from twinlens.encoders.embedding.loop import embed_while_training
+from twinlens.encoders.embedding.pixels import FromCache
+from twinlens.encoders.encoder import Encoder
+from twinlens.methods.base import Method
+from twinlens.methods.msn import MaskedSiamese
+from twinlens.model.model import Branch
+from twinlens.model.spaces.features import Features, sample_positions
+from twinlens.model.spaces.space import build_space
+from twinlens.pages.report import galleries
+from twinlens.pages.report.layout import MOST_POINTS, lay_out
+from twinlens.pages.report.maps import draw_maps
+from twinlens.pages.report.overview import pretrain_overview
+from twinlens.pages.report.page import Report, grouped, write_page
+from twinlens.pages.report.page_images import PageImages
+from twinlens.pages.report.views import SHOWN_IMAGES, view_rows
+from twinlens.runs.run import Run
+from twinlens.runs.summary import Summary
+from twinlens.training.schedules import Plan
+
+# Embedding the sample then costs a few hundredths of what the training does.
+_SEEN_FOR_EACH_SAMPLED, _LEAST_SAMPLE = 10, 24
+
+
+class PretrainReport:
+    def __init__(
+        self, prepared: Prepared[WholeCache], trained: Branch, hardware: Hardware, plan: Plan
+    ) -> None:
+        """Made before the training, which changes the weights of `trained`."""
+        self._prepared, self._trained, self._hardware = prepared, trained, hardware
+        count = max(plan.steps * plan.batch_size // _SEEN_FOR_EACH_SAMPLED, _LEAST_SAMPLE)
+        self._sample = sample_positions(plan.image_count, min(count, MOST_POINTS))
+        self._before = self._embed(trained.encoder)
+
+    def write(self, run: Run, settings: PretrainSettings, summary: Summary, method: Method) -> None:
+        sample, trained = self._sample, self._trained.encoder
+        points = _points(self._before)
+        layouts, views = {"Before training": lay_out(points)}, []
+        if summary["steps"]:
+            points = _points(self._embed(trained))
+            layouts["After training"] = lay_out(points, layouts["Before training"])
+            shown = self._prepared.pixels.read(sample[sample_positions(len(sample), SHOWN_IMAGES)])
+            views = view_rows(*shown, method.views, trained.patch_size, settings.seed)
+        sections, kinds, marks = grouped(points, sample)
+        images = PageImages(self._prepared.images, lambda row: encode_thumbnail(self._image(row)))
+        report = Report(
+            run=run,
+            summary=summary,
+            overview=pretrain_overview(summary, run.folder.path),
+            page_images=images,
+            maps=draw_maps(kinds, marks, layouts, ()),
+            command=_repeating_command(settings),
+            views=views,
+            prototypes=self._prototypes(method) if summary["steps"] else None,
+            answer=sections,
+        )
+        write_page(report)
+
+    def _image(self, row: int) -> Image.Image:
+        return Image.fromarray(self._prepared.pixels.images([row])[0])
+
+    def _embed(self, encoder: Encoder) -> torch.Tensor:
+        def read(rows: np.ndarray) -> np.ndarray:
+            return np.stack([self._trained.preprocessing.apply(self._image(row)) for row in rows])
+
+        pixels = FromCache(read, self._sample)
+        return torch.from_numpy(embed_while_training(encoder, pixels, self._hardware))
+
+    @torch.no_grad()
+    def _prototypes(self, method: Method) -> galleries.Prototypes | None:
+        if not isinstance(method, MaskedSiamese) or not isinstance(method.target_encoder, Encoder):
+            return None
+        features = self._embed(method.target_encoder).to(method.prototypes.device)
+        # With the batch's statistics, as in training: a short run's running ones lag behind.
+        outputs = copy.deepcopy(method.target_head).train(len(features) > 1)(features)
+        scores = outputs @ torch.nn.functional.normalize(method.prototypes, dim=1).T
+        return galleries.collected_by_prototypes(scores.cpu().numpy(), self._sample)
+
+
+def _points(embeddings: torch.Tensor) -> np.ndarray:
+    finite = embeddings.nan_to_num(0, 0, 0)
+    # Untrained encoders' features can be of any size, and their squares must stay finite.
+    return build_space([Features((finite / finite.abs().max().clamp_min(1e-30)).numpy())]).points
+
+
+def _repeating_command(settings: PretrainSettings) -> str:
+    """The flags that differ from their defaults. The recipe gives everything else."""
+    given = {each.name: getattr(settings, each.name) for each in fields(settings)}
+    usual = {each.name for each in fields(settings) if given[each.name] == each.default}
+    left_out = {*usual, "images", "out", "method", *OPERATIONAL_FLAGS}
+    flags = {name: value for name, value in given.items() if name not in left_out}
+    return spelled_command("pretrain", settings.images, "NEW", flags)

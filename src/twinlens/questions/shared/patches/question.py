@@ -1,0 +1,201 @@
+"""The course that the questions with patch heads share. They differ in what they learn."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from twinlens.core.settings.fit import FitSettings
+from twinlens.core.settings.reading import ReadingSettings
+from twinlens.core.settings.refit import ADAPTED, START, Kept
+from twinlens.core.system import console, storage
+from twinlens.data.datasets.sources import ImageRef, Skipped
+from twinlens.data.tables.labels import LabelledImage
+from twinlens.encoders.encoder import Encoder
+from twinlens.errors import InputError
+from twinlens.model.classify.choosing import choose_images
+from twinlens.model.model import reader_of
+from twinlens.model.patches.cache import TokenFiles
+from twinlens.model.patches.head import PatchHead
+from twinlens.model.patches.layout import Layout
+from twinlens.model.patches.reading import PatchReader, levels_of
+from twinlens.model.prediction import Prediction, for_path
+from twinlens.pages.report.overlays import Gallery, shrunk
+from twinlens.questions.base import Examples, Question
+from twinlens.questions.shared.patches.examples import others_than, require_files
+from twinlens.questions.shared.patches.outcome import (
+    Lesson,
+    Outcome,
+    Test,
+    choose_encoder,
+    shrinking_text,
+)
+from twinlens.runs.fit_run import FitRun
+from twinlens.runs.label_store import LabelStore
+from twinlens.runs.points import PointSet, load_points
+from twinlens.training.adapt.plan import FitPlan
+
+_OVERVIEW_PATCHES = 7  # a side, for the embeddings that only `suggest` and the report's map use
+
+
+class PatchQuestion(Question[Outcome[Lesson, Test]]):
+    depths: ClassVar[tuple[float, ...]]  # of the blocks that it reads, as shares of the encoder
+
+    @abstractmethod
+    def learn(
+        self,
+        run: FitRun,
+        reader: PatchReader,
+        examples: Sequence[LabelledImage],
+        unlabelled: Sequence[ImageRef],
+        typical: tuple[int, int],
+    ) -> Lesson: ...
+
+    @abstractmethod
+    def examine(
+        self, reader: PatchReader, lesson: Lesson, test: Sequence[LabelledImage]
+    ) -> Test: ...
+
+    @abstractmethod
+    def galleries(self, lesson: Lesson) -> dict[str, Gallery]:
+        """Each is offered every one of the run's images."""
+
+    def decided(
+        self,
+        lesson: Lesson,
+        reader: PatchReader,
+        examples: Examples,
+        points: PointSet,
+        store: LabelStore,
+    ) -> Lesson:
+        """With the head that the audit and the promises make of it."""
+        return lesson
+
+    def can_compare(self, examples: Sequence[LabelledImage]) -> bool:
+        """Whether held-out examples can tell two encoders apart."""
+        return True
+
+    def plan(
+        self,
+        settings: FitSettings,
+        encoder: Encoder,
+        typical: tuple[int, int],
+        choose: Callable[[FitSettings], FitPlan],
+    ) -> FitPlan:
+        _require_one_encoder(settings.keep)
+        layout = Layout.of(encoder, settings.size, settings.tile)
+        size = settings.start_size or _OVERVIEW_PATCHES * layout.step
+        small = replace(settings, size=size, start_size=size)
+        if settings.steps or settings.keep == ADAPTED:
+            plan = choose(small)
+        else:
+            reason = "Nothing is trained, since that does not improve patches; --steps N tries it."
+            reason += " Every image is read, whatever --time says." if settings.time else ""
+            plan = replace(choose(replace(small, steps=0, time=None)), reasons=[reason])
+        reasons = [*plan.reasons, *filter(None, [shrinking_text(layout, typical)])]
+        return replace(plan, patch_side=settings.size, reasons=reasons)
+
+    def settled(self, run: FitRun, flags: dict[str, Any]) -> dict[str, Any]:
+        _require_one_encoder(flags["keep"])
+        tile = run.record.resolved.get("tile") if flags["tile"] is None else flags["tile"]
+        return flags | {"tile": tile or None, "size": run.plan.patch_side}
+
+    def fit_head(
+        self, run: FitRun, points: PointSet, examples: Examples, reading: ReadingSettings
+    ) -> Outcome[Lesson, Test]:
+        train = [item for item in examples.train if item.image.key in points.position_of]
+        require_files(train, run.manifest.own)
+        audit = [item for item in examples.audit or () if item.image.key in points.position_of]
+        unlabelled = others_than(train + audit, [run.manifest.entries[row] for row in points.rows])
+        typical = run.typical_size(reading) or (run.plan.size, run.plan.size)
+        files = TokenFiles(run.folder.patches, run.record.resolved["cache_gb"] * 1e9)
+        names = [START]
+        if run.adapted and (examples.keep == ADAPTED or examples.test or self.can_compare(train)):
+            names.append(ADAPTED)
+        readers = {
+            name: self._reader(run, name, examples.flags["tile"], reading, files) for name in names
+        }
+        lessons = {
+            name: self.learn(run, readers[name], train, unlabelled, typical) for name in names
+        }
+        kept = choose_encoder(lessons, examples.keep, run.record.risks)
+        lessons[kept] = self.decided(lessons[kept], readers[kept], examples, points, run.labels)
+        galleries = self.galleries(lessons[kept])
+        predictions = _answer_all(run, readers[kept], lessons[kept].head, galleries)
+        if not examples.test:
+            files.remove_unused()
+        return Outcome(
+            run,
+            points,
+            train,
+            typical,
+            readers,
+            lessons,
+            kept,
+            examples.keep,
+            predictions,
+            galleries,
+        )
+
+    def _reader(
+        self, run: FitRun, name: Kept, tile: int | None, reading: ReadingSettings, files: TokenFiles
+    ) -> PatchReader:
+        # As the model will read them, so without this command's --bands and --value-range.
+        reading = replace(reading, bands=None, value_range=None)
+        own = reader_of(run.model(name), reading)
+        (frozen,), (way,) = own.frozen, own.ways
+        layout = Layout.of(frozen, run.plan.patch_side, tile)
+        return PatchReader(
+            frozen, levels_of(frozen, self.depths), layout, way, reading, own.hardware, files
+        )
+
+    def score(
+        self, fitted: Outcome[Lesson, Test], test: Sequence[LabelledImage], ids: list[int]
+    ) -> Outcome[Lesson, Test]:
+        tests = {
+            name: self.examine(fitted.readers[name], each, test)
+            for name, each in fitted.lessons.items()
+        }
+        if files := fitted.readers[START].files:
+            files.remove_unused()
+        return replace(fitted, tests=tests)
+
+    def suggest(self, run: FitRun, count: int, reading: ReadingSettings) -> list[ImageRef]:
+        """Typical images of the kinds that no example covers, and more so where it is in doubt."""
+        train = run.labels.with_audited(run.labels.train)
+        points = load_points(run, train, reading, run.labels.test_beside(train))
+        stored, ids = storage.read_cache(run.folder.confidence), run.manifest.own_ids
+        by_id = np.ones(len(run.manifest.entries))
+        by_id[stored.get("ids", [])] = stored.get("values", [])
+        # By rank, since a mean over pixels varies little from one image to the next.
+        ranks = np.searchsorted(np.sort(by_id[ids]), by_id[points.rows], "right") / len(ids)
+        taken = [
+            points.position_of[i.image.key] for i in train if i.image.key in points.position_of
+        ]
+        outside = np.arange(len(points.rows), len(points.images))
+        chosen = choose_images(points.spaces[run.record.kept], count, taken, ranks, outside)
+        return [points.images[position] for position in chosen]
+
+
+def _require_one_encoder(keep: Kept | None) -> None:
+    if keep not in (None, START, ADAPTED):
+        raise InputError(f"--keep {keep} is for classes. Give start or adapted, or leave it out.")
+
+
+def _answer_all(
+    run: FitRun, reader: PatchReader, head: PatchHead, galleries: dict[str, Gallery]
+) -> dict[int, Prediction]:
+    own, predictions = run.manifest.own, {}
+    for read in reader.fields(own, head, "Answering for every image"):
+        if isinstance(read, Skipped):
+            console.warn(f"{read.name} gets no prediction: {read.reason}.")
+            continue
+        found, drawn = head.answer_to(read.field, shrunk(read.canvas), True)
+        found = for_path(found, own[read.position].name)
+        predictions[run.manifest.own_ids[read.position]] = found
+        for gallery in galleries.values():
+            gallery.offer(found, read.canvas, drawn)
+        del read  # before the next large image is decoded
+    return predictions

@@ -1,0 +1,52 @@
+"""A search for more of one class or tag, or for images like one example."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from twinlens.data.tables.labels import LabelledImage
+from twinlens.data.tables.tags import names_in
+from twinlens.model.classify.searching import likeness
+from twinlens.model.spaces.by_encoder import SpaceName
+from twinlens.runs.label_store import LIKE_IMAGE
+from twinlens.runs.points import PointSet
+
+
+@dataclass(frozen=True)
+class Search:
+    """Positions are those of `points`."""
+
+    points: PointSet
+    kept: SpaceName
+    labels: Sequence[LabelledImage]
+    refused: Sequence[LabelledImage]  # each is no member of the class that it names
+    tags: bool
+
+    def members(self, name: str) -> list[int]:
+        return self._positions(
+            [item for item in self.labels if name in names_in(item.label, self.tags)]
+        )
+
+    def sought(self, name: str | None, example: int | None) -> str:
+        """What an image that is passed over is no member of."""
+        return name or LIKE_IMAGE + self.points.images[example or 0].name
+
+    def likeliest(
+        self, name: str | None, example: int | None, count: int, closed: Collection[int] = ()
+    ) -> list[int]:
+        """Of the run's own images without a label. The example has to be there, or a member."""
+        members = self.members(name) if name else []
+        shown = [] if example is None else [example]
+        labelled = self._positions(self.labels)
+        sought = self.sought(name, example)
+        passed = self._positions([item for item in self.refused if item.label == sought])
+        others = np.setdiff1d([*labelled, *passed] if name else passed, [*members, *shown])
+        space = self.points.spaces[self.kept]
+        scores = likeness(space, members, others.astype(int).tolist(), example)
+        taken = [*labelled, *passed, *closed, *shown]
+        free = np.setdiff1d(np.arange(len(self.points.rows)), taken)
+        return free[np.argsort(-scores[free], kind="stable")[:count]].tolist()
+
+    def _positions(self, items: Sequence[LabelledImage]) -> list[int]:
+        return self.points.positions(item.image for item in items)

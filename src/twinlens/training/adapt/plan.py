@@ -1,0 +1,57 @@
+"""What `fit` decided before it started, as the run records it."""
+
+import math
+from dataclasses import dataclass, field
+
+from twinlens.core.settings.fit import Colour
+from twinlens.core.settings.values import Pooling, Precision
+
+BATCH_SIZE = 48
+LEARNING_RATE = 2e-4
+RECIPE_VERSION = 2
+MASK_RATIO = 0.3
+FOCAL_SIDE = 0.6  # of the size
+TUNED_SHARE = 2 / 3  # of the blocks, that labels train
+MOST_EPOCHS = 20  # after these, a set has little more to teach
+HEAD_FITTED_ON = 10_000  # images, before the first step
+_LEAST_USEFUL_STEPS = 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitPlan:
+    size: int
+    start_size: int
+    features: Pooling
+    blocks: int
+    batch_size: int
+    mask_ratio: float
+    turns: bool
+    flips: bool
+    colour: Colour
+    train_images: int
+    precision: Precision
+    steps: int
+    """Exact if the user gave them; otherwise an estimate that training revises."""
+    familiar: bool
+    """The starting encoder already tells these images well apart."""
+    finishing_seconds: float
+    """Kept back from --time for what follows the training."""
+    extra_seconds: float = 0.0
+    """Added to a time that the user did not choose, where that was too short."""
+    tuning_seconds: float = 0.0
+    """Kept back from --time for the labels to train the encoder."""
+    start_seconds: float = 0.0
+    """Kept back from --time for the starting encoder's pass, where that waits for a trial."""
+    start_saw_labels: bool = False
+    """The starting encoder is another run's tuned one."""
+    tile: int | None = None
+    """Of the embeddings. A question that reads patches has its own, which `refit` may change."""
+    patch_side: int | None = None
+    """--size, if `fit` was asked such a question."""
+    recipe_version: int = 1
+    """A run continues with the heads and rates that it began with. 2 changed SimSiam's."""
+    reasons: list[str] = field(default_factory=list)
+
+
+def most_useful_steps(train_images: int, batch_size: int) -> int:
+    return max(math.ceil(MOST_EPOCHS * train_images / batch_size), _LEAST_USEFUL_STEPS)

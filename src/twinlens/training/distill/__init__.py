@@ -1,0 +1,1 @@
+"""Teaching a small network a model's answers."""

@@ -1,0 +1,73 @@
+"""Multinomial logistic regression, and the quick linear probe that is built on it."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+
+from twinlens.core.system import console
+
+_PENALTIES = (1.0, 0.1, 0.01, 1e-3, 1e-4)  # for standardised features of about unit length
+_UNTUNED_PENALTY = 0.01
+_HELD_OUT = 5  # one row in this many
+_LEAST_HELD_OUT = 50  # fewer would choose the penalty by chance
+
+
+@dataclass(frozen=True)
+class Logistic:
+    weight: np.ndarray  # (classes, d)
+    bias: np.ndarray  # (classes,)
+    penalty: float
+
+    def __call__(self, features: np.ndarray) -> np.ndarray:
+        """Logits, (rows, classes)."""
+        return features @ self.weight.T + self.bias
+
+
+def fit_logistic(
+    features: np.ndarray, labels: np.ndarray, penalty: float, *, intercept: bool
+) -> Logistic:
+    """Minimises Σ cross-entropy + penalty · ½‖W‖²."""
+    # For two classes scikit-learn fits only w₁ − w₀, whose squared norm is twice ‖W‖².
+    is_binary = labels.max() == 1
+    model = LogisticRegression(
+        C=(2 if is_binary else 1) / penalty, fit_intercept=intercept, tol=1e-6, max_iter=300
+    )
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # MSN, too, stops at 300 passes
+        warnings.filterwarnings("ignore", "The number of unique classes")  # one label per class
+        model.fit(features, labels)
+    shares = np.array([-0.5, 0.5] if is_binary else [1], features.dtype)
+    return Logistic(shares[:, None] * model.coef_, shares * model.intercept_, penalty)
+
+
+def quick_probe(features: np.ndarray, labels: np.ndarray, seed: int = 0) -> Logistic:
+    """With the penalty that does best on a held-out fifth.
+
+    It is fitted to standardised features, so their scale and offset do not matter.
+    """
+    centre, spread = features.mean(axis=0), features.std(axis=0, dtype=np.float64)
+    # A channel that is all but dead in training must not drown the others in testing.
+    scale = np.maximum(spread, 0.05 * spread.mean() or 1) * len(spread) ** 0.5
+    standard = (features - centre) / scale.astype(features.dtype)
+    fitted = fit_logistic(standard, labels, _best_penalty(standard, labels, seed), intercept=True)
+    weight = fitted.weight / scale
+    return Logistic(weight, fitted.bias - weight @ centre, fitted.penalty)
+
+
+def _best_penalty(features: np.ndarray, labels: np.ndarray, seed: int) -> float:
+    random, held = np.random.default_rng(seed), np.zeros(len(labels), bool)
+    for label in np.unique(labels):
+        members = random.permutation(np.flatnonzero(labels == label))
+        held[members[: len(members) // _HELD_OUT]] = True
+    if held.sum() < _LEAST_HELD_OUT:
+        return _UNTUNED_PENALTY
+    correct = []
+    with console.progress("Choosing the penalty", len(_PENALTIES)) as bar:
+        for penalty in _PENALTIES:
+            logits = fit_logistic(features[~held], labels[~held], penalty, intercept=True)
+            correct.append((logits(features[held]).argmax(axis=1) == labels[held]).sum())
+            bar.advance()
+    return _PENALTIES[int(np.argmax(correct))]

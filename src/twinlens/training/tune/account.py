@@ -1,0 +1,57 @@
+"""tuning.json, beside the tuned encoder's weights: which labels it saw, and what was done."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from pydantic import TypeAdapter
+
+from twinlens.core.system import console, storage
+from twinlens.encoders.encoder import Encoder
+
+FORMAT_VERSION = 1
+HISTORY = "tuned with labels"  # in the encoder's spec, which goes wherever its weights do
+FLATTERED = (
+    "Labels have trained this encoder elsewhere. Any accuracy on those images is flattered, so "
+    "score it on others."
+)
+_FILE = "tuning.json"
+
+
+class SeenLabel(NamedTuple):
+    id: int  # in the manifest
+    label: str
+    group: str | None
+
+
+@dataclass(frozen=True)
+class Account:
+    seen: list[SeenLabel]
+    """All that the training drew on, directly or through the guesses for other images."""
+    held_back: int
+    set_aside: int  # of `seen`, as probably wrong
+    pseudo_labels: int
+    blocks: int
+    steps: int  # these two over all the commands that went on with it
+    seconds: float
+
+    def agrees_with(self, labels: Mapping[int | None, str]) -> bool:
+        """Whether these labels, by id, still say what it learnt, under whatever names."""
+        now = {(each.label, labels.get(each.id)) for each in self.seen}
+        return len(now) == len(dict(now)) and None not in dict(now).values()
+
+    def write(self, folder: Path) -> None:
+        storage.write_json(folder / _FILE, {"format_version": FORMAT_VERSION} | asdict(self))
+
+    @staticmethod
+    def read(folder: Path) -> "Account":
+        content = storage.read_versioned_json(folder / _FILE, FORMAT_VERSION)
+        with storage.explained_damage(folder / _FILE):
+            return TypeAdapter(Account).validate_python(content)
+
+
+def warn_if_tuned(encoder: Encoder) -> None:
+    """For an encoder that is about to be scored away from its run's account."""
+    if HISTORY in encoder.spec.history:
+        console.warn(FLATTERED)
