@@ -119,9 +119,9 @@ def test_tags_keep_their_thresholds_but_not_the_promises(taught, colours, tmp_pa
     result = twinlens.distill(run, out=tmp_path / "student", test=test, **taught.flags)
     student, teacher = twinlens.load(tmp_path / "student"), twinlens.load(run)
     assert (student.question, student.classes) == ("tags", teacher.classes)
-    rule = student.classifier.decisions.rule
-    assert rule == teacher.classifier.decisions.rule and rule.bars
-    assert "not measured" in student.promises[0] and student.classifier.decisions.correction is None
+    rule = student.head.decisions.rule
+    assert rule == teacher.head.decisions.rule and rule.bars
+    assert "not measured" in student.promises[0] and student.head.decisions.correction is None
     assert result.test == Accuracy(1, 1.0, 1.0) and result.agreement.share > 0.8
     assert student.predict(colours.test / "green/001.png")[0].label == "green"
 

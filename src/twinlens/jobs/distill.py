@@ -159,5 +159,5 @@ def _named(encoder: Encoder) -> str:
 
 
 def _megabytes(model: Model) -> float:
-    parts = [model.require_classifier(), *(branch.encoder for branch in model.branches)]
+    parts = [model.require_head(), *(branch.encoder for branch in model.branches)]
     return sum(each.nbytes for part in parts for each in part.state_dict().values()) / 1e6

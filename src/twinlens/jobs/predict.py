@@ -44,7 +44,7 @@ def describe(settings: PredictSettings, predictions: list[Prediction]) -> str:
 
 def _work(settings: PredictSettings) -> list[Prediction]:
     model = load(settings.model, precision=settings.precision)
-    tool_files.require_whole_images(model.require_classifier(), settings)
+    tool_files.require_whole_images(model.require_head(), settings)
     images, predictions = predict_images(model, settings)
     _tell_decisions(model, predictions, settings)
     if settings.maps is not None:
@@ -56,7 +56,7 @@ def _work(settings: PredictSettings) -> list[Prediction]:
             write_table(out, *prediction_table(predictions))
         else:
             tool_files.write(
-                out, model.require_classifier(), zip(images, predictions, strict=True), settings
+                out, model.require_head(), zip(images, predictions, strict=True), settings
             )
     if distributed.is_first() and settings.sort_into is not None:
         labels = [prediction.label for prediction in predictions]
@@ -66,7 +66,7 @@ def _work(settings: PredictSettings) -> list[Prediction]:
 
 
 def _tell_decisions(model: Model, predictions: list[Prediction], settings: PredictSettings) -> None:
-    decisions = model.require_classifier().decisions
+    decisions = model.require_head().decisions
     if decisions.are_plain:
         return
     for promise in decisions.promises:

@@ -40,7 +40,7 @@ def predict_images(
     model: Model, settings: PredictSettings
 ) -> tuple[list[ImageRef], list[Prediction]]:
     """The readable images and their predictions. Their maps are written on the way."""
-    head, outputs = model.require_classifier(), [settings.sort_into, settings.maps]
+    head, outputs = model.require_head(), [settings.sort_into, settings.maps]
     folder = None if settings.maps is None else Path(settings.maps).expanduser()
     given = as_paths(settings.images)
     if folder is not None:
@@ -84,7 +84,7 @@ def _with_choices_for(images: Sequence[ImageRef], model: Model, reading: Reading
     branches = [
         replace(b, preprocessing=replace(b.preprocessing, **chosen)) for b in model.branches
     ]
-    return Model(branches, model.classifier, model.precision)
+    return Model(branches, model.head, model.precision)
 
 
 def _tell_skipped(skipped: list[Skipped], any_read: bool) -> None:

@@ -31,7 +31,6 @@ from twinlens.model.prediction import Prediction, for_path
 
 ImageLike = str | os.PathLike[str] | Image.Image | np.ndarray
 
-_IMAGES_A_BATCH = 1024
 _STRICT = ReadingSettings(strict=True)
 
 
@@ -62,11 +61,11 @@ class Model:
     def __init__(
         self,
         branches: Sequence[Branch],
-        classifier: Head | None = None,
+        head: Head | None = None,
         precision: Precision = "auto",
     ) -> None:
         self.branches = tuple(branches)
-        self.classifier = classifier
+        self.head = head
         self.precision = precision
         self._frozen: dict[Hardware, list[Encoder]] = {}
 
@@ -86,17 +85,17 @@ class Model:
     @property
     def classes(self) -> list[str]:
         """The class names; empty without a classifier."""
-        return list(self.classifier.classes) if self.classifier else []
+        return list(self.head.classes) if self.head else []
 
     @property
     def question(self) -> str | None:
         """One of "classes", "tags", "defects" and "regions"; None for an encoder alone."""
-        return self.classifier.question if self.classifier else None
+        return self.head.question if self.head else None
 
     @property
     def promises(self) -> list[str]:
         """What `max_error` and `recall` got it to promise, or why they did not."""
-        return list(self.classifier.decisions.promises) if self.classifier else []
+        return list(self.head.decisions.promises) if self.head else []
 
     @property
     def width(self) -> int:
@@ -151,7 +150,7 @@ class Model:
 
         The classes may be mixed otherwise than in the audit, but each has to look as it did.
         """
-        head = self.require_classifier()
+        head = self.require_head()
         said, correction = head.said_by([p.label for p in predictions]), head.decisions.correction
         counts = map(Share, said.sum(axis=0).tolist())
         found = correction.shares(said) if correction and len(said) else counts
@@ -173,13 +172,13 @@ class Model:
             if isinstance(each, Answer)
         )
 
-    def require_classifier(self) -> Head:
-        if self.classifier is None:
+    def require_head(self) -> Head:
+        if self.head is None:
             raise InputError(
                 "This model has no classifier, only an encoder. Give its run some labels with "
                 "twinlens refit RUN --labels LABELS, or use embed."
             )
-        return self.classifier
+        return self.head
 
     def apply(
         self,
@@ -206,17 +205,6 @@ class Model:
         reader.warn_of_flat(flat)
         return into
 
-    def embed_batches(
-        self, sources: Sequence[Any], reading: ReadingSettings, to_label: bool = False
-    ) -> Iterator[InMemory]:
-        """`apply`, a part at a time. `to_label` takes the number format that `predict` does."""
-        in_int8 = self.precision == "auto" and choose_hardware().int8
-        model = Model(self.branches, precision="fp32") if to_label and in_int8 else self
-        for at in range(0, len(sources), _IMAGES_A_BATCH):
-            part = model.apply(sources[at : at + _IMAGES_A_BATCH], reading)
-            part.positions = [at + position for position in part.positions]
-            yield part
-
 
 def reader_of(model: Model, reading: ReadingSettings, to_label: bool = True) -> ImageReader:
     hardware = choose_hardware(model.precision)
@@ -238,7 +226,7 @@ def answers_of(
     caption: str | None = None,
 ) -> Iterator[Answer | Skipped]:
     """The readable images' answers come in their order."""
-    head, own_tile = model.require_classifier(), model.branches[0].preprocessing.tile
+    head, own_tile = model.require_head(), model.branches[0].preprocessing.tile
     if with_maps or isinstance(head, PatchHead) or (own_tile if tile is None else tile):
         return Answering(head, reader_of(model, reading), tile, with_maps, caption).each(sources)
     found = model.apply(sources, reading, caption, head)

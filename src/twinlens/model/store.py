@@ -33,7 +33,7 @@ def save_model(model: Model, folder: Path, notes: Mapping[str, object] | None = 
     `notes` are further JSON files, by name.
     """
     parts = {f"encoders.{branch.name}": branch.encoder.backbone for branch in model.branches}
-    if (head := model.classifier) is not None:
+    if (head := model.head) is not None:
         parts["classifier"] = head
     tensors = {
         f"{prefix}.{key}": value.detach().cpu().contiguous().clone()

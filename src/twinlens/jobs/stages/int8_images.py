@@ -24,7 +24,7 @@ _LARGEST_SAMPLED = 2  # times the side that the model sees
 
 
 def int8_images(settings: ExportSettings, model: Model) -> list[np.ndarray]:
-    if isinstance(model.classifier, PatchHead) or model.branches[0].preprocessing.tile:
+    if isinstance(model.head, PatchHead) or model.branches[0].preprocessing.tile:
         raise InputError(
             "--precision int8 is checked for classes, tags and embeddings of whole images, and not "
             "for maps or tiles. Leave it out."

@@ -65,7 +65,7 @@ def _contents(model: Model) -> str:
     held = "the starting encoder" if name == "start" else f"the {_plain(name)} encoder"
     if len(model.branches) > 1:
         return f"This folder holds only {held}. The run kept two; an ONNX export holds both."
-    if model.classifier:
+    if model.head:
         return f"This folder holds {held}, without the classifier; an ONNX export has that too."
     return f"This folder holds {held}."
 

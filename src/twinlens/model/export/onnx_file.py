@@ -38,20 +38,18 @@ class _Graph(nn.Module):
             nn.Sequential(Resizing(b.preprocessing), at_fixed_size(b.encoder, b.preprocessing.size))
             for b in model.branches
         )
-        self.classifier = model.classifier
-        self.outputs: tuple[str, ...] = ("embeddings", "probabilities")[
-            : 2 if model.classifier else 1
-        ]
-        self.outputs += deciding.output_names(model.classifier)
+        self.head = model.head
+        self.outputs: tuple[str, ...] = ("embeddings", "probabilities")[: 2 if model.head else 1]
+        self.outputs += deciding.output_names(model.head)
 
     def more_inputs(self, images: Tensor | None = None) -> dict[str, Tensor]:
         return {}
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         embeddings = torch.cat([branch(images) for branch in self.branches], dim=1)
-        if self.classifier is None:
+        if self.head is None:
             return (embeddings,)
-        return deciding.with_decisions(self.classifier, (embeddings, self.classifier(embeddings)))
+        return deciding.with_decisions(self.head, (embeddings, self.head(embeddings)))
 
 
 def check_destination(path: Path, inputs: list[Path]) -> None:
@@ -79,13 +77,13 @@ def write(
 
     With images, the file is in int8, and they tune and check it.
     """
-    head = model.classifier
+    head = model.head
     graph = (
         PatchGraph(model.encoder, head) if isinstance(head, PatchHead) else _Graph(model)
     ).eval()
     if sum(tensor.nbytes for tensor in graph.state_dict().values()) > _LARGEST_FILE:
         raise InputError("One ONNX file holds 2 GB, and this model is larger. Use --format timm.")
-    if model.classifier is None:
+    if model.head is None:
         console.say("This model has no classifier, so the file gives embeddings only.")
     with replacing.atomic_file(path) as partial, console.progress("Exporting", 2) as bar:
         traced = _trace(graph)
@@ -201,7 +199,7 @@ def _metadata(model: Model) -> dict[str, str]:
         }
         for branch in model.branches
     ]
-    head = model.classifier
+    head = model.head
     return {
         **(
             {k: json.dumps(v) for k, v in head.facts().items()}
@@ -219,16 +217,16 @@ def _metadata(model: Model) -> dict[str, str]:
 
 def _snippet(model: Model, path: Path, more_notes: list[str]) -> str:
     held = "the resizing, " + ("both encoders" if len(model.branches) > 1 else "the encoder")
-    held += " and the classifier" if model.classifier else " and no classifier"
+    held += " and the classifier" if model.head else " and no classifier"
     notes = [f"The ONNX file holds {held}.", *input_notes(model.branches[0].preprocessing)]
     running = ['(embeddings,) = session.run(None, {"images": images})', "print(embeddings.shape)"]
-    if isinstance(head := model.classifier, PatchHead):
+    if isinstance(head := model.head, PatchHead):
         running = ["facts = session.get_modelmeta().custom_metadata_map", *head.usage]
         if head.layout.tile:
             notes.append(
                 f"It shrinks nothing, so cut large images into tiles of {head.layout.tile} px."
             )
-    elif model.classifier:
+    elif model.head:
         running = [
             'embeddings, probabilities = session.run(None, {"images": images})',
             'classes = json.loads(session.get_modelmeta().custom_metadata_map["classes"])',
@@ -238,7 +236,7 @@ def _snippet(model: Model, path: Path, more_notes: list[str]) -> str:
         running, notes = deciding.usage(head), [*notes, *head.decisions.promises]
     lines = [
         as_comments([*notes, *more_notes]),
-        *(["import json"] if model.classifier else []),
+        *(["import json"] if model.head else []),
         "import numpy as np",
         "import onnxruntime",
         "from PIL import Image",

@@ -123,7 +123,7 @@ def compare(
 
     expected = Model(model.branches, precision="fp32").embed(others)
     found, centre, agreement = embedded(sessions[1], others), expected.mean(axis=0), None
-    if (head := model.classifier) is not None:
+    if (head := model.head) is not None:
         said, wanted = (head.said(head.probabilities(each)) for each in (found, expected))
         agreement = float((said == wanted).all(axis=1).mean())
     gains = [seconds(sessions[0]) / seconds(sessions[1]) for _ in range(_ROUNDS)]

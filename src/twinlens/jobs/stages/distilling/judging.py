@@ -53,7 +53,7 @@ def agreement(
     teacher: Teacher, student: Model, ids: np.ndarray, reading: ReadingSettings
 ) -> Agreement:
     head, images = teacher.head, [teacher.run.manifest.entries[number].image for number in ids]
-    found = student.apply(images, reading, head=student.classifier)
+    found = student.apply(images, reading, head=student.head)
     probabilities = teacher.answers(ids[found.positions])[0]
     ours, theirs = (
         head.decisions.rule(torch.from_numpy(each)) for each in (found.embeddings, probabilities)
@@ -83,7 +83,7 @@ def _chance_of(said: np.ndarray, probabilities: np.ndarray, exclusive: bool) -> 
 def accuracy(
     teacher: Teacher, student: Model, test: Sequence[LabelledImage], reading: ReadingSettings
 ) -> Accuracy | None:
-    found = student.apply([item.image for item in test], reading, head=student.classifier)
+    found = student.apply([item.image for item in test], reading, head=student.head)
     if lost := found.skipped:
         console.warn(
             f"{len(lost):,} test images are not scored, such as {lost[0].name}: {lost[0].reason}."
