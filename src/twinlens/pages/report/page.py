@@ -16,7 +16,7 @@ from twinlens.pages.report.curves import Curve, draw_curves
 from twinlens.pages.report.galleries import Prototypes, similar_groups
 from twinlens.pages.report.maps import SHAPES, Maps, Mark, marker
 from twinlens.pages.report.overview import Overview
-from twinlens.pages.report.page_images import PageImages
+from twinlens.pages.report.page_images import PageImages, data_address
 from twinlens.pages.report.views import ViewRow
 from twinlens.runs.run import Run
 from twinlens.runs.summary import Summary
@@ -112,6 +112,7 @@ def _environment(packages: Sequence[str]) -> jinja2.Environment:
     )
     environment.globals.update(marker=marker, shapes=SHAPES, whole_seconds=_whole_seconds)
     environment.filters.update(
+        address=data_address,
         clip=_clip,
         number="{:,}".format,
         percent=lambda share, digits=0: f"{share:.{digits}%}",

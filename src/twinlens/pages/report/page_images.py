@@ -60,8 +60,8 @@ def _encoded(
     return {each: text for part in parts for each, text in part.items()}
 
 
-def data_address(jpeg: bytes) -> str:
-    return _PREFIX + base64.b64encode(jpeg).decode()
+def data_address(picture: bytes, kind: str = "jpeg") -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(picture).decode()}"
 
 
 def as_jpeg(image: Image.Image, quality: int, **options: int) -> bytes:

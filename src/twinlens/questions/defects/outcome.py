@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from twinlens.pages.report.overlays import Gallery
+from twinlens.model.patches.gallery import Gallery
 from twinlens.questions.defects.head import DefectFinder
 from twinlens.questions.defects.learning import Normal
 from twinlens.questions.defects.threshold import Threshold

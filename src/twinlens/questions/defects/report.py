@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from twinlens.model.patches.gallery import Gallery
 from twinlens.model.prediction import DefectPrediction, Prediction
 from twinlens.model.spaces.features import sample_positions
 from twinlens.pages.report.fit import Answered
-from twinlens.pages.report.overlays import Gallery
 from twinlens.pages.report.page import Sections
 from twinlens.questions.defects.evidence import evidence_of
 from twinlens.questions.defects.outcome import DefectOutcome

@@ -1,7 +1,7 @@
 """What a run of defects shows."""
 
+from twinlens.model.patches.gallery import Gallery
 from twinlens.pages.report.fit import Answered
-from twinlens.pages.report.overlays import Gallery
 from twinlens.questions.defects import report
 from twinlens.questions.defects.outcome import DefectLesson, DefectOutcome, DefectTest
 from twinlens.questions.defects.summary import own_summary, test_lines, verdict_text

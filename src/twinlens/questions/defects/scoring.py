@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from twinlens.data.tables.labels import LabelledImage
+from twinlens.model.patches.gallery import shrunk
 from twinlens.model.patches.reading import PatchReader
 from twinlens.model.prediction import for_path
 from twinlens.model.spaces.features import sample_positions
-from twinlens.pages.report.overlays import shrunk
 from twinlens.questions.defects.head import GOOD, DefectFinder, image_scores
 from twinlens.questions.defects.outcome import DefectTest
 from twinlens.questions.defects.report import heat_gallery

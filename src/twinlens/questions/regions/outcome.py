@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from twinlens.data.marks.marks import Legend
-from twinlens.pages.report.overlays import Gallery
+from twinlens.model.patches.gallery import Gallery
 from twinlens.questions.regions.head import RegionFinder
 from twinlens.questions.regions.scoring import Overlap
 from twinlens.questions.shared.patches.outcome import Examined, Learnt, Outcome

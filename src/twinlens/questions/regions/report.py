@@ -6,9 +6,9 @@ import zlib
 import numpy as np
 
 from twinlens.data.marks.marks import hex_colour
+from twinlens.model.patches.gallery import Gallery
 from twinlens.model.prediction import Prediction
 from twinlens.pages.report.fit import Answered
-from twinlens.pages.report.overlays import Gallery
 from twinlens.pages.report.overview import Figure, Overview, Step
 from twinlens.pages.report.page import Sections
 from twinlens.questions.regions.outcome import RegionOutcome

@@ -1,7 +1,7 @@
 """What a run of regions shows."""
 
+from twinlens.model.patches.gallery import Gallery
 from twinlens.pages.report.fit import Answered
-from twinlens.pages.report.overlays import Gallery
 from twinlens.questions.regions import report
 from twinlens.questions.regions.outcome import RegionLesson, RegionOutcome, RegionTest
 from twinlens.questions.regions.summary import own_summary, test_lines, verdict_text

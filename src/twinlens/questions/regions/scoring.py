@@ -11,10 +11,10 @@ from PIL import Image
 from torch import Tensor
 
 from twinlens.data.marks.marks import UNMARKED
+from twinlens.model.patches.gallery import Gallery, shrunk
 from twinlens.model.patches.painting import paint
 from twinlens.model.patches.reading import PatchReader
 from twinlens.model.prediction import for_path
-from twinlens.pages.report.overlays import Gallery, shrunk
 from twinlens.questions.regions.head import RegionFinder
 from twinlens.questions.regions.sampling import Marked
 from twinlens.questions.shared.patches.examples import example_fields

@@ -11,11 +11,11 @@ from twinlens.core.settings.refit import ADAPTED, START, Kept
 from twinlens.data.tables.labels import LabelledImage
 from twinlens.model.classify.comparing import Effect, TrainingRisks
 from twinlens.model.classify.verdict import EFFECT_WORDS
+from twinlens.model.patches.gallery import Gallery
 from twinlens.model.patches.head import PatchHead
 from twinlens.model.patches.layout import Layout
 from twinlens.model.patches.reading import PatchReader
 from twinlens.model.prediction import Prediction
-from twinlens.pages.report.overlays import Gallery
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet
 

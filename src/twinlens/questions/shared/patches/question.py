@@ -18,11 +18,11 @@ from twinlens.errors import InputError
 from twinlens.model.classify.choosing import choose_images
 from twinlens.model.model import reader_of
 from twinlens.model.patches.cache import TokenFiles
+from twinlens.model.patches.gallery import Gallery, shrunk
 from twinlens.model.patches.head import PatchHead
 from twinlens.model.patches.layout import Layout
 from twinlens.model.patches.reading import PatchReader, levels_of
 from twinlens.model.prediction import Prediction, for_path
-from twinlens.pages.report.overlays import Gallery, shrunk
 from twinlens.questions.base import Examples, Question
 from twinlens.questions.shared.patches.examples import others_than, require_files
 from twinlens.questions.shared.patches.outcome import (

@@ -1,6 +1,5 @@
-"""Maps laid over their images."""
+"""The few images, of all that a head answers, whose maps are worth showing."""
 
-import base64
 import io
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -11,7 +10,6 @@ from PIL import Image
 from twinlens.data.images.preprocessing import resized, scaled
 from twinlens.model.patches.canvas import Canvas
 from twinlens.model.prediction import Prediction
-from twinlens.pages.report.page_images import as_jpeg, data_address
 
 _SIDE = 384
 _MOST_JPEG_BYTES = 40_000
@@ -21,8 +19,8 @@ _MOST_JPEG_BYTES = 40_000
 class Overlay:
     prediction: Prediction
     note: str
-    picture: str  # a data address, as are the layers
-    layers: list[str]
+    picture: bytes  # a JPEG
+    layers: list[bytes]  # PNGs
 
 
 def shrunk(canvas: Canvas, side: int = _SIDE) -> Canvas:
@@ -49,17 +47,20 @@ class Gallery:
         if rank is None or (len(self._ranked) == self.most and rank <= self._ranked[-1][0]):
             return
         image = resized(canvas.image, shrunk(canvas).size)
-        if len(jpeg := as_jpeg(image, 75)) > _MOST_JPEG_BYTES:
-            jpeg = as_jpeg(image, 30)
+        if len(jpeg := _encoded(image, "JPEG", quality=75, optimize=True)) > _MOST_JPEG_BYTES:
+            jpeg = _encoded(image, "JPEG", quality=30, optimize=True)
         layers = [self._layer(each, image.size) for each in maps if each is not None]
-        self._ranked.append(
-            (rank, Overlay(prediction, self.note(prediction), data_address(jpeg), layers))
-        )
+        self._ranked.append((rank, Overlay(prediction, self.note(prediction), jpeg, layers)))
         self._ranked = sorted(self._ranked, key=lambda each: -each[0])[: self.most]
 
-    def _layer(self, drawn: np.ndarray, size: tuple[int, int]) -> str:
+    def _layer(self, drawn: np.ndarray, size: tuple[int, int]) -> bytes:
         values = (drawn >> 8).astype(np.uint8) if drawn.dtype == np.uint16 else drawn
-        layer, file = Image.fromarray(values).resize(size, Image.Resampling.NEAREST), io.BytesIO()
+        layer = Image.fromarray(values).resize(size, Image.Resampling.NEAREST)
         layer.putpalette(self.palette.tobytes(), "RGBA")
-        layer.save(file, "PNG")
-        return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
+        return _encoded(layer, "PNG")
+
+
+def _encoded(image: Image.Image, kind: str, **options: int) -> bytes:
+    file = io.BytesIO()
+    image.save(file, kind, **options)
+    return file.getvalue()
