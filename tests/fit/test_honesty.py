@@ -1,9 +1,6 @@
 """Through fit and refit: like is compared with like, and the size follows the evidence."""
 
 import json
-import re
-import shlex
-import shutil
 
 import numpy as np
 import pytest
@@ -127,33 +124,13 @@ def test_fit_tries_sizes_on_the_labels_and_never_trains_where_they_vanish(
     assert seeing["estimate"]["accuracy"] > 0.9
 
 
-def test_refit_prints_the_command_for_a_larger_size_and_it_works(
-    colours, stripes, tmp_path, capsys
-):
-    pool, run = shutil.copytree(stripes / "pool", tmp_path / "pool"), tmp_path / "run"
-    summary = colours.fit(run, pool, labels=None, size=8, steps=0, turns=False)
-    assert "small details are lost" in summary["detail"]["text"]
-    refit = ["refit", str(run), "--labels", str(stripes / "labels.csv")]
-    assert main(refit) == 0
-    (command,) = [line for line in capsys.readouterr().out.splitlines() if "--size 32" in line]
-    assert json.loads((run / "summary.json").read_text())["estimate"]["accuracy"] < 0.8
-    assert "--turns False" in command and "--flips" not in command
-    assert command.strip() in re.sub("</?span>", "", (run / "report.html").read_text())
-    assert main(shlex.split(command)[1:]) == 0
-    larger = json.loads((tmp_path / "run-32px/summary.json").read_text())
-    assert larger["estimate"]["accuracy"] > 0.9 and larger["detail"]["text"] is None
-
-    shutil.rmtree(pool)
-    (run / "embeddings/trial-32-px.npz").unlink()
-    assert main(refit) == 0
-    assert "--size 32" not in capsys.readouterr().out
-
-
-def test_refit_offers_no_larger_size_for_classes_that_it_would_not_help(colours, tmp_path):
-    rows = [(name, "ab"[number // 15]) for number, name in enumerate(list(colours.truth)[:30])]
-    colours.fit(tmp_path / "run", labels=None, size=8, steps=0)
-    summary = twinlens.refit(tmp_path / "run", labels=write_labels(tmp_path / "labels.csv", rows))
-    assert summary["detail"]["command"] is None
+def test_a_run_says_when_its_size_loses_details(colours, stripes, tmp_path):
+    flags = {"labels": stripes / "labels.csv", "steps": 0}
+    small = colours.fit(tmp_path / "small", stripes / "pool", size=8, **flags)
+    assert "small details are lost" in small["detail"]["text"]
+    large = colours.fit(tmp_path / "large", stripes / "pool", size=32, **flags)
+    assert large["detail"]["text"] is None
+    assert small["estimate"]["accuracy"] < 0.8 < 0.9 < large["estimate"]["accuracy"]
 
 
 def test_a_trial_leaves_the_image_and_its_group_out():

@@ -244,14 +244,14 @@ def test_images_that_have_gone_are_named(fabric, tmp_path):
         twinlens.refit(tmp_path / "run")
 
 
-def test_nothing_is_trained_unless_asked_and_then_both_encoders_are_compared(fabric, tmp_path):
-    assert fabric.summary["steps"] == 0
-    summary = fabric.fit(tmp_path / "run", steps=2, batch_size=8, test=fabric.root / "test")
-    assert summary["verdict"]["kept"] == "start" and "Adapting" in summary["verdict"]["text"]
-    assert summary["test"]["start_auroc"] == fabric.summary["test"]["auroc"]
-    kept = twinlens.refit(tmp_path / "run", keep="adapted")
-    assert kept["test"]["auroc"] == summary["test"]["adapted_auroc"]
-    assert twinlens.load(tmp_path / "run").branches[0].name == "adapted"
+def test_an_encoder_is_trained_only_to_be_kept(fabric, tmp_path):
+    flags = {"steps": 2, "batch_size": 8, "test": fabric.root / "test"}
+    unkept = fabric.fit(tmp_path / "unkept", **flags)
+    assert fabric.summary["steps"] == unkept["steps"] == 0 and unkept["verdict"]["kept"] == "start"
+    summary = fabric.fit(run := tmp_path / "run", keep="adapted", **flags)
+    assert summary["steps"] == 2 and summary["verdict"]["kept"] == "adapted"
+    assert twinlens.load(run).branches[0].name == "adapted"
+    assert twinlens.refit(run, keep="start")["test"]["auroc"] == fabric.summary["test"]["auroc"]
 
 
 def test_copies_vouch_for_nothing(fabric, copy, tmp_path):

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
+from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.settings.refit import ADAPTED, START, TUNED
 from twinlens.data.tables.labels import LabelledImage
 from twinlens.model.classify.assessment import Assessment, fit_classifier, with_findings
@@ -22,22 +23,29 @@ from twinlens.model.decisions.audit import Judged
 from twinlens.model.decisions.rule import Rule
 from twinlens.model.spaces.by_encoder import ENCODERS_OF, SpaceName
 from twinlens.questions.classes.auditing import Audited
-from twinlens.questions.classes.detail import Detail
 from twinlens.questions.shared.audits.evidence import Evidence, audit_evidence
 from twinlens.questions.shared.audits.words import audit_text, telling_audit
 from twinlens.questions.shared.tuned import tuning_text
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet
 from twinlens.runs.summary import Summary
-from twinlens.training.adapt.resolution import index_in_order
+from twinlens.training.adapt.resolution import index_in_order, lost_detail_text
 
 
-def labels_of(points: PointSet, known: LabelIndex) -> list[LabelledImage]:
-    """The reverse of `points.index`, with the groups' numbers for their names."""
-    return [
-        LabelledImage(points.images[row], known.classes[target], str(group))
-        for row, target, group in zip(known.rows, known.targets, known.groups, strict=True)
-    ]
+@dataclass(frozen=True)
+class Detail:
+    """The images' usual size, and a note if shrinking them loses their details."""
+
+    image_size: tuple[int, int] | None
+    text: str | None
+    larger = None
+
+    @classmethod
+    def of(cls, run: FitRun, reading: ReadingSettings) -> "Detail":
+        typical, plan = run.typical_size(replace(reading, strict=False)), run.plan
+        if typical is None or plan.tile:
+            return cls(typical, None)
+        return cls(typical, lost_detail_text(typical, max(plan.start_size, plan.size)))
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,8 @@ from twinlens.model.classify.tuned import with_tuned
 from twinlens.model.spaces.by_encoder import UNADAPTED
 from twinlens.questions.base import Examples
 from twinlens.questions.classes.auditing import audit_classifier
-from twinlens.questions.classes.detail import judge_detail
 from twinlens.questions.classes.guide import ClassGuide
-from twinlens.questions.classes.outcome import Outcome, labels_of, with_test
+from twinlens.questions.classes.outcome import Detail, Outcome, with_test
 from twinlens.questions.classes.reading import ClassesReading
 from twinlens.questions.classes.results import ClassesResults
 from twinlens.runs.fit_run import FitRun
@@ -31,10 +30,7 @@ class Classes(ClassesReading, ClassesResults):
     ) -> Outcome:
         known = points.index(examples.taught) if examples.taught else None
         assessment = assess(points.spaces, known, run.record.risks, examples.keep, run.control)
-        estimate = assessment.classification.estimate if assessment.classification else None
-        detail = judge_detail(
-            run, labels_of(points, estimate.held_out) if estimate else [], reading
-        )
+        detail = Detail.of(run, reading)
         if run.tuned and known:
             assessment = with_tuned(assessment, points.spaces, known, examples.keep)
         picked = {image.key for image in run.labels.suggested}

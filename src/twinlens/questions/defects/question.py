@@ -26,9 +26,6 @@ class Defects(DefectsReading, DefectsResults):
     flag = "good"
     depths = 1 / 2, 5 / 6  # the last blocks say what a thing is, and overlook a scratch on it
 
-    def can_compare(self, examples: Sequence[LabelledImage]) -> bool:
-        return sum(item.label == ANOMALOUS for item in examples) > 1
-
     def learn(
         self,
         run: FitRun,

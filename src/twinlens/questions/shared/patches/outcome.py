@@ -1,7 +1,7 @@
-"""What a question with a patch head found, with each of the run's encoders."""
+"""What a question with a patch head found."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -9,8 +9,7 @@ import scipy
 
 from twinlens.core.settings.refit import ADAPTED, START, Kept
 from twinlens.data.tables.labels import LabelledImage
-from twinlens.model.classify.comparing import Effect, TrainingRisks
-from twinlens.model.classify.verdict import EFFECT_WORDS
+from twinlens.model.classify.comparing import Effect
 from twinlens.model.patches.gallery import Gallery
 from twinlens.model.patches.head import PatchHead
 from twinlens.model.patches.layout import Layout
@@ -20,7 +19,6 @@ from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet
 
 _LOSES_DETAIL = 0.7  # a scale that leaves half the pixels
-_LEAST_GAIN = 0.01
 
 
 @dataclass(frozen=True)
@@ -43,13 +41,6 @@ class Quality:
     @property
     def interval(self) -> list[float]:
         return [max(self.value - self.reach, 0.0), min(self.value + self.reach, 1.0)]
-
-    def against(self, other: "Quality") -> Effect:
-        """Both are of the same images."""
-        gain = Quality(self.value - other.value, self.without_each - other.without_each)
-        if abs(gain.value) <= max(gain.reach, _LEAST_GAIN):
-            return "unclear"
-        return "better" if gain.value > 0 else "worse"
 
 
 @dataclass(frozen=True)
@@ -74,44 +65,27 @@ class Outcome(Generic[Lesson, Test]):
     points: PointSet
     examples: list[LabelledImage]
     typical: tuple[int, int]  # the images' size
-    readers: dict[Kept, PatchReader]
-    lessons: dict[Kept, Lesson]
     kept: Kept
-    asked: Kept | None
+    reader: PatchReader
+    lesson: Lesson
     predictions: dict[int, Prediction]  # by id
     galleries: dict[str, Gallery]
-    tests: dict[Kept, Test] = field(default_factory=dict)
+    test: Test | None = None
 
     @property
-    def lesson(self) -> Lesson:
-        return self.lessons[self.kept]
+    def lessons(self) -> dict[Kept, Lesson]:
+        return {self.kept: self.lesson}
 
     @property
-    def test(self) -> Test | None:
-        return self.tests.get(self.kept)
+    def tests(self) -> dict[Kept, Test]:
+        return {self.kept: self.test} if self.test else {}
 
     @property
     def learning(self) -> Effect | None:
-        """By the test images, if they can tell."""
-        return _effect(self.tests) or _effect(self.lessons)
+        return None
 
     def encoders_text(self, measure: str) -> str:
-        if self.run.adapted is None:
-            return ""
-        kept = f"The {'starting' if self.kept == START else 'adapted'} encoder is kept"
-        kept += ", as --keep asks." if self.asked else "."
-        if self.learning is None:
-            return f"{kept} These examples cannot show whether adapting helps."
-        on, found = (
-            ("test images", self.tests)
-            if _effect(self.tests)
-            else ("held-out examples", self.lessons)
-        )
-        before, after = by_encoder(found, "value").values()
-        return (
-            f"{kept} Adapting {EFFECT_WORDS[self.learning]}: on the {on}, the {measure} is "
-            f"{before:.1%} before it and {after:.1%} after."
-        )
+        return "The adapted encoder is kept, as --keep asks." if self.kept == ADAPTED else ""
 
     def by_point(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each point's kind and confidence, and the examples' positions, for the report's map."""
@@ -130,16 +104,6 @@ def by_encoder(found: Mapping[Kept, Examined], measure: str) -> dict[str, float 
     """For the summary."""
     qualities = {name: found[name].quality if name in found else None for name in (START, ADAPTED)}
     return {f"{name}_{measure}": each.value if each else None for name, each in qualities.items()}
-
-
-def choose_encoder(lessons: Mapping[Kept, Learnt], keep: Kept | None, risks: TrainingRisks) -> Kept:
-    """Adapting seldom helps patches, so it has to prove itself."""
-    return keep or (ADAPTED if _effect(lessons) == "better" and not risks.failure else START)
-
-
-def _effect(found: Mapping[Kept, Examined]) -> Effect | None:
-    before, after = (found[name].quality if name in found else None for name in (START, ADAPTED))
-    return after.against(before) if before and after else None
 
 
 def shrinking_text(layout: Layout, size: tuple[int, int]) -> str | None:

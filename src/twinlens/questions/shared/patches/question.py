@@ -29,7 +29,6 @@ from twinlens.questions.shared.patches.outcome import (
     Lesson,
     Outcome,
     Test,
-    choose_encoder,
     shrinking_text,
 )
 from twinlens.runs.fit_run import FitRun
@@ -73,10 +72,6 @@ class PatchQuestion(Question[Outcome[Lesson, Test]]):
         """With the head that the audit and the promises make of it."""
         return lesson
 
-    def can_compare(self, examples: Sequence[LabelledImage]) -> bool:
-        """Whether held-out examples can tell two encoders apart."""
-        return True
-
     def plan(
         self,
         settings: FitSettings,
@@ -88,10 +83,11 @@ class PatchQuestion(Question[Outcome[Lesson, Test]]):
         layout = Layout.of(encoder, settings.size, settings.tile)
         size = settings.start_size or _OVERVIEW_PATCHES * layout.step
         small = replace(settings, size=size, start_size=size)
-        if settings.steps or settings.keep == ADAPTED:
+        if settings.keep == ADAPTED:
             plan = choose(small)
         else:
-            reason = "Nothing is trained, since that does not improve patches; --steps N tries it."
+            reason = "Nothing is trained, since that does not improve patches."
+            reason += " --steps N trains only with --keep adapted."
             reason += " Every image is read, whatever --time says." if settings.time else ""
             plan = replace(choose(replace(small, steps=0, time=None)), reasons=[reason])
         reasons = [*plan.reasons, *filter(None, [shrinking_text(layout, typical)])]
@@ -111,33 +107,15 @@ class PatchQuestion(Question[Outcome[Lesson, Test]]):
         unlabelled = others_than(train + audit, [run.manifest.entries[row] for row in points.rows])
         typical = run.typical_size(reading) or (run.plan.size, run.plan.size)
         files = TokenFiles(run.folder.patches, run.record.resolved["cache_gb"] * 1e9)
-        names = [START]
-        if run.adapted and (examples.keep == ADAPTED or examples.test or self.can_compare(train)):
-            names.append(ADAPTED)
-        readers = {
-            name: self._reader(run, name, examples.flags["tile"], reading, files) for name in names
-        }
-        lessons = {
-            name: self.learn(run, readers[name], train, unlabelled, typical) for name in names
-        }
-        kept = choose_encoder(lessons, examples.keep, run.record.risks)
-        lessons[kept] = self.decided(lessons[kept], readers[kept], examples, points, run.labels)
-        galleries = self.galleries(lessons[kept])
-        predictions = _answer_all(run, readers[kept], lessons[kept].head, galleries)
+        kept = examples.keep or START
+        reader = self._reader(run, kept, examples.flags["tile"], reading, files)
+        lesson = self.learn(run, reader, train, unlabelled, typical)
+        lesson = self.decided(lesson, reader, examples, points, run.labels)
+        galleries = self.galleries(lesson)
+        predictions = _answer_all(run, reader, lesson.head, galleries)
         if not examples.test:
             files.remove_unused()
-        return Outcome(
-            run,
-            points,
-            train,
-            typical,
-            readers,
-            lessons,
-            kept,
-            examples.keep,
-            predictions,
-            galleries,
-        )
+        return Outcome(run, points, train, typical, kept, reader, lesson, predictions, galleries)
 
     def _reader(
         self, run: FitRun, name: Kept, tile: int | None, reading: ReadingSettings, files: TokenFiles
@@ -154,13 +132,10 @@ class PatchQuestion(Question[Outcome[Lesson, Test]]):
     def score(
         self, fitted: Outcome[Lesson, Test], test: Sequence[LabelledImage], ids: list[int]
     ) -> Outcome[Lesson, Test]:
-        tests = {
-            name: self.examine(fitted.readers[name], each, test)
-            for name, each in fitted.lessons.items()
-        }
-        if files := fitted.readers[START].files:
+        tested = self.examine(fitted.reader, fitted.lesson, test)
+        if files := fitted.reader.files:
             files.remove_unused()
-        return replace(fitted, tests=tests)
+        return replace(fitted, test=tested)
 
     def suggest(self, run: FitRun, count: int, reading: ReadingSettings) -> list[ImageRef]:
         """Typical images of the kinds that no example covers, and more so where it is in doubt."""
