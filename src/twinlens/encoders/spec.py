@@ -1,6 +1,6 @@
 """Everything needed to rebuild an encoder, apart from its weights."""
 
-import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,9 +28,9 @@ class EncoderSpec:
     history: tuple[str, ...] = ()  # what was done to it since, as in "adapted by msn"
 
     @classmethod
-    def from_json(cls, content: dict[str, Any]) -> "EncoderSpec":
-        if "history" not in content:  # format 1 wrote it after the source
-            source, *history = re.split(r", (?=(?:adapted|trained) by )", content["source"])
-            content = content | {"source": source, "history": history}
-        content = content | {key: tuple(content[key]) for key in ("mean", "std", "history")}
-        return cls(**content)
+    def from_json(cls, content: Mapping[str, Any]) -> "EncoderSpec":
+        fields: dict[str, Any] = {
+            key: tuple(value) if isinstance(value, list) else value
+            for key, value in content.items()
+        }
+        return cls(**fields)

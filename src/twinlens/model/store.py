@@ -1,11 +1,12 @@
 """The model folder: config.json and model.safetensors, which work alone and offline."""
 
-import dataclasses
 import json
 import shutil
 from collections.abc import Mapping
+from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from safetensors.torch import save
 from torch import Tensor
@@ -20,18 +21,20 @@ from twinlens.encoders.spec import EncoderSpec
 from twinlens.model.decisions.stored import Decisions
 from twinlens.model.model import Branch, Model
 
-# 1 had the plain classifier only, 2 no patch heads or tiles, 3 no decisions, 4 no linear tagger,
-# 5 the groups' rule on the main axes only.
 FORMAT_VERSION = 6
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 EARLIER_MODEL = "earlier-model"  # in a run folder, until the run that overwrites it has finished
 
 
-def save_model(model: Model, folder: Path, notes: Mapping[str, object] | None = None) -> None:
-    """Replace the folder's files in one step, so that they always belong together.
+@dataclass(frozen=True)
+class StoredModel:
+    """What the two files hold."""
 
-    `notes` are further JSON files, by name.
-    """
+    config: Mapping[str, Any]
+    tensors: dict[str, Tensor]
+
+
+def stored_model(model: Model) -> StoredModel:
     parts = {f"encoders.{branch.name}": branch.encoder.backbone for branch in model.branches}
     if (head := model.head) is not None:
         parts["classifier"] = head
@@ -49,12 +52,21 @@ def save_model(model: Model, folder: Path, notes: Mapping[str, object] | None = 
         "encoders": [
             {
                 "name": branch.name,
-                "encoder": dataclasses.asdict(branch.encoder.spec),
-                "preprocessing": dataclasses.asdict(branch.preprocessing),
+                "encoder": asdict(branch.encoder.spec),
+                "preprocessing": asdict(branch.preprocessing),
             }
             for branch in model.branches
         ],
     }
+    return StoredModel(config, tensors)
+
+
+def save_model(model: Model, folder: Path, notes: Mapping[str, object] | None = None) -> None:
+    """Replace the folder's files in one step, so that they always belong together.
+
+    `notes` are further JSON files, by name.
+    """
+    stored = stored_model(model)
     with replacing.atomic_folder(folder) as new:
         if folder.is_dir():  # whatever the user put beside the model stays
             ours = shutil.ignore_patterns(CONFIG, WEIGHTS)
@@ -65,8 +77,8 @@ def save_model(model: Model, folder: Path, notes: Mapping[str, object] | None = 
                 ignore=lambda at, names: ours(at, names) if Path(at) == folder else (),
                 dirs_exist_ok=True,
             )
-        storage.write_bytes(new / WEIGHTS, save(tensors))
-        for name, content in {CONFIG: config, **(notes or {})}.items():
+        storage.write_bytes(new / WEIGHTS, save(stored.tensors))
+        for name, content in {CONFIG: stored.config, **(notes or {})}.items():
             storage.write_json(new / name, content)
 
 
@@ -79,15 +91,26 @@ def is_model_folder(folder: Path) -> bool:
 
 def read_model(folder: Path, precision: Precision = "auto") -> Model:
     config = storage.read_versioned_json(folder / CONFIG, FORMAT_VERSION)
-    tensors = read_safetensors(folder / WEIGHTS)
-    with storage.explained_damage(folder):
+    return restored_model(
+        StoredModel(config, read_safetensors(folder / WEIGHTS)), folder, precision
+    )
+
+
+def restored_model(stored: StoredModel, origin: Path, precision: Precision) -> Model:
+    """`origin` is the folder that errors name."""
+    config, tensors = stored.config, stored.tensors
+    with storage.explained_damage(origin):
+        if config["format_version"] < FORMAT_VERSION:
+            from twinlens.runs.migrations.models import upgraded_model
+
+            config = upgraded_model(config, str(origin / CONFIG))
         branches = [
             Branch(
                 entry["name"],
                 encoder_with_weights(
                     EncoderSpec.from_json(entry["encoder"]),
                     _under(f"encoders.{entry['name']}.", tensors),
-                    str(folder / WEIGHTS),
+                    str(origin / WEIGHTS),
                 ),
                 Preprocessing.from_json(entry["preprocessing"]),
             )
@@ -95,10 +118,10 @@ def read_model(folder: Path, precision: Precision = "auto") -> Model:
         ]
         head = None
         if config["classes"]:
-            module = question_module(config.get("question", "classes"), "head")
+            module = question_module(config["question"], "head")
             head = module.stored_head(config["classes"], _under("classifier.", tensors))
-            if stored := config.get("decisions"):
-                head.decisions = Decisions.from_json(stored, head.classes, head.exclusive)
+            if decisions := config["decisions"]:
+                head.decisions = Decisions.from_json(decisions, head.classes, head.exclusive)
         if not branches:
             raise ValueError("it lists no encoder")
     return Model(branches, head, precision)

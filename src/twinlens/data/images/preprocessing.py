@@ -59,7 +59,7 @@ class Preprocessing:
     def from_json(cls, stored: Mapping[str, Any]) -> "Preprocessing":
         value_range = tuple(stored["value_range"]) if stored.get("value_range") else None
         own: Any = {**stored, "bands": parse_bands(stored.get("bands")), "value_range": value_range}
-        return cls(**{"alpha": "opacity"} | own)  # as it was for all that do not say
+        return cls(**own)
 
     def as_asked(self, reading: ReadingSettings) -> "Preprocessing":
         """With --bands and --value-range in place of its own."""
