@@ -17,7 +17,7 @@ import twinlens
 from twinlens.cli import main
 from twinlens.jobs.stages.pretraining.knn_monitor import KnnMonitor
 from twinlens.methods.recipes.tables import RECIPES
-from twinlens.training.checkpoints import read_checkpoint, write_checkpoint
+from twinlens.model.checkpoint import read_checkpoint, write_checkpoint
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SMALL_HEADS = ["method.hidden_width=32", "method.output_width=16"]

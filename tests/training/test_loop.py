@@ -142,7 +142,7 @@ def test_a_compiled_block_is_recomputed_alike_by_another_thread(monkeypatch):
     torch.compiler.reset()
 
 
-def test_a_compiled_run_that_continues_with_checkpointing_is_not_compiled(tmp_path, monkeypatch):
+def test_a_compiled_run_continues_without_the_compiler(tmp_path, monkeypatch):
     def stop(done, _steps):
         if done == 2:
             raise KeyboardInterrupt

@@ -14,7 +14,8 @@ from systems import posix_only
 from tiny_training import METHODS, logged, run, same_bits, tiny_method, tiny_plan
 
 from twinlens.errors import InputError, TwinlensError
-from twinlens.training.checkpoints import Checkpoints, read_checkpoint
+from twinlens.model.checkpoint import read_checkpoint
+from twinlens.training.checkpoints import Checkpoints
 from twinlens.training.state import Diverged
 
 

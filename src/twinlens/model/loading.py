@@ -9,9 +9,9 @@ from twinlens.core.system import replacing
 from twinlens.data.images.preprocessing import Preprocessing
 from twinlens.encoders.loading import load_encoder
 from twinlens.errors import InputError
+from twinlens.model.checkpoint import read_checkpoint_encoder
 from twinlens.model.model import Branch, Model
 from twinlens.model.store import CONFIG, EARLIER_MODEL, WEIGHTS, is_model_folder, read_model
-from twinlens.training.checkpoint_encoder import read_checkpoint_encoder
 
 
 def load(model: str | os.PathLike[str], *, precision: Precision = "auto") -> Model:

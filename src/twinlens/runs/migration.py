@@ -17,11 +17,11 @@ from twinlens.data.datasets.sources import ImageRef
 from twinlens.data.datasets.text import unguarded
 from twinlens.data.images.preprocessing import Preprocessing
 from twinlens.data.tables.labels import LabelledImage
+from twinlens.model.checkpoint import read_checkpoint_encoder
 from twinlens.runs.folder import RunFolder
 from twinlens.runs.label_store import Answer, LabelStore
 from twinlens.runs.manifest import Entry, Manifest, read_rows
 from twinlens.runs.record import RunEncoder, RunRecord
-from twinlens.training.checkpoint_encoder import read_checkpoint_encoder
 from twinlens.training.checkpoints import Checkpoints
 
 ANSWERS = "labelling.json"

@@ -13,11 +13,11 @@ from twinlens.core.settings.training import LoopFlags
 from twinlens.core.system import console, distributed, heap
 from twinlens.core.system.hardware import Hardware
 from twinlens.methods.base import Method
+from twinlens.model.checkpoint import SavedAs, encoder_note
 from twinlens.training import batch_norm
 from twinlens.training.acceleration import accelerated, channels_last
 from twinlens.training.activations import remade_activations
 from twinlens.training.batches import BatchSource
-from twinlens.training.checkpoint_encoder import SavedAs, encoder_note
 from twinlens.training.collapse import Spread, measure_spread
 from twinlens.training.generators import forked_generators
 from twinlens.training.gradients import Gradients, cut_batch
@@ -72,10 +72,6 @@ def train(
             distributed.copy_from_first(state.tensors())
         if pace is None:
             state.steps = plan.steps
-        if flags.compile != "auto":
-            state.compiled = flags.compile == "on"
-        elif flags.activation_checkpointing:  # the two together are only for those who ask
-            state.compiled = False
         log = None
         if distributed.is_first() and metrics is not None:
             log = enter(closing(MetricsLog(metrics, state.step, flags.tensorboard)))
@@ -84,13 +80,13 @@ def train(
         if state.step >= state.steps:
             return state.result()
 
-        recompute = flags.activation_checkpointing
-        enter(accelerated(method, hardware, recompute=recompute, compiled=state.compiled))
+        recompute, compiled = flags.activation_checkpointing, flags.compile == "on"
+        enter(accelerated(method, hardware, recompute=recompute, compiled=compiled))
         if method.synchronised_batch_norm:
             enter(batch_norm.synchronised(method))
         enter(explained_memory(method, source, hardware, sum(pieces[-1].lengths)))
         # After the look at the memory, which it would blind. A GPU's steps are too short for it.
-        if device.type == "cpu" and not (recompute or state.compiled):
+        if device.type == "cpu" and not (recompute or compiled):
             enter(remade_activations(method.encoder))
         seed = None if method.supervised and checkpoints is None else flags.seed
         gradients = Gradients(method, source, pieces, hardware, seed, optimiser.scaler.scale)

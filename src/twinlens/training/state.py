@@ -10,7 +10,8 @@ import torch
 from twinlens.core.system import distributed
 from twinlens.errors import InputError, TwinlensError
 from twinlens.methods.base import Method
-from twinlens.training.checkpoints import Checkpoints, DamagedCheckpoint, read_checkpoint
+from twinlens.model.checkpoint import DamagedCheckpoint, read_checkpoint
+from twinlens.training.checkpoints import Checkpoints
 from twinlens.training.collapse import CollapseWatch
 from twinlens.training.optimisers import Optimiser
 from twinlens.training.schedules import Plan
@@ -18,7 +19,7 @@ from twinlens.training.schedules import Plan
 _SECONDS_BETWEEN_CHECKPOINTS = 60.0
 _MOST_TIME_SAVING, _MUCH_WAITING = 0.02, 0.1
 Notes = dict[str, str]  # for the header of each checkpoint
-_COUNTERS = ("step", "steps", "seconds", "data_seconds", "compiled")
+_COUNTERS = ("step", "steps", "seconds", "data_seconds")
 
 
 class Diverged(TwinlensError):
@@ -56,7 +57,7 @@ class TrainingState:
     def __init__(
         self, method: Method, optimiser: Optimiser, plan: Plan, folder: Path | None, notes: Notes
     ) -> None:
-        self.step, self.steps, self.compiled = 0, plan.steps, False
+        self.step, self.steps = 0, plan.steps
         self.seconds = self.data_seconds = self._earlier_seconds = 0.0
         self._method, self._plan, self.collapse = method, plan, CollapseWatch()
         self._parts: dict[str, Any] = {"method": method, "optimiser": optimiser}

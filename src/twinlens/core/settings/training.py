@@ -129,8 +129,8 @@ class LoopFlags:
     """Processes to start on this machine: one for each GPU, or shares of the CPU."""
     activation_checkpointing: bool = False
     """Recompute each block in the backward pass, which saves memory and costs time."""
-    compile: Literal["auto", "on", "off"] = "auto"
-    """Use torch.compile. auto is off, unless the run that it continues was compiled."""
+    compile: Literal["on", "off"] = "off"
+    """Pass the repeated blocks to torch.compile."""
     checkpoint_every: int | None = None
     """Steps between checkpoints. By default, one is written about every minute."""
     log_every: int = 10

@@ -56,6 +56,16 @@ class Classifier(Head):
         return trust * probabilities + (1 - trust) / (len(self.classes) if self.exclusive else 2)
 
 
+class LinearTagger(Classifier):
+    """A logistic regression for each tag, as a distilled student has."""
+
+    question = "tags"
+    exclusive = False
+
+    def forward(self, embeddings: Tensor) -> Tensor:
+        return self._doubted(self.logits(embeddings).sigmoid(), embeddings)
+
+
 class BlendedClassifier(Classifier):
     """The blend of `candidates.py`, with `group_weight` and `bias` as its groups' rule.
 

@@ -5,17 +5,7 @@ from collections.abc import Mapping, Sequence
 import torch.nn.functional as F
 from torch import Tensor
 
-from twinlens.model.classify.classifier import Classifier
-
-
-class LinearTagger(Classifier):
-    """A logistic regression for each tag, as a distilled student has."""
-
-    question = "tags"
-    exclusive = False
-
-    def forward(self, embeddings: Tensor) -> Tensor:
-        return self._doubted(self.logits(embeddings).sigmoid(), embeddings)
+from twinlens.model.classify.classifier import LinearTagger
 
 
 class Tagger(LinearTagger):

@@ -10,9 +10,8 @@ from torch import Tensor, nn
 
 from twinlens.core.settings.views import View
 from twinlens.methods.base import Batch, Method, Outputs
-from twinlens.model.classify.classifier import Classifier
+from twinlens.model.classify.classifier import Classifier, LinearTagger
 from twinlens.model.spaces.space import familiarity_of
-from twinlens.questions.tags.head import LinearTagger
 
 _RIDGE, _LEAST_PROBABILITY = 1e-3, 1e-4
 

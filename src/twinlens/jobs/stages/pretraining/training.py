@@ -13,6 +13,7 @@ from twinlens.jobs.stages.pretraining.account import announce, resolved_settings
 from twinlens.jobs.stages.pretraining.knn_monitor import KnnMonitor
 from twinlens.jobs.stages.pretraining.setup import Setup, method_for, training_plan
 from twinlens.methods.base import Method
+from twinlens.model.checkpoint import SavedAs
 from twinlens.model.model import Branch, Model
 from twinlens.model.store import save_model
 from twinlens.pages.report.pretrain import PretrainReport
@@ -20,7 +21,6 @@ from twinlens.runs.record import RunEncoder
 from twinlens.runs.run import Run
 from twinlens.runs.summary import Summary, summarise
 from twinlens.training.batches import PixelBatches
-from twinlens.training.checkpoint_encoder import SavedAs
 from twinlens.training.loop import train
 from twinlens.training.state import Diverged
 
