@@ -24,20 +24,16 @@ WARM_UP = 2
 
 # What to patch in twinlens, and with what, to do without each.
 WITHOUT = {
-    "Winograd": ("training.convolutions._suits", lambda _: False),
     "channels-last": ("training.acceleration._is_convolutional", lambda _: False),
-    "reused memory": ("system.heap.hold_top", lambda: None),
+    "reused memory": ("core.system.heap.hold_top", lambda: None),
     "class token only": ("encoders.vit._class_token_through", lambda block, tokens: block(tokens)),
     "short passes": ("encoders.frozen._PIXELS_A_PASS", {"cpu": 2**40}),
     "folded blocks": ("encoders.frozen.is_standard", lambda _: False),
     "packed weights": ("encoders.products._can_pack", lambda _: False),
-    "remade activations": ("training.activations._FEWEST_BYTES", 2**40),
-    "small maps": ("training.small_maps._MOST_ROWS", 0),
     "int8": ("encoders.frozen._LEAST_INT8_WIDTH", 2**40),
     "plain attention": ("encoders.attention.fused_attention_is_slow", lambda *_: False),
 }
 TRIALS = [
-    ("Winograd", "resnet", "fp32"),
     ("channels-last", "resnet", "fp32"),
     ("channels-last", "resnet", "bf16"),
     ("reused memory", "resnet", "fp32"),
@@ -50,9 +46,6 @@ TRIALS = [
     ("folded blocks", "embed", "bf16"),
     ("packed weights", "embed", "fp32"),
     ("packed weights", "embed", "bf16"),
-    ("remade activations", "resnet", "bf16"),
-    ("remade activations", "vit", "bf16"),
-    ("small maps", "resnet", "bf16"),
     ("int8", "embed", "int8"),
     ("int8", "fit", "int8"),
     ("plain attention", "vit", "bf16"),

@@ -134,7 +134,7 @@ def prepare(folder: str, scratch: str) -> dict:
 
 
 def operations(*recipes: str) -> dict:
-    """The networks' operations for each image of a step: products, by the direct algorithms."""
+    """The networks' operations for each image of a step: their products."""
     import torch
     from torch.nn.attention import SDPBackend, sdpa_kernel
     from torch.utils.flop_counter import FlopCounterMode

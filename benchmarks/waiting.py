@@ -1,12 +1,11 @@
 """The whole job, from files and a few labels to a label for every image: seconds and accuracy.
 
-    python benchmarks/waiting.py SET --time 85s --released OTHER/src
+    python benchmarks/waiting.py SET --time 85s
     python benchmarks/waiting.py SET --time 30s 1m --script 70 224 --images 1000
 
 The contenders are whole processes, and take turns. Each round has another seed, and another draw of
-4 labels a class. The accuracy is that on the pool's unlabelled images. `--released` is another
-checkout's two-minute fit. `--script` is what a user would write, at these sizes: transformers, then
-logistic regression.
+4 labels a class. The accuracy is that on the pool's unlabelled images. `--script` is what a user
+would write, at these sizes: transformers, then logistic regression.
 """
 
 import argparse
@@ -20,7 +19,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from labelled_sets import LabelledSet, read_table
-from processes import print_table, python, ratio, take_turns, with_range
+from processes import print_table, python, take_turns, with_range
 
 ENCODER = "facebook/dinov2-small"
 ACCURACIES = (0.7, 0.8, 0.9)
@@ -77,13 +76,11 @@ def compare(data: LabelledSet, asked: argparse.Namespace, scratch: Path) -> dict
 
     tables = data.draws(4)[: asked.rounds]
 
-    def fit(table: Path, time: str, **environment: str):
+    def fit(table: Path, time: str):
         flags = ["--labels", table, "--seed", tables.index(table), "--time", time, "--out", out]
-        return python("-m", "twinlens", "fit", pool, *flags, **environment)
+        return python("-m", "twinlens", "fit", pool, *flags, **own)
 
-    ways = {f"fit --time {t}": lambda table, t=t: fit(table, t, **own) for t in asked.time}
-    if asked.released:
-        ways["released, 2m"] = lambda table: fit(table, "2m", PYTHONPATH=str(asked.released))
+    ways = {f"fit --time {t}": lambda table, t=t: fit(table, t) for t in asked.time}
     for size in asked.script:
         ways[f"script, {size} px"] = lambda t, s=size: python(__file__, "script", pool, t, s, out)
 
@@ -102,19 +99,18 @@ def compare(data: LabelledSet, asked: argparse.Namespace, scratch: Path) -> dict
 
 
 def report(results: dict[str, list[Result]]) -> None:
-    released, rows = results.get("released, 2m"), []
+    rows = []
     for name, runs in results.items():
         seconds = [each.seconds for each in runs]
         rows.append(
             [
                 name,
                 with_range(seconds),
-                ratio(seconds, [each.seconds for each in released]) if released else "",
                 with_range([100 * each.accuracy for each in runs], "{:.1f}"),
                 ", ".join(f"{each.starting:.1f}" for each in runs if each.stages),
             ]
         )
-    print_table(["", "Seconds", "To released", "Accuracy", "Start-up and planning, s"], rows)
+    print_table(["", "Seconds", "Accuracy", "Start-up and planning, s"], rows)
 
     def soonest(kind: str, wanted: float) -> str:
         times = [
@@ -135,7 +131,6 @@ def main() -> None:
     )
     parser.add_argument("set", type=Path)
     parser.add_argument("--time", nargs="+", default=["2m"], help="of twinlens's fits")
-    parser.add_argument("--released", type=Path, help="the folder that holds another twinlens/")
     parser.add_argument("--script", type=int, nargs="+", default=[], metavar="PX")
     parser.add_argument("--images", type=int, help="use only so many of the pool")
     parser.add_argument("--rounds", type=int, default=3)

@@ -54,7 +54,7 @@ def command(sets, *flags, **changed):
         "",
         "--protocol linear",
         "--protocol low-shot",
-        "--protocol low-shot --shots 50% --pooling cls+mean --size 32",
+        "--protocol low-shot --shots 50% --features cls+mean --size 32",
         "--features mean",
         "--protocol linear --probe msn --epochs 20 --lr 1",
         "--protocol fine-tune --epochs 5",

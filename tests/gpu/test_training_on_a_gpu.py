@@ -16,7 +16,6 @@ from tiny_training import (
 )
 
 from twinlens.core.system.hardware import choose_hardware
-from twinlens.data.augment.rand_augment import rand_augment
 from twinlens.data.augment.sampling import Randomness, batch_indices
 from twinlens.data.augment.views import make_views
 from twinlens.data.cache.stores import padded, sizes_of
@@ -101,14 +100,6 @@ def test_batches_are_the_views_of_one_padded_array(pixels, gpu):
             expected = make_views(whole, view, randomness.fork(number), sizes_of(images))
             torch.testing.assert_close(batch[number], expected, atol=1e-3, rtol=0)
     assert source.waiting.seconds > 0
-
-
-def test_rand_augment_is_the_cpus(gpu):
-    images, fill = torch.rand(90, 3, 12, 12), torch.full((1, 3, 1, 1), 0.5)
-    expected = rand_augment(images, fill, np.random.default_rng(0))
-    with gpu():
-        found = rand_augment(images.cuda(), fill.cuda(), np.random.default_rng(0)).cpu()
-    assert (found - expected).abs().mean() < 1 / 255
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ from twinlens.methods.base import Method
 from twinlens.methods.registry import build_method
 from twinlens.methods.shuffling import normalise_in_groups, shuffled
 from twinlens.model.loading import load
-from twinlens.training import convolutions, memory, winograd
+from twinlens.training import memory
 from twinlens.training.acceleration import accelerated
 from twinlens.training.collapse import CollapseWatch, Spread, measure_spread
 from twinlens.training.gradients import Gradients, cut_batch
@@ -367,22 +367,3 @@ def test_a_checkpoint_loads_as_an_encoder(tmp_path):
     run(build_method(SimCLRSettings(), encoder, [VIEW] * 2, 50, 0), tmp_path, tiny_plan(steps=1))
     loaded = load(tmp_path / "checkpoints" / "step-00000001.safetensors").encoder
     assert same_bits(loaded.state_dict(), encoder.state_dict())
-
-
-@pytest.mark.parametrize("shape", [(70, 4, 4), (9, 7, 14)])
-def test_winograds_convolution_equals_the_direct_one(shape, monkeypatch):
-    monkeypatch.setattr(convolutions, "_FEWEST_CHANNELS", 4)
-    monkeypatch.setattr(winograd, "_CHUNK_BYTES", 20_000)
-    torch.manual_seed(0)
-    layer = torch.nn.Conv2d(6, 5, 3, padding=1, bias=False)
-    maps = torch.randn(shape[0], 6, *shape[1:], requires_grad=True)
-    upstream = torch.randn(shape[0], 5, *shape[1:])
-
-    def results():
-        output = layer(maps)
-        return output, *torch.autograd.grad(output, (maps, layer.weight), upstream)
-
-    with convolutions.fast_convolutions(layer, CPU):
-        fast = results()
-    for found, expected in zip(fast, results(), strict=True):
-        assert 0 < (found - expected).norm() < 1e-5 * expected.norm()

@@ -133,7 +133,7 @@ def _prepared_model(loaded: Model, settings: EvaluateSettings, train: LabelledSe
         encoder, saved = branch.encoder, branch.preprocessing
         if settings.protocol == "fine-tune" and encoder.spec.pooling == "cls-prenorm":
             branch = branch.with_features("cls")
-        encoder = branch.with_features(settings.features or settings.pooling).encoder
+        encoder = branch.with_features(settings.features).encoder
         fraction = 1.0 if saved.size <= _CIFAR_SIZE else _CROP_FRACTION
         fraction = saved.crop_fraction if saved.resize == "crop" else fraction
         preprocessing = replace(

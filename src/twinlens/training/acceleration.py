@@ -15,7 +15,6 @@ from twinlens.encoders.attention import choose_attention
 from twinlens.encoders.batch_norm import batch_norms
 from twinlens.methods.base import Method
 from twinlens.training.batch_norm import unchanged_averages
-from twinlens.training.convolutions import fast_convolutions
 from twinlens.training.patching import replaced_forward
 
 
@@ -42,7 +41,7 @@ def accelerated(
         again: Any = {"context_fn": lambda: (nullcontext(), unchanged_averages(block))}
         return checkpoint(call, *inputs, use_reentrant=False, **again if batch_norms(block) else {})
 
-    with replaced_forward(blocks, forward), fast_convolutions(method, hardware):
+    with replaced_forward(blocks, forward):
         yield
 
 

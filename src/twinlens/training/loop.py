@@ -16,7 +16,6 @@ from twinlens.methods.base import Method
 from twinlens.model.checkpoint import SavedAs, encoder_note
 from twinlens.training import batch_norm
 from twinlens.training.acceleration import accelerated, channels_last
-from twinlens.training.activations import remade_activations
 from twinlens.training.batches import BatchSource
 from twinlens.training.collapse import Spread, measure_spread
 from twinlens.training.generators import forked_generators
@@ -85,9 +84,6 @@ def train(
         if method.synchronised_batch_norm:
             enter(batch_norm.synchronised(method))
         enter(explained_memory(method, source, hardware, sum(pieces[-1].lengths)))
-        # After the look at the memory, which it would blind. A GPU's steps are too short for it.
-        if device.type == "cpu" and not (recompute or compiled):
-            enter(remade_activations(method.encoder))
         seed = None if method.supervised and checkpoints is None else flags.seed
         gradients = Gradients(method, source, pieces, hardware, seed, optimiser.scaler.scale)
         interrupts = enter(DeferredInterrupts())

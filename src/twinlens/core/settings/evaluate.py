@@ -57,8 +57,6 @@ class EvaluateSettings(ReadingSettings):
     """How an image becomes a square. crop is the papers' centre crop."""
     features: Pooling | None = None
     """Which tokens of a ViT are the features. By default, the model's own."""
-    pooling: Pooling | None = None
-    """Another name for --features."""
     precision: Precision = "auto"
     """The number format. auto takes the fastest that the hardware has; fp32 is exact."""
     seed: int = 0
@@ -103,8 +101,6 @@ class EvaluateSettings(ReadingSettings):
             raise InputError(f"--mask-ratio is {self.mask_ratio}. Give a share between 0 and 1.")
         if self.mask_ratio and self.trains:
             raise InputError("--mask-ratio needs --protocol knn, low-shot or the quick probe.")
-        if self.pooling and self.features not in (None, self.pooling):
-            raise InputError("--pooling is another name for --features. Give one of them.")
         if self.shots is not None:
             parse_shots(self.shots)
         chosen = (f"--protocol {self.protocol}", _TRAINING if self.trains else None)

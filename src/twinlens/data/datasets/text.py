@@ -9,14 +9,14 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 import chardet
-import ftfy
 
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.errors import InputError
 
+# With more code pages to choose from, a short table's "año" is taken for Cyrillic or Chinese.
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _ASCII_LOCALE = sys.getfilesystemencoding() == "ascii"
-_INVISIBLE = "\ufeff\u200b\u200e\u200f\u2060\u202a\u202c"
+_INVISIBLE = "\x1a\ufeff\u200b\u200e\u200f\u2060\u202a\u202c"
 _SPACES = " \t\r\n\v\f\xa0\u2002\u2003\u2007\u2009\u202f\u3000"
 # Text that already starts with apostrophes gets one more, so that removing one is always right.
 _FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+\-@＝＋－＠])")
@@ -55,17 +55,12 @@ class Text(NamedTuple):
 
 def decode_text(content: bytes) -> Text | None:
     """UTF-8, UTF-16, UTF-32 or Windows-1252 text; None if the bytes are not text."""
-    content = content.rstrip(b"\x1a")  # DOS tools end a file with Ctrl-Z
     found = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)
     try:
         text = content.decode(found["encoding"] or "utf-8")
     except UnicodeDecodeError:
         return None
-    is_guessed = found["encoding"] == "Windows-1252" and not text.isascii()
-    if is_guessed:  # another program may have added rows in UTF-8
-        text = "".join(map(ftfy.fix_encoding, text.splitlines(keepends=True)))
-    text = text.lstrip("\ufeff").rstrip("\x00")
-    return None if "\x00" in text else Text(text, is_guessed)
+    return None if "\0" in text else Text(text, found["encoding"] == "Windows-1252")
 
 
 def split_lines(text: str) -> list[str]:

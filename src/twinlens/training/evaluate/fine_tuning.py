@@ -2,16 +2,16 @@
 
 from typing import cast
 
-import numpy as np
 import torch
 import torch.nn.functional as F
+from timm.data import rand_augment_transform
 from timm.optim import param_groups_layer_decay
 from torch import Tensor, nn
 from torchvision.transforms import v2
+from torchvision.transforms.v2.functional import pil_to_tensor, to_pil_image
 
 from twinlens.core.settings.training import Optimisation
 from twinlens.core.system import console
-from twinlens.data.augment.rand_augment import rand_augment
 from twinlens.encoders.building import build_encoder
 from twinlens.encoders.encoder import Encoder
 from twinlens.encoders.spec import EncoderSpec
@@ -27,6 +27,7 @@ SCHEDULE = Schedule(
     epochs=100,
     batch_size=1024,
 )
+_RAND_AUGMENT = "rand-m9-mstd0.5-inc1"
 _DROP_PATH, _SMOOTHING, _MIXUP, _CUTMIX = 0.2, 0.1, 0.8, 1.0
 
 
@@ -38,16 +39,18 @@ class FineTuning(Method):
         encoder.load_state_dict(start.state_dict())
         super().__init__(encoder, data.views)
         self.head = nn.Linear(encoder.width, data.classes)
-        self._layer_decay, self._random = layer_decay, np.random.default_rng(data.seed)
+        self._layer_decay = layer_decay
+        fill = tuple(round(255 * each) for each in start.spec.mean)
+        self._distort = rand_augment_transform(_RAND_AUGMENT, {"img_mean": fill})
         mixup = v2.MixUp(alpha=_MIXUP, num_classes=data.classes)
         self._mix = v2.RandomChoice([mixup, v2.CutMix(alpha=_CUTMIX, num_classes=data.classes)])
 
     def forward(self, batch: Batch) -> Outputs:
         """RandAugment on each image, then mixup or cutmix, which makes the labels soft."""
-        with torch.autocast(batch.views[0].device.type, enabled=False):
-            fill = cast(Encoder, self.encoder).pixel_mean
-            distorted = rand_augment(batch.views[0], fill, self._random)
-            images, targets = self._mix(distorted, batch.targets)
+        (views,) = batch.views
+        pictures = map(to_pil_image, (255 * views).round().byte().cpu())
+        distorted = torch.stack([pil_to_tensor(self._distort(each)) for each in pictures])
+        images, targets = self._mix(distorted.to(views.device) / 255, batch.targets)
         return {"features": self.encoder(images), "targets": targets}
 
     def loss(self, outputs: Outputs) -> Tensor:
