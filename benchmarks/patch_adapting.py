@@ -27,8 +27,7 @@ from twinlens.data.images.preprocessing import Preprocessing
 from twinlens.encoders.frozen import freeze, run_frozen
 from twinlens.losses import msn_loss
 from twinlens.model.model import Branch, Model
-from twinlens.model.patches.canvas import Canvas
-from twinlens.model.patches.layout import Layout
+from twinlens.model.patches.layout import Canvas, Layout
 from twinlens.model.spaces.space import k_means
 from twinlens.model.store import save_model
 from twinlens.training.adapt.plan import BATCH_SIZE, LEARNING_RATE, MASK_RATIO

@@ -25,8 +25,7 @@ from twinlens.data.cache.preparing import prepare, prepare_whole
 from twinlens.data.cache.stores import WholeCache
 from twinlens.data.datasets.discovery import find_images
 from twinlens.data.images.preprocessing import PixelBatch, Preprocessing
-from twinlens.encoders.embedding.loop import embed_while_training
-from twinlens.encoders.embedding.pixels import FromCache
+from twinlens.encoders.embedding import FromCache, embed_while_training
 from twinlens.encoders.frozen import freeze
 from twinlens.jobs.stages.pretraining.setup import method_for, starting_encoder, training_plan
 from twinlens.methods.recipes.definition import Recipe

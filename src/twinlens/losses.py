@@ -5,10 +5,14 @@ stops, so pass the heads' raw outputs. Half-precision inputs are computed in flo
 autocast too. With many processes, gather the global batch first.
 """
 
-from twinlens.methods.losses.contrastive import moco_loss, moco_v3_loss, simclr_loss
-from twinlens.methods.losses.cosine import byol_loss, simsiam_loss
-from twinlens.methods.losses.memory_bank import instdisc_loss, instdisc_nce_loss, nce_normaliser
-from twinlens.methods.losses.prototypes import msn_loss, pmsn_loss
+from twinlens.methods.byol import byol_loss
+from twinlens.methods.instdisc import instdisc_loss, instdisc_nce_loss, nce_normaliser
+from twinlens.methods.moco import moco_loss
+from twinlens.methods.moco_v3 import moco_v3_loss
+from twinlens.methods.msn import msn_loss
+from twinlens.methods.pmsn import pmsn_loss
+from twinlens.methods.simclr import simclr_loss
+from twinlens.methods.simsiam import simsiam_loss
 
 __all__ = [
     "byol_loss",

@@ -12,7 +12,7 @@ from tiny_runs import contents, read_rows, tiny_encoder, write_labels
 
 import twinlens
 from twinlens.cli import main
-from twinlens.jobs.demos.fabric import write_fabric
+from twinlens.jobs.stages.demo_images import write_fabric
 from twinlens.runs.fit_run import FitRun
 
 

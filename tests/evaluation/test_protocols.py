@@ -8,11 +8,9 @@ from random_weights import scramble
 
 from twinlens.core.system.hardware import Hardware
 from twinlens.encoders.building import build_encoder, spec_of_architecture
-from twinlens.training.evaluate import fine_tuning
-from twinlens.training.evaluate.linear_probe import probe_schedule, train_probe
-from twinlens.training.evaluate.logistic import quick_probe
-from twinlens.training.evaluate.low_shot import draw_split, low_shot_scores
-from twinlens.training.evaluate.supervised import SupervisedData
+from twinlens.training.evaluate import supervised
+from twinlens.training.evaluate.logistic import draw_split, low_shot_scores, quick_probe
+from twinlens.training.evaluate.supervised import SupervisedData, probe_schedule, train_probe
 from twinlens.training.lars import Larc
 
 CPU = Hardware(torch.device("cpu"))
@@ -84,7 +82,7 @@ def test_the_quick_probe_ignores_the_features_scale():
     ],
 )
 def test_on_imagenet_the_schedules_are_the_papers(probe, batch, lr, epochs):
-    paper = probe_schedule(probe, small_vit()) if probe else fine_tuning.SCHEDULE
+    paper = probe_schedule(probe, small_vit()) if probe else supervised.FINE_TUNING
     used = paper.fitted(1_281_167, None, None, None)
     assert (used.batch_size, used.optimisation.lr, used.epochs) == (
         batch,
@@ -124,8 +122,8 @@ def test_a_probe_is_its_papers_descent_whatever_the_passes(name, descent, micro_
 
 
 def test_layer_decay_slows_each_earlier_block():
-    data = SupervisedData(Colours(7), np.arange(7) % 2, 2, 32, fine_tuning.SCHEDULE, CPU)
-    method = fine_tuning.FineTuning(small_vit(), data, layer_decay=0.5)
+    data = SupervisedData(Colours(7), np.arange(7) % 2, 2, 32, supervised.FINE_TUNING, CPU)
+    method = supervised.FineTuning(small_vit(), data, layer_decay=0.5)
     found, vit = method.parameter_rates(), method.encoder.backbone
     assert len(found) == len([*vit.parameters()])  # the head follows the recipe
     assert [found[b.mlp.fc1.weight] for b in vit.blocks] == [
@@ -136,10 +134,10 @@ def test_layer_decay_slows_each_earlier_block():
 
 
 def test_fine_tuning_trains_a_copy_at_the_decayed_rates_and_repeats():
-    encoder, schedule = small_vit(), fine_tuning.SCHEDULE.fitted(7, 4, None, 0.01)
+    encoder, schedule = small_vit(), supervised.FINE_TUNING.fitted(7, 4, None, 0.01)
     course = SupervisedData(Colours(7), np.arange(7) % 2, 2, 32, schedule, CPU)
     before = torch.random.get_rng_state()
-    tuned, again = (fine_tuning.fine_tune(encoder, course, 0.1)[0] for _ in range(2))
+    tuned, again = (supervised.fine_tune(encoder, course, 0.1)[0] for _ in range(2))
     moved = [
         (new.mlp.fc1.weight - old.mlp.fc1.weight).abs().mean()
         for new, old in zip(tuned.backbone.blocks, encoder.backbone.blocks, strict=True)

@@ -17,8 +17,8 @@ from tiny_runs import colour_images, contents, tiny_resnet, write_labels
 
 import twinlens
 from twinlens.cli import main
-from twinlens.encoders.shortening import first_blocks
-from twinlens.jobs.demos.fabric import write_fabric
+from twinlens.encoders.building import first_blocks
+from twinlens.jobs.stages.demo_images import write_fabric
 from twinlens.jobs.stages.distilling.judging import Accuracy, Pair
 from twinlens.jobs.stages.distilling.splitting import split_images
 from twinlens.model.export import quantising

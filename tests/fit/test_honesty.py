@@ -15,7 +15,7 @@ from twinlens.core.settings.fit import FitSettings
 from twinlens.data.datasets.sources import ImageRef
 from twinlens.data.tables.labels import LabelledImage
 from twinlens.jobs import demo
-from twinlens.jobs.demos.digits import write_digits
+from twinlens.jobs.stages.demo_images import write_digits
 from twinlens.training.adapt import resolution
 from twinlens.training.adapt.resolution import Trial
 

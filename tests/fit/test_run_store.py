@@ -88,7 +88,7 @@ def test_a_pass_continues_from_the_rows_that_were_saved(colours, tmp_path, monke
         write(array, first, rows)
 
     monkeypatch.setattr(DiskArray, "write", noting)
-    monkeypatch.setattr("twinlens.encoders.embedding.outputs._SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr("twinlens.encoders.embedding._SECONDS_BETWEEN_SAVES", 0)
     with pytest.raises(KeyboardInterrupt):
         colours.fit(tmp_path / "run", tmp_path / "pool", **flags)
     colours.fit(tmp_path / "run", tmp_path / "pool", **flags)

@@ -8,8 +8,7 @@ import pytest
 from tiny_runs import QUICK, colour_images, read_rows, tiny_encoder, tiny_resnet, write_labels
 
 import twinlens
-from twinlens.jobs.demos.cells import write_cells
-from twinlens.jobs.demos.fabric import write_fabric
+from twinlens.jobs.stages.demo_images import write_cells, write_fabric
 from twinlens.verbs import VERBS
 
 WITHOUT_TENSORS = {"inspect", "recipes"}

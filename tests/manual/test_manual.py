@@ -16,7 +16,7 @@ import twinlens
 from twinlens.cli import main
 from twinlens.core.settings.values import DEFAULT_ENCODER
 from twinlens.encoders import loading
-from twinlens.jobs.demos.digits import write_digits
+from twinlens.jobs.stages.demo_images import write_digits
 from twinlens.model import loading as model_loading
 from twinlens.verbs import VERBS, settings_class
 

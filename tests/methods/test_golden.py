@@ -14,8 +14,8 @@ from twinlens import losses
 from twinlens.core.settings import methods as settings
 from twinlens.core.settings.views import View
 from twinlens.methods.base import Batch, by_image
-from twinlens.methods.losses.contrastive import moco_logits
-from twinlens.methods.losses.prototypes import log_assignments, log_power_law, target_assignments
+from twinlens.methods.moco import moco_logits
+from twinlens.methods.msn import log_assignments, log_power_law, target_assignments
 from twinlens.methods.registry import build_method
 
 GOLDEN = Path(__file__).parents[1] / "golden"

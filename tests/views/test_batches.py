@@ -5,7 +5,7 @@ import pytest
 import torch
 from tiny_training import CPU, VIEW, ArrayPixels
 
-from twinlens.data.augment.piles import of_like_shape
+from twinlens.data.augment.views import of_like_shape
 from twinlens.data.cache.stores import sizes_of
 from twinlens.training.batches import PixelBatches
 

@@ -5,8 +5,7 @@ import pytest
 from tiny_runs import tiny_encoder
 
 import twinlens
-from twinlens.jobs.demos.cells import write_cells
-from twinlens.jobs.demos.fabric import write_fabric
+from twinlens.jobs.stages.demo_images import write_cells, write_fabric
 
 
 @pytest.fixture(scope="session")

@@ -13,7 +13,7 @@ import twinlens
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.data.datasets.discovery import find_images
 from twinlens.data.tables.labels import LabelledImage
-from twinlens.jobs.demos.fabric import draw_fabric
+from twinlens.jobs.stages.demo_images import draw_fabric
 from twinlens.questions.defects.clusters import cluster
 from twinlens.questions.defects.examples import read_known
 from twinlens.questions.defects.scoring import auroc

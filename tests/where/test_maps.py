@@ -13,8 +13,7 @@ from PIL import Image, PngImagePlugin
 from tiny_runs import COLOURS, colour_images, read_rows, write_labels
 
 import twinlens
-from twinlens.jobs.demos.cells import draw_cells
-from twinlens.jobs.demos.fabric import draw_fabric
+from twinlens.jobs.stages.demo_images import draw_cells, draw_fabric
 from twinlens.model.patches.painting import paint
 from twinlens.questions.regions import head as region_head
 

@@ -1,17 +1,18 @@
-"""From a spec to an encoder, with random weights or with given ones."""
+"""From a spec to an encoder: with random weights, with given ones, or with another's."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import timm
 import torch
-from timm.layers import PatchEmbed
+from timm.layers import PatchEmbed, resample_abs_pos_embed
 from timm.models import ResNet, VisionTransformer
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from twinlens.encoders.encoder import Encoder
-from twinlens.encoders.resnet import ResNetEncoder
+from twinlens.encoders.resnet import ResNetEncoder, four_stages
 from twinlens.encoders.spec import EncoderSpec
 from twinlens.encoders.vit import VitEncoder
 from twinlens.errors import InputError, nearest_name_hint
@@ -131,3 +132,56 @@ class _SkipRandomFills(TorchFunctionMode):
         if name in ("erfinv_", "mul_", "add_", "clamp_") and args[0] is self._unfilled:
             return self._unfilled
         return func(*args, **(kwargs or {}))
+
+
+def require_blocks(encoder: Encoder, count: int) -> None:
+    if count > encoder.depth:
+        raise InputError(
+            f"--blocks is {count}, and {encoder.spec.architecture} has {encoder.depth}. "
+            f"Give {encoder.depth} or fewer."
+        )
+
+
+def first_blocks(encoder: Encoder, count: int) -> Encoder:
+    """As an encoder of their own."""
+    require_blocks(encoder, count)
+    spec = encoder.spec
+    if count == encoder.depth:
+        return encoder
+    options: dict[str, Any] = {"depth": count}
+    if isinstance(encoder, ResNetEncoder):
+        options = _first_stages(encoder, count)
+    history = (*spec.history, f"cut to {count} of {encoder.depth} blocks")
+    spec = replace(spec, options=spec.options | options, history=history)
+    with torch.random.fork_rng(devices=[]):
+        short = build_encoder(spec)
+    short.backbone.load_state_dict(encoder.backbone.state_dict(), strict=False)
+    return short.eval()
+
+
+def _first_stages(encoder: ResNetEncoder, count: int) -> dict[str, list[int]]:
+    stages: list[Any] = encoder.stages[:count]
+    widths = [each["num_chs"] for each in encoder.backbone.feature_info[1 : count + 1]]
+    return four_stages([*map(len, stages)], [width // stages[0][0].expansion for width in widths])
+
+
+@torch.no_grad()
+def at_fixed_size(encoder: Encoder, size: int) -> Encoder:
+    """The same function at `size` px, with no positions left to resize.
+
+    Libraries differ in how they resize positions, so an export must not leave that to them.
+    """
+    backbone, spec = encoder.backbone, replace(encoder.spec, size=size)
+    weights = backbone.state_dict()
+    if takes_any_size(spec.architecture):
+        spec = replace(spec, options=spec.options | {"img_size": size})
+        if "pos_embed" in weights:
+            weights["pos_embed"] = resample_abs_pos_embed(
+                weights["pos_embed"],
+                new_size=backbone.patch_embed.dynamic_feat_size((size, size)),
+                old_size=backbone.patch_embed.grid_size,
+                num_prefix_tokens=0 if backbone.no_embed_class else backbone.num_prefix_tokens,
+                # Other transformers than the plain ViT run through timm, which antialiases.
+                antialias=spec.antialias_positions or encoder.patch_size is None,
+            )
+    return encoder_with_weights(spec, weights, spec.source).requires_grad_(False)

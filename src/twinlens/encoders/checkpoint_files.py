@@ -20,8 +20,9 @@ from twinlens.encoders.building import (
     spec_of_architecture,
     without_classifier,
 )
-from twinlens.encoders.checkpoint_layouts import FoundBackbone, find_backbone
 from twinlens.encoders.checkpoint_shapes import (
+    FoundBackbone,
+    find_backbone,
     heads_of_layout,
     infer_architecture,
     unpublished_shape,

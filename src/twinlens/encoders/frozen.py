@@ -15,7 +15,6 @@ from twinlens.data.augment.transfer import to_device
 from twinlens.encoders.attention import attend, choose_attention, is_standard
 from twinlens.encoders.encoder import Encoder
 from twinlens.encoders.int8 import Int8NormLinear, Int8ResidualLinear, calibration_images
-from twinlens.encoders.products import Product
 from twinlens.encoders.resnet import ResNetEncoder
 from twinlens.encoders.vit import VitEncoder
 
@@ -23,6 +22,8 @@ from twinlens.encoders.vit import VitEncoder
 _PIXELS_A_PASS = {"cpu": 1536 * 14**2, "mps": 16384 * 14**2, "cuda": 65536 * 14**2}
 _LEAST_INT8_COSINE = 0.98  # on the calibration images, which are harder than real ones
 _LEAST_INT8_WIDTH = 192  # in narrower layers, converting costs more than the products save
+_LEAST_PACKED_WIDTH = 192  # in narrower layers, calling oneDNN costs more than it saves
+_USUAL_ROWS = 1536
 
 
 def freeze(encoder: Encoder, hardware: Hardware) -> Encoder:
@@ -89,7 +90,7 @@ class _NormLinear(nn.Module):
     ) -> None:
         super().__init__()
         self.norm = copy.deepcopy(norm).to(hardware.device)
-        self.product = _product(linear, 1.0, hardware, gelu)
+        self.product = _Product(linear, 1.0, hardware, gelu)
 
     def forward(self, tokens: Tensor) -> Tensor:
         return self.product(self.norm(tokens))
@@ -102,19 +103,13 @@ class _NormLinear(nn.Module):
 class _ResidualLinear(nn.Module):
     def __init__(self, linear: nn.Linear, layer_scale: nn.Module, hardware: Hardware) -> None:
         super().__init__()
-        self.product = _product(linear, getattr(layer_scale, "gamma", 1.0), hardware, gelu=False)
+        self.product = _Product(linear, getattr(layer_scale, "gamma", 1.0), hardware, gelu=False)
 
     def forward(self, residual: Tensor, inputs: Tensor) -> Tensor:
         return residual + self.product(inputs)
 
     def in_int8(self, _residual: Tensor, inputs: Tensor) -> nn.Module:
         return Int8ResidualLinear(self.product.weight, self.product.bias, inputs.flatten(0, 1))
-
-
-def _product(linear: nn.Linear, gain: Tensor | float, hardware: Hardware, gelu: bool) -> Product:
-    bias = linear.weight.new_zeros(linear.out_features) if linear.bias is None else linear.bias
-    weight = linear.weight * (gain[:, None] if isinstance(gain, Tensor) else gain)
-    return Product(weight, bias * gain, hardware, gelu)
 
 
 def _fold_batch_norms(resnet: nn.Module, hardware: Hardware) -> None:
@@ -157,3 +152,41 @@ def _in_int8(exact: Encoder, hardware: Hardware) -> Encoder:
     found = fast.with_spec(pooling="cls+mean")(images[::3])
     faithful = F.cosine_similarity(found, expected[::3]).mean() >= _LEAST_INT8_COSINE
     return fast if faithful else exact
+
+
+class _Product:
+    """A linear layer times `gain`, with its weights laid out once for the CPU's kernels.
+
+    torch would reorder them at each call or, in fp32, leave them to MKL, which on AMD's CPUs does
+    not use AVX-512.
+    """
+
+    def __init__(
+        self, linear: nn.Linear, gain: Tensor | float, hardware: Hardware, gelu: bool
+    ) -> None:
+        bias = linear.weight.new_zeros(linear.out_features) if linear.bias is None else linear.bias
+        weight = linear.weight * (gain[:, None] if isinstance(gain, Tensor) else gain)
+        self.weight = weight.to(hardware.device, hardware.dtype)
+        self.bias = (bias * gain).to(self.weight)
+        self.gelu = gelu
+        if min(weight.shape) >= _LEAST_PACKED_WIDTH and _can_pack(hardware):
+            self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight, _USUAL_ROWS)
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        inputs = inputs.to(self.weight.dtype)
+        if self.weight.is_mkldnn:
+            after, variant = ("gelu", "none") if self.gelu else ("none", "")
+            layer = self.weight, self.bias, after
+            return torch.ops.mkldnn._linear_pointwise(inputs, *layer, [], variant)
+        output = F.linear(inputs, self.weight, self.bias)
+        return F.gelu(output) if self.gelu else output
+
+
+def _can_pack(hardware: Hardware) -> bool:
+    """int8 packs its own. Only AVX-512 was measured."""
+    has_kernels = torch.backends.mkldnn.is_available() and hardware.device.type == "cpu"
+    if hardware.int8 or not has_kernels or torch.backends.cpu.get_cpu_capability() != "AVX512":
+        return False
+    if hardware.precision == "bf16":
+        return torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return hardware.precision == "fp32"

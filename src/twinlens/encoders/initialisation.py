@@ -8,11 +8,11 @@ import timm
 import torch
 from torch import Tensor, nn
 
+from twinlens.core.settings.backbone import Backbone
 from twinlens.encoders.building import build_encoder, spec_of_architecture
 from twinlens.encoders.encoder import Encoder
 from twinlens.encoders.vit import VitEncoder
 from twinlens.errors import InputError
-from twinlens.methods.recipes.definition import Backbone
 
 
 def is_architecture(name: str) -> bool:

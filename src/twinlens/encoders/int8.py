@@ -33,7 +33,7 @@ class Int8NormLinear(nn.Module):
         self.gain = norm.weight / unit
         self.shift = shift / unit + _ZERO + 0.5  # the half makes truncation round
         self.eps = norm.eps
-        self.product = _Product(weight * unit)
+        self.product = _Int8Product(weight * unit)
         self.bias = bias + weight @ centre
         self.gelu = gelu
 
@@ -49,7 +49,7 @@ class Int8ResidualLinear(nn.Module):
         super().__init__()
         unit = _smoothing(inputs.square().mean(dim=0).sqrt().clamp_min(1e-3), weight)
         self.gain = 1 / unit
-        self.product = _Product(weight * unit)
+        self.product = _Int8Product(weight * unit)
         # The rounding of the weights shifts the mean output; the bias takes that back.
         rounded = (weight * unit / self.product.scales[:, None]).round_()
         mean = inputs.mean(dim=0)
@@ -66,7 +66,7 @@ class Int8ResidualLinear(nn.Module):
         return torch.addcmul(residual, output, scale, out=output).add_(self.bias)
 
 
-class _Product:
+class _Int8Product:
     """Bytes times a weight matrix that is rounded to int8 by rows and packed for oneDNN."""
 
     def __init__(self, weight: Tensor) -> None:

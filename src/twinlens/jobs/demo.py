@@ -8,10 +8,8 @@ from twinlens.core.settings.demo import DemoSettings
 from twinlens.core.settings.fit import FitSettings
 from twinlens.core.system import console
 from twinlens.jobs import fit
-from twinlens.jobs.demos.cells import write_cells
-from twinlens.jobs.demos.digits import write_digits
-from twinlens.jobs.demos.fabric import write_fabric
 from twinlens.jobs.stages.closing import closing_lines
+from twinlens.jobs.stages.demo_images import write_cells, write_digits, write_fabric
 from twinlens.runs.claiming import Claim
 from twinlens.runs.summary import Summary
 

@@ -15,18 +15,15 @@ from twinlens.core.system.hardware import choose_hardware
 from twinlens.data.cache.arrays import close_files_in
 from twinlens.data.cache.preparing import prepare_whole
 from twinlens.data.images.survey import pages_notices, survey
-from twinlens.encoders.embedding.loop import embed
-from twinlens.encoders.embedding.outputs import InMemory
-from twinlens.encoders.embedding.pixels import FromFiles
+from twinlens.encoders.embedding import FromFiles, InMemory, embed
 from twinlens.errors import InputError, TwinlensError
 from twinlens.model.loading import load
 from twinlens.model.model import Model, reader_of
-from twinlens.training.evaluate import fine_tuning, knn, low_shot
+from twinlens.training.evaluate import knn, logistic, supervised
 from twinlens.training.evaluate.labelled_sets import LabelledSet, read_sets
-from twinlens.training.evaluate.linear_probe import probe_schedule, train_probe
 from twinlens.training.evaluate.logistic import quick_probe
 from twinlens.training.evaluate.masking import MaskedLikeness, through_masks
-from twinlens.training.evaluate.supervised import SupervisedData
+from twinlens.training.evaluate.supervised import SupervisedData, probe_schedule, train_probe
 from twinlens.training.tune.account import warn_if_tuned
 
 _CROP_FRACTION = 224 / 256
@@ -173,9 +170,9 @@ def _low_shot(
 ) -> _Scores:
     splits = [train]
     if settings.shots is not None:
-        shots, count = parse_shots(settings.shots), settings.splits or low_shot.SPLITS
+        shots, count = parse_shots(settings.shots), settings.splits or logistic.SPLITS
         draws = [
-            low_shot.draw_split(train.labels, train.classes, shots, settings.seed, split)
+            logistic.draw_split(train.labels, train.classes, shots, settings.seed, split)
             for split in range(count)
         ]
         splits = [train.take(rows) for rows in draws]
@@ -183,11 +180,11 @@ def _low_shot(
     learnt, train = _embed(model, train, settings, settings.mask_ratio)
     scored, test = _embed(model, test, settings)
     row_of = {image: row for row, image in enumerate(train.images)}
-    penalty, logits, sizes = settings.penalty or low_shot.PENALTY, [], []
+    penalty, logits, sizes = settings.penalty or logistic.LOW_SHOT_PENALTY, [], []
     for split in splits:
         rows = [row_of[image] for image in split.images if image in row_of]
         labels = train.take(rows).with_every_class().labels
-        logits.append(low_shot.low_shot_scores(learnt[rows], labels, scored, penalty))
+        logits.append(logistic.low_shot_scores(learnt[rows], labels, scored, penalty))
         sizes.append(len(rows))
     choices = {"shots": str(settings.shots or "all"), "splits": len(splits), "penalty": penalty}
     masked = _masked_likeness(model, test, scored, settings)
@@ -205,7 +202,7 @@ def _by_training(
         prepared = prepare_whole(train.images, Path(folder), whole, settings)
         train = train.as_prepared(prepared.images, prepared.skipped).with_every_class()
         labels = train.labels
-        paper = probe_schedule(probe, branch.encoder) if probe else fine_tuning.SCHEDULE
+        paper = probe_schedule(probe, branch.encoder) if probe else supervised.FINE_TUNING
         schedule = paper.fitted(len(labels), settings.epochs, settings.batch_size, settings.lr)
         epochs, batch_size, lr = schedule.epochs, schedule.batch_size, schedule.optimisation.lr
         console.say(
@@ -224,14 +221,14 @@ def _by_training(
                 )
             head = train_probe(probe, branch.encoder, data)
         else:
-            choices["layer_decay"] = settings.layer_decay or fine_tuning.LAYER_DECAY
+            choices["layer_decay"] = settings.layer_decay or supervised.LAYER_DECAY
             choices["precision"] = hardware.precision
             start = None
             if len(labels) < _SMALL_SET:
                 features, embedded = _embed(model, train, settings)
                 start = quick_probe(features, embedded.with_every_class().labels, settings.seed)
             choices["head_start"] = "quick probe" if start else "zero"
-            tuned, head = fine_tuning.fine_tune(branch.encoder, data, choices["layer_decay"], start)
+            tuned, head = supervised.fine_tune(branch.encoder, data, choices["layer_decay"], start)
             model = Model([replace(branch, encoder=tuned)], precision=hardware.precision)
         close_files_in(Path(folder))
     scored, test = _embed(model, test, settings)

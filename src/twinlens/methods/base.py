@@ -1,17 +1,22 @@
 """What a method is to the training loop, and the few parts that most methods need."""
 
 import copy
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from itertools import pairwise
+from typing import Any, ParamSpec, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
 
+from twinlens.core.settings.methods import MethodSettings
 from twinlens.core.settings.views import View
 
 Outputs = dict[str, Tensor]
 Network = TypeVar("Network", bound=nn.Module)
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -108,3 +113,41 @@ def update_teacher(teacher: nn.Module, student: nn.Module, ema: float) -> None:
     targets: list[Tensor] = list(teacher.parameters())
     if targets:
         torch._foreach_lerp_(targets, list(student.parameters()), 1 - ema)
+
+
+def hidden_width(encoder: nn.Module, settings: MethodSettings) -> int:
+    return cast(int, encoder.width) if settings.hidden_width == "encoder" else settings.hidden_width
+
+
+def hidden_layers(
+    encoder: nn.Module, settings: MethodSettings, layer: Callable[[int, int], Iterable[nn.Module]]
+) -> tuple[list[nn.Module], int]:
+    """The modules of `layer(inputs, outputs)` for each hidden layer, and the width they end in."""
+    widths = [cast(int, encoder.width)] + [hidden_width(encoder, settings)] * settings.hidden_layers
+    return [module for pair in pairwise(widths) for module in layer(*pair)], widths[-1]
+
+
+def linear_relu(inputs: int, outputs: int) -> list[nn.Module]:
+    return [nn.Linear(inputs, outputs), nn.ReLU()]
+
+
+def linear_norm_relu(inputs: int, outputs: int, bias: bool = False) -> list[nn.Module]:
+    return [nn.Linear(inputs, outputs, bias=bias), nn.BatchNorm1d(outputs), nn.ReLU()]
+
+
+def in_full_precision(loss: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Run `loss` without autocast, on float32 copies of its half-precision arguments, in which
+    logits over a small temperature would overflow."""
+
+    @functools.wraps(loss)
+    def widened(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        tensors = (value for value in (*args, *kwargs.values()) if isinstance(value, torch.Tensor))
+        with torch.autocast(next(tensors).device.type, enabled=False):
+            return loss(*map(_widen, args), **{key: _widen(value) for key, value in kwargs.items()})
+
+    return widened
+
+
+def _widen(value: Any) -> Any:
+    is_half = isinstance(value, torch.Tensor) and value.dtype in (torch.float16, torch.bfloat16)
+    return value.float() if is_half else value

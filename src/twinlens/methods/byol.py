@@ -12,9 +12,18 @@ from torch import Tensor, nn
 
 from twinlens.core.settings.methods import BYOLSettings
 from twinlens.core.settings.views import View
-from twinlens.methods.base import Batch, Method, Outputs, make_teacher, update_teacher
-from twinlens.methods.heads import hidden_layers, hidden_width, linear_norm_relu
-from twinlens.methods.losses.cosine import byol_loss
+from twinlens.methods.base import (
+    Batch,
+    Method,
+    Outputs,
+    hidden_layers,
+    hidden_width,
+    in_full_precision,
+    linear_norm_relu,
+    make_teacher,
+    update_teacher,
+)
+from twinlens.methods.simsiam import mean_cosine
 
 _hidden_layer = partial(linear_norm_relu, bias=True)
 
@@ -56,3 +65,13 @@ class BYOL(Method):
     def after_step(self, outputs: Outputs, ema: float) -> None:
         update_teacher(self.target_encoder, self.encoder, ema)
         update_teacher(self.target_projector, self.projector, ema)
+
+
+@in_full_precision
+def byol_loss(p1: Tensor, p2: Tensor, z1: Tensor, z2: Tensor) -> Tensor:
+    """BYOL's squared distance between unit vectors, summed over both directions: 0 to 8.
+
+    `p1`, `p2` are the online network's predictions and `z1`, `z2` the target network's
+    projections, all (B, d).
+    """
+    return 4 - 2 * mean_cosine(p1, z2.detach()) - 2 * mean_cosine(p2, z1.detach())

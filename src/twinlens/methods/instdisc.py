@@ -9,14 +9,21 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import normalize
+from torch.nn.functional import cross_entropy, normalize
 
 from twinlens.core.settings.methods import InstDiscSettings
 from twinlens.core.settings.views import View
 from twinlens.data.augment.sampling import step_generator
-from twinlens.methods.base import Batch, Method, Outputs
-from twinlens.methods.heads import hidden_layers, linear_relu
-from twinlens.methods.losses.memory_bank import instdisc_loss, instdisc_nce_loss, nce_normaliser
+from twinlens.methods.base import (
+    Batch,
+    Method,
+    Outputs,
+    hidden_layers,
+    in_full_precision,
+    linear_relu,
+)
+
+_EPSILON = 1e-7  # in NCE's denominators, as in the authors' code
 
 
 class InstDisc(Method):
@@ -75,3 +82,65 @@ class InstDisc(Method):
         same_image = (indices[:, None] == indices).to(self.bank.dtype)
         features = same_image @ normalize(outputs["features"]) / same_image.sum(1, keepdim=True)
         self.bank[indices] = normalize(momentum * self.bank[indices] + (1 - momentum) * features)
+
+
+@in_full_precision
+def instdisc_loss(
+    features: Tensor, indices: Tensor, bank: Tensor, *, temperature: float = 0.07
+) -> Tensor:
+    """InstDisc's non-parametric softmax over the whole bank.
+
+    `features` is (B, d), and `indices` (B,) gives each image's row of `bank`, (N, d), which is
+    used as it is.
+    """
+    return cross_entropy(normalize(features) @ bank.detach().T / temperature, indices)
+
+
+@in_full_precision
+def instdisc_nce_loss(
+    features: Tensor,
+    indices: Tensor,
+    noise_indices: Tensor,
+    bank: Tensor,
+    normaliser: Tensor | float,
+    *,
+    temperature: float = 0.07,
+) -> Tensor:
+    """InstDisc's noise-contrastive estimate of the same softmax.
+
+    `noise_indices` is (B, n): uniformly drawn rows of the bank. `normaliser` is the softmax's
+    denominator Z, which `nce_normaliser` estimates once, on the first batch.
+    """
+    probabilities = _scores(features, indices, noise_indices, bank, temperature) / normaliser
+    noise_odds = noise_indices.shape[1] / len(bank)
+    denominators = probabilities + noise_odds + _EPSILON
+    own_row = torch.log(probabilities[:, 0] / denominators[:, 0])
+    noise_rows = torch.log(noise_odds / denominators[:, 1:]).sum(dim=1)
+    return -(own_row + noise_rows).mean()
+
+
+@in_full_precision
+def nce_normaliser(
+    features: Tensor,
+    indices: Tensor,
+    noise_indices: Tensor,
+    bank: Tensor,
+    *,
+    temperature: float = 0.07,
+) -> Tensor:
+    """The Monte Carlo estimate of Z for `instdisc_nce_loss`: a scalar without a gradient."""
+    return len(bank) * _scores(features.detach(), indices, noise_indices, bank, temperature).mean()
+
+
+def _scores(
+    features: Tensor, indices: Tensor, noise_indices: Tensor, bank: Tensor, temperature: float
+) -> Tensor:
+    """exp(similarity / temperature), (B, 1 + n), with the image's own row first."""
+    features, bank = normalize(features), bank.detach()
+    rows = torch.cat([indices[:, None], noise_indices], dim=1)
+    if len(bank) <= rows.shape[1] * bank.shape[1]:
+        # One product with the whole bank is smaller and faster than a (B, 1 + n, d) gather.
+        similarities = (features @ bank.T).gather(1, rows)
+    else:
+        similarities = torch.einsum("bd,bnd->bn", features, bank[rows])
+    return torch.exp(similarities / temperature)

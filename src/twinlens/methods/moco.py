@@ -11,15 +11,22 @@ from functools import partial
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import normalize
+from torch.nn.functional import cross_entropy, normalize
 
 from twinlens.core.settings.methods import MoCoV1Settings
 from twinlens.core.settings.views import View
 from twinlens.core.system import console
 from twinlens.encoders.batch_norm import batch_norms
-from twinlens.methods.base import Batch, Method, Outputs, make_teacher, update_teacher
-from twinlens.methods.heads import hidden_layers, linear_relu
-from twinlens.methods.losses.contrastive import moco_loss
+from twinlens.methods.base import (
+    Batch,
+    Method,
+    Outputs,
+    hidden_layers,
+    in_full_precision,
+    linear_relu,
+    make_teacher,
+    update_teacher,
+)
 from twinlens.methods.shuffling import LEAST_GROUP, Encode, normalise_in_groups, shuffled
 
 
@@ -74,3 +81,20 @@ class MoCo(Method):
         rows = (self.queue_position + torch.arange(len(keys), device=keys.device)) % size
         self.queue[rows] = keys
         self.queue_position.add_(len(keys)).remainder_(size)
+
+
+@in_full_precision
+def moco_loss(queries: Tensor, keys: Tensor, queue: Tensor, *, temperature: float = 0.2) -> Tensor:
+    """MoCo v1's and v2's InfoNCE, in one direction.
+
+    `queries` and `keys` are (B, d). `queue` is (K, d): earlier keys, already of unit length.
+    """
+    logits = moco_logits(queries, keys, queue, temperature)
+    return cross_entropy(logits, logits.new_zeros(len(logits), dtype=torch.long))
+
+
+def moco_logits(queries: Tensor, keys: Tensor, queue: Tensor, temperature: float) -> Tensor:
+    """(B, 1 + K), with the positive first."""
+    queries, keys = normalize(queries), normalize(keys.detach())
+    positive = (queries * keys).sum(dim=1, keepdim=True)
+    return torch.cat([positive, queries @ queue.detach().T], dim=1) / temperature

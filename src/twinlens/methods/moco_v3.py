@@ -9,12 +9,21 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, normalize
 
 from twinlens.core.settings.methods import MoCoV3Settings
 from twinlens.core.settings.views import View
-from twinlens.methods.base import Batch, Method, Outputs, make_teacher, update_teacher
-from twinlens.methods.heads import hidden_layers, hidden_width, linear_norm_relu
-from twinlens.methods.losses.contrastive import moco_v3_loss
+from twinlens.methods.base import (
+    Batch,
+    Method,
+    Outputs,
+    hidden_layers,
+    hidden_width,
+    in_full_precision,
+    linear_norm_relu,
+    make_teacher,
+    update_teacher,
+)
 
 
 class MoCoV3(Method):
@@ -45,3 +54,20 @@ class MoCoV3(Method):
 
     def loss(self, outputs: Outputs) -> Tensor:
         return moco_v3_loss(**outputs, temperature=self.settings.temperature)
+
+
+@in_full_precision
+def moco_v3_loss(
+    q1: Tensor, q2: Tensor, k1: Tensor, k2: Tensor, *, temperature: float = 0.2
+) -> Tensor:
+    """MoCo v3's symmetrised InfoNCE within the batch, each direction scaled by 2 * temperature.
+
+    `q1`, `q2` are the two views' predictions and `k1`, `k2` their momentum keys, all (B, d).
+    """
+
+    def contrast(queries: Tensor, keys: Tensor) -> Tensor:
+        logits = normalize(queries) @ normalize(keys.detach()).T / temperature
+        same_image = torch.arange(len(logits), device=logits.device)
+        return 2 * temperature * cross_entropy(logits, same_image)
+
+    return contrast(q1, k2) + contrast(q2, k1)

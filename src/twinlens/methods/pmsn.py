@@ -11,9 +11,8 @@ from torch import Tensor, nn
 
 from twinlens.core.settings.methods import PMSNSettings
 from twinlens.core.settings.views import View
-from twinlens.methods.base import Outputs, by_view
-from twinlens.methods.losses.prototypes import prototype_terms
-from twinlens.methods.msn import MaskedSiamese
+from twinlens.methods.base import Outputs, by_view, in_full_precision
+from twinlens.methods.msn import MaskedSiamese, prototype_terms
 
 
 class PMSN(MaskedSiamese):
@@ -33,3 +32,31 @@ class PMSN(MaskedSiamese):
         )
         self.log(cross_entropy=cross_entropy, prior_divergence=divergence)
         return cross_entropy + self.settings.prior_weight * divergence
+
+
+@in_full_precision
+def pmsn_loss(
+    anchors: Tensor,
+    targets: Tensor,
+    prototypes: Tensor,
+    *,
+    temperature: float = 0.1,
+    target_temperature: float = 0.025,
+    prior_weight: float = 5.0,
+    prior_exponent: float = 0.25,
+    sinkhorn_rounds: int = 0,
+) -> Tensor:
+    """MSN's cross-entropy plus `prior_weight` times KL(mean prediction ‖ power-law prior).
+
+    Prototype k = 1 … K has a prior proportional to k ** -prior_exponent. Shapes are `msn_loss`'s.
+    """
+    cross_entropy, divergence = prototype_terms(
+        anchors,
+        targets,
+        prototypes,
+        temperature,
+        target_temperature,
+        sinkhorn_rounds,
+        prior_exponent,
+    )
+    return cross_entropy + prior_weight * divergence

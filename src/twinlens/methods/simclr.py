@@ -9,12 +9,18 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, normalize
 
 from twinlens.core.settings.methods import SimCLRSettings
 from twinlens.core.settings.views import View
-from twinlens.methods.base import Batch, Method, Outputs
-from twinlens.methods.heads import hidden_layers, linear_norm_relu
-from twinlens.methods.losses.contrastive import simclr_loss
+from twinlens.methods.base import (
+    Batch,
+    Method,
+    Outputs,
+    hidden_layers,
+    in_full_precision,
+    linear_norm_relu,
+)
 
 
 class SimCLR(Method):
@@ -41,3 +47,16 @@ class SimCLR(Method):
 
     def loss(self, outputs: Outputs) -> Tensor:
         return simclr_loss(**outputs, temperature=self.settings.temperature)
+
+
+@in_full_precision
+def simclr_loss(z1: Tensor, z2: Tensor, *, temperature: float = 0.1) -> Tensor:
+    """SimCLR's NT-Xent over the two views' projections, (B, d) each.
+
+    As in the authors' code, the two directions are summed: twice the mean over the 2B rows.
+    """
+    z = normalize(torch.cat([z1, z2]))
+    itself = torch.eye(len(z), dtype=torch.bool, device=z.device)
+    logits = (z @ z.T / temperature).masked_fill(itself, -torch.inf)
+    other_view = torch.arange(len(z), device=z.device).roll(len(z1))
+    return 2 * cross_entropy(logits, other_view)

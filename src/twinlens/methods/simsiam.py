@@ -6,16 +6,24 @@ are no negatives and no momentum encoder: the stop-gradient alone prevents colla
 
 from collections.abc import Sequence
 from contextlib import nullcontext
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, normalize
 
 from twinlens.core.settings.methods import SimSiamSettings
 from twinlens.core.settings.views import View
-from twinlens.methods.base import Batch, Method, Outputs
+from twinlens.methods.base import (
+    Batch,
+    Method,
+    Outputs,
+    hidden_layers,
+    in_full_precision,
+    linear_norm_relu,
+    linear_relu,
+)
 from twinlens.methods.direct_predictor import DirectPredictor
-from twinlens.methods.heads import hidden_layers, linear_norm_relu, linear_relu
-from twinlens.methods.losses.cosine import simsiam_loss
 
 
 class SimSiam(Method):
@@ -59,3 +67,32 @@ class SimSiam(Method):
     def after_step(self, outputs: Outputs, ema: float) -> None:
         if isinstance(self.predictor, DirectPredictor) and self.settings.predictor_learns:
             self.predictor.follow(torch.cat([outputs["z1"], outputs["z2"]]))
+
+
+@in_full_precision
+def simsiam_loss(
+    p1: Tensor,
+    p2: Tensor,
+    z1: Tensor,
+    z2: Tensor,
+    *,
+    stop_gradient: bool = True,
+    similarity: Literal["cosine", "cross-entropy"] = "cosine",
+    symmetric: bool = True,
+) -> Tensor:
+    """SimSiam's symmetrised negative cosine, from -1 to 1.
+
+    `p1`, `p2` are the two views' predictions and `z1`, `z2` their projections, all (B, d).
+    Without `stop_gradient` the projections take a gradient too, and training collapses. The paper
+    also tries the cross-entropy between softmaxes (§4.5), and `p1` against `z2` alone (§4.6).
+    """
+
+    def distance(p: Tensor, z: Tensor) -> Tensor:
+        z = z.detach() if stop_gradient else z
+        return -mean_cosine(p, z) if similarity == "cosine" else cross_entropy(p, z.softmax(dim=1))
+
+    return (distance(p1, z2) + distance(p2, z1)) / 2 if symmetric else distance(p1, z2)
+
+
+def mean_cosine(first: Tensor, second: Tensor) -> Tensor:
+    return (normalize(first) * normalize(second)).sum(dim=1).mean()

@@ -16,9 +16,7 @@ from twinlens.core.system import console
 from twinlens.core.system.hardware import Hardware, choose_hardware
 from twinlens.data.datasets.sources import Skipped
 from twinlens.data.images.preprocessing import PixelBatch, Preprocessing
-from twinlens.encoders.embedding.loop import embed, through
-from twinlens.encoders.embedding.outputs import InMemory
-from twinlens.encoders.embedding.pixels import FromFiles
+from twinlens.encoders.embedding import FromFiles, InMemory, embed, through
 from twinlens.encoders.encoder import Encoder
 from twinlens.encoders.frozen import freeze
 from twinlens.errors import InputError

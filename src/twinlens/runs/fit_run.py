@@ -19,7 +19,7 @@ from twinlens.data.datasets.sources import ImageRef
 from twinlens.data.images.decoded import UnreadableImage
 from twinlens.data.images.preprocessing import load_thumbnail
 from twinlens.data.images.survey import survey
-from twinlens.encoders.embedding.outputs import InMemory
+from twinlens.encoders.embedding import InMemory
 from twinlens.encoders.encoder import Encoder
 from twinlens.errors import InputError
 from twinlens.model.head import Head

@@ -10,10 +10,9 @@ from torch import Tensor
 
 from twinlens.core.settings.views import View
 from twinlens.data.augment.draws import draw_each
-from twinlens.data.augment.piles import Pile, of_like_shape
 from twinlens.data.augment.sampling import Randomness, batch_indices
 from twinlens.data.augment.transfer import ready_for, to_device
-from twinlens.data.augment.views import make_keep, render_piles
+from twinlens.data.augment.views import Pile, make_keep, of_like_shape, render_piles
 from twinlens.data.cache.stores import WholeCache, padded, sizes_of
 from twinlens.methods.base import Batch
 from twinlens.training.feeding import DataClock, ReadAhead

@@ -86,9 +86,16 @@ class Progress:
 
 
 @contextmanager
-def progress(description: str, total: int, done: int = 0) -> Iterator[Progress]:
-    """A bar with the time left on a terminal or in a notebook, and plain lines elsewhere."""
-    stage = Progress(description, total, done)
+def progress(description: str | None, total: int, done: int = 0) -> Iterator[Progress]:
+    """A bar with the time left on a terminal or in a notebook, and plain lines elsewhere.
+
+    Without a description, nothing is shown.
+    """
+    stage = Progress(description or "", total, done)
+    if not description:
+        stage._draw = lambda: None
+        yield stage
+        return
     if _speaks() and sys.stderr and (sys.stderr.isatty() or "ipykernel" in sys.modules):
         with _bar(stage):
             yield stage

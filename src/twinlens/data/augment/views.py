@@ -1,6 +1,7 @@
 """Views and masks for a whole batch at once, made on the device from uint8 pixels."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,10 +11,33 @@ from twinlens.core.settings.views import View
 from twinlens.data.augment import colour
 from twinlens.data.augment.draws import Draws, draw, uniform_per_view
 from twinlens.data.augment.geometry import resized_crops
-from twinlens.data.augment.piles import Pile
 from twinlens.data.augment.sampling import Randomness
 from twinlens.data.augment.transfer import to_device
+from twinlens.data.cache.stores import sizes_of
 from twinlens.errors import InputError
+
+_LONG = 1.6  # times the typical short side
+_MOST_PIXELS = 1 << 25  # of one pile, which is 400 MB as floats
+
+
+class Pile(NamedTuple):
+    """Some of a batch's whole images, so that one panorama does not pad all the others."""
+
+    positions: np.ndarray  # in the batch
+    pixels: Tensor  # (n, H, W, 3) uint8
+
+
+def of_like_shape(images: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """The positions of each pile's images."""
+    sizes = sizes_of(images)
+    short = np.median(sizes.min(axis=1))
+    kinds = np.digitize(sizes, [short, _LONG * short], right=True) @ [3, 1]
+    piles = []
+    for kind in np.unique(kinds):
+        alike = np.flatnonzero(kinds == kind)
+        most = max(_MOST_PIXELS // sizes[alike].max(axis=0).prod(), 1)
+        piles += np.array_split(alike, -(-len(alike) // most))
+    return piles
 
 
 def make_views(

@@ -60,7 +60,8 @@ def decode_text(content: bytes) -> Text | None:
         text = content.decode(found["encoding"] or "utf-8")
     except UnicodeDecodeError:
         return None
-    return None if "\0" in text else Text(text, found["encoding"] == "Windows-1252")
+    is_guessed = found["encoding"] == "Windows-1252" and not text.isascii()
+    return None if "\0" in text else Text(text, is_guessed)
 
 
 def split_lines(text: str) -> list[str]:

@@ -1,15 +1,18 @@
 """A file's bytes to stored pixels, with the decoder that its content calls for."""
 
 import importlib.util
+import io
 import logging
 import os
 import struct
+import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
 from typing import BinaryIO
 
 import numpy as np
-from PIL import Image, ImageFile
+from PIL import Image, ImageFile, PngImagePlugin
 
 from twinlens.data.datasets import formats
 from twinlens.data.images.decoded import (
@@ -20,7 +23,6 @@ from twinlens.data.images.decoded import (
     has_bands_first,
     require_pixels_within,
 )
-from twinlens.data.images.png import without_long_metadata
 
 Shrink = Callable[[int, int], float]
 """From an image's width and height to the factor by which the caller will at least shrink it."""
@@ -45,6 +47,10 @@ _PILLOW_PLUGINS = {
 # A damaged file is reported once, in skipped.csv, and not also by logging's last resort.
 for _library in ("tifffile", "imagecodecs", "PIL"):
     logging.getLogger(_library).addHandler(logging.NullHandler())
+_SIGNATURE_BYTES, _CHECKSUM_BYTES = 8, 4
+_HEADER = struct.Struct(">I4s")
+_TEXTS = (b"tEXt", b"zTXt", b"iTXt")  # any of which may hold the orientation
+_BEST_COMPRESSION = 1032  # deflate's limit
 
 
 def decode(
@@ -257,3 +263,41 @@ def _decode_heic(file: BinaryIO, max_pixels: int) -> Decoded:
     return Decoded(
         image, "HEIC", image.size, picture.info.get("bit_depth", 8), 1, len(pictures) > 1
     )
+
+
+def without_long_metadata(file: BinaryIO) -> BinaryIO:
+    """The PNG itself, or a copy without the colour profile and texts that are too long for
+    Pillow, whose limits are globals of the caller's program."""
+    dropped: list[tuple[int, int]] = []
+    room = min(PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugin.MAX_TEXT_MEMORY) - 1
+    start = file.seek(_SIGNATURE_BYTES)
+    while len(header := file.read(_HEADER.size)) == _HEADER.size:
+        length, kind = _HEADER.unpack(header)
+        end = start + _HEADER.size + length + _CHECKSUM_BYTES
+        if kind in _TEXTS or (kind == b"iCCP" and length * _BEST_COMPRESSION > room):
+            size = length if length > room else _unpacked_size(kind, file.read(length), room)
+            if size > room:
+                dropped.append((start, end))
+            else:
+                room -= size
+        if kind == b"IEND" or not kind.isalpha():
+            break
+        start = file.seek(end)
+    if not dropped:
+        return file
+    kept, position = io.BytesIO(), 0
+    for start, end in [*dropped, (file.seek(0, os.SEEK_END), 0)]:
+        file.seek(position)
+        kept.write(file.read(max(start - position, 0)))
+        position = end
+    return kept
+
+
+def _unpacked_size(kind: bytes, content: bytes, most: int) -> int:
+    rest = content.partition(b"\0")[2]  # after the keyword
+    if kind == b"tEXt" or (kind == b"iTXt" and rest[:1] != b"\1"):
+        return len(content)
+    packed = rest[2:].split(b"\0", 2)[-1] if kind == b"iTXt" else rest[1:]
+    with suppress(zlib.error):
+        return len(zlib.decompressobj().decompress(packed, most + 1))
+    return len(content)

@@ -19,14 +19,14 @@ _WITH_PEAKS = 0.5  # of the images, whose extremes must still fit the range
 
 
 @dataclass(frozen=True)
-class Spread:
+class Quantiles:
     """One image's measurements."""
 
     quantiles: np.ndarray  # evenly spaced, from the darkest to the brightest but for hot pixels
     is_uint16: bool
 
     @classmethod
-    def of(cls, decoded: Decoded, bands: tuple[int, ...] | None) -> "Spread | None":
+    def of(cls, decoded: Decoded, bands: tuple[int, ...] | None) -> "Quantiles | None":
         samples = decoded.content
         if not isinstance(samples, Samples) or samples.values.dtype == np.uint8:
             return None
@@ -45,7 +45,7 @@ class Spread:
         return cls(measured[at].astype(np.float64), values.dtype == np.uint16)
 
 
-def common_range(spreads: Sequence[Spread]) -> ValueRange:
+def common_range(spreads: Sequence[Quantiles]) -> ValueRange:
     """From the 1st to the 99th percentile, without the few images that are far out."""
     quantiles = np.array([each.quantiles for each in spreads])  # (images, points)
     edge = round(_CLIPPED * (_POINTS - 1))
@@ -66,12 +66,12 @@ def common_range(spreads: Sequence[Spread]) -> ValueRange:
     return rendering.display_range(float(low), float(high), fills)
 
 
-def share_outside(spreads: Sequence[Spread], value_range: ValueRange) -> float:
+def share_outside(spreads: Sequence[Quantiles], value_range: ValueRange) -> float:
     quantiles = np.array([each.quantiles for each in spreads])
     return float(((quantiles < value_range[0]) | (quantiles > value_range[1])).mean())
 
 
-def misses(spread: Spread, value_range: ValueRange) -> bool:
+def misses(spread: Quantiles, value_range: ValueRange) -> bool:
     """Whether a picture is lost, as all black or all white."""
     low, high = spread.quantiles[[0, -1]]
     black, white = value_range

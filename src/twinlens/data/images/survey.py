@@ -45,7 +45,7 @@ class Survey:
 class _Look:
     size: tuple[int, int]
     band_count: int
-    spread: ranges.Spread | None
+    spread: ranges.Quantiles | None
     opaque_share: float | None
     is_translucent: bool
     more_pages: bool
@@ -153,7 +153,7 @@ def _look(
             return _Look(
                 decoded.upright_size,
                 rendering.band_count(decoded),
-                ranges.Spread.of(decoded, bands),
+                ranges.Quantiles.of(decoded, bands),
                 alpha.opaque_share(decoded),
                 alpha.is_translucent(decoded),
                 decoded.more_pages,

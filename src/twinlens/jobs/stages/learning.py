@@ -10,9 +10,7 @@ from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.settings.refit import ADAPTED, START
 from twinlens.core.system import console, distributed, storage
 from twinlens.data.cache.arrays import DiskArray
-from twinlens.encoders.embedding.loop import Network, embed, through
-from twinlens.encoders.embedding.outputs import OnDisk
-from twinlens.encoders.embedding.pixels import FromCache
+from twinlens.encoders.embedding import FromCache, Network, OnDisk, embed, through
 from twinlens.encoders.encoder import Encoder
 from twinlens.jobs.stages.preparing import Pixels
 from twinlens.model.patches.tiles import ImageReader, in_tiles

@@ -8,12 +8,13 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
+from twinlens.core.settings.backbone import Backbone
 from twinlens.core.settings.methods import MethodName, default_settings
 from twinlens.core.settings.training import Optimisation
 from twinlens.core.settings.views import View
 from twinlens.errors import InputError, nearest_name_hint
 from twinlens.methods.recipes import cifar, imagenet, small
-from twinlens.methods.recipes.definition import NO_PUBLISHED_RESULT, Backbone, Recipe
+from twinlens.methods.recipes.definition import NO_PUBLISHED_RESULT, Recipe
 
 Table = dict[str, Any]
 Settings = TypeVar("Settings")

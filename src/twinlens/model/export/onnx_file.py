@@ -17,9 +17,9 @@ import torch
 from torch import Tensor, nn
 
 from twinlens.core.system import console, destinations, replacing
+from twinlens.encoders.building import at_fixed_size
 from twinlens.errors import InputError, TwinlensError, import_extra
 from twinlens.model.export import deciding, quantising
-from twinlens.model.export.fixed_size import at_fixed_size
 from twinlens.model.export.patch_graph import PatchGraph
 from twinlens.model.export.resizing import Resizing
 from twinlens.model.export.wording import EXAMPLE_IMAGE, as_comments, input_notes

@@ -3,9 +3,8 @@
 import math
 
 from twinlens.data.images.preprocessing import Preprocessing
-from twinlens.encoders.building import takes_any_size
+from twinlens.encoders.building import at_fixed_size, takes_any_size
 from twinlens.errors import InputError
-from twinlens.model.export.fixed_size import at_fixed_size
 from twinlens.model.export.folders import Converted
 from twinlens.model.export.wording import example_image, torch_snippet
 from twinlens.model.model import Branch

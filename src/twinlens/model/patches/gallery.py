@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from twinlens.data.images.preprocessing import resized, scaled
-from twinlens.model.patches.canvas import Canvas
+from twinlens.model.patches.layout import Canvas
 from twinlens.model.prediction import Prediction
 
 _SIDE = 384

@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 
 from twinlens.model.head import Head
-from twinlens.model.patches.canvas import Canvas
-from twinlens.model.patches.layout import Layout
+from twinlens.model.patches.layout import Canvas, Layout
 from twinlens.model.patches.reading import PatchReader
 from twinlens.model.prediction import Prediction
 

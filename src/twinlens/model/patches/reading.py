@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -21,8 +20,7 @@ from twinlens.data.images.reading import Source
 from twinlens.encoders.encoder import Encoder
 from twinlens.encoders.frozen import as_images, images_a_pass
 from twinlens.model.patches.cache import TokenFiles
-from twinlens.model.patches.canvas import Canvas
-from twinlens.model.patches.layout import Layout, fading
+from twinlens.model.patches.layout import Canvas, Layout, fading
 
 _IMAGES_AT_ONCE = 16
 
@@ -81,7 +79,7 @@ class PatchReader:
         """What `on_patches` makes of each image: from tokens to (rows, columns, channels)."""
         numbered = enumerate(self.canvases(sources))
         _held = heap.hold_top() if len(sources) >= _IMAGES_AT_ONCE else None
-        with console.progress(caption, len(sources)) if caption else nullcontext() as bar:
+        with console.progress(caption, len(sources)) as bar:
             for some in in_tasks(numbered, 1 if self.layout.tile else _IMAGES_AT_ONCE):
                 tokens = self.tokens(self._pixels([each for _, each in some], bar))
                 while some:
@@ -93,17 +91,15 @@ class PatchReader:
                 del each, tokens  # before the next large image is decoded
 
     def _pixels(
-        self, canvases: list[Canvas | Skipped], bar: console.Progress | None
+        self, canvases: list[Canvas | Skipped], bar: console.Progress
     ) -> Iterator[np.ndarray]:
         """The bar counts windows, whose number is known once an image has been decoded."""
         for canvas in canvases:
             windows = self.layout.windows(canvas.grid) if isinstance(canvas, Canvas) else []
-            if bar is not None:
-                bar.total += len(windows) - 1
+            bar.total += len(windows) - 1
             for window in windows:
                 assert isinstance(canvas, Canvas)
-                if bar is not None:
-                    bar.advance()
+                bar.advance()
                 yield canvas.pixels(window)
 
     def _stitched(self, grid: tuple[int, int], parts: Iterator[Tensor]) -> Tensor:

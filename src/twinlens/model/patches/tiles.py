@@ -14,8 +14,7 @@ from twinlens.data.datasets.sources import Skipped
 from twinlens.data.images.parallel import in_tasks, map_in_threads
 from twinlens.data.images.preprocessing import PixelBatch, Preprocessing, load_shown, skipping
 from twinlens.data.images.reading import Source
-from twinlens.encoders.embedding.loop import Network, through
-from twinlens.encoders.embedding.outputs import InMemory
+from twinlens.encoders.embedding import InMemory, Network, through
 from twinlens.encoders.encoder import Encoder
 from twinlens.model.patches.layout import spans
 

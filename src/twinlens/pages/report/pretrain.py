@@ -14,8 +14,7 @@ from twinlens.core.system.hardware import Hardware
 from twinlens.data.cache.preparing import Prepared
 from twinlens.data.cache.stores import WholeCache
 from twinlens.data.cache.thumbnails import encode_thumbnail
-from twinlens.encoders.embedding.loop import embed_while_training
-from twinlens.encoders.embedding.pixels import FromCache
+from twinlens.encoders.embedding import FromCache, embed_while_training
 from twinlens.encoders.encoder import Encoder
 from twinlens.methods.base import Method
 from twinlens.methods.msn import MaskedSiamese

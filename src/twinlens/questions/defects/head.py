@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from twinlens.model.patches.canvas import Canvas
 from twinlens.model.patches.head import WHITE, PatchHead
+from twinlens.model.patches.layout import Canvas
 from twinlens.model.patches.painting import paint
 from twinlens.model.prediction import DefectPrediction, Prediction
 

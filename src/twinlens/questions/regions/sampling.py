@@ -15,8 +15,7 @@ from torch import Tensor
 from twinlens.core.system import console
 from twinlens.data.datasets.sources import ImageRef
 from twinlens.data.marks.marks import UNMARKED, counts_of
-from twinlens.model.patches.canvas import Canvas
-from twinlens.model.patches.layout import Layout, Window
+from twinlens.model.patches.layout import Canvas, Layout, Window
 from twinlens.model.patches.reading import PatchReader
 from twinlens.questions.regions.filters import cell_of, local_features
 from twinlens.questions.regions.views import Changes, Turn, all_dark_or_all_light

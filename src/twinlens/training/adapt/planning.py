@@ -12,7 +12,7 @@ from twinlens.data.datasets.sources import ImageRef
 from twinlens.data.images.parallel import decoding_threads
 from twinlens.data.images.survey import Survey
 from twinlens.data.tables.labels import LabelledImage
-from twinlens.encoders.shortening import require_blocks
+from twinlens.encoders.building import require_blocks
 from twinlens.errors import InputError
 from twinlens.training.adapt import probes, resolution
 from twinlens.training.adapt.budget import Budget, Disk, Split

@@ -11,7 +11,7 @@ from twinlens.core.system.hardware import Hardware
 from twinlens.data.cache.arrays import DiskArray
 from twinlens.data.cache.stores import PixelCache
 from twinlens.data.images.preprocessing import PixelBatch
-from twinlens.encoders.embedding.loop import Network
+from twinlens.encoders.embedding import Network
 from twinlens.encoders.encoder import Encoder
 from twinlens.encoders.frozen import as_images, freeze, run_frozen
 from twinlens.training.adapt.plan import FitPlan

@@ -9,8 +9,8 @@ from twinlens.core.settings.distill import DEFAULT_STUDENT, DEFAULT_STUDENT_BLOC
 from twinlens.core.system import distributed
 from twinlens.core.system.console import format_duration
 from twinlens.core.system.hardware import Hardware
+from twinlens.encoders.building import first_blocks
 from twinlens.encoders.encoder import Encoder
-from twinlens.encoders.shortening import first_blocks
 from twinlens.errors import InputError
 from twinlens.model.loading import load
 from twinlens.model.model import Model, whole_patches

@@ -1,18 +1,24 @@
-"""Multinomial logistic regression, and the quick linear probe that is built on it."""
+"""Logistic regression: the quick linear probe, and MSN's low-shot protocol (arXiv 2204.07141)."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import normalize
 
 from twinlens.core.system import console
+from twinlens.errors import InputError
 
 _PENALTIES = (1.0, 0.1, 0.01, 1e-3, 1e-4)  # for standardised features of about unit length
 _UNTUNED_PENALTY = 0.01
 _HELD_OUT = 5  # one row in this many
 _LEAST_HELD_OUT = 50  # fewer would choose the penalty by chance
+SPLITS = 3
+# The authors' script has 0.00025, but they report that ViT-S needs this for the paper's figure.
+LOW_SHOT_PENALTY = 0.075
 
 
 @dataclass(frozen=True)
@@ -71,3 +77,32 @@ def _best_penalty(features: np.ndarray, labels: np.ndarray, seed: int) -> float:
             correct.append((logits(features[held]).argmax(axis=1) == labels[held]).sum())
             bar.advance()
     return _PENALTIES[int(np.argmax(correct))]
+
+
+def low_shot_scores(
+    train: np.ndarray, labels: np.ndarray, test: np.ndarray, penalty: float = LOW_SHOT_PENALTY
+) -> np.ndarray:
+    """Logits (test rows, classes), from minimising Σ cross-entropy + penalty · ½‖W‖²."""
+    return fit_logistic(_unit(train), labels, penalty, intercept=False)(_unit(test))
+
+
+def draw_split(
+    labels: np.ndarray, classes: Sequence[str], shots: int | float, seed: int, split: int
+) -> np.ndarray:
+    """Sorted rows: `shots` of each class, or that share of it and at least one."""
+    random, rows = np.random.default_rng([seed, split]), []
+    for number, name in enumerate(classes):
+        members = np.flatnonzero(labels == number)
+        count = shots if isinstance(shots, int) else max(1, round(shots * len(members)))
+        if count > len(members):
+            raise InputError(
+                f"--shots is {shots}, but --train has only {len(members)} of the class {name}. "
+                "Ask for fewer, or for a percentage."
+            )
+        rows.append(random.permutation(members)[:count])
+    return np.sort(np.concatenate(rows))
+
+
+def _unit(features: np.ndarray) -> np.ndarray:
+    """As in the authors' code, each vector loses its own mean, not the set's."""
+    return normalize(features - features.mean(axis=1, keepdims=True))

@@ -10,7 +10,7 @@ from twinlens.core.system.hardware import Hardware
 from twinlens.data.augment.sampling import Randomness
 from twinlens.data.augment.views import make_keep
 from twinlens.data.images.preprocessing import PixelBatch
-from twinlens.encoders.embedding.loop import Network
+from twinlens.encoders.embedding import Network
 from twinlens.encoders.encoder import Encoder
 from twinlens.encoders.frozen import as_images, run_frozen
 from twinlens.model.spaces.space import unit

@@ -16,9 +16,7 @@ from twinlens.data.cache import preparing
 from twinlens.data.cache.stores import PixelCache
 from twinlens.data.datasets.sources import ImageRef
 from twinlens.data.images.preprocessing import Preprocessing
-from twinlens.encoders.embedding.loop import embed, through
-from twinlens.encoders.embedding.outputs import OnDisk
-from twinlens.encoders.embedding.pixels import FromCache
+from twinlens.encoders.embedding import FromCache, OnDisk, embed, through
 from twinlens.encoders.encoder import Encoder
 from twinlens.encoders.frozen import as_images, freeze, run_frozen
 from twinlens.errors import InputError

@@ -13,8 +13,7 @@ from twinlens.core.system.hardware import Hardware
 from twinlens.data.cache import preparing
 from twinlens.data.cache.stores import PixelCache
 from twinlens.data.images.preprocessing import Preprocessing
-from twinlens.encoders.embedding.loop import embed_while_training
-from twinlens.encoders.embedding.pixels import FromCache
+from twinlens.encoders.embedding import FromCache, embed_while_training
 from twinlens.encoders.encoder import Encoder
 from twinlens.jobs.stages.distilling.splitting import Split, leave_out
 from twinlens.jobs.stages.distilling.teacher import Teacher

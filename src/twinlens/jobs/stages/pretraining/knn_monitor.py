@@ -9,8 +9,7 @@ from torch import Tensor
 
 from twinlens.data.augment.transfer import to_device
 from twinlens.data.cache.preparing import prepare
-from twinlens.encoders.embedding.loop import embed_while_training
-from twinlens.encoders.embedding.pixels import FromCache
+from twinlens.encoders.embedding import FromCache, embed_while_training
 from twinlens.encoders.encoder import Encoder
 from twinlens.errors import InputError
 from twinlens.jobs.stages.pretraining.setup import Setup

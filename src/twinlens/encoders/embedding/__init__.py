@@ -1,1 +1,0 @@
-"""From pixels to embeddings, by the one loop, and from embeddings to answers."""

@@ -1,1 +1,0 @@
-"""The example images of `twinlens demo`, which the tutorials and the tests use too."""

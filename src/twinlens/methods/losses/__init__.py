@@ -1,1 +1,0 @@
-"""The papers' losses, which twinlens.losses offers."""
