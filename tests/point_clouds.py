@@ -5,9 +5,11 @@ import numpy as np
 from twinlens.model.classify.assessment import assess
 from twinlens.model.classify.comparing import TrainingRisks
 from twinlens.model.classify.label_index import LabelIndex
-from twinlens.model.classify.verdict import Sizes, verdict_text
 from twinlens.model.spaces.by_encoder import Spaces
 from twinlens.model.spaces.features import Features
+from twinlens.pages.wording import worded
+from twinlens.questions.classes.scoring import with_assessment
+from twinlens.questions.scorecard import Scorecard
 
 
 def blobs(sizes=(100,) * 5, noise=0.8, seed=0):
@@ -29,4 +31,7 @@ def judged(start, known, adapted=None, **circumstances):
     )
     control = None if adapted is None else "start"
     assessment = assess(Spaces(features), known, TrainingRisks(**circumstances), control=control)
-    return assessment, verdict_text(assessment, known, Sizes(70, 70))
+    decision = assessment.decision
+    card = Scorecard(headline="", kept=decision.kept, images=len(start), decision=decision)
+    card = card if known is None else with_assessment(card, assessment, known, control)
+    return assessment, worded(card).text

@@ -25,9 +25,9 @@ def test_only_shuffled_labels_are_called_chance():
         points, truth = blobs(noise=1.5, seed=seed)
         shuffled = np.random.default_rng(seed).permutation(truth[:20])
         texts.append(judged(points, known_of(shuffled))[1])
-        assert "chance" not in judged(points, known_of(truth[:20]))[1]
-    causes = "labels may be wrong, or the encoder may not see the difference between the classes"
-    assert all(f"{causes} at 70 px" in text for text in texts)
+        real = judged(points, known_of(truth[:20]))[1]
+        assert "chance" not in real and "guessing" not in real
+    assert all("wrong, or the difference may be too fine for it to see" in text for text in texts)
     assert sum("no better than chance" in text for text in texts) >= 4  # a shuffle can be lucky
 
 
@@ -37,7 +37,7 @@ def test_a_few_labels_of_a_subtle_difference_are_not_called_chance():
         points, truth = blobs((150, 150), noise=4, seed=seed)
         texts.append(judged(points, known_of(truth[:8]))[1])
     assert not any("no better than chance" in text for text in texts)
-    assert any("do not yet show" in text and "may not see" in text for text in texts)
+    assert any("does not yet show" in text and "too fine" in text for text in texts)
 
 
 def test_named_groups_stop_slides_from_flattering_the_estimate():

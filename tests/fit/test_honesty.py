@@ -1,6 +1,7 @@
 """Through fit and refit: like is compared with like, and the size follows the evidence."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -73,16 +74,16 @@ def test_the_baseline_is_the_frozen_class_token_and_is_always_shown(
     expected = plain.score(normalize(frozen.embed(test)), [path.parent.name for path in test])
     assert summary["test"]["baseline_accuracy"] == pytest.approx(expected, abs=0.011)
     printed, page = capsys.readouterr().out, (tmp_path / "report.html").read_text()
-    assert f"at 32 px, gets {summary['estimate']['baseline_accuracy']:.0%}" in printed
-    assert f"at 32 px gets {summary['test']['baseline_accuracy']:.1%}" in printed
-    assert "<dt>Baseline</dt>" in page and "frozen encoder at 32 px" in page
+    baselines = re.findall(r"The baseline, [^.]* gets ([\d.]+%)", printed + page)
+    assert baselines == [f"{summary['test']['baseline_accuracy']:.1%}"] * 2
+    assert "<dt>Baseline</dt>" in page and "frozen encoder at 32 px" in printed
 
 
 def test_test_images_overrule_a_doubt_that_the_labels_left(colours, run, monkeypatch):
     monkeypatch.setattr("twinlens.model.classify.assessment.find_signal", lambda *_: "unproven")
-    assert "beats chance" in twinlens.refit(run, labels=colours.labels)["verdict"]["text"]
+    assert "beats guessing" in twinlens.refit(run, labels=colours.labels)["verdict"]["text"]
     tested = twinlens.refit(run, labels=colours.labels, test=colours.test)
-    assert "beats chance" not in tested["verdict"]["text"]
+    assert "beats guessing" not in tested["verdict"]["text"]
 
 
 def test_predict_gives_a_corrected_image_its_label(colours, run, tmp_path):

@@ -77,14 +77,16 @@ def test_the_words_follow_from_the_figures(browser, runs, kind):
     shown = {
         key: summary.get(key) for key in ("audit", "estimate", "mistakes", "decisions", "findings")
     }
-    assert numbers(quality + wrong) <= numbers_in(shown)
+    if kind == "good":
+        shown["to review"] = summary["decisions"]["max_error"]["review"] / summary["images"]
+    assert numbers(re.sub(r"\d+\.png", "", quality + wrong)) <= numbers_in(shown)
     assert ("no better than" in headline + quality) == (kind == "chance")
     assert any("predict" in command for command in commands) == (kind in ("good", "weak", "few"))
     if kind in ("few", "unlabelled"):
-        assert "Unknown" in quality and "%" not in words and "None of" not in wrong
+        assert "unknown" in quality and "%" not in words and "none of" not in wrong
         return
     scores, figure = summary.get("audit") or summary["estimate"], {name: v for name, v, _ in cards}
-    own, baseline = re.search(r"(\d+%) of its answers.*gets (\d+%) from", quality, re.S).groups()
+    own, baseline = re.search(r"(\d+%) of its answers.*gets (\d+%), which", quality, re.S).groups()
     assert (own, baseline) == (cards[0][1], figure["Baseline"])
     assert (own, baseline) == (f"{scores['accuracy']:.0%}", f"{scores['baseline_accuracy']:.0%}")
     if abs(scores["accuracy"] - scores["baseline_accuracy"]) < 0.025:
@@ -95,7 +97,7 @@ def test_the_words_follow_from_the_figures(browser, runs, kind):
     assert low < scores["accuracy"] < high
     assert ("Counts of the predictions" in rest) == (kind != "good")
     if kind == "weak":  # no all-clear
-        assert re.search(r"It takes \w+ for \w+", wrong) and "commonest mistakes" in rest
+        assert re.search(r"\d+ \w+ images are called \w+", wrong) and "commonest mistakes" in rest
 
 
 def test_the_plots_and_shares_show_the_summarys_figures(browser, runs):

@@ -80,7 +80,7 @@ def test_the_verdict_comes_first_and_every_part_follows(opened, labelled):
         *("views", "curves", "skipped", "settings"),
     ]
     top = opened.page.text_content("#verdict")
-    assert summary["verdict"]["text"] in top
+    assert all(line in top for line in summary["verdict"]["text"].splitlines())
     assert f"{summary['test']['accuracy']:.1%}" in top
     assert opened.page.text_content("#settings .command code") == summary["command"]
     assert opened.page.evaluate("[...document.images].every(i => !i.src || i.naturalWidth > 0)")

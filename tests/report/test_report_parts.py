@@ -9,8 +9,8 @@ from twinlens.pages.report.curves import draw_curves
 from twinlens.pages.report.galleries import collected_by_prototypes
 from twinlens.pages.report.layout import lay_out, remembered
 from twinlens.pages.report.maps import marker
+from twinlens.pages.report.plots import draw_confusion
 from twinlens.pages.report.views import with_masks
-from twinlens.questions.classes.pictures import draw_confusion
 
 
 def test_the_layout_keeps_neighbours_and_parts_clusters():

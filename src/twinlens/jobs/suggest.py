@@ -15,8 +15,8 @@ from twinlens.data.tables.listing import require_replaceable, table_text
 from twinlens.data.tables.tags import names_in
 from twinlens.data.tables.writing import write_table
 from twinlens.errors import InputError, nearest_name_hint
+from twinlens.pages.audit_plan import what_it_buys
 from twinlens.questions.base import question_named
-from twinlens.questions.shared.audits.planning import what_it_buys
 from twinlens.questions.shared.seeking import Search
 from twinlens.runs.answers import Answers
 from twinlens.runs.audit_draws import awaited, with_draw

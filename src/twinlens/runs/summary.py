@@ -1,17 +1,24 @@
 """summary.json, which `fit`, `refit` and `pretrain` also return."""
 
-import re
+import shlex
 from collections.abc import Mapping
-from typing import Any, NotRequired, TypedDict, cast
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
-from twinlens.core.settings.refit import EXAMPLE_FLAGS, Kept
+from pydantic import BaseModel
+
+from twinlens.core.settings.methods import MethodName
+from twinlens.core.settings.refit import EXAMPLE_FLAGS
 from twinlens.core.settings.values import spelled_command
 from twinlens.core.system import storage
 from twinlens.runs.run import Run
 
 FORMAT_VERSION = 1
 
-_PLANNED = re.compile(r"about [\d,]+ steps")  # the clock decides how many there are
+Summary = dict[str, Any]
+"""For the user; docs/runs.md explains the keys. The source reads it only through `Recap`."""
+
 _REPEATED_FLAGS = (
     *EXAMPLE_FLAGS,
     *("tile", "keep", "method", "encoder", "steps", "size", "start_size", "resize"),
@@ -21,91 +28,102 @@ _REPEATED_FLAGS = (
 )
 
 
-class Verdict(TypedDict):
-    kept: Kept
+@dataclass(frozen=True)
+class Advice:
+    """A next step. Its command leaves the run open, since that may move."""
+
     text: str
-    learning: NotRequired[str | None]
+    verb: str | None = None
+    arguments: str = ""
+
+    def command(self, run: Path) -> str | None:
+        return (
+            self.verb and f"twinlens {self.verb} {shlex.quote(str(run))} {self.arguments}".strip()
+        )
 
 
-class Summary(TypedDict, total=False):
-    """A dict, as it was released. docs/runs.md explains the keys."""
+class Recap(BaseModel, frozen=True):
+    """What a later command repeats of a summary. The parts with defaults may be missing."""
 
-    format_version: int
+    class Verdict(BaseModel):
+        text: str
+
+    class Tuning(BaseModel):
+        steps: int
+
+    class Knn(BaseModel):
+        accuracy: float
+        start_accuracy: float
+
     verdict: Verdict
     images: int
     skipped: int
     steps: int
-    size: int
     seconds: float
-    stage_seconds: dict[str, float]
-    train_images_per_second: float
-    data_wait_share: float
-    hardware: str
-    settings: dict[str, Any]
-    # Of pretrain
-    collapse: str | None
-    knn: dict[str, float]
-    # Of fit
-    question: str
-    start_size: int
-    choices: list[str]
-    notices: list[str]
-    neighbours_held: float | None
-    command: str
-    # Of its question
-    labels: int
-    classes: dict[str, dict[str, Any]]
-    estimate: dict[str, Any] | None
-    test: dict[str, Any]
-    findings: dict[str, list[dict[str, Any]]]
-    detail: dict[str, Any]
-    unlabelled: dict[str, int]
-    beats_guessing: bool | None
-    audit: dict[str, Any]
-    decisions: dict[str, Any]
-    mistakes: dict[str, Any]
-    tuning: dict[str, Any]
+    stage_seconds: dict[str, float] = {}
+    data_wait_share: float = 0
+    notices: list[str] = []
+    labels: int | None = None
+    next: list[Advice] = []
+    tuning: Tuning | None = None
+    knn: Knn | None = None
 
 
-def summarise(run: Run, verdict: Verdict) -> Summary:
-    """All that the record tells."""
+@dataclass(frozen=True)
+class SettingsInUse:
+    """With the automatic choices filled in."""
+
+    values: Mapping[str, Any]
+
+    @property
+    def method(self) -> MethodName:
+        return self.values["method"]
+
+    @property
+    def seed(self) -> int:
+        return self.values["seed"]
+
+    @property
+    def command(self) -> str:
+        """The `fit` that makes every automatic choice explicit."""
+        settings = self.values
+        flags = {name: settings.get(name) for name in _REPEATED_FLAGS}
+        flags |= {name: str(flags[name]) for name in ("turns", "flips") if flags[name] is not None}
+        if not flags["labels"]:
+            flags |= {"tuning_steps": None, "tuning_size": None}
+        flags |= {"tags": settings.get("tags") or None}
+        flags |= {"sinkhorn": settings["sinkhorn"] or None}
+        flags |= {"stop_gradient": None if settings["stop_gradient"] else False}
+        return spelled_command("fit", settings["images"], "NEW", flags)
+
+
+def settings_in_use(run: Run) -> SettingsInUse:
+    return SettingsInUse(run.record.resolved)
+
+
+def job_seconds(stages: Mapping[str, float]) -> dict[str, float]:
+    """The test is no part of the job."""
+    return {stage: seconds for stage, seconds in stages.items() if stage != "test"}
+
+
+def summarise(run: Run, verdict: Mapping[str, object]) -> Summary:
+    """What the record of any run tells."""
     record, training = run.record, run.record.training
-    summary: Summary = {
+    return {
         "format_version": FORMAT_VERSION,
-        "verdict": verdict,
+        "verdict": dict(verdict),
         "images": len(run.manifest.own),
         "skipped": len(record.skipped),
         "steps": training.steps,
         "size": record.plan.size if record.plan else record.encoders[0].preprocessing.size,
-        "seconds": sum(seconds for stage, seconds in record.seconds.items() if stage != "test"),
+        "seconds": sum(job_seconds(record.seconds).values()),
         "stage_seconds": record.seconds,
         "train_images_per_second": training.images_per_second,
         "data_wait_share": training.data_share,
         "hardware": record.hardware,
-        "settings": record.resolved,
+        "settings": settings_in_use(run).values,
     }
-    if record.plan is not None:
-        summary |= {
-            "question": record.question,
-            "start_size": record.plan.start_size,
-            "choices": [_PLANNED.sub(f"{training.steps:,} steps", r) for r in record.plan.reasons],
-            "notices": record.notices,
-            "command": repeating_command(record.resolved),
-        }
-    return summary
 
 
 def read_summary(run: Run) -> Summary:
-    return cast(Summary, storage.read_versioned_json(run.folder.summary, FORMAT_VERSION))
-
-
-def repeating_command(settings: Mapping[str, Any], out: str = "NEW") -> str:
-    """The `fit` that makes every automatic choice explicit."""
-    flags = {name: settings.get(name) for name in _REPEATED_FLAGS}
-    flags |= {name: str(flags[name]) for name in ("turns", "flips") if flags[name] is not None}
-    if not flags["labels"]:
-        flags |= {"tuning_steps": None, "tuning_size": None}
-    flags |= {"tags": settings.get("tags") or None}
-    flags |= {"sinkhorn": settings["sinkhorn"] or None}
-    flags |= {"stop_gradient": None if settings["stop_gradient"] else False}
-    return spelled_command("fit", settings["images"], out, flags)
+    return storage.read_versioned_json(run.folder.summary, FORMAT_VERSION)

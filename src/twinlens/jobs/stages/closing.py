@@ -1,44 +1,36 @@
-"""The lines that end `fit`, `refit` and `label`."""
+"""The lines that end `fit`, `refit`, `add` and `label`."""
 
-import shlex
 from pathlib import Path
 
-from twinlens.core.system.console import format_duration
-from twinlens.questions.base import question_named
-from twinlens.questions.shared.audits.words import audit_command, decision_lines, more_to_audit
-from twinlens.runs.summary import Summary
+from twinlens.core.system.console import counted, format_duration
+from twinlens.runs.summary import Recap, Summary, job_seconds
 
 
 def closing_lines(summary: Summary, run: Path, timing: bool = True) -> str:
-    """The verdict, what deserves a look, where the results are, and what to do next."""
-    question = question_named(summary.get("question", "classes"))
-    lines = ["", summary["verdict"]["text"], *question.tell(summary), *decision_lines(summary)]
-    if summary["skipped"]:
-        lines.append(f"{summary['skipped']:,} files were skipped; {run / 'skipped.csv'} says why.")
-    lines += ["", _timing_line(summary), *summary["notices"], ""] if timing else [""]
-    quoted, labelled = shlex.quote(str(run)), "labels" in summary
-    if labelled:
+    """The verdict, where the results are, and what to do next."""
+    recap = Recap.model_validate(summary)
+    lines = ["", recap.verdict.text]
+    if recap.skipped:
+        lines.append(f"{recap.skipped:,} files were skipped; {run / 'skipped.csv'} says why.")
+    lines += ["", _timing_line(recap), *recap.notices, ""] if timing else [""]
+    if recap.labels is not None:
         lines.append(f"Predictions  {run / 'predictions.csv'}")
-    lines += [f"Model        {run / 'model'}", f"Report       {run / 'report.html'}", "", "Next:"]
-    if labelled:
-        maps = "" if question.takes_labels else " --maps maps"
-        lines.append(f"  twinlens predict {quoted} NEW_IMAGES --out new.csv{maps}")
-    if more_to_audit(summary):
-        lines.append(f"  {audit_command(quoted, summary)}    # for the promises")
-    lines += [f"  {command}" for command in question.improvements(summary, quoted)]
+    lines += [f"Model        {run / 'model'}", f"Report       {run / 'report.html'}"]
+    lines += ["", "Next:"] if recap.next else []
+    for advice in recap.next:
+        command = advice.command(run)
+        lines += [f"  {advice.text}", *([f"    {command}"] if command else [])]
     return "\n".join(lines)
 
 
-def _timing_line(summary: Summary) -> str:
+def _timing_line(recap: Recap) -> str:
     stages = ", ".join(
         f"{stage} {format_duration(seconds)}"
-        for stage, seconds in summary["stage_seconds"].items()
-        if seconds >= 0.5 and stage != "test"
+        for stage, seconds in job_seconds(recap.stage_seconds).items()
+        if seconds >= 0.5
     )
-    steps = summary["steps"] + summary.get("tuning", {}).get("steps", 0)
-    line = (
-        f"{summary['images']:,} images and {steps:,} steps in "
-        f"{format_duration(summary['seconds'])}{stages and ': '}{stages}."
-    )
-    waiting = f" Training waited for data {summary['data_wait_share']:.0%} of its time."
-    return line + waiting if summary["steps"] else line
+    steps = recap.steps + (recap.tuning.steps if recap.tuning else 0)
+    work = f"{recap.images:,} images" + (f" and {counted(steps, 'step')}" if steps else "")
+    line = f"{work} in {format_duration(recap.seconds)}{stages and ': '}{stages}."
+    waiting = f" Training waited for data {recap.data_wait_share:.0%} of its time."
+    return line + waiting if recap.steps else line

@@ -1,9 +1,8 @@
 """The report of `fit` and `refit`, made from what the run keeps."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -23,13 +22,17 @@ from twinlens.pages.report import galleries
 from twinlens.pages.report.curves import Curve, draw_tuning_curves
 from twinlens.pages.report.layout import MOST_POINTS, lay_out, remembered
 from twinlens.pages.report.maps import Maps, Mark, draw_maps
-from twinlens.pages.report.overview import Overview, unlabelled_overview
-from twinlens.pages.report.page import Report, Sections, grouped, write_page
+from twinlens.pages.report.page import Report, grouped, write_page
 from twinlens.pages.report.page_images import LARGE_SIDE, PageImages, as_jpeg, from_jpeg
+from twinlens.pages.report.sections import sections_of
 from twinlens.pages.report.views import SHOWN_IMAGES, ViewRow, view_rows
+from twinlens.pages.summary import choices_of
+from twinlens.pages.wording import Wording
+from twinlens.questions.exhibits import Colouring
+from twinlens.questions.results import Results
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet
-from twinlens.runs.summary import Summary
+from twinlens.runs.summary import settings_in_use
 from twinlens.training.adapt.recipe import training_views
 from twinlens.training.metrics import read_metrics
 
@@ -39,50 +42,36 @@ _PROTOTYPE_SAMPLE = 4000
 _LARGE_PIXELS = 600_000_000  # that are decoded for the large pictures: a few seconds
 
 
-@dataclass(frozen=True)
-class Answered:
-    """What a question adds to the report. The arrays go by the points' positions."""
-
-    overview: Overview
-    sections: Sections
-    kinds: Sequence[str]
-    predicted: np.ndarray  # positions in `kinds`
-    confidence: np.ndarray
-    labelled: np.ndarray  # positions of the points
-    further_images: Sequence[ImageRef] = ()  # whose positions follow the points'
-
-
 def write_fit_report(
-    run: FitRun,
-    points: PointSet,
-    summary: Summary,
-    answered: Answered | None,
-    reading: ReadingSettings,
-    final_summary: Callable[[], Summary],
+    run: FitRun, points: PointSet, results: Results, words: Wording, reading: ReadingSettings
 ) -> None:
-    further = answered.further_images if answered else ()
-    images = _page_images(run, [*points.images, *further], reading)
+    """The run's times then include the report's own."""
+    shown, colouring = list(points.images), results.colouring
+    sections = list(sections_of(results.exhibits, results.scorecard, shown))
+    images = _page_images(run, shown, reading)
     laid_out, later = _map_sample(run, points)
     sample = np.concatenate([laid_out, later])
-    if answered is not None:
-        overview, sections = answered.overview, answered.sections
-        kinds, marks = answered.kinds, _marks(answered, sample)
+    if colouring is not None:
+        kinds, marks = colouring.kinds, _marks(colouring, sample)
     else:
-        overview = unlabelled_overview(summary, run.folder.path)
-        sections, kinds, marks = grouped(points.spaces[run.record.kept].points[sample], sample)
+        groups, kinds, marks = grouped(points.spaces[run.record.kept].points[sample], sample)
+        sections.append(groups)
     report = Report(
         run=run,
-        summary=summary,
-        overview=overview,
+        words=words,
         page_images=images,
         maps=_maps(run, points, laid_out, kinds, marks),
-        command=summary["command"],
-        views=_views(run, points, images) if summary["steps"] else [],
-        prototypes=_prototypes(run, points, answered),
-        answer=sections,
+        command=settings_in_use(run).command,
+        views=_views(run, points, images) if run.record.training.steps else [],
+        prototypes=_prototypes(run, points, colouring),
+        sections=sections,
+        card=results.scorecard,
+        choices=choices_of(run),
+        tuning=run.tuning,
+        tuned_size=run.tuned.preprocessing.size if run.tuned else None,
         tuning_curves=_tuning_curves(run),
     )
-    write_page(report, final_summary)
+    write_page(report, run.update)
 
 
 def _tuning_curves(run: FitRun) -> list[Curve]:
@@ -116,18 +105,18 @@ def _map_sample(run: FitRun, points: PointSet) -> tuple[np.ndarray, np.ndarray]:
     return sample, earlier + sample_positions(count - earlier, share)
 
 
-def _marks(answered: Answered, sample: np.ndarray) -> list[Mark]:
+def _marks(colouring: Colouring, sample: np.ndarray) -> list[Mark]:
     """The sample, then some of the labelled images that it lacks."""
-    marked = answered.labelled[sample_positions(len(answered.labelled), _MARKED_LABELS)]
+    marked = colouring.labelled[sample_positions(len(colouring.labelled), _MARKED_LABELS)]
     positions = np.concatenate([sample, np.setdiff1d(marked, sample)])
     return [
         Mark(
             int(at),
-            int(answered.predicted[at]),
-            "your label" if labelled else f"{answered.confidence[at]:.0%} sure",
+            int(colouring.predicted[at]),
+            "your label" if labelled else f"{colouring.confidence[at]:.0%} sure",
             bool(labelled),
         )
-        for at, labelled in zip(positions, np.isin(positions, answered.labelled), strict=True)
+        for at, labelled in zip(positions, np.isin(positions, colouring.labelled), strict=True)
     ]
 
 
@@ -156,25 +145,25 @@ def _maps(
 
 
 def _views(run: FitRun, points: PointSet, images: PageImages) -> list[ViewRow]:
-    plan, settings = run.plan, run.record.resolved
+    plan, settings = run.plan, settings_in_use(run)
     encoder = run.model(run.record.kept).encoder  # it is loaded already, and all have its patches
-    method = adaptation_settings(settings["method"], plan.train_images, plan.batch_size)
+    method = adaptation_settings(settings.method, plan.train_images, plan.batch_size)
     views = training_views(plan, method.view_count, encoder)
     preprocessing = Preprocessing(plan.size, run.start.preprocessing.resize)
     shown = sample_positions(len(points.rows), SHOWN_IMAGES).tolist()
     pixels = np.stack([preprocessing.apply(from_jpeg(images.thumbnail(at))) for at in shown])
-    return view_rows(pixels, None, views, encoder.patch_size, settings["seed"])
+    return view_rows(pixels, None, views, encoder.patch_size, settings.seed)
 
 
 def _prototypes(
-    run: FitRun, points: PointSet, answered: Answered | None
+    run: FitRun, points: PointSet, colouring: Colouring | None
 ) -> galleries.Prototypes | None:
     if run.adapted is None or not run.folder.prototypes.exists():
         return None
     scorer = np.load(run.folder.prototypes)
     sample = sample_positions(len(points.rows), _PROTOTYPE_SAMPLE)
     embeddings = run.embeddings(run.adapted.name).read(points.rows[sample])
-    labels = [answered.kinds[kind] for kind in answered.predicted[sample]] if answered else None
+    labels = [colouring.kinds[kind] for kind in colouring.predicted[sample]] if colouring else None
     return galleries.collected_by_prototypes(
         embeddings @ scorer[:, :-1].T + scorer[:, -1], sample, labels
     )

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from twinlens.model.spaces.space import k_means, unit
+from twinlens.questions.exhibits import most_typical
 
 _MOST_GROUPS, _GROUP_EXAMPLES = 10, 12
 _MOST_PROTOTYPES, _PROTOTYPE_EXAMPLES = 64, 4
@@ -56,8 +57,3 @@ def collected_by_prototypes(
         best = own[np.argsort(-scores[own, prototype])[:_PROTOTYPE_EXAMPLES]]
         largest.append(Group(name, len(own) / len(chosen), positions[best].tolist()))
     return Prototypes(scores.shape[1], used, len(chosen), largest)
-
-
-def most_typical(points: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    own = points[rows]
-    return rows[np.argsort(-(own @ own.sum(axis=0)), kind="stable")]

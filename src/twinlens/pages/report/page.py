@@ -2,8 +2,8 @@
 
 import base64
 import hashlib
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from importlib import resources
 from typing import Any
 
@@ -12,56 +12,54 @@ import numpy as np
 from markupsafe import Markup
 
 from twinlens.core.system import console, storage
+from twinlens.pages import wording
 from twinlens.pages.report.curves import Curve, draw_curves
 from twinlens.pages.report.galleries import Prototypes, similar_groups
 from twinlens.pages.report.maps import SHAPES, Maps, Mark, marker
-from twinlens.pages.report.overview import Overview
 from twinlens.pages.report.page_images import PageImages, data_address
+from twinlens.pages.report.sections import Section
 from twinlens.pages.report.views import ViewRow
+from twinlens.questions.scorecard import Scorecard
 from twinlens.runs.run import Run
-from twinlens.runs.summary import Summary
+from twinlens.runs.summary import job_seconds, settings_in_use
 from twinlens.training.metrics import read_metrics
+from twinlens.training.tune.account import Account
 
 _MOST_BYTES = 9_500_000
 _LONGEST_NAME = 100
 
 
-@dataclass(frozen=True)
-class Sections:
-    """A question's own. The template of section ID is ID.html."""
-
-    titles: dict[str, str]  # by id
-    values: dict[str, Any]  # for the templates
-    packages: Sequence[str] = ()  # whose templates folders have them
-
-    def followed_by(self, other: "Sections") -> "Sections":
-        packages = [*self.packages, *other.packages]
-        return Sections(self.titles | other.titles, self.values | other.values, packages)
-
-
-def grouped(points: np.ndarray, at: np.ndarray) -> tuple[Sections, Sequence[str], list[Mark]]:
+def grouped(points: np.ndarray, at: np.ndarray) -> tuple[Section, Sequence[str], list[Mark]]:
     """Where no question has been asked, similar images stand in for classes."""
     groups, of_group = similar_groups(points, at)
     marks = [Mark(int(row), int(kind), "") for row, kind in zip(at, of_group, strict=True)]
-    return Sections({"groups": "Groups"}, {"groups": groups}), [g.name for g in groups], marks
+    return (
+        Section("groups", "Groups", "groups", {"groups": groups}),
+        [g.name for g in groups],
+        marks,
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
     run: Run
-    summary: Summary
-    overview: Overview
+    words: wording.Wording
     page_images: PageImages
     maps: Maps
     command: str
     views: list[ViewRow]
     prototypes: Prototypes | None
-    answer: Sections
+    sections: Sequence[Section]
+    card: Scorecard | None = None
+    choices: Sequence[str] = ()
+    first_values: Mapping[str, float] = field(default_factory=dict)  # of the curves, at step 0
+    tuning: Account | None = None
+    tuned_size: int | None = None
     tuning_curves: Sequence[Curve] = ()
 
 
-def write_page(report: Report, final_summary: Callable[[], Summary] | None = None) -> None:
-    """`final_summary` is asked for the times once the pictures are made."""
+def write_page(report: Report, stop_clock: Callable[[], None] = lambda: None) -> None:
+    """The times are read after `stop_clock`, once the pictures are made."""
     record, folder = report.run.record, report.run.folder
     style = _asset("base.css") + _asset("report.css")
     script = _asset("report.js")
@@ -69,13 +67,12 @@ def write_page(report: Report, final_summary: Callable[[], Summary] | None = Non
         f"default-src 'none'; img-src data:; style-src {_hash(style)}; "
         f"script-src {_hash(script)}; base-uri 'none'; form-action 'none'"
     )
-    template = _environment(report.answer.packages).get_template("report.html")
-    knn = report.summary.get("knn") if report.summary["steps"] else None
-    first = [{"step": 0, "knn_accuracy": knn["start_accuracy"]}] if knn else []
-    values = vars(report) | report.answer.values
+    template = _environment().get_template("report.html")
+    first = [{"step": 0, **report.first_values}] if report.first_values else []
+    values = vars(report) | {"settings": settings_in_use(report.run).values}
     values |= {"verb": record.verb, "name": folder.path.resolve().name, "skipped": record.skipped}
     values |= {"style": Markup(style), "script": Markup(script), "policy": policy}
-    values["answered"] = "groups" not in report.answer.titles
+    values["answered"] = all(each.id != "groups" for each in report.sections)
     curves = {
         "How training went": draw_curves(first + read_metrics(folder.metrics)),
         "How training with labels went": report.tuning_curves,
@@ -92,25 +89,25 @@ def write_page(report: Report, final_summary: Callable[[], Summary] | None = Non
     def picture(position: int, large: bool = False) -> str:
         return Markup(pictures[position, large])
 
-    text = template.render(values, picture=note, timing=report.summary)
+    text = template.render(values, picture=note)
     pictures = report.page_images.encode(wanted, _MOST_BYTES - len(text.encode()))
-    summary = final_summary() if final_summary else report.summary
-    text = template.render(values, picture=picture, timing=summary)
+    stop_clock()
+    text = template.render(values, picture=picture)
     storage.write_text(folder.report, text)
 
 
-def _environment(packages: Sequence[str]) -> jinja2.Environment:
+def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.ChoiceLoader(
-            [jinja2.PackageLoader(name) for name in ("twinlens.pages.report", *packages)]
-        ),
+        loader=jinja2.PackageLoader("twinlens.pages.report"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         finalize=_visible,
     )
-    environment.globals.update(marker=marker, shapes=SHAPES, whole_seconds=_whole_seconds)
+    environment.globals.update(
+        marker=marker, shapes=SHAPES, whole_seconds=_whole_seconds, wording=wording
+    )
     environment.filters.update(
         address=data_address,
         clip=_clip,
@@ -124,7 +121,7 @@ def _environment(packages: Sequence[str]) -> jinja2.Environment:
 
 def _whole_seconds(stages: dict[str, float]) -> dict[str, int]:
     """Rounded so that they add up to the rounded total, which has no test."""
-    counted = {name: seconds for name, seconds in stages.items() if name != "test"}
+    counted = job_seconds(stages)
     rounded = np.diff(np.cumsum([0, *counted.values()]).round()).astype(int).tolist()
     return {name: seconds for name, seconds in zip(counted, rounded, strict=True) if seconds}
 
@@ -140,7 +137,7 @@ def _clip(value: object, longest: int = _LONGEST_NAME) -> str:
     return text if len(text) <= longest else f"{text[: longest // 2]}…{text[-(longest // 2) :]}"
 
 
-def _flattened(settings: dict[Any, Any], prefix: str = "") -> list[tuple[str, str]]:
+def _flattened(settings: Mapping[Any, Any], prefix: str = "") -> list[tuple[str, str]]:
     rows = []
     for name, value in settings.items():
         if isinstance(value, list) and value and isinstance(value[0], dict):

@@ -24,12 +24,12 @@ from twinlens.model.spaces.space import build_space
 from twinlens.pages.report import galleries
 from twinlens.pages.report.layout import MOST_POINTS, lay_out
 from twinlens.pages.report.maps import draw_maps
-from twinlens.pages.report.overview import pretrain_overview
 from twinlens.pages.report.page import Report, grouped, write_page
 from twinlens.pages.report.page_images import PageImages
 from twinlens.pages.report.views import SHOWN_IMAGES, view_rows
+from twinlens.pages.wording import Figure, Line, Wording
 from twinlens.runs.run import Run
-from twinlens.runs.summary import Summary
+from twinlens.runs.summary import Advice, Recap, Summary
 from twinlens.training.schedules import Plan
 
 # Embedding the sample then costs a few hundredths of what the training does.
@@ -48,25 +48,27 @@ class PretrainReport:
 
     def write(self, run: Run, settings: PretrainSettings, summary: Summary, method: Method) -> None:
         sample, trained = self._sample, self._trained.encoder
-        points = _points(self._before)
+        recap, points = Recap.model_validate(summary), _points(self._before)
         layouts, views = {"Before training": lay_out(points)}, []
-        if summary["steps"]:
+        if recap.steps:
             points = _points(self._embed(trained))
             layouts["After training"] = lay_out(points, layouts["Before training"])
             shown = self._prepared.pixels.read(sample[sample_positions(len(sample), SHOWN_IMAGES)])
             views = view_rows(*shown, method.views, trained.patch_size, settings.seed)
-        sections, kinds, marks = grouped(points, sample)
+        groups, kinds, marks = grouped(points, sample)
         images = PageImages(self._prepared.images, lambda row: encode_thumbnail(self._image(row)))
         report = Report(
             run=run,
-            summary=summary,
-            overview=pretrain_overview(summary, run.folder.path),
+            words=_worded(recap, bool(run.record.training.collapse)),
             page_images=images,
             maps=draw_maps(kinds, marks, layouts, ()),
             command=_repeating_command(settings),
             views=views,
-            prototypes=self._prototypes(method) if summary["steps"] else None,
-            answer=sections,
+            prototypes=self._prototypes(method) if recap.steps else None,
+            sections=[groups],
+            first_values={"knn_accuracy": recap.knn.start_accuracy}
+            if recap.knn and recap.steps
+            else {},
         )
         write_page(report)
 
@@ -89,6 +91,28 @@ class PretrainReport:
         outputs = copy.deepcopy(method.target_head).train(len(features) > 1)(features)
         scores = outputs @ torch.nn.functional.normalize(method.prototypes, dim=1).T
         return galleries.collected_by_prototypes(scores.cpu().numpy(), self._sample)
+
+
+def _worded(recap: Recap, has_collapsed: bool) -> Wording:
+    headline, wrong = f"An encoder trained on {recap.images:,} images.", []
+    if not recap.steps:
+        headline = "The encoder is saved as it started."
+    if has_collapsed:
+        headline = "Training collapsed, so this encoder is unlikely to be of use."
+        wrong.append(Line("See when the outputs collapsed.", ["curves"]))
+    skipped = f"{recap.skipped:,} skipped" if recap.skipped else "none skipped"
+    figures = [Figure("Images", f"{recap.images:,}", skipped)]
+    if knn := recap.knn:
+        note = f"{knn.start_accuracy:.1%} before training"
+        figures.insert(0, Figure("Nearest-neighbour accuracy", f"{knn.accuracy:.1%}", note))
+    advice = [
+        Advice("Measure it on labelled images.", "evaluate", "--train LABELS --test LABELS"),
+        Advice(
+            "Build a classifier on it from a few labels.",
+            *("fit IMAGES --encoder", "--labels LABELS --out NEW"),
+        ),
+    ]
+    return Wording(headline, has_collapsed, figures, [recap.verdict.text], wrong, advice)
 
 
 def _points(embeddings: torch.Tensor) -> np.ndarray:

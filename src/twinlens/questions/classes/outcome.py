@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.settings.refit import ADAPTED, START, TUNED
 from twinlens.data.tables.labels import LabelledImage
 from twinlens.model.classify.assessment import Assessment, fit_classifier, with_findings
@@ -18,34 +17,14 @@ from twinlens.model.classify.comparing import Comparison, Effect
 from twinlens.model.classify.estimate import Scores
 from twinlens.model.classify.label_index import LabelIndex
 from twinlens.model.classify.signal import beats_guessing
-from twinlens.model.classify.verdict import Sizes, audited_text, verdict_text
 from twinlens.model.decisions.audit import Judged
 from twinlens.model.decisions.rule import Rule
 from twinlens.model.spaces.by_encoder import ENCODERS_OF, SpaceName
 from twinlens.questions.classes.auditing import Audited
 from twinlens.questions.shared.audits.evidence import Evidence, audit_evidence
-from twinlens.questions.shared.audits.words import audit_text, telling_audit
-from twinlens.questions.shared.tuned import tuning_text
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet
-from twinlens.runs.summary import Summary
-from twinlens.training.adapt.resolution import index_in_order, lost_detail_text
-
-
-@dataclass(frozen=True)
-class Detail:
-    """The images' usual size, and a note if shrinking them loses their details."""
-
-    image_size: tuple[int, int] | None
-    text: str | None
-    larger = None
-
-    @classmethod
-    def of(cls, run: FitRun, reading: ReadingSettings) -> "Detail":
-        typical, plan = run.typical_size(replace(reading, strict=False)), run.plan
-        if typical is None or plan.tile:
-            return cls(typical, None)
-        return cls(typical, lost_detail_text(typical, max(plan.start_size, plan.size)))
+from twinlens.training.adapt.resolution import index_in_order
 
 
 @dataclass(frozen=True)
@@ -67,7 +46,6 @@ class Outcome:
     points: PointSet
     known: LabelIndex | None
     assessment: Assessment
-    detail: Detail
     suggested: bool  # some of the labels were picked by suggest
     audited: Audited | None  # None without labels
     test: TestResult | None = None
@@ -93,22 +71,6 @@ class Outcome:
         )
         images = [self.points.images[row] for row in held.rows]
         return Evidence("labels", held.classes, True, judged, images)
-
-    def verdict(self, summary: Summary) -> str:
-        tested = self.test.learning if self.test else None
-        sizes = Sizes(self.run.plan.start_size, self.run.plan.size)
-        if audit := telling_audit(summary):
-            baseline = audit["baseline_accuracy"], audit["against_baseline"]
-            said = [audited_text(self.assessment, sizes, audit_text(summary), baseline, tested)]
-        else:
-            text = verdict_text(self.assessment, self.known, sizes, self.suggested, tested)
-            said = [text, audit_text(summary)]
-        return " ".join(filter(None, [*said, tuning_text(summary)]))
-
-    @property
-    def learning(self) -> Comparison | None:
-        """By the test images, if there are any."""
-        return self.test.learning if self.test else self.assessment.learning
 
 
 def with_test(outcome: Outcome, items: Sequence[LabelledImage], ids: list[int]) -> Outcome:

@@ -13,7 +13,7 @@ from twinlens.model.spaces.by_encoder import UNADAPTED
 from twinlens.questions.base import Examples
 from twinlens.questions.classes.auditing import audit_classifier
 from twinlens.questions.classes.guide import ClassGuide
-from twinlens.questions.classes.outcome import Detail, Outcome, with_test
+from twinlens.questions.classes.outcome import Outcome, with_test
 from twinlens.questions.classes.reading import ClassesReading
 from twinlens.questions.classes.results import ClassesResults
 from twinlens.runs.fit_run import FitRun
@@ -30,7 +30,6 @@ class Classes(ClassesReading, ClassesResults):
     ) -> Outcome:
         known = points.index(examples.taught) if examples.taught else None
         assessment = assess(points.spaces, known, run.record.risks, examples.keep, run.control)
-        detail = Detail.of(run, reading)
         if run.tuned and known:
             assessment = with_tuned(assessment, points.spaces, known, examples.keep)
         picked = {image.key for image in run.labels.suggested}
@@ -38,7 +37,7 @@ class Classes(ClassesReading, ClassesResults):
         audited = None
         if known is not None:
             assessment, audited = audit_classifier(assessment, known, examples, points, run.labels)
-        return Outcome(run, points, known, assessment, detail, suggested, audited)
+        return Outcome(run, points, known, assessment, suggested, audited)
 
     def score(self, fitted: Outcome, test: Sequence[LabelledImage], ids: list[int]) -> Outcome:
         return with_test(fitted, test, ids)

@@ -1,56 +1,89 @@
 """What a run of classes shows."""
 
-from functools import partial
-
 import numpy as np
 
-from twinlens.model.decisions.audit import Judged
-from twinlens.model.spaces.by_encoder import ENCODERS_OF
+from twinlens.model.spaces.features import sample_positions, side_by_side
 from twinlens.questions.classes.outcome import Outcome
-from twinlens.questions.classes.report import report_part
-from twinlens.questions.classes.summary import closing_lines, own_summary
+from twinlens.questions.classes.scoring import scorecard_of, unlabelled_scorecard
+from twinlens.questions.exhibits import (
+    Caption,
+    ClassGalleries,
+    ClassGallery,
+    Colouring,
+    Confusion,
+    Doubt,
+    Exhibit,
+    TradeOffs,
+    WorthALook,
+    most_typical,
+)
 from twinlens.questions.results import Results
-from twinlens.questions.shared.audits.summary import decisions_of
-from twinlens.questions.shared.audits.table import PredictionTable
+from twinlens.questions.shared.audits.scoring import decisions_of
+from twinlens.questions.shared.results import predictions_of
 from twinlens.questions.shared.whole_image import WholeImageQuestion
-from twinlens.runs.summary import Summary, Verdict
+
+_MOST_GALLERIES = 500
+_EXAMPLES, _EXAMPLES_IN_ALL = 6, 500  # of each sort
+_CANDIDATES = 2000  # of a class, for its most typical images
+_CAPTION = Caption(
+    "Classes",
+    "Classes",
+    "The most typical images show what each class has come to mean. The most doubtful ones are "
+    "where mistakes are likeliest, and where a new label teaches most; the figure on each is the "
+    "classifier's confidence.",
+)
 
 
 class ClassesResults(WholeImageQuestion[Outcome]):
     def results(self, fitted: Outcome) -> Results:
-        result, audited = fitted.assessment.classification, fitted.audited
-        table = _table(fitted) if result else None
-        own = own_summary(fitted, table.to_review if table else 0)
-        verdict: Verdict = {
-            "kept": fitted.assessment.decision.kept,
-            "text": fitted.verdict(own),
-            "learning": fitted.learning.effect if fitted.learning else None,
-        }
-        if result is None or audited is None or table is None:
-            return Results(verdict, own)
-        result.classifier.decisions = decisions_of(audited.hearing, own)
-        predictions = table.header, table.rows()
-        return Results(verdict, own, result.classifier, predictions, partial(report_part, fitted))
+        found, known, test = fitted.assessment, fitted.known, fitted.test
+        if found.classification is None or known is None or fitted.audited is None:
+            return Results(unlabelled_scorecard(fitted))
+        result, head = found.classification, found.classification.classifier
+        head.decisions = decisions_of(fitted.audited.hearing)
+        colouring = Colouring(known.classes, result.predicted, result.confidence, known.rows)
+        labels = [known.classes[kind] for kind in result.predicted]
+        kept = found.decision.kept
+        table, review = predictions_of(fitted.run, fitted.points, kept, head, labels, colouring)
+        exhibits: list[Exhibit] = [TradeOffs(fitted.evidence, fitted.rule.review_below)]
+        if found.signal != "absent":
+            exhibits.append(WorthALook(found.doubtful, found.unreached, found.confused))
+        exhibits.append(
+            ClassGalleries(_CAPTION, ("Most typical", "Most doubtful"), _galleries(fitted))
+        )
+        if test:
+            exhibits.append(Confusion(test.classes, test.scores.confusion))
+        return Results(scorecard_of(fitted, review), head, table, exhibits, colouring)
 
-    def tell(self, summary: Summary) -> list[str]:
-        return closing_lines(summary)
 
+def _galleries(outcome: Outcome) -> list[ClassGallery]:
+    """In the order of the classes. Of very many, the largest.
 
-def _table(outcome: Outcome) -> PredictionTable:
-    run, result, known = outcome.run, outcome.assessment.classification, outcome.known
-    assert result is not None and known is not None
-    images, ids = run.manifest.own, np.array(run.manifest.own_ids)
-    rows = np.searchsorted(ids, outcome.points.rows)  # of the table
-    predicted, confidence = np.empty(len(images), np.int64), np.empty(len(images))
-    predicted[rows] = result.predicted[: len(rows)]
-    confidence[rows] = result.confidence[: len(rows)]
-    tested = np.setdiff1d(np.arange(len(images)), rows)
-    names = ENCODERS_OF[outcome.assessment.decision.kept]
-    embeddings = np.hstack([run.embeddings(name).read(ids[tested]) for name in names])
-    found = Judged.unknown(outcome.rule, result.classifier.probabilities(embeddings))
-    predicted[tested], confidence[tested] = found.said.argmax(axis=1), found.confidence
-    review = None
-    if (below := outcome.rule.review_below) is not None:
-        review = confidence < below
-        review[rows[known.rows[known.rows < len(rows)]]] = False
-    return PredictionTable(images, [known.classes[at] for at in predicted], confidence, review)
+    Only the run's own images have thumbnails, so a class shows others only if it has none.
+    """
+    known, result = outcome.known, outcome.assessment.classification
+    assert known is not None and result is not None
+    space = outcome.points.spaces[outcome.assessment.decision.kept]
+    run_images = len(outcome.points.rows)
+    sizes = np.bincount(result.predicted, minlength=len(known.classes))
+    members = np.split(np.argsort(result.predicted, kind="stable"), np.cumsum(sizes)[:-1])
+    shown = np.sort(np.argsort(-sizes, kind="stable")[:_MOST_GALLERIES]).tolist()
+    each = min(_EXAMPLES, _EXAMPLES_IN_ALL // len(shown))
+    is_guess = np.ones(len(result.predicted), bool)
+    is_guess[known.rows] = False
+    galleries = []
+    for kind in shown:
+        own = members[kind]
+        own = own[own < run_images] if (own < run_images).any() else own
+        guessed = own[is_guess[own]]
+        doubtful = guessed[np.argsort(result.confidence[guessed])[: min(each, len(own) // 2)]]
+        candidates = np.setdiff1d(own[sample_positions(len(own), _CANDIDATES)], doubtful)
+        others = result.classifier.probabilities(side_by_side(space.parts, doubtful))
+        others[:, kind] = -1
+        doubts = [
+            Doubt(int(at), float(result.confidence[at]), known.classes[second])
+            for at, second in zip(doubtful, others.argmax(axis=1), strict=True)
+        ]
+        typical = most_typical(space.points, candidates)[:each].tolist()
+        galleries.append(ClassGallery(kind, known.classes[kind], typical, doubts))
+    return galleries

@@ -13,8 +13,8 @@ from twinlens.model.patches.reading import PatchReader
 from twinlens.model.prediction import for_path
 from twinlens.model.spaces.features import sample_positions
 from twinlens.questions.defects.head import GOOD, DefectFinder, image_scores
+from twinlens.questions.defects.heat import heat_gallery
 from twinlens.questions.defects.outcome import DefectTest
-from twinlens.questions.defects.report import heat_gallery
 from twinlens.questions.shared.patches.examples import required
 from twinlens.questions.shared.patches.outcome import Quality
 

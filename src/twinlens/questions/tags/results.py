@@ -1,34 +1,148 @@
 """What a run of tags shows."""
 
-from functools import partial
+from dataclasses import replace
 
+import numpy as np
+
+from twinlens.model.classify.signal import Signal
+from twinlens.model.decisions.audit import Judged
+from twinlens.model.decisions.shares import Pool
+from twinlens.questions.exhibits import (
+    Caption,
+    ClassGalleries,
+    ClassGallery,
+    Colouring,
+    Doubt,
+    Exhibit,
+    TradeOffs,
+)
 from twinlens.questions.results import Results
-from twinlens.questions.shared.audits.summary import decisions_of
+from twinlens.questions.scorecard import (
+    ACCURACY,
+    Basis,
+    ClassCount,
+    Finding,
+    Measure,
+    Metric,
+    Remark,
+    Scorecard,
+    Step,
+)
+from twinlens.questions.shared.audits import scoring
+from twinlens.questions.shared.results import detail_of, gains, predictions_of
 from twinlens.questions.shared.whole_image import WholeImageQuestion
-from twinlens.questions.tags.outcome import TagOutcome
-from twinlens.questions.tags.report import report_part
-from twinlens.questions.tags.summary import answers, own_summary, verdict_text
-from twinlens.runs.summary import Summary, Verdict
+from twinlens.questions.tags.outcome import TagOutcome, Trial
+
+TAG_ACCURACY = replace(ACCURACY, claim="All of an image's tags are right in {} of cases")
+_F1 = Metric("mean_f1", "Mean F1", class_key="f1")
+_AVERAGE_PRECISION = Metric("mean_average_precision", class_key="average_precision")
+_FEWEST_OF_EACH = 3  # images with a tag, and without it
+_EXAMPLES, _MOST_GALLERIES = 6, 60
+_CAPTION = Caption(
+    "Tags",
+    "Tags",
+    "The surest images show what each tag has come to mean, and the least sure ones where it "
+    "ends. The map below shows only an image's likeliest tag.",
+)
 
 
 class TagsResults(WholeImageQuestion[TagOutcome]):
     def results(self, fitted: TagOutcome) -> Results:
-        table, said = answers(fitted)
-        own = own_summary(fitted, said, table.to_review)
-        verdict: Verdict = {
-            "kept": fitted.kept,
-            "text": verdict_text(fitted, own),
-            "learning": None,
-        }
-        fitted.head.decisions = decisions_of(fitted.hearing, own)
-        predictions = table.header, table.rows()
-        return Results(verdict, own, fitted.head, predictions, partial(report_part, fitted))
-
-    def tell(self, summary: Summary) -> list[str]:
-        return list(filter(None, [summary["detail"]["text"]]))
-
-    def improvements(self, summary: Summary, run: str) -> list[str]:
-        return [
-            f"twinlens label {run}    # tag the most useful images in the browser",
-            f"twinlens suggest {run} --out next.csv    # or in a table",
+        head, known, points = fitted.head, fitted.known, fitted.points
+        head.decisions = scoring.decisions_of(fitted.hearing)
+        found = Judged.unknown(head.decisions.rule, fitted.probabilities)
+        found.said[known.rows] = known.marks
+        leading = np.array(head.leading(fitted.probabilities))
+        colouring = Colouring(known.tags, leading, found.confidence, known.rows)
+        labels = [*map(head.label_of, found.said)]
+        table, review = predictions_of(fitted.run, points, fitted.kept, head, labels, colouring)
+        exhibits: list[Exhibit] = [
+            TradeOffs(
+                fitted.best.evidence if fitted.best else None, head.decisions.rule.review_below
+            ),
+            ClassGalleries(_CAPTION, ("Surest", "Least sure"), _galleries(fitted, found)),
         ]
+        card = _scorecard(fitted, found.said[: len(points.rows)], review)
+        return Results(card, head, table, exhibits, colouring)
+
+
+def _scorecard(outcome: TagOutcome, said: np.ndarray, review: int) -> Scorecard:
+    run, known, choice, images = outcome.run, outcome.known, outcome.choice, len(said)
+    counts = zip(known.tags, known.marks.sum(0).tolist(), said.sum(0).tolist(), strict=True)
+    classes = {tag: ClassCount(labelled, predicted) for tag, labelled, predicted in counts}
+    findings = [Finding(Remark.TOO_FEW_LABELS)]
+    if outcome.trials:
+        findings = [Finding(Remark.TOKEN_BASELINE, run.plan.start_size)]
+    fewer = {tag: min(e.labelled, len(known.rows) - e.labelled) for tag, e in classes.items()}
+    if scarce := [tag for tag, count in fewer.items() if count < _FEWEST_OF_EACH]:
+        findings.append(Finding(Remark.SCARCE_TAGS, _FEWEST_OF_EACH, scarce))
+    card = Scorecard(
+        headline=f"{len(run.manifest.own):,} images, with up to {len(classes):,} tags each.",
+        kept=outcome.kept,
+        images=len(run.manifest.own),
+        examples=len(known.rows),
+        leading=[TAG_ACCURACY],
+        measures=_measures(outcome),
+        classes=classes,
+        detail=detail_of(run),
+        findings=findings,
+    )
+    if best := outcome.best:
+        is_found = any(each.beats_guessing for each in outcome.trials.values())
+        signal: Signal = "found" if is_found else "unproven"
+        card = replace(card, signal=signal, mistakes=best.evidence.mistakes())
+    if run.tuned:
+        card = replace(
+            card, tuning=gains(outcome.tested_tuning, (choice.comparison, choice.labels))
+        )
+    own = known.only(known.rows < images)
+    others = np.delete(outcome.probabilities[:images], own.rows, axis=0)
+    tested = outcome.head.said_by([item.label for item in outcome.points.tested])
+    pool = Pool(np.vstack([own.marks, tested]), len(others), others.sum(0) / max(len(others), 1))
+    card = scoring.with_audit(card, outcome.hearing, pool, review)
+    improve = [Step.LABEL, Step.SUGGEST, *[Step.ENLARGE] * bool(card.detail.loss)]
+    return replace(card, steps=[*scoring.audit_steps(card), *improve, Step.PREDICT])
+
+
+def _measures(outcome: TagOutcome) -> list[Measure]:
+    hearing, audited = outcome.hearing, outcome.trials.get("audit")
+    baseline = _plain(audited).right if audited else None
+    measures = scoring.audit_measures(hearing, baseline, TAG_ACCURACY)
+    for trial in outcome.trials.values():
+        judged, tags, basis = trial.evidence.judged, trial.evidence.classes, trial.evidence.basis
+        if basis is not Basis.AUDIT:
+            measures += scoring.measures_of(judged, tags, basis, _plain(trial).right, TAG_ACCURACY)
+        pairs = zip((_F1, _AVERAGE_PRECISION), _by_tag(judged), _by_tag(_plain(trial)), strict=True)
+        for metric, own, plain in pairs:
+            mean = Measure(metric, basis, len(judged.right), scoring.mean_of(own))
+            by_tag = dict(zip(tags, own, strict=True))
+            measures.append(replace(mean, baseline=scoring.mean_of(plain), by_class=by_tag))
+        if basis is Basis.TEST:
+            measures += scoring.review_measures(judged, hearing.ruling.rule)
+    return measures
+
+
+def _plain(trial: Trial) -> Judged:
+    return replace(trial.evidence.judged, said=trial.baseline > 0, leads=trial.baseline)
+
+
+def _by_tag(judged: Judged) -> tuple[list[float | None], list[float | None]]:
+    """The F1, and the average precision. None for a tag that no image has."""
+    from sklearn.metrics import average_precision_score
+
+    tags = [*zip(judged.truth.T, judged.said.T, judged.leads.T, strict=True)]
+    return (
+        [float(2 * (t & s).sum() / (t.sum() + s.sum())) if t.any() else None for t, s, _ in tags],
+        [float(average_precision_score(t, leads)) if t.any() else None for t, _, leads in tags],
+    )
+
+
+def _galleries(outcome: TagOutcome, found: Judged) -> list[ClassGallery]:
+    others, galleries = np.setdiff1d(np.arange(len(outcome.points.rows)), outcome.known.rows), []
+    for kind, tag in enumerate(outcome.known.tags[:_MOST_GALLERIES]):
+        given = others[found.said[others, kind]]
+        given = given[np.argsort(-found.leads[given, kind])].tolist()
+        least_sure = given[_EXAMPLES:][::-1][:_EXAMPLES]
+        doubts = [Doubt(at, float(outcome.probabilities[at, kind])) for at in least_sure]
+        galleries.append(ClassGallery(kind, tag, given[:_EXAMPLES], doubts))
+    return galleries

@@ -3,24 +3,19 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 from twinlens.data.datasets.sources import ImageRef
 from twinlens.model.decisions.audit import Judged
+from twinlens.questions.scorecard import FEWEST_TO_TELL, Basis, Mistake, Mistakes
 from twinlens.questions.shared.audits.hearing import Hearing
-from twinlens.questions.shared.audits.words import FEWEST_TO_TELL
 from twinlens.runs.points import PointSet
 
 _COMMONEST = 10
 
 Source = Literal["audit", "test", "labels"]
-IMAGES_OF: dict[Source, str] = {
-    "audit": "audited images",
-    "test": "test images",
-    "labels": "held-out labels",
-}
 
 
 @dataclass(frozen=True)
@@ -31,8 +26,11 @@ class Evidence:
     judged: Judged
     images: Sequence[ImageRef]
 
-    def mistakes(self) -> dict[str, Any]:
-        """For the summary. A missed tag has no `said`, and a false one no `given`."""
+    @property
+    def basis(self) -> Basis:
+        return Basis(self.source)
+
+    def mistakes(self) -> Mistakes:
         truth, said = self.judged.truth, self.judged.said
         missed, false = np.nonzero(truth & ~said)[1].tolist(), np.nonzero(said & ~truth)[1].tolist()
         pairs: Counter[tuple[int | None, int | None]] = Counter(
@@ -41,16 +39,15 @@ class Evidence:
             else [*((kind, None) for kind in missed), *((None, kind) for kind in false)]
         )
         commonest = [
-            {
-                "given": None if given is None else self.classes[given],
-                "said": None if taken is None else self.classes[taken],
-                "count": count,
-                "of": int((~truth[:, taken] if given is None else truth[:, given]).sum()),
-            }
+            Mistake(
+                None if given is None else self.classes[given],
+                None if taken is None else self.classes[taken],
+                count,
+                int((~truth[:, taken] if given is None else truth[:, given]).sum()),
+            )
             for (given, taken), count in pairs.most_common(_COMMONEST)
         ]
-        wrong = int((~self.judged.right).sum())
-        return {"on": self.source, "images": len(truth), "wrong": wrong, "commonest": commonest}
+        return Mistakes(self.basis, len(truth), int((~self.judged.right).sum()), commonest)
 
 
 def audit_evidence(hearing: Hearing, points: PointSet) -> Evidence | None:

@@ -1,15 +1,13 @@
 """What a question with a patch head found."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 import numpy as np
 import scipy
 
-from twinlens.core.settings.refit import ADAPTED, START, Kept
+from twinlens.core.settings.refit import Kept
 from twinlens.data.tables.labels import LabelledImage
-from twinlens.model.classify.comparing import Effect
 from twinlens.model.patches.gallery import Gallery
 from twinlens.model.patches.head import PatchHead
 from twinlens.model.patches.layout import Layout
@@ -72,21 +70,6 @@ class Outcome(Generic[Lesson, Test]):
     galleries: dict[str, Gallery]
     test: Test | None = None
 
-    @property
-    def lessons(self) -> dict[Kept, Lesson]:
-        return {self.kept: self.lesson}
-
-    @property
-    def tests(self) -> dict[Kept, Test]:
-        return {self.kept: self.test} if self.test else {}
-
-    @property
-    def learning(self) -> Effect | None:
-        return None
-
-    def encoders_text(self, measure: str) -> str:
-        return "The adapted encoder is kept, as --keep asks." if self.kept == ADAPTED else ""
-
     def by_point(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each point's kind and confidence, and the examples' positions, for the report's map."""
         classes, points = self.lesson.head.classes, self.points
@@ -98,12 +81,6 @@ class Outcome(Generic[Lesson, Test]):
         for at, item in zip(labelled, self.examples, strict=True):
             kinds[at] = classes.index(item.label) if item.label in classes else kinds[at]
         return kinds.clip(0), confidence, labelled[kinds[labelled] >= 0]
-
-
-def by_encoder(found: Mapping[Kept, Examined], measure: str) -> dict[str, float | None]:
-    """For the summary."""
-    qualities = {name: found[name].quality if name in found else None for name in (START, ADAPTED)}
-    return {f"{name}_{measure}": each.value if each else None for name, each in qualities.items()}
 
 
 def shrinking_text(layout: Layout, size: tuple[int, int]) -> str | None:

@@ -1,47 +1,34 @@
 """What the questions with patch heads show alike."""
 
-import shlex
-from abc import abstractmethod
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import replace
 
+from twinlens.core.settings.refit import ADAPTED, START, Kept
 from twinlens.core.system import storage
 from twinlens.model.prediction import prediction_table
-from twinlens.pages.report.fit import Answered
+from twinlens.questions.exhibits import Colouring, Exhibit
 from twinlens.questions.results import Results
-from twinlens.questions.shared.patches.outcome import (
-    Lesson,
-    Outcome,
-    Test,
-    shrinking_text,
-)
-from twinlens.questions.shared.patches.question import PatchQuestion
-from twinlens.runs.summary import Summary, Verdict
+from twinlens.questions.scorecard import Detail, Measure, Scorecard
+from twinlens.questions.shared.patches.outcome import Lesson, Outcome, Test, shrinking_text
 
 
-class PatchResults(PatchQuestion[Lesson, Test]):
-    @abstractmethod
-    def findings(self, outcome: Outcome[Lesson, Test]) -> tuple[str, Summary]:
-        """The verdict's text, and its own keys of the summary."""
+def patch_results(
+    outcome: Outcome[Lesson, Test], card: Scorecard, exhibits: Sequence[Exhibit]
+) -> Results:
+    """Also keeps each image's confidence, for `suggest`."""
+    head, predictions = outcome.lesson.head, list(outcome.predictions.values())
+    confidence = [each.confidence for each in predictions]
+    storage.write_arrays(
+        outcome.run.folder.confidence, ids=[*outcome.predictions], values=confidence
+    )
+    colouring = Colouring(head.classes, *outcome.by_point())
+    return Results(card, head, prediction_table(predictions), exhibits, colouring)
 
-    @abstractmethod
-    def report(self, outcome: Outcome[Lesson, Test], summary: Summary) -> Answered: ...
 
-    def results(self, fitted: Outcome[Lesson, Test]) -> Results:
-        run, head, (text, own) = fitted.run, fitted.lesson.head, self.findings(fitted)
-        verdict: Verdict = {"kept": fitted.kept, "text": text, "learning": fitted.learning}
-        lost = shrinking_text(head.layout, fitted.typical)
-        command = lost and f"twinlens refit {shlex.quote(str(run.folder.path))} --tile 448"
-        own |= {"labels": len(fitted.examples)}
-        own["detail"] = {"image_size": list(fitted.typical), "text": lost, "command": command}
-        ids, predictions = list(fitted.predictions), list(fitted.predictions.values())
-        storage.write_arrays(
-            run.folder.confidence, ids=ids, values=[p.confidence for p in predictions]
-        )
+def detail_of(outcome: Outcome[Lesson, Test]) -> Detail:
+    return Detail(outcome.typical, shrinking_text(outcome.lesson.head.layout, outcome.typical))
 
-        return Results(
-            verdict, own, head, prediction_table(predictions), partial(self.report, fitted)
-        )
 
-    def tell(self, summary: Summary) -> list[str]:
-        detail = summary["detail"]
-        return [detail["text"], f"  {detail['command']}"] if detail["text"] else []
+def of_encoder(kept: Kept, measure: Measure) -> Measure:
+    """Only the encoder that is kept is measured."""
+    return replace(measure, by_encoder={START: None, ADAPTED: None, kept: measure.value})

@@ -1,0 +1,194 @@
+"""The fixed phrases for a scorecard's findings and steps. `wording.py` puts them together."""
+
+from typing import NamedTuple
+
+from twinlens.model.classify.comparing import Effect, Reason
+from twinlens.questions.scorecard import Basis, Remark, Step
+from twinlens.questions.shared.audits.scoring import EXAMPLE_ERROR
+from twinlens.training.tune.account import FLATTERED
+
+BASES = {
+    Basis.AUDIT: "{count} {among}images of a random audit",
+    Basis.TEST: "{count} {among}test images",
+    Basis.HELD_OUT: "{count} of your {among}examples",
+}
+EFFECTS: dict[Effect, str] = {
+    "better": "helped",
+    "unclear": "made no clear difference",
+    "worse": "did harm",
+}
+AGAINST_BASELINE: dict[Effect | None, str] = {
+    "better": ", which is clearly worse",
+    "unclear": ", which is no clear difference",
+    "worse": ", which is clearly better",
+    None: "",
+}
+SIGNALS = {
+    "absent": "That is no better than chance. The {} may be wrong, or the difference may be too "
+    "fine for it to see.",
+    "unproven": "That does not yet show that it beats guessing. The {} may be too few or wrong, or "
+    "the difference may be too fine for it to see.",
+}
+OBSTACLES = {
+    "no audit": "that takes a random audit",
+    "not random": "the audit is no random sample",
+    "too few": "the audit is too small",
+    "too many mistakes": "even the answers that it is surest of are too often wrong",
+    "conflict": "an earlier --recall takes too many of its images",
+}
+KEPT = {
+    "adapted": "The adapted encoder is kept",
+    "start": "The starting encoder is kept",
+    "both": "Both encoders are kept side by side",
+    "tuned": "The tuned encoder is kept",
+    "tuned+start": "The tuned encoder is kept beside the starting one",
+}
+ENCODERS = {"start": "starting", "unadapted": "starting", "adapted": "adapted", "tuned": "tuned"}
+BECAUSE = {
+    Reason.ASKED: "--keep says so",
+    Reason.UNTRAINED: "there was no training",
+    Reason.FAILED: "{risks.failure}",
+    Reason.RISKY: "{risks.risk}, and no labels show a clear gain",
+    Reason.SCRAMBLED: "training scrambled which images are alike (only {structure:.0%} of "
+    "neighbours held), and no labels show a clear gain",
+    Reason.START_SEES_MORE: "training went well, and the starting encoder sees more pixels",
+    Reason.WENT_WELL: "training went well ({structure:.0%} of neighbours held)",
+    Reason.BETTER_ALONE: "it sorts the labels better alone than beside the other",
+    Reason.START_ADDS_NOTHING: "it sorts the labels better than the starting one, which adds "
+    "nothing clear beside it",
+    Reason.NEITHER_BETTER: "neither sorts the labels clearly better alone",
+    Reason.NO_WORSE: "it does no worse than the others on labels that it was not trained on",
+}
+
+
+class Phrase(NamedTuple):
+    """For a finding, whose {number} and first few {names} fill it in."""
+
+    text: str
+    name: str = "{}"  # for each of the names
+    section: str | None = None  # of the report, which shows more
+
+
+# These two are said only of a figure from held-out examples.
+ON_THE_ESTIMATE = {
+    Remark.UNTESTED_CLASSES: Phrase(
+        "That says nothing of {names}: a class with one label or group cannot be tried without it, "
+        "so label more."
+    ),
+    Remark.ALL_ALIKE: Phrase(
+        "The labelled images of {names} are all near-copies of each other, which flatters that; "
+        "label some that look different."
+    ),
+    Remark.SUGGESTED: Phrase(
+        "Some labels were picked by suggest and are no random sample, so the truth may lie outside "
+        "that range."
+    ),
+    Remark.FEW_GOOD: Phrase("That holds for good images like yours. More would narrow the range."),
+    Remark.SEEN_ONCE: Phrase("That leaves out {names}, which only one image shows."),
+    Remark.STROKES: Phrase(
+        "Only marked pixels count, and strokes avoid the edges, so whole images will score lower."
+    ),
+    Remark.FEW_MASKS: Phrase("Images unlike the marked ones will score lower."),
+}
+HOW_ESTIMATED = {
+    Remark.FOLDS: Phrase("The estimate is by {number}-fold cross-validation."),
+    Remark.UNSEEN_LABELS: Phrase(
+        "The estimate is by cross-validation of the {number:,} labels that it was not trained on."
+    ),
+    Remark.GROUPED: Phrase("It holds out whole groups."),
+    Remark.NEAR_COPIES: Phrase(
+        "{number:,} of the labelled images are near-copies of each other, and were held out "
+        "together."
+    ),
+}
+CAVEATS = {
+    Remark.NO_LABELS: Phrase("Without labels there are no answers to judge."),
+    Remark.TOO_FEW_LABELS: Phrase(
+        "There are too few labels to tell: label at least three or four images for each class."
+    ),
+    Remark.TOO_FEW_GROUPS: Phrase(
+        "There are too few labels to tell: label at least three or four images in different groups "
+        "for each class."
+    ),
+    Remark.TOO_FEW_MASKS: Phrase("That takes two marked images with two classes each."),
+    Remark.NO_DEFECTS: Phrase(
+        "How many defects it misses is unknown; give some with --defective or --test."
+    ),
+    Remark.NO_SEPARATION: Phrase("The known defects do not show that the scores beat guessing."),
+    Remark.FLATTERED: Phrase(FLATTERED),
+}
+FAULTS = {
+    Remark.DOUBTFUL_LABELS: Phrase(
+        "Labels worth a second look ({number:,}): {names}.", "{} ({}, looks like {})", "findings"
+    ),
+    Remark.DOUBTFUL_GOOD: Phrase("Among your good examples, look again at {names}."),
+    Remark.CONFUSED_CLASSES: Phrase(
+        "Classes that are hard to tell apart: {names}.", "{} and {}", "findings"
+    ),
+    Remark.UNREACHED: Phrase(
+        "No label is near {number:,} images, such as {names}. They may be a class that has no "
+        "label yet.",
+        section="findings",
+    ),
+    Remark.SCARCE_TAGS: Phrase(
+        "Fewer than {number} labelled images have or lack {names}, so label more."
+    ),
+    Remark.NEVER_MARKED: Phrase("Nothing is marked as {names}, so nothing will be called so."),
+    Remark.MOSTLY_ANOMALOUS: Phrase(
+        "Most images are anomalous: unless most have defects, the good ones do not cover how they "
+        "vary. Add good images of the other kinds."
+    ),
+}
+HOW_DONE = {
+    Remark.SIZES_DIFFER: Phrase("As the sizes differ, that does not measure the learning alone."),
+    Remark.THRESHOLD: Phrase("An image is anomalous if it scores above {number:.3g}."),
+    Remark.MOVED_THRESHOLD: Phrase(
+        "An image is anomalous if it scores above {number:.3g}, where --recall put the threshold."
+    ),
+    Remark.TAKEN_AS_GOOD: Phrase(
+        "{number:,} unlabelled images that are as ordinary as the good ones also taught it what is "
+        "normal."
+    ),
+    Remark.TOKEN_BASELINE: Phrase(
+        "The baseline is logistic regression on the frozen encoder at {number} px."
+    ),
+    Remark.PATCH_BASELINE: Phrase("The baseline is logistic regression on the encoder's patches."),
+}
+ALARMING = Remark.NO_SEPARATION, Remark.MOSTLY_ANOMALOUS
+
+_AUDIT = "suggest", "--audit --count {count} --out audit-{total}.csv"
+STEPS: dict[Step, tuple[str, ...]] = {  # the words, the verb, and what follows the run
+    Step.START_LABELLING: ("Label a few images of each class in the browser.", "label"),
+    Step.BRING_LABELS: (
+        "Or bring a table with the columns path and label.",
+        "refit",
+        "--labels LABELS",
+    ),
+    Step.CHECK_LABELS: (
+        "Check that each label is beside the right path.",
+        "refit",
+        "--labels LABELS",
+    ),
+    Step.CHECK_MASKS: ("Check that each mask belongs to its image.",),
+    Step.LABEL: ("Label the most useful images in the browser.", "label"),
+    Step.ADD_LABELS: ("Or bring more labels in a table.", "refit", "--add LABELS"),
+    Step.SUGGEST: ("Or label them in a table.", "suggest", "--out next.csv"),
+    Step.CHECK_IMAGES: (
+        "Check the most useful images, to improve it.",
+        "suggest",
+        "--out check.csv",
+    ),
+    Step.MARK: ("Find the images most worth marking next.", "suggest", "--count 3 --out next.csv"),
+    Step.ENLARGE: ("{loss}",),
+    Step.TILE: ("{loss}", "refit", "--tile 448"),
+    Step.TEST: ("Measure it on other marked images.", "refit", "--test OTHER_MASKS"),
+    Step.AUDIT: ("Label a random sample, to prove how good it is.", *_AUDIT),
+    Step.AUDIT_MORE: ("Audit more images, to get the promises.", *_AUDIT),
+    Step.ASK_FOR_REVIEW: (
+        "Have the doubtful images marked for review.",
+        *("refit", f"--max-error {EXAMPLE_ERROR}"),
+    ),
+    Step.REVIEW: ("Check the images that predictions.csv marks in its column review.",),
+    Step.PREDICT: ("Use it on new images.", "predict", "NEW_IMAGES --out new.csv"),
+    Step.PREDICT_MAPS: ("Use it on new images.", "predict", "NEW_IMAGES --out new.csv --maps maps"),
+}

@@ -1,0 +1,353 @@
+"""A scorecard in words, once, for the console, the report's first screen and the labelling page."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from twinlens.core.settings.refit import START, WITH_TUNED
+from twinlens.core.system.console import counted, listed_briefly
+from twinlens.pages import phrases
+from twinlens.pages.phrases import Phrase
+from twinlens.questions.scorecard import (
+    Asked,
+    Basis,
+    ErrorPromise,
+    Finding,
+    Gain,
+    Measure,
+    Metric,
+    Mistake,
+    RecallPromise,
+    Remark,
+    Scorecard,
+    Step,
+)
+from twinlens.runs.summary import Advice
+
+_NAMES, _NAMED_MISTAKES, _NAMED_SHARES = 3, 2, 12
+
+
+class Figure(NamedTuple):
+    name: str
+    value: str
+    note: str
+
+
+class Line(NamedTuple):
+    text: str
+    sections: Sequence[str | None] = ()  # it links to the first of these that the report has
+
+
+@dataclass(frozen=True)
+class Wording:
+    headline: str
+    alarming: bool
+    figures: list[Figure]
+    quality: list[str]
+    wrong: list[Line]
+    advice: list[Advice]
+    technical: list[str] = field(default_factory=list)
+    shares: list[str] = field(default_factory=list)  # the report has a table instead
+
+    @property
+    def text(self) -> str:
+        """The plain words first."""
+        lines = [self.headline, *self.quality, *(each.text for each in self.wrong)]
+        return "\n".join([*lines, "", " ".join(self.technical), *self.shares]).strip()
+
+
+def worded(card: Scorecard) -> Wording:
+    is_chance = card.signal == "absent"
+    return Wording(
+        "It does no better than guessing." if is_chance else card.headline,
+        is_chance or any(each.remark in phrases.ALARMING for each in card.findings),
+        _figures(card),
+        _quality(card),
+        _wrong(card),
+        [_advice(card, step) for step in card.steps],
+        _technical(card),
+        _shares(card),
+    )
+
+
+def spelled(value: float | None, metric: Metric, basis: Basis) -> str:
+    """Only a test is usually large enough for a decimal."""
+    share = ".1%" if basis is Basis.TEST else ".0%"
+    return "–" if value is None else format(value, metric.spelling or share)
+
+
+def probably(measure: Measure, interval: tuple[float, float] | None = None) -> str:
+    ends = interval or measure.interval
+    spelling = measure.metric.spelling or ".0%"
+    return f"probably {ends[0]:{spelling}} to {ends[1]:{spelling}}" if ends else ""
+
+
+def images_of(basis: Basis, count: int, among: str = "") -> str:
+    return phrases.BASES[basis].format(count=f"{count:,}", among=among and f"{among} ")
+
+
+def statement(measure: Measure) -> str:
+    """A leading figure, with its interval and what it was measured on."""
+    metric, basis = measure.metric, measure.basis
+    claim = metric.claim.format(spelled(measure.value, metric, basis))
+    claim += f" ({probably(measure)})" if measure.interval else ""
+    unseen = ", each judged by a model that had not seen it" * (basis is Basis.HELD_OUT)
+    return f"{claim}, going by {images_of(basis, measure.images, metric.among)}{unseen}."
+
+
+def promises_of(card: Scorecard) -> list[tuple[str, str]]:
+    """What holds for any images like the run's, each with its price in this run or the remedy."""
+    found = [_recall(card, name, each) for name, each in card.recall.items()]
+    found += [_review(card.max_error, card.images)] if card.max_error else []
+    left = card.left_to_audit
+    beyond = f" The run has only {left:,} left to audit, so that takes a fit on more images."
+    return [
+        (claim, more + beyond * ((promise.more_needed or 0) > left))
+        for (claim, more), promise in zip(found, card.promises, strict=True)
+    ]
+
+
+def _figures(card: Scorecard) -> list[Figure]:
+    figures = []
+    for each in card.figures:
+        metric, basis = each.metric, each.basis
+        note = probably(each) or images_of(basis, each.images, metric.among)
+        figures.append(Figure(metric.name, spelled(each.value, metric, basis), note))
+        if each.baseline is not None:
+            figures.append(
+                Figure("Baseline", spelled(each.baseline, metric, basis), "the usual way")
+            )
+    if review := card.max_error:
+        note = "no promise" if review.obstacle else f"for at most {_exactly(review)} wrong"
+        figures.append(Figure("To review", f"{review.review:,}", note))
+    taught = f"{card.examples or 0:,}", f"for {card.images:,} images"
+    return [*figures, Figure(card.example_name.capitalize(), *taught)]
+
+
+def _quality(card: Scorecard) -> list[str]:
+    figures, said = card.figures, []
+    for each in figures:
+        said.append(statement(each))
+        if each.baseline is not None:
+            value = spelled(each.baseline, each.metric, each.basis)
+            said.append(
+                f"The baseline, {card.baseline}, gets {value}"
+                f"{phrases.AGAINST_BASELINE[each.against_baseline]}."
+            )
+    if not figures:
+        said.append("Its quality is unknown, and so is the baseline's.")
+    elif warning := phrases.SIGNALS.get(card.signal or ""):
+        said.insert(1, warning.format(card.example_name))
+    said += [line.text for line in _findings(card, phrases.ON_THE_ESTIMATE, of_estimate=True)]
+    said += [line.text for line in _findings(card, phrases.CAVEATS)]
+    if card.learning and card.signal != "absent":
+        undone = " So it is not used." * (card.kept == START and card.learning.effect != "better")
+        said.append(_gain("Learning from your unlabelled images", card, card.learning) + undone)
+    promises = (f"{claim} {more}" for claim, more in promises_of(card))
+    return [*said, *_tuning(card), *_audit(card), *promises]
+
+
+def _gain(training: str, card: Scorecard, gain: Gain) -> str:
+    before, after = (spelled(e, card.leading[0], gain.basis) for e in (gain.before, gain.after))
+    return (
+        f"{training} {phrases.EFFECTS[gain.effect]}: on {images_of(gain.basis, gain.images)}, the "
+        f"{card.leading[0].name.lower()} is {before} without it and {after} with it."
+    )
+
+
+def _tuning(card: Scorecard) -> list[str]:
+    if card.tuning is None:
+        return []
+    if not card.tuning:
+        return [
+            "Training with labels cannot be judged, since too few labels are left that it did not "
+            "use. Label more images."
+        ]
+    is_judged = any(each.basis is Basis.HELD_OUT for each in card.tuning)
+    why = "" if is_judged else ", since too few labels are left to judge it"
+    unused = (
+        "" if card.kept in WITH_TUNED else f" It is not used{why}; --keep tuned overrules that."
+    )
+    return [_gain("Training with labels", card, card.tuning[0]) + unused]
+
+
+def _audit(card: Scorecard) -> list[str]:
+    if (audit := card.audit) is None:
+        return []
+    if audit.doubt:
+        return [f"The audit is no random sample, and so proves nothing: {audit.doubt}."]
+    if not audit.tells:
+        return [f"The audit has {counted(audit.images, 'image')}, too few to say more."]
+    passed_over = (
+        f"The audit's figures leave out {audit.passed_over:,} images with no answer, which count "
+        "as mistakes for --max-error."
+    )
+    return [passed_over] * bool(audit.passed_over)
+
+
+def _wrong(card: Scorecard) -> list[Line]:
+    said = []
+    if found := card.mistakes:
+        among = images_of(found.basis, found.images)
+        if found.wrong:
+            said.append(Line(f"It gets {found.wrong:,} of {among} wrong.", ("mistakes", "test")))
+        else:
+            said.append(Line(f"It gets none of {among} wrong. Rarer mistakes would not show."))
+        repeated = [each for each in found.commonest[:_NAMED_MISTAKES] if each.count > 1]
+        said += [Line(_mistake(card, each)) for each in repeated]
+        if not repeated and found.wrong > 1:
+            said.append(Line("No two of those mistakes are alike."))
+    for each in card.figures:
+        for name, value in _worst_first(each)[:1]:
+            kind = each.metric.name.lower()
+            said.append(Line(f"It does worst on {name}, where the {kind} is {value}.", [kind]))
+    own = [each for each in card.findings if isinstance(each.remark, str)]
+    return said + _findings(card, phrases.FAULTS) + [_line(e, Phrase(str(e.remark))) for e in own]
+
+
+def _mistake(card: Scorecard, each: Mistake) -> str:
+    counts = f"{each.count:,} of {each.of:,}"
+    if each.given is None:
+        return f"It sees {each.said} in {counts} images that lack it."
+    if each.said is None:
+        return f"It misses {each.given} in {counts} images that have it."
+    return f"{counts} {card.truths.get(each.given, each.given)} images are called {each.said}."
+
+
+def _technical(card: Scorecard) -> list[str]:
+    kept = phrases.KEPT[card.kept]
+    if decision := card.decision:
+        kept += f", because {phrases.BECAUSE[decision.reason].format_map(vars(decision))}"
+    said, figures = [f"{kept}."], card.figures
+    for basis in Basis:
+        # Whoever gives a test is told its result, though an audit's is the one that counts.
+        own = [
+            each
+            for each in card.measured(basis)
+            if each.metric.name
+            and each.value is not None
+            and (card.stated(each.metric) is each or (basis is Basis.TEST and each.metric.claim))
+            and (each not in figures or each.by_class)
+        ]
+        if own:
+            images = images_of(basis, max(each.images for each in card.measured(basis)))
+            said.append(f"On {images}: {'; '.join(_in_brief(card, each) for each in own)}.")
+    compared = (e for basis in Basis for e in card.measured(basis) if any(e.by_encoder.values()))
+    if (each := next(compared, None)) and len(card.sizes) > 1:
+        alone = ", ".join(f"{name} {value}" for name, value in each_encoder(card, each).items())
+        said.append(f"Each encoder alone, on {images_of(each.basis, each.images)}: {alone}.")
+    lines = _findings(card, phrases.HOW_DONE) + _findings(card, phrases.HOW_ESTIMATED, True)
+    ranges = ["The ranges are 95% intervals."] * any(each.interval for each in figures)
+    return [*said, *(line.text for line in lines), *ranges]
+
+
+def each_encoder(card: Scorecard, measure: Measure) -> dict[str, str]:
+    return {
+        f"the {phrases.ENCODERS[name]} one at {card.sizes[name]} px": spelled(
+            value, measure.metric, measure.basis
+        )
+        for name, value in measure.by_encoder.items()
+        if name in card.sizes and value is not None
+    }
+
+
+def _in_brief(card: Scorecard, measure: Measure) -> str:
+    metric, basis = measure.metric, measure.basis
+    notes = [listed_briefly([" ".join(each) for each in _worst_first(measure)])]
+    if measure not in card.figures:
+        notes.insert(0, probably(measure))
+        if measure.baseline is not None and card.stated(metric) is measure:
+            notes.append(f"baseline {spelled(measure.baseline, metric, basis)}")
+    note = "; ".join(filter(None, notes))
+    name = metric.name[0].lower() + metric.name[1:]
+    return f"{name} {spelled(measure.value, metric, basis)}{note and f' ({note})'}"
+
+
+def _worst_first(measure: Measure) -> list[tuple[str, str]]:
+    known = sorted((value, name) for name, value in measure.by_class.items() if value is not None)
+    return [(name, spelled(value, measure.metric, measure.basis)) for value, name in known]
+
+
+def _findings(
+    card: Scorecard, table: Mapping[Remark, Phrase], of_estimate: bool = False
+) -> list[Line]:
+    if of_estimate and not any(each.basis is Basis.HELD_OUT for each in card.figures):
+        return []
+    by_remark = {each.remark: each for each in card.findings}
+    return [_line(by_remark[key], phrase) for key, phrase in table.items() if key in by_remark]
+
+
+def _line(finding: Finding, phrase: Phrase) -> Line:
+    names = [
+        phrase.name.format(*([each] if isinstance(each, str) else each)) for each in finding.names
+    ]
+    text = phrase.text.format(number=finding.number, names=listed_briefly(names, _NAMES))
+    return Line(text, [phrase.section])
+
+
+def _advice(card: Scorecard, step: Step) -> Advice:
+    """An audit's table is named after the size that the audit will have."""
+    total = card.to_audit + (card.audit.images if card.audit else 0)
+    known = {"count": card.to_audit, "total": total, "loss": card.detail.loss}
+    return Advice(*(each.format_map(known) for each in phrases.STEPS[step]))
+
+
+def _shares(card: Scorecard) -> list[str]:
+    shares = sorted(
+        (-each.share, name, each.share_interval)
+        for name, each in card.classes.items()
+        if each.share is not None and each.share_interval
+    )
+    lines = [f"  {name}: {-share:.1%} ({a:.1%} to {b:.1%})" for share, name, (a, b) in shares]
+    if len(lines) > _NAMED_SHARES:
+        lines[_NAMED_SHARES:] = ["  summary.json has the others."]
+    return ["Shares of the images, corrected by the audit:", *lines] if lines else []
+
+
+def _exactly(promise: Asked) -> str:
+    return f"{100 * promise.asked:.6g}%"
+
+
+def _review(review: ErrorPromise, images: int) -> tuple[str, str]:
+    asked, count = _exactly(review), review.review
+    if not review.obstacle:
+        return (
+            f"Images that are not marked for review are wrong at most {asked} of the time "
+            f"({review.confidence:.0%} confidence).",
+            f"That leaves {count:,} to check, {count / images:.1%} of all the images.",
+        )
+    claim = (
+        f"No promise of at most {asked} mistakes: {phrases.OBSTACLES[review.obstacle]}. So every "
+        "prediction is marked for review."
+    )
+    if review.obstacle == "too many mistakes":
+        return claim, "Add labels, or allow more mistakes."
+    if review.obstacle == "too few":
+        return claim, f"Audit about {review.more_needed:,} more images."
+    return claim, f"It needs {review.more_needed:,} random images at the very least."
+
+
+def _recall(card: Scorecard, name: str, recall: RecallPromise) -> tuple[str, str]:
+    asked, truth = _exactly(recall), card.truths.get(name, name)
+    if not recall.obstacle:
+        passed = card.audit.passed_over if card.audit else 0
+        but = f", but for images like the {passed:,} that were passed over" * bool(passed)
+        before = recall.false_alarms_before
+        return (
+            f"Of {truth} images like those audited, at least {asked} are called {name} "
+            f"({recall.confidence:.0%} confidence){but}.",
+            f"Expect about {counted(recall.false_alarms or 0, 'false alarm')} among the unlabelled "
+            f"images, {recall.false_alarm_rate:.1%} of those that are not {truth}"
+            + ("." if before == recall.false_alarms else f"; without it, {before:,}."),
+        )
+    claim = (
+        f"No promise to find {asked} of the {truth} images: {phrases.OBSTACLES[recall.obstacle]}."
+    )
+    if recall.obstacle == "conflict":
+        return claim, "Ask less of one of them."
+    needs = f"It needs {recall.needed_of_class:,} audited {truth} images"
+    if recall.obstacle != "too few":
+        return claim, f"{needs}, which takes about {recall.more_needed:,} random ones."
+    less = f", or ask for {recall.provable:.0%}" if (recall.provable or 0) >= 0.5 else ""
+    more = f"Audit about {recall.more_needed:,} more images{less}."
+    return claim, f"{needs} and has {recall.audited:,}. {more}"

@@ -1,0 +1,100 @@
+"""What a question can put on show. The report draws each by its type."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from twinlens.model.classify.findings import ConfusedClasses, DoubtfulLabel, UnreachedGroup
+from twinlens.model.patches.gallery import Overlay
+from twinlens.questions.scorecard import Metric
+
+if TYPE_CHECKING:
+    from twinlens.questions.shared.audits.evidence import Evidence
+
+
+@dataclass(frozen=True)
+class Colouring:
+    """Of the map of the images. The arrays go by the points' positions."""
+
+    kinds: Sequence[str]
+    predicted: np.ndarray  # positions in `kinds`
+    confidence: np.ndarray
+    labelled: np.ndarray  # positions of the points
+
+
+class Caption(NamedTuple):
+    name: str  # one word, for the menu
+    heading: str
+    lead: str
+
+
+@dataclass(frozen=True)
+class TradeOffs:
+    """The surest mistakes, the promises and the shares, and what reviews and recalls would cost."""
+
+    evidence: "Evidence | None"
+    review_below: float | None  # the model's own cut
+
+
+class Doubt(NamedTuple):
+    position: int
+    confidence: float
+    runner_up: str | None = None
+
+
+@dataclass(frozen=True)
+class ClassGallery:
+    kind: int
+    name: str
+    typical: Sequence[int]  # positions of the points
+    doubtful: Sequence[Doubt]
+
+
+@dataclass(frozen=True)
+class ClassGalleries:
+    caption: Caption
+    titles: tuple[str, str]  # of the typical images, and of the doubtful ones
+    galleries: Sequence[ClassGallery]
+
+
+@dataclass(frozen=True)
+class WorthALook:
+    doubtful: Sequence[DoubtfulLabel]
+    unreached: Sequence[UnreachedGroup]
+    confused: Sequence[ConfusedClasses]
+
+
+@dataclass(frozen=True)
+class Confusion:
+    """Of the test images, which is shown with the test's figures."""
+
+    classes: Sequence[str]
+    counts: np.ndarray  # true against predicted
+
+
+@dataclass(frozen=True)
+class Overlays:
+    caption: Caption
+    galleries: Mapping[str, Sequence[Overlay]]  # by title
+    colours: Mapping[str, str] = field(default_factory=dict)  # #rrggbb, by class
+    areas: Mapping[str, float] = field(default_factory=dict)  # for a key to the colours
+    table: Metric | None = None  # whose values by class come first
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Positive scores beside a threshold."""
+
+    caption: Caption
+    rows: Mapping[str, np.ndarray]  # by title
+    threshold: float
+
+
+Exhibit = TradeOffs | ClassGalleries | WorthALook | Confusion | Overlays | Spread
+
+
+def most_typical(points: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    own = points[rows]
+    return rows[np.argsort(-(own @ own.sum(axis=0)), kind="stable")]

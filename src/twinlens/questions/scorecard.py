@@ -1,0 +1,264 @@
+"""All that a question can say of its model, with what each figure was measured on.
+
+The console, the report, the labelling page and summary.json are made from this one object.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from pydantic import JsonValue
+
+from twinlens.core.settings.refit import Kept
+from twinlens.model.classify.comparing import Decision, Effect
+from twinlens.model.classify.signal import Signal
+
+Interval = tuple[float, float]  # 95%
+
+FEWEST_TO_TELL = 20  # audited images, for shares and for the first word on accuracy
+
+
+class Basis(Enum):
+    """What a figure was measured on. The first that has it gives the one that is stated."""
+
+    AUDIT = "audit"
+    TEST = "test"
+    HELD_OUT = "labels"
+
+
+@dataclass(frozen=True)
+class Metric:
+    key: str  # in summary.json
+    name: str = ""  # without one, only summary.json and the exhibits have it
+    claim: str = ""
+    """For a leading metric: a plain clause, with {} for the value."""
+    among: str = ""  # an adjective for the images that count, if only some do
+    spelling: str | None = None  # a format, for a value that is no share
+    interval_key: str | None = None  # otherwise KEY_interval
+    class_key: str | None = None  # of the values by class, if `key` is their mean
+
+
+ACCURACY = Metric("accuracy", "Accuracy", "{} of its answers are right", interval_key="interval")
+BALANCED_ACCURACY = Metric("balanced_accuracy", "Balanced accuracy")
+RECALL, PRECISION = Metric("recall"), Metric("precision")  # by class only
+
+
+@dataclass(frozen=True)
+class Measure:
+    metric: Metric
+    basis: Basis
+    images: int
+    value: float | None = None  # None if these images cannot tell
+    interval: Interval | None = None
+    baseline: float | None = None  # on the same images
+    against_baseline: Effect | None = None  # the model's effect, if that was tested
+    by_class: Mapping[str, float | None] = field(default_factory=dict)
+    class_intervals: Mapping[str, Interval | None] = field(default_factory=dict)
+    by_encoder: Mapping[str, float | None] = field(default_factory=dict)  # each alone
+
+
+@dataclass(frozen=True)
+class Gain:
+    """The first leading metric without some training and with it, on the same images."""
+
+    basis: Basis
+    images: int
+    before: float
+    after: float
+    effect: Effect
+
+
+@dataclass(frozen=True)
+class ClassCount:
+    labelled: int
+    predicted: int
+    share: float | None = None  # corrected by an audit
+    share_interval: Interval | None = None
+
+
+@dataclass(frozen=True)
+class Mistake:
+    given: str | None  # None for a false tag
+    said: str | None  # None for a missed one
+    count: int
+    of: int
+
+
+@dataclass(frozen=True)
+class Mistakes:
+    basis: Basis
+    images: int
+    wrong: int
+    commonest: Sequence[Mistake]
+
+
+@dataclass(frozen=True)
+class AuditSample:
+    images: int
+    passed_over: int
+    doubt: str | None  # why it seems not to be random
+    seems_chosen: bool
+
+    @property
+    def tells(self) -> bool:
+        return self.doubt is None and self.images >= FEWEST_TO_TELL
+
+
+@dataclass(frozen=True)
+class Asked:
+    """A promise, whether or not it could be made."""
+
+    asked: float
+    obstacle: str | None  # an `Obstacle`, or "not random"
+    confidence: float | None
+    more_needed: int | None  # audited images
+
+
+@dataclass(frozen=True)
+class ErrorPromise(Asked):
+    review: int  # images that are marked for it
+
+
+@dataclass(frozen=True)
+class RecallPromise(Asked):
+    needed_of_class: int
+    audited: int | None = None  # this and the rest take a random audit
+    provable: float | None = None
+    false_alarm_rate: float | None = None
+    false_alarms: int | None = None
+    false_alarms_before: int | None = None
+
+
+class Remark(Enum):
+    # On a figure from held-out examples
+    UNTESTED_CLASSES = auto()
+    ALL_ALIKE = auto()
+    SUGGESTED = auto()
+    FEW_GOOD = auto()
+    SEEN_ONCE = auto()
+    STROKES = auto()
+    FEW_MASKS = auto()
+    # On all figures, or their absence
+    NO_LABELS = auto()
+    TOO_FEW_LABELS = auto()
+    TOO_FEW_GROUPS = auto()
+    TOO_FEW_MASKS = auto()
+    NO_DEFECTS = auto()
+    NO_SEPARATION = auto()
+    FLATTERED = auto()
+    # What is wrong
+    DOUBTFUL_LABELS = auto()
+    DOUBTFUL_GOOD = auto()
+    CONFUSED_CLASSES = auto()
+    UNREACHED = auto()
+    SCARCE_TAGS = auto()
+    NEVER_MARKED = auto()
+    MOSTLY_ANOMALOUS = auto()
+    # How it was done
+    FOLDS = auto()
+    UNSEEN_LABELS = auto()
+    GROUPED = auto()
+    NEAR_COPIES = auto()
+    SIZES_DIFFER = auto()
+    THRESHOLD = auto()
+    MOVED_THRESHOLD = auto()
+    TAKEN_AS_GOOD = auto()
+    TOKEN_BASELINE = auto()
+    PATCH_BASELINE = auto()
+
+
+@dataclass(frozen=True)
+class Finding:
+    remark: Remark | str
+    """A question from outside gives a sentence, with {number} and {names}."""
+    number: float = 0
+    names: Sequence[str | tuple[str, ...]] = ()  # of classes or images
+
+
+class Step(Enum):
+    START_LABELLING = auto()
+    BRING_LABELS = auto()
+    CHECK_LABELS = auto()
+    CHECK_MASKS = auto()
+    LABEL = auto()
+    ADD_LABELS = auto()
+    SUGGEST = auto()
+    CHECK_IMAGES = auto()
+    MARK = auto()
+    ENLARGE = auto()
+    TILE = auto()
+    TEST = auto()
+    AUDIT = auto()
+    AUDIT_MORE = auto()
+    ASK_FOR_REVIEW = auto()
+    REVIEW = auto()
+    PREDICT = auto()
+    PREDICT_MAPS = auto()
+
+
+@dataclass(frozen=True)
+class Detail:
+    image_size: tuple[int, int] | None = None  # the usual one
+    loss: str | None = None  # if shrinking them loses their details
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scorecard:
+    headline: str
+    """What was done: "500 images sorted into 4 classes." """
+    kept: Kept
+    images: int
+    examples: int | None = None  # None until the question has been taught
+    example_name: str = "labels"
+    baseline: str = "a ready-made network with a simple classifier"
+    truths: Mapping[str, str] = field(default_factory=dict)
+    """What the images of a class really are, where that is not the class's name."""
+
+    leading: Sequence[Metric] = ()
+    measures: Sequence[Measure] = ()
+    signal: Signal | None = None  # whether it beats guessing
+    classes: Mapping[str, ClassCount] = field(default_factory=dict)
+    mistakes: Mistakes | None = None
+
+    decision: Decision | None = None  # why that encoder is kept
+    sizes: Mapping[str, int] = field(default_factory=dict)  # px, by encoder
+    learning: Gain | None = None  # from the unlabelled images
+    tuning: Sequence[Gain] | None = None
+    """None without a tuned encoder. The test's comes before that of held-out labels."""
+
+    audit: AuditSample | None = None
+    max_error: ErrorPromise | None = None
+    recall: Mapping[str, RecallPromise] = field(default_factory=dict)  # by class
+    to_audit: int = 0  # images, for `Step.AUDIT` and `Step.AUDIT_MORE`
+
+    detail: Detail = Detail()
+    findings: Sequence[Finding] = ()
+    steps: Sequence[Step] = ()
+    further: Mapping[str, JsonValue] = field(default_factory=dict)
+    """For summary.json alone, and merged into it at any depth."""
+
+    def measured(self, basis: Basis) -> list[Measure]:
+        return [each for each in self.measures if each.basis is basis]
+
+    def stated(self, metric: Metric) -> Measure | None:
+        """The one figure that stands for this metric everywhere."""
+        tells = self.audit is not None and self.audit.tells
+        for basis in (each for each in Basis if tells or each is not Basis.AUDIT):
+            for each in self.measured(basis):
+                if each.metric == metric and (each.value is not None or each.by_class):
+                    return each
+        return None
+
+    @property
+    def figures(self) -> list[Measure]:
+        return list(filter(None, map(self.stated, self.leading)))
+
+    @property
+    def promises(self) -> list[Asked]:
+        return [*self.recall.values(), *filter(None, [self.max_error])]
+
+    @property
+    def left_to_audit(self) -> int:
+        return self.images - (
+            self.audit.images if self.audit and not self.audit.seems_chosen else 0
+        )
