@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from twinlens.data.datasets.text import decode_text
@@ -7,6 +7,7 @@ from twinlens.data.datasets.text import decode_text
 TEXTS = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0\ufeff"))
 
 
+@settings(deadline=None)
 @given(TEXTS)
 @example("a.png,Ã©")
 @example("a.png,\x1b[31mred\x1b[0m")

@@ -2,17 +2,23 @@
 
 import os
 from pathlib import Path
+from typing import cast
 
 from twinlens.core.settings.predict import PredictSettings
-from twinlens.core.system import console, distributed
+from twinlens.core.settings.values import as_path, flag_name
+from twinlens.core.system import console, destinations, distributed, storage
+from twinlens.data.datasets.sources import ImageRef
 from twinlens.data.tables.listing import keep_corrections, require_replaceable, table_text
+from twinlens.data.tables.tags import names_in
+from twinlens.data.tables.tools import cvat, label_studio
 from twinlens.data.tables.writing import write_table
-from twinlens.model import tool_files
+from twinlens.errors import InputError
 from twinlens.model.applying import predict_images
+from twinlens.model.head import ClassHead, Head
 from twinlens.model.loading import load
 from twinlens.model.model import Model
 from twinlens.model.prediction import (
-    PREDICTION_COLUMNS,
+    BasePrediction,
     Prediction,
     ReviewedPrediction,
     prediction_table,
@@ -25,15 +31,8 @@ _FEWEST_FOR_SHARES = 30  # images
 
 def run(settings: PredictSettings) -> list[Prediction]:
     """Returns one `Prediction` for each readable image."""
-    if settings.sort_into is not None:  # first, since --out may lie in it
-        require_usable_folder(Path(settings.sort_into).expanduser())
-    if settings.out is not None:
-        out = Path(settings.out).expanduser()
-        if settings.format == "csv":
-            require_replaceable(out, PREDICTION_COLUMNS, protected_by(settings.model))
-        else:
-            tool_files.require_replaceable(out, protected_by(settings.model))
-    return distributed.run(_work, settings, devices=settings.devices)
+    # Only a question without classes has another kind.
+    return cast(list[Prediction], distributed.run(_work, settings, devices=settings.devices))
 
 
 def describe(settings: PredictSettings, predictions: list[Prediction]) -> str:
@@ -42,31 +41,56 @@ def describe(settings: PredictSettings, predictions: list[Prediction]) -> str:
     return table_text(*prediction_table(predictions))
 
 
-def _work(settings: PredictSettings) -> list[Prediction]:
+def _work(settings: PredictSettings) -> list[BasePrediction]:
     model = load(settings.model, precision=settings.precision)
-    tool_files.require_whole_images(model.require_head(), settings)
+    _require_abilities(model, settings)
+    if distributed.is_first():
+        _require_destinations(model.require_head(), settings)
     images, predictions = predict_images(model, settings)
-    _tell_decisions(model, predictions, settings)
+    labelled = [each for each in predictions if isinstance(each, Prediction)]
+    if labelled:
+        _tell_decisions(model, labelled, settings)
     if settings.maps is not None:
         console.say(f"Wrote {len(predictions):,} maps to {os.fspath(settings.maps)}.")
     if distributed.is_first() and settings.out is not None:
-        out = Path(settings.out).expanduser()
-        if settings.format == "csv":
-            keep_corrections(out, prediction_table(predictions)[1])
-            write_table(out, *prediction_table(predictions))
+        out = as_path(settings.out)
+        if settings.format != "csv":
+            _write_for_tool(out, model.require_classes("--format"), images, labelled, settings)
         else:
-            tool_files.write(
-                out, model.require_head(), zip(images, predictions, strict=True), settings
-            )
+            if labelled:
+                keep_corrections(out, prediction_table(labelled)[1])
+            write_table(out, *prediction_table(predictions))
     if distributed.is_first() and settings.sort_into is not None:
-        labels = [prediction.label for prediction in predictions]
-        copy_into_classes(images, labels, Path(settings.sort_into).expanduser())
+        copy_into_classes(images, [each.label for each in labelled], as_path(settings.sort_into))
         console.say(f"Copied the images into class folders in {os.fspath(settings.sort_into)}.")
     return predictions
 
 
+def _require_abilities(model: Model, settings: PredictSettings) -> None:
+    for name in ("probabilities", "sort_into", "maps"):
+        if getattr(settings, name):
+            model.require_classes(flag_name(name))
+    flag = f"--format {settings.format}"
+    if settings.format != "csv" and not model.require_classes(flag).labels_images:
+        raise InputError(
+            f"{flag} holds a label for each image, and this model finds {model.question}. "
+            "Use --maps."
+        )
+
+
+def _require_destinations(head: Head, settings: PredictSettings) -> None:
+    if settings.sort_into is not None:  # first, since --out may lie in it
+        require_usable_folder(as_path(settings.sort_into))
+    if settings.out is not None:
+        out, inputs = as_path(settings.out), protected_by(settings.model)
+        if settings.format == "csv":
+            require_replaceable(out, head.predicts.columns(), inputs)
+        else:
+            destinations.require_replaceable(out, _was_written_for_tool, inputs)
+
+
 def _tell_decisions(model: Model, predictions: list[Prediction], settings: PredictSettings) -> None:
-    decisions = model.require_head().decisions
+    decisions = model.require_classes("--max-error").decisions
     if decisions.are_plain:
         return
     for promise in decisions.promises:
@@ -82,3 +106,33 @@ def _tell_decisions(model: Model, predictions: list[Prediction], settings: Predi
             assert found.interval is not None
             low, high = found.interval
             console.say(f"  {name}: {found.share:.1%} (95% interval {low:.1%} to {high:.1%})")
+
+
+def _was_written_for_tool(path: Path) -> bool:
+    """The tools' own exports, which hold people's work, do not begin as these files do."""
+    with path.open("rb") as file:
+        start = file.read(80)
+    return any(tool.MARK.encode() in start for tool in (cvat, label_studio))
+
+
+def _write_for_tool(
+    out: Path,
+    head: ClassHead,
+    images: list[ImageRef],
+    predictions: list[Prediction],
+    settings: PredictSettings,
+) -> None:
+    answers = [
+        (image, names_in(each.label, not head.exclusive), each.confidence)
+        for image, each in zip(images, predictions, strict=True)
+    ]
+    if settings.format == "cvat":
+        storage.write_text(out, console.printable(cvat.annotations_text(answers, head.classes)))
+        console.say(
+            "Save the corrected export in the folder of these images before you give it to refit "
+            "--add. Elsewhere, its names are taken for those of the run's own images."
+        )
+        return
+    storage.write_text(out, label_studio.tasks_text(answers, settings.image_url))
+    interface = label_studio.interface(head.classes, head.exclusive)
+    console.say(f"Give the project in Label Studio this labelling interface:\n{interface}")

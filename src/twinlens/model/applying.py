@@ -18,8 +18,7 @@ from twinlens.data.images.survey import pages_notices, survey
 from twinlens.errors import InputError
 from twinlens.model.map_files import MapFolder, require_apart
 from twinlens.model.model import Model, answers_of
-from twinlens.model.patches.head import PatchHead
-from twinlens.model.prediction import Prediction, for_path
+from twinlens.model.prediction import BasePrediction, for_path
 
 _NAMED_SKIPS = 20
 Item = TypeVar("Item")
@@ -38,9 +37,9 @@ def embed_images(model: Model, settings: ApplyingSettings) -> tuple[list[ImageRe
 
 def predict_images(
     model: Model, settings: PredictSettings
-) -> tuple[list[ImageRef], list[Prediction]]:
+) -> tuple[list[ImageRef], list[BasePrediction]]:
     """The readable images and their predictions. Their maps are written on the way."""
-    head, outputs = model.require_head(), [settings.sort_into, settings.maps]
+    outputs = [settings.sort_into, settings.maps]
     folder = None if settings.maps is None else Path(settings.maps).expanduser()
     given = as_paths(settings.images)
     if folder is not None:
@@ -50,7 +49,7 @@ def predict_images(
     distributed.barrier()
     model = _with_choices_for(found.images, model, settings)
     own = found.images[distributed.share(len(found.images))]
-    caption = "Mapping" if maps or isinstance(head, PatchHead) else "Embedding"
+    caption = "Mapping" if maps else "Embedding"
     images, predictions, skipped = [], [], []
     for each in answers_of(model, own, settings, settings.tile, maps is not None, caption):
         if isinstance(each, Skipped):
@@ -59,7 +58,7 @@ def predict_images(
         images.append(image := own[each.position])
         predictions.append(for_path(each.prediction, image.name, settings.probabilities))
         if maps is not None and each.drawn is not None:
-            maps.write(image, head.as_picture(each.drawn))
+            maps.write(image, model.require_classes("--maps").as_picture(each.drawn))
         del each  # before the next large map is made
     images = _gathered(images)
     _tell_skipped(found.skipped + _gathered(skipped), any_read=bool(images))

@@ -11,26 +11,51 @@ from torch import Tensor, nn
 from twinlens.data.tables.tags import TAG_SEPARATOR, label_marks
 from twinlens.model.decisions.rule import Rule
 from twinlens.model.decisions.stored import Decisions
-from twinlens.model.prediction import Prediction, with_review
+from twinlens.model.prediction import BasePrediction, Prediction, with_review
 
 _ROWS_AT_ONCE = 1024
 
 
 class Head(nn.Module):
-    """`forward` takes embeddings (n, d) to probabilities (n, classes). Its buffers are saved."""
+    """`forward` takes embeddings (n, d) to rows of values (n, k). Its buffers are saved."""
 
     question: ClassVar[str]
+    predicts: ClassVar[type[BasePrediction]]  # whose columns begin its tables
+    outputs: ClassVar[tuple[str, ...]] = ("embeddings", "values")  # of an export
+    # Code that runs an export, with `session`, `images` and `facts`.
+    usage: ClassVar[tuple[str, ...]] = ('print(session.run(["values"], {"images": images})[0])',)
+
+    def values(self, embeddings: np.ndarray, *more: np.ndarray) -> np.ndarray:
+        """`forward`, for any number of rows."""
+        split = (torch.from_numpy(each).split(_ROWS_AT_ONCE) for each in (embeddings, *more))
+        return torch.cat([self(*part) for part in zip(*split, strict=True)]).numpy()
+
+    def prediction(self, values: np.ndarray, /) -> BasePrediction:
+        """From one image's row, and without a path."""
+        raise NotImplementedError
+
+    def facts(self) -> dict[str, object]:
+        """What the user of an export needs to read its outputs."""
+        return {}
+
+
+class ClassHead(Head):
+    """Its values are each class's probability, of which a rule makes the answer."""
+
+    predicts = Prediction
+    outputs: ClassVar[tuple[str, ...]] = ("embeddings", "probabilities")
+    usage: ClassVar[tuple[str, ...]] = (
+        'embeddings, probabilities = session.run(None, {"images": images})',
+        'print(json.loads(facts["classes"])[probabilities[0].argmax()], probabilities[0].max())',
+    )
     exclusive: ClassVar[bool] = True  # one class an image; otherwise they are tags
+    labels_images: ClassVar[bool] = True  # otherwise the label only sums up a map
+    probabilities = Head.values
 
     def __init__(self, classes: Sequence[str]) -> None:
         super().__init__()
         self.classes = tuple(classes)
         self.decisions = Decisions(Rule(self.exclusive))
-
-    def probabilities(self, embeddings: np.ndarray, *more: np.ndarray) -> np.ndarray:
-        """`forward`, for any number of rows."""
-        split = (torch.from_numpy(each).split(_ROWS_AT_ONCE) for each in (embeddings, *more))
-        return torch.cat([self(*part) for part in zip(*split, strict=True)]).numpy()
 
     def logits(self, embeddings: Tensor) -> Tensor:
         """Smooth enough that their gradient shows what speaks for a class."""

@@ -1,11 +1,10 @@
-"""A model: one or two encoders, how images are prepared for them, and perhaps a classifier."""
+"""A model: one or two encoders, how images are prepared for them, and perhaps a head."""
 
 import io
-import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from PIL import Image
@@ -15,16 +14,15 @@ from twinlens.core.settings.values import Pooling, Precision, require_tile
 from twinlens.core.system import console
 from twinlens.core.system.hardware import Hardware, choose_hardware
 from twinlens.data.datasets.sources import Skipped
-from twinlens.data.images.preprocessing import PixelBatch, Preprocessing
-from twinlens.encoders.embedding import FromFiles, InMemory, embed, through
+from twinlens.data.images.preprocessing import Preprocessing
+from twinlens.encoders.embedding import InMemory
 from twinlens.encoders.encoder import Encoder
 from twinlens.encoders.frozen import freeze
 from twinlens.errors import InputError
-from twinlens.model.answering import Answer, Answering
+from twinlens.model.answering import Answering, Predicted
 from twinlens.model.decisions.counting import Share
-from twinlens.model.head import Head
-from twinlens.model.patches.head import PatchHead
-from twinlens.model.patches.tiles import ImageReader, embed_in_tiles
+from twinlens.model.head import ClassHead, Head
+from twinlens.model.patches.tiles import ImageReader
 from twinlens.model.prediction import Prediction, for_path
 
 ImageLike = str | os.PathLike[str] | Image.Image | np.ndarray
@@ -83,17 +81,17 @@ class Model:
     @property
     def classes(self) -> list[str]:
         """The class names; empty without a classifier."""
-        return list(self.head.classes) if self.head else []
+        return list(self.head.classes) if isinstance(self.head, ClassHead) else []
 
     @property
     def question(self) -> str | None:
-        """One of "classes", "tags", "defects" and "regions"; None for an encoder alone."""
+        """What it answers: classes, tags, defects or regions. None for an encoder alone."""
         return self.head.question if self.head else None
 
     @property
     def promises(self) -> list[str]:
         """What `max_error` and `recall` got it to promise, or why they did not."""
-        return list(self.head.decisions.promises) if self.head else []
+        return list(self.head.decisions.promises) if isinstance(self.head, ClassHead) else []
 
     @property
     def width(self) -> int:
@@ -148,7 +146,7 @@ class Model:
 
         The classes may be mixed otherwise than in the audit, but each has to look as it did.
         """
-        head = self.require_head()
+        head = self.require_classes("shares")
         said, correction = head.said_by([p.label for p in predictions]), head.decisions.correction
         counts = map(Share, said.sum(axis=0).tolist())
         found = correction.shares(said) if correction and len(said) else counts
@@ -162,13 +160,13 @@ class Model:
         with_maps: bool,
     ) -> Iterator[tuple[Prediction, np.ndarray | None]]:
         require_tile(tile)
+        if probabilities:
+            self.require_classes("probabilities")
         sources = _listed(images)
         paths = [os.fspath(s) if isinstance(s, str | os.PathLike) else None for s in sources]
-        return (
-            (for_path(each.prediction, paths[each.position], probabilities), each.drawn)
-            for each in answers_of(self, sources, _STRICT, tile, with_maps)
-            if isinstance(each, Answer)
-        )
+        # Nothing is skipped. Only a question without classes has another kind of prediction.
+        found = cast(Iterator[Any], answers_of(self, sources, _STRICT, tile, with_maps))
+        return ((for_path(each, paths[at], probabilities), drawn) for at, each, drawn in found)
 
     def require_head(self) -> Head:
         if self.head is None:
@@ -178,6 +176,15 @@ class Model:
             )
         return self.head
 
+    def require_classes(self, wanted: str) -> ClassHead:
+        """`wanted` is the flag or the verb that needs them."""
+        if not isinstance(head := self.require_head(), ClassHead):
+            raise InputError(
+                f"{wanted} needs classes, and this model has none: it gives "
+                f"{', '.join(head.predicts.columns()[1:])}. Use predict for those."
+            )
+        return head
+
     def apply(
         self,
         sources: Sequence[Any],
@@ -185,23 +192,11 @@ class Model:
         caption: str | None = None,
         head: Head | None = None,
     ) -> InMemory:
-        """The readable images' embeddings or, with `head`, its probabilities."""
-        reader, flat = reader_of(self, reading, to_label=head is not None), 0
-        into = InMemory(len(head.classes) if head else self.width)
+        """The readable images' embeddings or, with `head`, its values."""
+        reader = reader_of(self, reading, to_label=head is not None)
         if head is None and (tile := reader.ways[0].tile):
-            return embed_in_tiles(reader, sources, tile, into, caption)
-        encoders = through(reader.frozen, reader.hardware)
-        has_range = reader.ways[0].as_asked(reading).value_range is not None
-
-        def network(read: PixelBatch) -> Sequence[np.ndarray]:
-            nonlocal flat
-            if has_range:
-                flat += sum(each.max() == 0 or each.min() == 255 for each in read.pixels[0])
-            return [head.probabilities(np.hstack(encoders(read)))] if head else encoders(read)
-
-        embed(network, FromFiles(sources, reader.ways, reading), into, reader.hardware, caption)
-        reader.warn_of_flat(flat)
-        return into
+            return reader.embed_in_tiles(sources, tile, caption)
+        return reader.embed(sources, caption, head)
 
 
 def reader_of(model: Model, reading: ReadingSettings, to_label: bool = True) -> ImageReader:
@@ -222,17 +217,10 @@ def answers_of(
     tile: int | None,
     with_maps: bool,
     caption: str | None = None,
-) -> Iterator[Answer | Skipped]:
-    """The readable images' answers come in their order."""
-    head, own_tile = model.require_head(), model.branches[0].preprocessing.tile
-    if with_maps or isinstance(head, PatchHead) or (own_tile if tile is None else tile):
-        return Answering(head, reader_of(model, reading), tile, with_maps, caption).each(sources)
-    found = model.apply(sources, reading, caption, head)
-    answers = (
-        Answer(at, head.prediction(row), None)
-        for at, row in zip(found.positions, found.embeddings, strict=True)
-    )
-    return itertools.chain(found.skipped, answers)
+) -> Iterator[Predicted | Skipped]:
+    mapping = model.require_classes("--maps") if with_maps else None
+    answering = Answering(model.require_head(), reader_of(model, reading), tile, mapping, caption)
+    return answering.each(sources)
 
 
 def whole_patches(size: int, encoder: Encoder) -> int:

@@ -1,20 +1,45 @@
 """What a model says of one image."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, TypeVar
 
-PREDICTION_COLUMNS = ("path", "label", "confidence")
+import numpy as np
+
+Kind = TypeVar("Kind", bound="BasePrediction")
 
 
 @dataclass(frozen=True)
-class Prediction:
-    """One image's result. `pandas.DataFrame(predictions)` makes a table of a list of them."""
+class BasePrediction:
+    """Each field is a column of its table. One that has `metadata={"each": "p"}` holds a dict,
+    whose keys get the columns `p(KEY)`. Those left out of `repr` come last."""
 
     path: str | None
     """None for an image that was given as pixels."""
+
+    @classmethod
+    def columns(cls) -> list[str]:
+        """Those that every table of this kind has."""
+        return [each.name for each in fields(cls) if "each" not in each.metadata]
+
+    def cells(self) -> dict[str, object]:
+        found: dict[str, object] = {}
+        for each in sorted(fields(self), key=lambda each: not each.repr):
+            value = getattr(self, each.name)
+            if prefix := each.metadata.get("each"):
+                found |= {f"{prefix}({key})": item for key, item in (value or {}).items()}
+            else:
+                found[each.name] = value
+        return {column: table_cell(value) for column, value in found.items()}
+
+
+@dataclass(frozen=True)
+class Prediction(BasePrediction):
+    """One image's result. `pandas.DataFrame(predictions)` makes a table of a list of them."""
+
     label: str
     confidence: float
-    probabilities: dict[str, float] | None = field(default=None, repr=False)
+    probabilities: dict[str, float] | None = field(default=None, repr=False, metadata={"each": "p"})
     """Each class's probability, if they were asked for."""
 
 
@@ -30,7 +55,7 @@ class DefectPrediction(Prediction):
 class RegionPrediction(Prediction):
     """From a model that was taught by `masks`. The label is the class with the largest area."""
 
-    areas: dict[str, float]
+    areas: dict[str, float] = field(metadata={"each": "area"})
     """Each class's share of the image."""
 
 
@@ -53,27 +78,20 @@ def with_review(prediction: Prediction, below: float) -> Prediction:
     return kind(**vars(prediction), review=prediction.confidence < below)
 
 
-def for_path(prediction: Prediction, path: str | None, probabilities: bool = False) -> Prediction:
-    kept = prediction.probabilities if probabilities else None
-    return replace(prediction, path=path, probabilities=kept)
+def for_path(prediction: Kind, path: str | None, probabilities: bool = False) -> Kind:
+    is_kept = probabilities or not isinstance(prediction, Prediction)
+    dropped: Any = {} if is_kept else {"probabilities": None}
+    return replace(prediction, path=path, **dropped)
 
 
-def prediction_table(predictions: Sequence[Prediction]) -> tuple[list[str], Iterator[list[object]]]:
+def prediction_table(
+    predictions: Sequence[BasePrediction],
+) -> tuple[list[str], Iterator[list[object]]]:
     """The header and the rows."""
-    rows: Iterator[list[object]] = (
-        [each.path, each.label, *map(table_cell, (each.confidence, *_measures(each).values()))]
-        for each in predictions
-    )
-    return [*PREDICTION_COLUMNS, *_measures(predictions[0])], rows
+    return [*predictions[0].cells()], ([*each.cells().values()] for each in predictions)
 
 
-def table_cell(value: float | bool) -> object:
-    return str(value).lower() if isinstance(value, bool) else round(value, 6)
-
-
-def _measures(prediction: Prediction) -> dict[str, float]:
-    found = {"score": prediction.score} if isinstance(prediction, DefectPrediction) else {}
-    found |= {"review": prediction.review} if isinstance(prediction, ReviewedPrediction) else {}
-    areas = prediction.areas if isinstance(prediction, RegionPrediction) else {}
-    found |= {f"area({name})": share for name, share in areas.items()}
-    return found | {f"p({name})": share for name, share in (prediction.probabilities or {}).items()}
+def table_cell(value: object) -> object:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return round(float(value), 6) if isinstance(value, float | np.floating) else value

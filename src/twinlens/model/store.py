@@ -19,6 +19,7 @@ from twinlens.encoders.building import encoder_with_weights
 from twinlens.encoders.loading import read_safetensors
 from twinlens.encoders.spec import EncoderSpec
 from twinlens.model.decisions.stored import Decisions
+from twinlens.model.head import ClassHead
 from twinlens.model.model import Branch, Model
 
 FORMAT_VERSION = 6
@@ -48,7 +49,7 @@ def stored_model(model: Model) -> StoredModel:
         "twinlens_version": version("twinlens"),
         "question": model.question,
         "classes": model.classes,
-        "decisions": head.decisions.to_json(head.classes) if head else None,
+        "decisions": head.decisions.to_json(head.classes) if isinstance(head, ClassHead) else None,
         "encoders": [
             {
                 "name": branch.name,
@@ -117,7 +118,7 @@ def restored_model(stored: StoredModel, origin: Path, precision: Precision) -> M
             for entry in config["encoders"]
         ]
         head = None
-        if config["classes"]:
+        if config["question"]:
             module = question_module(config["question"], "head")
             head = module.stored_head(config["classes"], _under("classifier.", tensors))
             if decisions := config["decisions"]:

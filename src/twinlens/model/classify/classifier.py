@@ -7,14 +7,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from twinlens.model.head import Head
+from twinlens.model.head import ClassHead
 from twinlens.model.spaces.neighbours import landmark_distance
 
 _STRONGEST_PULL = 0.99
 _SAME_PICTURE = 1e-5  # cosines this close differ by rounding alone
 
 
-class Classifier(Head):
+class Classifier(ClassHead):
     """Logistic regression on whitened unit vectors, less sure of images unlike the set's own."""
 
     question = "classes"

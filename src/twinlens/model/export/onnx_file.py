@@ -1,4 +1,4 @@
-"""The whole model as one ONNX file: bytes in; embeddings and probabilities, or a map, out."""
+"""The whole model as one ONNX file, which is run once before it is kept."""
 
 import json
 import logging
@@ -14,42 +14,18 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from twinlens.core.system import console, destinations, replacing
-from twinlens.encoders.building import at_fixed_size
 from twinlens.errors import InputError, TwinlensError, import_extra
-from twinlens.model.export import deciding, quantising
-from twinlens.model.export.patch_graph import PatchGraph
-from twinlens.model.export.resizing import Resizing
+from twinlens.model.export import quantising
+from twinlens.model.export.graphs import Graph, graph_of
 from twinlens.model.export.wording import EXAMPLE_IMAGE, as_comments, input_notes
 from twinlens.model.model import Model
-from twinlens.model.patches.head import PatchHead
 
 FORMAT_VERSION = 1  # a new question has outputs of its own, and changes no others
 _OPSET = 18
 _LARGEST_FILE = 2**31 - 2**24  # protobuf's limit, less room for the graph
-
-
-class _Graph(nn.Module):
-    def __init__(self, model: Model) -> None:
-        super().__init__()
-        self.branches = nn.ModuleList(
-            nn.Sequential(Resizing(b.preprocessing), at_fixed_size(b.encoder, b.preprocessing.size))
-            for b in model.branches
-        )
-        self.head = model.head
-        self.outputs: tuple[str, ...] = ("embeddings", "probabilities")[: 2 if model.head else 1]
-        self.outputs += deciding.output_names(model.head)
-
-    def more_inputs(self, images: Tensor | None = None) -> dict[str, Tensor]:
-        return {}
-
-    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        embeddings = torch.cat([branch(images) for branch in self.branches], dim=1)
-        if self.head is None:
-            return (embeddings,)
-        return deciding.with_decisions(self.head, (embeddings, self.head(embeddings)))
 
 
 def check_destination(path: Path, inputs: list[Path]) -> None:
@@ -77,10 +53,7 @@ def write(
 
     With images, the file is in int8, and they tune and check it.
     """
-    head = model.head
-    graph = (
-        PatchGraph(model.encoder, head) if isinstance(head, PatchHead) else _Graph(model)
-    ).eval()
+    graph = graph_of(model)
     if sum(tensor.nbytes for tensor in graph.state_dict().values()) > _LARGEST_FILE:
         raise InputError("One ONNX file holds 2 GB, and this model is larger. Use --format timm.")
     if model.head is None:
@@ -88,14 +61,14 @@ def write(
     with replacing.atomic_file(path) as partial, console.progress("Exporting", 2) as bar:
         traced = _trace(graph)
         precision = {"precision": "fp32" if int8_on is None else "int8"}
-        for key, value in (_metadata(model) | precision).items():
+        for key, value in (_metadata(model, graph) | precision).items():
             traced.metadata_props.add(key=key, value=value)
         partial.write_bytes(traced.SerializeToString())
         bar.advance()
         _check(partial, graph)
         check = None if int8_on is None else _to_int8(model, traced, partial, int8_on)
         bar.advance()
-    return _snippet(model, path, [check.text] if check else []), check
+    return _snippet(model, graph, path, [check.text] if check else []), check
 
 
 def _to_int8(
@@ -117,7 +90,7 @@ def _to_int8(
     return check
 
 
-def _trace(graph: _Graph | PatchGraph) -> Any:
+def _trace(graph: Graph) -> Any:
     inputs, any_size = (
         {"images": _noise(2, 37, 41), **graph.more_inputs()},
         torch.export.Dim.DYNAMIC,
@@ -142,8 +115,7 @@ def _trace(graph: _Graph | PatchGraph) -> Any:
     images = program.model.graph.inputs[0]
     program.rename_axes(dict(zip(map(str, images.shape or ()), "nhw", strict=False)))
     traced = program.model_proto
-    if isinstance(graph, PatchGraph):
-        graph.close(traced)
+    graph.close(traced)
     # The exporter notes each node's source lines, with paths on this machine.
     for part in (traced.graph, *traced.graph.node, *traced.graph.value_info):
         part.ClearField("metadata_props")
@@ -157,12 +129,9 @@ def _make_bounds_alike(graph: torch.fx.Graph) -> None:
             node.args = tuple(float(each) if isinstance(each, int) else each for each in node.args)
 
 
-def _check(path: Path, graph: _Graph | PatchGraph) -> None:
+def _check(path: Path, graph: Graph) -> None:
     """Another batch and size than those traced must give what torch does."""
-    images, session = _noise(1, 50, 23), _session(path)
-    at = (
-        len(graph.head.outputs) - 1 if isinstance(graph, PatchGraph) else 0
-    )  # numbers that change smoothly
+    images, session, at = _noise(1, 50, 23), _session(path), graph.smooth_output
     found = session.run(None, {"images": images.numpy()})[at]
     expected = graph(images, **graph.more_inputs(images))[at].numpy()
     if not np.linalg.norm(found - expected) <= 0.02 * np.linalg.norm(expected):
@@ -187,7 +156,7 @@ def _noise(count: int, height: int, width: int) -> Tensor:
     return torch.randint(256, (count, height, width, 3), generator=generator, dtype=torch.uint8)
 
 
-def _metadata(model: Model) -> dict[str, str]:
+def _metadata(model: Model, graph: Graph) -> dict[str, str]:
     encoders = [
         {
             "name": branch.name,
@@ -199,14 +168,8 @@ def _metadata(model: Model) -> dict[str, str]:
         }
         for branch in model.branches
     ]
-    head = model.head
     return {
-        **(
-            {k: json.dumps(v) for k, v in head.facts().items()}
-            if isinstance(head, PatchHead)
-            else {}
-        ),
-        **deciding.metadata(head),
+        **{name: json.dumps(fact) for name, fact in graph.facts.items()},
         "question": model.question or "",
         "classes": json.dumps(model.classes),
         "encoders": json.dumps(encoders),
@@ -215,27 +178,12 @@ def _metadata(model: Model) -> dict[str, str]:
     }
 
 
-def _snippet(model: Model, path: Path, more_notes: list[str]) -> str:
+def _snippet(model: Model, graph: Graph, path: Path, more_notes: list[str]) -> str:
     held = "the resizing, " + ("both encoders" if len(model.branches) > 1 else "the encoder")
     held += " and the classifier" if model.head else " and no classifier"
     notes = [f"The ONNX file holds {held}.", *input_notes(model.branches[0].preprocessing)]
-    running = ['(embeddings,) = session.run(None, {"images": images})', "print(embeddings.shape)"]
-    if isinstance(head := model.head, PatchHead):
-        running = ["facts = session.get_modelmeta().custom_metadata_map", *head.usage]
-        if head.layout.tile:
-            notes.append(
-                f"It shrinks nothing, so cut large images into tiles of {head.layout.tile} px."
-            )
-    elif model.head:
-        running = [
-            'embeddings, probabilities = session.run(None, {"images": images})',
-            'classes = json.loads(session.get_modelmeta().custom_metadata_map["classes"])',
-            "print(classes[probabilities[0].argmax()], probabilities[0].max())",
-        ]
-    if head is not None and deciding.output_names(head):
-        running, notes = deciding.usage(head), [*notes, *head.decisions.promises]
     lines = [
-        as_comments([*notes, *more_notes]),
+        as_comments([*notes, *graph.notes, *more_notes]),
         *(["import json"] if model.head else []),
         "import numpy as np",
         "import onnxruntime",
@@ -244,7 +192,8 @@ def _snippet(model: Model, path: Path, more_notes: list[str]) -> str:
         f"session = onnxruntime.InferenceSession({str(path)!r})",
         EXAMPLE_IMAGE,
         "images = np.asarray(image)[None]  # uint8 (n, h, w, 3), of any size",
-        *running,
+        *(["facts = session.get_modelmeta().custom_metadata_map"] if model.head else []),
+        *graph.usage,
     ]
     return "\n".join(lines)
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from twinlens.errors import InputError
+from twinlens.model.head import ClassHead
 from twinlens.model.model import Model
 from twinlens.model.spaces.space import unit
 
@@ -123,7 +124,7 @@ def compare(
 
     expected = Model(model.branches, precision="fp32").embed(others)
     found, centre, agreement = embedded(sessions[1], others), expected.mean(axis=0), None
-    if (head := model.head) is not None:
+    if isinstance(head := model.head, ClassHead):
         said, wanted = (head.said(head.probabilities(each)) for each in (found, expected))
         agreement = float((said == wanted).all(axis=1).mean())
     gains = [seconds(sessions[0]) / seconds(sessions[1]) for _ in range(_ROUNDS)]

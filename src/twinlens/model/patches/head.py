@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from twinlens.model.head import Head
+from twinlens.model.head import ClassHead
 from twinlens.model.patches.layout import Canvas, Layout
 from twinlens.model.patches.reading import PatchReader
 from twinlens.model.prediction import Prediction
@@ -17,15 +17,13 @@ WHITE = 65535  # in 16-bit maps
 _MOST_ZOOM = 4
 
 
-class PatchHead(Head):
+class PatchHead(ClassHead):
     """`forward` takes tokens (..., d) to a field (..., channels), each patch on its own.
 
     Windows' fields are stitched into one for the image, (channels, rows, columns), which is small.
     """
 
     arrays: ClassVar[tuple[str, ...]] = ("cut", "levels", "widths", "learnt_scale")
-    outputs: ClassVar[tuple[str, ...]]  # of `exported`
-    usage: ClassVar[tuple[str, ...]]  # code that runs it, with `session`, `images` and `facts`
     cut: Tensor  # (4,): the layout's step, fewest, most and tile
     levels: Tensor  # (l,): the encoder's blocks that it reads
     widths: Tensor  # (l,): of each level's part of a token
@@ -51,10 +49,6 @@ class PatchHead(Head):
         return replace(
             self.layout, tile=tile or 0, zoom=min(max(float(self.learnt_scale), 1), _MOST_ZOOM)
         )
-
-    def facts(self) -> dict[str, object]:
-        """What the user of an export needs to read its outputs."""
-        raise NotImplementedError
 
     def exported(self, field: Tensor, pixels: Tensor, size: Sequence[int]) -> tuple[Tensor, ...]:
         """`answer_to` for a batch of whole images, as tensor operations alone."""

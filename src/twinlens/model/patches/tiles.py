@@ -1,8 +1,8 @@
-"""Reading a large image for a head that takes embeddings: each tile as an image of its own."""
+"""Reading images for a head that takes embeddings: whole, or each tile as an image of its own."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 from PIL import Image
@@ -14,11 +14,13 @@ from twinlens.data.datasets.sources import Skipped
 from twinlens.data.images.parallel import in_tasks, map_in_threads
 from twinlens.data.images.preprocessing import PixelBatch, Preprocessing, load_shown, skipping
 from twinlens.data.images.reading import Source
-from twinlens.encoders.embedding import InMemory, Network, through
+from twinlens.encoders.embedding import FromFiles, InMemory, Network, embed, through
 from twinlens.encoders.encoder import Encoder
+from twinlens.model.head import Head
 from twinlens.model.patches.layout import spans
 
 Box = tuple[int, int, int, int]  # left, top, right and bottom
+Result = TypeVar("Result")
 _TILES_AT_ONCE = 32
 
 
@@ -31,10 +33,56 @@ class ImageReader:
     reading: ReadingSettings
     hardware: Hardware
 
-    def images(self, sources: Sequence[Source]) -> Iterator[Image.Image | Skipped]:
-        """At full size, and so one at a time."""
-        load = skipping(lambda s: load_shown(s, self.ways[0], self.reading, None)[0], self.reading)
-        return map(load, sources)
+    @property
+    def width(self) -> int:
+        return sum(each.width for each in self.frozen)
+
+    def embed(
+        self, sources: Sequence[Source], caption: str | None = None, head: Head | None = None
+    ) -> InMemory:
+        """The readable images' embeddings or, with `head`, its values. Each is read whole."""
+        encoders, flat = through(self.frozen, self.hardware), 0
+        has_range = self.ways[0].as_asked(self.reading).value_range is not None
+
+        def network(read: PixelBatch) -> Sequence[np.ndarray]:
+            nonlocal flat
+            flat += sum(map(is_flat, read.pixels[0])) if has_range else 0
+            return [head.values(np.hstack(encoders(read)))] if head else encoders(read)
+
+        width = head.values(np.ones((1, self.width), np.float32)).shape[1] if head else self.width
+        files = FromFiles(sources, self.ways, self.reading)
+        found = embed(network, files, InMemory(width), self.hardware, caption)
+        self.warn_of_flat(flat)
+        return found
+
+    def embed_in_tiles(
+        self, sources: Sequence[Source], tile: int, caption: str | None = None
+    ) -> InMemory:
+        """An image's embedding is the mean of its tiles'."""
+        into = InMemory(self.width)
+        into.begin(len(sources), 1)
+        for at, each in self.one_by_one(
+            sources, lambda image: mean_of(self.tile_embeddings(image, tile)), caption
+        ):
+            if isinstance(each, Skipped):
+                into.skipped.append(each)
+            else:
+                into.write(PixelBatch(np.array([at]), [], []), [each[None]])
+        into.end()
+        return into
+
+    def one_by_one(
+        self, sources: Sequence[Source], work: Callable[[Image.Image], Result], caption: str | None
+    ) -> Iterator[tuple[int, Result | Skipped]]:
+        """What `work` makes of each image at its full size. Only one is held at a time."""
+        attempt = skipping(
+            lambda source: work(load_shown(source, self.ways[0], self.reading, None)[0]),
+            self.reading,
+        )
+        with console.progress(caption, len(sources)) as bar:
+            for at, source in enumerate(sources):
+                yield at, attempt(source)
+                bar.advance()
 
     def squares(
         self, sources: Sequence[Source]
@@ -79,30 +127,12 @@ def mean_of(batches: Iterator[np.ndarray]) -> np.ndarray:
     return np.sum(totals, axis=0) / sum(counts)
 
 
-def embed_in_tiles(
-    reader: ImageReader, sources: Sequence[Source], tile: int, into: InMemory, caption: str | None
-) -> InMemory:
-    into.begin(len(sources), 1)
-    images = reader.images(sources)
-    with console.progress(caption, len(sources)) if caption else nullcontext() as bar:
-        for at in range(len(sources)):
-            if isinstance(image := next(images), Skipped):
-                into.skipped.append(image)
-            else:
-                embedding = mean_of(reader.tile_embeddings(image, tile))
-                into.write(PixelBatch(np.array([at]), [], []), [embedding[None]])
-            del image  # before the next is decoded
-            if bar is not None:
-                bar.advance()
-    into.end()
-    return into
+def is_flat(pixels: np.ndarray) -> bool:
+    return bool(pixels.max() == 0 or pixels.min() == 255)
 
 
 def in_tiles(reader: ImageReader, sources: Sequence[Source], tile: int) -> Network:
     """It reads the files again, and ignores the shrunken pixels that it is given."""
-
-    def network(read: PixelBatch) -> list[np.ndarray]:
-        some, into = [sources[at] for at in read.positions], InMemory(reader.frozen[0].width)
-        return [embed_in_tiles(reader, some, tile, into, None).embeddings]
-
-    return network
+    return lambda read: [
+        reader.embed_in_tiles([sources[at] for at in read.positions], tile).embeddings
+    ]

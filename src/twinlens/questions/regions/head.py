@@ -21,6 +21,7 @@ class RegionFinder(PatchHead):
     """The field has a logit for each learnt class, and then the patches' part of a hidden layer."""
 
     question = "regions"
+    labels_images = False
     outputs = ("map", "areas")
     usage = (
         'maps, areas = session.run(None, {"images": images})  # class numbers (n, h, w); shares',

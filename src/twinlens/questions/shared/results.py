@@ -8,8 +8,8 @@ from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.settings.refit import Kept
 from twinlens.model.classify.comparing import Comparison
 from twinlens.model.decisions.audit import Judged
-from twinlens.model.head import Head
-from twinlens.model.prediction import PREDICTION_COLUMNS, table_cell
+from twinlens.model.head import ClassHead
+from twinlens.model.prediction import Prediction, table_cell
 from twinlens.model.spaces.by_encoder import ENCODERS_OF
 from twinlens.questions.exhibits import Colouring
 from twinlens.questions.results import Table
@@ -20,7 +20,12 @@ from twinlens.training.adapt.resolution import lost_detail_text
 
 
 def predictions_of(
-    run: FitRun, points: PointSet, kept: Kept, head: Head, labels: Sequence[str], sure: Colouring
+    run: FitRun,
+    points: PointSet,
+    kept: Kept,
+    head: ClassHead,
+    labels: Sequence[str],
+    sure: Colouring,
 ) -> tuple[Table, int]:
     """Also how many images are marked for review, which a labelled one never is.
 
@@ -37,7 +42,7 @@ def predictions_of(
     labelled = rows[sure.labelled[sure.labelled < len(rows)]]
     review = confidence < (rule.review_below or 0)
     confidence[labelled], review[labelled] = 1, False
-    header, numbers = [*PREDICTION_COLUMNS], [confidence.tolist()]
+    header, numbers = Prediction.columns(), [confidence.tolist()]
     if rule.review_below is not None:
         header, numbers = [*header, "review"], [*numbers, review.tolist()]
     table = (

@@ -2,10 +2,10 @@
 
 import torch
 
-from twinlens.model.head import Head
+from twinlens.model.head import ClassHead
 
 
-class NearestMean(Head):
+class NearestMean(ClassHead):
     question = "nearest"
 
     def __init__(self, classes, means):

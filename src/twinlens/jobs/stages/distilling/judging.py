@@ -14,7 +14,7 @@ from twinlens.data.datasets.sources import ImageRef
 from twinlens.data.tables.labels import LabelledImage
 from twinlens.jobs.stages.distilling.teacher import Teacher
 from twinlens.model.decisions.confidence import wilson
-from twinlens.model.head import Head
+from twinlens.model.head import ClassHead
 from twinlens.model.model import Model, answers_of
 
 _ROUNDS, _SECONDS_A_ROUND, _WARMING_IMAGES = 3, 0.8, 16
@@ -96,7 +96,7 @@ def accuracy(
     )
 
 
-def _right(head: Head, probabilities: np.ndarray, items: Sequence[LabelledImage]) -> float:
+def _right(head: ClassHead, probabilities: np.ndarray, items: Sequence[LabelledImage]) -> float:
     truth = head.said_by([item.label for item in items])
     return float((head.said(probabilities) == truth).all(axis=1).mean())
 

@@ -29,7 +29,7 @@ class Teacher:
     @classmethod
     def open(cls, path: PathLike, precision: Precision) -> Self:
         run, model = FitRun.open(path), load(path, precision=precision)
-        if not isinstance(head := model.require_head(), Classifier):
+        if not isinstance(head := model.require_classes("distill"), Classifier):
             raise InputError(
                 f"distill serves classes and tags, and {path} draws maps of {head.question}. To "
                 "make those faster, fit it with a smaller --size or --encoder."

@@ -8,7 +8,7 @@ import numpy as np
 from twinlens.model.decisions.audit import Audit, Fold, Judged, reference_sample
 from twinlens.model.decisions.promises import Ruling, decide
 from twinlens.model.decisions.rule import Rule
-from twinlens.model.head import Head
+from twinlens.model.head import ClassHead
 from twinlens.questions.base import Examples
 from twinlens.questions.shared.audits.sample import Sample, unlabelled_rows
 from twinlens.runs.label_store import LabelStore
@@ -35,7 +35,7 @@ def asked_recalls(examples: Examples, classes: Sequence[str]) -> dict[int, float
 
 
 def hear(
-    head: Head,
+    head: ClassHead,
     examples: Examples,
     points: PointSet,
     store: LabelStore,

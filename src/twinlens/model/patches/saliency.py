@@ -15,7 +15,7 @@ from torch import Tensor
 
 from twinlens.data.images.preprocessing import Preprocessing
 from twinlens.encoders.frozen import as_images, images_a_pass
-from twinlens.model.head import Head
+from twinlens.model.head import ClassHead
 from twinlens.model.patches.head import WHITE
 from twinlens.model.patches.layout import fading
 from twinlens.model.patches.painting import paint
@@ -25,17 +25,17 @@ _CELLS_AN_IMAGE, _CELLS_A_TILE, _SMALLEST_CELL = 64, 32, 4  # along a side; in p
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Saliency:
     """For one batch of squares."""
 
-    head: Head
+    head: ClassHead
     ways: Sequence[Preprocessing]
     embeddings: Tensor  # (n, d), the encoders' side by side
     widths: list[int]
     patches: list[Tensor]  # (n, rows, columns, d) for each encoder
 
     @classmethod
-    def of(cls, head: Head, reader: ImageReader, pixels: Sequence[np.ndarray]) -> "Evidence":
+    def of(cls, head: ClassHead, reader: ImageReader, pixels: Sequence[np.ndarray]) -> "Saliency":
         hardware, found = reader.hardware, []
         with hardware.in_use(), torch.no_grad(), hardware.autocast():
             for encoder, squares in zip(reader.frozen, pixels, strict=True):
@@ -82,14 +82,15 @@ class Evidence:
 
 
 def tiled_map(
-    head: Head, reader: ImageReader, image: Image.Image, tile: int, kind: int
+    head: ClassHead, reader: ImageReader, image: Image.Image, tile: int, probabilities: np.ndarray
 ) -> np.ndarray:
+    (kind,) = head.leading(probabilities[None])
     cell = max(tile / _CELLS_A_TILE, _SMALLEST_CELL)
     width, height = (max(round(side / cell), 1) for side in image.size)
     total, weights = torch.zeros(height, width), torch.zeros(height, width)
     for boxes, pixels in reader.tiles(image, tile):
         sizes = [(right - left, bottom - top) for left, top, right, bottom in boxes]
-        fields = Evidence.of(head, reader, pixels).fields([kind] * len(boxes), sizes, _CELLS_A_TILE)
+        fields = Saliency.of(head, reader, pixels).fields([kind] * len(boxes), sizes, _CELLS_A_TILE)
         for box, field in zip(boxes, fields, strict=True):
             left, right = (round(x * width / image.width) for x in box[::2])
             top, bottom = (round(y * height / image.height) for y in box[1::2])
