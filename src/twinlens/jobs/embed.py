@@ -44,8 +44,8 @@ def _holds_embeddings(path: Path) -> bool:
 
 
 def _work(settings: EmbedSettings) -> Embeddings:
-    branches = [branch.with_features(settings.features) for branch in load(settings.model).branches]
-    branches = [branch.at_size(settings.size) if settings.size else branch for branch in branches]
+    loaded = load(settings.model).branches
+    branches = [each.with_features(settings.features).at_size(settings.size) for each in loaded]
     model = Model(branches, precision=settings.precision)
     images, embeddings = embed_images(model, settings)
     result = Embeddings([image.name for image in images], embeddings, model.feature_kind)

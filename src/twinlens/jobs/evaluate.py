@@ -21,9 +21,7 @@ from twinlens.model.loading import load
 from twinlens.model.model import Model, reader_of
 from twinlens.training.evaluate import knn, logistic, supervised
 from twinlens.training.evaluate.labelled_sets import LabelledSet, read_sets
-from twinlens.training.evaluate.logistic import quick_probe
 from twinlens.training.evaluate.masking import MaskedLikeness, through_masks
-from twinlens.training.evaluate.supervised import SupervisedData, probe_schedule, train_probe
 from twinlens.training.tune.account import warn_if_tuned
 
 _CROP_FRACTION = 224 / 256
@@ -66,9 +64,8 @@ def run(settings: EvaluateSettings) -> Evaluation:
     loaded = load(settings.model)
     warn_if_tuned(loaded.encoder)
     model = _prepared_model(loaded, settings, train)
-    frozen = _low_shot if settings.protocol == "low-shot" else _from_features
     with choose_hardware(settings.precision).in_use() as hardware:
-        scores = (_by_training if settings.trains else frozen)(model, train, test, settings)
+        scores = (_by_training if settings.trains else _frozen)(model, train, test, settings)
     accuracies = [_top(1, logits, scores.truth) for logits in scores.logits]
     top5 = float(np.mean([_top(5, logits, scores.truth) for logits in scores.logits]))
     preprocessing = model.branches[0].preprocessing
@@ -126,7 +123,7 @@ def _prepared_model(loaded: Model, settings: EvaluateSettings, train: LabelledSe
         console.say(f"The run kept two encoders; this scores the {loaded.branches[0].name} one.")
     branches = []
     for branch in loaded.branches[: 1 if settings.trains else None]:
-        branch = branch.at_size(settings.size) if settings.size else branch
+        branch = branch.at_size(settings.size)
         encoder, saved = branch.encoder, branch.preprocessing
         if settings.protocol == "fine-tune" and encoder.spec.pooling == "cls-prenorm":
             branch = branch.with_features("cls")
@@ -145,30 +142,10 @@ def _prepared_model(loaded: Model, settings: EvaluateSettings, train: LabelledSe
     return Model(branches, precision=settings.precision)
 
 
-def _from_features(
+def _frozen(
     model: Model, train: LabelledSet, test: LabelledSet, settings: EvaluateSettings
 ) -> _Scores:
-    learnt, train = _embed(model, train, settings, settings.mask_ratio)
-    labels = train.with_every_class().labels
-    scored, test = _embed(model, test, settings)
-    masked = _masked_likeness(model, test, scored, settings)
-    if settings.protocol == "linear":
-        probe = quick_probe(learnt, labels, settings.seed)
-        choices = {"probe": "quick", "penalty": probe.penalty}
-        return _Scores([probe(scored)], test.labels, len(labels), choices, masked)
-    is_small = model.branches[0].preprocessing.size <= _CIFAR_SIZE
-    temperature = settings.temperature or (_CIFAR_TEMPERATURE if is_small else knn.TEMPERATURE)
-    k = min(settings.neighbours or knn.NEIGHBOURS, len(labels))
-    queries = torch.from_numpy(scored).to(choose_hardware(settings.precision).device)
-    votes = knn.knn_votes(learnt, labels, queries, k=k, temperature=temperature).cpu().numpy()
-    choices = {"neighbours": k, "temperature": temperature}
-    return _Scores([votes], test.labels, len(labels), choices, masked)
-
-
-def _low_shot(
-    model: Model, train: LabelledSet, test: LabelledSet, settings: EvaluateSettings
-) -> _Scores:
-    splits = [train]
+    splits, ratio = [train], settings.mask_ratio
     if settings.shots is not None:
         shots, count = parse_shots(settings.shots), settings.splits or logistic.SPLITS
         draws = [
@@ -177,18 +154,31 @@ def _low_shot(
         ]
         splits = [train.take(rows) for rows in draws]
         train = train.take(np.unique(draws))  # only the drawn images are embedded
-    learnt, train = _embed(model, train, settings, settings.mask_ratio)
-    scored, test = _embed(model, test, settings)
+    learnt, train = _embed(model, train, settings, ratio)
     row_of = {image: row for row, image in enumerate(train.images)}
-    penalty, logits, sizes = settings.penalty or logistic.LOW_SHOT_PENALTY, [], []
-    for split in splits:
-        rows = [row_of[image] for image in split.images if image in row_of]
-        labels = train.take(rows).with_every_class().labels
-        logits.append(logistic.low_shot_scores(learnt[rows], labels, scored, penalty))
-        sizes.append(len(rows))
-    choices = {"shots": str(settings.shots or "all"), "splits": len(splits), "penalty": penalty}
-    masked = _masked_likeness(model, test, scored, settings)
-    return _Scores(logits, test.labels, min(sizes), choices, masked)
+    chosen = [[row_of[image] for image in each.images if image in row_of] for each in splits]
+    labels = [train.take(rows).with_every_class().labels for rows in chosen]
+    scored, test = _embed(model, test, settings)
+    masked = MaskedLikeness.of(scored, _embed(model, test, settings, ratio)[0]) if ratio else None
+    choices: dict[str, Any]
+    if settings.protocol == "low-shot":
+        penalty = settings.penalty or logistic.LOW_SHOT_PENALTY
+        logits = [
+            logistic.low_shot_scores(learnt[rows], own, scored, penalty)
+            for rows, own in zip(chosen, labels, strict=True)
+        ]
+        choices = {"shots": str(settings.shots or "all"), "splits": len(splits), "penalty": penalty}
+    elif settings.protocol == "linear":
+        probe = logistic.quick_probe(learnt, train.labels, settings.seed)
+        logits, choices = [probe(scored)], {"probe": "quick", "penalty": probe.penalty}
+    else:
+        is_small = model.branches[0].preprocessing.size <= _CIFAR_SIZE
+        temperature = settings.temperature or (_CIFAR_TEMPERATURE if is_small else knn.TEMPERATURE)
+        k = min(settings.neighbours or knn.NEIGHBOURS, len(learnt))
+        queries = torch.from_numpy(scored).to(choose_hardware(settings.precision).device)
+        votes = knn.knn_votes(learnt, train.labels, queries, k=k, temperature=temperature)
+        logits, choices = [votes.cpu().numpy()], {"neighbours": k, "temperature": temperature}
+    return _Scores(logits, test.labels, min(map(len, chosen)), choices, masked)
 
 
 def _by_training(
@@ -202,13 +192,15 @@ def _by_training(
         prepared = prepare_whole(train.images, Path(folder), whole, settings)
         train = train.as_prepared(prepared.images, prepared.skipped).with_every_class()
         labels = train.labels
-        paper = probe_schedule(probe, branch.encoder) if probe else supervised.FINE_TUNING
+        paper = (
+            supervised.probe_schedule(probe, branch.encoder) if probe else supervised.FINE_TUNING
+        )
         schedule = paper.fitted(len(labels), settings.epochs, settings.batch_size, settings.lr)
         epochs, batch_size, lr = schedule.epochs, schedule.batch_size, schedule.optimisation.lr
         console.say(
             f"Training for {epochs:,} epochs, {batch_size:,} images a step, at lr {lr:.3g}."
         )
-        data = SupervisedData(
+        data = supervised.SupervisedData(
             *(prepared.pixels, labels, len(train.classes), preprocessing.size),
             *(schedule, hardware, settings.seed, settings.micro_batch),
         )
@@ -219,14 +211,16 @@ def _by_training(
                     "This probe was tuned on 1.28 million images, and may barely start on "
                     f"{len(labels):,}. Raise --lr or --epochs, or use --probe quick."
                 )
-            head = train_probe(probe, branch.encoder, data)
+            head = supervised.train_probe(probe, branch.encoder, data)
         else:
             choices["layer_decay"] = settings.layer_decay or supervised.LAYER_DECAY
             choices["precision"] = hardware.precision
             start = None
             if len(labels) < _SMALL_SET:
                 features, embedded = _embed(model, train, settings)
-                start = quick_probe(features, embedded.with_every_class().labels, settings.seed)
+                start = logistic.quick_probe(
+                    features, embedded.with_every_class().labels, settings.seed
+                )
             choices["head_start"] = "quick probe" if start else "zero"
             tuned, head = supervised.fine_tune(branch.encoder, data, choices["layer_decay"], start)
             model = Model([replace(branch, encoder=tuned)], precision=hardware.precision)
@@ -235,13 +229,6 @@ def _by_training(
     logits = head(torch.from_numpy(scored)).detach().numpy()
     choices |= {"epochs": epochs, "batch_size": batch_size, "lr": lr}
     return _Scores([logits], test.labels, len(labels), choices)
-
-
-def _masked_likeness(
-    model: Model, test: LabelledSet, whole: np.ndarray, settings: EvaluateSettings
-) -> MaskedLikeness | None:
-    ratio = settings.mask_ratio
-    return MaskedLikeness.of(whole, _embed(model, test, settings, ratio)[0]) if ratio else None
 
 
 def _embed(

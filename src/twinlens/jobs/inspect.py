@@ -3,17 +3,20 @@
 import dataclasses
 import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from twinlens.core.settings.inspect import InspectSettings
 from twinlens.core.settings.reading import parse_bands, parse_value_range
 from twinlens.core.settings.values import PathLike, as_paths
+from twinlens.core.system import console
 from twinlens.core.system.console import format_duration
 from twinlens.data.datasets.discovery import find_images
-from twinlens.data.datasets.sources import ImageSet
-from twinlens.data.images.census import Census, take_census
+from twinlens.data.datasets.sources import ImageRef, ImageSet, Skipped, storage_position
+from twinlens.data.images.parallel import in_tasks, map_in_threads
+from twinlens.data.images.reading import UnreadableImage, decode_source, named_errors
+from twinlens.data.images.rendering import band_count
 from twinlens.data.images.survey import pages_notices, survey
 from twinlens.data.tables.labels import examine_labels
 from twinlens.data.tables.tags import names_in
@@ -21,6 +24,17 @@ from twinlens.errors import InputError
 from twinlens.training.adapt.costs import forecasts
 
 _LISTED = 20
+_IMAGES_PER_TASK = 16
+_JPEG_SMALLEST = 8.0
+
+
+class _Facts(NamedTuple):
+    image: ImageRef
+    format: str
+    bits: int
+    bands: int
+    size: tuple[int, int]  # upright
+    more_pages: bool
 
 
 def run(settings: InspectSettings) -> dict[str, Any]:
@@ -28,30 +42,32 @@ def run(settings: InspectSettings) -> dict[str, Any]:
     parse_bands(settings.bands), parse_value_range(settings.value_range)
     found = find_images(as_paths(settings.images), settings)
     labels = None if settings.labels is None else _labels(settings.labels, found, settings)
-    census = take_census(found.images, settings)
-    skipped = sorted([*found.skipped, *census.skipped], key=lambda each: each.name)
+    census = _census(found.images, settings) + found.skipped
+    read = [each for each in census if isinstance(each, _Facts)]
+    readable = sorted((each.image for each in read), key=lambda image: image.name)
+    skipped = sorted((e for e in census if isinstance(e, Skipped)), key=lambda each: each.name)
     if skipped and settings.strict:
         raise skipped[0].refusal()
     value_range, notices, costs = None, [], []
-    if census.readable:
+    if readable:
         try:
-            surveyed = survey(census.readable, settings)
+            surveyed = survey(readable, settings)
             value_range, notices = surveyed.shown.value_range, surveyed.notices
-            costs = forecasts(len(census.readable), surveyed.seconds_per_image)
+            costs = forecasts(len(readable), surveyed.seconds_per_image)
         except InputError as bands_needed:
             notices = [str(bands_needed)]
     return {
-        "images": len(census.readable),
+        "images": len(readable),
         "skipped": len(skipped),
         "unreadable": [{"path": each.name, "reason": each.reason} for each in skipped],
-        "formats": dict(census.formats.most_common()),
-        "bit_depths": {str(bits): count for bits, count in census.bit_depths.most_common()},
-        "bands": {str(bands): count for bands, count in census.band_counts.most_common()},
-        "sizes": _sizes(census),
+        "formats": _tally(each.format for each in read),
+        "bit_depths": _tally(each.bits for each in read),
+        "bands": _tally(each.bands for each in read),
+        "sizes": _sizes(each.size for each in read),
         "value_range": value_range and list(value_range),
         "labels": labels,
         "estimates": [dataclasses.asdict(each) for each in costs],
-        "notices": notices + pages_notices(census.with_more_pages),
+        "notices": notices + pages_notices([each.image.name for each in read if each.more_pages]),
     }
 
 
@@ -89,6 +105,32 @@ def describe(settings: InspectSettings, result: Mapping[str, Any]) -> str:
     return "\n".join(lines)
 
 
+def _census(images: Sequence[ImageRef], settings: InspectSettings) -> list[_Facts | Skipped]:
+    """Decodes each image, since a header does not show that a file is cut short."""
+    bands, census = parse_bands(settings.bands), []
+
+    def facts_of(image: ImageRef) -> _Facts | Skipped:
+        try:
+            with named_errors(image):
+                got = decode_source(image, settings.max_pixels, lambda *_: _JPEG_SMALLEST, bands)
+        except UnreadableImage as error:
+            return Skipped(image.name, error.reason)
+        return _Facts(
+            image, got.format, got.bits, band_count(got), got.upright_size, got.more_pages
+        )
+
+    tasks = in_tasks(sorted(images, key=storage_position), _IMAGES_PER_TASK)
+    with console.progress("Reading images", len(images)) as bar:
+        for some in map_in_threads(lambda task: [*map(facts_of, task)], tasks):
+            census += some
+            bar.advance(len(some))
+    return census
+
+
+def _tally(values: Iterable[object]) -> dict[str, int]:
+    return dict(Counter(map(str, values)).most_common())
+
+
 def _labels(source: PathLike, found: ImageSet, settings: InspectSettings) -> dict[str, Any]:
     labels = examine_labels(Path(source), found, settings, tags=settings.tags)
     classes = Counter(name for item in labels.items for name in names_in(item.label, settings.tags))
@@ -106,9 +148,9 @@ def _labels(source: PathLike, found: ImageSet, settings: InspectSettings) -> dic
     }
 
 
-def _sizes(census: Census) -> dict[str, list[int]] | None:
+def _sizes(sizes: Iterable[tuple[int, int]]) -> dict[str, list[int]] | None:
     """Width and height of the images with the fewest, the median and the most pixels."""
-    by_area = sorted((width * height, width, height) for width, height in census.sizes.elements())
+    by_area = sorted((width * height, width, height) for width, height in sizes)
     if not by_area:
         return None
     chosen = by_area[0], by_area[(len(by_area) - 1) // 2], by_area[-1]

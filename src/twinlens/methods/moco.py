@@ -16,7 +16,7 @@ from torch.nn.functional import cross_entropy, normalize
 from twinlens.core.settings.methods import MoCoV1Settings
 from twinlens.core.settings.views import View
 from twinlens.core.system import console
-from twinlens.encoders.batch_norm import batch_norms
+from twinlens.encoders.patching import batch_norms
 from twinlens.methods.base import (
     Batch,
     Method,

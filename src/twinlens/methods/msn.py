@@ -35,6 +35,7 @@ class MaskedSiamese(Method):
         self, encoder: nn.Module, views: Sequence[View], settings: PrototypeSettings
     ) -> None:
         super().__init__(encoder, views)
+        self.settings = settings
         d = settings.output_width
         hidden, width = hidden_layers(
             encoder, settings, lambda m, n: [_linear(m, n), nn.BatchNorm1d(n), nn.GELU()]
@@ -64,6 +65,18 @@ class MaskedSiamese(Method):
             "target_features": target_features,
         }
 
+    def terms(self, outputs: Outputs, prior_exponent: float = 0.0) -> tuple[Tensor, Tensor]:
+        """The cross-entropy, and the mean prediction's divergence from the prior."""
+        return prototype_terms(
+            by_view(outputs["anchors"]),
+            outputs["targets"],
+            self.prototypes,
+            self.settings.temperature,
+            self.settings.target_temperature,
+            self.settings.sinkhorn_rounds,
+            prior_exponent,
+        )
+
     def after_step(self, outputs: Outputs, ema: float) -> None:
         update_teacher(self.target_encoder, self.encoder, ema)
         update_teacher(self.target_head, self.head, ema)
@@ -83,19 +96,10 @@ class MaskedSiamese(Method):
 
 
 class MSN(MaskedSiamese):
-    def __init__(self, encoder: nn.Module, views: Sequence[View], settings: MSNSettings) -> None:
-        super().__init__(encoder, views, settings)
-        self.settings = settings
+    settings: MSNSettings
 
     def loss(self, outputs: Outputs) -> Tensor:
-        cross_entropy, me_max = prototype_terms(
-            by_view(outputs["anchors"]),
-            outputs["targets"],
-            self.prototypes,
-            self.settings.temperature,
-            self.settings.target_temperature,
-            self.settings.sinkhorn_rounds,
-        )
+        cross_entropy, me_max = self.terms(outputs)
         self.log(cross_entropy=cross_entropy, me_max=me_max)
         return cross_entropy + self.settings.me_max_weight * me_max
 

@@ -5,31 +5,18 @@ power-law prior in its place: KL(mean prediction ‖ prior). Sinkhorn, which als
 equal sizes, is off by default.
 """
 
-from collections.abc import Sequence
-
-from torch import Tensor, nn
+from torch import Tensor
 
 from twinlens.core.settings.methods import PMSNSettings
-from twinlens.core.settings.views import View
-from twinlens.methods.base import Outputs, by_view, in_full_precision
+from twinlens.methods.base import Outputs, in_full_precision
 from twinlens.methods.msn import MaskedSiamese, prototype_terms
 
 
 class PMSN(MaskedSiamese):
-    def __init__(self, encoder: nn.Module, views: Sequence[View], settings: PMSNSettings) -> None:
-        super().__init__(encoder, views, settings)
-        self.settings = settings
+    settings: PMSNSettings
 
     def loss(self, outputs: Outputs) -> Tensor:
-        cross_entropy, divergence = prototype_terms(
-            by_view(outputs["anchors"]),
-            outputs["targets"],
-            self.prototypes,
-            self.settings.temperature,
-            self.settings.target_temperature,
-            self.settings.sinkhorn_rounds,
-            self.settings.prior_exponent,
-        )
+        cross_entropy, divergence = self.terms(outputs, self.settings.prior_exponent)
         self.log(cross_entropy=cross_entropy, prior_divergence=divergence)
         return cross_entropy + self.settings.prior_weight * divergence
 

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from twinlens.core.system import distributed
 from twinlens.data.augment.transfer import to_device
-from twinlens.encoders.batch_norm import BatchNormBy, batch_norms
+from twinlens.encoders.patching import BatchNormBy, batch_norms
 
 Encode = Callable[[Tensor, Tensor | None], Tensor]
 LEAST_GROUP = 2  # images

@@ -36,7 +36,9 @@ class Branch:
     encoder: Encoder
     preprocessing: Preprocessing
 
-    def at_size(self, size: int) -> "Branch":
+    def at_size(self, size: int | None) -> "Branch":
+        if not size:
+            return self
         size = whole_patches(size, self.encoder)
         return replace(self, preprocessing=replace(self.preprocessing, size=size))
 

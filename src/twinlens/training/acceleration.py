@@ -12,10 +12,9 @@ from torch.utils.checkpoint import checkpoint
 from twinlens.core.system import heap
 from twinlens.core.system.hardware import Hardware
 from twinlens.encoders.attention import choose_attention
-from twinlens.encoders.batch_norm import batch_norms
+from twinlens.encoders.patching import batch_norms, replaced_forward
 from twinlens.methods.base import Method
 from twinlens.training.batch_norm import unchanged_averages
-from twinlens.training.patching import replaced_forward
 
 
 @contextmanager

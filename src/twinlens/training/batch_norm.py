@@ -10,8 +10,7 @@ from torch.nn import functional
 from torch.nn.modules._functions import SyncBatchNorm as CudaBatchNorm
 
 from twinlens.core.system import distributed
-from twinlens.encoders.batch_norm import BatchNormBy, batch_norms
-from twinlens.training.patching import replaced_forward
+from twinlens.encoders.patching import BatchNormBy, batch_norms, replaced_forward
 
 
 @contextmanager

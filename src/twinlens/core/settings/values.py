@@ -37,7 +37,7 @@ def one_word(metavar: str, several: bool = False) -> object:
 _Path = str | os.PathLike[str]
 PathLike = Annotated[_Path, one_word("PATH")]
 Paths = Annotated[_Path | Sequence[_Path], one_word("PATH...", several=True)]
-# Python callers may also give these as objects, which pipeline/given.py writes to files.
+# Python callers may also give these as objects, which are then written to files.
 Images = Annotated[_Path | Iterable[Any], one_word("PATH...", several=True)]
 LabelSource = Annotated[_Path | Iterable[Any], one_word("PATH")]
 Duration = Annotated[str | float, one_word("DURATION")]
@@ -62,7 +62,7 @@ def is_empty(value: object) -> bool:
     return isinstance(value, str | tuple | list) and not value
 
 
-def parse_duration(duration: Duration, flag: str = "--time") -> float:
+def parse_duration(duration: Duration) -> float:
     """Seconds in a duration such as 90s, 10m or 1h30m. A bare number is seconds."""
     seconds = math.nan
     if isinstance(duration, str):
@@ -74,7 +74,7 @@ def parse_duration(duration: Duration, flag: str = "--time") -> float:
     else:
         seconds = float(duration)
     if not 0 < seconds < math.inf:
-        raise InputError(f"{flag} {duration} is not a length of time. Write it as 90s, 10m or 1h.")
+        raise InputError(f"--time {duration} is not a length of time. Write it as 90s, 10m or 1h.")
     return seconds
 
 

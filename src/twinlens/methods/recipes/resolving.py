@@ -1,7 +1,6 @@
 """The recipe that `pretrain`'s flags add up to."""
 
 from dataclasses import replace
-from typing import Any
 
 from twinlens.core.settings.methods import (
     MSNSettings,
@@ -17,7 +16,7 @@ from twinlens.methods.recipes.tables import full_key, with_changes
 from twinlens.methods.recipes.toml import load_recipe, parse_assignment
 
 
-def assignments(settings: PretrainSettings, recipe: Recipe) -> dict[str, Any]:
+def assignments(settings: PretrainSettings, recipe: Recipe) -> dict[str, object]:
     """What --set asks for, under each setting's full key."""
     words = [settings.set] if isinstance(settings.set, str) else settings.set
     return {full_key(key, recipe): value for key, value in map(parse_assignment, words)}

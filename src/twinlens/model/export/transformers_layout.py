@@ -21,7 +21,7 @@ from twinlens.model.export.folders import Converted
 from twinlens.model.export.wording import example_image, torch_snippet
 from twinlens.model.model import Branch
 
-Layout = tuple[dict[str, Any], dict[str, Tensor]]  # config.json and the weights
+_Files = tuple[dict[str, Any], dict[str, Tensor]]  # config.json and the weights
 
 _BICUBIC = 3
 
@@ -55,7 +55,7 @@ def _is_standard_vit(vit: Any) -> bool:
     )
 
 
-def _as_dinov2(encoder: VitEncoder) -> Layout:
+def _as_dinov2(encoder: VitEncoder) -> _Files:
     vit, first = encoder.backbone, encoder.backbone.blocks[0]
     width, registers = vit.embed_dim, vit.num_reg_tokens
     config = {
@@ -115,7 +115,7 @@ def _is_standard_resnet(encoder: ResNetEncoder) -> bool:
     return has_standard_stem and type(net.maxpool) is nn.MaxPool2d and all(map(is_usual, blocks))
 
 
-def _as_resnet(encoder: ResNetEncoder) -> Layout:
+def _as_resnet(encoder: ResNetEncoder) -> _Files:
     net, stages = encoder.backbone, list[Any](encoder.stages)
     is_bottleneck = isinstance(net.layer1[0], Bottleneck)
     config = {

@@ -1,12 +1,26 @@
-"""Finding a network's batch norms, and changing how they compute."""
+"""Changing how some of a network's layers compute, above all its batch norms."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.overrides import TorchFunctionMode
+
+
+@contextmanager
+def replaced_forward(layers: Sequence[nn.Module], forward: Callable[..., Any]) -> Iterator[None]:
+    """`forward` gets the layer first. The layers stay what they are, so subclasses work."""
+    for layer in layers:
+        layer.forward = functools.partial(forward, layer)  # type: ignore[method-assign]
+    try:
+        yield
+    finally:
+        for layer in layers:
+            del layer.forward
 
 
 def batch_norms(network: nn.Module) -> list[_BatchNorm]:
