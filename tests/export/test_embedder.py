@@ -1,4 +1,7 @@
 import copy
+import io
+import pickle
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -58,3 +61,21 @@ def test_every_container_gives_the_models_embeddings(run, paths):
         embedder.transform(table)
     with pytest.raises(NotFittedError):
         twinlens.Embedder(run).transform(paths)
+
+
+def test_a_pickle_names_no_inner_class_and_needs_no_folder(run, paths):
+    named = set()
+
+    class Watching(pickle.Unpickler):
+        def find_class(self, module, name):
+            named.add(f"{module}.{name}")
+            return super().find_class(module, name)
+
+    embedder = twinlens.Embedder(str(run), size=48, precision="fp32").fit()
+    expected, saved = embedder.transform(paths), pickle.dumps(embedder)
+    shutil.rmtree(run)
+    loaded = Watching(io.BytesIO(saved)).load()
+    assert named == {"twinlens.Embedder"}
+    np.testing.assert_array_equal(loaded.transform(paths), expected)
+    np.testing.assert_array_equal(embedder.transform(paths), expected)
+    assert pickle.loads(pickle.dumps(twinlens.Embedder("unfitted"))).model == "unfitted"

@@ -1,9 +1,12 @@
 """An encoder as a scikit-learn transformer."""
 
+import json
 import os
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import safetensors.torch
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
@@ -11,6 +14,11 @@ from twinlens.core.settings.values import DEFAULT_ENCODER, Precision
 from twinlens.errors import InputError
 from twinlens.model.loading import load
 from twinlens.model.model import Model
+from twinlens.model.store import StoredModel, restored_model, stored_model
+from twinlens.runs.migrations import pipelines
+
+# A pickle names this module before anything that it holds.
+pipelines.stand_in_for_moved_classes()
 
 
 class Embedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -20,6 +28,8 @@ class Embedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator)
     own. `fit` only loads it. X holds one path, PIL image or array for each sample: a list, an
     array, or a table with one column.
     """
+
+    __module__ = "twinlens"  # the name that pickles record
 
     def __init__(
         self,
@@ -54,3 +64,20 @@ class Embedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator)
         if isinstance(X, np.ndarray):  # its first axis is the samples, also for grey pixels
             X = X.tolist() if X.ndim == 1 else list(X)
         return self.model_.embed(X)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The model goes as its two files would, so that a pickle names no inner class."""
+        state = dict(super().__getstate__())
+        if model := state.pop("model_", None):
+            stored = stored_model(model)
+            weights = safetensors.torch.save(stored.tensors)
+            state["stored"] = json.dumps(stored.config), weights, model.precision
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = pipelines.upgraded_state(state)
+        if "stored" in state:
+            config, weights, precision = state.pop("stored")
+            stored = StoredModel(json.loads(config), safetensors.torch.load(weights))
+            state["model_"] = restored_model(stored, Path("the saved Embedder"), precision)
+        super().__setstate__(state)

@@ -22,7 +22,7 @@ def upgraded_model(config: Json, origin: str) -> Json:
     encoders = [
         {
             "name": entry["name"],
-            "encoder": upgraded_spec(entry["encoder"]),
+            "encoder": _upgraded_spec(entry["encoder"]),
             "preprocessing": upgraded_preprocessing(entry["preprocessing"]),
         }
         for entry in config["encoders"]
@@ -31,12 +31,20 @@ def upgraded_model(config: Json, origin: str) -> Json:
     return {**config, "question": question, "decisions": None, "encoders": encoders}
 
 
-def upgraded_spec(spec: Json) -> Json:
-    """Format 1 wrote the history after the source. So did its checkpoints."""
-    source, *history = re.split(r", (?=(?:adapted|trained) by )", spec["source"])
-    return {**spec, "source": source, "history": history}
+def upgraded_checkpoint_note(note: Json) -> dict[str, Any]:
+    """From format 1 of the note that lets a checkpoint be loaded as an encoder."""
+    preprocessing = upgraded_preprocessing(
+        note.get("preprocessing", {"size": note["spec"]["size"]})
+    )
+    return {**note, "spec": _upgraded_spec(note["spec"]), "preprocessing": preprocessing}
 
 
 def upgraded_preprocessing(preprocessing: Json) -> Json:
     """Format 1 took every fourth band for opacity."""
     return {**preprocessing, "alpha": "opacity"}
+
+
+def _upgraded_spec(spec: Json) -> Json:
+    """Format 1 wrote the history after the source."""
+    source, *history = re.split(r", (?=(?:adapted|trained) by )", spec["source"])
+    return {**spec, "source": source, "history": history}
