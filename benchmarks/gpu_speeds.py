@@ -18,8 +18,7 @@ from twinlens.data.datasets.discovery import find_images
 from twinlens.data.images.preprocessing import Preprocessing
 from twinlens.jobs.stages.pretraining.setup import method_for, starting_encoder, training_plan
 from twinlens.methods.recipes.resolving import resolved_recipe
-from twinlens.training.batches import PixelBatches
-from twinlens.training.feeding import DataClock
+from twinlens.training.batches import DataClock, PixelBatches
 from twinlens.training.loop import train
 
 # The batch, the images' sizes and the timed steps. A loader's workers deliver in bursts, so the

@@ -18,7 +18,7 @@ from lightly.models.modules import heads
 from PIL import Image
 from torch import nn
 
-from twinlens.training.feeding import DataClock
+from twinlens.training.batches import DataClock
 
 
 class SimSiam(nn.Module):

@@ -2,5 +2,3 @@ import os
 
 # Results are compared bit for bit, which a GPU does not promise. tests/gpu asks for it by itself.
 os.environ.setdefault("TWINLENS_DEVICE", "cpu")
-# No test may depend on what an earlier one measured.
-os.environ["TWINLENS_CACHE"] = ""

@@ -19,11 +19,12 @@ import twinlens
 from twinlens.cli import main
 from twinlens.encoders.building import first_blocks
 from twinlens.jobs.stages.demo_images import write_fabric
-from twinlens.jobs.stages.distilling.judging import Accuracy, Pair
 from twinlens.jobs.stages.distilling.splitting import split_images
 from twinlens.model.export import quantising
 from twinlens.runs.fit_run import FitRun
-from twinlens.training.distill.source import AnswerBatches, with_rare_ones_repeated
+from twinlens.training.batches import CachedBatches
+from twinlens.training.distill.method import with_rare_ones_repeated
+from twinlens.training.distill.verdict import Accuracy, Pair
 from twinlens.training.state import TrainingState
 
 
@@ -35,13 +36,13 @@ def taught(colours, tmp_path_factory):
     colours.fit(made.run, made.pool, labels=dict(list(made.truth.items())[:12]), test=colours.test)
     made.flags = {"encoder": tiny_resnet(root / "resnet"), "blocks": 3, "precision": "fp32"}
     made.flags |= {"steps": 50, "batch_size": 16, "size": 16}
-    made.before, made.seen, chosen = contents(made.run), set(), AnswerBatches._chosen
+    made.before, made.seen, chosen = contents(made.run), set(), CachedBatches.batch
 
-    def spy(source, step):
-        made.seen.update((rows := chosen(source, step)).tolist())
-        return rows
+    def spy(source, step, rows):
+        made.seen.update((batch := chosen(source, step, rows)).indices.tolist())
+        return batch
 
-    with mock.patch.object(AnswerBatches, "_chosen", spy):
+    with mock.patch.object(CachedBatches, "batch", spy):
         made.result = twinlens.distill(made.run, out=made.student, **made.flags)
     return made
 

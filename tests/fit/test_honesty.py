@@ -13,12 +13,8 @@ from tiny_runs import read_rows, write_labels
 import twinlens
 from twinlens.cli import main
 from twinlens.core.settings.fit import FitSettings
-from twinlens.data.datasets.sources import ImageRef
-from twinlens.data.tables.labels import LabelledImage
 from twinlens.jobs import demo
 from twinlens.jobs.stages.demo_images import write_digits
-from twinlens.training.adapt import resolution
-from twinlens.training.adapt.resolution import Trial
 
 
 @pytest.fixture(scope="module")
@@ -108,23 +104,6 @@ def stripes(tmp_path_factory):
     return root
 
 
-def test_fit_tries_sizes_on_the_labels_and_never_trains_where_they_vanish(
-    colours, stripes, tmp_path, monkeypatch
-):
-    monkeypatch.setattr(resolution, "_PATCHES_A_SIDE", (1,))  # the sizes are then 8 and 32 px
-    # So slow a step that without labels the smallest size is all that training can afford.
-    monkeypatch.setattr(
-        "twinlens.training.adapt.costs.Speeds.step", lambda _, size, __: size**2 / 5
-    )
-    flags = {"steps": None, "size": None, "time": "10m"}
-    blind = colours.fit(tmp_path / "blind", stripes / "pool", labels=None, **flags)
-    assert blind["size"] == 8 and blind["steps"] > 0
-    seeing = colours.fit(tmp_path / "run", stripes / "pool", labels=stripes / "labels.csv", **flags)
-    assert (seeing["size"], seeing["start_size"]) == (32, 32)
-    assert any("The classes need 32 px" in line for line in seeing["choices"])
-    assert seeing["estimate"]["accuracy"] > 0.9
-
-
 def test_a_run_says_when_its_size_loses_details(colours, stripes, tmp_path):
     flags = {"labels": stripes / "labels.csv", "steps": 0}
     small = colours.fit(tmp_path / "small", stripes / "pool", size=8, **flags)
@@ -132,20 +111,6 @@ def test_a_run_says_when_its_size_loses_details(colours, stripes, tmp_path):
     large = colours.fit(tmp_path / "large", stripes / "pool", size=32, **flags)
     assert large["detail"]["text"] is None
     assert small["estimate"]["accuracy"] < 0.8 < 0.9 < large["estimate"]["accuracy"]
-
-
-def test_a_trial_leaves_the_image_and_its_group_out():
-    def items(groups):
-        return [
-            LabelledImage(ImageRef(str(n), str(n)), str(n % 10), group)
-            for n, group in enumerate(groups)
-        ]
-
-    features = np.random.default_rng(0).normal(size=(40, 500))
-    assert Trial.of(features, items([None] * 40)).accuracy < 0.3
-    twins = features[np.arange(40) % 20]
-    assert Trial.of(twins, items([None] * 40)).accuracy == 1
-    assert Trial.of(twins, items([f"tile {n % 20}" for n in range(40)])).accuracy < 0.3
 
 
 def test_a_default_time_that_is_too_short_grows(colours, tmp_path, monkeypatch, capsys):

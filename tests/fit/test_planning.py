@@ -5,10 +5,12 @@ import torch
 from sklearn.datasets import load_digits
 
 from twinlens.core.system.hardware import Hardware
-from twinlens.training.adapt import probes, timing
+from twinlens.training import speed
+from twinlens.training.adapt import probes
 from twinlens.training.adapt.budget import Budget, Disk
 from twinlens.training.adapt.costs import Speeds, disk_bytes, training_bytes
-from twinlens.training.adapt.timing import Pace, timed
+from twinlens.training.speed import timed
+from twinlens.training.timed import Clock, Pace
 
 SIZES = [70, 98, 126, 168, 224]
 # A pass costs a microsecond a pixel.
@@ -82,14 +84,14 @@ def test_a_gpu_is_timed_without_its_earlier_work_or_its_first_call(monkeypatch):
         gpu.queued += gpu.costs.pop(0)
 
     monkeypatch.setattr(torch.cuda, "synchronize", synchronize)
-    monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=lambda: gpu.now))
+    monkeypatch.setattr(speed, "time", SimpleNamespace(perf_counter=lambda: gpu.now))
     assert timed(work, Hardware(torch.device("cuda")))[1] == 1.0
 
 
 @pytest.mark.parametrize(("first_guess", "slows_at"), [(30, None), (500, None), (100, 70)])
 def test_the_pace_ends_training_on_time(first_guess, slows_at):
     now, done, steps = 0.0, 0, first_guess
-    pace = Pace(lambda: 100 - now, whole_time=100, most=10_000)
+    pace = Pace(Clock(lambda: now, lambda: None, allowed=100, kept_back=0), most=10_000)
     while done < steps:
         now += 3 if slows_at and done >= slows_at else 1
         done += 1

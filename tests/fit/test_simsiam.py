@@ -7,9 +7,10 @@ import torch
 from sklearn.decomposition import PCA
 from tiny_training import VIEW, TinyEncoder
 
-from twinlens.core.settings.methods import adaptation_settings
+from twinlens.core.settings.methods import SimSiamSettings, adaptation_settings
 from twinlens.methods.registry import build_method
-from twinlens.training.adapt import planning, recipe
+from twinlens.runs.migrations.training import upgraded_plan
+from twinlens.training.adapt import recipe
 
 
 def test_the_projector_is_the_features_pca_and_stays_so():
@@ -26,6 +27,9 @@ def test_the_projector_is_the_features_pca_and_stays_so():
 
 def test_a_run_from_before_these_heads_continues_with_its_own(colours, tmp_path, monkeypatch):
     replace, flags = Path.replace, {"method": "simsiam", "checkpoint_every": 1}
+    first_heads = SimSiamSettings(
+        hidden_layers=1, hidden_width=512, output_width=512, predictor_width=128
+    )
 
     def interrupted(partial, path):
         replace(partial, path)
@@ -33,13 +37,14 @@ def test_a_run_from_before_these_heads_continues_with_its_own(colours, tmp_path,
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(planning, "RECIPE_VERSION", 1)
+        patch.setattr(recipe, "adaptation_settings", lambda *_: first_heads)
+        patch.setattr(recipe, "_SIMSIAM_RATE", 2e-4)
         whole = colours.fit(tmp_path / "whole", **flags)
         patch.setattr(Path, "replace", interrupted)
         with pytest.raises(KeyboardInterrupt):
             colours.fit(tmp_path / "run", **flags)
     record = json.loads((tmp_path / "run/run.json").read_text())
-    del record["plan"]["recipe_version"]
+    record["plan"] = upgraded_plan(record["plan"], "simsiam", 0)
     (tmp_path / "run/run.json").write_text(json.dumps(record))
     continued, new = (colours.fit(tmp_path / name, **flags) for name in ("run", "new"))
     logs = [(tmp_path / name / "metrics.jsonl").read_text() for name in ("whole", "run", "new")]

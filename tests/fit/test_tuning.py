@@ -126,7 +126,7 @@ def embedding_as(values):
     """Stands in for a training's result, which `values(task, shape)` gives."""
 
     def carry_out(task, really=tuning.carry_out):
-        result, rows = really(task), np.load(task.places.embeddings, mmap_mode="r+")
+        result, rows = really(task), np.load(task.files.embeddings, mmap_mode="r+")
         rows[:] = values(task, rows.shape)
         rows.flush()
         return result
@@ -163,7 +163,7 @@ def test_a_later_refit_trains_nothing_and_needs_no_images(marked, tmp_path):
     pool = shutil.copytree(marked.pool, tmp_path / "pool")
     twinlens.fit(pool, out=(run := tmp_path / "run"), tuning_steps=2, keep="tuned", **marked.fit)
     shutil.rmtree(pool)
-    with mock.patch("twinlens.training.tune.work.train", side_effect=AssertionError):
+    with mock.patch("twinlens.training.tune.work.timed_training", side_effect=AssertionError):
         summary = twinlens.refit(run, labels=marked.truth, keep="tuned")
     assert summary["estimate"]["images"] <= 200 - len(seen_by(run))
 

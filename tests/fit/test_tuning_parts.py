@@ -11,10 +11,9 @@ from twinlens.model.classify.comparing import Decision, Reason, decide_on_tuned
 from twinlens.model.classify.label_index import LabelIndex
 from twinlens.model.spaces.features import Features
 from twinlens.model.spaces.space import build_space
-from twinlens.training.adapt.planning import Planner
 from twinlens.training.tune.holding_back import hold_back
 from twinlens.training.tune.lesson import UNKNOWN, make_lesson
-from twinlens.training.tune.method import Tuning
+from twinlens.training.tune.method import PseudoLabelling
 
 
 def labels_of(*sizes, groups=None):
@@ -80,7 +79,9 @@ def test_a_class_that_the_neighbours_cannot_see_is_still_taught(clusters):
 
 def test_an_unknown_tag_has_no_gradient_and_the_head_starts_fitted(clusters):
     space, truth = clusters
-    method = Tuning(torch.nn.Identity(), [], space.points, truth.astype(np.int8), 0.4, False)
+    method = PseudoLabelling(
+        torch.nn.Identity(), [], space.points, truth.astype(np.int8), 0.4, False
+    )
     features, marks = torch.from_numpy(space.points), torch.from_numpy(truth.astype(np.int8))
     assert method.loss({"features": features, "marks": marks}) < 0.05
     marks[:, 1] = UNKNOWN
@@ -116,9 +117,6 @@ def test_a_tuned_encoder_is_kept_only_if_it_is_no_worse(alone, beside, kept):
 )
 def test_fit_tunes_if_there_are_enough_labels_and_time(colours, tmp_path, labels, flags, tunes):
     table = write_labels(tmp_path / "labels.csv", list(colours.truth.items())[:labels])
-    with (
-        mock.patch("twinlens.training.adapt.probes.is_familiar", return_value=False),
-        mock.patch.object(Planner, "_try_sizes", return_value=None),
-    ):
+    with mock.patch("twinlens.training.adapt.probes.is_familiar", return_value=False):
         summary = colours.fit(tmp_path / "run", labels=table, steps=None, batch_size=48, **flags)
     assert ("tuning" in summary) == ("tuning" in summary["stage_seconds"]) == tunes

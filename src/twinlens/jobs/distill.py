@@ -14,18 +14,18 @@ from twinlens.data.cache.fingerprints import digest
 from twinlens.data.images.preprocessing import stream_pixels
 from twinlens.data.tables.labels import LabelledImage
 from twinlens.encoders.encoder import Encoder
-from twinlens.jobs.stages.distilling import judging
 from twinlens.jobs.stages.distilling.folder import check_destination, save_student, working_beside
 from twinlens.jobs.stages.distilling.splitting import Split, split_images
-from twinlens.jobs.stages.distilling.teacher import Teacher
+from twinlens.jobs.stages.distilling.teacher import Teacher, accuracy, agreement, speeds
 from twinlens.jobs.stages.distilling.training import Trained, train_student
-from twinlens.jobs.stages.distilling.verdict import Distilled
 from twinlens.jobs.stages.examples import own_examples, with_test
 from twinlens.model.model import Model
+from twinlens.pages.student import Distilled
 from twinlens.runs.folder import RunFolder
 from twinlens.training.checkpoints import Checkpoints
 from twinlens.training.distill.student import plan_student, starting_student
-from twinlens.training.tune.progress import Clock, Progress
+from twinlens.training.distill.verdict import Pair
+from twinlens.training.timed import Clock, SavedProgress
 
 _MOST_IMAGES, _IMAGES_A_SECOND, _ALWAYS_READ = 200_000, 100, 20_000  # reading them takes --time too
 
@@ -70,9 +70,9 @@ def _distill(settings: DistillSettings) -> Distilled | None:
             planned = split, _progress(settings, teacher, encoder, split, work, watch, hardware)
         planned = distributed.broadcast(planned)
         assert planned is not None
-        clock = Clock(planned[1], work.cache / "progress.json")
-        clock.save()
-        trained = train_student(settings, teacher, encoder, planned[0], work, clock, hardware)
+        split, progress = planned
+        clock = progress.start_clock(work.cache / "progress.json")
+        trained = train_student(settings, teacher, encoder, split, work, progress, clock, hardware)
         if distributed.is_first():
             result = _judged(settings, teacher, trained, test, clock, hardware)
             save_student(trained.model, result, teacher.path)
@@ -104,19 +104,19 @@ def _progress(
     work: RunFolder,
     watch: Stopwatch,
     hardware: Hardware,
-) -> Progress:
+) -> SavedProgress:
     """That of an interrupted attempt at this very student, or else a new plan."""
     asked = settings.time, settings.steps, settings.size, settings.batch_size, settings.lr
     taught = teacher.answers(split.judging)[0].round(2).tolist(), split.teaching.tolist()
     key = digest([repr((asked, settings.seed, encoder.spec, taught))])
-    if (progress := Progress.read(work.cache / "progress.json", key)) is None:
+    if (progress := SavedProgress.read(work.cache / "progress.json", key)) is None:
         if Checkpoints(work.checkpoints).steps():
             console.say("An interrupted student had other settings or answers. This starts anew.")
         Checkpoints(work.checkpoints).remove()
         side = max(teacher.run.typical_size(settings) or (teacher.run.plan.start_size,))
         left, count = settings.seconds - watch.seconds, len(split.teaching)
         plan = plan_student(settings, encoder, teacher.model, side, count, left, hardware)
-        progress = Progress(key, plan, settings.seconds)
+        progress = SavedProgress(key, plan, settings.seconds)
     progress.spent += watch.seconds
     console.say(
         f"Teaching {_named(encoder)} at {progress.plan.size} px, for "
@@ -135,20 +135,20 @@ def _judged(
     hardware: Hardware,
 ) -> Distilled:
     student, ids = trained.model, trained.used.judging
-    agreement = judging.agreement(teacher, student, ids, settings)
+    agreed = agreement(teacher, student, ids, settings)
     images = [teacher.run.manifest.entries[n].image for n in (*ids, *trained.used.teaching)]
-    speeds = judging.speeds(student, teacher.model, images, settings)
-    seconds = clock.spent
+    rates = speeds(student, teacher.model, images, settings)
+    seconds = clock.spent()
     return Distilled(
         path=Path(settings.out).expanduser(),
         encoder=_named(student.encoder),
-        size=clock.progress.plan.size,
+        size=student.branches[0].preprocessing.size,
         steps=trained.steps,
         images=len(trained.used.teaching),
-        agreement=agreement,
-        test=judging.accuracy(teacher, student, test, settings),
-        images_per_second=speeds,
-        megabytes=judging.Pair(_megabytes(student), _megabytes(teacher.model)),
+        agreement=agreed,
+        test=accuracy(teacher, student, test, settings),
+        images_per_second=rates,
+        megabytes=Pair(_megabytes(student), _megabytes(teacher.model)),
         hardware=str(hardware),
         seconds=seconds,
     )

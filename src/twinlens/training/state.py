@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -17,7 +17,7 @@ from twinlens.training.optimisers import Optimiser
 from twinlens.training.schedules import Plan
 
 _SECONDS_BETWEEN_CHECKPOINTS = 60.0
-_MOST_TIME_SAVING, _MUCH_WAITING = 0.02, 0.1
+_MOST_TIME_SAVING = 0.02
 Notes = dict[str, str]  # for the header of each checkpoint
 _COUNTERS = ("step", "steps", "seconds", "data_seconds")
 
@@ -40,15 +40,7 @@ class TrainingResult:
     data_share: float = 0.0  # of `seconds`, spent waiting for batches
     images_per_second: float = 0.0
     collapse: str | None = None  # the warning, if the outputs were collapsed at the end
-
-    @property
-    def advice(self) -> str | None:
-        if self.data_share < _MUCH_WAITING or self.seconds < 30:
-            return None
-        return (
-            f"{self.data_share:.0%} of the training time went on reading images and making views. "
-            "Put --out, which holds the image cache, on a fast local disk, or raise --batch-size."
-        )
+    ended_early: Literal["slowed down", "learnt enough"] | None = None  # if it had a time
 
 
 class TrainingState:

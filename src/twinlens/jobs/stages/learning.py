@@ -8,21 +8,19 @@ import numpy as np
 from twinlens.core.settings.fit import FitSettings
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.settings.refit import ADAPTED, START
-from twinlens.core.system import console, distributed, storage
+from twinlens.core.system import distributed, storage
 from twinlens.data.cache.arrays import DiskArray
 from twinlens.encoders.embedding import FromCache, Network, OnDisk, embed, through
 from twinlens.encoders.encoder import Encoder
 from twinlens.jobs.stages.preparing import Pixels
 from twinlens.model.patches.tiles import ImageReader, in_tiles
 from twinlens.model.spaces.by_encoder import UNADAPTED
+from twinlens.pages.plan import training_notices
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.record import RunEncoder
 from twinlens.training.adapt.adapting import train_top
-from twinlens.training.adapt.plan import most_useful_steps
 from twinlens.training.adapt.start import Start, TokenCache, to_tokens
-from twinlens.training.adapt.timing import Pace
-
-_SECONDS_UNSAVED = 15.0
+from twinlens.training.timed import Clock
 
 
 def embed_start(run: FitRun, start: Start, pixels: Pixels, reading: ReadingSettings) -> None:
@@ -52,19 +50,11 @@ def cache_tokens(run: FitRun, start: Start, pixels: Pixels) -> TokenCache:
 def adapt(run: FitRun, settings: FitSettings, start: Start, tokens: TokenCache) -> Encoder:
     if run.adapted is not None and run.record.reached("trained"):
         return run.model_of(run.adapted).encoder
-    plan, folder, pace = run.plan, run.folder, _pace(run, settings, len(tokens.rows))
-
-    def note_time(*_: int) -> None:
-        """So that a restart does not get it again."""
-        if run.watch and run.watch.seconds > sum(run.record.seconds.values()) + _SECONDS_UNSAVED:
-            run.update()
-
-    def tell_plateau(step: int) -> None:
-        console.say(said := _plateau_text(2 * step))
-        run.update(notices=[said])
-
-    files = run.record.fingerprint, folder.checkpoints, folder.metrics
-    adapted = train_top(settings, plan, start, tokens, *files, [note_time], pace, tell_plateau)
+    plan, folder, watch = run.plan, run.folder, run.watch
+    assert watch is not None
+    allowed, later = settings.seconds + plan.extra_seconds, plan.finishing_seconds
+    clock = Clock(lambda: watch.seconds, run.update, allowed, later + plan.tuning_seconds)
+    adapted = train_top(settings, plan, start, tokens, run.record.fingerprint, clock, folder)
     if adapted.prototypes is not None and distributed.is_first():
         storage.write_arrays(folder.prototypes, prototypes=adapted.prototypes)
     result, smaller = adapted.training, replace(run.start.preprocessing, size=plan.size)
@@ -72,20 +62,10 @@ def adapt(run: FitRun, settings: FitSettings, start: Start, tokens: TokenCache) 
     run.add_encoder(entry, adapted.encoder)
     if plan.start_size != plan.size:
         run.add_encoder(replace(entry, name=UNADAPTED, trained=False))
-    cut = "Training was cut short to keep --time, so --steps repeats it only roughly."
-    # A restart may have gone back to before the plateau.
-    notices = [each for each in run.record.notices if each == _plateau_text(result.steps)]
-    notices += [cut] * bool(pace and pace.was_cut)
-    if pace and result.steps == most_useful_steps(len(tokens.rows), plan.batch_size):
-        notices.append("Training ended early, since more passes over these images would not help.")
-    notices += filter(None, [result.advice])
+    notices = training_notices(result)
     resolved = run.record.resolved | {"steps": result.steps}
     run.update("trained", training=result, risks=adapted.risks, notices=notices, resolved=resolved)
     return adapted.encoder
-
-
-def _plateau_text(steps: int) -> str:
-    return f"Training stopped helping by step {steps // 2:,}, so it ends early, at {steps:,}."
 
 
 def embed_adapted(run: FitRun, start: Start, adapted: Encoder, tokens: TokenCache) -> None:
@@ -109,12 +89,3 @@ def fill(
         sample = network(next(source.batches(np.arange(1), 1)))
         done = min(run.record.filled.get(name, 0) for name in names)
         embed(network, source, OnDisk(paths, sample, done, note), start.hardware, caption)
-
-
-def _pace(run: FitRun, settings: FitSettings, images: int) -> Pace | None:
-    plan, watch = run.plan, run.watch
-    if settings.steps is not None or watch is None:
-        return None
-    whole, most = settings.seconds + plan.extra_seconds, most_useful_steps(images, plan.batch_size)
-    later = plan.finishing_seconds + plan.tuning_seconds + plan.start_seconds
-    return Pace(lambda: whole - watch.seconds - later, whole, most)

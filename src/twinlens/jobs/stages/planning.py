@@ -17,6 +17,7 @@ from twinlens.jobs.stages.inputs import Inputs
 from twinlens.model.loading import load
 from twinlens.model.model import whole_patches
 from twinlens.model.spaces.by_encoder import ENCODERS_OF
+from twinlens.pages.plan import choices
 from twinlens.questions.base import question_named
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.folder import RunFolder
@@ -25,7 +26,7 @@ from twinlens.training.adapt.costs import disk_bytes
 from twinlens.training.adapt.plan import FitPlan
 from twinlens.training.adapt.planning import Planner
 from twinlens.training.adapt.start import Start
-from twinlens.training.tune.account import HISTORY, warn_if_tuned
+from twinlens.training.tune.account import saw_labels, warn_if_tuned
 
 
 def load_start(
@@ -34,7 +35,7 @@ def load_start(
     """An unfinished run has its own copy, for --encoder may have named the run that it replaced."""
     own = earlier and earlier.encoders and folder.encoders / earlier.encoders[0].name
     encoder = load(own or settings.encoder).encoder
-    if HISTORY in encoder.spec.history and not own:
+    if saw_labels(encoder) and not own:
         encoder = _without_labels(settings.encoder) or encoder
     warn_if_tuned(encoder)
     # Unless it is asked for, `predict` does not use int8, and its labels must be those of the run.
@@ -64,8 +65,11 @@ def make_plan(settings: FitSettings, inputs: Inputs, start: Start, watch: Stopwa
             given and whole_patches(given, start.encoder)
             for given in (asked.size, asked.start_size)
         )
-        planner = Planner(replace(asked, size=size, start_size=start_size), start, inputs.survey)
-        return planner.choose(learnable, labels, count, len(inputs.found.images), watch)
+        whole = replace(asked, size=size, start_size=start_size)
+        plan = Planner(whole, start, inputs.survey, learnable).choose(
+            [item.label for item in labels], count, len(inputs.found.images), watch
+        )
+        return plan if asked.steps == settings.steps else replace(plan, grounds=None)
 
     question, typical = question_named(inputs.examples.question), inputs.survey.median_size
     with watch.stage("planning"):
@@ -79,7 +83,9 @@ def make_plan(settings: FitSettings, inputs: Inputs, start: Start, watch: Stopwa
     if settings.keep and ADAPTED in ENCODERS_OF[settings.keep] and not plan.steps:
         raise InputError(f"--keep {settings.keep} needs training, for which --time is too short.")
     _require_room(plan, settings, start.pooled(plan), len(inputs.found.images))
-    return replace(plan, start_saw_labels=HISTORY in start.encoder.spec.history)
+    # The summary reads only `reasons`, so the plan is stored as it was worded.
+    plan = replace(plan, grounds=None, reasons=choices(plan))
+    return replace(plan, start_saw_labels=saw_labels(start.encoder))
 
 
 def announce(plan: FitPlan, inputs: Inputs, start: Start, method: MethodName) -> None:
@@ -87,7 +93,7 @@ def announce(plan: FitPlan, inputs: Inputs, start: Start, method: MethodName) ->
     console.say(f"{images:,} images, {labels:,} labels. {start.described(plan)}.")
     if start.hardware.int8:
         console.say("predict gives this run's very labels only with --precision int8 too.")
-    for line in (*inputs.survey.notices, *plan.reasons):
+    for line in (*inputs.survey.notices, *choices(plan)):
         console.say(line)
     if plan.steps and method == "instdisc":  # benchmarks/fit_methods.py measures each method
         console.warn(

@@ -2,33 +2,41 @@
 
 import time
 from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
 from twinlens.core.settings.reading import ReadingSettings
-from twinlens.core.settings.refit import WITH_TUNED
+from twinlens.core.settings.refit import TUNED, WITH_TUNED
 from twinlens.core.settings.training import LoopFlags
-from twinlens.core.system import console, distributed
+from twinlens.core.system import console, distributed, storage
+from twinlens.data.cache.arrays import DiskArray
 from twinlens.data.cache.fingerprints import digest
 from twinlens.data.datasets.sources import gone_among
 from twinlens.errors import InputError
 from twinlens.jobs.stages.results import points_for, require_kept
 from twinlens.jobs.stages.teaching import Teaching
-from twinlens.jobs.stages.tuned_encoder import take_in
 from twinlens.model.model import whole_patches
-from twinlens.model.spaces.features import sample_positions
+from twinlens.model.spaces.features import chunks, sample_positions
 from twinlens.questions.base import Asking, Examples, question_named
 from twinlens.questions.shared.whole_image import WholeImageQuestion
 from twinlens.runs.fit_run import FitRun
-from twinlens.runs.points import PointSet
+from twinlens.runs.points import PointSet, load_points
 from twinlens.runs.record import RunEncoder
 from twinlens.training.adapt.plan import HEAD_FITTED_ON
 from twinlens.training.checkpoints import Checkpoints
 from twinlens.training.state import Diverged
-from twinlens.training.tune.planning import TooShort, TuningPlan, plan_steps, plan_time
-from twinlens.training.tune.progress import Progress
-from twinlens.training.tune.work import Places, Task, UnusableImages, carry_out, embedding_hardware
+from twinlens.training.timed import SavedProgress, StepPlan
+from twinlens.training.tune.account import Account, SeenLabel
+from twinlens.training.tune.planning import TooShort, plan_steps, plan_time
+from twinlens.training.tune.work import (
+    TuningFiles,
+    TuningJob,
+    TuningResult,
+    UnusableImages,
+    carry_out,
+    embedding_hardware,
+)
 
 
 @dataclass(frozen=True)
@@ -42,9 +50,9 @@ class Request:
 
 def take_part() -> None:
     """In every process but the first."""
-    if task := distributed.broadcast(None):
+    if job := distributed.broadcast(None):
         with suppress(Diverged):
-            carry_out(task)
+            carry_out(job)
 
 
 def tune(run: FitRun, examples: Examples, request: Request) -> PointSet | None:
@@ -52,16 +60,16 @@ def tune(run: FitRun, examples: Examples, request: Request) -> PointSet | None:
     started, teaching = time.monotonic(), _teaching(run, examples, request)
     prepared = None
     try:
-        prepared = teaching and _task(teaching, request, started)
+        prepared = teaching and _job(teaching, request, started)
     except TooShort:
         if not request.is_optional:
             raise
         console.say("Too little of --time is left for the labels to train the encoder.")
     distributed.broadcast(prepared and prepared[0])
     if teaching and prepared:
-        task, parent = prepared
+        job, parent = prepared
         try:
-            take_in(teaching, task, parent, carry_out(task))
+            _take_in(teaching, job, parent, carry_out(job))
         except Diverged as error:
             console.warn(
                 f"Training with labels failed, since its loss stopped being finite after step "
@@ -116,34 +124,34 @@ def _teaching(run: FitRun, examples: Examples, request: Request) -> Teaching | N
     return None
 
 
-def _task(teaching: Teaching, request: Request, started: float) -> tuple[Task, RunEncoder]:
+def _job(teaching: Teaching, request: Request, started: float) -> tuple[TuningJob, RunEncoder]:
     run, points, settings = teaching.run, teaching.points, request.settings
     teacher, parent = teaching.teacher()
     images = [*points.images, *(item.image for item in points.tested)]
     flags = LoopFlags(**{each.name: getattr(settings, each.name) for each in fields(LoopFlags)})
-    places = Places(run.folder.cache, run.folder.checkpoints, run.folder.tuning_metrics)
+    files = TuningFiles(run.folder.cache, run.folder.checkpoints, run.folder.tuning_metrics)
     asked = settings.time, request.steps, request.size, flags.seed, flags.lr, flags.batch_size
     labels = (f"{i.image.name}\0{i.label}" for i in teaching.taught)
     names = (item.image.name for item in (*teaching.held_back, *points.tested))
     key = digest([repr((asked, parent.stored_as, teacher, len(images))), *labels, *names])
-    progress = Progress.read(places.progress, key)
+    progress = SavedProgress.read(files.progress, key)
     lesson = teaching.lesson(teacher)
     if progress is None:
-        if places.progress.exists():
+        if files.progress.exists():
             console.say(
                 "An interrupted training had other labels or settings. This one starts anew."
             )
         left = request.seconds - (time.monotonic() - started)
         plan = _plan(run, parent, request, left, len(images))
-        progress = Progress(key, plan, request.seconds)
-        Checkpoints(places.checkpoints).remove()
+        progress = SavedProgress(key, plan, request.seconds)
+        Checkpoints(files.checkpoints).remove()
     progress.spent += time.monotonic() - started
     console.say(teaching.described(lesson))
     rows = np.r_[lesson.labelled, lesson.guessed]
     sample = rows[sample_positions(len(rows), HEAD_FITTED_ON)]
     known = vars(run.plan) if run.plan.steps else run.record.settings
     most_pixels = max(settings.max_pixels, run.max_pixels)
-    return Task(
+    return TuningJob(
         images=images,
         checksums=[run.manifest.entries[n].checksum for n in run.manifest.add(images)],
         lesson=lesson,
@@ -156,7 +164,7 @@ def _task(teaching: Teaching, request: Request, started: float) -> tuple[Task, R
         changes=(known.get("turns"), known.get("flips"), known.get("colour")),
         progress=progress,
         is_timed=request.steps is None,
-        places=places,
+        files=files,
         flags=flags,
         reading=ReadingSettings(max_pixels=most_pixels),
     ), parent
@@ -164,10 +172,66 @@ def _task(teaching: Teaching, request: Request, started: float) -> tuple[Task, R
 
 def _plan(
     run: FitRun, parent: RunEncoder, request: Request, seconds: float, images: int
-) -> TuningPlan:
+) -> StepPlan:
     encoder, batch_size = run.model_of(parent).encoder, request.settings.batch_size
     size = whole_patches(request.size, encoder) if request.size else parent.preprocessing.size
     if request.steps is not None:
         return plan_steps(request.steps, size, batch_size)
     with embedding_hardware(run.plan).in_use() as hardware:
         return plan_time(seconds, encoder, size, not request.size, batch_size, images, hardware)
+
+
+def _take_in(teaching: Teaching, job: TuningJob, parent: RunEncoder, result: TuningResult) -> None:
+    """Into the record as it is in memory, unless it is worse than the earlier tuned encoder."""
+    run, before, plan = teaching.run, teaching.run.record, job.progress.plan
+    earlier = run.tuning if teaching.goes_on else None
+    entry = RunEncoder(
+        TUNED,
+        replace(parent.preprocessing, size=plan.size),
+        parent.whitening,
+        parent=parent.parent if teaching.goes_on else parent.name,
+        trained=True,
+        edition=run.tuned.edition + 1 if run.tuned else 1,
+    )
+    seen = zip(run.manifest.add([i.image for i in teaching.taught]), teaching.taught, strict=True)
+    account = Account(
+        seen=[SeenLabel(number, item.label, item.group) for number, item in seen],
+        held_back=len(teaching.held_back),
+        set_aside=job.lesson.set_aside,
+        pseudo_labels=len(job.lesson.guessed),
+        blocks=result.blocks,
+        steps=result.steps + (earlier.steps if earlier else 0),
+        seconds=result.seconds + (earlier.seconds if earlier else 0),
+    )
+    folder = run.folder.encoders / entry.stored_as
+    run.save_encoder(entry, result.encoder)
+    account.write(folder)
+    storage.write_bytes(run.folder.metrics_of(entry.stored_as), job.files.metrics.read_bytes())
+    _store_by_id(run, job, entry)
+    repeating = {"tuning_steps": account.steps, "tuning_size": plan.size}
+    encoders = list((run.encoders | {TUNED: entry}).values())
+    run.record = replace(before, encoders=encoders, resolved=before.resolved | repeating)
+    if teaching.against_earlier:
+        labels = [*teaching.taught, *teaching.held_back]
+        points = load_points(run, labels, job.reading, teaching.points.tested)
+        old, new = teaching.right_before_and_after(points, before.kept)
+        if new < old:
+            run.record = before
+            console.warn(
+                f"This training is undone: it gets {new:,} of the labels that were held back "
+                f"right, and the earlier tuned encoder {old:,}."
+            )
+
+
+def _store_by_id(run: FitRun, job: TuningJob, entry: RunEncoder) -> None:
+    """Other outside images are embedded when they are next needed."""
+    ids, path = np.array(run.manifest.add(job.images)), run.folder.embeddings_of(entry.stored_as)
+    place = np.full(ids.max() + 1, -1)
+    place[ids] = np.arange(len(ids))
+    with DiskArray.open(job.files.embeddings) as found:
+        shape = len(place), found.shape[1]
+        with DiskArray.create(path, shape, np.float32) as stored:
+            for some in chunks(len(place)):
+                rows = np.nan_to_num(found.read(np.maximum(place[some], 0)), False, 0, 0, 0)
+                stored.write(int(some[0]), np.where(place[some, None] < 0, np.nan, rows))
+            stored.flush()

@@ -1,9 +1,8 @@
 """Continuing the encoder's last blocks on the images."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import cast
 
 import numpy as np
@@ -11,7 +10,9 @@ import torch
 from torch import nn
 
 from twinlens.core.settings.fit import FitSettings
+from twinlens.core.settings.views import View
 from twinlens.core.system import console
+from twinlens.data.augment.sampling import Randomness, batch_indices, derived_seed
 from twinlens.encoders.encoder import Encoder
 from twinlens.methods.msn import MaskedSiamese
 from twinlens.methods.registry import build_method
@@ -21,14 +22,15 @@ from twinlens.model.spaces.neighbours import neighbours_within
 from twinlens.model.spaces.space import build_space
 from twinlens.training.adapt import recipe
 from twinlens.training.adapt.plan import HEAD_FITTED_ON, MOST_EPOCHS, FitPlan, most_useful_steps
-from twinlens.training.adapt.plateau import UntilPlateau
-from twinlens.training.adapt.source import NEIGHBOURS, TokenBatches
 from twinlens.training.adapt.start import Start, TokenCache
-from twinlens.training.loop import Observer, Pacing, TrainingResult, train
+from twinlens.training.batches import CachedBatches
 from twinlens.training.schedules import Plan
-from twinlens.training.state import Diverged
+from twinlens.training.state import Diverged, TrainingResult
+from twinlens.training.timed import Clock, TrainingFolder, timed_training
 
 _OVERTRAINED = 3 * MOST_EPOCHS
+_NEIGHBOURS = 10
+_NEIGHBOUR_TARGETS = 0.5  # the share of targets that are a neighbour instead of the image itself
 
 
 @dataclass(frozen=True)
@@ -46,11 +48,8 @@ def train_top(
     start: Start,
     tokens: TokenCache,
     fingerprint: str,
-    checkpoints: Path,
-    metrics: Path,
-    observers: Sequence[Observer],
-    pace: Pacing | None,
-    on_plateau: Callable[[int], None],
+    clock: Clock,
+    folder: TrainingFolder,
 ) -> Adapted:
     count, features = len(tokens.rows), Features(tokens.features)
     history = (*start.encoder.spec.history, f"adapted by {settings.method}")
@@ -61,25 +60,44 @@ def train_top(
     method = build_method(chosen, top, views, count, settings.seed)
     sample = features.read(sample_positions(count, HEAD_FITTED_ON))
     recipe.start_from_features(method, sample, settings.seed)
-    nearest = max(min(NEIGHBOURS, count // 20), 1)  # more would reach into other classes
-    neighbours = neighbours_within(build_space([features]).points, nearest)
-    source = TokenBatches(tokens, neighbours, start, plan, views, settings.seed)
+    batches = _batches(tokens, start, plan, views, settings.seed)
     rates = recipe.optimisation(plan, settings)
     course, failure = Plan(rates, plan.steps, plan.batch_size, count, fingerprint), None
-    if pace and isinstance(method, MaskedSiamese):  # no other method's loss was studied
-        pace = UntilPlateau(pace, lambda: method.logged["cross_entropy"], on_plateau)
+    most = most_useful_steps(count, plan.batch_size) if settings.steps is None else None
     try:
-        result = train(
-            method, source, course, start.hardware, settings, checkpoints, metrics, observers, pace
-        )
+        result = timed_training(method, batches, course, clock, most, folder, settings)
     except Diverged as error:
         console.warn(str(error))
         failure = f"the training loss stopped being finite after step {error.good_step}"
         result = TrainingResult(error.good_step)
-    method.cpu()
     prototypes = _prototype_scorer(method) if isinstance(method, MaskedSiamese) else None
     # The student: in so short a run, its moving average still lags behind it.
     return Adapted(encoder.eval(), result, _risks(plan, result, failure), prototypes)
+
+
+def _batches(
+    cache: TokenCache, start: Start, plan: FitPlan, views: Sequence[View], seed: int
+) -> CachedBatches:
+    count = len(cache.rows)
+    nearest = max(min(_NEIGHBOURS, count // 20), 1)  # more would reach into other classes
+    neighbours = neighbours_within(build_space([Features(cache.features)]).points, nearest)
+
+    def own_or_neighbours(indices: np.ndarray, randomness: Randomness) -> np.ndarray:
+        whether, which = randomness.uniform(2).T
+        neighbour = neighbours[indices, (which * neighbours.shape[1]).astype(int)]
+        return cache.tokens.read(np.where(whether < _NEIGHBOUR_TARGETS, neighbour, indices))
+
+    return CachedBatches(
+        lambda indices: cache.pixels.read(cache.rows[indices]),
+        lambda step: batch_indices(seed, step, plan.batch_size, count),
+        views,
+        start.hardware,
+        seed,
+        trunk=start.for_views.split(plan.blocks)[0],
+        patch_size=start.encoder.patch_size,
+        streams=[derived_seed(0, number) for number in range(len(views))],
+        plain_tokens=own_or_neighbours,
+    )
 
 
 def _risks(plan: FitPlan, result: TrainingResult, failure: str | None) -> TrainingRisks:

@@ -20,7 +20,7 @@ _LARGEST_SAMPLE = 200_000
 
 
 @dataclass(frozen=True)
-class Split:
+class TimeSplit:
     size: int
     start_size: int
     steps: int
@@ -65,12 +65,12 @@ class Budget:
         closing = concluding_seconds(self.images, tuned=True) - self.concluding_seconds
         return (seconds - self.images * each - closing) / max(tuning_seconds(each), 1e-9)
 
-    def frozen_only(self, sizes: Sequence[int]) -> Split:
+    def frozen_only(self, sizes: Sequence[int]) -> TimeSplit:
         """No training: the largest size at which one pass fits."""
         stored = [size for size in sizes if self.disk.left(size) >= 0]
         fitting = [size for size in stored if self.least_seconds(size) <= _SAFETY * self.seconds]
         size = max(fitting, default=min(sizes))
-        return Split(size, size, 0, 0, self.concluding_seconds)
+        return TimeSplit(size, size, 0, 0, self.concluding_seconds)
 
     def with_training(
         self,
@@ -78,7 +78,7 @@ class Budget:
         start_sizes: Sequence[int],
         steps: int | None,
         train_images: int | None,
-    ) -> Split:
+    ) -> TimeSplit:
         """The largest size that leaves enough steps, or else the smallest."""
         splits = [self._at(size, start_sizes, train_images, steps) for size in sorted(sizes)]
         # If none fits the disk, the run is refused for the least that it needs.
@@ -86,7 +86,7 @@ class Budget:
             each for each in splits if self._holds(each.size, each.start_size, train_images)
         ] or splits[:1]
 
-        def wanted(split: Split) -> int:
+        def wanted(split: TimeSplit) -> int:
             useful = most_useful_steps(split.train_images, self.batch_size)
             has_detail = split.size <= self.image_side
             enough = _ENOUGH_WITH_DETAIL if has_detail else _ENOUGH_WHEN_ENLARGING
@@ -100,7 +100,7 @@ class Budget:
 
     def _at(
         self, size: int, start_sizes: Sequence[int], sample: int | None, steps: int | None
-    ) -> Split:
+    ) -> TimeSplit:
         speeds, count = self.speeds, self.images
         start_size = start_sizes[0] if len(start_sizes) == 1 else self._start(size, start_sizes)
         passes = self.one_pass_seconds(size)
@@ -117,7 +117,7 @@ class Budget:
         sample = min(sample, count)
         # Images outside the sample have their first pass after the training.
         finishing += (count - sample) * speeds.frozen(size)
-        return Split(size, start_size, affordable_steps, sample, finishing)
+        return TimeSplit(size, start_size, affordable_steps, sample, finishing)
 
     def _start(self, size: int, start_sizes: Sequence[int]) -> int:
         """The starting encoder's size, beside training at `size`."""

@@ -1,48 +1,59 @@
 """Making `fit`'s choices from a sample of the images, the machine's speed and the time."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
-from twinlens.core.settings.fit import Colour, FitSettings
+from torch import Tensor
+
+from twinlens.core.settings.fit import FitSettings
+from twinlens.core.settings.refit import WITH_TUNED
 from twinlens.core.system import distributed
 from twinlens.core.system.console import format_duration
 from twinlens.core.system.stopwatch import Stopwatch
 from twinlens.data.datasets.sources import ImageRef
 from twinlens.data.images.parallel import decoding_threads
 from twinlens.data.images.survey import Survey
-from twinlens.data.tables.labels import LabelledImage
 from twinlens.encoders.building import require_blocks
+from twinlens.encoders.frozen import as_images, run_frozen
 from twinlens.errors import InputError
-from twinlens.training.adapt import probes, resolution
-from twinlens.training.adapt.budget import Budget, Disk, Split
+from twinlens.training.adapt import probes
+from twinlens.training.adapt.budget import Budget, Disk, TimeSplit
 from twinlens.training.adapt.costs import Speeds, training_bytes
-from twinlens.training.adapt.measuring import Measurements
 from twinlens.training.adapt.plan import (
     BATCH_SIZE,
     MASK_RATIO,
-    RECIPE_VERSION,
     FitPlan,
+    Grounds,
+    StepsSetBy,
     most_useful_steps,
 )
-from twinlens.training.adapt.sharing import share_with_labels
-from twinlens.training.adapt.size_trials import SizeTrials, try_sizes
+from twinlens.training.adapt.resolution import size_ladder
 from twinlens.training.adapt.start import Start
+from twinlens.training.speed import frozen_pass, training_seconds
 
-_TRIAL_SHARE = 0.06  # of the time
+_SMALL_SAMPLE, _LARGE_SAMPLE, _TRAINED_SAMPLE = 96, 48, 32  # images, on a CPU
+_GPU_SAMPLE_FACTOR = 4
+# Tuning costs another pass over the images, and leaves a fifth of the labels for the estimate. So
+# it takes this share of the time only with so many labels, and so many images in its steps. Fewer
+# labels were not measured.
+_TUNING_SHARE, _LABELS, _LABELS_A_CLASS, _TUNED_IMAGES = 0.45, 32, 4, 2000
 
 
 class Planner:
     """The sizes in `settings` must already be whole numbers of patches."""
 
-    def __init__(self, settings: FitSettings, start: Start, survey: Survey) -> None:
-        self._settings, self._survey, self._hardware = settings, survey, start.hardware
-        self._start = start
+    def __init__(
+        self, settings: FitSettings, start: Start, survey: Survey, images: Sequence[ImageRef]
+    ) -> None:
+        """Training may see `images`."""
+        self._settings, self._start, self._survey, self._images = settings, start, survey, images
         self._encoder = encoder = start.encoder
+        self._frozen, self._hardware = start.frozen.with_spec(pooling="cls"), start.hardware
+        self._factor = 1 if start.hardware.device.type == "cpu" else _GPU_SAMPLE_FACTOR
         self._blocks = settings.blocks or max(round(encoder.depth / 3), 1)
-        self._sizes = [settings.size] if settings.size else resolution.size_ladder(encoder)
-        self._side = max(survey.median_size)
-        self._reasons: list[str] = []
+        self._sizes = [settings.size] if settings.size else size_ladder(encoder)
+        self._must_train = bool(settings.steps) or settings.keep in ("adapted", "both")
         require_blocks(encoder, self._blocks)
         if settings.mask_ratio and encoder.patch_size is None:
             raise InputError(
@@ -50,65 +61,52 @@ class Planner:
             )
 
     def choose(
-        self,
-        images: Sequence[ImageRef],
-        labels: Sequence[LabelledImage],
-        count: int,
-        stored: int,
-        watch: Stopwatch,
+        self, classes: Sequence[Hashable | None], count: int, stored: int, watch: Stopwatch
     ) -> FitPlan:
-        """`stored` images are decoded, `count` of them embedded, and training may see `images`."""
-        settings, encoder = self._settings, self._encoder
+        """`stored` images are decoded, and `count` of them embedded.
+
+        `classes` has an entry for each example: None where its answer is no class.
+        """
+        settings, encoder, processes = self._settings, self._encoder, distributed.count()
         # With --size and --steps there is no size to choose, so a look at the size in use will do.
         exact = settings.size is not None and settings.steps is not None
         small = self._sizes[0]
         large = small if exact else max(encoder.spec.size, *self._sizes)
-        shown = replace(self._survey.shown, resize=settings.resize)
-        measured = Measurements(self._start, images, shown, settings, (small, large))
-        likeness = measured.likeness()
-        machines = distributed.count() // distributed.local_count()
+        look = functools.cache(self._look)
+        likeness = probes.mean_likeness(look(large)[1])
+        familiar = probes.is_familiar(likeness)
+        trains = settings.steps != 0 and (not familiar or self._must_train)
+
+        def symmetries() -> probes.Symmetries:
+            if not trains:
+                return probes.Symmetries(turns=False, flips=False, hue=False)
+            embed = functools.partial(run_frozen, self._frozen, hardware=self._hardware)
+            return probes.find_symmetries(*look(small)[:2], embed)
+
+        asked = settings.turns, settings.flips, settings.colour
+        turns, flips, colour = probes.settled_views(asked, symmetries)
+        machines = processes // distributed.local_count()
         speeds = Speeds(
-            small=(small, measured.frozen_seconds(small) / distributed.count()),
-            large=(large, measured.frozen_seconds(large) / distributed.count()),
-            training=0.0,
+            small=(small, look(small)[2] / processes),
+            large=(large, look(large)[2] / processes),
+            training=self._training(look(small)[0]) / processes if trains and not exact else 0.0,
             decoding=self._survey.seconds_per_image / (decoding_threads() * machines),
             trained_share=self._blocks / encoder.depth,
         )
-        trials = self._try_sizes(labels, speeds, measured)
-        familiar = probes.is_familiar(likeness) or bool(trials and trials.start_suffices)
-
-        trains = settings.steps != 0 and (not familiar or self._must_train)
-        turns, flips, colour = self._augmentations(measured, trains)
-        if trains and not exact:
-            training = measured.training_seconds(self._blocks) / distributed.count()
-            speeds = replace(speeds, training=training)
-        batch_size = settings.batch_size or max(min(BATCH_SIZE, len(images)), 2)
+        batch_size = settings.batch_size or max(min(BATCH_SIZE, len(self._images)), 2)
         left, disk = settings.seconds - watch.seconds, self._disk(max(count, stored))
-        budget = Budget(speeds, left, count, batch_size, self._side, disk)
+        budget = Budget(speeds, left, count, batch_size, max(self._survey.median_size), disk)
+        split_of = functools.partial(self._split, trains=trains, familiar=familiar)
         extra_seconds = self._extra_seconds(budget, watch)
         while True:
-            longer = replace(budget, seconds=budget.seconds + extra_seconds)
-            split = self._split(longer, trains, familiar, trials)
-            if split.steps or not self._must_train or settings.time is not None:
+            longer = replace(budget, seconds=left + extra_seconds)
+            if split_of(longer).steps or not self._must_train or settings.time is not None:
                 break
             extra_seconds = 2 * extra_seconds + settings.seconds  # --keep needs some training
-        shared = share_with_labels(
-            settings, labels, longer, lambda less: self._split(less, trains, familiar, trials)
-        )
-        split, for_tuning = shared or (split, 0.0)
-        split = replace(split, train_images=min(split.train_images, len(images)))
-        self._explain(budget, split, likeness, familiar, trains)
-        self._explain_sizes(split, trials)
-        if for_tuning and settings.tuning_steps is None:
-            self._reasons.append(
-                f"About {format_duration(for_tuning)} are kept for training with the labels."
-            )
-        if extra_seconds:
-            rest = longer.seconds if split.steps else budget.least_seconds(split.size)
-            self._reasons.append(
-                f"The usual {format_duration(settings.seconds)} are not enough on this machine, "
-                f"so the run will take about {format_duration(watch.seconds + rest)}."
-            )
+        for_tuning = self._tuning_seconds(classes, longer, split_of)
+        split = split_of(replace(longer, seconds=longer.seconds - for_tuning))
+        split = replace(split, train_images=min(split.train_images, len(self._images)))
+        rest = longer.seconds if split.steps else budget.least_seconds(split.size)
 
         is_vit = encoder.patch_size is not None
         ratio = MASK_RATIO if is_vit else 0.0
@@ -127,9 +125,29 @@ class Planner:
             familiar=familiar,
             extra_seconds=extra_seconds,
             tuning_seconds=for_tuning,
-            recipe_version=RECIPE_VERSION,
-            reasons=self._reasons,
+            grounds=Grounds(
+                steps_set_by=self._steps_set_by(split, batch_size, trains),
+                likeness=likeness,
+                depth=encoder.depth,
+                images=count,
+                tunes_by_time=bool(for_tuning) and settings.tuning_steps is None,
+                overrun=(settings.seconds, watch.seconds + rest) if extra_seconds else None,
+            ),
         )
+
+    def _look(self, size: int) -> tuple[Tensor, Tensor, float]:
+        """A sample of the images, its features, and the seconds for an image."""
+        count = (_SMALL_SAMPLE if size == self._sizes[0] else _LARGE_SAMPLE) * self._factor
+        way = replace(self._survey.shown, resize=self._settings.resize, size=size)
+        pixels = probes.read_sample(self._images, count, way, self._settings)
+        sample = as_images(pixels, self._hardware)
+        return sample, *frozen_pass(self._frozen, sample, self._hardware)
+
+    def _training(self, sample: Tensor) -> float:
+        """The seconds for one image, through the blocks that will be trained."""
+        trunk, top = self._frozen.split(self._blocks)[0], self._encoder.split(self._blocks)[1]
+        tokens = run_frozen(trunk, sample[: _TRAINED_SAMPLE * self._factor], self._hardware)
+        return training_seconds(top, tokens, self._hardware)
 
     def _disk(self, images: int) -> Disk:
         @functools.cache
@@ -138,10 +156,6 @@ class Planner:
             return training_bytes(self._start.token_bytes(size, self._blocks), widest)
 
         return Disk(self._settings.cache_gb * 1e9, for_one, images)
-
-    @property
-    def _must_train(self) -> bool:
-        return bool(self._settings.steps) or self._settings.keep in ("adapted", "both")
 
     def _extra_seconds(self, budget: Budget, watch: Stopwatch) -> float:
         """If the time is too short for one pass, the default grows and the user's is refused."""
@@ -159,92 +173,36 @@ class Planner:
             "that to leave room for learning."
         )
 
-    def _split(
-        self, budget: Budget, trains: bool, familiar: bool, trials: SizeTrials | None
-    ) -> Split:
-        settings, sizes = self._settings, self._sizes
-        start_sizes, seeing = sizes, sizes[0]
-        if trials:
-            # The size that the labels need comes first, and training gets the time that is left.
-            up_to_needed = [size for size in {*sizes, *trials.trials} if size <= trials.needed]
-            needed = budget.frozen_only(up_to_needed).size
-            start_sizes = [needed, *(size for size in sizes if size > needed)]
-            seeing = trials.smallest_seeing
-        if settings.start_size:
-            start_sizes = [settings.start_size]
+    def _split(self, budget: Budget, trains: bool, familiar: bool) -> TimeSplit:
+        settings = self._settings
+        start_sizes = [settings.start_size] if settings.start_size else self._sizes
         frozen = budget.frozen_only(start_sizes)
         if not trains:
             return frozen
         if familiar and settings.steps is not None:
             start_sizes = [frozen.size]
-        for usable in ([s for s in sizes if s >= seeing], sizes if self._must_train else []):
-            if usable:
-                split = budget.with_training(
-                    usable, start_sizes, settings.steps, settings.train_images
-                )
-                if split.steps:
-                    return split
-        return frozen
+        return budget.with_training(self._sizes, start_sizes, settings.steps, settings.train_images)
 
-    def _augmentations(self, measured: Measurements, trains: bool) -> tuple[bool, bool, Colour]:
-        turns, flips, colour = self._settings.turns, self._settings.flips, self._settings.colour
+    def _tuning_seconds(
+        self,
+        classes: Sequence[Hashable | None],
+        budget: Budget,
+        split_of: Callable[[Budget], TimeSplit],
+    ) -> float:
+        settings, seconds = self._settings, _TUNING_SHARE * budget.seconds
+        if settings.steps is not None or settings.tuning_steps == 0:
+            return 0.0
+        if settings.tuning_steps or settings.keep in WITH_TUNED:
+            return seconds
+        split = split_of(replace(budget, seconds=budget.seconds - seconds))
+        fewest = max(_LABELS, _LABELS_A_CLASS * len(set(classes)))
+        has_time = split.steps > 0 and budget.tuned_images(seconds, split.size) >= _TUNED_IMAGES
+        return seconds if has_time and len(classes) >= fewest and not settings.keep else 0.0
+
+    def _steps_set_by(self, split: TimeSplit, batch_size: int, trains: bool) -> StepsSetBy:
+        if self._settings.steps is not None:
+            return "flag"
         if not trains:
-            return bool(turns), bool(flips), colour or "mild"
-        turns, flips, colour = probes.settled_views((turns, flips, colour), measured.symmetries)
-        self._reasons.append(
-            f"Training views: {'with' if turns else 'no'} quarter turns, "
-            f"{'with' if flips else 'no'} flips, colour changes {colour}. Unless a flag says "
-            "otherwise, a change is used where changed images look like the set's own."
-        )
-        return turns, flips, colour
-
-    def _try_sizes(
-        self, labels: Sequence[LabelledImage], speeds: Speeds, measured: Measurements
-    ) -> SizeTrials | None:
-        def affordable(sizes: list[int]) -> int:
-            each = (
-                sum(speeds.frozen(size) + speeds.decoding for size in sizes) * distributed.count()
-            )
-            return int(_TRIAL_SHARE * self._settings.seconds / each)
-
-        if self._settings.size:
-            return None
-        return try_sizes(labels, self._encoder, self._side, measured, affordable)
-
-    def _explain(
-        self, budget: Budget, split: Split, likeness: float, familiar: bool, trains: bool
-    ) -> None:
-        settings, said = self._settings, []
-        if familiar and not trains and settings.steps is None:
-            said.append(
-                f"The starting encoder already tells these images apart (mean likeness "
-                f"{likeness:.2f}), and training at a small size would cost accuracy. The run uses "
-                f"a larger image size instead: {split.size} px. --steps N trains all the same."
-            )
-        elif split.steps == 0:
-            why = "--steps is 0" if settings.steps == 0 else "--time leaves no room for training"
-            said.append(f"{why}, so the starting encoder is used as it is, at {split.size} px.")
-        else:
-            about = "" if settings.steps else "about "
-            said.append(
-                f"Adapting the last {self._blocks} of {self._encoder.depth} blocks at {split.size} "
-                f"px for {about}{split.steps:,} steps. The starting encoder works at "
-                f"{split.start_size} px."
-            )
-        useful = most_useful_steps(split.train_images, budget.batch_size) if trains else 0
-        if settings.steps is None and split.steps == useful and split.size == self._sizes[-1]:
-            said.append("More time would not help, so the run may end before --time.")
-        if 0 < split.train_images < 0.9 * budget.images:
-            finishing = format_duration(split.finishing_seconds)
-            said.append(
-                f"Training on a sample of {split.train_images:,} images. Labelling all "
-                f"{budget.images:,} afterwards takes about {finishing}."
-            )
-        self._reasons[:0] = said
-        if split.steps == 0:
-            self._reasons[len(said) :] = []
-
-    def _explain_sizes(self, split: Split, trials: SizeTrials | None) -> None:
-        largest = max(split.size, split.start_size)
-        tried = trials.explained(largest, skips_training=not split.steps) if trials else None
-        self._reasons += filter(None, [tried])
+            return "familiar images"
+        has_all = split.steps == most_useful_steps(split.train_images, batch_size)
+        return "usefulness" if has_all and split.size == self._sizes[-1] else "time"

@@ -1,14 +1,20 @@
 """Quick looks at a sample of the images through the starting encoder."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torchvision.transforms.v2.functional import adjust_hue
 
 from twinlens.core.settings.fit import Colour
+from twinlens.core.settings.reading import ReadingSettings
+from twinlens.data.datasets.sources import ImageRef
+from twinlens.data.images.preprocessing import Preprocessing, stream_pixels
+from twinlens.errors import InputError
+from twinlens.model.spaces.features import sample_positions
 
 Embed = Callable[[Tensor], Tensor]
 Changes = tuple[bool | None, bool | None, Colour | None]  # turns, flips, colour
@@ -21,6 +27,7 @@ _FAMILIAR_BELOW = 0.25
 _SHAPE_STANDS_OUT, _HUE_STANDS_OUT = 0.72, 0.58
 _FEWEST_TO_JUDGE = 16
 _HUE_SHIFT = 0.1  # of the colour wheel
+_MOST_SAMPLE_PIXELS = 1 << 26
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,19 @@ class Symmetries:
     turns: bool
     flips: bool
     hue: bool
+
+
+def read_sample(
+    images: Sequence[ImageRef], count: int, way: Preprocessing, reading: ReadingSettings
+) -> np.ndarray:
+    """The pixels of at least two images, and of about `count`."""
+    count = max(min(count, _MOST_SAMPLE_PIXELS // way.size**2), 2)
+    for most in (count, len(images)):  # a folder may be nearly all unreadable
+        chosen = [images[at] for at in sample_positions(len(images), most)]
+        pixels = next(stream_pixels(chosen, [way], reading, len(chosen))).pixels[0]
+        if len(pixels) >= 2:
+            return pixels[:count]
+    raise InputError("Fewer than two images can be read. Give a folder with more images.")
 
 
 def mean_likeness(features: Tensor) -> float:

@@ -10,7 +10,6 @@ from twinlens.core.settings.fit import FitSettings
 from twinlens.core.settings.methods import (
     MethodSettings,
     PrototypeSettings,
-    SimSiamSettings,
     adaptation_settings,
     with_stop_gradient,
 )
@@ -26,17 +25,12 @@ from twinlens.training.adapt.plan import FOCAL_SIDE, LEARNING_RATE, FitPlan
 _JITTER = {"none": (0.0,) * 4, "mild": (0.2, 0.2, 0.2, 0.0), "strong": (0.4, 0.4, 0.2, 0.1)}
 _SINKHORN_ROUNDS = 3
 _HEAD_OUTPUT_LENGTH = 10.0  # sets how far one AdamW step turns the head's output
-_FIRST_SIMSIAM = SimSiamSettings(
-    hidden_layers=1, hidden_width=512, output_width=512, predictor_width=128
-)
 # SimSiam has no teacher to hold it back, and at MSN's rate it loses most of the features' rank.
 _SIMSIAM_RATE, _SIMSIAM_STEPS = 2e-5, 200  # a longer run is slowed to go no further
 
 
 def method_settings(settings: FitSettings, plan: FitPlan, image_count: int) -> MethodSettings:
-    chosen = adaptation_settings(settings.method, image_count, plan.batch_size)
-    if settings.method == "simsiam" and plan.recipe_version == 1:
-        chosen = _FIRST_SIMSIAM
+    chosen = plan.simsiam or adaptation_settings(settings.method, image_count, plan.batch_size)
     if isinstance(chosen, PrototypeSettings):
         chosen = replace(
             chosen,
@@ -71,8 +65,8 @@ def training_views(plan: FitPlan, view_count: int | None, encoder: Encoder) -> t
 
 
 def optimisation(plan: FitPlan, settings: FitSettings) -> Optimisation:
-    lr = settings.lr
-    if lr is None and settings.method == "simsiam" and plan.recipe_version > 1:
+    lr = settings.lr or plan.learning_rate
+    if lr is None and settings.method == "simsiam":
         lr = _SIMSIAM_RATE * _SIMSIAM_STEPS / max(plan.steps, _SIMSIAM_STEPS)
     chosen = Optimisation(
         optimiser="adamw",

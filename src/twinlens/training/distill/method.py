@@ -1,4 +1,4 @@
-"""The student's loss: the teacher's answers (Hinton, Vinyals and Dean, 2015), and its points."""
+"""How a student learns the teacher's answers (Hinton, Vinyals and Dean, 2015), and its points."""
 
 from collections.abc import Sequence
 from typing import cast
@@ -8,12 +8,46 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from twinlens.core.settings.training import Optimisation
 from twinlens.core.settings.views import View
+from twinlens.encoders.encoder import Encoder
 from twinlens.methods.base import Batch, Method, Outputs
 from twinlens.model.classify.classifier import Classifier, LinearTagger
 from twinlens.model.spaces.space import familiarity_of
+from twinlens.training.adapt.plan import FitPlan
 
 _RIDGE, _LEAST_PROBABILITY = 1e-3, 1e-4
+_RATE, _TRANSFORMER_RATE = 2e-3, 2e-4
+_LEAST_CROP = 0.8  # of the area. The teacher's answer is for the whole image
+_MOST_REPEATS = 10
+
+
+def training_view(plan: FitPlan, size: int) -> View:
+    """Turned and flipped as in the run's own training. Colour may be the answer, so it stays."""
+    return View(
+        size,
+        crop_area=(_LEAST_CROP, 1.0),
+        antialias=False,
+        flip=0.5 if plan.flips else 0.0,
+        quarter_turns=plan.turns,
+    )
+
+
+def optimisation(encoder: Encoder) -> Optimisation:
+    return Optimisation(
+        lr=_RATE if encoder.size_step == 1 else _TRANSFORMER_RATE,
+        head_lr=3e-3,
+        weight_decay=0.05,
+        schedule="trapezoid",
+        warmup_steps=20,
+    )
+
+
+def with_rare_ones_repeated(rows: np.ndarray, said: np.ndarray) -> np.ndarray:
+    """`said` (rows, classes) is bool. Otherwise a rare class would cost too little to ignore."""
+    counts = said.sum(axis=0)
+    repeats = (said * np.sqrt(counts.max() / np.maximum(counts, 1))).max(axis=1)
+    return np.repeat(rows, np.clip(repeats, 1, _MOST_REPEATS).astype(int))
 
 
 class Distillation(Method):

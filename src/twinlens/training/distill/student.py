@@ -15,8 +15,8 @@ from twinlens.errors import InputError
 from twinlens.model.loading import load
 from twinlens.model.model import Model, whole_patches
 from twinlens.training.adapt.resolution import holds_detail, size_ladder
-from twinlens.training.adapt.timing import training_seconds
-from twinlens.training.tune.planning import TuningPlan
+from twinlens.training.speed import training_seconds
+from twinlens.training.timed import StepPlan
 
 SAMPLED_FOR_HEAD = 2000  # images
 _BATCH = 64
@@ -49,13 +49,13 @@ def plan_student(
     images: int,
     seconds: float,
     hardware: Hardware,
-) -> TuningPlan:
+) -> StepPlan:
     """For the `seconds` that are left."""
     sizes = _sizes(student, teacher, image_side)
     sizes = [whole_patches(settings.size, student)] if settings.size else sizes
     batch_size = settings.batch_size or min(_BATCH, images // 2)
     if settings.steps is not None:
-        return TuningPlan(sizes[-1], batch_size, settings.steps)
+        return StepPlan(sizes[-1], batch_size, settings.steps)
     most = most_steps(images, batch_size)
     for size in reversed(sizes):
         count = _TIMED_IMAGES.get(hardware.device.type, batch_size)
@@ -73,7 +73,7 @@ def plan_student(
             f"student on this machine. Give {format_duration(1.25 * needed)} or more, and better "
             "several minutes."
         )
-    return TuningPlan(size, batch_size, steps, finishing)
+    return StepPlan(size, batch_size, steps, finishing)
 
 
 def _sizes(student: Encoder, teacher: Model, image_side: int) -> list[int]:

@@ -11,7 +11,7 @@ from twinlens.core.system import console, storage
 from twinlens.encoders.encoder import Encoder
 
 FORMAT_VERSION = 1
-HISTORY = "tuned with labels"  # in the encoder's spec, which goes wherever its weights do
+_MARK = "tuned with labels"  # in the encoder's spec, which goes wherever its weights do
 FLATTERED = (
     "Labels have trained this encoder elsewhere. Any accuracy on those images is flattered, so "
     "score it on others."
@@ -51,7 +51,16 @@ class Account:
             return TypeAdapter(Account).validate_python(content)
 
 
+def marked_as_tuned(encoder: Encoder) -> Encoder:
+    earlier = (each for each in encoder.spec.history if each != _MARK)
+    return encoder.with_spec(history=(*earlier, _MARK))
+
+
+def saw_labels(encoder: Encoder) -> bool:
+    return _MARK in encoder.spec.history
+
+
 def warn_if_tuned(encoder: Encoder) -> None:
     """For an encoder that is about to be scored away from its run's account."""
-    if HISTORY in encoder.spec.history:
+    if saw_labels(encoder):
         console.warn(FLATTERED)

@@ -4,12 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from twinlens.data.augment.sampling import batch_indices, derived_seed
 from twinlens.model.spaces.space import Space
 
 _NEIGHBOURS = 10
 _AGREEING = 0.8  # of the neighbours, for a guess to be learnt
 _OUTVOTING = 0.8  # of them, for one other answer, for a label to be set aside
 _ROUNDING = 1e-6
+_EVEN_AT = 200  # labels, that fill half of a batch. A few would soon be known by heart
+_MOST_LABELLED = 0.75
 UNKNOWN = -1
 
 
@@ -22,6 +25,21 @@ class Lesson:
     marks: np.ndarray  # (points, classes) int8: 1, 0, or for a tag UNKNOWN
     exclusive: bool
     set_aside: int
+
+    def batch(self, seed: int, size: int, step: int) -> np.ndarray:
+        """The rows of one step."""
+        labelled, guessed = self.labelled, self.guessed
+        share = min(len(labelled) / (len(labelled) + _EVEN_AT), _MOST_LABELLED)
+        share = max(share, len(labelled) / (len(labelled) + len(guessed)))
+        first = max(round(share * size), 1)
+        parts = [(labelled, first), (guessed, size - first)]
+        return np.concatenate(
+            [
+                among[batch_indices(derived_seed(seed, number), step, count, len(among))]
+                for number, (among, count) in enumerate(parts)
+                if count
+            ]
+        )
 
 
 def make_lesson(

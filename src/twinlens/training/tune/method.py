@@ -1,21 +1,39 @@
-"""The loss that the labels and the guesses train the encoder with."""
+"""How the labels and the guesses train the encoder: the view, the optimiser and the loss."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from twinlens.core.settings.training import Optimisation
 from twinlens.core.settings.views import View
 from twinlens.methods.base import Batch, Method, Outputs
 from twinlens.model.spaces.space import principal_axes
+from twinlens.training.adapt.plan import FitPlan
+from twinlens.training.adapt.recipe import large_view
 from twinlens.training.tune.lesson import UNKNOWN
 
 _PENALTY, _HEAD_ROUNDS = 2e-5, 60
+_LEARNING_RATE = 3e-5
+_LEAST_CROP, _LEAST_CROP_OF_TAGS = 0.5, 0.8  # a tag may rest on one corner
 
 
-class Tuning(Method):
+def training_view(plan: FitPlan, exclusive: bool) -> View:
+    area = _LEAST_CROP if exclusive else _LEAST_CROP_OF_TAGS
+    return replace(large_view(plan), crop_area=(area, 1.0), mask_ratio=0.0)
+
+
+def optimisation(batch_size: int, lr: float | None) -> Optimisation:
+    chosen = Optimisation(
+        lr=_LEARNING_RATE, head_lr=3e-3, clip_norm=3.0, schedule="trapezoid", warmup_steps=8
+    )
+    return chosen.for_batch(batch_size, lr)
+
+
+class PseudoLabelling(Method):
     """A linear head on the space that the classifier will work in. It is thrown away afterwards."""
 
     supervised = True

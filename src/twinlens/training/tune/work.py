@@ -25,15 +25,12 @@ from twinlens.model.store import read_model
 from twinlens.training.adapt import probes
 from twinlens.training.adapt.plan import TUNED_SHARE, FitPlan, most_useful_steps
 from twinlens.training.adapt.resolution import size_ladder
-from twinlens.training.adapt.timing import Pace
-from twinlens.training.loop import train
+from twinlens.training.batches import CachedBatches
 from twinlens.training.schedules import Plan
-from twinlens.training.tune import recipe
-from twinlens.training.tune.account import HISTORY
+from twinlens.training.timed import Clock, SavedProgress, timed_training
+from twinlens.training.tune.account import marked_as_tuned
 from twinlens.training.tune.lesson import Lesson
-from twinlens.training.tune.method import Tuning
-from twinlens.training.tune.progress import Clock, Progress
-from twinlens.training.tune.source import LessonBatches
+from twinlens.training.tune.method import PseudoLabelling, optimisation, training_view
 
 _PROBED, _COMPARED = 64, 32  # images
 
@@ -49,7 +46,7 @@ class UnusableImages(InputError):
 
 
 @dataclass(frozen=True)
-class Places:
+class TuningFiles:
     cache: Path
     checkpoints: Path
     metrics: Path
@@ -64,7 +61,7 @@ class Places:
 
 
 @dataclass(frozen=True)
-class Task:
+class TuningJob:
     images: list[ImageRef]  # the lesson's points, then the run's test images
     checksums: list[int]  # 0 where unknown
     lesson: Lesson
@@ -75,15 +72,15 @@ class Task:
     preprocessing: Preprocessing  # the parent's
     run_plan: FitPlan
     changes: probes.Changes
-    progress: Progress
+    progress: SavedProgress
     is_timed: bool
-    places: Places
+    files: TuningFiles
     flags: LoopFlags
     reading: ReadingSettings
 
 
 @dataclass(frozen=True)
-class Tuned:
+class TuningResult:
     encoder: Encoder
     blocks: int
     steps: int
@@ -96,33 +93,35 @@ def embedding_hardware(plan: FitPlan) -> Hardware:
     return replace(hardware, int8=hardware.int8 and plan.precision == "int8")
 
 
-def carry_out(task: Task) -> Tuned:
-    """Leaves the embeddings of `task.images` in `task.places.embeddings`."""
-    clock = Clock(task.progress, task.places.progress)
-    clock.save()
-    pixels, encoder = _prepare(task), read_model(task.parent).encoder
-    blocks = max(round(TUNED_SHARE * encoder.depth), task.run_plan.blocks)
-    with choose_hardware(task.flags.precision).in_use() as fastest:
-        steps = _train(task, encoder, blocks, pixels, fastest, clock)
-    history = (*(each for each in encoder.spec.history if each != HISTORY), HISTORY)
-    encoder = encoder.eval().with_spec(history=history)
-    hardware = embedding_hardware(task.run_plan)
+def carry_out(job: TuningJob) -> TuningResult:
+    """Leaves the embeddings of `job.images` in `job.files.embeddings`."""
+    clock = job.progress.start_clock(job.files.progress)
+
+    def note_embedded(rows: int) -> None:
+        job.progress.embedded = rows
+        clock.save()
+
+    pixels, encoder = _prepare(job), read_model(job.parent).encoder
+    blocks = max(round(TUNED_SHARE * encoder.depth), job.run_plan.blocks)
+    with choose_hardware(job.flags.precision).in_use() as fastest:
+        steps = _train(job, encoder, blocks, pixels, fastest, clock)
+    encoder, hardware = marked_as_tuned(encoder.eval()), embedding_hardware(job.run_plan)
     network = through([freeze(encoder, hardware)], hardware)
     like = [np.empty((0, encoder.width), np.float32)]
-    into = OnDisk([task.places.embeddings], like, task.progress.embedded, clock.note_embedded)
+    into = OnDisk([job.files.embeddings], like, job.progress.embedded, note_embedded)
     source = FromCache(pixels.read, np.arange(len(pixels)))
     embed(network, source, into, hardware, "Embedding with the tuned encoder")
-    return Tuned(encoder, blocks, steps, clock.spent)
+    return TuningResult(encoder, blocks, steps, clock.spent())
 
 
-def _prepare(task: Task) -> PixelCache:
-    way, share = replace(task.preprocessing, size=task.progress.plan.size), preparing.Share.of_job()
-    prepared = preparing.prepare(task.images, task.places.cache, [way], task.reading, share)
+def _prepare(job: TuningJob) -> PixelCache:
+    way, share = replace(job.preprocessing, size=job.progress.plan.size), preparing.Share.of_job()
+    prepared = preparing.prepare(job.images, job.files.cache, [way], job.reading, share)
     if lost := prepared.skipped:
         raise UnusableImages.of(
             len(lost), f"cannot be read, such as {lost[0].name}: {lost[0].reason}"
         )
-    if changed := [*compress(task.images, ~prepared.unchanged(task.checksums))]:
+    if changed := [*compress(job.images, ~prepared.unchanged(job.checksums))]:
         raise UnusableImages.of(
             len(changed), f"changed since they were embedded, such as {changed[0].name}"
         )
@@ -130,49 +129,45 @@ def _prepare(task: Task) -> PixelCache:
 
 
 def _train(
-    task: Task, encoder: Encoder, blocks: int, pixels: PixelCache, fastest: Hardware, clock: Clock
+    job: TuningJob,
+    encoder: Encoder,
+    blocks: int,
+    pixels: PixelCache,
+    fastest: Hardware,
+    clock: Clock,
 ) -> int:
     """The last blocks of `encoder`, in place."""
-    plan, lesson, flags = task.progress.plan, task.lesson, task.flags
+    plan, lesson, flags = job.progress.plan, job.lesson, job.flags
     frozen = freeze(encoder, fastest)
     views = distributed.broadcast(
-        _views(task, frozen, pixels, fastest) if distributed.is_first() else None
+        _views(job, frozen, pixels, fastest) if distributed.is_first() else None
     )
     assert views is not None
-    view = recipe.training_view(views, lesson.exclusive)
-    features = task.features
-    if plan.size != task.preprocessing.size:  # much of what another size changes is a shift
+    view = training_view(views, lesson.exclusive)
+    features = job.features
+    if plan.size != job.preprocessing.size:  # much of what another size changes is a shift
         some = sample_positions(len(features), _COMPARED)
-        now = run_frozen(frozen, as_images(pixels.read(task.sample[some]), fastest), fastest)
+        now = run_frozen(frozen, as_images(pixels.read(job.sample[some]), fastest), fastest)
         features = features + (now.cpu().numpy() - features[some]).mean(axis=0)
     top = encoder.split(blocks)[1].requires_grad_(True)
-    marks = lesson.marks[task.sample]
-    method = Tuning(top, [view], features, marks, task.whitening, lesson.exclusive)
-    trunk = frozen.split(blocks)[0]
-    source = LessonBatches(pixels, lesson, view, trunk, fastest, plan.batch_size, flags.seed)
+    marks = lesson.marks[job.sample]
+    method = PseudoLabelling(top, [view], features, marks, job.whitening, lesson.exclusive)
+    order, trunk = partial(lesson.batch, flags.seed, plan.batch_size), frozen.split(blocks)[0]
+    batches = CachedBatches(pixels.read, order, [view], fastest, flags.seed, trunk, lesson.marks)
 
     count = len(lesson.labelled) + len(lesson.guessed)
-    steps, pace = plan.steps, None
-    if task.is_timed:
-        most = most_useful_steps(count, plan.batch_size)
-        steps, pace = min(steps, most), Pace(clock.left_to_train, task.progress.allowed, most)
+    most = most_useful_steps(count, plan.batch_size) if job.is_timed else None
+    steps = min(plan.steps, most or plan.steps)
     console.say(
         f"Training the last {blocks} of {encoder.depth} blocks at {plan.size} px for "
-        f"{'about ' * task.is_timed}{steps:,} steps."
+        f"{'about ' * job.is_timed}{steps:,} steps."
     )
-    rates = recipe.optimisation(plan.batch_size, flags.lr)
-    course = Plan(rates, steps, plan.batch_size, count, task.progress.key)
-    files = task.places.checkpoints, task.places.metrics
-    try:
-        hardware = replace(fastest, int8=False)
-        result = train(method, source, course, hardware, flags, *files, [clock.note_step], pace)
-    finally:
-        clock.save()
-    method.cpu()
-    return result.steps
+    rates = optimisation(plan.batch_size, flags.lr)
+    course = Plan(rates, steps, plan.batch_size, count, job.progress.key)
+    return timed_training(method, batches, course, clock, most, job.files, flags).steps
 
 
-def _views(task: Task, frozen: Encoder, pixels: PixelCache, hardware: Hardware) -> FitPlan:
+def _views(job: TuningJob, frozen: Encoder, pixels: PixelCache, hardware: Hardware) -> FitPlan:
     """The run's plan at this size. One that trained nothing has not looked for symmetries."""
 
     def find() -> probes.Symmetries:
@@ -181,6 +176,6 @@ def _views(task: Task, frozen: Encoder, pixels: PixelCache, hardware: Hardware) 
         look = partial(run_frozen, frozen.with_spec(pooling="cls"), hardware=hardware)
         return probes.find_symmetries(small, look(small), look)
 
-    turns, flips, colour = probes.settled_views(task.changes, find)
-    size = task.progress.plan.size
-    return replace(task.run_plan, size=size, turns=turns, flips=flips, colour=colour)
+    turns, flips, colour = probes.settled_views(job.changes, find)
+    size = job.progress.plan.size
+    return replace(job.run_plan, size=size, turns=turns, flips=flips, colour=colour)

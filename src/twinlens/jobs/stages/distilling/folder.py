@@ -4,16 +4,16 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
 from twinlens.core.system import destinations, distributed, failures, storage
 from twinlens.data.cache.arrays import close_files_in
 from twinlens.errors import InputError, TwinlensError
-from twinlens.jobs.stages.distilling.verdict import Distilled
 from twinlens.model.model import Model
 from twinlens.model.store import save_model
+from twinlens.pages.student import Distilled
 from twinlens.runs.folder import RunFolder
 from twinlens.runs.protected import protected_by
 from twinlens.training.checkpoints import Checkpoints
@@ -61,13 +61,14 @@ def working_beside(out: Path) -> Iterator[RunFolder]:
 def save_student(model: Model, result: Distilled, run: Path) -> None:
     notes = {key: value for key, value in asdict(result).items() if key != "path"}
     notes |= {"good_enough": result.good_enough, "shortfalls": result.shortfalls}
-    with suppress(ValueError):  # on another drive
-        notes["run"] = Path(os.path.relpath(run.resolve(), result.path.resolve())).as_posix()
+    # A student is handed on, so it finds its run only by a path that names no other folder.
+    if (run := run.resolve()).parent in (student := result.path.resolve()).parents:
+        notes["run"] = Path(os.path.relpath(run, student)).as_posix()
     save_model(model, result.path, {_NOTES: {"format_version": FORMAT_VERSION, **notes}})
 
 
 def run_of_student(folder: Path) -> Path | None:
-    """Where its run was, if this is a student."""
+    """Where its run was, if this is a student that was written beside it."""
     if not (folder / _NOTES).is_file():
         return None
     run = storage.read_versioned_json(folder / _NOTES, FORMAT_VERSION).get("run")

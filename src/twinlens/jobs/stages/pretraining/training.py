@@ -16,6 +16,7 @@ from twinlens.methods.base import Method
 from twinlens.model.checkpoint import SavedAs
 from twinlens.model.model import Branch, Model
 from twinlens.model.store import save_model
+from twinlens.pages.plan import training_notices
 from twinlens.pages.report.pretrain import PretrainReport
 from twinlens.runs.record import RunEncoder
 from twinlens.runs.run import Run
@@ -61,8 +62,8 @@ def train_by_recipe(run: Run, setup: Setup, watch: Stopwatch) -> None:
     distributed.barrier()
     if report is None:
         return
-    if result.advice:
-        console.say(result.advice)
+    for notice in training_notices(result):
+        console.say(notice)
     own = Summary(collapse=result.collapse)
     if knn:
         own["knn"] = {"accuracy": knn.accuracy(plan.steps), "start_accuracy": knn.accuracy(0)}

@@ -1,0 +1,63 @@
+"""What `distill` says of a student."""
+
+from twinlens.core.system.console import format_duration, listed_briefly
+from twinlens.training.distill.verdict import FEWEST_TO_JUDGE, Shortfall, StudentFigures
+
+
+class Distilled(StudentFigures):
+    """The figures, with their words."""
+
+    @property
+    def shortfalls(self) -> list[str]:
+        """What is wrong, then the remedy."""
+        agreed, test, found = self.agreement, self.test, self.falls_short
+        lost = 100 * (test.run - test.student) if test else 0
+        words = {
+            Shortfall.TOO_FEW_IMAGES: f"{agreed.images} images are too few to judge it by. Give "
+            f"--test with {FEWEST_TO_JUDGE} or more, or the run more images.",
+            Shortfall.LOSES_ON_TEST: f"It loses {lost:.1f} points on the test images.",
+            Shortfall.EXPECTED_TO_LOSE: "By the run's own probabilities it loses about "
+            f"{100 * agreed.expected_loss:.0f} points; --test would measure that.",
+            Shortfall.MISSES_CLASSES: "It misses most of what the run calls "
+            f"{listed_briefly(agreed.missed)}.",
+            Shortfall.SLOW: f"It is only {self.times_faster:.1f} times as fast.",
+        }
+        said, is_slow = [words[each] for each in found], Shortfall.SLOW in found
+        if set(found) - {Shortfall.TOO_FEW_IMAGES, Shortfall.SLOW}:
+            more = "Give it more --time or a larger --size, or the run more images."
+            said.append("Keep the run's own model." if is_slow else more)
+        elif is_slow:
+            said.append(
+                "Give a smaller --size or fewer --blocks, unless large files take the time."
+            )
+        return said
+
+    @property
+    def text(self) -> str:
+        agreed, speed, size = self.agreement, self.images_per_second, self.megabytes
+        low, high = agreed.interval
+        lines = [
+            "The student is good enough to take the run's place."
+            if self.good_enough
+            else " ".join(["The student is NOT good enough.", *self.shortfalls]),
+            f"Agreement  {agreed.share:.1%} (95% interval {low:.1%} to {high:.1%}) with the run, "
+            f"on {agreed.images:,} images that it was not trained on",
+        ]
+        if test := self.test:
+            lines.append(
+                f"Accuracy   {test.student:.1%} against the run's {test.run:.1%}, on "
+                f"{test.images:,} test images"
+            )
+        if review := agreed.review:
+            lines.append(f"Review     {review.student:.1%} against {review.run:.1%} of the images")
+        return "\n".join(
+            [
+                *lines,
+                f"Speed      {speed.student:,.0f} against {speed.run:,.0f} images a second from "
+                f"their files, {self.times_faster:.1f} times as fast ({self.hardware})",
+                f"Size       {size.student:,.1f} against {size.run:,.1f} MB",
+                f"Student    {self.encoder}, at {self.size} px",
+                f"Training   {self.steps:,} steps on {self.images:,} images, "
+                f"{format_duration(self.seconds)} in all",
+            ]
+        )
