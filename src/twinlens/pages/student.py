@@ -3,6 +3,11 @@
 from twinlens.core.system.console import format_duration, listed_briefly
 from twinlens.training.distill.verdict import FEWEST_TO_JUDGE, Shortfall, StudentFigures
 
+NO_PROMISE = (
+    "This model is a student, with the thresholds of its run. The run's promises were not measured "
+    "for it: audit its own answers before you rely on them."
+)
+
 
 class Distilled(StudentFigures):
     """The figures, with their words."""

@@ -1,23 +1,22 @@
 """A fit's summary.json, made from its record and its scorecard. docs/runs.md explains the keys."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
 from twinlens.core.settings.refit import WITH_TUNED
 from twinlens.core.settings.values import as_json
+from twinlens.pages.plan import choices
 from twinlens.pages.wording import Wording
 from twinlens.questions.scorecard import Asked, Basis, Measure, Scorecard, Step
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.summary import Summary, settings_in_use, summarise
 
 _KEYS = {Basis.AUDIT: "audit", Basis.TEST: "test", Basis.HELD_OUT: "estimate"}
-_PLANNED = re.compile(r"about [\d,]+ steps")  # the clock decides how many there are
 
 
 def choices_of(run: FitRun) -> list[str]:
-    return [_PLANNED.sub(f"{run.record.training.steps:,} steps", r) for r in run.plan.reasons]
+    return choices(run.plan, run.record.training.steps)
 
 
 def fit_summary(run: FitRun, card: Scorecard, words: Wording, held: float | None) -> Summary:

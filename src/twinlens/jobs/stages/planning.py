@@ -83,8 +83,6 @@ def make_plan(settings: FitSettings, inputs: Inputs, start: Start, watch: Stopwa
     if settings.keep and ADAPTED in ENCODERS_OF[settings.keep] and not plan.steps:
         raise InputError(f"--keep {settings.keep} needs training, for which --time is too short.")
     _require_room(plan, settings, start.pooled(plan), len(inputs.found.images))
-    # The summary reads only `reasons`, so the plan is stored as it was worded.
-    plan = replace(plan, grounds=None, reasons=choices(plan))
     return replace(plan, start_saw_labels=saw_labels(start.encoder))
 
 

@@ -18,7 +18,6 @@ from twinlens.data.tables.labels import LabelledImage
 from twinlens.errors import InputError
 from twinlens.model.classify.classifier import Classifier
 from twinlens.model.decisions.confidence import wilson
-from twinlens.model.head import Head
 from twinlens.model.loading import load
 from twinlens.model.model import Model, answers_of
 from twinlens.model.spaces.by_encoder import ENCODERS_OF
@@ -119,7 +118,7 @@ def accuracy(
     )
 
 
-def _right(head: Head, probabilities: np.ndarray, items: Sequence[LabelledImage]) -> float:
+def _right(head: Classifier, probabilities: np.ndarray, items: Sequence[LabelledImage]) -> float:
     truth = head.said_by([item.label for item in items])
     return float((head.said(probabilities) == truth).all(axis=1).mean())
 

@@ -19,6 +19,7 @@ from twinlens.jobs.stages.distilling.teacher import Teacher
 from twinlens.model.decisions.stored import Decisions
 from twinlens.model.model import Branch, Model
 from twinlens.model.spaces.features import sample_positions
+from twinlens.pages.student import NO_PROMISE
 from twinlens.runs.folder import RunFolder
 from twinlens.training.batches import CachedBatches
 from twinlens.training.distill.method import (
@@ -31,11 +32,6 @@ from twinlens.training.distill.student import SAMPLED_FOR_HEAD, most_steps
 from twinlens.training.schedules import Plan
 from twinlens.training.state import Diverged
 from twinlens.training.timed import Clock, SavedProgress, timed_training
-
-_NO_PROMISE = (
-    "This model is a student, with the thresholds of its run. The run's promises were not measured "
-    "for it: audit its own answers before you rely on them."
-)
 
 
 @dataclass(frozen=True)
@@ -94,7 +90,7 @@ def train_student(
     embeddings = embed_while_training(encoder, FromCache(pixels.read, sample), hardware)
     classifier = method.as_classifier(head.classes, embeddings)
     if head.decisions.promises:  # its corrected shares, too, are of the teacher's mistakes
-        classifier.decisions = Decisions(head.decisions.rule, None, (_NO_PROMISE,))
+        classifier.decisions = Decisions(head.decisions.rule, None, (NO_PROMISE,))
     model = Model([Branch("student", encoder, way)], classifier, settings.precision)
     return Trained(model, result.steps, used)
 

@@ -1,18 +1,23 @@
 """Training by a recipe, with the kNN accuracy and the report's sample followed along."""
 
-from dataclasses import replace
-from typing import cast
+import math
+from dataclasses import asdict, replace
+from typing import Any, cast
 
+from twinlens.core.settings.pretrain import PretrainSettings
 from twinlens.core.settings.refit import ADAPTED
+from twinlens.core.settings.values import as_json
 from twinlens.core.system import console, distributed, storage
+from twinlens.core.system.hardware import Hardware
 from twinlens.core.system.stopwatch import Stopwatch
 from twinlens.data.cache.preparing import Share, prepare_whole
 from twinlens.data.images.preprocessing import Preprocessing
 from twinlens.encoders.encoder import Encoder
-from twinlens.jobs.stages.pretraining.account import announce, resolved_settings, verdict
 from twinlens.jobs.stages.pretraining.knn_monitor import KnnMonitor
 from twinlens.jobs.stages.pretraining.setup import Setup, method_for, training_plan
 from twinlens.methods.base import Method
+from twinlens.methods.recipes.definition import Recipe
+from twinlens.methods.recipes.tables import marked_if_edited, to_table
 from twinlens.model.checkpoint import SavedAs
 from twinlens.model.model import Branch, Model
 from twinlens.model.store import save_model
@@ -23,6 +28,7 @@ from twinlens.runs.run import Run
 from twinlens.runs.summary import Summary, summarise
 from twinlens.training.batches import PixelBatches
 from twinlens.training.loop import train
+from twinlens.training.schedules import Plan
 from twinlens.training.state import Diverged
 
 
@@ -43,7 +49,7 @@ def train_by_recipe(run: Run, setup: Setup, watch: Stopwatch) -> None:
     knn = None
     if setup.knn_sets and is_first:
         knn = KnnMonitor(setup, method, trained.encoder, plan.steps_per_epoch, folder.cache)
-    announce(recipe, setup.encoder, plan, hardware)
+    _announce(recipe, setup.encoder, plan, hardware)
     patch_size, preparing = setup.encoder.patch_size, watch.seconds
     source = PixelBatches(
         prepared.pixels, method.views, plan.batch_size, settings.seed, hardware.device, patch_size
@@ -69,13 +75,13 @@ def train_by_recipe(run: Run, setup: Setup, watch: Stopwatch) -> None:
         own["knn"] = {"accuracy": knn.accuracy(plan.steps), "start_accuracy": knn.accuracy(0)}
     save_model(Model([trained]), folder.model)
     run.update(
-        "trained", training=result, resolved=resolved_settings(settings, recipe, plan, hardware)
+        "trained", training=result, resolved=_resolved_settings(settings, recipe, plan, hardware)
     )
 
     def summary() -> Summary:
         rest = watch.seconds + result.earlier_seconds - preparing - result.seconds
         run.update(seconds={"preparing": preparing, "training": result.seconds, "results": rest})
-        return summarise(run, {"kept": ADAPTED, "text": verdict(run, own)}) | own
+        return summarise(run, {"kept": ADAPTED, "text": _verdict(run, own)}) | own
 
     run.write_skipped()
     report.write(run, settings, summary(), method)
@@ -97,3 +103,58 @@ def _as_saved(method: Method, setup: Setup) -> Encoder:
         size=setup.preprocessing.size,
         history=(*encoder.spec.history, f"trained by {name}"),
     )
+
+
+def _announce(recipe: Recipe, encoder: Encoder, plan: Plan, hardware: Hardware) -> None:
+    """The settings in use, and any that would quietly defeat another."""
+    epochs, warmup = plan.steps / plan.steps_per_epoch, plan.optimisation.warmup_epochs
+    patches = f" in {encoder.patch_size} px patches" if encoder.patch_size else ""
+    console.say(
+        f"{recipe.based_on}: {recipe.encoder.name} at {recipe.size} px{patches} on "
+        f"{plan.image_count:,} images, {plan.steps:,} steps ({epochs:.4g} epochs) of batch "
+        f"{plan.batch_size}, learning rate {plan.optimisation.lr:.6g}"
+        f"{f' after {warmup:.3g} epochs of warm-up' if warmup else ''}; "
+        f"{replace(hardware, int8=False)}."
+    )
+    if 0 < plan.steps <= plan.warmup_steps:
+        console.warn(
+            f"The warm-up takes {plan.warmup_steps:,} steps, so the run never reaches that rate. "
+            "Lower warmup_epochs or warmup_steps."
+        )
+    if recipe.stored_side < recipe.size:
+        console.warn(
+            f"Images are shrunk to stored_side, {recipe.stored_side} px, and then enlarged for "
+            f"views of {recipe.size} px. Raise it, or set the size with --size, which scales both."
+        )
+
+
+def _resolved_settings(
+    settings: PretrainSettings, recipe: Recipe, plan: Plan, hardware: Hardware
+) -> dict[str, Any]:
+    epochs = max(math.ceil(plan.steps / plan.steps_per_epoch), 1)
+    in_use = replace(recipe, optimisation=plan.optimisation, epochs=epochs)
+    resolved = asdict(settings) | {
+        "method": settings.own_method_name or recipe.method.name,
+        "encoder": recipe.encoder.name,
+        "size": recipe.size,
+        "steps": plan.steps,
+        "batch_size": plan.batch_size,
+        "lr": plan.optimisation.lr,
+        "precision": hardware.precision,
+        "recipe_in_use": to_table(marked_if_edited(in_use, settings.method is not None)),
+    }
+    if settings.method_arguments is not None:
+        resolved["method_arguments"] = settings.method_arguments
+    return as_json(resolved)
+
+
+def _verdict(run: Run, summary: Summary) -> str:
+    used = run.record.resolved
+    text = (
+        f"Trained {used['encoder']} by {used['method']} for {used['steps']:,} steps "
+        f"on {len(run.manifest.own):,} images."
+    )
+    if "knn" in summary:
+        before, after = summary["knn"]["start_accuracy"], summary["knn"]["accuracy"]
+        text += f" kNN accuracy went from {before:.1%} to {after:.1%}."
+    return f"{text} {summary['collapse']}" if summary["collapse"] else text
