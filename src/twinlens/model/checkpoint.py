@@ -108,9 +108,9 @@ def read_checkpoint_encoder(path: Path) -> tuple[Encoder, Preprocessing] | None:
         note = dict(json.loads(text))
         check_format_version(note, _NOTE_VERSION, path)
         if note["format_version"] < _NOTE_VERSION:
-            from twinlens.runs.migrations.training import upgraded_note
+            from twinlens.runs.migrations.models import upgraded_checkpoint_note
 
-            note = upgraded_note(note)
+            note = upgraded_checkpoint_note(note)
         prefix, spec = note["prefix"].removeprefix(_METHOD), EncoderSpec.from_json(note["spec"])
         preprocessing = Preprocessing.from_json(note.get("preprocessing", {"size": spec.size}))
         tensors = read_checkpoint(path)["method"]

@@ -1,10 +1,8 @@
-"""What earlier releases stored of a fit's plan and in checkpoints, in the present format."""
+"""What earlier releases stored of a fit's plan, in the present format."""
 
 import re
 from collections.abc import Mapping
 from typing import Any
-
-from twinlens.runs.migrations.models import upgraded_preprocessing, upgraded_spec
 
 # The first release adapted by SimSiam with these heads, which an unfinished run's checkpoints hold.
 _FIRST_SIMSIAM = {
@@ -25,13 +23,3 @@ def upgraded_plan(plan: Mapping[str, Any], method: str, steps_taken: int) -> dic
     reasons = [re.sub(r"about [\d,]+ steps", taken, each) for each in plan.get("reasons", ())]
     has_first_heads = method == "simsiam" and plan.get("recipe_version", 1) == 1
     return {**plan, "reasons": reasons, **(_FIRST_SIMSIAM if has_first_heads else {})}
-
-
-def upgraded_note(note: Mapping[str, Any]) -> dict[str, Any]:
-    """From the note of format 1 that describes a checkpoint's encoder."""
-    preprocessing = note.get("preprocessing", {"size": note["spec"]["size"]})
-    return {
-        **note,
-        "spec": upgraded_spec(note["spec"]),
-        "preprocessing": upgraded_preprocessing(preprocessing),
-    }
