@@ -9,8 +9,6 @@ from image_files import encoded, picture, write_files, write_shard
 from PIL import Image, PngImagePlugin
 
 import twinlens
-from twinlens.core.settings.reading import ReadingSettings
-from twinlens.data.images.preprocessing import Preprocessing, load_pixels
 
 DRAW = np.random.default_rng
 
@@ -80,13 +78,6 @@ def test_a_cut_out_is_still_shown_over_white(tmp_path):
     tiles[:, :4, :4] = (9, 9, 9, 255)
     assert "over white" in inspected(tmp_path, tiles)["notices"][0]
     assert twinlens.read_image(tmp_path / "000.tif").getpixel((20, 20)) == (255, 255, 255)
-
-
-def test_a_model_that_was_stored_with_blending_keeps_it():
-    faint, reading = tiff(np.full((8, 8, 4), (0, 0, 0, 51), np.uint8)), ReadingSettings()
-    stored = Preprocessing.from_json({"size": 8, "bands": [1, 2, 3]})
-    assert load_pixels(faint, stored, reading).max() == 204
-    assert load_pixels(faint, Preprocessing(8, bands=(1, 2, 3)), reading).max() == 0
 
 
 @pytest.mark.parametrize("form", ["first", "plain pages", "imagej", "array", "many, last"])

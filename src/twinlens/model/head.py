@@ -46,7 +46,8 @@ class ClassHead(Head):
     outputs: ClassVar[tuple[str, ...]] = ("embeddings", "probabilities")
     usage: ClassVar[tuple[str, ...]] = (
         'embeddings, probabilities = session.run(None, {"images": images})',
-        'print(json.loads(facts["classes"])[probabilities[0].argmax()], probabilities[0].max())',
+        'classes = json.loads(facts["classes"])',
+        "print(classes[probabilities[0].argmax()], probabilities[0].max())",
     )
     exclusive: ClassVar[bool] = True  # one class an image; otherwise they are tags
     labels_images: ClassVar[bool] = True  # otherwise the label only sums up a map

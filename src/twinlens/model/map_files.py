@@ -50,8 +50,7 @@ class MapFolder:
                 if theirs:
                     raise InputError(
                         f"--maps would replace {theirs}, which twinlens did not write, or which "
-                        "has "
-                        "been edited. Give another folder."
+                        "has been edited. Give another folder."
                     )
 
     def write(self, image: ImageRef, picture: Image.Image) -> None:
