@@ -9,10 +9,12 @@ from trials import Trial, draw_rows
 from twinlens.core.system import storage
 from twinlens.model.classify.assessment import assess
 from twinlens.model.classify.comparing import TrainingRisks
-from twinlens.model.classify.cross_fitting import cross_fit, probabilities_at
+from twinlens.model.classify.cross_fitting import class_answers, cross_fit, probabilities_at
 from twinlens.model.classify.label_index import LabelIndex
-from twinlens.model.decisions.audit import Fold, folds_for, reference_sample
+from twinlens.model.decisions.audit import REFERENCE, Fold
 from twinlens.model.spaces.by_encoder import Spaces
+from twinlens.model.spaces.features import sample_positions
+from twinlens.model.splitting import Splitter
 
 CLASSIFIERS = {"strong": ("adapted", 4), "weak": ("start", 1)}  # encoder, labels per class
 
@@ -49,7 +51,8 @@ class Auditor:
         if not path.exists():
             storage.write_arrays(path, **self._fit(np.union1d(labelled, rows), rows))
         found = np.load(path)
-        own, parts = found["own"], zip(folds_for(count), found["reference"], strict=True)
+        members = (np.flatnonzero(found["fold"] == at) for at in range(len(found["reference"])))
+        own, parts = found["own"], zip(members, found["reference"], strict=True)
         folds = [Fold(members, own[members], reference) for members, reference in parts]
         return Audited(rows, labelled, folds, found["pool"], found["new"])
 
@@ -58,11 +61,15 @@ class Auditor:
         every = np.arange(len(self.truth))
         assessment = assess(self.spaces, known, TrainingRisks())
         unlabelled = np.setdiff1d(every, taught)
-        reference = unlabelled[reference_sample(len(unlabelled))]
-        folds = cross_fit(self.spaces, known, assessment, rows, reference)
+        reference = unlabelled[sample_positions(len(unlabelled), REFERENCE)]
+        splitter = Splitter(self.spaces["start"], known.rows, known.groups)
+        answers = class_answers(self.spaces, known, assessment)
+        folds = cross_fit(self.spaces, assessment.choice, answers, splitter, rows, reference)
         classifier, order = assessment.classification.classifier, [f.members for f in folds]
+        places = np.argsort(np.concatenate(order))
         return {
-            "own": np.concatenate([fold.own for fold in folds])[np.argsort(np.concatenate(order))],
+            "fold": np.repeat(np.arange(len(folds)), [*map(len, order)])[places],
+            "own": np.concatenate([fold.own for fold in folds])[places],
             "reference": np.stack([fold.reference for fold in folds]),
             "pool": probabilities_at(self.spaces["start"], classifier, every),
             "new": classifier.probabilities(self.new),

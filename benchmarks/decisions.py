@@ -17,12 +17,13 @@ from labelled_sets import LabelledSet
 from processes import print_table
 from trials import Trial
 
-from twinlens.model.decisions.audit import Audit, Judged, reference_sample
+from twinlens.model.decisions.audit import REFERENCE, Audit, Judged
 from twinlens.model.decisions.confidence import wilson
 from twinlens.model.decisions.counting import Correction
 from twinlens.model.decisions.promises import decide
 from twinlens.model.decisions.rule import Rule
 from twinlens.model.decisions.shares import Pool, estimate_shares
+from twinlens.model.spaces.features import sample_positions
 
 ERRORS, RECALLS, BATCH = (0.02, 0.05, 0.1), (0.7, 0.9), 1000
 
@@ -35,7 +36,7 @@ class Case:
         )
         self.found, self.known = found, np.union1d(found.rows, found.labelled)
         self.others = np.setdiff1d(np.arange(len(self.truth)), self.known)
-        reference = found.pool[self.others[reference_sample(len(self.others))]]
+        reference = found.pool[self.others[sample_positions(len(self.others), REFERENCE)]]
         answered = np.ones(len(found.rows), bool)
         self.audit = Audit(self.truth[found.rows], answered, found.folds, reference)
         self.plain = self.audit.judged(Rule())

@@ -6,7 +6,7 @@ from point_clouds import blobs, judged, known_of
 from scipy import stats
 
 from twinlens.model.classify import comparing
-from twinlens.model.classify.comparing import Comparison, Decision, Reason, TrainingRisks, choose
+from twinlens.model.classify.comparing import Comparison, Decision, HeldOut, Reason, TrainingRisks
 from twinlens.model.classify.estimate import Estimate
 from twinlens.model.classify.label_index import LabelIndex
 
@@ -87,12 +87,15 @@ def test_a_fold_is_scored_in_the_space_that_the_other_folds_chose():
     lucky = estimate_of(first_fold | (np.arange(50) < 25), targets)
     steady = estimate_of(~first_fold & (np.arange(50) < 30), targets)
 
-    def best(margins):
-        return Decision(max(margins, key=lambda name: margins[name].sum()), Reason.BETTER_ALONE)
+    spaces = {"adapted": HeldOut.of(lucky), "start": HeldOut.of(steady)}
 
-    decision, estimate = choose(best, {"adapted": lucky, "start": steady})
-    assert decision.kept == "adapted" and lucky.right[first_fold].all()
-    assert not estimate.right[first_fold].any()
+    def best(rows):
+        sums = {name: np.delete(each.margins, rows).sum() for name, each in spaces.items()}
+        return Decision(max(sums, key=sums.get), Reason.BETTER_ALONE)
+
+    assert best([]).kept == "adapted" and lucky.right[first_fold].all()
+    guesses = comparing.fair_logits(best, spaces).argmax(axis=1)
+    assert not (guesses == targets)[first_fold].any()
 
 
 def test_helped_takes_a_difference_beyond_the_noise():

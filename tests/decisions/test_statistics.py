@@ -6,7 +6,7 @@ import torch
 from scipy import special, stats
 
 from twinlens.model.decisions import sampling
-from twinlens.model.decisions.audit import Audit, Fold, Judged, folds_for
+from twinlens.model.decisions.audit import Audit, Fold, Judged
 from twinlens.model.decisions.bounds import allowed_along, allowed_mistakes, fewest_to_prove
 from twinlens.model.decisions.counting import Correction
 from twinlens.model.decisions.promises import decide, recall_bar, review_cut
@@ -124,7 +124,9 @@ def test_folds_on_other_scales_give_the_final_models_thresholds():
 
     folds = [
         Fold(members, sharpened(chances[members], power), sharpened(others, power))
-        for members, power in zip(folds_for(500), (0.3, 0.5, 1, 1.5, 2), strict=True)
+        for members, power in zip(
+            np.arange(500).reshape(100, 5).T, (0.3, 0.5, 1, 1.5, 2), strict=True
+        )
     ]
     found, wanted = (
         decide(audit, Rule(), {0: 0.9}, 0.05).rule
@@ -193,10 +195,11 @@ def test_chosen_samples_are_told_from_random_ones():
     every = Judged.of(Rule(), chances, truth)
     for _ in range(30):
         drawn = every.only(generator.choice(3000, 150, replace=False))
-        assert sampling.lopsided_class(drawn, every) is None
-        assert not sampling.differs_in_confidence(drawn, every)
-    assert sampling.differs_in_confidence(every.only(np.argsort(every.confidence)[1500::10]), every)
+        assert sampling.lopsided(drawn, every, "abc") is None
+        assert not sampling.unusually_sure(drawn, every)
+    surest = every.only(np.argsort(every.confidence)[1500::10])
+    assert sampling.unusually_sure(surest, every).sign == "surer"
     enriched = np.r_[np.flatnonzero(truth[:, 2])[:50], np.arange(100)]
-    assert sampling.lopsided_class(every.only(enriched), every) == 2
+    assert sampling.lopsided(every.only(enriched), every, "abc").name == "c"
     assert sampling.is_dealt_evenly(np.full(10, 4))
     assert not sampling.is_dealt_evenly(np.array([50, 50]))  # 8% of fair draws

@@ -11,7 +11,7 @@ from twinlens.model.classify.comparing import Decision, Reason, decide_on_tuned
 from twinlens.model.classify.label_index import LabelIndex
 from twinlens.model.spaces.features import Features
 from twinlens.model.spaces.space import build_space
-from twinlens.training.tune.holding_back import hold_back
+from twinlens.model.splitting import hold_back
 from twinlens.training.tune.lesson import UNKNOWN, make_lesson
 from twinlens.training.tune.method import PseudoLabelling
 
@@ -33,17 +33,17 @@ def labels_of(*sizes, groups=None):
 )
 def test_each_class_gives_its_share(sizes, expected):
     known, none = labels_of(*sizes), np.zeros(sum(sizes), bool)
-    held = hold_back(known, none, none, seed=0)
+    held = hold_back(known.groups, known.targets, none, none, seed=0)
     assert np.bincount(known.targets[held], minlength=len(sizes)).tolist() == expected
 
 
 def test_groups_stay_whole_and_an_audit_counts_towards_the_share():
     known, rows = labels_of(60, 60, groups=[f"g{n % 30}" for n in range(120)]), np.arange(120)
-    held = hold_back(known, rows == 0, rows % 30 >= 20, seed=0)
+    held = hold_back(known.groups, known.targets, rows == 0, rows % 30 >= 20, seed=0)
     assert held.sum() == 24 and held[0] and not held[rows % 30 >= 20].any()
     assert (held.reshape(4, 30) == held[:30]).all()
     audit = rows % 30 < 10
-    assert (hold_back(known, audit, rows < 0, seed=0) == audit).all()
+    assert (hold_back(known.groups, known.targets, audit, rows < 0, seed=0) == audit).all()
 
 
 @pytest.fixture(scope="module")

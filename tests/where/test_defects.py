@@ -12,13 +12,11 @@ from tiny_runs import contents, read_rows, write_labels
 import twinlens
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.data.datasets.discovery import find_images
-from twinlens.data.tables.labels import LabelledImage
 from twinlens.jobs.stages.demo_images import draw_fabric
 from twinlens.questions.defects.clusters import cluster
 from twinlens.questions.defects.examples import read_known
 from twinlens.questions.defects.scoring import auroc
 from twinlens.questions.defects.threshold import place_threshold
-from twinlens.questions.shared.patches.examples import folds_of
 from twinlens.runs.fit_run import FitRun
 
 READING = ReadingSettings()
@@ -121,14 +119,6 @@ def test_auroc_and_its_jackknife_are_scikit_learns():
     assert found.value == pytest.approx(roc_auc_score(bad, scores))
     without = [roc_auc_score(np.delete(bad, at), np.delete(scores, at)) for at in range(20)]
     assert found.without_each == pytest.approx(without)
-
-
-def test_a_group_is_held_out_whole(fabric):
-    images = find_images([fabric.root / "images"], READING).images[:12]
-    folds = folds_of(
-        [LabelledImage(each, "good", f"part {at // 3}") for at, each in enumerate(images)], 4
-    )
-    assert (folds.reshape(4, 3) == folds[::3, None]).all() and len(set(folds)) == 4
 
 
 @pytest.fixture

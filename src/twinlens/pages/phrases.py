@@ -29,6 +29,15 @@ SIGNALS = {
     "unproven": "That does not yet show that it beats guessing. The {} may be too few or wrong, or "
     "the difference may be too fine for it to see.",
 }
+AUDIT_DOUBTS = {
+    "gaps": "in the order of the draw, {passed_over:,} of its first {drawn:,} images have no "
+    "answer, and they may be the hard ones",
+    "suggested": "many of its images were picked by suggest or the labelling page",
+    "even": "it has exactly as many images of each class",
+    "lopsided": "the model calls {own:.0%} of it {name}, and {usual:.0%} of the others",
+    "surer": "the model is more sure of its images than of the others",
+    "less sure": "the model is less sure of its images than of the others",
+}
 OBSTACLES = {
     "no audit": "that takes a random audit",
     "not random": "the audit is no random sample",

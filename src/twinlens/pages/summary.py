@@ -7,7 +7,7 @@ from typing import Any
 from twinlens.core.settings.refit import WITH_TUNED
 from twinlens.core.settings.values import as_json
 from twinlens.pages.plan import choices
-from twinlens.pages.wording import Wording
+from twinlens.pages.wording import Wording, audit_doubt
 from twinlens.questions.scorecard import Asked, Basis, Measure, Scorecard, Step
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.summary import Summary, settings_in_use, summarise
@@ -81,7 +81,7 @@ def _evidence(card: Scorecard) -> dict[str, Any]:
 
     found: dict[str, Any] = {}
     if audit := card.audit:
-        found["audit"] = asdict(audit) | {"is_random": audit.doubt is None}
+        found["audit"] = asdict(audit) | {"is_random": not audit.doubt, "doubt": audit_doubt(audit)}
     decisions = {
         "max_error": card.max_error and promise(card.max_error),
         "recall": {name: promise(each) for name, each in card.recall.items()},

@@ -10,6 +10,7 @@ from twinlens.pages import phrases
 from twinlens.pages.phrases import Phrase
 from twinlens.questions.scorecard import (
     Asked,
+    AuditSample,
     Basis,
     ErrorPromise,
     Finding,
@@ -171,11 +172,18 @@ def _tuning(card: Scorecard) -> list[str]:
     return [_gain("Training with labels", card, card.tuning[0]) + unused]
 
 
+def audit_doubt(audit: AuditSample) -> str | None:
+    if (doubt := audit.doubt) is None:
+        return None
+    counts = {"passed_over": audit.passed_over, "drawn": audit.images + audit.passed_over}
+    return phrases.AUDIT_DOUBTS[doubt.sign].format(**vars(doubt), **counts)
+
+
 def _audit(card: Scorecard) -> list[str]:
     if (audit := card.audit) is None:
         return []
     if audit.doubt:
-        return [f"The audit is no random sample, and so proves nothing: {audit.doubt}."]
+        return [f"The audit is no random sample, and so proves nothing: {audit_doubt(audit)}."]
     if not audit.tells:
         return [f"The audit has {counted(audit.images, 'image')}, too few to say more."]
     passed_over = (

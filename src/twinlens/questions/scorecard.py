@@ -12,6 +12,7 @@ from pydantic import JsonValue
 from twinlens.core.settings.refit import Kept
 from twinlens.model.classify.comparing import Decision, Effect
 from twinlens.model.classify.signal import Signal
+from twinlens.model.decisions.sampling import AuditDoubt
 
 Interval = tuple[float, float]  # 95%
 
@@ -96,7 +97,7 @@ class Mistakes:
 class AuditSample:
     images: int
     passed_over: int
-    doubt: str | None  # why it seems not to be random
+    doubt: AuditDoubt | None
     seems_chosen: bool
 
     @property

@@ -6,23 +6,20 @@ from itertools import compress
 
 import numpy as np
 
-from twinlens.core.settings.refit import START, TUNED, TUNED_AND_START, WITH_TUNED, Kept
+from twinlens.core.settings.refit import START, TUNED, WITH_TUNED, Kept
 from twinlens.core.system import console
 from twinlens.data.tables.labels import LabelledImage
 from twinlens.data.tables.tags import label_marks
-from twinlens.model.classify.assessment import can_judge
+from twinlens.model.classify.comparing import compare_tuned
 from twinlens.model.classify.label_index import LabelIndex
-from twinlens.model.classify.near_copies import join_near_copies
 from twinlens.model.spaces.by_encoder import ENCODERS_OF
+from twinlens.model.splitting import hold_back
 from twinlens.questions.base import Examples
 from twinlens.questions.shared.whole_image import WholeImageQuestion
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet
 from twinlens.runs.record import RunEncoder
-from twinlens.training.tune.holding_back import hold_back
 from twinlens.training.tune.lesson import Lesson, make_lesson
-
-_MOST_LOST_ALONE = 0.1  # of the labels that compare two tuned encoders
 
 
 @dataclass(frozen=True)
@@ -44,7 +41,7 @@ class Teaching:
         known = points.index(items)
         if question.absence_is_an_answer:  # most sets of tags are too rare to be dealt out
             known = replace(known, classes=("",), targets=np.zeros(len(items), np.int64))
-        known = join_near_copies(points.spaces[START], known)[0]
+        known = known.in_units(points.spaces[START])[0]
         goes_on, account = _goes_on(run, examples, items), run.tuning
         audited = {item.image.key for item in examples.audit or ()}
         in_audit = np.array([item.image.key in audited for item in items])
@@ -63,7 +60,7 @@ class Teaching:
             held_back=[*compress(items, held)],
             against_earlier=[*compress(items, held & ~seen)] if account else [],
             goes_on=goes_on,
-            can_be_judged=can_judge(known.only(held)),
+            can_be_judged=known.only(held).can_judge,
         )
 
     def described(self, lesson: Lesson) -> str:
@@ -100,12 +97,7 @@ class Teaching:
         def right(space: Kept) -> tuple[int, int]:
             return self._right_in(self.points, space), self._right_in(points, space)
 
-        old, new = right(TUNED_AND_START if kept == TUNED_AND_START else TUNED)
-        if new >= old and kept == TUNED_AND_START:  # there, even a ruined encoder can seem well
-            alone = right(TUNED)
-            if alone[0] - alone[1] > _MOST_LOST_ALONE * len(self.against_earlier):
-                return alone
-        return old, new
+        return compare_tuned(right, kept, len(self.against_earlier))
 
     def _right_in(self, points: PointSet, kept: Kept) -> int:
         """How many of `against_earlier` the taught labels get right in this space."""
@@ -132,7 +124,8 @@ def _held_back(
     """
     always = in_audit & ~seen if goes_on else in_audit
     for never in [seen] if goes_on else [seen, np.zeros_like(seen)]:
-        if can_judge(known.only(held := hold_back(known, always, never, seed))):
+        held = hold_back(known.groups, known.targets, always, never, seed)
+        if known.only(held).can_judge:
             return held
     return always
 

@@ -1,6 +1,6 @@
 """From embeddings and labels to a classifier, and to what can honestly be said about it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
@@ -8,15 +8,22 @@ import numpy as np
 import torch
 
 from twinlens.core.settings.refit import ADAPTED, START, WITH_TUNED, Kept
-from twinlens.model.classify import comparing, findings
+from twinlens.model.classify import findings
 from twinlens.model.classify.calibration import calibrated_classifier
 from twinlens.model.classify.candidates import Candidates, Problem, single_threaded_blas
 from twinlens.model.classify.classifier import BlendedClassifier
-from twinlens.model.classify.comparing import Comparison, Decision, Reason, TrainingRisks
+from twinlens.model.classify.comparing import (
+    Choice,
+    Comparison,
+    Decision,
+    HeldOut,
+    TrainingRisks,
+    choose,
+    choose_tuned,
+)
 from twinlens.model.classify.estimate import Estimate
 from twinlens.model.classify.label_index import LabelIndex
-from twinlens.model.classify.near_copies import join_near_copies
-from twinlens.model.classify.signal import Signal, find_signal
+from twinlens.model.classify.signal import Signal, beats_guessing, find_signal
 from twinlens.model.classify.validation import (
     Lessons,
     Validation,
@@ -46,24 +53,12 @@ class Classification:
 
 
 @dataclass(frozen=True)
-class TunedTrial:
-    """The tuned encoder against what would be kept without it."""
-
-    untuned: Decision
-    keep: Kept | None
-    tuned: Kept  # its better space, or the one that `keep` names
-    validations: dict[SpaceName, Validation]  # empty if too few labels may score it
-    comparison: Comparison | None
-    labels: int  # that scored it
-
-
-@dataclass(frozen=True)
 class Assessment:
-    decision: Decision
-    decide: Callable[[comparing.Margins | None], Decision]
-    """How the decision among the untuned encoders follows from held-out labels."""
+    choice: Choice
     classification: Classification | None = None
     validations: dict[SpaceName, Validation] = field(default_factory=dict)
+    tuned_validations: dict[SpaceName, Validation] = field(default_factory=dict)
+    """Empty if too few labels may score the tuned encoder."""
     learning: Comparison | None = None
     """The adapted encoder against the control, on the held-out labels."""
     signal: Signal | None = None
@@ -75,10 +70,13 @@ class Assessment:
     doubtful: list[findings.DoubtfulLabel] = field(default_factory=list)
     confused: list[findings.ConfusedClasses] = field(default_factory=list)
     unreached: list[findings.UnreachedGroup] = field(default_factory=list)
-    tuning: TunedTrial | None = None
+
+    @property
+    def decision(self) -> Decision:
+        return self.choice.decision
 
     def validation_of(self, name: SpaceName) -> Validation | None:
-        return (self.validations | (self.tuning.validations if self.tuning else {})).get(name)
+        return (self.validations | self.tuned_validations).get(name)
 
     def like_for_like(self, other: Estimate) -> Estimate:
         """On the labels behind the kept classifier's estimate."""
@@ -121,44 +119,60 @@ def assess(
 ) -> Assessment:
     """Choose the encoder, unless `keep` names it, and classify every point if there are labels.
 
-    `control` is the space that the adapted one is judged against. A tuned encoder is left to
-    `tuned.with_tuned`.
+    `control` is the space that the adapted one is judged against.
     """
-
-    def decide(margins: comparing.Margins | None) -> Decision:
-        if keep is not None and keep not in WITH_TUNED:
-            return Decision(keep, Reason.ASKED)
-        if spaces.structure_kept is None:
-            return Decision(START, Reason.UNTRAINED)
-        return comparing.decide(risks, spaces.structure_kept, margins)
-
     if known is None:
-        return Assessment(decide(None), decide)
-    joined, all_alike = join_near_copies(spaces[START], known)
+        return Assessment(choose(spaces, risks, keep, {}))
+    joined, all_alike = known.in_units(spaces[START])
     validations = validate_each(spaces, spaces.names, joined)
-    if not validations:
-        decision = decide(None)
-        space = spaces[decision.kept]
-        found = Assessment(decision, decide, classify(space, known, None))
-        return with_findings(found, space, known)
+    choice = choose(spaces, risks, keep, held_out_in(validations))
+    found = _classified(Assessment(choice, validations=validations), spaces, known)
+    assert found.classification is not None
+    if estimate := found.classification.estimate:
+        before, after = (np.bincount(each.groups)[each.groups] for each in (known, joined))
+        signal = find_signal(spaces[choice.kept], joined, estimate, validations[START].baseline)
+        found = replace(
+            found, signal=signal, near_copies=int((after > before).sum()), all_alike=all_alike
+        )
+        if control:
+            pair = validations[control].estimate, validations[ADAPTED].estimate
+            found = replace(found, learning=Comparison.of_estimates(*pair))
+    found = with_findings(found, spaces[choice.kept], known)
+    return _with_tuned(found, spaces, known, joined) if spaces.taught else found
 
-    estimates = {name: each.estimate for name, each in validations.items()}
-    decision, estimate = comparing.choose(decide, estimates)
-    space = spaces[decision.kept]
-    result = classify(space, known, validations[decision.kept].lessons, estimate)
-    signal = find_signal(space, joined, estimate, validations[START].baseline)
-    before, after = (np.bincount(each.groups)[each.groups] for each in (known, joined))
-    assessment = Assessment(
-        decision,
-        decide,
-        result,
-        validations,
-        Comparison.of_estimates(estimates[control], estimates[ADAPTED]) if control else None,
-        signal,
-        int((after > before).sum()),
-        all_alike,
-    )
-    return with_findings(assessment, space, known)
+
+def _with_tuned(
+    before: Assessment, spaces: Spaces, known: LabelIndex, joined: LabelIndex
+) -> Assessment:
+    """The encoder that labels trained is judged by the labels that it never saw."""
+    assert before.classification is not None
+    tuned = validate_each(spaces, WITH_TUNED, joined)
+    held_out = held_out_in(before.validations | tuned)
+    if estimate := before.classification.estimate:
+        held_out[before.choice.kept] = HeldOut.of(estimate)
+
+    def signal_with(name: Kept) -> Signal | None:
+        return "found" if tuned and beats_guessing(tuned[name].estimate.scores) else before.signal
+
+    choice = choose_tuned(before.choice, held_out, lambda name: signal_with(name) != "absent")
+    found = replace(before, choice=choice, tuned_validations=tuned)
+    if choice.tuned is None or choice.kept not in WITH_TUNED:
+        return found
+    found = _classified(replace(found, signal=signal_with(choice.tuned)), spaces, known)
+    # Only an encoder that saw no label can doubt them all.
+    return replace(with_findings(found, spaces[choice.kept], known), doubtful=before.doubtful)
+
+
+def _classified(assessment: Assessment, spaces: Spaces, known: LabelIndex) -> Assessment:
+    choice, lessons, estimate = assessment.choice, None, None
+    if (validation := assessment.validation_of(choice.kept)) and choice.logits is not None:
+        lessons, estimate = validation.lessons, replace(validation.estimate, logits=choice.logits)
+    result = classify(spaces[choice.kept], known, lessons, estimate)
+    return replace(assessment, classification=result)
+
+
+def held_out_in(validations: Mapping[SpaceName, Validation]) -> dict[SpaceName, HeldOut]:
+    return {name: HeldOut.of(each.estimate) for name, each in validations.items()}
 
 
 def validate_each(
@@ -168,18 +182,12 @@ def validate_each(
     if not known.can_be_held_out:
         return {}
     tuned = next((name for name in names if name in WITH_TUNED), None)
-    if tuned and not can_judge(known.only(scored_labels(spaces[tuned], known))):
+    if tuned and not known.only(scored_labels(spaces[tuned], known)).can_judge:
         return {}
     names = sorted(names, key=lambda name: name != "both")  # the slowest first
     problems = [Problem(spaces[name], known) for name in names]
     with single_threaded_blas(), ThreadPoolExecutor(torch.get_num_threads()) as threads:
         return dict(zip(names, threads.map(cross_validate, problems), strict=True))
-
-
-def can_judge(unseen: LabelIndex) -> bool:
-    """Whether these labels, on which an encoder was not trained, are enough to score it."""
-    of_most_classes = 2 * len(np.unique(unseen.targets)) > len(unseen.classes)
-    return of_most_classes and len(unseen.rows) >= comparing.FEWEST_TO_JUDGE
 
 
 def with_findings(assessment: Assessment, space: Space, known: LabelIndex) -> Assessment:

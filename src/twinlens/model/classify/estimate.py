@@ -117,7 +117,7 @@ def lead(first: np.ndarray, second: np.ndarray) -> float:
 
     Margins vary much less than right and wrong do. Large ones are capped, as they all mean right.
     """
-    gains = np.tanh(first / _MARGIN_SCALE) - np.tanh(second / _MARGIN_SCALE)
+    gains = (np.tanh(first / _MARGIN_SCALE) - np.tanh(second / _MARGIN_SCALE)).ravel()
     if len(gains) < 2:
         return 0.0
     return float(gains.mean() / max(gains.std(ddof=1) / math.sqrt(len(gains)), 0.005))

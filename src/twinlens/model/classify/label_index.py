@@ -5,7 +5,8 @@ from typing import Self
 
 import numpy as np
 
-_MOST_FOLDS = 5
+from twinlens.model.spaces.space import Space
+from twinlens.model.splitting import FEWEST_TO_JUDGE, Splitter, deal
 
 
 @dataclass(frozen=True)
@@ -39,26 +40,25 @@ class LabelIndex:
         count = len(self.classes)
         return count > 1 and 2 * len(np.unique(self.targets[self.folds() >= 0])) > count
 
+    @property
+    def can_judge(self) -> bool:
+        """Whether these labels are enough to score an encoder that was not trained on them."""
+        of_most_classes = 2 * len(np.unique(self.targets)) > len(self.classes)
+        return of_most_classes and len(self.rows) >= FEWEST_TO_JUDGE
+
     def only(self, chosen: np.ndarray) -> Self:
         return replace(
             self, rows=self.rows[chosen], targets=self.targets[chosen], groups=self.groups[chosen]
         )
 
-    def folds(self) -> np.ndarray:
-        """Each label's fold, or −1 if its class has no label in another fold to be learnt from.
+    def in_units(self, space: Space) -> tuple[Self, list[str]]:
+        """With near-copies in one group. Also the classes that are nothing but near-copies."""
+        units, all_alike = Splitter(space, self.rows, self.groups).units_within(self.targets)
+        return replace(self, groups=units), [self.classes[at] for at in all_alike]
 
-        Groups stay whole, and each class is dealt out evenly.
-        """
-        members: dict[int, list[int]] = {}
-        for position, group in enumerate(self.groups.tolist()):
-            members.setdefault(group, []).append(position)
-        count = min(_MOST_FOLDS, len(members), int(np.bincount(self.targets).max()))
-        dealt = np.zeros((count, len(self.classes)), np.int64)
-        folds = np.empty(len(self.rows), np.int64)
-        for positions in sorted(members.values(), key=len, reverse=True):
-            holds = np.bincount(self.targets[positions], minlength=len(self.classes))
-            fold = np.lexsort((dealt.sum(axis=1), dealt @ holds))[0]
-            folds[positions] = fold
-            dealt[fold] += holds
-        alone = dealt[folds, self.targets] == dealt.sum(axis=0)[self.targets]
+    def folds(self) -> np.ndarray:
+        """Each label's fold, or −1 if its class has no label in another fold to be learnt from."""
+        folds = deal(self.groups, self.targets)
+        alike = folds * len(self.classes) + self.targets
+        alone = np.bincount(alike)[alike] == np.bincount(self.targets)[self.targets]
         return np.where(alone, -1, folds)

@@ -8,8 +8,7 @@ import torch
 
 from twinlens.model.decisions.rule import Rule
 
-_FOLDS = 5
-_REFERENCE = 3000  # unlabelled images
+REFERENCE = 3000  # unlabelled images, on which the folds' scores are matched
 _FEWEST_REFERENCE = 100
 CROSS_FITTED_WORTH = 0.75  # with 1, the accuracy's 95% interval holds in only 93% of audits
 
@@ -93,18 +92,6 @@ class Audit:
             confidence = _matched(own.confidence, others, final.confidence)
             parts.append((own.said, confidence, np.stack(columns, axis=1)))
         return Judged(self.truth, *(self.joined([*each]) for each in zip(*parts, strict=True)))
-
-
-def folds_for(count: int) -> list[np.ndarray]:
-    """They do not depend on the labels."""
-    return [np.arange(first, count, _FOLDS) for first in range(min(_FOLDS, count))]
-
-
-def reference_sample(count: int) -> np.ndarray:
-    """Positions among so many unlabelled images."""
-    if count <= _REFERENCE:
-        return np.arange(count)
-    return np.sort(np.random.default_rng(0).choice(count, _REFERENCE, replace=False))
 
 
 def _matched(values: np.ndarray | float, own: np.ndarray, other: np.ndarray) -> np.ndarray:

@@ -1,5 +1,9 @@
 """Signs that an audit is no random sample of the images."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
 import numpy as np
 import scipy
 from scipy import special
@@ -9,6 +13,16 @@ from twinlens.model.decisions.audit import Judged
 _FALSE_ALARMS = 1e-4  # of each test, on a random sample
 _EVEN_BY_LUCK = 0.02
 _FEWEST_OTHERS = 20
+
+
+@dataclass(frozen=True)
+class AuditDoubt:
+    """Why an audit seems no random sample."""
+
+    sign: Literal["gaps", "suggested", "even", "lopsided", "surer", "less sure"]
+    name: str | None = None  # the class that is lopsided
+    own: float = 0.0  # the share of the audit that the model gives that class
+    usual: float = 0.0  # and of the other images
 
 
 def overlaps_by_chance(both: int, first: int, second: int, images: int) -> bool:
@@ -24,18 +38,24 @@ def is_dealt_evenly(counts: np.ndarray) -> bool:
     return bool(counts.min() == counts.max() > 1 and luck < np.log(_EVEN_BY_LUCK))
 
 
-def lopsided_class(audited: Judged, others: Judged) -> int | None:
-    """One that the model gives much more or less often in the audit than to the other images."""
-    own, count = audited.said.sum(axis=0), len(audited.said)
+def lopsided(audited: Judged, others: Judged, classes: Sequence[str]) -> AuditDoubt | None:
+    """A class that the model gives much more or less often in the audit than to other images."""
+    own, count, rest = audited.said.sum(axis=0), len(audited.said), others.said.sum(axis=0)
     if len(others.said) < _FEWEST_OTHERS:
         return None
-    urn = count + len(others.said), own + others.said.sum(axis=0), count
+    urn = count + len(others.said), own + rest, count
     odds = np.minimum(scipy.stats.hypergeom.cdf(own, *urn), scipy.stats.hypergeom.sf(own - 1, *urn))
-    return int(odds.argmin()) if 2 * len(odds) * odds.min() < _FALSE_ALARMS else None
+    if 2 * len(odds) * odds[kind := int(odds.argmin())] >= _FALSE_ALARMS:
+        return None
+    return AuditDoubt("lopsided", classes[kind], own[kind] / count, rest[kind] / len(others.said))
 
 
-def differs_in_confidence(audited: Judged, others: Judged) -> bool:
-    if len(others.said) < _FEWEST_OTHERS:
-        return False
+def unusually_sure(audited: Judged, others: Judged) -> AuditDoubt | None:
+    """Or unusually unsure."""
+    if len(others.said) < _FEWEST_OTHERS or len(audited.said) < 2:
+        return None
     found = scipy.stats.ks_2samp(audited.confidence, others.confidence, method="asymp")
-    return bool(found.pvalue < _FALSE_ALARMS)
+    is_surer = np.median(audited.confidence) > np.median(others.confidence)
+    return (
+        AuditDoubt("surer" if is_surer else "less sure") if found.pvalue < _FALSE_ALARMS else None
+    )

@@ -7,11 +7,8 @@ import numpy as np
 
 from twinlens.model.spaces.neighbours import nearest
 from twinlens.model.spaces.space import Space
+from twinlens.model.splitting import ORDINARY_NEIGHBOUR, are_near
 
-# A near-copy, such as another exposure of a tile, is much nearer than both images' ordinary
-# neighbours. Among very many copies no neighbour is ordinary, so a small distance counts too.
-NEARER, SAME_PICTURE = 0.75, 0.1
-ORDINARY_NEIGHBOUR = 20
 _COPY = 0.03  # a distance that rounding explains
 
 
@@ -38,7 +35,7 @@ class Taught:
             distances, which = _nearest(points, self._placed[self.seen.is_former])
             pairs = rows, self._stand_ins[which]
             reach = np.minimum(*(self.start.reach(each, ORDINARY_NEIGHBOUR) for each in pairs))
-            found |= distances <= np.maximum(NEARER * reach, SAME_PICTURE)
+            found |= are_near(distances, reach)
         return found
 
     def has_picture(self, embeddings: np.ndarray) -> np.ndarray:

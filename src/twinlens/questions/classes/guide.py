@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from twinlens.data.tables.labels import LabelledImage
 from twinlens.model.classify.assessment import classify, validate_each
-from twinlens.model.classify.near_copies import join_near_copies
 from twinlens.model.classify.validation import Lessons
 from twinlens.questions.shared.guiding import Accuracy, Guesses, Guide
 
@@ -21,7 +20,7 @@ class ClassGuide(Guide):
 
     def estimate(self, labels: Sequence[LabelledImage]) -> Accuracy | None:
         known = self.points.index(labels)
-        joined = join_near_copies(self.space, known)[0] if known.can_be_held_out else known
+        joined = known.in_units(self.space)[0] if known.can_be_held_out else known
         found = validate_each(self.points.spaces, [self.kept], joined).get(self.kept)
         self._lessons = found.lessons if found else None
         if found is None:

@@ -20,7 +20,7 @@ from twinlens.model.classify.signal import beats_guessing
 from twinlens.model.decisions.audit import Judged
 from twinlens.model.decisions.rule import Rule
 from twinlens.model.spaces.by_encoder import ENCODERS_OF, SpaceName
-from twinlens.questions.classes.auditing import Audited
+from twinlens.questions.shared.audits.auditing import AuditResult
 from twinlens.questions.shared.audits.evidence import Evidence, audit_evidence
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet
@@ -47,18 +47,18 @@ class Outcome:
     known: LabelIndex | None
     assessment: Assessment
     suggested: bool  # some of the labels were picked by suggest
-    audited: Audited | None  # None without labels
+    audit: AuditResult | None  # None without labels
     test: TestResult | None = None
 
     @property
     def rule(self) -> Rule:
-        return self.audited.hearing.ruling.rule if self.audited else Rule()
+        return self.audit.ruling.rule if self.audit else Rule()
 
     @cached_property
     def evidence(self) -> Evidence | None:
         """The audit, or else the test, or else the held-out labels."""
         result = self.assessment.classification
-        if self.audited and (found := audit_evidence(self.audited.hearing, self.points)):
+        if self.audit and (found := audit_evidence(self.audit, self.points)):
             return found
         if self.test:
             return self.test.evidence
@@ -105,8 +105,8 @@ def _score_test(outcome: Outcome, items: Sequence[LabelledImage], ids: list[int]
     scores = Scores.of(truth, judged.said.argmax(axis=1), len(classes))
     right: dict[SpaceName, np.ndarray] = {kept: found.argmax(axis=1) == truth}
     compared: list[SpaceName] = [name for name in spaces.names if name != "both"]
-    if trial := assessment.tuning:
-        compared += [trial.untuned.kept, trial.tuned, TUNED]
+    untuned, tuned = assessment.choice.untuned.kept, assessment.choice.tuned
+    compared += [untuned, tuned, TUNED] if tuned else []
     for other in set(compared) - {kept}:
         right[other] = probabilities(other).argmax(axis=1) == truth
     accuracies = {name: float(each.mean()) for name, each in right.items()}
@@ -121,7 +121,7 @@ def _score_test(outcome: Outcome, items: Sequence[LabelledImage], ids: list[int]
     baseline_scores = Scores.of(truth, guesses, len(classes))
     effect = Comparison.of(guesses == truth, judged.right, groups).effect
     evidence = Evidence("test", classes, True, judged, [item.image for item in items])
-    tuning = Comparison.of(right[trial.untuned.kept], right[trial.tuned], groups) if trial else None
+    tuning = Comparison.of(right[untuned], right[tuned], groups) if tuned else None
     return TestResult(
         classes, scores, error, accuracies, baseline_scores, learning, effect, evidence, tuning
     )

@@ -5,10 +5,8 @@ from collections.abc import Sequence
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.settings.refit import START, Kept
 from twinlens.data.tables.labels import LabelledImage
-from twinlens.model.classify.assessment import assess, validate_each
-from twinlens.model.classify.comparing import Margins
-from twinlens.model.classify.near_copies import join_near_copies
-from twinlens.model.classify.tuned import with_tuned
+from twinlens.model.classify.assessment import assess, held_out_in, validate_each
+from twinlens.model.classify.comparing import choose
 from twinlens.model.spaces.by_encoder import UNADAPTED
 from twinlens.questions.base import Examples
 from twinlens.questions.classes.auditing import audit_classifier
@@ -30,8 +28,6 @@ class Classes(ClassesReading, ClassesResults):
     ) -> Outcome:
         known = points.index(examples.taught) if examples.taught else None
         assessment = assess(points.spaces, known, run.record.risks, examples.keep, run.control)
-        if run.tuned and known:
-            assessment = with_tuned(assessment, points.spaces, known, examples.keep)
         picked = {image.key for image in run.labels.suggested}
         suggested = any(item.image.key in picked for item in examples.train)
         audited = None
@@ -48,9 +44,8 @@ class Classes(ClassesReading, ClassesResults):
     def best_untuned(self, run: FitRun, points: PointSet, labels: Sequence[LabelledImage]) -> Kept:
         spaces, known = points.spaces, points.index(labels)
         names = [name for name in spaces.names if name != UNADAPTED and run.adapted]
-        found = validate_each(spaces, names, join_near_copies(spaces[START], known)[0])
-        margins: Margins = {name: each.estimate.margins for name, each in found.items()}
-        return assess(spaces, None, run.record.risks).decide(margins or None).kept
+        found = validate_each(spaces, names, known.in_units(spaces[START])[0])
+        return choose(spaces, run.record.risks, None, held_out_in(found)).kept
 
 
 QUESTION = Classes()

@@ -37,10 +37,10 @@ _CAPTION = Caption(
 class ClassesResults(WholeImageQuestion[Outcome]):
     def results(self, fitted: Outcome) -> Results:
         found, known, test = fitted.assessment, fitted.known, fitted.test
-        if found.classification is None or known is None or fitted.audited is None:
+        if found.classification is None or known is None or fitted.audit is None:
             return Results(unlabelled_scorecard(fitted))
         result, head = found.classification, found.classification.classifier
-        head.decisions = decisions_of(fitted.audited.hearing)
+        head.decisions = decisions_of(fitted.audit)
         colouring = Colouring(known.classes, result.predicted, result.confidence, known.rows)
         labels = [known.classes[kind] for kind in result.predicted]
         kept = found.decision.kept

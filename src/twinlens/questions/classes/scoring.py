@@ -57,17 +57,15 @@ def unlabelled_scorecard(outcome: Outcome) -> Scorecard:
 def scorecard_of(outcome: Outcome, review: int) -> Scorecard:
     """`review` counts the images that are marked for it."""
     run, found, known, test = outcome.run, outcome.assessment, outcome.known, outcome.test
-    audited, untaught = outcome.audited, unlabelled_scorecard(outcome)
-    assert known is not None and audited is not None and found.classification is not None
+    audit, untaught = outcome.audit, unlabelled_scorecard(outcome)
+    assert known is not None and audit is not None and found.classification is not None
     predicted = found.classification.predicted[: len(outcome.points.rows)]
     counts = (
         np.bincount(e, minlength=len(known.classes)).tolist() for e in (known.targets, predicted)
     )
     card = with_assessment(untaught, found, known, run.control)
 
-    right, sample = audited.baseline_right, audited.hearing.sample
-    answered = right[sample.answered] if right is not None and sample else None
-    measures = [*audit_measures(audited.hearing, answered), *card.measures]
+    measures = [*audit_measures(audit), *card.measures]
     if test:
         compared = _encoders(test.accuracies, run.control)
         measures += _measures(
@@ -79,9 +77,9 @@ def scorecard_of(outcome: Outcome, review: int) -> Scorecard:
         measures += review_measures(test.evidence.judged, outcome.rule)
         tested = gains((test.learning, test.scores.count), (None, 0))
         card = replace(card, learning=next(iter(tested), card.learning))
-    if trial := found.tuning:
+    if (choice := found.choice).tuned:
         on_test = (test.tuning, test.scores.count) if test else (None, 0)
-        card = replace(card, tuning=gains(on_test, (trial.comparison, trial.labels)))
+        card = replace(card, tuning=gains(on_test, (choice.comparison, choice.labels)))
     findings, further = _worth_a_look(outcome)
     findings += [Finding(Remark.SUGGESTED)] * outcome.suggested
     if measures:
@@ -97,7 +95,7 @@ def scorecard_of(outcome: Outcome, review: int) -> Scorecard:
         findings=[*card.findings, *findings],
         further={"findings": further} | {key: size for key, is_there in sized.items() if is_there},
     )
-    card = with_audit(card, audited.hearing, audited.pool, review)
+    card = with_audit(card, audit, review)
     return replace(card, steps=_steps(card))
 
 
@@ -110,9 +108,7 @@ def with_assessment(
     if result is None or (estimate := result.estimate) is None or found.signal is None:
         too_few = Remark.TOO_FEW_GROUPS if known.is_grouped else Remark.TOO_FEW_LABELS
         return replace(card, findings=[] if is_tuned else [Finding(too_few)])
-    validations = found.validations | (
-        found.tuning.validations if found.tuning and is_tuned else {}
-    )
+    validations = found.validations | (found.tuned_validations if is_tuned else {})
     accuracies = {
         n: found.like_for_like(e.estimate).scores.accuracy for n, e in validations.items()
     }

@@ -14,14 +14,12 @@ import torch
 from torch import Tensor
 
 from twinlens.data.datasets.sources import ImageRef, Skipped
-from twinlens.data.tables.labels import LabelledImage
 from twinlens.model.patches.reading import PatchReader
 from twinlens.model.spaces.features import sample_positions
 from twinlens.questions.defects.clusters import MOST_CENTRES, MOST_PATCHES, Clusters, cluster
 from twinlens.questions.defects.head import image_scores
-from twinlens.questions.shared.patches.examples import example_fields, folds_of, required
+from twinlens.questions.shared.patches.examples import example_fields, required
 
-_FOLDS = 4
 _MOST_IMAGES = 240  # good ones in the clusters, and unlabelled ones that are considered
 _LOOKED_AT = 250_000  # patches of each of those two kinds, which limits the number of large images
 _FEWEST_IMAGES = 8
@@ -34,6 +32,8 @@ class Normal:
     clusters: Clusters
     good_images: list[ImageRef]
     good_scores: np.ndarray  # each by clusters that were made without the image
+    folds: np.ndarray  # of the good images
+    without: list[Clusters]  # each fold
     defective_scores: np.ndarray
     considered: int  # unlabelled images
     admitted: int
@@ -47,18 +47,18 @@ class _Seen(NamedTuple):
 
 def learn_normal(
     reader: PatchReader,
-    good: Sequence[LabelledImage],
+    good: Sequence[ImageRef],
+    folds: np.ndarray,
     defective: Sequence[ImageRef],
     unlabelled: Sequence[ImageRef],
     patches_an_image: int,
 ) -> Normal:
     widths = reader.widths()
     most = min(max(_LOOKED_AT // patches_an_image, _FEWEST_IMAGES), _MOST_IMAGES)
-    folds = folds_of(good, _FOLDS)
     order = np.random.default_rng(0).permutation(len(good))
     # In turns from each fold, so that none is empty.
     order = order[np.argsort(_rank_within(folds[order]), kind="stable")]
-    chosen = [good[at].image for at in order[: most + _MOST_HELD_OUT]]
+    chosen = [good[at] for at in order[: most + _MOST_HELD_OUT]]
     folds, count = folds[order[: len(chosen)]], folds.max() + 1
 
     share = MOST_PATCHES // len(chosen[:most])
@@ -91,14 +91,22 @@ def learn_normal(
         kept = [patches for f, patches in enumerate(of_fold) if f != fold]
         return cluster(torch.cat([*kept, *admitted]), widths), len(admitted)
 
-    good_scores = np.empty(len(chosen))
+    good_scores, partial = np.empty(len(chosen)), [without(fold)[0] for fold in range(count)]
     for fold in range(count):
         held_out = [chosen[at] for at in np.flatnonzero(folds == fold)]
-        good_scores[folds == fold] = scores_by(reader, held_out, without(fold)[0])
+        good_scores[folds == fold] = scores_by(reader, held_out, partial[fold])
     clusters, admitted = without(count)
     defective_scores = np.array(scores_by(reader, defective, clusters))
     return Normal(
-        clusters, chosen, good_scores, defective_scores, len(others), admitted, torch.cat(own)
+        clusters,
+        chosen,
+        good_scores,
+        folds,
+        partial,
+        defective_scores,
+        len(others),
+        admitted,
+        torch.cat(own),
     )
 
 

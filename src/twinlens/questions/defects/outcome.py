@@ -8,7 +8,7 @@ from twinlens.model.patches.gallery import Gallery
 from twinlens.questions.defects.head import DefectFinder
 from twinlens.questions.defects.learning import Normal
 from twinlens.questions.defects.threshold import Threshold
-from twinlens.questions.shared.audits.hearing import Hearing
+from twinlens.questions.shared.audits.auditing import AuditResult
 from twinlens.questions.shared.patches.outcome import Examined, Learnt, Outcome, Quality
 
 
@@ -17,12 +17,12 @@ class DefectLesson(Learnt):
     head: DefectFinder
     normal: Normal
     threshold: Threshold
-    hearing: Hearing | None = None  # for the encoder that is kept
+    audit: AuditResult | None = None  # until it is `decided`
 
     @property
-    def heard(self) -> Hearing:
-        assert self.hearing is not None
-        return self.hearing
+    def audited(self) -> AuditResult:
+        assert self.audit is not None
+        return self.audit
 
 
 @dataclass(frozen=True)

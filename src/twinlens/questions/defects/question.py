@@ -17,9 +17,12 @@ from twinlens.questions.defects.reading import DefectsReading
 from twinlens.questions.defects.results import DefectsResults
 from twinlens.questions.defects.scoring import auroc, examine
 from twinlens.questions.defects.threshold import place_threshold
+from twinlens.questions.shared.splitting import splitter_of
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.label_store import LabelStore
 from twinlens.runs.points import PointSet
+
+_FOLDS = 4
 
 
 class Defects(DefectsReading, DefectsResults):
@@ -29,6 +32,7 @@ class Defects(DefectsReading, DefectsResults):
     def learn(
         self,
         run: FitRun,
+        points: PointSet,
         reader: PatchReader,
         examples: Sequence[LabelledImage],
         unlabelled: Sequence[ImageRef],
@@ -37,7 +41,10 @@ class Defects(DefectsReading, DefectsResults):
         good = sorted((i for i in examples if i.label == GOOD), key=lambda item: item.image.name)
         defective = [item.image for item in examples if item.label == ANOMALOUS]
         rows, columns = reader.layout.grid(*typical)
-        normal = learn_normal(reader, good, defective, unlabelled, rows * columns)
+        folds = splitter_of(points, good).folds(_FOLDS)
+        normal = learn_normal(
+            reader, [i.image for i in good], folds, defective, unlabelled, rows * columns
+        )
         threshold = place_threshold(normal.good_scores, normal.defective_scores)
         arrays = reading_arrays(reader, reader.layout.scale(*typical)) | {
             "centres": normal.clusters.centres,

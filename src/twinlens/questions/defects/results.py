@@ -9,7 +9,6 @@ from pydantic import JsonValue
 
 from twinlens.model.decisions.audit import Judged
 from twinlens.model.decisions.confidence import wilson
-from twinlens.model.decisions.shares import Pool
 from twinlens.model.patches.gallery import Gallery
 from twinlens.model.prediction import ReviewedPrediction
 from twinlens.questions.defects.head import ANOMALOUS, GOOD
@@ -28,8 +27,8 @@ from twinlens.questions.scorecard import (
     Step,
 )
 from twinlens.questions.shared.audits import scoring
+from twinlens.questions.shared.audits.auditing import AuditResult
 from twinlens.questions.shared.audits.evidence import Evidence, audit_evidence
-from twinlens.questions.shared.audits.sample import own_marks, unlabelled_rows
 from twinlens.questions.shared.patches.outcome import Quality
 from twinlens.questions.shared.patches.question import PatchQuestion
 from twinlens.questions.shared.patches.results import detail_of, of_encoder, patch_results
@@ -71,9 +70,9 @@ class DefectsResults(PatchQuestion[DefectLesson, DefectTest]):
         }
 
     def results(self, fitted: DefectOutcome) -> Results:
-        head, hearing, tested = fitted.lesson.head, fitted.lesson.heard, _test_evidence(fitted)
-        head.decisions = scoring.decisions_of(hearing)
-        evidence = audit_evidence(hearing, fitted.points) or tested
+        head, audited, tested = fitted.lesson.head, fitted.lesson.audited, _test_evidence(fitted)
+        head.decisions = scoring.decisions_of(audited)
+        evidence = audit_evidence(audited, fitted.points) or tested
         exhibits = [*_exhibits(fitted), TradeOffs(evidence, head.decisions.rule.review_below)]
         return patch_results(fitted, _scorecard(fitted, evidence, tested), exhibits)
 
@@ -88,10 +87,10 @@ def _test_evidence(outcome: DefectOutcome) -> Evidence | None:
 
 
 def _scorecard(outcome: DefectOutcome, best: Evidence | None, tested: Evidence | None) -> Scorecard:
-    hearing, predictions = outcome.lesson.heard, outcome.predictions.values()
+    audited, predictions = outcome.lesson.audited, outcome.predictions.values()
     labelled = Counter(item.label for item in outcome.examples)
     predicted, measures = Counter(each.label for each in predictions), _measures(outcome)
-    measures += scoring.review_measures(tested.judged, hearing.ruling.rule) if tested else []
+    measures += scoring.review_measures(tested.judged, audited.ruling.rule) if tested else []
     card = Scorecard(
         headline=f"{predicted[ANOMALOUS]:,} of {len(predictions):,} images look anomalous.",
         kept=outcome.kept,
@@ -107,7 +106,7 @@ def _scorecard(outcome: DefectOutcome, best: Evidence | None, tested: Evidence |
         detail=detail_of(outcome),
     )
     review = sum(isinstance(each, ReviewedPrediction) and each.review for each in predictions)
-    card = _with_findings(scoring.with_audit(card, hearing, _pool(outcome), review), outcome)
+    card = _with_findings(scoring.with_audit(card, _with_mean(outcome), review), outcome)
     # Finer pictures show more defects, but they do not calm false alarms.
     check, tile = [Step.CHECK_IMAGES], [Step.TILE] * bool(card.detail.loss)
     alarms, caught, audit = (
@@ -136,8 +135,8 @@ def _measures(outcome: DefectOutcome) -> list[Measure]:
             found = replace(found, value=quality.value, interval=(min(ends), max(ends)))
         return of_encoder(outcome.kept, found)
 
-    measures = scoring.audit_measures(lesson.heard)
-    if judged := lesson.heard.judged:
+    measures = scoring.audit_measures(lesson.audited)
+    if judged := lesson.audited.judged:
         alarms, is_defective = judged.said[:, 1], judged.truth[:, 1]
         measures.append(scoring.rate(_FALSE_ALARMS, Basis.AUDIT, alarms[~is_defective]))
         measures.append(scoring.rate(_CAUGHT, Basis.AUDIT, alarms[is_defective]))
@@ -158,14 +157,11 @@ def _measures(outcome: DefectOutcome) -> list[Measure]:
     ]
 
 
-def _pool(outcome: DefectOutcome) -> Pool:
-    points, known = outcome.points, [*outcome.examples, *outcome.run.labels.audited]
-    known = list({item.image.key: item for item in known}.values())
-    found = (outcome.predictions.get(points.rows[at]) for at in unlabelled_rows(points, known))
-    beyond = [p.confidence if p.label == ANOMALOUS else 1 - p.confidence for p in found if p]
-    mean = sum(beyond) / max(len(beyond), 1)
-    labelled = own_marks(points, known, outcome.lesson.head.classes, True)
-    return Pool(labelled, len(beyond), np.array([1 - mean, mean]))
+def _with_mean(outcome: DefectOutcome) -> AuditResult:
+    audited = outcome.lesson.audited
+    found = map(outcome.predictions.get, outcome.points.rows[audited.unlabelled].tolist())
+    beyond = sum(p.confidence if p.label == ANOMALOUS else 1 - p.confidence for p in found if p)
+    return audited.with_mean(np.array([len(audited.unlabelled) - beyond, beyond]))
 
 
 def _with_findings(card: Scorecard, outcome: DefectOutcome) -> Scorecard:

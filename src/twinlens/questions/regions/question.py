@@ -20,10 +20,9 @@ from twinlens.questions.regions.results import RegionsResults
 from twinlens.questions.regions.sampling import Sample, sample_pixels
 from twinlens.questions.regions.scoring import Comparing, Judged
 from twinlens.questions.regions.views import Changes, allowed_turns
-from twinlens.questions.shared.patches.examples import folds_of
+from twinlens.questions.shared.splitting import splitter_of
 from twinlens.runs.fit_run import FitRun
-
-_FOLDS = 5
+from twinlens.runs.points import PointSet
 
 
 class Regions(RegionsReading, RegionsResults):
@@ -33,6 +32,7 @@ class Regions(RegionsReading, RegionsResults):
     def learn(
         self,
         run: FitRun,
+        points: PointSet,
         reader: PatchReader,
         examples: Sequence[LabelledImage],
         unlabelled: Sequence[ImageRef],
@@ -51,19 +51,13 @@ class Regions(RegionsReading, RegionsResults):
                     fit_baseline(part, int(reading["widths"][-1])),
                 )
 
-        whole, folds = fitted(sample), folds_of(examples, _FOLDS)
+        whole, folds = fitted(sample), splitter_of(points, examples).folds()
         comparing = Comparing(len(legend), whole.head.palette())
         with console.progress("Holding out each image", len(marked)) as bar:
             for fold in range(folds.max() + 1):
                 own = [marked[at] for at in np.flatnonzero(folds == fold)]
-                if (
-                    len(
-                        (
-                            rest := sample.of(torch.from_numpy(folds != fold)[sample.owners])
-                        ).kinds.unique()
-                    )
-                    > 1
-                ):
+                rest = sample.of(torch.from_numpy(folds != fold)[sample.owners])
+                if len(rest.kinds.unique()) > 1:
                     comparing.add(reader, fitted(rest), own, learnt_only=True)
                 bar.advance(len(own))
         held_out = _tested(legend, comparing)

@@ -6,12 +6,11 @@ import numpy as np
 
 from twinlens.data.tables.labels import LabelledImage
 from twinlens.data.tables.tags import NO_TAGS
-from twinlens.model.classify.comparing import FEWEST_TO_JUDGE
 from twinlens.model.classify.cross_fitting import probabilities_at
 from twinlens.model.decisions.audit import Judged
 from twinlens.model.decisions.confidence import wilson
+from twinlens.model.splitting import FEWEST_TO_JUDGE
 from twinlens.questions.shared.guiding import Accuracy, Guesses, Guide
-from twinlens.questions.tags.examples import tags_of
 from twinlens.questions.tags.learning import FEWEST_FOR_ESTIMATE, Tagged, learn_tags
 
 
@@ -36,4 +35,4 @@ class TagGuide(Guide):
     def _known(self, labels: Sequence[LabelledImage]) -> Tagged | None:
         usable = self.points.in_order(labels)
         is_varied = len({item.label for item in usable}) > 1
-        return Tagged.of(self.points, usable, tags_of(usable)) if is_varied else None
+        return Tagged.of(self.points, usable, self.space) if is_varied else None

@@ -1,30 +1,33 @@
 """From a few tagged images to a tagger, and to what it says of labels that it has not seen."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 import scipy
 from scipy import special
 
+from twinlens.core.settings.refit import TUNED, WITH_TUNED, Kept
 from twinlens.data.tables.labels import LabelledImage
 from twinlens.data.tables.tags import label_marks
 from twinlens.model.classify.baseline import Baseline, class_tokens
-from twinlens.model.classify.cross_fitting import probabilities_at
+from twinlens.model.classify.candidates import single_threaded_blas
+from twinlens.model.classify.comparing import Choice, HeldOut, TrainingRisks, choose, choose_tuned
+from twinlens.model.classify.cross_fitting import Answering, probabilities_at
 from twinlens.model.classify.label_index import LabelIndex
 from twinlens.model.classify.ridge import Ridge, Setting
-from twinlens.model.decisions.audit import Fold, folds_for
+from twinlens.model.spaces.by_encoder import UNADAPTED, SpaceName, Spaces
 from twinlens.model.spaces.features import Features
 from twinlens.model.spaces.space import Space
-from twinlens.questions.shared.patches.examples import folds_of, groups_of
+from twinlens.model.splitting import FEWEST_TO_JUDGE, HeldFold, Splitter
+from twinlens.questions.tags.examples import tags_of
 from twinlens.questions.tags.head import Tagger
 from twinlens.runs.points import PointSet
 
 _SETTING = Setting(0.5, surroundings=True)
 FEWEST_FOR_ESTIMATE = 10  # labelled images
-_FOLDS = 5
-USUAL_GAIN, _GAIN_DOUBT = 8.0, 0.5  # from scores to logits; the spread of its logarithm
+_USUAL_GAIN, _GAIN_DOUBT = 8.0, 0.5  # from scores to logits; the spread of its logarithm
 _BEYOND_LUCK = 3  # standard errors
 
 
@@ -36,26 +39,31 @@ class Tagged:
     rows: np.ndarray  # (l,) positions among the points
     marks: np.ndarray  # (l, tags) bool
     folds: np.ndarray  # (l,)
-    groups: np.ndarray  # (l,)
+    units: np.ndarray  # (l,)
 
     @classmethod
-    def of(cls, points: PointSet, labels: Sequence[LabelledImage], tags: Sequence[str]) -> Self:
-        items = points.in_order(labels)
-        rows = np.array(points.positions(item.image for item in items))
+    def of(cls, points: PointSet, labels: Sequence[LabelledImage], space: Space) -> Self:
+        """Near-copies are sought in `space`."""
+        items, tags = points.in_order(labels), tags_of(labels)
+        splitter = Splitter.of(space, points.positions(item.image for item in items), items)
         marks = label_marks([item.label for item in items], tags, exclusive=False)
-        return cls(tuple(tags), rows, marks, folds_of(items, _FOLDS), groups_of(items))
+        return cls(tuple(tags), splitter.rows, marks, splitter.folds(), splitter.units)
 
     def only(self, chosen: np.ndarray) -> Self:
-        parts = self.rows, self.marks, self.folds, self.groups
+        parts = self.rows, self.marks, self.folds, self.units
         return type(self)(self.tags, *(each[chosen] for each in parts))
 
     def scoring(self, space: Space) -> np.ndarray:
         """Which of them may score this space."""
-        return space.may_score(self.rows, self.groups)
+        return space.may_score(self.rows, self.units)
 
-    def each_fold(self) -> list[np.ndarray]:
+    def each_fold(self) -> list[HeldFold]:
         """Those that leave something to learn from."""
-        return [held for fold in np.unique(self.folds) if not (held := self.folds == fold).all()]
+        members = (np.flatnonzero(self.folds == fold) for fold in np.unique(self.folds))
+        return [HeldFold(own, self.rows[own]) for own in members if len(own) < len(self.rows)]
+
+    def without(self, rows: np.ndarray) -> Self:
+        return self.only(~np.isin(self.rows, rows))
 
 
 def learn_tags(space: Space, known: Tagged) -> tuple[Tagger, np.ndarray]:
@@ -72,8 +80,8 @@ def learn_tags(space: Space, known: Tagged) -> tuple[Tagger, np.ndarray]:
         return found
 
     held_out = np.zeros(known.marks.shape, np.float32)
-    for held in known.each_fold():
-        held_out[held] = ridge.describe(known.rows[held]) @ coefficients(~held)
+    for members, rows in known.each_fold():
+        held_out[members] = ridge.describe(rows) @ coefficients(~np.isin(known.rows, rows))
     held_out = held_out[scoring := known.scoring(space)]
     gain = _gain(held_out, known.marks[scoring])
     weights, centres = gain * coefficients(np.ones(count, bool)), len(ridge.centres)
@@ -101,18 +109,47 @@ def beats_guessing(marks: np.ndarray, scores: np.ndarray) -> bool:
     return bool((ranks * marks).sum() > _BEYOND_LUCK * np.sqrt(variance))
 
 
-def cross_fit(
-    space: Space, untuned: Space, known: Tagged, audited: np.ndarray, reference: np.ndarray
-) -> list[Fold]:
-    """`untuned` answers for the images that trained the encoder of `space`."""
-    folds, taught = [], known.rows[~known.scoring(space)]
-    for members in folds_for(len(audited)):
-        others, rows = known.only(~np.isin(known.rows, audited[members])), audited[members]
-        found = probabilities_at(space, learn_tags(space, others)[0], np.r_[rows, reference])
-        if len(at := np.flatnonzero(np.isin(rows, taught))):
-            found[at] = probabilities_at(untuned, learn_tags(untuned, others)[0], rows[at])
-        folds.append(Fold(members, found[: len(rows)], found[len(rows) :]))
-    return folds
+def choose_untuned(
+    spaces: Spaces, known: Tagged, risks: TrainingRisks, keep: Kept | None
+) -> Choice:
+    """A label's margin is how likely a space's tagger finds its tags."""
+    names = [name for name in spaces.names if name != UNADAPTED]
+    is_open = keep not in names and len(names) > 1 and len(known.rows) >= FEWEST_FOR_ESTIMATE
+    found = {name: _held_out(spaces[name], known) for name in names if is_open}
+    for name, each in found.items():
+        found[name] = replace(each, margins=special.log_expit(_USUAL_GAIN * each.margins).mean(1))
+    return choose(spaces, risks, keep, found)
+
+
+def choose_space(spaces: Spaces, known: Tagged, risks: TrainingRisks, keep: Kept | None) -> Choice:
+    choice = choose_untuned(spaces, known, risks, keep)
+    if spaces.taught is None:
+        return choice
+    has_enough = known.scoring(spaces[TUNED]).sum() >= FEWEST_TO_JUDGE
+    names = [name for name in (*spaces.names, *WITH_TUNED) if has_enough and name != UNADAPTED]
+    found: dict[SpaceName, HeldOut] = {name: _held_out(spaces[name], known) for name in names}
+
+    def has_signal(tuned: Kept) -> bool:
+        pair = found[choice.kept], found[tuned]
+        return any(beats_guessing(known.marks[np.isin(known.rows, e.rows)], e.logits) for e in pair)
+
+    return choose_tuned(choice, found, has_signal)
+
+
+def _held_out(space: Space, known: Tagged) -> HeldOut:
+    with single_threaded_blas():
+        logits, scored = learn_tags(space, known)[1], known.only(known.scoring(space))
+    margins = np.where(scored.marks, logits, -logits) / _USUAL_GAIN
+    return HeldOut(scored.rows, scored.units, scored.folds, logits, margins)
+
+
+def tag_answers(spaces: Spaces, known: Tagged) -> Answering:
+    def answers(kept: Kept, withheld: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        if not len((others := known.without(withheld)).rows):
+            return np.full((len(rows), len(known.tags)), 0.5, np.float32)
+        return probabilities_at(spaces[kept], learn_tags(spaces[kept], others)[0], rows)
+
+    return answers
 
 
 def baseline_scores(start: Features, known: Tagged, embeddings: np.ndarray) -> np.ndarray:
@@ -123,13 +160,12 @@ def baseline_scores(start: Features, known: Tagged, embeddings: np.ndarray) -> n
 
 
 def held_out_baseline(
-    start: Features, known: Tagged, rows: np.ndarray, folds: Sequence[np.ndarray]
+    start: Features, known: Tagged, rows: np.ndarray, folds: Sequence[HeldFold]
 ) -> np.ndarray:
     """For these points, each fold without its labels."""
     scores = np.zeros((len(rows), len(known.tags)), np.float32)
-    for members in folds:
-        others = known.only(~np.isin(known.rows, rows[members]))
-        scores[members] = baseline_scores(start, others, start.read(rows[members]))
+    for members, withheld in folds:
+        scores[members] = baseline_scores(start, known.without(withheld), start.read(rows[members]))
     return scores
 
 
@@ -137,7 +173,7 @@ def _gain(scores: np.ndarray, marks: np.ndarray) -> float:
     margins = np.where(marks, scores, -scores).astype(float)
 
     def loss(log_gain: float) -> float:
-        doubt = ((log_gain - np.log(USUAL_GAIN)) / _GAIN_DOUBT) ** 2 / 2
+        doubt = ((log_gain - np.log(_USUAL_GAIN)) / _GAIN_DOUBT) ** 2 / 2
         return float(doubt - special.log_expit(np.exp(log_gain) * margins).sum())
 
     return float(np.exp(scipy.optimize.minimize_scalar(loss, bounds=(-2, 4)).x))

@@ -5,24 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from twinlens.core.settings.refit import Kept
-from twinlens.model.classify.comparing import Comparison
+from twinlens.model.classify.comparing import Choice, Comparison
+from twinlens.questions.shared.audits.auditing import AuditResult
 from twinlens.questions.shared.audits.evidence import Evidence, Source
-from twinlens.questions.shared.audits.hearing import Hearing
-from twinlens.questions.tags.choosing import Choice
 from twinlens.questions.tags.head import Tagger
-from twinlens.questions.tags.learning import Tagged, beats_guessing
+from twinlens.questions.tags.learning import Tagged
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet
-
-
-@dataclass(frozen=True)
-class Trial:
-    evidence: Evidence
-    baseline: np.ndarray  # (n, tags) scores, which apply from 0
-
-    @property
-    def beats_guessing(self) -> bool:
-        return beats_guessing(self.evidence.judged.truth, self.evidence.judged.leads)
 
 
 @dataclass(frozen=True)
@@ -33,8 +22,8 @@ class TagOutcome:
     choice: Choice
     head: Tagger
     probabilities: np.ndarray  # (points, tags)
-    hearing: Hearing
-    trials: dict[Source, Trial]
+    audit: AuditResult
+    evidence: dict[Source, Evidence]
     tested_tuning: tuple[Comparison | None, int] = None, 0  # and on how many images
 
     @property
@@ -42,6 +31,6 @@ class TagOutcome:
         return self.choice.kept
 
     @property
-    def best(self) -> Trial | None:
+    def best(self) -> Evidence | None:
         order: tuple[Source, ...] = "audit", "test", "labels"
-        return next((self.trials[each] for each in order if each in self.trials), None)
+        return next((self.evidence[each] for each in order if each in self.evidence), None)

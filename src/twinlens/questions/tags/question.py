@@ -12,20 +12,25 @@ from twinlens.core.settings.refit import START, Kept
 from twinlens.data.tables.labels import LabelledImage
 from twinlens.data.tables.tags import label_marks
 from twinlens.model.classify.candidates import single_threaded_blas
-from twinlens.model.classify.comparing import FEWEST_TO_JUDGE, Comparison
+from twinlens.model.classify.comparing import Comparison
 from twinlens.model.classify.cross_fitting import probabilities_at
-from twinlens.model.decisions.audit import Judged, folds_for
+from twinlens.model.decisions.audit import Judged
 from twinlens.model.decisions.rule import Rule
 from twinlens.model.spaces.by_encoder import ENCODERS_OF
+from twinlens.model.splitting import FEWEST_TO_JUDGE
 from twinlens.questions.base import Examples
+from twinlens.questions.shared.audits.auditing import audit, cross_fitted
 from twinlens.questions.shared.audits.evidence import Evidence, Source, audit_evidence
-from twinlens.questions.shared.audits.hearing import hear
 from twinlens.questions.tags import learning
-from twinlens.questions.tags.choosing import choose_space, choose_untuned
-from twinlens.questions.tags.examples import tags_of
 from twinlens.questions.tags.guide import TagGuide
-from twinlens.questions.tags.learning import FEWEST_FOR_ESTIMATE, Tagged, learn_tags
-from twinlens.questions.tags.outcome import TagOutcome, Trial
+from twinlens.questions.tags.learning import (
+    FEWEST_FOR_ESTIMATE,
+    Tagged,
+    choose_space,
+    choose_untuned,
+    learn_tags,
+)
+from twinlens.questions.tags.outcome import TagOutcome
 from twinlens.questions.tags.reading import TagsReading
 from twinlens.questions.tags.results import TagsResults
 from twinlens.runs.fit_run import FitRun
@@ -39,26 +44,32 @@ class Tags(TagsReading, TagsResults):
     def fit_head(
         self, run: FitRun, points: PointSet, examples: Examples, reading: ReadingSettings
     ) -> TagOutcome:
-        known = Tagged.of(points, examples.taught, tags_of(examples.taught))
+        known = Tagged.of(points, examples.taught, points.spaces[START])
         choice = choose_space(points.spaces, known, run.record.risks, examples.keep)
-        space, trials = points.spaces[choice.kept], dict[Source, Trial]()
+        space, found = points.spaces[choice.kept], dict[Source, Evidence]()
         baseline = partial(learning.held_out_baseline, points.spaces.features[START], known)
         with single_threaded_blas():
             head, logits = learn_tags(space, known)
             logits = logits if choice.logits is None else choice.logits
             probabilities = probabilities_at(space, head, np.arange(len(points.images)))
-            folds = partial(learning.cross_fit, space, points.spaces[choice.untuned], known)
-            hearing = hear(head, examples, points, run.labels, probabilities.__getitem__, folds)
+            answers = learning.tag_answers(points.spaces, known)
+            answer = partial(cross_fitted, points, choice, head, answers)
+            audited = audit(head, examples, points, run.labels, answer)
             if len(known.rows) >= FEWEST_FOR_ESTIMATE and len(logits) >= FEWEST_TO_JUDGE:
                 scored = known.only(scoring := known.scoring(space))
                 judged = Judged.of(head.decisions.rule, special.expit(logits), scored.marks)
                 images = [points.images[row] for row in scored.rows]
-                evidence = Evidence("labels", known.tags, False, judged, images)
-                trials["labels"] = Trial(evidence, baseline(known.rows, known.each_fold())[scoring])
-            if (sample := hearing.sample) and (audited := audit_evidence(hearing, points)):
-                scores = baseline(sample.rows, folds_for(len(sample.rows)))
-                trials["audit"] = Trial(audited, scores[sample.answered])
-        return TagOutcome(run, points, known, choice, head, probabilities, hearing, trials)
+                scores = baseline(known.rows, known.each_fold())[scoring]
+                found["labels"] = Evidence("labels", known.tags, False, judged, images, scores)
+            if (sample := audited.sample) and (told := audit_evidence(audited, points)):
+                scores = baseline(sample.rows, sample.splitter.folds_of(sample.rows))[
+                    sample.answered
+                ]
+                found["audit"] = replace(told, baseline=scores)
+                right = ((scores > 0) == told.judged.truth).all(axis=1)
+                audited = replace(audited, baseline_right=right)
+        audited = audited.with_mean(probabilities[audited.unlabelled].sum(axis=0))
+        return TagOutcome(run, points, known, choice, head, probabilities, audited, found)
 
     def score(
         self, fitted: TagOutcome, test: Sequence[LabelledImage], ids: list[int]
@@ -72,24 +83,24 @@ class Tags(TagsReading, TagsResults):
             head = fitted.head if kept == fitted.kept else learn_tags(space, fitted.known)[0]
             return Judged.of(rule, head.probabilities(embeddings), truth)
 
-        judged, tuning = judged_in(fitted.kept, fitted.hearing.ruling.rule), None
+        judged, tuning = judged_in(fitted.kept, fitted.audit.ruling.rule), None
         if tuned := fitted.choice.tuned:
             before, after = (
-                judged_in(e, Rule(False)).right for e in (fitted.choice.untuned, tuned)
+                judged_in(e, Rule(False)).right for e in (fitted.choice.untuned.kept, tuned)
             )
             tuning = Comparison.of(before, after, index_in_order(test).groups)
         start = fitted.points.spaces.features[START]
         baseline = learning.baseline_scores(start, fitted.known, run.embeddings(START).read(ids))
-        evidence = Evidence("test", tags, False, judged, [item.image for item in test])
-        trials: dict[Source, Trial] = {**fitted.trials, "test": Trial(evidence, baseline)}
-        return replace(fitted, trials=trials, tested_tuning=(tuning, len(test)))
+        tested = Evidence("test", tags, False, judged, [item.image for item in test], baseline)
+        evidence: dict[Source, Evidence] = {**fitted.evidence, "test": tested}
+        return replace(fitted, evidence=evidence, tested_tuning=(tuning, len(test)))
 
     def guide(self, points: PointSet, kept: Kept) -> TagGuide:
         return TagGuide(points, kept)
 
     def best_untuned(self, run: FitRun, points: PointSet, labels: Sequence[LabelledImage]) -> Kept:
-        known = Tagged.of(points, labels, tags_of(labels))
-        return choose_untuned(points.spaces, known, run.record.risks).kept
+        known = Tagged.of(points, labels, points.spaces[START])
+        return choose_untuned(points.spaces, known, run.record.risks, None).kept
 
 
 QUESTION = Tags()

@@ -6,7 +6,6 @@ import numpy as np
 
 from twinlens.model.classify.signal import Signal
 from twinlens.model.decisions.audit import Judged
-from twinlens.model.decisions.shares import Pool
 from twinlens.questions.exhibits import (
     Caption,
     ClassGalleries,
@@ -29,9 +28,11 @@ from twinlens.questions.scorecard import (
     Step,
 )
 from twinlens.questions.shared.audits import scoring
+from twinlens.questions.shared.audits.evidence import Evidence
 from twinlens.questions.shared.results import detail_of, gains, predictions_of
 from twinlens.questions.shared.whole_image import WholeImageQuestion
-from twinlens.questions.tags.outcome import TagOutcome, Trial
+from twinlens.questions.tags.learning import beats_guessing
+from twinlens.questions.tags.outcome import TagOutcome
 
 TAG_ACCURACY = replace(ACCURACY, claim="All of an image's tags are right in {} of cases")
 _F1 = Metric("mean_f1", "Mean F1", class_key="f1")
@@ -49,7 +50,7 @@ _CAPTION = Caption(
 class TagsResults(WholeImageQuestion[TagOutcome]):
     def results(self, fitted: TagOutcome) -> Results:
         head, known, points = fitted.head, fitted.known, fitted.points
-        head.decisions = scoring.decisions_of(fitted.hearing)
+        head.decisions = scoring.decisions_of(fitted.audit)
         found = Judged.unknown(head.decisions.rule, fitted.probabilities)
         found.said[known.rows] = known.marks
         leading = np.array(head.leading(fitted.probabilities))
@@ -57,9 +58,7 @@ class TagsResults(WholeImageQuestion[TagOutcome]):
         labels = [*map(head.label_of, found.said)]
         table, review = predictions_of(fitted.run, points, fitted.kept, head, labels, colouring)
         exhibits: list[Exhibit] = [
-            TradeOffs(
-                fitted.best.evidence if fitted.best else None, head.decisions.rule.review_below
-            ),
+            TradeOffs(fitted.best, head.decisions.rule.review_below),
             ClassGalleries(_CAPTION, ("Surest", "Least sure"), _galleries(fitted, found)),
         ]
         card = _scorecard(fitted, found.said[: len(points.rows)], review)
@@ -67,11 +66,11 @@ class TagsResults(WholeImageQuestion[TagOutcome]):
 
 
 def _scorecard(outcome: TagOutcome, said: np.ndarray, review: int) -> Scorecard:
-    run, known, choice, images = outcome.run, outcome.known, outcome.choice, len(said)
+    run, known, choice = outcome.run, outcome.known, outcome.choice
     counts = zip(known.tags, known.marks.sum(0).tolist(), said.sum(0).tolist(), strict=True)
     classes = {tag: ClassCount(labelled, predicted) for tag, labelled, predicted in counts}
     findings = [Finding(Remark.TOO_FEW_LABELS)]
-    if outcome.trials:
+    if outcome.evidence:
         findings = [Finding(Remark.TOKEN_BASELINE, run.plan.start_size)]
     fewer = {tag: min(e.labelled, len(known.rows) - e.labelled) for tag, e in classes.items()}
     if scarce := [tag for tag, count in fewer.items() if count < _FEWEST_OF_EACH]:
@@ -88,42 +87,43 @@ def _scorecard(outcome: TagOutcome, said: np.ndarray, review: int) -> Scorecard:
         findings=findings,
     )
     if best := outcome.best:
-        is_found = any(each.beats_guessing for each in outcome.trials.values())
+        is_found = any(
+            beats_guessing(e.judged.truth, e.judged.leads) for e in outcome.evidence.values()
+        )
         signal: Signal = "found" if is_found else "unproven"
-        card = replace(card, signal=signal, mistakes=best.evidence.mistakes())
+        card = replace(card, signal=signal, mistakes=best.mistakes())
     if run.tuned:
         card = replace(
             card, tuning=gains(outcome.tested_tuning, (choice.comparison, choice.labels))
         )
-    own = known.only(known.rows < images)
-    others = np.delete(outcome.probabilities[:images], own.rows, axis=0)
-    tested = outcome.head.said_by([item.label for item in outcome.points.tested])
-    pool = Pool(np.vstack([own.marks, tested]), len(others), others.sum(0) / max(len(others), 1))
-    card = scoring.with_audit(card, outcome.hearing, pool, review)
+    card = scoring.with_audit(card, outcome.audit, review)
     improve = [Step.LABEL, Step.SUGGEST, *[Step.ENLARGE] * bool(card.detail.loss)]
     return replace(card, steps=[*scoring.audit_steps(card), *improve, Step.PREDICT])
 
 
 def _measures(outcome: TagOutcome) -> list[Measure]:
-    hearing, audited = outcome.hearing, outcome.trials.get("audit")
-    baseline = _plain(audited).right if audited else None
-    measures = scoring.audit_measures(hearing, baseline, TAG_ACCURACY)
-    for trial in outcome.trials.values():
-        judged, tags, basis = trial.evidence.judged, trial.evidence.classes, trial.evidence.basis
+    measures = scoring.audit_measures(outcome.audit, TAG_ACCURACY)
+    for evidence in outcome.evidence.values():
+        judged, tags, basis = evidence.judged, evidence.classes, evidence.basis
         if basis is not Basis.AUDIT:
-            measures += scoring.measures_of(judged, tags, basis, _plain(trial).right, TAG_ACCURACY)
-        pairs = zip((_F1, _AVERAGE_PRECISION), _by_tag(judged), _by_tag(_plain(trial)), strict=True)
+            measures += scoring.measures_of(
+                judged, tags, basis, _plain(evidence).right, TAG_ACCURACY
+            )
+        pairs = zip(
+            (_F1, _AVERAGE_PRECISION), _by_tag(judged), _by_tag(_plain(evidence)), strict=True
+        )
         for metric, own, plain in pairs:
             mean = Measure(metric, basis, len(judged.right), scoring.mean_of(own))
             by_tag = dict(zip(tags, own, strict=True))
             measures.append(replace(mean, baseline=scoring.mean_of(plain), by_class=by_tag))
         if basis is Basis.TEST:
-            measures += scoring.review_measures(judged, hearing.ruling.rule)
+            measures += scoring.review_measures(judged, outcome.audit.ruling.rule)
     return measures
 
 
-def _plain(trial: Trial) -> Judged:
-    return replace(trial.evidence.judged, said=trial.baseline > 0, leads=trial.baseline)
+def _plain(evidence: Evidence) -> Judged:
+    assert evidence.baseline is not None
+    return replace(evidence.judged, said=evidence.baseline > 0, leads=evidence.baseline)
 
 
 def _by_tag(judged: Judged) -> tuple[list[float | None], list[float | None]]:

@@ -11,14 +11,12 @@ from twinlens.data.datasets.sources import gone_among
 from twinlens.data.tables.labels import LabelledImage
 from twinlens.errors import InputError
 from twinlens.model.spaces.features import Features
-from twinlens.model.spaces.neighbours import nearest
 from twinlens.model.spaces.space import build_space
-from twinlens.model.spaces.taught import NEARER, ORDINARY_NEIGHBOUR, SAME_PICTURE
+from twinlens.model.splitting import hold_out
 from twinlens.runs.fit_run import FitRun
 
 _FEWEST_IMAGES = 20
 _JUDGING_SHARE, _MOST_JUDGING = 0.1, 1000
-_MOST_WITHHELD = 0.2  # of the images: the judging ones and their near-copies
 
 
 @dataclass(frozen=True)
@@ -30,10 +28,10 @@ class Split:
 
 
 def split_images(run: FitRun, test: Sequence[LabelledImage], most: int, seed: int) -> Split:
-    """A random sample judges, so the student sees neither it nor its near-copies. Labelled images
-    are the last to judge, since the run only repeats their labels."""
+    """A random sample judges, so the student sees neither it nor its near-copies and groups.
+    Labelled images are the last to judge, since the run only repeats their labels."""
     manifest, tested = run.manifest, {item.image.key for item in test}
-    labelled = {item.image.key for item in run.labels.with_audited(run.labels.train)}
+    labelled = {item.image.key: item.group for item in run.labels.with_audited(run.labels.train)}
     candidates = [n for key, n in manifest.own_id.items() if key not in tested]
     tested_files = set(checksums_of([item.image for item in test])) - {0}
     others = [n for n in candidates if manifest.entries[n].checksum not in tested_files]
@@ -50,17 +48,12 @@ def split_images(run: FitRun, test: Sequence[LabelledImage], most: int, seed: in
 
     start = Features(run.embeddings(run.start.name), ids, run.start.whitening)
     points, drawn = build_space([start]).points, np.arange(len(ids))[::-1][:count]
-    cosines, neighbours = nearest(points[drawn], points, ORDINARY_NEIGHBOUR + 1)
-    distances = np.sqrt(np.maximum(2 - 2 * cosines, 0))
-    is_copy = distances <= np.maximum(NEARER * distances[:, -1:], SAME_PICTURE)
-    # In a small set the neighbour that should be an ordinary one is of another class.
-    is_copy &= (distances <= SAME_PICTURE) | (len(ids) >= 10 * ORDINARY_NEIGHBOUR)
-    withheld, judging = np.zeros(len(ids), bool), []
-    for row, near, copies in zip(drawn, neighbours, is_copy, strict=True):
-        if withheld.mean() < _MOST_WITHHELD:
-            withheld[[row, *near[copies]]] = True
-            judging.append(row)
-    return Split(np.sort(ids[~withheld]), np.sort(ids[judging]))
+    named = [labelled.get(manifest.entries[n].image.key) for n in ids]
+    groups = np.unique(
+        [f"group {g}" if g else str(at) for at, g in enumerate(named)], return_inverse=True
+    )[1]
+    teaching, judging = hold_out(points, groups, drawn)
+    return Split(np.sort(ids[teaching]), np.sort(ids[judging]))
 
 
 def _present(run: FitRun, ids: list[int]) -> np.ndarray:

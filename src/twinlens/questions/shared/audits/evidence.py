@@ -10,7 +10,7 @@ import numpy as np
 from twinlens.data.datasets.sources import ImageRef
 from twinlens.model.decisions.audit import Judged
 from twinlens.questions.scorecard import FEWEST_TO_TELL, Basis, Mistake, Mistakes
-from twinlens.questions.shared.audits.hearing import Hearing
+from twinlens.questions.shared.audits.auditing import AuditResult
 from twinlens.runs.points import PointSet
 
 _COMMONEST = 10
@@ -25,6 +25,7 @@ class Evidence:
     exclusive: bool
     judged: Judged
     images: Sequence[ImageRef]
+    baseline: np.ndarray | None = None  # (n, tags): its scores, which apply from 0
 
     @property
     def basis(self) -> Basis:
@@ -50,10 +51,10 @@ class Evidence:
         return Mistakes(self.basis, len(truth), int((~self.judged.right).sum()), commonest)
 
 
-def audit_evidence(hearing: Hearing, points: PointSet) -> Evidence | None:
-    if hearing.sample is None or (judged := hearing.judged) is None:
+def audit_evidence(audited: AuditResult, points: PointSet) -> Evidence | None:
+    if audited.sample is None or (judged := audited.judged) is None:
         return None
     if len(judged.right) < FEWEST_TO_TELL:
         return None
-    images = [points.images[row] for row in hearing.sample.rows[hearing.sample.answered]]
-    return Evidence("audit", hearing.classes, hearing.ruling.rule.exclusive, judged, images)
+    images = [points.images[row] for row in audited.sample.rows[audited.sample.answered]]
+    return Evidence("audit", audited.classes, audited.ruling.rule.exclusive, judged, images)

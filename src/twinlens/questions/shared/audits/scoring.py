@@ -14,7 +14,7 @@ from twinlens.model.decisions.confidence import CONFIDENCE, REVIEW_CONFIDENCE, w
 from twinlens.model.decisions.counting import Correction
 from twinlens.model.decisions.promises import Promise
 from twinlens.model.decisions.rule import Rule
-from twinlens.model.decisions.shares import Pool, estimate_shares
+from twinlens.model.decisions.shares import estimate_shares
 from twinlens.model.decisions.stored import Decisions
 from twinlens.questions.scorecard import (
     ACCURACY,
@@ -32,7 +32,7 @@ from twinlens.questions.scorecard import (
     Scorecard,
     Step,
 )
-from twinlens.questions.shared.audits.hearing import Hearing
+from twinlens.questions.shared.audits.auditing import AuditResult
 
 EXAMPLE_ERROR = 0.05  # for `Step.ASK_FOR_REVIEW`
 _REVIEW = Metric("review", "Marked for review", spelling=",")
@@ -79,14 +79,11 @@ def mean_of(values: Iterable[float | None]) -> float | None:
     return float(np.mean(known)) if known else None
 
 
-def audit_measures(
-    hearing: Hearing, baseline_right: np.ndarray | None = None, accuracy: Metric = ACCURACY
-) -> list[Measure]:
-    """`baseline_right` is for the images that have an answer."""
-    if not (judged := hearing.judged) or not hearing.audit:
+def audit_measures(audited: AuditResult, accuracy: Metric = ACCURACY) -> list[Measure]:
+    if not (judged := audited.judged) or not audited.answers:
         return []
-    worth = hearing.audit.worth
-    return measures_of(judged, hearing.classes, Basis.AUDIT, baseline_right, accuracy, worth)
+    worth, baseline_right = audited.answers.worth, audited.baseline_right
+    return measures_of(judged, audited.classes, Basis.AUDIT, baseline_right, accuracy, worth)
 
 
 def review_measures(test: Judged, rule: Rule) -> list[Measure]:
@@ -101,19 +98,20 @@ def review_measures(test: Judged, rule: Rule) -> list[Measure]:
     ]
 
 
-def decisions_of(hearing: Hearing) -> Decisions:
+def decisions_of(audited: AuditResult) -> Decisions:
     """The promises are added once they have been put in words."""
-    rule, judged = hearing.ruling.rule, hearing.judged
+    rule, judged = audited.ruling.rule, audited.judged
     return Decisions(rule, Correction.of(judged, rule.exclusive) if judged else None)
 
 
-def with_audit(card: Scorecard, hearing: Hearing, pool: Pool, review: int) -> Scorecard:
+def with_audit(card: Scorecard, audited: AuditResult, review: int) -> Scorecard:
     """`review` counts the marked images."""
-    sample, audit, ruling, names = hearing.sample, hearing.audit, hearing.ruling, hearing.classes
+    sample, audit, ruling = audited.sample, audited.answers, audited.ruling
+    names, pool = audited.classes, audited.pool
     if sample:
         counts = int(sample.answered.sum()), int((~sample.answered).sum())
-        seems_chosen = hearing.doubt is not None and not sample.has_gaps
-        card = replace(card, audit=AuditSample(*counts, hearing.doubt, seems_chosen))
+        seems_chosen = audited.doubt is not None and not sample.has_gaps
+        card = replace(card, audit=AuditSample(*counts, audited.doubt, seems_chosen))
     if sample and audit and (sample.for_shares.sum() >= FEWEST_TO_TELL or not pool.unlabelled):
         shares = estimate_shares(audit, sample.for_shares, pool, ruling.rule.exclusive)
         classes = {
@@ -122,10 +120,10 @@ def with_audit(card: Scorecard, hearing: Hearing, pool: Pool, review: int) -> Sc
         }
         card = replace(card, classes=classes)
     if ruling.review:
-        asked = _asked(ruling.review, hearing, REVIEW_CONFIDENCE)
+        asked = _asked(ruling.review, audited, REVIEW_CONFIDENCE)
         card = replace(card, max_error=ErrorPromise(**vars(asked), review=review))
     recall = {
-        names[k]: _recall(k, hearing, pool, card.classes[names[k]].predicted) for k in ruling.recall
+        names[k]: _recall(k, audited, card.classes[names[k]].predicted) for k in ruling.recall
     }
     card = replace(card, recall=recall)
     return replace(card, to_audit=_to_audit(card))
@@ -153,26 +151,27 @@ def _to_audit(card: Scorecard) -> int:
     return min(max([least, *(each.more_needed or 0 for each in card.promises)]), card.left_to_audit)
 
 
-def _asked(promise: Promise, hearing: Hearing, confidence: float) -> Asked:
-    obstacle = "not random" if hearing.doubt else promise.obstacle
+def _asked(promise: Promise, audited: AuditResult, confidence: float) -> Asked:
+    obstacle = "not random" if audited.doubt else promise.obstacle
     return Asked(promise.asked, obstacle, None if obstacle else confidence, promise.more_needed)
 
 
-def _recall(kind: int, hearing: Hearing, pool: Pool, predicted: int) -> RecallPromise:
-    promise, judged, plain = hearing.ruling.recall[kind], hearing.judged, hearing.ruling.plain
+def _recall(kind: int, audited: AuditResult, predicted: int) -> RecallPromise:
+    promise, judged, plain = audited.ruling.recall[kind], audited.judged, audited.ruling.plain
     needed = fewest_to_prove(1 - promise.asked)
-    found = RecallPromise(**vars(_asked(promise, hearing, CONFIDENCE)), needed_of_class=needed)
-    if judged is None or plain is None or hearing.audit is None:
-        return replace(found, more_needed=math.ceil(needed * pool.size / max(predicted, 1)))
-    audited = int(judged.truth[:, kind].sum())
+    found = RecallPromise(**vars(_asked(promise, audited, CONFIDENCE)), needed_of_class=needed)
+    if judged is None or plain is None or audited.answers is None:
+        return replace(found, more_needed=math.ceil(needed * audited.pool.size / max(predicted, 1)))
+    members = int(judged.truth[:, kind].sum())
     false, before = (
-        (each.said & ~each.truth)[:, kind] for each in (judged, plain.only(hearing.audit.answered))
+        (each.said & ~each.truth)[:, kind]
+        for each in (judged, plain.only(audited.answers.answered))
     )
     return replace(
         found,
-        audited=audited,
-        provable=math.floor(100 * (1 - lowest_provable(audited))) / 100,
-        false_alarm_rate=float(false.sum() / max(len(false) - audited, 1)),
-        false_alarms=round(false.mean() * pool.unlabelled),
-        false_alarms_before=round(before.mean() * pool.unlabelled),
+        audited=members,
+        provable=math.floor(100 * (1 - lowest_provable(members))) / 100,
+        false_alarm_rate=float(false.sum() / max(len(false) - members, 1)),
+        false_alarms=round(false.mean() * audited.pool.unlabelled),
+        false_alarms_before=round(before.mean() * audited.pool.unlabelled),
     )

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any, ClassVar
 
 import numpy as np
@@ -24,13 +25,14 @@ from twinlens.model.patches.layout import Layout
 from twinlens.model.patches.reading import PatchReader, levels_of
 from twinlens.model.prediction import Prediction, for_path
 from twinlens.questions.base import Examples, Question
-from twinlens.questions.shared.patches.examples import others_than, require_files
+from twinlens.questions.shared.patches.examples import require_files
 from twinlens.questions.shared.patches.outcome import (
     Lesson,
     Outcome,
     Test,
     shrinking_text,
 )
+from twinlens.questions.shared.splitting import are_copies, unlabelled_rows
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.label_store import LabelStore
 from twinlens.runs.points import PointSet, load_points
@@ -46,6 +48,7 @@ class PatchQuestion(Question[Outcome[Lesson, Test]]):
     def learn(
         self,
         run: FitRun,
+        points: PointSet,
         reader: PatchReader,
         examples: Sequence[LabelledImage],
         unlabelled: Sequence[ImageRef],
@@ -104,12 +107,12 @@ class PatchQuestion(Question[Outcome[Lesson, Test]]):
         train = [item for item in examples.train if item.image.key in points.position_of]
         require_files(train, run.manifest.own)
         audit = [item for item in examples.audit or () if item.image.key in points.position_of]
-        unlabelled = others_than(train + audit, [run.manifest.entries[row] for row in points.rows])
+        unlabelled = _others_than(train + audit, run, points, reading)
         typical = run.typical_size(reading) or (run.plan.size, run.plan.size)
         files = TokenFiles(run.folder.patches, run.record.resolved["cache_gb"] * 1e9)
         kept = examples.keep or START
         reader = self._reader(run, kept, examples.flags["tile"], reading, files)
-        lesson = self.learn(run, reader, train, unlabelled, typical)
+        lesson = self.learn(run, points, reader, train, unlabelled, typical)
         lesson = self.decided(lesson, reader, examples, points, run.labels)
         galleries = self.galleries(lesson)
         predictions = _answer_all(run, reader, lesson.head, galleries)
@@ -157,6 +160,15 @@ class PatchQuestion(Question[Outcome[Lesson, Test]]):
 def _require_one_encoder(keep: Kept | None) -> None:
     if keep not in (None, START, ADAPTED):
         raise InputError(f"--keep {keep} is for classes. Give start or adapted, or leave it out.")
+
+
+def _others_than(
+    examples: Sequence[LabelledImage], run: FitRun, points: PointSet, reading: ReadingSettings
+) -> list[ImageRef]:
+    """Nor their copies: people copy their examples into a folder, and leave the originals."""
+    rows = unlabelled_rows(points, examples)
+    images, placed = [points.images[row] for row in rows], points.spaces[START].points[rows]
+    return [*compress(images, ~are_copies(run, points, examples, images, placed, reading))]
 
 
 def _answer_all(
