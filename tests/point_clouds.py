@@ -8,7 +8,7 @@ from twinlens.model.classify.label_index import LabelIndex
 from twinlens.model.spaces.by_encoder import Spaces
 from twinlens.model.spaces.features import Features
 from twinlens.pages.wording import worded
-from twinlens.questions.classes.scoring import with_assessment
+from twinlens.questions.classes.results import with_assessment
 from twinlens.questions.scorecard import Scorecard
 
 

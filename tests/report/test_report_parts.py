@@ -78,7 +78,7 @@ def test_a_large_matrix_keeps_its_worst_classes_and_its_totals():
     confusion = draw_confusion(counts, [str(number) for number in range(300)])
     rows = {row.name: row for row in confusion.rows}
     assert (len(rows), confusion.left_out) == (20, 280)
-    assert confusion.mistakes[0] == ("250", "299", 30, 40) and rows["250"].recall == 0.25
+    assert rows["250"].cells[list(rows).index("299")][0] == 30 and rows["250"].recall == 0.25
     assert all(sum(n for n, _ in row.cells) == counts[int(k)].sum() for k, row in rows.items())
 
 

@@ -181,7 +181,6 @@ STEPS: dict[Step, tuple[str, ...]] = {  # the words, the verb, and what follows 
     Step.CHECK_MASKS: ("Check that each mask belongs to its image.",),
     Step.LABEL: ("Label the most useful images in the browser.", "label"),
     Step.ADD_LABELS: ("Or bring more labels in a table.", "refit", "--add LABELS"),
-    Step.SUGGEST: ("Or label them in a table.", "suggest", "--out next.csv"),
     Step.CHECK_IMAGES: (
         "Check the most useful images, to improve it.",
         "suggest",

@@ -65,7 +65,7 @@ def worded(card: Scorecard) -> Wording:
         _figures(card),
         _quality(card),
         _wrong(card),
-        [_advice(card, step) for step in card.steps],
+        [step if isinstance(step, Advice) else _advice(card, step) for step in card.steps],
         _technical(card),
         _shares(card),
     )

@@ -38,24 +38,17 @@ class TradeOffs:
     review_below: float | None  # the model's own cut
 
 
-class Doubt(NamedTuple):
-    position: int
-    confidence: float
-    runner_up: str | None = None
-
-
 @dataclass(frozen=True)
 class ClassGallery:
     kind: int
     name: str
     typical: Sequence[int]  # positions of the points
-    doubtful: Sequence[Doubt]
+    doubtful: Sequence[tuple[int, float, str | None]]  # also the confidence, and the runner-up
 
 
 @dataclass(frozen=True)
 class ClassGalleries:
-    caption: Caption
-    titles: tuple[str, str]  # of the typical images, and of the doubtful ones
+    title: str
     galleries: Sequence[ClassGallery]
 
 

@@ -13,6 +13,7 @@ from twinlens.core.settings.refit import Kept
 from twinlens.model.classify.comparing import Decision, Effect
 from twinlens.model.classify.signal import Signal
 from twinlens.model.decisions.sampling import AuditDoubt
+from twinlens.runs.summary import Advice
 
 Interval = tuple[float, float]  # 95%
 
@@ -183,7 +184,6 @@ class Step(Enum):
     CHECK_MASKS = auto()
     LABEL = auto()
     ADD_LABELS = auto()
-    SUGGEST = auto()
     CHECK_IMAGES = auto()
     MARK = auto()
     ENLARGE = auto()
@@ -234,7 +234,7 @@ class Scorecard:
 
     detail: Detail = Detail()
     findings: Sequence[Finding] = ()
-    steps: Sequence[Step] = ()
+    steps: Sequence[Step | Advice] = ()  # a question from outside may word its own
     further: Mapping[str, JsonValue] = field(default_factory=dict)
     """For summary.json alone, and merged into it at any depth."""
 

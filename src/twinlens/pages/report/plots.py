@@ -16,7 +16,7 @@ _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 322, 10, 158  # of a plot, in a chart of 340 
 _MOST_POINTS = 150
 _FEWEST_LEFT = 10  # images, below which an error rate is noise
 _FEWEST_OF_CLASS, _MOST_PLOTS = 3, 48
-_MOST_CLASSES, _MISTAKES, _SHADES = 20, 6, 5  # of a confusion matrix
+_MOST_CLASSES, _SHADES = 20, 5  # of a confusion matrix
 _MOST_DOTS = 600  # in a row of scores
 
 Point = tuple[float, float]
@@ -138,7 +138,6 @@ class ConfusionTable:
     rows: list[ConfusionRow]
     left_out: int
     """Classes without a row. If there are any, each row's last cell counts them together."""
-    mistakes: list[tuple[str, str, int, int]]  # true class, predicted class, count, of how many
 
 
 def draw_confusion(counts: np.ndarray, classes: Sequence[str]) -> ConfusionTable:
@@ -154,10 +153,7 @@ def draw_confusion(counts: np.ndarray, classes: Sequence[str]) -> ConfusionTable
         rows.append(
             ConfusionRow(classes[kind], cells, counts[kind, kind] / total if total else None)
         )
-    pairs = np.argwhere(wrong)
-    commonest = pairs[np.argsort(-wrong[wrong > 0], kind="stable")[:_MISTAKES]]
-    mistakes = [(classes[i], classes[j], int(wrong[i, j]), int(totals[i])) for i, j in commonest]
-    return ConfusionTable(rows, left_out, mistakes)
+    return ConfusionTable(rows, left_out)
 
 
 @dataclass(frozen=True)

@@ -52,9 +52,10 @@ def sections_of(
                 measures = [each for each in card.measured(Basis.TEST) if each.metric.name]
                 table = plots.draw_confusion(counts, classes)
                 yield Section("test", "Test", "test", {"confusion": table, "measures": measures})
-            case ClassGalleries(caption):
-                values = values | {"recall": card.stated(RECALL)}
-                yield Section(caption.name.lower(), caption.name, "classes", values)
+            case ClassGalleries(title):
+                yield Section(
+                    title.lower(), title, "classes", values | {"recall": card.stated(RECALL)}
+                )
             case Overlays(caption, table=metric):
                 values = values | {"measure": metric and card.stated(metric)}
                 yield Section(caption.name.lower(), caption.name, "overlays", values)

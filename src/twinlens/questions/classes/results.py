@@ -1,89 +1,195 @@
 """What a run of classes shows."""
 
-import numpy as np
+from collections.abc import Mapping
+from dataclasses import replace
 
-from twinlens.model.spaces.features import sample_positions, side_by_side
+import numpy as np
+from pydantic import JsonValue
+
+from twinlens.core.settings.refit import ADAPTED, START, TUNED, WITH_TUNED, Kept
+from twinlens.model.classify.assessment import Assessment
+from twinlens.model.classify.comparing import Comparison, Effect
+from twinlens.model.classify.estimate import Scores
+from twinlens.model.classify.label_index import LabelIndex
+from twinlens.model.spaces.by_encoder import UNADAPTED, SpaceName
 from twinlens.questions.classes.outcome import Outcome
-from twinlens.questions.classes.scoring import scorecard_of, unlabelled_scorecard
-from twinlens.questions.exhibits import (
-    Caption,
-    ClassGalleries,
-    ClassGallery,
-    Colouring,
-    Confusion,
-    Doubt,
-    Exhibit,
-    TradeOffs,
-    WorthALook,
-    most_typical,
-)
+from twinlens.questions.exhibits import Colouring, Confusion, WorthALook
 from twinlens.questions.results import Results
-from twinlens.questions.shared.audits.scoring import decisions_of
-from twinlens.questions.shared.results import predictions_of
+from twinlens.questions.scorecard import (
+    ACCURACY,
+    BALANCED_ACCURACY,
+    RECALL,
+    Basis,
+    Finding,
+    Measure,
+    Metric,
+    Remark,
+    Scorecard,
+    Step,
+)
+from twinlens.questions.shared.audits.auditing import AuditResult
+from twinlens.questions.shared.audits.scoring import audit_measures, review_measures
+from twinlens.questions.shared.results import Answered, detail_of, gain
 from twinlens.questions.shared.whole_image import WholeImageQuestion
 
-_MOST_GALLERIES = 500
-_EXAMPLES, _EXAMPLES_IN_ALL = 6, 500  # of each sort
-_CANDIDATES = 2000  # of a class, for its most typical images
-_CAPTION = Caption(
-    "Classes",
-    "Classes",
-    "The most typical images show what each class has come to mean. The most doubtful ones are "
-    "where mistakes are likeliest, and where a new label teaches most; the figure on each is the "
-    "classifier's confidence.",
-)
+_CALIBRATION = Metric("calibration_error", "Calibration error")
+_MANY_NEAR_COPIES = 0.1  # of the labels
 
 
 class ClassesResults(WholeImageQuestion[Outcome]):
     def results(self, fitted: Outcome) -> Results:
-        found, known, test = fitted.assessment, fitted.known, fitted.test
-        if found.classification is None or known is None or fitted.audit is None:
-            return Results(unlabelled_scorecard(fitted))
-        result, head = found.classification, found.classification.classifier
-        head.decisions = decisions_of(fitted.audit)
-        colouring = Colouring(known.classes, result.predicted, result.confidence, known.rows)
-        labels = [known.classes[kind] for kind in result.predicted]
-        kept = found.decision.kept
-        table, review = predictions_of(fitted.run, fitted.points, kept, head, labels, colouring)
-        exhibits: list[Exhibit] = [TradeOffs(fitted.evidence, fitted.rule.review_below)]
-        if found.signal != "absent":
-            exhibits.append(WorthALook(found.doubtful, found.unreached, found.confused))
-        exhibits.append(
-            ClassGalleries(_CAPTION, ("Most typical", "Most doubtful"), _galleries(fitted))
+        run, found, known, audited = fitted.run, fitted.assessment, fitted.known, fitted.audit
+        card = Scorecard(
+            headline=f"{len(run.manifest.own):,} images are ready to be labelled.",
+            kept=found.decision.kept,
+            images=len(run.manifest.own),
+            decision=found.decision,
+            sizes={name: each.preprocessing.size for name, each in run.encoders.items()},
+            detail=detail_of(run),
         )
-        if test:
+        if (result := found.classification) is None or known is None or audited is None:
+            steps = [
+                Step.START_LABELLING,
+                Step.BRING_LABELS,
+                *[Step.ENLARGE] * bool(card.detail.loss),
+            ]
+            return Results(replace(card, findings=[Finding(Remark.NO_LABELS)], steps=steps))
+        card = _with_rest(with_assessment(card, found, known, run.control), fitted, audited)
+        sizes = np.bincount(result.predicted, minlength=len(known.classes))
+        answered = Answered(
+            run,
+            fitted.points,
+            result.classifier,
+            [known.classes[kind] for kind in result.predicted],
+            np.split(np.argsort(result.predicted, kind="stable"), np.cumsum(sizes)[:-1]),
+            Colouring(known.classes, result.predicted, result.confidence, known.rows),
+        )
+        results = answered.results(card, audited, fitted.evidence)
+        exhibits = list(results.exhibits)
+        if found.signal != "absent":
+            exhibits.insert(-1, WorthALook(found.doubtful, found.unreached, found.confused))
+        if test := fitted.test:
             exhibits.append(Confusion(test.classes, test.scores.confusion))
-        return Results(scorecard_of(fitted, review), head, table, exhibits, colouring)
+        return replace(results, exhibits=exhibits)
 
 
-def _galleries(outcome: Outcome) -> list[ClassGallery]:
-    """In the order of the classes. Of very many, the largest.
+def _with_rest(card: Scorecard, outcome: Outcome, audited: AuditResult) -> Scorecard:
+    """What the audit, the test and the tuning show, and what deserves a look."""
+    run, test, choice = outcome.run, outcome.test, outcome.assessment.choice
+    measures, learning = [*audit_measures(audited), *card.measures], card.learning
+    tuning = [gain(Basis.HELD_OUT, choice.labels, choice.comparison)]
+    if test:
+        count, compared = test.scores.count, _encoders(test.accuracies, run.control)
+        measures += _measures(
+            Basis.TEST, test.scores, test.classes, test.baseline, test.against_baseline, compared
+        )
+        measures.append(Measure(_CALIBRATION, Basis.TEST, count, test.calibration_error))
+        measures += review_measures(test.evidence.judged, outcome.rule)
+        learning = gain(Basis.TEST, count, test.learning)
+        tuning.insert(0, gain(Basis.TEST, count, test.tuning))
+    findings, further = _worth_a_look(outcome)
+    findings += [Finding(Remark.SUGGESTED)] * outcome.suggested
+    findings += [Finding(Remark.TOKEN_BASELINE, run.plan.start_size)] * bool(measures)
+    size: JsonValue = {"baseline_size": run.plan.start_size}
+    sized = {"estimate": bool(card.measures), "test": bool(test)}
+    return replace(
+        card,
+        headline=f"{card.images:,} images sorted into {len(audited.classes):,} classes.",
+        measures=measures,
+        learning=learning,
+        tuning=list(filter(None, tuning)) if choice.tuned else None,
+        findings=[*card.findings, *findings],
+        further={"findings": further} | {key: size for key, is_there in sized.items() if is_there},
+    )
 
-    Only the run's own images have thumbnails, so a class shows others only if it has none.
-    """
-    known, result = outcome.known, outcome.assessment.classification
-    assert known is not None and result is not None
-    space = outcome.points.spaces[outcome.assessment.decision.kept]
-    run_images = len(outcome.points.rows)
-    sizes = np.bincount(result.predicted, minlength=len(known.classes))
-    members = np.split(np.argsort(result.predicted, kind="stable"), np.cumsum(sizes)[:-1])
-    shown = np.sort(np.argsort(-sizes, kind="stable")[:_MOST_GALLERIES]).tolist()
-    each = min(_EXAMPLES, _EXAMPLES_IN_ALL // len(shown))
-    is_guess = np.ones(len(result.predicted), bool)
-    is_guess[known.rows] = False
-    galleries = []
-    for kind in shown:
-        own = members[kind]
-        own = own[own < run_images] if (own < run_images).any() else own
-        guessed = own[is_guess[own]]
-        doubtful = guessed[np.argsort(result.confidence[guessed])[: min(each, len(own) // 2)]]
-        candidates = np.setdiff1d(own[sample_positions(len(own), _CANDIDATES)], doubtful)
-        others = result.classifier.probabilities(side_by_side(space.parts, doubtful))
-        others[:, kind] = -1
-        doubts = [
-            Doubt(int(at), float(result.confidence[at]), known.classes[second])
-            for at, second in zip(doubtful, others.argmax(axis=1), strict=True)
-        ]
-        typical = most_typical(space.points, candidates)[:each].tolist()
-        galleries.append(ClassGallery(kind, known.classes[kind], typical, doubts))
-    return galleries
+
+def with_assessment(
+    card: Scorecard, found: Assessment, known: LabelIndex, control: SpaceName | None
+) -> Scorecard:
+    """What the labels show by themselves."""
+    card = replace(card, examples=len(known.rows), leading=[ACCURACY], signal=found.signal)
+    result, is_tuned = found.classification, found.decision.kept in WITH_TUNED
+    if result is None or (estimate := result.estimate) is None or found.signal is None:
+        too_few = Remark.TOO_FEW_GROUPS if known.is_grouped else Remark.TOO_FEW_LABELS
+        return replace(card, findings=[] if is_tuned else [Finding(too_few)])
+    validations = found.validations | (found.tuned_validations if is_tuned else {})
+    accuracies = {
+        n: found.like_for_like(e.estimate).scores.accuracy for n, e in validations.items()
+    }
+    baseline, scores = found.like_for_like(validations[START].baseline), estimate.scores
+    effect = Comparison.of_estimates(baseline, estimate).effect
+    compared = _encoders(accuracies, control) | {"both": accuracies.get("both")}
+    first, *rest = _measures(
+        Basis.HELD_OUT, scores, known.classes, baseline.scores, effect, compared
+    )
+
+    tested = set(estimate.held_out.targets.tolist())
+    untested = [name for at, name in enumerate(known.classes) if at not in tested]
+    findings = {
+        Finding(Remark.UNSEEN_LABELS, scores.count): is_tuned,
+        Finding(Remark.FOLDS, len(set(estimate.folds.tolist()))): not is_tuned,
+        Finding(Remark.GROUPED): known.is_grouped,
+        Finding(Remark.UNTESTED_CLASSES, names=tuple(untested)): untested,
+        Finding(Remark.NEAR_COPIES, found.near_copies): (
+            found.near_copies >= _MANY_NEAR_COPIES * len(known.rows)
+        ),
+        Finding(Remark.ALL_ALIKE, names=tuple(found.all_alike)): found.all_alike,
+        Finding(Remark.SIZES_DIFFER): ADAPTED in validations and control is None,
+    }
+    return replace(
+        card,
+        measures=[replace(first, interval=result.interval), *rest],
+        learning=gain(Basis.HELD_OUT, validations[START].estimate.scores.count, found.learning),
+        findings=[finding for finding, applies in findings.items() if applies],
+    )
+
+
+def _encoders(
+    accuracies: Mapping[SpaceName, float], control: SpaceName | None
+) -> dict[str, float | None]:
+    alone: list[Kept] = [START, ADAPTED, TUNED]
+    return {name: accuracies.get(name) for name in alone} | {
+        UNADAPTED: accuracies[control] if control else None
+    }
+
+
+def _measures(
+    basis: Basis,
+    scores: Scores,
+    classes: tuple[str, ...],
+    baseline: Scores,
+    effect: Effect,
+    by_encoder: Mapping[str, float | None],
+) -> list[Measure]:
+    count, recall = scores.count, dict(zip(classes, scores.recall, strict=True))
+    accuracy = Measure(ACCURACY, basis, count, scores.accuracy, scores.interval)
+    balanced = Measure(BALANCED_ACCURACY, basis, count, scores.balanced_accuracy)
+    return [
+        replace(
+            accuracy, baseline=baseline.accuracy, against_baseline=effect, by_encoder=by_encoder
+        ),
+        replace(balanced, baseline=baseline.balanced_accuracy),
+        Measure(RECALL, basis, count, by_class=recall),
+    ]
+
+
+def _worth_a_look(outcome: Outcome) -> tuple[list[Finding], JsonValue]:
+    """In brief, and in full for summary.json."""
+    found, images = outcome.assessment, outcome.points.images
+    doubtful = [(images[each.row].name, each.given, each.likely) for each in found.doubtful]
+    unreached = [images[each.examples[0]].name for each in found.unreached[:1]]
+    findings = [
+        Finding(Remark.DOUBTFUL_LABELS, len(doubtful), doubtful),
+        Finding(Remark.CONFUSED_CLASSES, names=[(e.first, e.second) for e in found.confused]),
+        Finding(Remark.UNREACHED, sum(each.size for each in found.unreached), unreached),
+    ]
+    return [each for each in findings if each.names], {
+        "doubtful_labels": [{"path": a, "given": b, "likely": c} for a, b, c in doubtful],
+        "confused_classes": [
+            {"classes": [each.first, each.second], "share": each.share} for each in found.confused
+        ],
+        "unreached_groups": [
+            {"images": each.size, "examples": [images[row].name for row in each.examples]}
+            for each in found.unreached
+        ],
+    }

@@ -6,30 +6,20 @@ import numpy as np
 
 from twinlens.model.classify.signal import Signal
 from twinlens.model.decisions.audit import Judged
-from twinlens.questions.exhibits import (
-    Caption,
-    ClassGalleries,
-    ClassGallery,
-    Colouring,
-    Doubt,
-    Exhibit,
-    TradeOffs,
-)
+from twinlens.questions.exhibits import Colouring
 from twinlens.questions.results import Results
 from twinlens.questions.scorecard import (
     ACCURACY,
     Basis,
-    ClassCount,
     Finding,
     Measure,
     Metric,
     Remark,
     Scorecard,
-    Step,
 )
 from twinlens.questions.shared.audits import scoring
 from twinlens.questions.shared.audits.evidence import Evidence
-from twinlens.questions.shared.results import detail_of, gains, predictions_of
+from twinlens.questions.shared.results import Answered, detail_of, gain
 from twinlens.questions.shared.whole_image import WholeImageQuestion
 from twinlens.questions.tags.learning import beats_guessing
 from twinlens.questions.tags.outcome import TagOutcome
@@ -38,67 +28,52 @@ TAG_ACCURACY = replace(ACCURACY, claim="All of an image's tags are right in {} o
 _F1 = Metric("mean_f1", "Mean F1", class_key="f1")
 _AVERAGE_PRECISION = Metric("mean_average_precision", class_key="average_precision")
 _FEWEST_OF_EACH = 3  # images with a tag, and without it
-_EXAMPLES, _MOST_GALLERIES = 6, 60
-_CAPTION = Caption(
-    "Tags",
-    "Tags",
-    "The surest images show what each tag has come to mean, and the least sure ones where it "
-    "ends. The map below shows only an image's likeliest tag.",
-)
 
 
 class TagsResults(WholeImageQuestion[TagOutcome]):
     def results(self, fitted: TagOutcome) -> Results:
         head, known, points = fitted.head, fitted.known, fitted.points
-        head.decisions = scoring.decisions_of(fitted.audit)
-        found = Judged.unknown(head.decisions.rule, fitted.probabilities)
+        found = Judged.unknown(fitted.audit.ruling.rule, fitted.probabilities)
+        leading = (found.said + fitted.probabilities / 2).argmax(axis=1)
         found.said[known.rows] = known.marks
-        leading = np.array(head.leading(fitted.probabilities))
+        labels, members = [*map(head.label_of, found.said)], [*map(np.flatnonzero, found.said.T)]
         colouring = Colouring(known.tags, leading, found.confidence, known.rows)
-        labels = [*map(head.label_of, found.said)]
-        table, review = predictions_of(fitted.run, points, fitted.kept, head, labels, colouring)
-        exhibits: list[Exhibit] = [
-            TradeOffs(fitted.best, head.decisions.rule.review_below),
-            ClassGalleries(_CAPTION, ("Surest", "Least sure"), _galleries(fitted, found)),
-        ]
-        card = _scorecard(fitted, found.said[: len(points.rows)], review)
-        return Results(card, head, table, exhibits, colouring)
+        answered = Answered(fitted.run, points, head, labels, members, colouring)
+        return answered.results(_scorecard(fitted), fitted.audit, fitted.best)
 
 
-def _scorecard(outcome: TagOutcome, said: np.ndarray, review: int) -> Scorecard:
-    run, known, choice = outcome.run, outcome.known, outcome.choice
-    counts = zip(known.tags, known.marks.sum(0).tolist(), said.sum(0).tolist(), strict=True)
-    classes = {tag: ClassCount(labelled, predicted) for tag, labelled, predicted in counts}
-    findings = [Finding(Remark.TOO_FEW_LABELS)]
-    if outcome.evidence:
-        findings = [Finding(Remark.TOKEN_BASELINE, run.plan.start_size)]
-    fewer = {tag: min(e.labelled, len(known.rows) - e.labelled) for tag, e in classes.items()}
-    if scarce := [tag for tag, count in fewer.items() if count < _FEWEST_OF_EACH]:
+def _scorecard(outcome: TagOutcome) -> Scorecard:
+    run, known, choice, trials = (
+        outcome.run,
+        outcome.known,
+        outcome.choice,
+        outcome.evidence.values(),
+    )
+    findings = [
+        Finding(Remark.TOKEN_BASELINE if trials else Remark.TOO_FEW_LABELS, run.plan.start_size)
+    ]
+    fewer = np.minimum(known.marks.sum(axis=0), (~known.marks).sum(axis=0))
+    if scarce := [known.tags[at] for at in np.flatnonzero(fewer < _FEWEST_OF_EACH)]:
         findings.append(Finding(Remark.SCARCE_TAGS, _FEWEST_OF_EACH, scarce))
-    card = Scorecard(
-        headline=f"{len(run.manifest.own):,} images, with up to {len(classes):,} tags each.",
+    tested, count = outcome.tested_tuning
+    tuning = gain(Basis.TEST, count, tested), gain(Basis.HELD_OUT, choice.labels, choice.comparison)
+    signal: Signal = (
+        "found"
+        if any(beats_guessing(e.judged.truth, e.judged.leads) for e in trials)
+        else "unproven"
+    )
+    return Scorecard(
+        headline=f"{len(run.manifest.own):,} images, with up to {len(known.tags):,} tags each.",
         kept=outcome.kept,
         images=len(run.manifest.own),
         examples=len(known.rows),
         leading=[TAG_ACCURACY],
         measures=_measures(outcome),
-        classes=classes,
+        signal=signal if trials else None,
+        tuning=list(filter(None, tuning)) if run.tuned else None,
         detail=detail_of(run),
         findings=findings,
     )
-    if best := outcome.best:
-        is_found = any(
-            beats_guessing(e.judged.truth, e.judged.leads) for e in outcome.evidence.values()
-        )
-        signal: Signal = "found" if is_found else "unproven"
-        card = replace(card, signal=signal, mistakes=best.mistakes())
-    if run.tuned:
-        card = replace(
-            card, tuning=gains(outcome.tested_tuning, (choice.comparison, choice.labels))
-        )
-    card = scoring.with_audit(card, outcome.audit, review)
-    improve = [Step.LABEL, Step.SUGGEST, *[Step.ENLARGE] * bool(card.detail.loss)]
-    return replace(card, steps=[*scoring.audit_steps(card), *improve, Step.PREDICT])
 
 
 def _measures(outcome: TagOutcome) -> list[Measure]:
@@ -135,14 +110,3 @@ def _by_tag(judged: Judged) -> tuple[list[float | None], list[float | None]]:
         [float(2 * (t & s).sum() / (t.sum() + s.sum())) if t.any() else None for t, s, _ in tags],
         [float(average_precision_score(t, leads)) if t.any() else None for t, _, leads in tags],
     )
-
-
-def _galleries(outcome: TagOutcome, found: Judged) -> list[ClassGallery]:
-    others, galleries = np.setdiff1d(np.arange(len(outcome.points.rows)), outcome.known.rows), []
-    for kind, tag in enumerate(outcome.known.tags[:_MOST_GALLERIES]):
-        given = others[found.said[others, kind]]
-        given = given[np.argsort(-found.leads[given, kind])].tolist()
-        least_sure = given[_EXAMPLES:][::-1][:_EXAMPLES]
-        doubts = [Doubt(at, float(outcome.probabilities[at, kind])) for at in least_sure]
-        galleries.append(ClassGallery(kind, tag, given[:_EXAMPLES], doubts))
-    return galleries
