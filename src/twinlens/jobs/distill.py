@@ -22,11 +22,11 @@ from twinlens.jobs.stages.examples import own_examples, with_test
 from twinlens.model.model import Model
 from twinlens.pages.student import Distilled
 from twinlens.runs.folder import RunFolder
-from twinlens.training.checkpoints import Checkpoints
 from twinlens.training.distill.student import plan_student, starting_student
 from twinlens.training.distill.verdict import Pair
-from twinlens.training.timed import Clock, SavedProgress
+from twinlens.training.timed import Clock, SavedProgress, StepPlan
 
+_PROGRESS = "progress.json"
 _MOST_IMAGES, _IMAGES_A_SECOND, _ALWAYS_READ = 200_000, 100, 20_000  # reading them takes --time too
 
 
@@ -71,7 +71,7 @@ def _distill(settings: DistillSettings) -> Distilled | None:
         planned = distributed.broadcast(planned)
         assert planned is not None
         split, progress = planned
-        clock = progress.start_clock(work.cache / "progress.json")
+        clock = progress.start_clock(work.cache / _PROGRESS)
         trained = train_student(settings, teacher, encoder, split, work, progress, clock, hardware)
         if distributed.is_first():
             result = _judged(settings, teacher, trained, test, clock, hardware)
@@ -105,18 +105,16 @@ def _progress(
     watch: Stopwatch,
     hardware: Hardware,
 ) -> SavedProgress:
-    """That of an interrupted attempt at this very student, or else a new plan."""
     asked = settings.time, settings.steps, settings.size, settings.batch_size, settings.lr
     taught = teacher.answers(split.judging)[0].round(2).tolist(), split.teaching.tolist()
     key = digest([repr((asked, settings.seed, encoder.spec, taught))])
-    if (progress := SavedProgress.read(work.cache / "progress.json", key)) is None:
-        if Checkpoints(work.checkpoints).steps():
-            console.say("An interrupted student had other settings or answers. This starts anew.")
-        Checkpoints(work.checkpoints).remove()
+
+    def plan() -> StepPlan:
         side = max(teacher.run.typical_size(settings) or (teacher.run.plan.start_size,))
         left, count = settings.seconds - watch.seconds, len(split.teaching)
-        plan = plan_student(settings, encoder, teacher.model, side, count, left, hardware)
-        progress = SavedProgress(key, plan, settings.seconds)
+        return plan_student(settings, encoder, teacher.model, side, count, left, hardware)
+
+    progress = SavedProgress.resumed(work.cache / _PROGRESS, work, key, settings.seconds, plan)
     progress.spent += watch.seconds
     console.say(
         f"Teaching {_named(encoder)} at {progress.plan.size} px, for "

@@ -14,6 +14,7 @@ from twinlens.core.system import console, distributed, storage
 from twinlens.errors import InputError
 from twinlens.methods.base import Method
 from twinlens.training.batches import CachedBatches
+from twinlens.training.checkpoints import Checkpoints
 from twinlens.training.loop import train
 from twinlens.training.schedules import Plan
 from twinlens.training.state import TrainingResult
@@ -124,13 +125,21 @@ class SavedProgress:
     embedded: int = 0  # rows
 
     @staticmethod
-    def read(path: Path, key: str) -> "SavedProgress | None":
-        """None unless it is of this very training. The file only saves time."""
-        with suppress(InputError, ValidationError):
+    def resumed(
+        path: Path, folder: TrainingFolder, key: str, allowed: float, plan: Callable[[], StepPlan]
+    ) -> "SavedProgress":
+        """That of an interrupted attempt at this very training, or else a new plan."""
+        with suppress(InputError, ValidationError):  # the file only saves time
             content = storage.read_versioned_json(path, _PROGRESS_VERSION)
             if content.get("key") == key:
                 return TypeAdapter(SavedProgress).validate_python(content)
-        return None
+        progress = SavedProgress(key, plan(), allowed)
+        if path.exists():
+            console.say(
+                "An interrupted training had other labels or settings. This one starts anew."
+            )
+        Checkpoints(folder.checkpoints).remove()
+        return progress
 
     def start_clock(self, path: Path) -> Clock:
         """One that goes on from `spent`, and saves all the progress with the time."""

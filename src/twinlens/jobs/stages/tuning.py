@@ -3,6 +3,7 @@
 import time
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
+from functools import partial
 
 import numpy as np
 
@@ -24,7 +25,6 @@ from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet, load_points
 from twinlens.runs.record import RunEncoder
 from twinlens.training.adapt.plan import HEAD_FITTED_ON
-from twinlens.training.checkpoints import Checkpoints
 from twinlens.training.state import Diverged
 from twinlens.training.timed import SavedProgress, StepPlan
 from twinlens.training.tune.account import Account, SeenLabel
@@ -134,17 +134,10 @@ def _job(teaching: Teaching, request: Request, started: float) -> tuple[TuningJo
     labels = (f"{i.image.name}\0{i.label}" for i in teaching.taught)
     names = (item.image.name for item in (*teaching.held_back, *points.tested))
     key = digest([repr((asked, parent.stored_as, teacher, len(images))), *labels, *names])
-    progress = SavedProgress.read(files.progress, key)
     lesson = teaching.lesson(teacher)
-    if progress is None:
-        if files.progress.exists():
-            console.say(
-                "An interrupted training had other labels or settings. This one starts anew."
-            )
-        left = request.seconds - (time.monotonic() - started)
-        plan = _plan(run, parent, request, left, len(images))
-        progress = SavedProgress(key, plan, request.seconds)
-        Checkpoints(files.checkpoints).remove()
+    left = request.seconds - (time.monotonic() - started)
+    plan = partial(_plan, run, parent, request, left, len(images))
+    progress = SavedProgress.resumed(files.progress, files, key, request.seconds, plan)
     progress.spent += time.monotonic() - started
     console.say(teaching.described(lesson))
     rows = np.r_[lesson.labelled, lesson.guessed]
