@@ -15,8 +15,8 @@ from labelled_sets import LabelledSet
 from processes import print_table
 from trials import Trial, draw_rows
 
+from twinlens.model.choosing import TrainingRisks
 from twinlens.model.classify.assessment import assess
-from twinlens.model.classify.comparing import TrainingRisks
 from twinlens.model.classify.label_index import LabelIndex
 
 SEEDS, POOL = range(100, 110), 3000

@@ -15,8 +15,8 @@ from labelled_sets import LabelledSet
 from processes import print_table
 from trials import Trial, draw_rows
 
-from twinlens.model.classify.choosing import choose_images
 from twinlens.model.classify.label_index import LabelIndex
+from twinlens.model.classify.suggesting import choose_images
 from twinlens.model.spaces.by_encoder import Spaces
 
 RARE, COMMON = 12, 792  # images

@@ -20,9 +20,9 @@ from PIL import Image
 from processes import print_table, python
 
 from twinlens.data.cache.arrays import DiskArray
-from twinlens.model.classify.choosing import choose_images
 from twinlens.model.classify.label_index import LabelIndex
 from twinlens.model.classify.linear import fit_linear
+from twinlens.model.classify.suggesting import choose_images
 from twinlens.model.spaces import neighbours
 from twinlens.model.spaces.features import Features, chunks
 from twinlens.model.spaces.space import AXES, build_space, unit

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from twinlens.model.choosing import TrainingRisks
 from twinlens.model.classify.assessment import assess
-from twinlens.model.classify.comparing import TrainingRisks
 from twinlens.model.classify.label_index import LabelIndex
 from twinlens.model.spaces.by_encoder import Spaces
 from twinlens.model.spaces.features import Features

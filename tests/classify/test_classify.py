@@ -5,9 +5,9 @@ from scipy import stats
 from sklearn.metrics import balanced_accuracy_score
 from sklearn.neighbors import NearestNeighbors
 
-from twinlens.model.classify.choosing import choose_images
 from twinlens.model.classify.estimate import Scores
 from twinlens.model.classify.label_index import LabelIndex
+from twinlens.model.classify.suggesting import choose_images
 from twinlens.model.spaces import neighbours
 from twinlens.model.spaces.features import Features
 from twinlens.model.spaces.space import build_space, unit

@@ -10,7 +10,6 @@ from sklearn.linear_model import LogisticRegression
 from twinlens.model.classify.baseline import Baseline
 from twinlens.model.classify.calibration import calibrated_classifier
 from twinlens.model.classify.candidates import Candidates, Problem
-from twinlens.model.classify.class_sizes import largest_shares, offsets_within, standings
 from twinlens.model.classify.label_index import LabelIndex
 from twinlens.model.classify.linear import fit_linear
 from twinlens.model.classify.ridge import Ridge, Setting
@@ -63,19 +62,6 @@ def test_a_rare_class_stays_rare(seed):
     known = LabelIndex.of(rows, ["rare"] * 5 + ["other"] * 15)
     is_rare = judged(points, known)[0].classification.predicted == 1
     assert is_rare[rare].sum() >= 11 and is_rare.sum() < 30
-
-
-def test_a_class_is_cut_to_what_its_labels_standing_allows():
-    leads = np.linspace(1, -4, 1000) ** 3  # a fifth of the images lean towards the first class
-    scores = np.c_[leads, np.zeros(1000)]
-
-    def predicted(places):
-        held_out = LabelIndex(("a", "b"), np.array(places), np.zeros(4, int), np.arange(4))
-        bounds = largest_shares(held_out, standings(scores, scores[places], held_out.targets))
-        return ((scores + offsets_within(scores, held_out.classes, bounds)).argmax(1) == 0).sum()
-
-    assert 12 < predicted([1, 4, 8, 11]) < 60
-    assert predicted([20, 70, 120, 170]) == 200
 
 
 def test_a_corrected_image_and_its_near_copies_get_the_label():
@@ -137,7 +123,7 @@ def test_a_blend_scores_as_the_weighted_sum_of_its_candidates():
     candidates = Candidates(problem, everything)
     each = candidates.scores(everything)
     weights = np.random.default_rng(0).dirichlet(np.ones(len(each)))
-    classifier = calibrated_classifier(problem, candidates.blend(weights), {}, None)
+    classifier = calibrated_classifier(problem, candidates.blend(weights), None)
     embeddings = torch.from_numpy(np.hstack([blobs(seed=1)[0], points])[:30])
     found = classifier.scores(embeddings, torch.from_numpy(space.points[:30]), None)
     np.testing.assert_allclose(found, np.tensordot(weights, each, 1), atol=1e-3)

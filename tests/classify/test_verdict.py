@@ -5,8 +5,8 @@ import pytest
 from point_clouds import blobs, judged, known_of
 from scipy import stats
 
-from twinlens.model.classify import comparing
-from twinlens.model.classify.comparing import Comparison, Decision, HeldOut, Reason, TrainingRisks
+from twinlens.model import choosing
+from twinlens.model.choosing import Comparison, Decision, HeldOut, Reason, TrainingRisks
 from twinlens.model.classify.estimate import Estimate
 from twinlens.model.classify.label_index import LabelIndex
 
@@ -94,7 +94,7 @@ def test_a_fold_is_scored_in_the_space_that_the_other_folds_chose():
         return Decision(max(sums, key=sums.get), Reason.BETTER_ALONE)
 
     assert best([]).kept == "adapted" and lucky.right[first_fold].all()
-    guesses = comparing.fair_logits(best, spaces).argmax(axis=1)
+    guesses = choosing.fair_logits(best, spaces).argmax(axis=1)
     assert not (guesses == targets)[first_fold].any()
 
 
@@ -147,4 +147,4 @@ def test_a_start_at_the_same_size_stays_only_if_the_labels_speak_for_it(
     """By how much the start's margins, and those of the two together, lie above the adapted's."""
     noise = 0.1 * np.resize([1, -1], labels)
     margins = {"adapted": np.zeros(labels), "start": start + noise, "both": both + noise}
-    assert comparing.decide(TrainingRisks(start_sees_more=sees_more), 1.0, margins).kept == kept
+    assert choosing.decide(TrainingRisks(start_sees_more=sees_more), 1.0, margins).kept == kept

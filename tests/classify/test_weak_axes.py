@@ -8,7 +8,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from twinlens.model.classify import linear
 from twinlens.model.classify.assessment import classify
 from twinlens.model.classify.label_index import LabelIndex
-from twinlens.model.spaces import detail, space
+from twinlens.model.spaces import space
 from twinlens.model.spaces.features import Features
 
 
@@ -17,13 +17,13 @@ def test_the_rule_is_the_discriminant_of_the_directly_inverted_covariance():
     guesses = generator.integers(4, size=200)  # 3 is no class
     values = generator.normal(size=(4, 12))[guesses] + generator.normal(size=(200, 12))
     axes, labels = generator.normal(size=(12, 9)), generator.normal(size=(3, 12))
-    found = detail.Detail.of(np.arange(200), values.astype(np.float32), axes.astype(np.float32))
+    found = space.WeakAxes.of(np.arange(200), values.astype(np.float32), axes.astype(np.float32))
     rule = linear.detailed_discriminant(found, guesses, 2 * labels, np.full(3, 2.0))
 
     points = values @ axes
     members = [points[guesses == kind] for kind in range(4)]
     within = np.vstack([own - own.mean(axis=0) for own in members])
-    floor = (detail._SHRINKAGE + 9 / 200) * np.square(points).mean()
+    floor = (space._SHRINKAGE + 9 / 200) * np.square(points).mean()
     precision = np.linalg.inv(within.T @ within / 200 + floor * np.eye(9))
     means = [np.vstack([members[k], *[labels[k] @ axes] * 2]).mean(axis=0) for k in range(3)]
     apart = points[:, None] - np.array(means)

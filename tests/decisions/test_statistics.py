@@ -7,7 +7,7 @@ from scipy import special, stats
 
 from twinlens.model.decisions import sampling
 from twinlens.model.decisions.audit import Audit, Fold, Judged
-from twinlens.model.decisions.bounds import allowed_along, allowed_mistakes, fewest_to_prove
+from twinlens.model.decisions.confidence import allowed_along, allowed_mistakes, fewest_to_prove
 from twinlens.model.decisions.counting import Correction
 from twinlens.model.decisions.promises import decide, recall_bar, review_cut
 from twinlens.model.decisions.rule import Rule

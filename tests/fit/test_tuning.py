@@ -19,7 +19,7 @@ from twinlens.core.settings.reading import ReadingSettings
 from twinlens.jobs.label import open_page
 from twinlens.jobs.stages import tuning
 from twinlens.jobs.stages.teaching import Teaching
-from twinlens.model.classify import comparing
+from twinlens.model import choosing
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import load_points
 from twinlens.training.state import TrainingState
@@ -323,8 +323,8 @@ def test_shuffled_tags_that_are_learnt_by_heart_are_not_kept(marked, plain):
         summary = twinlens.refit(plain, labels=labels, tags=True, keep="tuned", **BRIEF)
     assert summary["estimate"]["accuracy"] < 0.45 and not summary["beats_guessing"]
     # Not even if luck favours it on the labels that were held back.
-    lucky = comparing.Decision("tuned", comparing.Reason.NO_WORSE)
-    with mock.patch.object(comparing, "decide_on_tuned", return_value=lucky):
+    lucky = choosing.Decision("tuned", choosing.Reason.NO_WORSE)
+    with mock.patch.object(choosing, "decide_on_tuned", return_value=lucky):
         summary = twinlens.refit(plain, **BRIEF)
     assert not summary["tuning"]["is_kept"] and summary["estimate"]["images"] == 200
 

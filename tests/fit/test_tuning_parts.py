@@ -7,7 +7,7 @@ import pytest
 import torch
 from tiny_runs import write_labels
 
-from twinlens.model.classify.comparing import Decision, Reason, decide_on_tuned
+from twinlens.model.choosing import Decision, Reason, decide_on_tuned
 from twinlens.model.classify.label_index import LabelIndex
 from twinlens.model.spaces.features import Features
 from twinlens.model.spaces.space import build_space

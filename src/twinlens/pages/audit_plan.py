@@ -3,8 +3,12 @@
 import math
 
 from twinlens.model.decisions.audit import CROSS_FITTED_WORTH
-from twinlens.model.decisions.bounds import fewest_to_prove, lowest_provable
-from twinlens.model.decisions.confidence import REVIEW_CONFIDENCE, wilson
+from twinlens.model.decisions.confidence import (
+    REVIEW_CONFIDENCE,
+    fewest_to_prove,
+    lowest_provable,
+    wilson,
+)
 
 _HIGH = 0.9  # an accuracy
 _SHARE = 0.1

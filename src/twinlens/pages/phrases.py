@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from twinlens.model.classify.comparing import Effect, Reason
+from twinlens.model.choosing import Effect, Reason
 from twinlens.questions.scorecard import Basis, Remark, Step
 from twinlens.questions.shared.audits.scoring import EXAMPLE_ERROR
 from twinlens.training.tune.account import FLATTERED

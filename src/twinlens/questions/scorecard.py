@@ -10,7 +10,7 @@ from enum import Enum, auto
 from pydantic import JsonValue
 
 from twinlens.core.settings.refit import Kept
-from twinlens.model.classify.comparing import Decision, Effect
+from twinlens.model.choosing import Decision, Effect
 from twinlens.model.classify.signal import Signal
 from twinlens.model.decisions.sampling import AuditDoubt
 from twinlens.runs.summary import Advice

@@ -10,7 +10,7 @@ from twinlens.core.settings.refit import START, Kept
 from twinlens.core.system import storage
 from twinlens.data.datasets.sources import Skipped
 from twinlens.data.images.preprocessing import Preprocessing
-from twinlens.model.classify.comparing import TrainingRisks
+from twinlens.model.choosing import TrainingRisks
 from twinlens.model.spaces.by_encoder import SpaceName
 from twinlens.training.adapt.plan import FitPlan
 from twinlens.training.state import TrainingResult

@@ -10,7 +10,7 @@ from twinlens.core.settings.refit import START, TUNED, WITH_TUNED, Kept
 from twinlens.core.system import console
 from twinlens.data.tables.labels import LabelledImage
 from twinlens.data.tables.tags import label_marks
-from twinlens.model.classify.comparing import compare_tuned
+from twinlens.model.choosing import compare_tuned
 from twinlens.model.classify.label_index import LabelIndex
 from twinlens.model.spaces.by_encoder import ENCODERS_OF
 from twinlens.model.splitting import hold_back

@@ -8,11 +8,7 @@ import numpy as np
 import torch
 
 from twinlens.core.settings.refit import ADAPTED, START, WITH_TUNED, Kept
-from twinlens.model.classify import findings
-from twinlens.model.classify.calibration import calibrated_classifier
-from twinlens.model.classify.candidates import Candidates, Problem, single_threaded_blas
-from twinlens.model.classify.classifier import BlendedClassifier
-from twinlens.model.classify.comparing import (
+from twinlens.model.choosing import (
     Choice,
     Comparison,
     Decision,
@@ -21,16 +17,14 @@ from twinlens.model.classify.comparing import (
     choose,
     choose_tuned,
 )
+from twinlens.model.classify import findings
+from twinlens.model.classify.calibration import calibrated_classifier
+from twinlens.model.classify.candidates import Candidates, Problem, single_threaded_blas
+from twinlens.model.classify.classifier import BlendedClassifier
 from twinlens.model.classify.estimate import Estimate
 from twinlens.model.classify.label_index import LabelIndex
 from twinlens.model.classify.signal import Signal, beats_guessing, find_signal
-from twinlens.model.classify.validation import (
-    Lessons,
-    Validation,
-    cross_validate,
-    posterior,
-    scored_labels,
-)
+from twinlens.model.classify.validation import Validation, cross_validate, posterior, scored_labels
 from twinlens.model.spaces.by_encoder import SpaceName, Spaces
 from twinlens.model.spaces.features import chunks, side_by_side
 from twinlens.model.spaces.space import Space
@@ -85,22 +79,20 @@ class Assessment:
 
 
 def fit_classifier(
-    space: Space, known: LabelIndex, lessons: Lessons | None, estimate: Estimate | None = None
+    space: Space, known: LabelIndex, support: np.ndarray | None, estimate: Estimate | None = None
 ) -> BlendedClassifier:
-    """Without `lessons` the prior alone weighs the candidates. `estimate` sets the confidence."""
+    """Without `support` the prior alone weighs the candidates. `estimate` sets the confidence."""
     problem = Problem(space, known)
     with single_threaded_blas():
         candidates = Candidates(problem, np.ones(len(known.rows), bool))
-    blend = candidates.blend(posterior(candidates.prior(), lessons.evidence if lessons else 0.0))
-    return calibrated_classifier(
-        problem, blend, lessons.largest_shares if lessons else {}, estimate
-    )
+    blend = candidates.blend(posterior(candidates.prior(), 0.0 if support is None else support))
+    return calibrated_classifier(problem, blend, estimate)
 
 
 def classify(
-    space: Space, known: LabelIndex, lessons: Lessons | None, estimate: Estimate | None = None
+    space: Space, known: LabelIndex, support: np.ndarray | None, estimate: Estimate | None = None
 ) -> Classification:
-    classifier = fit_classifier(space, known, lessons, estimate)
+    classifier = fit_classifier(space, known, support, estimate)
     predicted, confidence = np.empty(len(space.points), np.int64), np.empty(len(space.points))
     for rows in chunks(len(predicted)):
         embeddings = side_by_side(space.parts, rows)
@@ -164,10 +156,10 @@ def _with_tuned(
 
 
 def _classified(assessment: Assessment, spaces: Spaces, known: LabelIndex) -> Assessment:
-    choice, lessons, estimate = assessment.choice, None, None
+    choice, support, estimate = assessment.choice, None, None
     if (validation := assessment.validation_of(choice.kept)) and choice.logits is not None:
-        lessons, estimate = validation.lessons, replace(validation.estimate, logits=choice.logits)
-    result = classify(spaces[choice.kept], known, lessons, estimate)
+        support, estimate = validation.support(), replace(validation.estimate, logits=choice.logits)
+    result = classify(spaces[choice.kept], known, support, estimate)
     return replace(assessment, classification=result)
 
 

@@ -6,7 +6,6 @@ import torch
 from scipy import special
 
 from twinlens.model.classify.candidates import GROUP_SOFTENING, Blend, Problem
-from twinlens.model.classify.class_sizes import offsets_within
 from twinlens.model.classify.classifier import BlendedClassifier
 from twinlens.model.classify.estimate import Estimate
 from twinlens.model.decisions.confidence import wilson
@@ -19,7 +18,7 @@ _LEAST_REACH = 0.5  # so that another number format still finds a labelled image
 
 
 def calibrated_classifier(
-    problem: Problem, blend: Blend, largest_shares: dict[str, float], estimate: Estimate | None
+    problem: Problem, blend: Blend, estimate: Estimate | None
 ) -> BlendedClassifier:
     space, classes = problem.space, problem.known.classes
     classifier = BlendedClassifier(classes, _arrays(problem, blend))
@@ -27,8 +26,6 @@ def calibrated_classifier(
     for rows in chunks(len(scores)):
         given = side_by_side(space.parts, rows), space.points[rows], space.anchor_links[rows]
         scores[rows] = classifier.scores(*map(torch.from_numpy, given)).numpy()
-    offsets = offsets_within(scores[problem.sample], classes, largest_shares)
-    scores += offsets
     predicted = scores.argmax(axis=1)
     expected = _agreement(problem, predicted)
     if estimate is not None:
@@ -37,7 +34,6 @@ def calibrated_classifier(
         blended = weight * accuracy + (1 - weight) * expected
         # Meaningless labels can agree well, so it stays within a standard error of the estimate.
         expected = float(np.clip(blended, *wilson(accuracy, count, z=1)))
-    classifier.offset += torch.from_numpy(offsets)
     classifier.gain *= _gain_for_confidence(scores[problem.sample], expected)
     return classifier
 

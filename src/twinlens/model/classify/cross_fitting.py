@@ -11,11 +11,11 @@ import numpy as np
 import torch
 
 from twinlens.core.settings.refit import START, WITH_TUNED, Kept
+from twinlens.model.choosing import Choice
 from twinlens.model.classify.assessment import Assessment, fit_classifier
 from twinlens.model.classify.baseline import Baseline, class_tokens
 from twinlens.model.classify.candidates import single_threaded_blas
 from twinlens.model.classify.classifier import Classifier
-from twinlens.model.classify.comparing import Choice
 from twinlens.model.classify.label_index import LabelIndex
 from twinlens.model.decisions.audit import Fold
 from twinlens.model.spaces.by_encoder import Spaces
@@ -62,12 +62,12 @@ def class_answers(spaces: Spaces, known: LabelIndex, assessment: Assessment) -> 
             return found
         names = [others.classes[at] for at in others.targets]
         own = LabelIndex.of(others.rows.tolist(), names, [*map(str, others.groups)])
-        lessons, estimate, validation = None, None, assessment.validation_of(kept)
+        support, estimate, validation = None, None, assessment.validation_of(kept)
         if validation and (usable := np.isin(validation.estimate.held_out.rows, own.rows)).any():
-            lessons = validation.lessons_of(usable)
+            support = validation.support(usable)
             # The estimate only sets the scale of the confidence.
             estimate = validation.estimate if own.classes == known.classes else None
-        classifier = fit_classifier(spaces[kept], own, lessons, estimate)
+        classifier = fit_classifier(spaces[kept], own, support, estimate)
         found[:, present] = probabilities_at(spaces[kept], classifier, rows)
         return found
 

@@ -7,10 +7,10 @@ import torch
 from scipy import sparse
 from scipy.sparse import csgraph
 
+from twinlens.model.classify.candidates import kappa
 from twinlens.model.classify.classifier import BlendedClassifier
 from twinlens.model.classify.estimate import Estimate
 from twinlens.model.classify.label_index import LabelIndex
-from twinlens.model.classify.prior import kappa
 from twinlens.model.spaces.features import chunks, side_by_side
 from twinlens.model.spaces.neighbours import nearest
 from twinlens.model.spaces.space import Space

@@ -13,9 +13,8 @@ import numpy as np
 from scipy import linalg, sparse
 
 from twinlens.model.classify.label_index import LabelIndex
-from twinlens.model.spaces.detail import Detail
 from twinlens.model.spaces.features import chunks, sample_positions
-from twinlens.model.spaces.space import Space, unit
+from twinlens.model.spaces.space import Space, WeakAxes, unit
 from twinlens.model.spaces.spreading import neighbour_graph, spread_labels
 
 _SELF_TRAINING_ROUNDS = 5
@@ -63,7 +62,7 @@ def _relinked(space: Space, metric: np.ndarray) -> sparse.csr_array:
 
 
 def detailed_discriminant(
-    detail: Detail, guesses: np.ndarray, label_sums: np.ndarray, label_weights: np.ndarray
+    detail: WeakAxes, guesses: np.ndarray, label_sums: np.ndarray, label_weights: np.ndarray
 ) -> LinearHead:
     """Gaussian classes with one covariance. The labels' sums (classes, d) join the classes' means.
 

@@ -8,8 +8,12 @@ from typing import Literal
 import numpy as np
 
 from twinlens.model.decisions.audit import Audit, Judged
-from twinlens.model.decisions.bounds import allowed_along, allowed_mistakes, fewest_to_prove
-from twinlens.model.decisions.confidence import REVIEW_CONFIDENCE
+from twinlens.model.decisions.confidence import (
+    REVIEW_CONFIDENCE,
+    allowed_along,
+    allowed_mistakes,
+    fewest_to_prove,
+)
 from twinlens.model.decisions.rule import REVIEW_ALL, Rule
 
 _SLACK = 1e-3  # in log odds, so that rounding cannot lose the image that placed a bar

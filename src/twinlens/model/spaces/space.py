@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from scipy import linalg, sparse
 
-from twinlens.model.spaces.detail import Detail
 from twinlens.model.spaces.features import Features, chunks, sample_positions, side_by_side
 from twinlens.model.spaces.neighbours import landmark_distance, nearest, neighbours_within
 from twinlens.model.spaces.spreading import neighbour_graph
@@ -20,6 +19,34 @@ _FITTED_ON = 10_000
 _LANDMARKS = 128
 _MOST_ANCHORS = 12_000
 _ANCHOR_LINKS = 10
+
+_SHRINKAGE = 0.1  # of the weak axes' mean variance, added to every axis
+
+
+@dataclass(frozen=True)
+class WeakAxes:
+    """A sample of the images with the weak axes of their embeddings, which the points leave out.
+
+    Each such axis is mostly noise, and would blur who is whose neighbour. Over thousands of images,
+    together they still tell classes apart.
+    """
+
+    rows: np.ndarray  # (m,), in order
+    values: np.ndarray  # (m, d)
+    whitener: np.ndarray  # (d, k): after it, the values' shrunken second moments are the identity
+
+    @classmethod
+    def of(cls, rows: np.ndarray, values: np.ndarray, axes: np.ndarray) -> "WeakAxes":
+        """`axes` (d, k) project the values to where every direction is shrunk alike."""
+        count, width = len(values), axes.shape[1]
+        moments = (axes.T @ (values.T @ values) @ axes).astype(np.float64) / count
+        # With few images the moments are mostly noise, so they are shrunk further.
+        floor = (_SHRINKAGE + width / count) * max(np.trace(moments), 1e-3) / width
+        root = linalg.cholesky(moments + floor * np.eye(width), lower=True, check_finite=False)
+        whitener = linalg.solve_triangular(
+            root.astype(np.float32), axes.T, lower=True, check_finite=False
+        )
+        return cls(rows, values, whitener.T)
 
 
 @dataclass(frozen=True)
@@ -104,15 +131,15 @@ class Space:
     def scaled_at(self, rows: np.ndarray) -> np.ndarray:
         return self.scaled(side_by_side(self.parts, rows))
 
-    def detail(self, most: int) -> Detail:
+    def detail(self, most: int) -> WeakAxes:
         """Of up to so many images."""
         if (count := min(most, len(self.points))) not in self._details:
             rows = sample_positions(len(self.points), count)
-            self._details[count] = Detail.of(rows, self.scaled_at(rows), self.detailed_axes)
+            self._details[count] = WeakAxes.of(rows, self.scaled_at(rows), self.detailed_axes)
         return self._details[count]
 
     @cached_property
-    def _details(self) -> dict[int, Detail]:
+    def _details(self) -> dict[int, WeakAxes]:
         return {}
 
     def _smooth(self, steps: int) -> np.ndarray:

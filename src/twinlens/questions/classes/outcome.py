@@ -9,11 +9,11 @@ from scipy import special
 
 from twinlens.core.settings.refit import ADAPTED, START, TUNED
 from twinlens.data.tables.labels import LabelledImage
+from twinlens.model.choosing import Comparison, Effect
 from twinlens.model.classify.assessment import Assessment, fit_classifier, with_findings
 from twinlens.model.classify.baseline import Baseline, class_tokens
 from twinlens.model.classify.calibration import expected_calibration_error
 from twinlens.model.classify.classifier import Classifier
-from twinlens.model.classify.comparing import Comparison, Effect
 from twinlens.model.classify.estimate import Scores
 from twinlens.model.classify.label_index import LabelIndex
 from twinlens.model.classify.signal import beats_guessing
@@ -41,7 +41,7 @@ class TestResult:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ClassOutcome:
     run: FitRun
     points: PointSet
     known: LabelIndex | None
@@ -73,7 +73,9 @@ class Outcome:
         return Evidence("labels", held.classes, True, judged, images)
 
 
-def with_test(outcome: Outcome, items: Sequence[LabelledImage], ids: list[int]) -> Outcome:
+def with_test(
+    outcome: ClassOutcome, items: Sequence[LabelledImage], ids: list[int]
+) -> ClassOutcome:
     """The test changes no choice, but it settles whether the classifier beats guessing."""
     test, assessment = _score_test(outcome, items, ids), outcome.assessment
     in_doubt = assessment.signal in ("absent", "unproven")
@@ -83,7 +85,9 @@ def with_test(outcome: Outcome, items: Sequence[LabelledImage], ids: list[int]) 
     return replace(outcome, assessment=assessment, test=test)
 
 
-def _score_test(outcome: Outcome, items: Sequence[LabelledImage], ids: list[int]) -> TestResult:
+def _score_test(
+    outcome: ClassOutcome, items: Sequence[LabelledImage], ids: list[int]
+) -> TestResult:
     run, known, assessment = outcome.run, outcome.known, outcome.assessment
     assert known is not None and assessment.classification is not None
     embeddings = {name: run.embeddings(name).read(ids) for name in run.encoders}
@@ -95,8 +99,8 @@ def _score_test(outcome: Outcome, items: Sequence[LabelledImage], ids: list[int]
 
     def probabilities(name: SpaceName, head: Classifier | None = None) -> np.ndarray:
         validation = assessment.validation_of(name)
-        lessons = validation.lessons if validation else None
-        head = head or fit_classifier(spaces[name], known, lessons)
+        support = validation.support() if validation else None
+        head = head or fit_classifier(spaces[name], known, support)
         return head.probabilities(np.hstack([embeddings[each] for each in ENCODERS_OF[name]]))
 
     found = probabilities(kept, assessment.classification.classifier)

@@ -11,12 +11,12 @@ from twinlens.data.tables.class_names import as_added, lookalikes
 from twinlens.data.tables.labels import LabelledImage, read_labels_aloud
 from twinlens.errors import InputError
 from twinlens.questions.base import Asking
-from twinlens.questions.classes.outcome import Outcome
+from twinlens.questions.classes.outcome import ClassOutcome
 from twinlens.questions.shared.whole_image import WholeImageQuestion
 from twinlens.runs.fit_run import FitRun
 
 
-class ClassesReading(WholeImageQuestion[Outcome]):
+class ClassesReading(WholeImageQuestion[ClassOutcome]):
     def read_examples(
         self, source: Path, images: ImageSet, settings: Asking, flag: str
     ) -> list[LabelledImage]:

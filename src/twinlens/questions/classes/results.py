@@ -7,12 +7,12 @@ import numpy as np
 from pydantic import JsonValue
 
 from twinlens.core.settings.refit import ADAPTED, START, TUNED, WITH_TUNED, Kept
+from twinlens.model.choosing import Comparison, Effect
 from twinlens.model.classify.assessment import Assessment
-from twinlens.model.classify.comparing import Comparison, Effect
 from twinlens.model.classify.estimate import Scores
 from twinlens.model.classify.label_index import LabelIndex
 from twinlens.model.spaces.by_encoder import UNADAPTED, SpaceName
-from twinlens.questions.classes.outcome import Outcome
+from twinlens.questions.classes.outcome import ClassOutcome
 from twinlens.questions.exhibits import Colouring, Confusion, WorthALook
 from twinlens.questions.results import Results
 from twinlens.questions.scorecard import (
@@ -36,8 +36,8 @@ _CALIBRATION = Metric("calibration_error", "Calibration error")
 _MANY_NEAR_COPIES = 0.1  # of the labels
 
 
-class ClassesResults(WholeImageQuestion[Outcome]):
-    def results(self, fitted: Outcome) -> Results:
+class ClassesResults(WholeImageQuestion[ClassOutcome]):
+    def results(self, fitted: ClassOutcome) -> Results:
         run, found, known, audited = fitted.run, fitted.assessment, fitted.known, fitted.audit
         card = Scorecard(
             headline=f"{len(run.manifest.own):,} images are ready to be labelled.",
@@ -73,7 +73,7 @@ class ClassesResults(WholeImageQuestion[Outcome]):
         return replace(results, exhibits=exhibits)
 
 
-def _with_rest(card: Scorecard, outcome: Outcome, audited: AuditResult) -> Scorecard:
+def _with_rest(card: Scorecard, outcome: ClassOutcome, audited: AuditResult) -> Scorecard:
     """What the audit, the test and the tuning show, and what deserves a look."""
     run, test, choice = outcome.run, outcome.test, outcome.assessment.choice
     measures, learning = [*audit_measures(audited), *card.measures], card.learning
@@ -173,7 +173,7 @@ def _measures(
     ]
 
 
-def _worth_a_look(outcome: Outcome) -> tuple[list[Finding], JsonValue]:
+def _worth_a_look(outcome: ClassOutcome) -> tuple[list[Finding], JsonValue]:
     """In brief, and in full for summary.json."""
     found, images = outcome.assessment, outcome.points.images
     doubtful = [(images[each.row].name, each.given, each.likely) for each in found.doubtful]

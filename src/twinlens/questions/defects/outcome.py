@@ -9,7 +9,7 @@ from twinlens.questions.defects.head import DefectFinder
 from twinlens.questions.defects.learning import Normal
 from twinlens.questions.defects.threshold import Threshold
 from twinlens.questions.shared.audits.auditing import AuditResult
-from twinlens.questions.shared.patches.outcome import Examined, Learnt, Outcome, Quality
+from twinlens.questions.shared.patches.outcome import Examined, Learnt, PatchOutcome, Quality
 
 
 @dataclass(frozen=True)
@@ -34,4 +34,4 @@ class DefectTest(Examined):
     false_alarms: Gallery
 
 
-DefectOutcome = Outcome[DefectLesson, DefectTest]
+DefectOutcome = PatchOutcome[DefectLesson, DefectTest]

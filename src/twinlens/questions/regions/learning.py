@@ -10,7 +10,7 @@ from torch import Tensor
 
 from twinlens.data.marks.marks import Colour, Legend
 from twinlens.questions.regions.head import RegionFinder
-from twinlens.questions.regions.sampling import Sample
+from twinlens.questions.regions.sampling import PixelSample
 
 _HIDDEN, _STEPS, _BATCH = 32, 300, 256
 # In standard deviations. Five images' tokens are soon learnt by heart; this much noise forces the
@@ -20,7 +20,7 @@ _BASELINE_PIXELS = 3000
 _COLOURS = "#0072b2", "#f0e442", "#d55e00", "#009e73", "#e879d0", "#56e4e9", "#5d3a9b", "#e69f00"
 
 
-def fit_regions(sample: Sample, legend: Legend, reading: dict[str, Tensor]) -> RegionFinder:
+def fit_regions(sample: PixelSample, legend: Legend, reading: dict[str, Tensor]) -> RegionFinder:
     learnt, targets = sample.kinds.unique(return_inverse=True)
     generator, count = torch.Generator().manual_seed(0), len(learnt)
     some = torch.randperm(len(targets), generator=generator)[:4096]
@@ -66,7 +66,7 @@ def fit_regions(sample: Sample, legend: Legend, reading: dict[str, Tensor]) -> R
     return RegionFinder([each.name for each in legend], reading | arrays)
 
 
-def fit_baseline(sample: Sample, width: int) -> tuple[Tensor, Tensor]:
+def fit_baseline(sample: PixelSample, width: int) -> tuple[Tensor, Tensor]:
     """Logistic regression on the last `width` numbers of unchanged views' tokens.
 
     Gives the weight (k, d) and the bias (k,), for the classes that `fit_regions` learns.

@@ -9,7 +9,7 @@ from twinlens.data.marks.marks import Legend
 from twinlens.model.patches.gallery import Gallery
 from twinlens.questions.regions.head import RegionFinder
 from twinlens.questions.regions.scoring import Overlap
-from twinlens.questions.shared.patches.outcome import Examined, Learnt, Outcome
+from twinlens.questions.shared.patches.outcome import Examined, Learnt, PatchOutcome
 
 
 @dataclass(frozen=True)
@@ -29,4 +29,4 @@ class RegionLesson(Learnt):
     held_out: RegionTest
 
 
-RegionOutcome = Outcome[RegionLesson, RegionTest]
+RegionOutcome = PatchOutcome[RegionLesson, RegionTest]

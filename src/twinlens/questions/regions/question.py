@@ -17,8 +17,8 @@ from twinlens.questions.regions.marked import class_shares, under_one_legend
 from twinlens.questions.regions.outcome import RegionLesson, RegionTest
 from twinlens.questions.regions.reading import RegionsReading
 from twinlens.questions.regions.results import RegionsResults
-from twinlens.questions.regions.sampling import Sample, sample_pixels
-from twinlens.questions.regions.scoring import Comparing, Judged
+from twinlens.questions.regions.sampling import PixelSample, sample_pixels
+from twinlens.questions.regions.scoring import Comparing, Rivals
 from twinlens.questions.regions.views import Changes, allowed_turns
 from twinlens.questions.shared.splitting import splitter_of
 from twinlens.runs.fit_run import FitRun
@@ -44,9 +44,9 @@ class Regions(RegionsReading, RegionsResults):
         sample = sample_pixels(reader, marked, Changes(turns, colour=asked["colour"] != "none"))
         reading = reading_arrays(reader, reader.layout.scale(*typical))
 
-        def fitted(part: Sample) -> Judged:
+        def fitted(part: PixelSample) -> Rivals:
             with reader.hardware.in_use():
-                return Judged(
+                return Rivals(
                     fit_regions(part, legend, reading),
                     fit_baseline(part, int(reading["widths"][-1])),
                 )
@@ -68,7 +68,7 @@ class Regions(RegionsReading, RegionsResults):
     ) -> RegionTest:
         legend, marked = under_one_legend(test, lesson.legend)
         comparing = Comparing(len(legend), lesson.head.palette())
-        comparing.add(reader, Judged(lesson.head, lesson.baseline), marked, learnt_only=False)
+        comparing.add(reader, Rivals(lesson.head, lesson.baseline), marked, learnt_only=False)
         if (tested := _tested(legend, comparing)).quality is None:
             raise InputError("The --test masks mark nothing. Give masks with classes in them.")
         return tested

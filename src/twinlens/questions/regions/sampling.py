@@ -32,15 +32,15 @@ class Marked(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Sample:
+class PixelSample:
     tokens: Tensor  # (n, d) in half precision, between the patches' centres
     filters: Tensor  # (n, FILTERS)
     kinds: Tensor  # (n,)
     owners: Tensor  # (n,): the image's position
     is_plain: Tensor  # (n,): from the unchanged view
 
-    def of(self, chosen: Tensor) -> "Sample":
-        return Sample(*(each[chosen] for each in vars(self).values()))
+    def of(self, chosen: Tensor) -> "PixelSample":
+        return PixelSample(*(each[chosen] for each in vars(self).values()))
 
 
 class _Part(NamedTuple):
@@ -49,7 +49,7 @@ class _Part(NamedTuple):
     areas: np.ndarray  # (256,): of each kind, in patches
 
 
-def sample_pixels(reader: PatchReader, marked: Sequence[Marked], changes: Changes) -> Sample:
+def sample_pixels(reader: PatchReader, marked: Sequence[Marked], changes: Changes) -> PixelSample:
     """A class's share of the sample grows with the root of its area, so that rare ones count."""
     rng = np.random.default_rng(0)
     parts = [
@@ -82,7 +82,7 @@ def sample_pixels(reader: PatchReader, marked: Sequence[Marked], changes: Change
                     reader, canvas, part, own, quotas, partial(changes.views, count=views)
                 )
                 bar.advance()
-    return Sample(*map(torch.cat, zip(*found, strict=True)))
+    return PixelSample(*map(torch.cat, zip(*found, strict=True)))
 
 
 def _parts(owner: int, kinds: np.ndarray, layout: Layout) -> Iterator[_Part]:

@@ -61,7 +61,7 @@ def _ious(confusion: np.ndarray) -> np.ndarray:
     return np.where(marked > 0, both / (marked + confusion.sum(axis=0) - both).clip(1), np.nan)
 
 
-class Judged(NamedTuple):
+class Rivals(NamedTuple):
     head: RegionFinder
     baseline: tuple[Tensor, Tensor]  # its weight and bias
 
@@ -79,7 +79,7 @@ class Comparing:
         )
 
     def add(
-        self, reader: PatchReader, judged: Judged, marked: Sequence[Marked], learnt_only: bool
+        self, reader: PatchReader, judged: Rivals, marked: Sequence[Marked], learnt_only: bool
     ) -> None:
         """`learnt_only` passes over the marks of classes that the head has never seen."""
         head, (weight, bias) = judged

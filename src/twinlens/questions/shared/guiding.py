@@ -9,7 +9,7 @@ import numpy as np
 
 from twinlens.core.settings.refit import Kept
 from twinlens.data.tables.labels import LabelledImage
-from twinlens.model.classify.choosing import choose_images
+from twinlens.model.classify.suggesting import choose_images
 from twinlens.runs.points import PointSet
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.settings.refit import Kept
-from twinlens.model.classify.comparing import Comparison
+from twinlens.model.choosing import Comparison
 from twinlens.model.decisions.audit import Judged
 from twinlens.model.head import ClassHead
 from twinlens.model.prediction import Prediction, table_cell

@@ -7,7 +7,7 @@ import numpy as np
 
 from twinlens.data.tables.labels import LabelledImage
 from twinlens.data.tables.tags import names_in
-from twinlens.model.classify.searching import likeness
+from twinlens.model.classify.suggesting import likeness
 from twinlens.model.spaces.by_encoder import SpaceName
 from twinlens.runs.label_store import LIKE_IMAGE
 from twinlens.runs.points import PointSet

@@ -11,9 +11,9 @@ from scipy import special
 from twinlens.core.settings.refit import TUNED, WITH_TUNED, Kept
 from twinlens.data.tables.labels import LabelledImage
 from twinlens.data.tables.tags import label_marks
+from twinlens.model.choosing import Choice, HeldOut, TrainingRisks, choose, choose_tuned
 from twinlens.model.classify.baseline import Baseline, class_tokens
 from twinlens.model.classify.candidates import single_threaded_blas
-from twinlens.model.classify.comparing import Choice, HeldOut, TrainingRisks, choose, choose_tuned
 from twinlens.model.classify.cross_fitting import Answering, probabilities_at
 from twinlens.model.classify.label_index import LabelIndex
 from twinlens.model.classify.ridge import Ridge, Setting

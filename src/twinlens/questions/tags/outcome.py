@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from twinlens.core.settings.refit import Kept
-from twinlens.model.classify.comparing import Choice, Comparison
+from twinlens.model.choosing import Choice, Comparison
 from twinlens.questions.shared.audits.auditing import AuditResult
 from twinlens.questions.shared.audits.evidence import Evidence, Source
 from twinlens.questions.tags.head import Tagger

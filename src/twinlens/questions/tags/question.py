@@ -10,19 +10,20 @@ from scipy import special
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.settings.refit import START, Kept
 from twinlens.data.tables.labels import LabelledImage
-from twinlens.data.tables.tags import label_marks
+from twinlens.data.tables.tags import NO_TAGS, label_marks
+from twinlens.model.choosing import Comparison
 from twinlens.model.classify.candidates import single_threaded_blas
-from twinlens.model.classify.comparing import Comparison
 from twinlens.model.classify.cross_fitting import probabilities_at
 from twinlens.model.decisions.audit import Judged
+from twinlens.model.decisions.confidence import wilson
 from twinlens.model.decisions.rule import Rule
 from twinlens.model.spaces.by_encoder import ENCODERS_OF
 from twinlens.model.splitting import FEWEST_TO_JUDGE
 from twinlens.questions.base import Examples
 from twinlens.questions.shared.audits.auditing import audit, cross_fitted
 from twinlens.questions.shared.audits.evidence import Evidence, Source, audit_evidence
+from twinlens.questions.shared.guiding import Accuracy, Guesses, Guide
 from twinlens.questions.tags import learning
-from twinlens.questions.tags.guide import TagGuide
 from twinlens.questions.tags.learning import (
     FEWEST_FOR_ESTIMATE,
     Tagged,
@@ -36,6 +37,30 @@ from twinlens.questions.tags.results import TagsResults
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet
 from twinlens.training.adapt.resolution import index_in_order
+
+
+class TagGuide(Guide):
+    def guess(self, labels: Sequence[LabelledImage]) -> Guesses | None:
+        if (known := self._known(labels)) is None:
+            return None
+        head, every = learn_tags(self.space, known)[0], np.arange(len(self.points.images))
+        found = Judged.unknown(head.decisions.rule, probabilities_at(self.space, head, every))
+        return Guesses(lambda at: head.label_of(found.said[at]) or NO_TAGS, found.confidence)
+
+    def estimate(self, labels: Sequence[LabelledImage]) -> Accuracy | None:
+        if (known := self._known(labels)) is None or len(known.rows) < FEWEST_FOR_ESTIMATE:
+            return None
+        marks = known.marks[known.scoring(self.space)]
+        if len(marks) < FEWEST_TO_JUDGE:
+            return None
+        right = ((learn_tags(self.space, known)[1] >= 0) == marks).all(axis=1)
+        low, high = wilson(accuracy := float(right.mean()), len(right))
+        return Accuracy(tested=len(right), accuracy=accuracy, low=low, high=high)
+
+    def _known(self, labels: Sequence[LabelledImage]) -> Tagged | None:
+        usable = self.points.in_order(labels)
+        is_varied = len({item.label for item in usable}) > 1
+        return Tagged.of(self.points, usable, self.space) if is_varied else None
 
 
 class Tags(TagsReading, TagsResults):

@@ -16,7 +16,7 @@ from twinlens.data.augment.sampling import Randomness, batch_indices, derived_se
 from twinlens.encoders.encoder import Encoder
 from twinlens.methods.msn import MaskedSiamese
 from twinlens.methods.registry import build_method
-from twinlens.model.classify.comparing import TrainingRisks
+from twinlens.model.choosing import TrainingRisks
 from twinlens.model.spaces.features import Features, sample_positions
 from twinlens.model.spaces.neighbours import neighbours_within
 from twinlens.model.spaces.space import build_space

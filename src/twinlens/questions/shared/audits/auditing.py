@@ -9,8 +9,8 @@ import numpy as np
 from twinlens.data.datasets.sources import ImageRef
 from twinlens.data.tables.labels import LabelledImage
 from twinlens.data.tables.tags import label_marks
+from twinlens.model.choosing import Choice
 from twinlens.model.classify.classifier import Classifier
-from twinlens.model.classify.comparing import Choice
 from twinlens.model.classify.cross_fitting import Answering, cross_fit, probabilities_at
 from twinlens.model.decisions.audit import REFERENCE, Audit, Judged
 from twinlens.model.decisions.promises import Ruling, decide

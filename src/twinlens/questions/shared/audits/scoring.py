@@ -7,10 +7,15 @@ from dataclasses import replace
 import numpy as np
 
 from twinlens.core.settings.suggest import AUDIT_SIZE
-from twinlens.model.classify.comparing import Comparison
+from twinlens.model.choosing import Comparison
 from twinlens.model.decisions.audit import Judged
-from twinlens.model.decisions.bounds import fewest_to_prove, lowest_provable
-from twinlens.model.decisions.confidence import CONFIDENCE, REVIEW_CONFIDENCE, wilson
+from twinlens.model.decisions.confidence import (
+    CONFIDENCE,
+    REVIEW_CONFIDENCE,
+    fewest_to_prove,
+    lowest_provable,
+    wilson,
+)
 from twinlens.model.decisions.counting import Correction
 from twinlens.model.decisions.promises import Promise
 from twinlens.model.decisions.rule import Rule

@@ -53,22 +53,22 @@ class Learnt(Examined):
     head: PatchHead
 
 
-Lesson = TypeVar("Lesson", bound=Learnt)
-Test = TypeVar("Test", bound=Examined)
+LessonT = TypeVar("LessonT", bound=Learnt)
+TestT = TypeVar("TestT", bound=Examined)
 
 
 @dataclass(frozen=True)
-class Outcome(Generic[Lesson, Test]):
+class PatchOutcome(Generic[LessonT, TestT]):
     run: FitRun
     points: PointSet
     examples: list[LabelledImage]
     typical: tuple[int, int]  # the images' size
     kept: Kept
     reader: PatchReader
-    lesson: Lesson
+    lesson: LessonT
     predictions: dict[int, Prediction]  # by id
     galleries: dict[str, Gallery]
-    test: Test | None = None
+    test: TestT | None = None
 
     def by_point(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each point's kind and confidence, and the examples' positions, for the report's map."""

@@ -16,7 +16,7 @@ from twinlens.data.datasets.sources import ImageRef, Skipped
 from twinlens.data.tables.labels import LabelledImage
 from twinlens.encoders.encoder import Encoder
 from twinlens.errors import InputError
-from twinlens.model.classify.choosing import choose_images
+from twinlens.model.classify.suggesting import choose_images
 from twinlens.model.model import reader_of
 from twinlens.model.patches.cache import TokenFiles
 from twinlens.model.patches.gallery import Gallery, shrunk
@@ -27,9 +27,9 @@ from twinlens.model.prediction import Prediction, for_path
 from twinlens.questions.base import Examples, Question
 from twinlens.questions.shared.patches.examples import require_files
 from twinlens.questions.shared.patches.outcome import (
-    Lesson,
-    Outcome,
-    Test,
+    LessonT,
+    PatchOutcome,
+    TestT,
     shrinking_text,
 )
 from twinlens.questions.shared.splitting import are_copies, unlabelled_rows
@@ -41,7 +41,7 @@ from twinlens.training.adapt.plan import FitPlan
 _OVERVIEW_PATCHES = 7  # a side, for the embeddings that only `suggest` and the report's map use
 
 
-class PatchQuestion(Question[Outcome[Lesson, Test]]):
+class PatchQuestion(Question[PatchOutcome[LessonT, TestT]]):
     depths: ClassVar[tuple[float, ...]]  # of the blocks that it reads, as shares of the encoder
 
     @abstractmethod
@@ -53,25 +53,25 @@ class PatchQuestion(Question[Outcome[Lesson, Test]]):
         examples: Sequence[LabelledImage],
         unlabelled: Sequence[ImageRef],
         typical: tuple[int, int],
-    ) -> Lesson: ...
+    ) -> LessonT: ...
 
     @abstractmethod
     def examine(
-        self, reader: PatchReader, lesson: Lesson, test: Sequence[LabelledImage]
-    ) -> Test: ...
+        self, reader: PatchReader, lesson: LessonT, test: Sequence[LabelledImage]
+    ) -> TestT: ...
 
     @abstractmethod
-    def galleries(self, lesson: Lesson) -> dict[str, Gallery]:
+    def galleries(self, lesson: LessonT) -> dict[str, Gallery]:
         """Each is offered every one of the run's images."""
 
     def decided(
         self,
-        lesson: Lesson,
+        lesson: LessonT,
         reader: PatchReader,
         examples: Examples,
         points: PointSet,
         store: LabelStore,
-    ) -> Lesson:
+    ) -> LessonT:
         """With the head that the audit and the promises make of it."""
         return lesson
 
@@ -103,7 +103,7 @@ class PatchQuestion(Question[Outcome[Lesson, Test]]):
 
     def fit_head(
         self, run: FitRun, points: PointSet, examples: Examples, reading: ReadingSettings
-    ) -> Outcome[Lesson, Test]:
+    ) -> PatchOutcome[LessonT, TestT]:
         train = [item for item in examples.train if item.image.key in points.position_of]
         require_files(train, run.manifest.own)
         audit = [item for item in examples.audit or () if item.image.key in points.position_of]
@@ -118,7 +118,9 @@ class PatchQuestion(Question[Outcome[Lesson, Test]]):
         predictions = _answer_all(run, reader, lesson.head, galleries)
         if not examples.test:
             files.remove_unused()
-        return Outcome(run, points, train, typical, kept, reader, lesson, predictions, galleries)
+        return PatchOutcome(
+            run, points, train, typical, kept, reader, lesson, predictions, galleries
+        )
 
     def _reader(
         self, run: FitRun, name: Kept, tile: int | None, reading: ReadingSettings, files: TokenFiles
@@ -133,8 +135,8 @@ class PatchQuestion(Question[Outcome[Lesson, Test]]):
         )
 
     def score(
-        self, fitted: Outcome[Lesson, Test], test: Sequence[LabelledImage], ids: list[int]
-    ) -> Outcome[Lesson, Test]:
+        self, fitted: PatchOutcome[LessonT, TestT], test: Sequence[LabelledImage], ids: list[int]
+    ) -> PatchOutcome[LessonT, TestT]:
         tested = self.examine(fitted.reader, fitted.lesson, test)
         if files := fitted.reader.files:
             files.remove_unused()

@@ -9,11 +9,11 @@ from twinlens.model.prediction import prediction_table
 from twinlens.questions.exhibits import Colouring, Exhibit
 from twinlens.questions.results import Results
 from twinlens.questions.scorecard import Detail, Measure, Scorecard
-from twinlens.questions.shared.patches.outcome import Lesson, Outcome, Test, shrinking_text
+from twinlens.questions.shared.patches.outcome import LessonT, PatchOutcome, TestT, shrinking_text
 
 
 def patch_results(
-    outcome: Outcome[Lesson, Test], card: Scorecard, exhibits: Sequence[Exhibit]
+    outcome: PatchOutcome[LessonT, TestT], card: Scorecard, exhibits: Sequence[Exhibit]
 ) -> Results:
     """Also keeps each image's confidence, for `suggest`."""
     head, predictions = outcome.lesson.head, list(outcome.predictions.values())
@@ -25,7 +25,7 @@ def patch_results(
     return Results(card, head, prediction_table(predictions), exhibits, colouring)
 
 
-def detail_of(outcome: Outcome[Lesson, Test]) -> Detail:
+def detail_of(outcome: PatchOutcome[LessonT, TestT]) -> Detail:
     return Detail(outcome.typical, shrinking_text(outcome.lesson.head.layout, outcome.typical))
 
 

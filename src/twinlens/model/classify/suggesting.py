@@ -1,10 +1,11 @@
-"""Which images to label next: typical ones of what no label covers, and of what is in doubt."""
+"""Which images to label next: typical ones of what no label covers and of what is in doubt, or
+the likeliest members of one class."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from twinlens.model.spaces.features import sample_positions
+from twinlens.model.spaces.features import chunks, sample_positions
 from twinlens.model.spaces.neighbours import nearest
 from twinlens.model.spaces.space import Space
 
@@ -12,6 +13,10 @@ _CANDIDATES = 3000
 _REACH = 0.3  # the fall in cosine over which a label's cover drops by a factor of e
 _WEIGHT_WHEN_SURE = 0.02  # of an image that the classifier is sure of; its doubt is added
 _NEAR_COPY = 0.98  # cosine; stricter where ordinary neighbours come close to it
+
+_SHARPNESS = 2
+_PENALTY, _UNLABELLED_PENALTY = 0.1, 1.0
+_MOST_MEMBERS, _MOST_OTHERS, _UNLABELLED = 500, 1000, 200
 
 
 def choose_images(
@@ -58,6 +63,39 @@ def choose_images(
             covered = np.maximum(covered, offers[best])
             gains[points @ points[best] >= near_copy] = gains[best] = -1
     return chosen
+
+
+def likeness(
+    space: Space, members: Sequence[int], others: Sequence[int], example: int | None = None
+) -> np.ndarray:
+    """How likely each point is to be of one class, from a few members and some that are not.
+
+    Kernel ridge regression, in which a sample of the unlabelled images counts as no members, but
+    faintly. So one example is enough, and what it shares with every image counts for nothing.
+    Beside an `example`, a member counts as far as it is like that.
+    """
+    points, own = space.points, np.array(members, np.int64)
+    own = own[sample_positions(len(own), _MOST_MEMBERS)]
+    wanted = np.ones(len(own))
+    if example is not None:
+        own = np.union1d(own, [example])
+        wanted = np.exp(points[own] @ points[example] - 1)
+    rivals = np.array(others, np.int64)
+    rivals = rivals[np.argsort(-points[rivals] @ points[own].mean(axis=0))[:_MOST_OTHERS]]
+    # In a small set, most of the members that are sought would be among them.
+    sample = sample_positions(len(points), min(_UNLABELLED, len(points) // 20))
+    unlabelled = np.setdiff1d(sample, [*members, *own, *others])
+    centres = points[np.concatenate([own, rivals, unlabelled])]
+
+    def kernel(of: np.ndarray) -> np.ndarray:
+        return np.exp(_SHARPNESS * (of @ centres.T - 1))
+
+    counts = [len(own) + len(rivals), len(unlabelled)]
+    system = kernel(centres) + np.diag(np.repeat([_PENALTY, _UNLABELLED_PENALTY], counts))
+    weights = np.linalg.solve(system, np.pad(wanted, (0, len(centres) - len(own))))
+    return np.concatenate(
+        [kernel(points[rows]) @ weights.astype(np.float32) for rows in chunks(len(points))]
+    )
 
 
 def _cover(cosines: np.ndarray) -> np.ndarray:
