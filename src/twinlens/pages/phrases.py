@@ -132,7 +132,7 @@ FAULTS = {
     ),
     Remark.DOUBTFUL_GOOD: Phrase("Among your good examples, look again at {names}."),
     Remark.CONFUSED_CLASSES: Phrase(
-        "Classes that are hard to tell apart: {names}.", "{} and {}", "findings"
+        "Classes that are hard to tell apart: {names}.", "{} versus {}", "findings"
     ),
     Remark.UNREACHED: Phrase(
         "No label is near {number:,} images, such as {names}. They may be a class that has no "
@@ -190,7 +190,7 @@ STEPS: dict[Step, tuple[str, ...]] = {  # the words, the verb, and what follows 
     Step.ENLARGE: ("{loss}",),
     Step.TILE: ("{loss}", "refit", "--tile 448"),
     Step.TEST: ("Measure it on other marked images.", "refit", "--test OTHER_MASKS"),
-    Step.AUDIT: ("Label a random sample, to prove how good it is.", *_AUDIT),
+    Step.AUDIT: ("Label a random sample, as proof.", *_AUDIT),
     Step.AUDIT_MORE: ("Audit more images, to get the promises.", *_AUDIT),
     Step.ASK_FOR_REVIEW: (
         "Have the doubtful images marked for review.",

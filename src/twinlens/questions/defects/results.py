@@ -43,6 +43,7 @@ _AUROC = Metric(
     "In {} of pairs, the defective image scores above the good one",
     interval_key="interval",
 )
+_RATES = _FALSE_ALARMS, _CAUGHT
 _SURE_ENOUGH = 60  # good images, with which false alarms are known to within about 6 points
 _MOSTLY = 0.5
 _WORST, _NEAR = 16, 8
@@ -99,7 +100,7 @@ def _scorecard(outcome: DefectOutcome, best: Evidence | None, tested: Evidence |
         example_name="examples",
         baseline="a search for the nearest good patch",
         truths={ANOMALOUS: "defective"},
-        leading=[_FALSE_ALARMS, _CAUGHT, _AUROC],
+        leading=[*_RATES, _AUROC],
         measures=measures,
         classes={name: ClassCount(labelled[name], predicted[name]) for name in (GOOD, ANOMALOUS)},
         mistakes=best.mistakes() if best else None,
@@ -107,19 +108,17 @@ def _scorecard(outcome: DefectOutcome, best: Evidence | None, tested: Evidence |
     )
     review = sum(isinstance(each, ReviewedPrediction) and each.review for each in predictions)
     card = _with_findings(scoring.with_audit(card, _with_mean(outcome), review), outcome)
-    # Finer pictures show more defects, but they do not calm false alarms.
-    check, tile = [Step.CHECK_IMAGES], [Step.TILE] * bool(card.detail.loss)
-    alarms, caught, audit = (
-        card.stated(_FALSE_ALARMS),
-        card.stated(_CAUGHT),
-        scoring.audit_steps(card),
-    )
-    misses = 1 - caught.value if caught and caught.value is not None else _MOSTLY
-    is_jumpy = (alarms and (alarms.value or 0) > misses) or Finding(
-        Remark.MOSTLY_ANOMALOUS
-    ) in card.findings
-    steps = check + audit + tile if is_jumpy else tile + audit + check
-    return replace(card, steps=[*steps, Step.PREDICT_MAPS])
+    return replace(card, steps=_steps(card))
+
+
+def _steps(card: Scorecard) -> list[Step]:
+    """Finer pictures show more defects, but they do not calm false alarms."""
+    alarms, caught = (each.value if each else None for each in map(card.stated, _RATES))
+    is_jumpy = (alarms or 0) > (_MOSTLY if caught is None else 1 - caught)
+    tile, audit = [Step.TILE] * bool(card.detail.loss), scoring.audit_steps(card)
+    if is_jumpy or Finding(Remark.MOSTLY_ANOMALOUS) in card.findings:
+        return [Step.CHECK_IMAGES, *audit, *tile, Step.PREDICT_MAPS]
+    return [*tile, *audit, Step.CHECK_IMAGES, Step.PREDICT_MAPS]
 
 
 def _measures(outcome: DefectOutcome) -> list[Measure]:

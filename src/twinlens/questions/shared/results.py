@@ -46,6 +46,7 @@ class Answered:
     labels: Sequence[str]
     members: Sequence[np.ndarray]  # the positions that have each class
     colouring: Colouring
+    probabilities: np.ndarray | None = None  # (points, tags), where an image has several
 
     def results(self, card: Scorecard, audit: AuditResult, evidence: Evidence | None) -> Results:
         """The scorecard gains its classes, mistakes, audit, promises and steps."""
@@ -109,17 +110,19 @@ def _galleries(answered: Answered, kept: Kept) -> list[ClassGallery]:
     head, sure, count = answered.head, answered.colouring, len(answered.points.rows)
     space, sizes = answered.points.spaces[kept], np.array([*map(len, answered.members)])
     shown = np.sort(np.argsort(-sizes, kind="stable")[:_MOST_GALLERIES]).tolist()
-    each, galleries = min(_EXAMPLES, _EXAMPLES_IN_ALL // len(shown)), []
+    each, by_tag = min(_EXAMPLES, _EXAMPLES_IN_ALL // len(shown)), answered.probabilities
+    galleries = []
     for kind in shown:
         own = answered.members[kind]
         own = own[own < count] if (own < count).any() else own
         guessed = np.setdiff1d(own, sure.labelled)
-        doubtful = guessed[np.argsort(sure.confidence[guessed])[: min(each, len(own) // 2)]]
+        confidence = sure.confidence if by_tag is None else by_tag[:, kind]
+        doubtful = guessed[np.argsort(confidence[guessed])[: min(each, len(own) // 2)]]
         candidates = np.setdiff1d(own[sample_positions(len(own), _CANDIDATES)], doubtful)
         others = head.probabilities(side_by_side(space.parts, doubtful))
         others[:, kind] = -1
         doubts = [
-            (int(at), float(sure.confidence[at]), head.classes[second] if head.exclusive else None)
+            (int(at), float(confidence[at]), head.classes[second] if head.exclusive else None)
             for at, second in zip(doubtful, others.argmax(axis=1), strict=True)
         ]
         typical = most_typical(space.points, candidates)[:each].tolist()

@@ -38,7 +38,9 @@ class TagsResults(WholeImageQuestion[TagOutcome]):
         found.said[known.rows] = known.marks
         labels, members = [*map(head.label_of, found.said)], [*map(np.flatnonzero, found.said.T)]
         colouring = Colouring(known.tags, leading, found.confidence, known.rows)
-        answered = Answered(fitted.run, points, head, labels, members, colouring)
+        answered = Answered(
+            fitted.run, points, head, labels, members, colouring, fitted.probabilities
+        )
         return answered.results(_scorecard(fitted), fitted.audit, fitted.best)
 
 
