@@ -29,9 +29,9 @@ WITHOUT = {
     "class token only": ("encoders.vit._class_token_through", lambda block, tokens: block(tokens)),
     "short passes": ("encoders.frozen._PIXELS_A_PASS", {"cpu": 2**40}),
     "folded blocks": ("encoders.frozen.is_standard", lambda _: False),
-    "packed weights": ("encoders.products._can_pack", lambda _: False),
+    "packed weights": ("encoders.frozen._can_pack", lambda _: False),
     "int8": ("encoders.frozen._LEAST_INT8_WIDTH", 2**40),
-    "plain attention": ("encoders.attention.fused_attention_is_slow", lambda *_: False),
+    "plain attention": ("encoders.vit.fused_attention_is_slow", lambda *_: False),
 }
 TRIALS = [
     ("channels-last", "resnet", "fp32"),

@@ -16,8 +16,12 @@ from twinlens.core.system.hardware import choose_hardware
 from twinlens.data.cache.preparing import prepare_whole
 from twinlens.data.datasets.discovery import find_images
 from twinlens.data.images.preprocessing import Preprocessing
-from twinlens.jobs.stages.pretraining.setup import method_for, starting_encoder, training_plan
-from twinlens.methods.recipes.resolving import resolved_recipe
+from twinlens.jobs.stages.pretraining import (
+    method_for,
+    resolved_recipe,
+    starting_encoder,
+    training_plan,
+)
 from twinlens.training.batches import DataClock, PixelBatches
 from twinlens.training.loop import train
 

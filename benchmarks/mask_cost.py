@@ -13,9 +13,8 @@ from processes import print_table
 from twinlens.core.settings.pretrain import PretrainSettings
 from twinlens.data.augment.sampling import Randomness
 from twinlens.data.augment.views import make_keep
-from twinlens.jobs.stages.pretraining.setup import method_for, starting_encoder
+from twinlens.jobs.stages.pretraining import method_for, resolved_recipe, starting_encoder
 from twinlens.methods.base import Batch
-from twinlens.methods.recipes.resolving import resolved_recipe
 
 IMAGES, PASSES = 4, 3
 

@@ -9,7 +9,7 @@ import statistics
 import pretraining_runs as runs
 from processes import print_table
 
-from twinlens.methods.recipes.tables import RECIPES
+from twinlens.methods.recipes.toml import RECIPES
 
 RECIPE = "msn-small"
 # The flags that make each, and the paper's accuracy with 1% of ImageNet's labels (Tables 7 and 9).

@@ -19,6 +19,7 @@ from processes import in_parallel
 
 from twinlens.core.settings.pretrain import PretrainSettings
 from twinlens.core.settings.reading import ReadingSettings
+from twinlens.core.settings.recipes import Recipe
 from twinlens.core.system.hardware import choose_hardware
 from twinlens.core.system.storage import write_json
 from twinlens.data.cache.preparing import prepare, prepare_whole
@@ -27,12 +28,14 @@ from twinlens.data.datasets.discovery import find_images
 from twinlens.data.images.preprocessing import PixelBatch, Preprocessing
 from twinlens.encoders.embedding import FromCache, embed_while_training
 from twinlens.encoders.frozen import freeze
-from twinlens.jobs.stages.pretraining.setup import method_for, starting_encoder, training_plan
-from twinlens.methods.recipes.definition import Recipe
-from twinlens.methods.recipes.resolving import resolved_recipe
+from twinlens.jobs.stages.pretraining import (
+    method_for,
+    resolved_recipe,
+    starting_encoder,
+    training_plan,
+)
 from twinlens.training.batches import PixelBatches
-from twinlens.training.evaluate.knn import knn_votes
-from twinlens.training.evaluate.masking import MaskedLikeness, through_masks
+from twinlens.training.evaluate.frozen import MaskedLikeness, knn_votes, through_masks
 from twinlens.training.loop import train
 from twinlens.training.metrics import read_metrics
 

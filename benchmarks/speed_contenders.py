@@ -140,9 +140,8 @@ def operations(*recipes: str) -> dict:
     from torch.utils.flop_counter import FlopCounterMode
 
     from twinlens.core.settings.pretrain import PretrainSettings
-    from twinlens.jobs.stages.pretraining.setup import method_for, starting_encoder
+    from twinlens.jobs.stages.pretraining import method_for, resolved_recipe, starting_encoder
     from twinlens.methods.base import Batch
-    from twinlens.methods.recipes.resolving import resolved_recipe
 
     counts, images = {}, 2
     for name in recipes:

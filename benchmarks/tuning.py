@@ -28,7 +28,7 @@ from twinlens.data.augment.views import make_views
 from twinlens.data.images.preprocessing import stream_pixels
 from twinlens.data.tables.writing import write_table
 from twinlens.runs.fit_run import FitRun
-from twinlens.training.adapt.recipe import large_view
+from twinlens.training.adapt.adapting import large_view
 
 PEER_BATCH, PEER_RATE, PEER_HEAD_RATE = 32, 3e-5, 1e-3
 

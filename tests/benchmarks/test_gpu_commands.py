@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from twinlens.jobs.stages.pretraining.knn_monitor import KnnMonitor
+from twinlens.jobs.pretrain import KnnMonitor
 
 TINY = ["encoder.name=test_resnet", "small_stem=false", "batch_size=32", "epochs=5"]
 

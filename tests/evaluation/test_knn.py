@@ -4,22 +4,22 @@ import numpy as np
 import pytest
 from sklearn.neighbors import KNeighborsClassifier
 
-from twinlens.training.evaluate import knn
+from twinlens.training.evaluate import frozen
 
 GOLDEN = Path(__file__).parents[1] / "golden" / "knn.npz"
 
 
 @pytest.mark.parametrize("chunk", [7, 4096])
 def test_golden_knn(chunk, monkeypatch):
-    monkeypatch.setattr(knn, "_CHUNK", chunk)
+    monkeypatch.setattr(frozen, "_CHUNK", chunk)
     golden = np.load(GOLDEN, allow_pickle=False)
     arrays = [golden[name] for name in ("train_features", "train_labels", "test_features")]
     settings = {"k": int(golden["k"]), "temperature": float(golden["temperature"])}
-    votes = knn.knn_votes(*arrays, classes=int(golden["num_classes"]), **settings)
+    votes = frozen.knn_votes(*arrays, classes=int(golden["num_classes"]), **settings)
     np.testing.assert_allclose(votes.exp(), golden["scores"], rtol=1e-7, atol=1e-9)
     np.testing.assert_array_equal(votes.argmax(dim=1), golden["predictions"])
     accuracy = (
-        knn.knn_votes(*arrays, **settings).argmax(1).numpy() == golden["test_labels"]
+        frozen.knn_votes(*arrays, **settings).argmax(1).numpy() == golden["test_labels"]
     ).mean()
     assert accuracy == pytest.approx(float(golden["top1"]), rel=1e-7)
 
@@ -32,5 +32,5 @@ def test_few_rows_and_cold_votes_agree_with_scikit_learn(temperature, neighbours
     reference = KNeighborsClassifier(
         neighbours, metric="cosine", weights=lambda distance: np.exp((1 - distance) / 0.07)
     )
-    votes = knn.knn_votes(train, labels, test, k=200, temperature=temperature)
+    votes = frozen.knn_votes(train, labels, test, k=200, temperature=temperature)
     np.testing.assert_array_equal(votes.argmax(dim=1), reference.fit(train, labels).predict(test))

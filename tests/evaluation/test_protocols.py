@@ -9,9 +9,9 @@ from random_weights import scramble
 from twinlens.core.system.hardware import Hardware
 from twinlens.encoders.building import build_encoder, spec_of_architecture
 from twinlens.training.evaluate import supervised
-from twinlens.training.evaluate.logistic import draw_split, low_shot_scores, quick_probe
+from twinlens.training.evaluate.frozen import draw_split, low_shot_scores, quick_probe
 from twinlens.training.evaluate.supervised import SupervisedData, probe_schedule, train_probe
-from twinlens.training.lars import Larc
+from twinlens.training.optimisers import Larc
 
 CPU = Hardware(torch.device("cpu"))
 

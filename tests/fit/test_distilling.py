@@ -23,7 +23,7 @@ from twinlens.jobs.stages.distilling.splitting import split_images
 from twinlens.model.export import quantising
 from twinlens.runs.fit_run import FitRun
 from twinlens.training.batches import CachedBatches
-from twinlens.training.distill.method import with_rare_ones_repeated
+from twinlens.training.distill.student import with_rare_ones_repeated
 from twinlens.training.distill.verdict import Accuracy, Pair
 from twinlens.training.state import TrainingState
 

@@ -53,7 +53,7 @@ def test_a_refused_command_leaves_the_run_as_it_was(
     shutil.copy(pool / "000a.png", "cut.png")
     write_labels(tmp_path / "outside.csv", [("pool/000.png", "red"), ("cut.png", "blue")])
     if flags.pop("no_memory", False):
-        monkeypatch.setattr("twinlens.training.memory.free_bytes", lambda _: 0)
+        monkeypatch.setattr("twinlens.training.acceleration.free_bytes", lambda _: 0)
     before = answered(run)
     with pytest.raises(twinlens.InputError, match=named):
         colours.fit(run, pool, overwrite=True, **{"labels": labels(tmp_path)} | flags)

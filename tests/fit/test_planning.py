@@ -5,12 +5,9 @@ import torch
 from sklearn.datasets import load_digits
 
 from twinlens.core.system.hardware import Hardware
-from twinlens.training import speed
 from twinlens.training.adapt import probes
-from twinlens.training.adapt.budget import Budget, Disk
-from twinlens.training.adapt.costs import Speeds, disk_bytes, training_bytes
-from twinlens.training.speed import timed
-from twinlens.training.timed import Clock, Pace
+from twinlens.training.adapt.budget import Budget, Disk, Speeds, disk_bytes, training_bytes
+from twinlens.training.timed import Clock, Pace, timed
 
 SIZES = [70, 98, 126, 168, 224]
 # A pass costs a microsecond a pixel.
@@ -84,7 +81,9 @@ def test_a_gpu_is_timed_without_its_earlier_work_or_its_first_call(monkeypatch):
         gpu.queued += gpu.costs.pop(0)
 
     monkeypatch.setattr(torch.cuda, "synchronize", synchronize)
-    monkeypatch.setattr(speed, "time", SimpleNamespace(perf_counter=lambda: gpu.now))
+    monkeypatch.setattr(
+        "twinlens.training.timed.time", SimpleNamespace(perf_counter=lambda: gpu.now)
+    )
     assert timed(work, Hardware(torch.device("cuda")))[1] == 1.0
 
 

@@ -10,14 +10,14 @@ from tiny_training import VIEW, TinyEncoder
 from twinlens.core.settings.methods import SimSiamSettings, adaptation_settings
 from twinlens.methods.registry import build_method
 from twinlens.runs.migrations.training import upgraded_plan
-from twinlens.training.adapt import recipe
+from twinlens.training.adapt import adapting
 
 
 def test_the_projector_is_the_features_pca_and_stays_so():
     random = np.random.default_rng(0)
     features = (random.normal(size=(300, 16)) @ random.normal(size=(16, 16)) + 5).astype("f")
     method = build_method(adaptation_settings("simsiam", 300, 8), TinyEncoder(), [VIEW] * 2, 300, 0)
-    recipe.start_from_features(method, features, seed=0)
+    adapting.start_from_features(method, features, seed=0)
     found = method.projector(torch.from_numpy(features)).numpy()
     expected = PCA(8, whiten=True).fit_transform(features)
     np.testing.assert_allclose(np.abs(found[:, :8]), np.abs(expected), atol=0.02)
@@ -37,8 +37,8 @@ def test_a_run_from_before_these_heads_continues_with_its_own(colours, tmp_path,
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(recipe, "adaptation_settings", lambda *_: first_heads)
-        patch.setattr(recipe, "_SIMSIAM_RATE", 2e-4)
+        patch.setattr(adapting, "adaptation_settings", lambda *_: first_heads)
+        patch.setattr(adapting, "_SIMSIAM_RATE", 2e-4)
         whole = colours.fit(tmp_path / "whole", **flags)
         patch.setattr(Path, "replace", interrupted)
         with pytest.raises(KeyboardInterrupt):

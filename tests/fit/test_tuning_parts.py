@@ -12,8 +12,7 @@ from twinlens.model.classify.label_index import LabelIndex
 from twinlens.model.spaces.features import Features
 from twinlens.model.spaces.space import build_space
 from twinlens.model.splitting import hold_back
-from twinlens.training.tune.lesson import UNKNOWN, make_lesson
-from twinlens.training.tune.method import PseudoLabelling
+from twinlens.training.tune.method import UNKNOWN, PseudoLabelling, make_lesson
 
 
 def labels_of(*sizes, groups=None):

@@ -7,10 +7,9 @@ import pytest
 import torch
 
 from twinlens.core.settings.pretrain import PretrainSettings
-from twinlens.encoders.initialisation import random_encoder
-from twinlens.jobs.stages.pretraining.setup import method_for, starting_encoder
-from twinlens.methods.recipes.resolving import resolved_recipe
-from twinlens.methods.recipes.tables import RECIPES
+from twinlens.encoders.building import random_encoder
+from twinlens.jobs.stages.pretraining import method_for, resolved_recipe, starting_encoder
+from twinlens.methods.recipes.toml import RECIPES
 
 
 def backbone_of(name, /, **changes):

@@ -15,8 +15,8 @@ from tiny_training import METHODS, logged
 
 import twinlens
 from twinlens.cli import main
-from twinlens.jobs.stages.pretraining.knn_monitor import KnnMonitor
-from twinlens.methods.recipes.tables import RECIPES
+from twinlens.jobs.pretrain import KnnMonitor
+from twinlens.methods.recipes.toml import RECIPES
 from twinlens.model.checkpoint import read_checkpoint, write_checkpoint
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

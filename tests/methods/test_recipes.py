@@ -14,10 +14,8 @@ from hypothesis import strategies as st
 from twinlens.cli import main
 from twinlens.core.settings.pretrain import PretrainSettings
 from twinlens.errors import InputError
-from twinlens.jobs.stages.pretraining.setup import optimisation_in_use
-from twinlens.methods.recipes.resolving import resolved_recipe
-from twinlens.methods.recipes.tables import RECIPES, to_table, with_changes
-from twinlens.methods.recipes.toml import load_recipe, to_toml
+from twinlens.jobs.stages.pretraining import optimisation_in_use, resolved_recipe
+from twinlens.methods.recipes.toml import RECIPES, load_recipe, to_table, to_toml, with_changes
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=100)
 

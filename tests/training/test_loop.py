@@ -27,13 +27,13 @@ from twinlens.core.settings.methods import SimCLRSettings
 from twinlens.encoders.building import build_encoder, spec_of_architecture
 from twinlens.errors import InputError
 from twinlens.methods.base import Method
+from twinlens.methods.moco import normalise_in_groups, shuffled
 from twinlens.methods.registry import build_method
-from twinlens.methods.shuffling import normalise_in_groups, shuffled
 from twinlens.model.loading import load
-from twinlens.training import memory
+from twinlens.training import acceleration
 from twinlens.training.acceleration import accelerated
-from twinlens.training.collapse import CollapseWatch, Spread, measure_spread
 from twinlens.training.gradients import Gradients, cut_batch
+from twinlens.training.metrics import CollapseWatch, Spread, measure_spread
 from twinlens.training.optimisers import Optimiser
 
 
@@ -314,7 +314,7 @@ def test_outputs_without_a_row_for_each_image_are_refused(tmp_path):
 
 
 def test_the_advised_micro_batch_fits_where_the_batch_does_not(tmp_path, monkeypatch):
-    monkeypatch.setattr(memory, "free_bytes", lambda device: 500_000)
+    monkeypatch.setattr(acceleration, "free_bytes", lambda device: 500_000)
     with pytest.raises(InputError, match=r"256 images at once do not fit") as refusal:
         run(tiny_method("simsiam"), tmp_path, tiny_plan(steps=1, batch=256))
     advised = int(str(refusal.value).split("--micro-batch ")[1].split()[0])

@@ -10,8 +10,7 @@ from torch import nn
 
 from twinlens.core.settings.training import Optimisation, TrainingFlags
 from twinlens.errors import InputError
-from twinlens.training.lars import Larc
-from twinlens.training.optimisers import Optimiser
+from twinlens.training.optimisers import Larc, Optimiser
 from twinlens.training.schedules import Plan, Rates
 
 GOLDEN = Path(__file__).parents[1] / "golden"

@@ -15,8 +15,7 @@ from tiny_training import METHODS, logged, run, same_bits, tiny_method, tiny_pla
 
 from twinlens.errors import InputError, TwinlensError
 from twinlens.model.checkpoint import read_checkpoint
-from twinlens.training.checkpoints import Checkpoints
-from twinlens.training.state import Diverged
+from twinlens.training.state import Checkpoints, Diverged
 
 
 class Crash(BaseException):

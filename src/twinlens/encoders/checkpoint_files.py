@@ -1,10 +1,14 @@
-"""Encoders from bare weight files: published checkpoints and state dicts."""
+"""Encoders from bare weight files: the backbone among the heads, and the ViT or ResNet it is."""
 
 import argparse
 import dataclasses
+import math
 import pickle
 import re
 import warnings
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -20,16 +24,245 @@ from twinlens.encoders.building import (
     spec_of_architecture,
     without_classifier,
 )
-from twinlens.encoders.checkpoint_shapes import (
-    FoundBackbone,
-    find_backbone,
-    heads_of_layout,
-    infer_architecture,
-    unpublished_shape,
-)
 from twinlens.encoders.encoder import Encoder
-from twinlens.encoders.spec import EncoderSpec
+from twinlens.encoders.spec import EncoderSpec, Pooling
+from twinlens.encoders.transformers_layout import with_unplaced_registers
 from twinlens.errors import InputError
+
+_NON_COMMERCIAL = "CC-BY-NC-4.0, if these are the authors' weights"
+Weights = dict[str, Tensor]
+
+# Width → depth and heads of the published ViTs. No shape shows the number of heads.
+_VITS = {192: (12, 3), 384: (12, 6), 768: (12, 12), 1024: (24, 16), 1280: (32, 16), 1408: (40, 16)}
+_HEAD_WIDTH = 64
+_TORCHVISION_VIT_NAMES = {
+    "class_token": "cls_token",
+    "conv_proj": "patch_embed.proj",
+    "encoder.pos_embedding": "pos_embed",
+    "encoder.layers.encoder_layer_": "blocks.",
+    "encoder.ln.": "norm.",
+    ".ln_": ".norm",
+    "self_attention.in_proj_": "attn.qkv.",
+    "self_attention.out_proj": "attn.proj",
+    "mlp.0": "mlp.fc1",
+    "mlp.3": "mlp.fc2",
+    "mlp.linear_": "mlp.fc",
+}
+# Name → whether the blocks are bottlenecks, and how many each stage has.
+_RESNETS = {
+    "resnet18": (False, [2, 2, 2, 2]),
+    "resnet34": (False, [3, 4, 6, 3]),
+    "resnet50": (True, [3, 4, 6, 3]),
+    "resnet101": (True, [3, 4, 23, 3]),
+    "resnet152": (True, [3, 8, 36, 3]),
+}
+
+
+@dataclass(frozen=True)
+class KeyLayout:
+    name: str
+    prefix: str = ""  # of the backbone's keys, after DistributedDataParallel's "module."
+    beside: str = "(?!)"  # a pattern for the keys that are known not to be the backbone's
+    licence: str = "unknown"
+    pooling: Pooling = "cls"
+
+    @property
+    def is_published(self) -> bool:
+        return self is not PLAIN
+
+
+PLAIN = KeyLayout("a plain state dict")
+SIMSIAM = KeyLayout("SimSiam's layout", "encoder.", r"predictor\.", _NON_COMMERCIAL)
+MOCO = KeyLayout("MoCo's layout", "encoder_q.", r"encoder_k\.|queue(_ptr)?$")
+MOCO_V3 = KeyLayout(
+    "MoCo v3's layout", "base_encoder.", r"(momentum_encoder|predictor)\.", _NON_COMMERCIAL
+)
+# MSN's authors evaluate the class token from before the final norm.
+MSN = KeyLayout("MSN's layout", licence=_NON_COMMERCIAL, pooling="cls-prenorm")
+
+_CONTAINERS = ("target_encoder", "state_dict", "model_state_dict", "model")
+_WRAPPERS = re.compile(r"^(module\.|_orig_mod\.)+")
+# Classifiers and projectors, and DINOv2's token for masked patches.
+_HEAD = re.compile(
+    r"(fc|head|heads\.head)(\.(\d+|fc\d|bn\d))?"
+    r"\.(weight|bias|running_mean|running_var|num_batches_tracked)|mask_token"
+)
+
+
+@dataclass(frozen=True)
+class FoundBackbone:
+    layout: KeyLayout
+    weights: dict[str, Tensor]  # unknown keys stay in, for strict loading to name them
+    arch: str | None  # the architecture, in the authors' words, if the file gives it
+
+
+def find_backbone(content: Any, path: Path) -> FoundBackbone:
+    top = content if isinstance(content, Mapping) else {}
+    container = next((key for key in _CONTAINERS if isinstance(top.get(key), Mapping)), None)
+    state = top if container is None else top[container]
+    others = [str(key) for key, value in state.items() if not isinstance(value, Tensor)]
+    if others or not state:
+        held = f"entries that are not weights ({', '.join(others[:5])})" if others else "no weights"
+        raise InputError(
+            f"{path} holds {held}. Give a state dict, alone or under one of the keys "
+            f"{', '.join(_CONTAINERS)}."
+        )
+    state = {_WRAPPERS.sub("", str(key)): value for key, value in state.items()}
+    layout = MSN if container == "target_encoder" else _layout_of(state)
+    weights = {}
+    for key, value in state.items():
+        inner = key.removeprefix(layout.prefix)
+        if not re.match(layout.beside, key) and not _HEAD.fullmatch(inner):
+            # A key from outside the backbone must not pass for one of its weights.
+            is_inside = key.startswith(layout.prefix)
+            weights[inner if is_inside else f"{key} outside {layout.prefix[:-1]}"] = value
+    arch = top.get("arch")
+    return FoundBackbone(layout, weights, arch if isinstance(arch, str) else None)
+
+
+def _layout_of(state: Mapping[str, Tensor]) -> KeyLayout:
+    for layout in (MOCO, MOCO_V3, SIMSIAM):
+        blocks = (f"{layout.prefix}layer1.", f"{layout.prefix}blocks.")
+        if any(key.startswith(blocks) for key in state):
+            return layout
+    return PLAIN
+
+
+def infer_architecture(backbone: FoundBackbone, path: Path) -> tuple[EncoderSpec, Weights]:
+    """A spec, and the weights under timm's names. Strict loading then checks every key."""
+    weights = backbone.weights
+    if any(key.startswith("encoder.layers.encoder_layer_") for key in weights):
+        weights = {_from_torchvision(key): value for key, value in weights.items()}
+    remedy = f"If it is another timm model, write {path}@NAME."
+    try:
+        if any(re.match(r"blocks\.\d+\.attn\.", key) for key in weights):
+            return _vit(dict(weights), backbone)
+        if any(re.match(r"layer\d\.\d+\.conv", key) for key in weights):
+            return _resnet(weights, backbone.arch), weights
+    except KeyError as error:
+        raise InputError(
+            f"The weight {error.args[0]} is missing from {path}. Give a complete checkpoint. "
+            f"{remedy}"
+        ) from error
+    except (IndexError, ArithmeticError) as error:
+        raise InputError(f"The shapes in {path} fit no ViT or ResNet. {remedy}") from error
+    raise InputError(
+        f"{path} is no ViT or ResNet in a layout that twinlens knows; its keys begin "
+        f"{', '.join(list(weights)[:3])}. {remedy}"
+    )
+
+
+def heads_of_layout(backbone: FoundBackbone) -> int | None:
+    """MoCo v3's ViT-S has twice the usual attention heads."""
+    token = backbone.weights.get("cls_token")
+    is_small = token is not None and token.shape[-1:] == (384,)
+    return 12 if is_small and backbone.layout is MOCO_V3 else None
+
+
+def unpublished_shape(spec: EncoderSpec) -> str | None:
+    """How an inferred ViT or ResNet differs from the usual ones, as losing whole parts would."""
+    options = spec.options
+    if "layers" in options:
+        return f"stages of {options['layers']} blocks"
+    if options.get("embed_dim") in _VITS and options["depth"] != _VITS[options["embed_dim"]][0]:
+        return f"{options['depth']} blocks"
+    return None if options.get("qkv_bias", True) else "no qkv.bias"
+
+
+def _vit(weights: Weights, backbone: FoundBackbone) -> tuple[EncoderSpec, Weights]:
+    projection, positions = weights["patch_embed.proj.weight"], weights["pos_embed"]
+    width, patch, side = projection.shape[0], projection.shape[3], math.isqrt(positions.shape[1])
+    if "register_tokens" in weights:
+        weights["reg_token"] = weights.pop("register_tokens")
+        weights = with_unplaced_registers(weights)
+        positions = weights["pos_embed"]
+    depth = _count_blocks(weights, "blocks")
+    usual_depth, heads = _VITS.get(width) or (depth, _heads_of_unusual(width))
+    if backbone.layout.is_published and usual_depth / 2 < depth < usual_depth:
+        depth = usual_depth  # a few absent blocks are damage, to be named, and not a design
+    options: dict[str, Any] = {
+        "img_size": side * patch,
+        "patch_size": patch,
+        "embed_dim": width,
+        "depth": depth,
+        "num_heads": heads_of_layout(backbone) or heads,
+        "mlp_ratio": _ratio(weights["blocks.0.mlp.fc1.weight"].shape[0], width),
+    }
+    if not any(key.endswith(".qkv.bias") for key in weights):
+        options["qkv_bias"] = False
+    if any(key.endswith(".ls1.gamma") for key in weights):
+        options["init_values"] = 1.0
+    if "reg_token" in weights:
+        options["reg_tokens"] = weights["reg_token"].shape[1]
+    if positions.shape[1] == side**2:
+        options["no_embed_class"] = True
+    if "fc_norm.weight" in weights:
+        options |= {"global_pool": "avg", "class_token": "cls_token" in weights}
+    # DINOv2 stores positions for 518 px, and is used at 224.
+    size = 224 if (patch, side) == (14, 37) else side * patch
+    spec = EncoderSpec(
+        "vit_base_patch16_224", options, size=size, antialias_positions="reg_token" in weights
+    )
+    return spec, weights
+
+
+def _heads_of_unusual(width: int) -> int:
+    heads = next(n for n in range(max(1, width // _HEAD_WIDTH), 0, -1) if width % n == 0)
+    console.warn(
+        f"No published ViT has width {width}, so its number of attention heads ({heads}) is a "
+        "guess, and a wrong one spoils the features. To set it, give a folder in timm's layout."
+    )
+    return heads
+
+
+def _ratio(hidden: int, width: int) -> float:
+    """timm rounds width · ratio down, which must not lose a unit."""
+    return hidden / width if int(hidden / width * width) == hidden else (hidden + 0.5) / width
+
+
+def _resnet(weights: Weights, arch: str | None) -> EncoderSpec:
+    stages = [f"layer{number}" for number in (1, 2, 3, 4)]
+    bottleneck = sum(".conv3." in key for key in weights) > 1
+    layers = [_count_blocks(weights, stage) for stage in stages]
+    if arch in _RESNETS and _RESNETS[arch][0] == bottleneck:
+        layers = _RESNETS[arch][1]
+    named = [name for name, shape in _RESNETS.items() if shape == (bottleneck, layers)]
+    options: dict[str, Any] = {} if named else {"layers": layers}
+
+    last, expansion = ("conv3", 4) if bottleneck else ("conv2", 1)
+    channels = [weights[f"{stage}.0.{last}.weight"].shape[0] // expansion for stage in stages]
+    if channels != [64, 128, 256, 512]:
+        options["channels"] = channels
+    middle = weights["layer4.0.conv2.weight"].shape
+    if bottleneck and (middle[0], middle[1]) != (channels[3], channels[3]):  # ResNeXt, or wide
+        options |= {
+            "cardinality": middle[0] // middle[1],
+            "base_width": middle[1] * 64 // channels[3],
+        }
+    if "layer4.0.downsample.2.weight" in weights:
+        options["avg_down"] = True
+
+    stem = weights["layer1.0.conv1.weight"].shape[1]
+    is_deep = any(key in weights for key in ("conv1.0.weight", "conv1.3.weight"))
+    is_small = not is_deep and weights["conv1.weight"].shape[3] == 3
+    if is_deep or (is_small and stem != 64):  # timm's other stem has 64 channels, always
+        tiered = is_deep and weights["conv1.0.weight"].shape[0] != stem // 2
+        options |= {"stem_type": "deep_tiered" if tiered else "deep", "stem_width": stem // 2}
+    architecture = named[0] if named else "resnet50" if bottleneck else "resnet18"
+    return EncoderSpec(architecture, options, size=32 if is_small else 224, small_stem=is_small)
+
+
+def _count_blocks(weights: Mapping[str, Tensor], stage: str) -> int:
+    """A stray key or two make no block, so that they are the ones to be refused."""
+    found = (re.match(rf"{stage}\.(\d{{1,3}})\.", key) for key in weights)
+    sizes = Counter(int(match[1]) for match in found if match)
+    return 1 + max((block for block, keys in sizes.items() if keys > 2), default=0)
+
+
+def _from_torchvision(key: str) -> str:
+    for theirs, ours in _TORCHVISION_VIT_NAMES.items():
+        key = key.replace(theirs, ours)
+    return key
 
 
 def load_checkpoint_file(path: Path, architecture: str | None = None) -> Encoder:

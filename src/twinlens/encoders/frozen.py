@@ -12,11 +12,10 @@ from torch.nn.utils import fuse_conv_bn_eval
 
 from twinlens.core.system.hardware import Hardware
 from twinlens.data.augment.transfer import to_device
-from twinlens.encoders.attention import attend, choose_attention, is_standard
 from twinlens.encoders.encoder import Encoder
 from twinlens.encoders.int8 import Int8NormLinear, Int8ResidualLinear, calibration_images
 from twinlens.encoders.resnet import ResNetEncoder
-from twinlens.encoders.vit import VitEncoder
+from twinlens.encoders.vit import VitEncoder, attend, choose_attention, is_standard
 
 # A CPU is fastest when one pass's activations stay in its cache; a GPU wants to be filled.
 _PIXELS_A_PASS = {"cpu": 1536 * 14**2, "mps": 16384 * 14**2, "cuda": 65536 * 14**2}

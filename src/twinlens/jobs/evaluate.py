@@ -19,9 +19,9 @@ from twinlens.encoders.embedding import FromFiles, InMemory, embed
 from twinlens.errors import InputError, TwinlensError
 from twinlens.model.loading import load
 from twinlens.model.model import Model, reader_of
-from twinlens.training.evaluate import knn, logistic, supervised
+from twinlens.training.evaluate import frozen, supervised
+from twinlens.training.evaluate.frozen import MaskedLikeness, through_masks
 from twinlens.training.evaluate.labelled_sets import LabelledSet, read_sets
-from twinlens.training.evaluate.masking import MaskedLikeness, through_masks
 from twinlens.training.tune.account import warn_if_tuned
 
 _CROP_FRACTION = 224 / 256
@@ -147,9 +147,9 @@ def _frozen(
 ) -> _Scores:
     splits, ratio = [train], settings.mask_ratio
     if settings.shots is not None:
-        shots, count = parse_shots(settings.shots), settings.splits or logistic.SPLITS
+        shots, count = parse_shots(settings.shots), settings.splits or frozen.SPLITS
         draws = [
-            logistic.draw_split(train.labels, train.classes, shots, settings.seed, split)
+            frozen.draw_split(train.labels, train.classes, shots, settings.seed, split)
             for split in range(count)
         ]
         splits = [train.take(rows) for rows in draws]
@@ -162,21 +162,23 @@ def _frozen(
     masked = MaskedLikeness.of(scored, _embed(model, test, settings, ratio)[0]) if ratio else None
     choices: dict[str, Any]
     if settings.protocol == "low-shot":
-        penalty = settings.penalty or logistic.LOW_SHOT_PENALTY
+        penalty = settings.penalty or frozen.LOW_SHOT_PENALTY
         logits = [
-            logistic.low_shot_scores(learnt[rows], own, scored, penalty)
+            frozen.low_shot_scores(learnt[rows], own, scored, penalty)
             for rows, own in zip(chosen, labels, strict=True)
         ]
         choices = {"shots": str(settings.shots or "all"), "splits": len(splits), "penalty": penalty}
     elif settings.protocol == "linear":
-        probe = logistic.quick_probe(learnt, train.labels, settings.seed)
+        probe = frozen.quick_probe(learnt, train.labels, settings.seed)
         logits, choices = [probe(scored)], {"probe": "quick", "penalty": probe.penalty}
     else:
         is_small = model.branches[0].preprocessing.size <= _CIFAR_SIZE
-        temperature = settings.temperature or (_CIFAR_TEMPERATURE if is_small else knn.TEMPERATURE)
-        k = min(settings.neighbours or knn.NEIGHBOURS, len(learnt))
+        temperature = settings.temperature or (
+            _CIFAR_TEMPERATURE if is_small else frozen.TEMPERATURE
+        )
+        k = min(settings.neighbours or frozen.NEIGHBOURS, len(learnt))
         queries = torch.from_numpy(scored).to(choose_hardware(settings.precision).device)
-        votes = knn.knn_votes(learnt, train.labels, queries, k=k, temperature=temperature)
+        votes = frozen.knn_votes(learnt, train.labels, queries, k=k, temperature=temperature)
         logits, choices = [votes.cpu().numpy()], {"neighbours": k, "temperature": temperature}
     return _Scores(logits, test.labels, min(map(len, chosen)), choices, masked)
 
@@ -218,7 +220,7 @@ def _by_training(
             start = None
             if len(labels) < _SMALL_SET:
                 features, embedded = _embed(model, train, settings)
-                start = logistic.quick_probe(
+                start = frozen.quick_probe(
                     features, embedded.with_every_class().labels, settings.seed
                 )
             choices["head_start"] = "quick probe" if start else "zero"

@@ -21,7 +21,7 @@ from twinlens.data.images.survey import pages_notices, survey
 from twinlens.data.tables.labels import examine_labels
 from twinlens.data.tables.tags import names_in
 from twinlens.errors import InputError
-from twinlens.training.adapt.costs import forecasts
+from twinlens.training.adapt.budget import forecasts
 
 _LISTED = 20
 _IMAGES_PER_TASK = 16

@@ -1,9 +1,7 @@
 """List the recipes, or print one."""
 
-from twinlens.core.settings.recipes import RecipesSettings
-from twinlens.methods.recipes.definition import Recipe
-from twinlens.methods.recipes.tables import RECIPES, marked_if_edited
-from twinlens.methods.recipes.toml import load_recipe, to_toml
+from twinlens.core.settings.recipes import Recipe, RecipesSettings
+from twinlens.methods.recipes.toml import RECIPES, load_recipe, marked_if_edited, to_toml
 
 
 def run(settings: RecipesSettings) -> str | list[str]:

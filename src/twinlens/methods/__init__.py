@@ -7,13 +7,12 @@
 | `pmsn.py`             | PMSN: MSN with a power-law prior                                   |
 | `byol.py`             | BYOL: predicting a momentum network                                |
 | `simclr.py`           | SimCLR: contrast within the batch                                  |
-| `moco.py`             | MoCo v1 and v2: contrast against a queue                           |
+| `moco.py`             | MoCo v1 and v2: contrast against a queue, with shuffled batch norm |
 | `moco_v3.py`          | MoCo v3: contrast against the batch's momentum keys                |
 | `instdisc.py`         | InstDisc: contrast against a bank of every image                   |
 | `base.py`             | `Method` and `Batch`, which are all that the training loop sees    |
 | `registry.py`         | From a name, or from settings, to the method                       |
 | `direct_predictor.py` | DirectPred, the predictor with which `fit` runs SimSiam            |
-| `shuffling.py`        | MoCo's shuffled batch norm                                         |
 | `recipes/`            | Each paper's encoder, views and optimiser, and recipes as TOML     |
 
 The methods' settings are in `core/settings/methods.py`, and the loop is `training/loop.py`.

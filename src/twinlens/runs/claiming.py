@@ -23,7 +23,7 @@ from twinlens.runs.label_store import LabelStore, StoredImage
 from twinlens.runs.manifest import Manifest
 from twinlens.runs.record import RunRecord, Verb
 from twinlens.runs.run import Run
-from twinlens.training.checkpoints import Checkpoints
+from twinlens.training.state import Checkpoints
 
 # All that --overwrite removes. Labels given in the browser are the user's work, and stay.
 _WRITTEN = (

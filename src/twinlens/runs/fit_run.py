@@ -29,7 +29,7 @@ from twinlens.model.store import read_model, save_model
 from twinlens.runs.record import RunEncoder
 from twinlens.runs.run import Run
 from twinlens.training.adapt.plan import FitPlan
-from twinlens.training.checkpoints import Checkpoints
+from twinlens.training.state import Checkpoints
 from twinlens.training.tune.account import Account
 
 

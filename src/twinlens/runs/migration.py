@@ -22,7 +22,7 @@ from twinlens.runs.folder import RunFolder
 from twinlens.runs.label_store import Answer, LabelStore
 from twinlens.runs.manifest import Entry, Manifest, read_rows
 from twinlens.runs.record import RunEncoder, RunRecord
-from twinlens.training.checkpoints import Checkpoints
+from twinlens.training.state import Checkpoints
 
 ANSWERS = "labelling.json"
 _FILES = (ANSWERS, "embeddings/images.jsonl.gz", "embeddings/labels.json", "embeddings/test.json")

@@ -6,13 +6,15 @@ each output; then every micro-batch again, to carry those gradients into the wei
 """
 
 import math
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+import random
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
@@ -20,11 +22,10 @@ from torch.nn.parallel import DistributedDataParallel
 from twinlens.core.system import distributed
 from twinlens.core.system.hardware import Hardware
 from twinlens.data.augment.sampling import derived_seed
+from twinlens.encoders.batch_norm import unchanged_averages
 from twinlens.errors import InputError
 from twinlens.methods.base import Method, Outputs
-from twinlens.training.batch_norm import unchanged_averages
 from twinlens.training.batches import BatchSource
-from twinlens.training.generators import seed_torch
 
 
 @dataclass(frozen=True)
@@ -180,3 +181,25 @@ def _check(outputs: Outputs, images: int, method: Method) -> None:
 
 def _joined(parts: Sequence[Outputs]) -> Outputs:
     return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+
+
+def seed_torch(seed: int, device: torch.device) -> None:
+    torch.default_generator.manual_seed(seed)
+    if device.type != "cpu":
+        torch.get_device_module(device).manual_seed(seed)
+
+
+@contextmanager
+def forked_generators(device: torch.device, seed: int | None = None) -> Iterator[None]:
+    """Draw from `seed`, or from where they stand, and give the caller's back afterwards."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        if seed is not None:
+            seed_torch(seed, device)
+            random.seed(seed)
+            np.random.seed(seed % 2**32)  # noqa: NPY002
+        try:
+            yield
+        finally:
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)  # noqa: NPY002

@@ -12,20 +12,16 @@ import torch
 from twinlens.core.settings.training import LoopFlags
 from twinlens.core.system import console, distributed, heap
 from twinlens.core.system.hardware import Hardware
+from twinlens.encoders.batch_norm import synchronised
 from twinlens.methods.base import Method
 from twinlens.model.checkpoint import SavedAs, encoder_note
-from twinlens.training import batch_norm
-from twinlens.training.acceleration import accelerated, channels_last
+from twinlens.training.acceleration import accelerated, channels_last, explained_memory
 from twinlens.training.batches import BatchSource
-from twinlens.training.collapse import Spread, measure_spread
-from twinlens.training.generators import forked_generators
-from twinlens.training.gradients import Gradients, cut_batch
-from twinlens.training.interrupts import DeferredInterrupts
-from twinlens.training.memory import explained_memory
-from twinlens.training.metrics import MetricsLog
+from twinlens.training.gradients import Gradients, cut_batch, forked_generators
+from twinlens.training.metrics import MetricsLog, Spread, measure_spread
 from twinlens.training.optimisers import Optimiser
 from twinlens.training.schedules import Plan, Rates
-from twinlens.training.state import TrainingResult, TrainingState
+from twinlens.training.state import DeferredInterrupts, TrainingResult, TrainingState
 
 Observer = Callable[[int, int], Mapping[str, float] | None]
 """(steps done, steps in all) → values for that step's line of metrics, if there are any."""
@@ -82,7 +78,7 @@ def train(
         recompute, compiled = flags.activation_checkpointing, flags.compile == "on"
         enter(accelerated(method, hardware, recompute=recompute, compiled=compiled))
         if method.synchronised_batch_norm:
-            enter(batch_norm.synchronised(method))
+            enter(synchronised(method))
         enter(explained_memory(method, source, hardware, sum(pieces[-1].lengths)))
         seed = None if method.supervised and checkpoints is None else flags.seed
         gradients = Gradients(method, source, pieces, hardware, seed, optimiser.scaler.scale)

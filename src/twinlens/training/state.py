@@ -1,25 +1,111 @@
-"""Everything that a run needs to go on as if it had never stopped."""
+"""Everything that a run needs to go on as if it had never stopped, and how it is saved."""
 
+import re
+import signal
+import threading
 import time
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from types import FrameType
+from typing import Any, Literal, Self
 
 import torch
 
-from twinlens.core.system import distributed
+from twinlens.core.system import console, distributed
 from twinlens.errors import InputError, TwinlensError
 from twinlens.methods.base import Method
-from twinlens.model.checkpoint import DamagedCheckpoint, read_checkpoint
-from twinlens.training.checkpoints import Checkpoints
-from twinlens.training.collapse import CollapseWatch
+from twinlens.model.checkpoint import DamagedCheckpoint, read_checkpoint, write_checkpoint
+from twinlens.training.metrics import CollapseWatch
 from twinlens.training.optimisers import Optimiser
 from twinlens.training.schedules import Plan
 
+# Launchers and shells often deliver one request twice, to the process and to its group.
+_ECHO_SECONDS = 1.0
+_KEPT = 2
+_NAME = re.compile(r"step-(\d+)\.safetensors")
+# Left by a process that was killed while writing: our scratch name, and that of safetensors.
+_SCRATCH = re.compile(r"\.step-\d+\.safetensors\.partial|\.tmp\w{6}")
 _SECONDS_BETWEEN_CHECKPOINTS = 60.0
 _MOST_TIME_SAVING = 0.02
 Notes = dict[str, str]  # for the header of each checkpoint
 _COUNTERS = ("step", "steps", "seconds", "data_seconds")
+
+
+class DeferredInterrupts:
+    """Within the block, Ctrl-C or SIGTERM sets `requested`. A later Ctrl-C interrupts at once."""
+
+    def __init__(self) -> None:
+        self._asked_at: float | None = None
+        self._previous: dict[signal.Signals, Any] = {}
+
+    @property
+    def requested(self) -> bool:
+        return self._asked_at is not None
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                self._previous[number] = signal.signal(number, self._note)
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        for number, handler in self._previous.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        if self.requested and failure is None:  # it came after the loop last looked
+            raise KeyboardInterrupt
+
+    def _note(self, number: int, _frame: FrameType | None) -> None:
+        if self._asked_at is None:
+            self._asked_at = time.monotonic()
+        elif number == signal.SIGINT and time.monotonic() - self._asked_at > _ECHO_SECONDS:
+            raise KeyboardInterrupt
+
+
+class Checkpoints:
+    """A folder with a run's two newest checkpoints."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def path(self, step: int) -> Path:
+        return self.folder / f"step-{step:08d}.safetensors"
+
+    def steps(self) -> list[int]:
+        """Newest first."""
+        names = (_NAME.fullmatch(path.name) for path in self.folder.glob("step-*"))
+        return sorted((int(name[1]) for name in names if name), reverse=True)
+
+    def save(self, step: int, state: Mapping[str, Any], notes: Mapping[str, str]) -> None:
+        for path in self.folder.glob(".*"):
+            if _SCRATCH.fullmatch(path.name):
+                path.unlink()
+        write_checkpoint(self.path(step), state, notes)
+        for old in [each for each in self.steps() if each <= step][_KEPT:]:
+            self.path(old).unlink()
+
+    def newest(self, before: int | None = None) -> tuple[int, dict[str, Any]] | None:
+        """The newest sound checkpoint, of a step under `before` if that is given."""
+        steps = [step for step in self.steps() if before is None or step < before]
+        for step in steps:
+            try:
+                return step, read_checkpoint(self.path(step))
+            except DamagedCheckpoint as error:
+                last = step == steps[-1]
+                then = "Training starts again." if last else "Falling back to the one before."
+                console.warn(f"The checkpoint {self.path(step)} is damaged ({error}). {then}")
+        return None
+
+    def remove(self) -> None:
+        self.discard_after(-1)
+        with suppress(OSError):
+            self.folder.rmdir()
+
+    def discard_after(self, step: int) -> None:
+        for newer in self.steps():
+            if newer > step:
+                self.path(newer).unlink()
 
 
 class Diverged(TwinlensError):

@@ -1,28 +1,68 @@
-"""The training that adapting, tuning and distilling share: it ends on time, and can continue."""
+"""Training to a time: measuring the machine, ending on time, and continuing after a stop."""
 
+import copy
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeVar
 
+import torch
 from pydantic import TypeAdapter, ValidationError
+from torch import Tensor, nn
 
 from twinlens.core.settings.training import LoopFlags
 from twinlens.core.system import console, distributed, storage
+from twinlens.core.system.hardware import Hardware
+from twinlens.encoders.frozen import run_frozen
+from twinlens.encoders.vit import choose_attention
 from twinlens.errors import InputError
 from twinlens.methods.base import Method
 from twinlens.training.batches import CachedBatches
-from twinlens.training.checkpoints import Checkpoints
 from twinlens.training.loop import train
 from twinlens.training.schedules import Plan
-from twinlens.training.state import TrainingResult
+from twinlens.training.state import Checkpoints, TrainingResult
 
+Result = TypeVar("Result")
+_TRIES_ON_A_GPU = 3
 _PROGRESS_VERSION = 1
 _SECONDS_UNSAVED = 10.0
 _SETTLING_STEPS = 2  # the first steps also allocate, and choose kernels
 _TOLERATED_OVERRUN = 0.06  # of the whole time
+
+
+def timed(work: Callable[[], Result], hardware: Hardware) -> tuple[Result, float]:
+    """On a GPU the best of a few: it loads its kernels at the first use of each shape."""
+    is_cpu, times = hardware.device.type == "cpu", []
+    wait = torch.get_device_module(hardware.device).synchronize
+    for _ in range(1 if is_cpu else _TRIES_ON_A_GPU):
+        wait()  # for earlier work
+        started = time.perf_counter()
+        result = work()
+        wait()
+        times.append(time.perf_counter() - started)
+    return result, min(times)
+
+
+def frozen_pass(frozen: nn.Module, images: Tensor, hardware: Hardware) -> tuple[Tensor, float]:
+    """The features, and the seconds for an image once the first half has warmed the kernels."""
+    first, rest = images.tensor_split([max(len(images) // 2, 1)])
+    warming = run_frozen(frozen, first, hardware)
+    features, seconds = timed(lambda: run_frozen(frozen, rest, hardware), hardware)
+    return torch.cat([warming, features]), seconds / len(rest)
+
+
+def training_seconds(top: nn.Module, inputs: Tensor, hardware: Hardware) -> float:
+    """For one image, forwards and backwards through a copy of the blocks that will be trained."""
+    trial = copy.deepcopy(top).to(hardware.device).eval().requires_grad_(True)
+    choose_attention(trial, hardware.device, hardware.dtype)
+
+    def step() -> None:
+        with torch.enable_grad(), hardware.autocast():
+            trial(inputs).float().sum().backward()
+
+    return min(timed(step, hardware)[1] for _ in range(2)) / len(inputs)
 
 
 class TrainingFolder(Protocol):

@@ -22,7 +22,7 @@ from twinlens.questions.base import question_named
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.folder import RunFolder
 from twinlens.runs.record import RunRecord
-from twinlens.training.adapt.costs import disk_bytes
+from twinlens.training.adapt.budget import disk_bytes
 from twinlens.training.adapt.plan import FitPlan
 from twinlens.training.adapt.planning import Planner
 from twinlens.training.adapt.start import Start

@@ -18,7 +18,7 @@ from twinlens.jobs.stages.inputs import Inputs
 from twinlens.model.spaces.features import sample_positions
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.record import RunEncoder
-from twinlens.training.adapt import recipe
+from twinlens.training.adapt import adapting
 from twinlens.training.adapt.plan import FitPlan
 from twinlens.training.adapt.start import Start
 
@@ -66,7 +66,7 @@ def _resolved(
     settings: FitSettings, plan: FitPlan, start: Start, shown: Preprocessing
 ) -> dict[str, object]:
     """The flags that repeat the automatic choices."""
-    method = recipe.method_settings(settings, plan, plan.train_images)
+    method = adapting.method_settings(settings, plan, plan.train_images)
     chosen = {k: v for k, v in dataclasses.asdict(plan).items() if hasattr(settings, k)}
     if plan.steps and start.fastest != start.hardware:
         chosen["precision"] = "auto"  # no other value trains in int8 and embeds in fp32
@@ -74,6 +74,6 @@ def _resolved(
         "images": [os.fspath(path) for path in as_paths(settings.images)],
         "value_range": shown.value_range and list(shown.value_range),
         "train_images": plan.train_images or None,
-        "lr": recipe.optimisation(plan, settings).lr,
+        "lr": adapting.optimisation(plan, settings).lr,
         "prototypes": getattr(method, "prototypes", None),
     }

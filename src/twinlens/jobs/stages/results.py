@@ -25,7 +25,7 @@ from twinlens.runs.fit_run import FitRun
 from twinlens.runs.label_store import LabelStore
 from twinlens.runs.points import PointSet, embed_examples, load_points
 from twinlens.runs.summary import Summary
-from twinlens.training.interrupts import DeferredInterrupts
+from twinlens.training.state import DeferredInterrupts
 
 
 class FittedHead(NamedTuple):

@@ -19,7 +19,7 @@ from twinlens.questions.shared.whole_image import WholeImageQuestion
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet
 from twinlens.runs.record import RunEncoder
-from twinlens.training.tune.lesson import Lesson, make_lesson
+from twinlens.training.tune.method import Lesson, make_lesson
 
 
 @dataclass(frozen=True)

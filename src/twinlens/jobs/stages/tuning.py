@@ -28,14 +28,16 @@ from twinlens.training.adapt.plan import HEAD_FITTED_ON
 from twinlens.training.state import Diverged
 from twinlens.training.timed import SavedProgress, StepPlan
 from twinlens.training.tune.account import Account, SeenLabel
-from twinlens.training.tune.planning import TooShort, plan_steps, plan_time
 from twinlens.training.tune.work import (
+    TooShort,
     TuningFiles,
     TuningJob,
     TuningResult,
     UnusableImages,
     carry_out,
     embedding_hardware,
+    plan_steps,
+    plan_time,
 )
 
 

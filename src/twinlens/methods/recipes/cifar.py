@@ -4,10 +4,9 @@ from dataclasses import replace
 from functools import partial
 
 from twinlens.core.settings import methods
-from twinlens.core.settings.backbone import Backbone
+from twinlens.core.settings.recipes import NO_PUBLISHED_RESULT, Backbone, Recipe
 from twinlens.core.settings.training import Optimisation
 from twinlens.methods.recipes import imagenet, views
-from twinlens.methods.recipes.definition import NO_PUBLISHED_RESULT, Recipe
 
 _cifar = partial(Recipe, batch_size=512, stored_side=64, crop_fraction=1.0, knn_temperature=0.1)
 _ours = partial(_cifar, origin="ours", published_result=NO_PUBLISHED_RESULT)

@@ -4,10 +4,9 @@ from dataclasses import replace
 from functools import partial
 
 from twinlens.core.settings import methods
-from twinlens.core.settings.backbone import Backbone
+from twinlens.core.settings.recipes import NO_PUBLISHED_RESULT, Backbone, Recipe
 from twinlens.core.settings.training import Optimisation
 from twinlens.methods.recipes import views
-from twinlens.methods.recipes.definition import NO_PUBLISHED_RESULT, Recipe
 
 _imagenet = partial(
     Recipe, origin="published", stored_side=384, crop_fraction=224 / 256, knn_temperature=0.07

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
+from twinlens.core.settings.recipes import NO_PUBLISHED_RESULT, Recipe
 from twinlens.methods.recipes import cifar
-from twinlens.methods.recipes.definition import NO_PUBLISHED_RESULT, Recipe
 
 # timm's smallest ResNet: four blocks and 0.4M weights.
 _RESNET = {"name": "test_resnet"}

@@ -11,11 +11,10 @@ import torch
 from timm.models.resnet import BasicBlock, Bottleneck
 from torch import Tensor, nn
 
-from twinlens.encoders.attention import is_standard
 from twinlens.encoders.building import at_fixed_size
 from twinlens.encoders.encoder import Encoder
 from twinlens.encoders.resnet import ResNetEncoder
-from twinlens.encoders.vit import VitEncoder
+from twinlens.encoders.vit import VitEncoder, is_standard
 from twinlens.errors import InputError
 from twinlens.model.export.folders import Converted
 from twinlens.model.export.wording import example_image, torch_snippet

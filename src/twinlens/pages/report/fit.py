@@ -33,7 +33,7 @@ from twinlens.questions.results import Results
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet
 from twinlens.runs.summary import settings_in_use
-from twinlens.training.adapt.recipe import training_views
+from twinlens.training.adapt.adapting import training_views
 from twinlens.training.metrics import read_metrics
 
 _MARKED_LABELS = 100

@@ -18,8 +18,7 @@ from twinlens.encoders.building import require_blocks
 from twinlens.encoders.frozen import as_images, run_frozen
 from twinlens.errors import InputError
 from twinlens.training.adapt import probes
-from twinlens.training.adapt.budget import Budget, Disk, TimeSplit
-from twinlens.training.adapt.costs import Speeds, training_bytes
+from twinlens.training.adapt.budget import Budget, Disk, Speeds, TimeSplit, training_bytes
 from twinlens.training.adapt.plan import (
     BATCH_SIZE,
     MASK_RATIO,
@@ -30,7 +29,7 @@ from twinlens.training.adapt.plan import (
 )
 from twinlens.training.adapt.resolution import size_ladder
 from twinlens.training.adapt.start import Start
-from twinlens.training.speed import frozen_pass, training_seconds
+from twinlens.training.timed import frozen_pass, training_seconds
 
 _SMALL_SAMPLE, _LARGE_SAMPLE, _TRAINED_SAMPLE = 96, 48, 32  # images, on a CPU
 _GPU_SAMPLE_FACTOR = 4

@@ -7,7 +7,6 @@ from twinlens.encoders.encoder import Encoder
 from twinlens.model.classify.label_index import LabelIndex
 
 _PATCHES_A_SIDE = (5, 7, 9, 12)  # fewer than 5 was clearly worse
-_HOLDS_DETAIL = 0.85  # of the image's side
 _LOSES_DETAIL = 2  # images shrunk by this factor or more get a word about it
 
 
@@ -17,10 +16,6 @@ def size_ladder(encoder: Encoder) -> list[int]:
     native = max(encoder.spec.size // encoder.size_step, 1) * encoder.size_step
     smaller = (n * step for n in _PATCHES_A_SIDE if n * step < native)
     return [*filter(encoder.takes, smaller), native]
-
-
-def holds_detail(size: int, image_side: int) -> bool:
-    return size >= _HOLDS_DETAIL * image_side
 
 
 def index_in_order(items: Sequence[LabelledImage]) -> LabelIndex:

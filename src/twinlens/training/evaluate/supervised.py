@@ -28,8 +28,8 @@ from twinlens.encoders.spec import EncoderSpec
 from twinlens.errors import InputError
 from twinlens.methods.base import Batch, Method, Outputs
 from twinlens.training.batches import PixelBatches
-from twinlens.training.evaluate.logistic import Logistic
-from twinlens.training.generators import forked_generators
+from twinlens.training.evaluate.frozen import Logistic
+from twinlens.training.gradients import forked_generators
 from twinlens.training.loop import train
 from twinlens.training.schedules import Plan
 

@@ -16,8 +16,7 @@ from twinlens.model.store import save_model
 from twinlens.pages.student import Distilled
 from twinlens.runs.folder import RunFolder
 from twinlens.runs.protected import protected_by
-from twinlens.training.checkpoints import Checkpoints
-from twinlens.training.state import Diverged
+from twinlens.training.state import Checkpoints, Diverged
 
 FORMAT_VERSION = 1
 _NOTES = "distillation.json"

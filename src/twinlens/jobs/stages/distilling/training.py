@@ -22,13 +22,14 @@ from twinlens.model.spaces.features import sample_positions
 from twinlens.pages.student import NO_PROMISE
 from twinlens.runs.folder import RunFolder
 from twinlens.training.batches import CachedBatches
-from twinlens.training.distill.method import (
+from twinlens.training.distill.student import (
+    SAMPLED_FOR_HEAD,
     Distillation,
+    most_steps,
     optimisation,
     training_view,
     with_rare_ones_repeated,
 )
-from twinlens.training.distill.student import SAMPLED_FOR_HEAD, most_steps
 from twinlens.training.schedules import Plan
 from twinlens.training.state import Diverged
 from twinlens.training.timed import Clock, SavedProgress, timed_training

@@ -1,12 +1,20 @@
-"""From a recipe and its flags to the encoder, method and optimiser settings that train."""
+"""From `pretrain`'s flags to the recipe, and the encoder, method and plan that train."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from twinlens.core.settings.methods import (
+    MSNSettings,
+    PrototypeSettings,
+    SimSiamSettings,
+    with_stop_gradient,
+)
 from twinlens.core.settings.pretrain import PretrainSettings
+from twinlens.core.settings.recipes import Recipe
 from twinlens.core.settings.training import Optimisation
 from twinlens.core.settings.values import as_paths
+from twinlens.core.settings.views import View
 from twinlens.core.system import console
 from twinlens.core.system.hardware import Hardware
 from twinlens.data.augment.sampling import steps_per_epoch
@@ -14,13 +22,17 @@ from twinlens.data.datasets.discovery import find_images
 from twinlens.data.datasets.sources import ImageSet
 from twinlens.data.images.preprocessing import Preprocessing
 from twinlens.data.images.survey import survey
+from twinlens.encoders.building import is_architecture, random_encoder
 from twinlens.encoders.encoder import Encoder
-from twinlens.encoders.initialisation import is_architecture, random_encoder
 from twinlens.errors import InputError
 from twinlens.methods.base import Method
-from twinlens.methods.recipes.definition import Recipe
-from twinlens.methods.recipes.resolving import assignments
-from twinlens.methods.recipes.tables import defining_table
+from twinlens.methods.recipes.toml import (
+    defining_table,
+    full_key,
+    load_recipe,
+    parse_assignment,
+    with_changes,
+)
 from twinlens.methods.registry import build_method, seeded
 from twinlens.model.loading import load
 from twinlens.training.evaluate.labelled_sets import LabelledSet, read_sets
@@ -37,6 +49,58 @@ _DEFINING_FLAGS = (
     "bands",
     "value_range",
 )
+
+
+def assignments(settings: PretrainSettings, recipe: Recipe) -> dict[str, object]:
+    """What --set asks for, under each setting's full key."""
+    words = [settings.set] if isinstance(settings.set, str) else settings.set
+    return {full_key(key, recipe): value for key, value in map(parse_assignment, words)}
+
+
+def resolved_recipe(settings: PretrainSettings) -> Recipe:
+    """The recipe with every flag applied, apart from the run's length and --lr."""
+    recipe = load_recipe(settings.recipe)
+    if settings.encoder is not None:
+        recipe = replace(recipe, encoder=recipe.encoder.renamed(str(settings.encoder)))
+    if settings.size is not None:
+        recipe = recipe.at_size(settings.size)
+    recipe = with_changes(recipe, assignments(settings, recipe))
+    if settings.batch_size is not None:
+        recipe = replace(recipe, batch_size=settings.batch_size)
+
+    method = with_stop_gradient(recipe.method, settings.stop_gradient)
+    if not settings.predictor:
+        if not isinstance(method, SimSiamSettings):
+            raise _not_for("--no-predictor", "simsiam", recipe)
+        method = replace(method, predictor=False)
+    if not settings.me_max:
+        if not isinstance(method, MSNSettings):
+            raise _not_for("--no-me-max", "msn", recipe)
+        method = replace(method, me_max_weight=0.0)
+    return replace(recipe, method=method, views=_masked_views(settings, recipe))
+
+
+def _masked_views(settings: PretrainSettings, recipe: Recipe) -> tuple[View, ...]:
+    if settings.masking == "both" and settings.mask_ratio is None:
+        return recipe.views
+    if not isinstance(recipe.method, PrototypeSettings):
+        flag = "--mask-ratio" if settings.masking == "both" else "--masking"
+        raise _not_for(flag, "msn and pmsn", recipe)
+    target, *anchors = recipe.views
+    focal = [view for view in anchors if view.size < target.size]
+    whole = [view for view in anchors if view.size >= target.size]
+    ratio = 0.0 if settings.masking == "none" else settings.mask_ratio
+    if ratio is not None:
+        whole = [replace(view, mask_ratio=ratio) for view in whole]
+    chosen = {"none": whole, "random": whole, "focal": focal, "both": whole + focal}
+    return (target, *chosen[settings.masking])
+
+
+def _not_for(flag: str, methods: str, recipe: Recipe) -> InputError:
+    return InputError(
+        f"{flag} belongs to {methods}, and this recipe's method is {recipe.method.name}. "
+        "Leave it out, or choose another recipe."
+    )
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,0 @@
-"""What `pretrain` makes of a recipe."""
