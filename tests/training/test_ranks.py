@@ -2,7 +2,6 @@ import os
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import psutil
 import pytest
@@ -103,8 +102,8 @@ NODE = """
 import rank_jobs
 from twinlens import InputError
 from twinlens.core.system import distributed
-from twinlens.core.system.distributed import torchrun
-torchrun.BEAT_SECONDS, torchrun.MISSED_BEATS = 0.1, 20
+from twinlens.core.system.distributed import launching
+launching.BEAT_SECONDS, launching.MISSED_BEATS = 0.1, 20
 print(len(distributed.run(rank_jobs.meet, None)), flush=True)
 try:
     distributed.run(rank_jobs.meet, "bad input everywhere")
@@ -129,7 +128,7 @@ def test_under_torchrun_one_process_speaks_and_a_silent_one_ends_the_job():
         "WORLD_SIZE": "2",
         "TORCHELASTIC_USE_AGENT_STORE": "True",
         "GLOO_SOCKET_IFNAME": socket.if_indextoname(1),
-        "PYTHONPATH": str(Path(rank_jobs.__file__).parent),
+        "PYTHONPATH": os.pathsep.join(sys.path),
     }
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     nodes = [

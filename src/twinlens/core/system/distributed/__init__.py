@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -17,13 +18,14 @@ def run(work: Callable[[Value], Result], settings: Value, devices: int = 1) -> R
     The job is the process group that is already open, or torchrun's, or else `devices` processes
     of which this is the first. `work` must be a function at the top level of a module.
     """
-    from twinlens.core.system.distributed import local, torchrun  # they build on this module
+    from twinlens.core.system.distributed import launching  # it builds on this module
 
     if joined():
         return work(settings)
-    if torchrun.launched():
-        return torchrun.join(work, settings, devices)
-    return work(settings) if devices == 1 else local.launch(work, settings, devices)
+    named = all(name in os.environ for name in ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"))
+    if named and os.environ["WORLD_SIZE"] != "1":
+        return launching.join_torchrun(partial(work, settings), devices)
+    return work(settings) if devices == 1 else launching.launch(partial(work, settings), devices)
 
 
 def joined() -> bool:
