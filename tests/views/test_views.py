@@ -9,8 +9,7 @@ from torchvision import transforms
 from torchvision.transforms import functional as reference
 
 from twinlens.core.settings.views import View
-from twinlens.data.augment.draws import draw
-from twinlens.data.augment.sampling import Randomness, batch_indices
+from twinlens.data.augment.sampling import Randomness, batch_indices, draw
 from twinlens.data.augment.views import make_keep, make_views
 from twinlens.errors import InputError
 

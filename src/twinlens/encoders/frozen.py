@@ -10,8 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
-from twinlens.core.system.hardware import Hardware
-from twinlens.data.augment.transfer import to_device
+from twinlens.core.system.hardware import Hardware, to_device
 from twinlens.encoders.encoder import Encoder
 from twinlens.encoders.int8 import Int8NormLinear, Int8ResidualLinear, calibration_images
 from twinlens.encoders.resnet import ResNetEncoder

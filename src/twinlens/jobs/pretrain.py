@@ -16,9 +16,8 @@ from twinlens.core.settings.recipes import Recipe
 from twinlens.core.settings.refit import ADAPTED
 from twinlens.core.settings.values import as_json
 from twinlens.core.system import console, distributed, storage
-from twinlens.core.system.hardware import Hardware, choose_hardware
+from twinlens.core.system.hardware import Hardware, choose_hardware, to_device
 from twinlens.core.system.stopwatch import Stopwatch
-from twinlens.data.augment.transfer import to_device
 from twinlens.data.cache.preparing import Share, prepare, prepare_whole
 from twinlens.data.images.preprocessing import Preprocessing
 from twinlens.encoders.embedding import FromCache, embed_while_training

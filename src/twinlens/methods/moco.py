@@ -17,7 +17,7 @@ from torch.nn.functional import cross_entropy, normalize
 from twinlens.core.settings.methods import MoCoV1Settings
 from twinlens.core.settings.views import View
 from twinlens.core.system import console, distributed
-from twinlens.data.augment.transfer import to_device
+from twinlens.core.system.hardware import to_device
 from twinlens.encoders.batch_norm import BatchNormBy, batch_norms
 from twinlens.methods.base import (
     Batch,

@@ -13,7 +13,7 @@ from twinlens.core.system import console, destinations, failures, replacing, sto
 from twinlens.data.datasets import formats
 from twinlens.data.datasets.sources import ImageRef
 from twinlens.data.datasets.text import to_system
-from twinlens.data.images.georeferencing import read_georeferencing
+from twinlens.data.images.tiff import read_georeferencing
 from twinlens.errors import InputError
 from twinlens.model.sorting import unused
 

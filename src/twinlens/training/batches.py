@@ -12,10 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from twinlens.core.settings.views import View
-from twinlens.core.system.hardware import Hardware
-from twinlens.data.augment.draws import draw_each
-from twinlens.data.augment.sampling import Randomness, batch_indices
-from twinlens.data.augment.transfer import ready_for, to_device
+from twinlens.core.system.hardware import Hardware, ready_for, to_device
+from twinlens.data.augment.sampling import Randomness, batch_indices, draw_each
 from twinlens.data.augment.views import Pile, make_keep, make_views, of_like_shape, render_piles
 from twinlens.data.cache.stores import WholeCache, padded, sizes_of
 from twinlens.encoders.frozen import run_frozen

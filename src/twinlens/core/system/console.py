@@ -5,7 +5,7 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 
 from twinlens.core.system.failures import explained_write_errors
 
@@ -76,9 +76,10 @@ class Progress:
     def advance(self, count: int = 1) -> None:
         self.done += count
         now = time.monotonic()
+        is_due = now - self._last_shown >= _SECONDS_BETWEEN_LINES
         if self._draw is not None:
             self._draw()
-        elif now - self._last_shown >= _SECONDS_BETWEEN_LINES and self.done < self.total:
+        elif self.description and is_due and self.done < self.total:
             self._last_shown = now
             pace = (now - self._started) / max(self.done - self._done_at_start, 1)
             left = format_duration(pace * (self.total - self.done))
@@ -92,17 +93,12 @@ def progress(description: str | None, total: int, done: int = 0) -> Iterator[Pro
     Without a description, nothing is shown.
     """
     stage = Progress(description or "", total, done)
-    if not description:
-        stage._draw = lambda: None
+    is_watched = sys.stderr and (sys.stderr.isatty() or "ipykernel" in sys.modules)
+    with _bar(stage) if description and is_watched and _speaks() else nullcontext():
         yield stage
-        return
-    if _speaks() and sys.stderr and (sys.stderr.isatty() or "ipykernel" in sys.modules):
-        with _bar(stage):
-            yield stage
-    else:
-        yield stage
-    took = format_duration(time.monotonic() - stage._started)
-    say(f"{description}: {stage.done:,}/{stage.total:,} in {took}")
+    if description:
+        took = format_duration(time.monotonic() - stage._started)
+        say(f"{description}: {stage.done:,}/{stage.total:,} in {took}")
 
 
 @contextmanager

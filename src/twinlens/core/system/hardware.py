@@ -1,4 +1,4 @@
-"""Choosing the device, the number format and the thread count from the machine."""
+"""Choosing the device, the number format and the thread count from the machine, and feeding it."""
 
 import functools
 import os
@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self, cast
 
 import joblib
+import numpy as np
 import torch
+from torch import Tensor
 
 from twinlens.core.settings.values import Precision
 from twinlens.core.system import console
@@ -159,3 +161,16 @@ def _tf32(allowed: bool) -> Iterator[None]:
                 restoring.callback(setattr, old, "allow_tf32", not allowed)
                 old.allow_tf32 = allowed
         yield
+
+
+def to_device(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
+    """Without making the host wait for it. A tensor must come from `ready_for`."""
+    tensor = values if isinstance(values, Tensor) else ready_for(values, device)
+    return tensor.to(device, non_blocking=device.type == "cuda")
+
+
+def ready_for(values: np.ndarray, device: torch.device) -> Tensor:
+    """float64 becomes float32, which every device has. Only a pinned copy is asynchronous."""
+    kind = np.float32 if values.dtype == np.float64 else None
+    tensor = torch.from_numpy(np.ascontiguousarray(values, kind))
+    return tensor.pin_memory() if device.type == "cuda" else tensor

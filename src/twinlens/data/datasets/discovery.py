@@ -1,11 +1,14 @@
 """IMAGES to a list of images: folders, image files, text lists and shards."""
 
 # Paths are plain strings here: a Path for each of a million files costs more than the search.
-# ruff: noqa: PTH100, PTH110, PTH112, PTH116, PTH118, PTH119, PTH120
+# ruff: noqa: PTH100, PTH110, PTH111, PTH112, PTH116, PTH118, PTH119, PTH120
 
+import functools
 import json
 import os
+import re
 import stat
+import unicodedata
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,10 +18,8 @@ from pathlib import Path
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.settings.values import require_at_least
 from twinlens.core.system import console
-from twinlens.data.datasets import formats, shards
-from twinlens.data.datasets.image_lists import read_image_list
+from twinlens.data.datasets import formats, shards, text
 from twinlens.data.datasets.sources import ImageRef, ImageSet, Skipped, stamp_of
-from twinlens.data.datasets.text import from_system, to_system
 from twinlens.errors import InputError
 
 _TABLE_SUFFIXES = ("csv", "tsv", "xlsx")
@@ -79,20 +80,18 @@ def absolute_path(path: str | Path) -> str:
 
 def relative_name(path: str, root: str | Path) -> str:
     try:
-        return from_system(os.path.relpath(to_system(path), root)).replace(os.sep, "/")
+        return text.from_system(os.path.relpath(text.to_system(path), root)).replace(os.sep, "/")
     except ValueError:  # on another drive
         return path.replace(os.sep, "/")
 
 
 def is_run_folder(folder: str) -> bool:
     marker = Path(folder, "run.json")
-    try:
-        if not marker.is_file() or marker.stat().st_size > 1 << 24:
-            return False
-        content = json.loads(marker.read_bytes())
-    except (OSError, ValueError, RecursionError):
-        return False
-    return isinstance(content, dict) and "twinlens_run" in content
+    with suppress(OSError, ValueError, RecursionError):
+        if marker.is_file() and marker.stat().st_size <= 1 << 24:
+            content = json.loads(marker.read_bytes())
+            return isinstance(content, dict) and "twinlens_run" in content
+    return False
 
 
 class _Search:
@@ -115,7 +114,7 @@ class _Search:
             if alone and is_run_folder(path):
                 raise InputError(f"{path} is a twinlens run, not images. {_WHAT_IMAGES_IS}")
             self._walk(os.path.realpath(path), "" if name == "." else f"{name}/", 0)
-        elif shards.is_shard(name) or formats.is_image_file(path, name):
+        elif _is_wanted(path, name):
             self._add_file(os.path.realpath(path), name, given=True)
         elif alone or formats.suffix_of(name) in _LIST_SUFFIXES:
             self._add_list(path, alone)
@@ -131,11 +130,7 @@ class _Search:
                     self._walk(target, f"{name}/", depth + 1)
             elif os.path.exists(target):
                 self._add_file(target, name)
-            elif (
-                formats.has_image_suffix(name)
-                or shards.is_shard(name)
-                or not formats.suffix_of(name)
-            ):
+            elif _is_wanted(target, name) or not formats.suffix_of(name):
                 self.skipped.append(Skipped(name, "it is a link that leads nowhere"))
         self._open_shards()
         self.images.sort(key=lambda image: image.name)
@@ -158,7 +153,9 @@ class _Search:
                 continue
             try:
                 with os.scandir(folder) as listing:
-                    entries = sorted((e.name, e.is_symlink(), _is_folder(e)) for e in listing)
+                    entries = sorted(
+                        (e.name, e.is_symlink(), e.is_dir(follow_symlinks=False)) for e in listing
+                    )
             except OSError as error:
                 reason = f"the folder cannot be listed ({error.strerror})"
                 self.skipped.append(Skipped(prefix or "./", reason))
@@ -167,7 +164,7 @@ class _Search:
             for name, is_link, is_folder in entries:
                 if formats.is_clutter(name):
                     continue
-                path, shown = inside + name, prefix + from_system(name)
+                path, shown = inside + name, prefix + text.from_system(name)
                 if is_link:
                     self.links.append((path, shown, depth))
                 elif is_folder:
@@ -178,8 +175,7 @@ class _Search:
     def _add_file(self, path: str, name: str, given: bool = False) -> None:
         if (self.once and path in self.seen) or (path + os.sep).startswith(self.excluded):
             return
-        is_shard = shards.is_shard(name)
-        if not (given or is_shard or formats.is_image_file(path, name)):
+        if not (given or _is_wanted(path, name)):
             return
         self.seen.add(path)
         try:
@@ -192,7 +188,7 @@ class _Search:
         image = ImageRef(name, path, None, stamp_of(status))
         if not stat.S_ISREG(status.st_mode):
             self.skipped.append(Skipped(name, "it is not a regular file"))
-        elif is_shard:
+        elif shards.is_shard(name):
             self.shards.append((image, given))
         elif unsupported := formats.unsupported_reason(name):
             self.skipped.append(Skipped(name, unsupported))
@@ -200,28 +196,38 @@ class _Search:
             self.images.append(image)
 
     def _add_list(self, path: str, alone: bool) -> None:
-        listed = read_image_list(path, self.reading)
-        if formats.suffix_of(path) in _TABLE_SUFFIXES and not (listed and listed.existing):
+        """Paths are taken from the list's folder, or else the working folder."""
+        decoded = text.decode_text(text.read_limited(Path(path), self.reading))
+        folder, existing, missing = os.path.dirname(path), [], []
+        for line in text.split_lines(decoded.content if decoded else ""):
+            # A spreadsheet leaves delimiters after a single column.
+            written = text.plain_path(text.unguarded(text.trimmed(line).rstrip(",;")))
+            if written and (found := _existing(folder, line, written)):
+                existing.append(absolute_path(found))
+            elif _is_a_path(written):
+                missing.append(relative_name(os.path.join(folder, written), self.root))
+        if formats.suffix_of(path) in _TABLE_SUFFIXES and not existing:
             raise InputError(f"{path} is a table. Pass labels with --labels. {_WHAT_IMAGES_IS}")
-        if listed is None and alone:
+        if decoded is None and alone:
             raise InputError(f"{path} is not an image, a shard or text. {_WHAT_IMAGES_IS}")
-        if listed is None or not (alone or listed.existing):
-            return
-        for each in map(absolute_path, listed.existing):
+        for each in existing:
             name = os.path.basename(each)
-            wanted = shards.is_shard(name) or formats.is_image_file(each, name)
             # `find` lists folders too. Searching them would bring back what the list leaves out.
-            if wanted and not formats.is_clutter(name) and not os.path.isdir(each):
-                self.add_given(each, alone=False)
-        for each in listed.missing:
-            self.skipped.append(Skipped(relative_name(each, self.root), "the file does not exist"))
+            if _is_wanted(each, name) and not formats.is_clutter(name) and not os.path.isdir(each):
+                self._add_file(os.path.realpath(each), relative_name(each, self.root), given=True)
+        if alone or existing:
+            self.skipped += [Skipped(name, "the file does not exist") for name in missing]
 
     def _open_shards(self) -> None:
-        loose = len(self.images)
-        unpacked = _Unpacked(self.images if self.shards else [])
+        loose: dict[tuple[str, int], list[ImageRef]] = defaultdict(list)  # by bare name and size
+        for image in self.images if self.shards else ():
+            size = int(image.stamp.partition("-")[0], 16)
+            loose[image.name.rpartition("/")[2], size].append(image)
+        # Cameras repeat names, and uncompressed files their size, so the bytes decide.
+        digests = functools.cache(lambda key: set(map(_digest, loose[key])) - {None})
         for shard, given in self.shards:
             # Among loose images, an archive may be the one they came from, or no shard at all.
-            incidental = loose > 0 and not given
+            incidental = bool(loose) and not given
             try:
                 listing = shards.list_members(shard.path, shard.name)
             except InputError as missing_extra:
@@ -236,9 +242,10 @@ class _Search:
             copies = 0
             for member in listing.members:
                 image = ImageRef(f"{shard.name}/{member.name}", shard.path, member, shard.stamp)
+                key = member.name.rpartition("/")[2], member.size
                 if unsupported := formats.unsupported_reason(image.name):
                     self.skipped.append(Skipped(image.name, unsupported))
-                elif not given and unpacked.holds(image, member.size):
+                elif incidental and key in loose and _digest(image) in digests(key):
                     copies += 1
                 else:
                     self.images.append(image)
@@ -251,27 +258,31 @@ class _Search:
                 self.skipped.append(Skipped(shard.name, listing.damage))
 
 
-def _is_folder(entry: os.DirEntry[str]) -> bool:
-    return entry.is_dir(follow_symlinks=False)
+def _is_wanted(path: str, name: str) -> bool:
+    return shards.is_shard(name) or formats.is_image_file(path, name)
 
 
-class _Unpacked:
-    """Loose images, to tell which members of an archive are among them."""
+def _digest(image: ImageRef) -> bytes | None:
+    with suppress(OSError):
+        return sha256(image.read_bytes()).digest()
+    return None
 
-    def __init__(self, images: Sequence[ImageRef]) -> None:
-        self._unread: dict[tuple[str, int], list[ImageRef]] = defaultdict(list)
-        self._digests: dict[tuple[str, int], set[bytes]] = defaultdict(set)
-        for image in images:
-            size = int(image.stamp.partition("-")[0], 16)
-            self._unread[image.name.rpartition("/")[2], size].append(image)
 
-    def holds(self, member: ImageRef, size: int) -> bool:
-        """Cameras repeat names, and uncompressed files their size, so the bytes decide."""
-        key = member.name.rpartition("/")[2], size
-        with suppress(OSError):
-            for loose in self._unread.pop(key, ()):
-                self._digests[key].add(sha256(loose.read_bytes()).digest())
-            return (
-                key in self._digests and sha256(member.read_bytes()).digest() in self._digests[key]
-            )
+def _existing(folder: str, line: str, written: str) -> str | None:
+    spellings = [line, written, text.composed(written), unicodedata.normalize("NFD", written)]
+    for base in (folder, ""):
+        for spelling in dict.fromkeys(spellings):
+            if "\0" not in spelling and os.path.lexists(
+                path := os.path.join(base, os.path.expanduser(text.to_system(spelling)))
+            ):
+                return path
+    return None
+
+
+def _is_a_path(line: str) -> bool:
+    """A heading or a comment is passed over, but a missing image must be reported."""
+    if line.startswith("#"):
         return False
+    words = re.split(r"[\s,;]", line)
+    named = any(formats.has_image_suffix(word) or shards.is_shard(word) for word in words)
+    return named or (len(words) == 1 and "/" in line)

@@ -1,5 +1,6 @@
 """Text files as Windows, macOS and spreadsheets save them."""
 
+import itertools
 import os
 import re
 import sys
@@ -25,18 +26,15 @@ _PLAIN_NUMBER = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+
 
 def read_limited(path: Path, reading: ReadingSettings) -> bytes:
     """A table's or list's bytes, within --max-table-mb. Pipes are read too."""
-    limit = max(reading.max_table_mb, 0) * 10**6
     try:
         with path.open("rb") as file:
             require_table_size(path, path.stat().st_size, reading)
-            chunks, size = [], 0
-            while size <= limit and (chunk := file.read(1 << 20)):
-                chunks.append(chunk)
-                size += len(chunk)
+            megabytes = iter(lambda: file.read(10**6), b"")
+            content = b"".join(itertools.islice(megabytes, reading.max_table_mb + 1))
     except OSError as error:
         raise InputError(f"Cannot read {path} ({error.strerror}). Check the path.") from error
-    require_table_size(path, size, reading)
-    return b"".join(chunks)
+    require_table_size(path, len(content), reading)
+    return content
 
 
 def require_table_size(path: Path, size: int, reading: ReadingSettings) -> None:
@@ -57,11 +55,12 @@ def decode_text(content: bytes) -> Text | None:
     """UTF-8, UTF-16, UTF-32 or Windows-1252 text; None if the bytes are not text."""
     found = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)
     try:
+        # chardet names no encoding for text with an escape code, or that starts as "GIF89a.png".
         text = content.decode(found["encoding"] or "utf-8")
     except UnicodeDecodeError:
         return None
     is_guessed = found["encoding"] == "Windows-1252" and not text.isascii()
-    return None if "\0" in text else Text(text, is_guessed)
+    return None if "\0" in text else Text(text, is_guessed)  # an unfinished copy ends in zeros
 
 
 def split_lines(text: str) -> list[str]:

@@ -5,14 +5,12 @@ import io
 import logging
 import os
 import struct
-import zlib
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from typing import BinaryIO
 
 import numpy as np
-from PIL import Image, ImageFile, PngImagePlugin
+from PIL import Image, ImageFile
 
 from twinlens.data.datasets import formats
 from twinlens.data.images.decoded import (
@@ -32,25 +30,13 @@ _ZEROS, _END_OF_JPEG = bytes(16), b"\xff\xd9"
 _ANIMATED_FORMATS = ("PNG", "GIF", "WebP", "AVIF")
 _HEIC_MODULES = ("pillow_heif", "pi_heif")  # the same decoder, with and without an encoder
 _OVERSHOOT = 0.1  # of a float picture's range, as resizing leaves it
-_PILLOW_PLUGINS = {
-    "JPEG": "Jpeg",
-    "PNG": "Png",
-    "TIFF": "Tiff",
-    "WebP": "WebP",
-    "GIF": "Gif",
-    "BMP": "Bmp",
-    "AVIF": "Avif",
-    "JPEG 2000": "Jpeg2K",
-    "PNM": "Ppm",
-}
+_PILLOW_PLUGINS = {"WebP": "WebP", "JPEG 2000": "Jpeg2K", "PNM": "Ppm"}  # the rest are as "Jpeg"
+_PNG_SIGNATURE_BYTES, _PNG_CHUNK = 8, struct.Struct(">I4s")
+_PNG_METADATA = (b"iCCP", b"tEXt", b"zTXt", b"iTXt")
 
 # A damaged file is reported once, in skipped.csv, and not also by logging's last resort.
 for _library in ("tifffile", "imagecodecs", "PIL"):
     logging.getLogger(_library).addHandler(logging.NullHandler())
-_SIGNATURE_BYTES, _CHECKSUM_BYTES = 8, 4
-_HEADER = struct.Struct(">I4s")
-_TEXTS = (b"tEXt", b"zTXt", b"iTXt")  # any of which may hold the orientation
-_BEST_COMPRESSION = 1032  # deflate's limit
 
 
 def decode(
@@ -77,10 +63,11 @@ def decode(
             with_pillow = partial(_decode_tiff_colours, file, max_pixels)
             return decode_tiff(file, max_pixels, with_pillow, max(bands or [1]) > 1)
         if kind == "PNG":
-            file = without_long_metadata(file)
+            try:
+                return _decode_png(file, max_pixels, bits=head[24])
+            except ValueError:  # Pillow's limits on metadata are globals of the caller's program
+                return _decode_png(_without_metadata(file), max_pixels, bits=head[24])
         image = _open(kind, file, max_pixels)
-        if kind == "PNG":
-            return _decode_png(image, file, bits=head[24])
         if kind == "JPEG 2000":
             return _decode_jpeg_2000(image, file)
         if kind == "PNM":
@@ -93,14 +80,11 @@ def decode(
         raise UnreadableImage(f"the {kind} file is damaged or truncated ({detail})") from error
 
 
-def from_pillow(
-    image: Image.Image, kind: str = "PIL image", size: tuple[int, int] | None = None
-) -> Decoded:
+def from_pillow(image: Image.Image, kind: str) -> Decoded:
     # A camera's JPEG holds previews, which are no frames.
     more = kind in _ANIMATED_FORMATS and getattr(image, "is_animated", False)
     image.load()
-    orientation = _orientation(image)
-    size = size or image.size
+    size, orientation = image.size, _orientation(image)
     if image.mode[0] not in "IF":
         return Decoded(image, kind, size, 1 if image.mode == "1" else 8, orientation, more)
     values = np.asarray(image)
@@ -152,18 +136,12 @@ def _usual_range(values: np.ndarray) -> tuple[float, float] | None:
     return None
 
 
-@cache
-def _pillow_class(kind: str) -> Callable[[BinaryIO], ImageFile.ImageFile]:
-    plugin = _PILLOW_PLUGINS[kind]
-    module = importlib.import_module(f"PIL.{plugin}ImagePlugin")
-    return getattr(module, f"{plugin}ImageFile")
-
-
 def _open(kind: str, file: BinaryIO, max_pixels: int) -> ImageFile.ImageFile:
     # Not Image.open, whose pixel limit is one global that belongs to the caller's program.
     file.seek(0)
-    image = _pillow_class(kind)(file)
-    require_pixels_within(*image.size, max_pixels)
+    plugin = _PILLOW_PLUGINS.get(kind, kind.title())
+    image = getattr(importlib.import_module(f"PIL.{plugin}ImagePlugin"), f"{plugin}ImageFile")(file)
+    require_pixels_within(image.width, image.height, max_pixels)
     return image
 
 
@@ -198,14 +176,16 @@ def _decode_jpeg(image: ImageFile.ImageFile, file: BinaryIO, shrink: Shrink | No
     size, reduced = image.size, None
     if shrink is not None and (factor := shrink(*size)) >= 2:
         reduced = image.draft(None, (max(int(size[0] / factor), 1), max(int(size[1] / factor), 1)))
-    decoded = from_pillow(image, "JPEG", size)
+    decoded = from_pillow(image, "JPEG")
+    decoded.size = size
     if reduced is not None and reduced[1][2:] != image.size:
         # The reduced size is rounded up, so its last row and column lie partly outside.
         decoded.content = image.resize(image.size, Image.Resampling.BICUBIC, reduced[1])
     return decoded
 
 
-def _decode_png(image: ImageFile.ImageFile, file: BinaryIO, bits: int) -> Decoded:
+def _decode_png(file: BinaryIO, max_pixels: int, bits: int) -> Decoded:
+    image = _open("PNG", file, max_pixels)
     if bits == 16 and image.mode in ("RGB", "RGBA", "LA"):
         import imagecodecs  # Pillow would keep only the high byte.
 
@@ -265,39 +245,13 @@ def _decode_heic(file: BinaryIO, max_pixels: int) -> Decoded:
     )
 
 
-def without_long_metadata(file: BinaryIO) -> BinaryIO:
-    """The PNG itself, or a copy without the colour profile and texts that are too long for
-    Pillow, whose limits are globals of the caller's program."""
-    dropped: list[tuple[int, int]] = []
-    room = min(PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugin.MAX_TEXT_MEMORY) - 1
-    start = file.seek(_SIGNATURE_BYTES)
-    while len(header := file.read(_HEADER.size)) == _HEADER.size:
-        length, kind = _HEADER.unpack(header)
-        end = start + _HEADER.size + length + _CHECKSUM_BYTES
-        if kind in _TEXTS or (kind == b"iCCP" and length * _BEST_COMPRESSION > room):
-            size = length if length > room else _unpacked_size(kind, file.read(length), room)
-            if size > room:
-                dropped.append((start, end))
-            else:
-                room -= size
-        if kind == b"IEND" or not kind.isalpha():
-            break
-        start = file.seek(end)
-    if not dropped:
-        return file
-    kept, position = io.BytesIO(), 0
-    for start, end in [*dropped, (file.seek(0, os.SEEK_END), 0)]:
-        file.seek(position)
-        kept.write(file.read(max(start - position, 0)))
-        position = end
-    return kept
-
-
-def _unpacked_size(kind: bytes, content: bytes, most: int) -> int:
-    rest = content.partition(b"\0")[2]  # after the keyword
-    if kind == b"tEXt" or (kind == b"iTXt" and rest[:1] != b"\1"):
-        return len(content)
-    packed = rest[2:].split(b"\0", 2)[-1] if kind == b"iTXt" else rest[1:]
-    with suppress(zlib.error):
-        return len(zlib.decompressobj().decompress(packed, most + 1))
-    return len(content)
+def _without_metadata(file: BinaryIO) -> BinaryIO:
+    """A copy of a PNG without its colour profile and texts."""
+    file.seek(0)
+    kept = [file.read(_PNG_SIGNATURE_BYTES)]
+    while len(header := file.read(_PNG_CHUNK.size)) == _PNG_CHUNK.size:
+        length, kind = _PNG_CHUNK.unpack(header)
+        rest = file.read(length + 4)  # with the checksum
+        if kind not in _PNG_METADATA:
+            kept += [header, rest]
+    return io.BytesIO(b"".join(kept))

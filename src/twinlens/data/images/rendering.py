@@ -1,16 +1,23 @@
 """Stored pixels to the 8-bit RGB that a viewer shows: bands, range, transparency and turn."""
 
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 from PIL import Image
 
-from twinlens.data.images.alpha import Alpha, is_opacity, opaque_value
 from twinlens.data.images.decoded import BandsNeeded, Decoded, Samples
 
 ValueRange = tuple[float, float]
-FULL_16_BIT: ValueRange = (0.0, 65535.0)
+Alpha = Literal["auto", "opacity", "data"]
+"""auto judges each image alone."""
 
+# Their writers mark any fourth band as alpha. In other formats it is alpha by the standard.
+_DOUBTFUL_FORMATS = ("TIFF", "JPEG 2000", "array")
+LEAST_OPAQUE = 0.05  # of the pixels that show at all
+_LEAST_MEASURED = 0.5  # of the pixels; a band that is mostly zero cuts something out
+_MOST_PIXELS = 1 << 20
+_ROUNDING = 1.5 / 255
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -32,7 +39,7 @@ def render(
     alpha: Alpha = "auto",
 ) -> Image.Image:
     """May return the decoder's own image, so do not draw on the result."""
-    content, blends = decoded.content, is_opacity(decoded, bands, alpha)
+    content, blends = decoded.content, _is_opacity(decoded, bands, alpha)
     if isinstance(content, Image.Image) and content.mode in ("RGBA", "LA") and not blends:
         content = Samples(np.asarray(content), has_alpha=True)
     if isinstance(content, Samples):
@@ -102,7 +109,7 @@ def valid_values(values: np.ndarray, no_data: float | None) -> np.ndarray:
 def display_range(low: float, high: float, is_uint16: bool) -> ValueRange:
     """The values to show as black and white, for data that runs from `low` to `high`."""
     if is_uint16 and high >= 1 << 14 and (high - low >= 1 << 12 or high == low):
-        return FULL_16_BIT
+        return 0.0, 65535.0
     if high > low:
         return low, high
     # One flat value has no range to stretch.
@@ -140,7 +147,7 @@ def _render_samples(
         if not is_8_bit:
             light[~valid_values(strip, samples.no_data)] = 0
         if alpha is not None:
-            opacity = alpha[top : top + rows, :, None].astype(working) / opaque_value(alpha)
+            opacity = alpha[top : top + rows, :, None].astype(working) / _opaque_value(alpha)
             light = np.minimum(light * (1 if samples.premultiplied else opacity) + 1 - opacity, 1)
         target[top : top + rows] = np.rint(light * 255).astype(np.uint8)
     return Image.fromarray(shown)
@@ -155,3 +162,49 @@ def _over_white(image: Image.Image) -> Image.Image:
     white = Image.new("RGB", image.size, "white")
     white.paste(image, mask=image)
     return white
+
+
+def _is_opacity(decoded: Decoded, bands: tuple[int, ...] | None, alpha: Alpha) -> bool:
+    """Whether a band that is marked as opacity is that, or a measurement such as near infrared.
+
+    Choosing bands switches the blending off, except in a model that was made with it.
+    """
+    if alpha == "opacity":
+        return True
+    if bands is not None:
+        return False
+    if (share := opaque_share(decoded)) is None:
+        return True
+    return alpha == "auto" and share >= LEAST_OPAQUE
+
+
+def opaque_share(decoded: Decoded) -> float | None:
+    """Of the pixels that show at all, those that are fully opaque. None if there is no doubt."""
+    band = _alpha_band(decoded) if decoded.format in _DOUBTFUL_FORMATS else None
+    if band is None or getattr(decoded.content, "premultiplied", False):
+        return None
+    some = band[:: band.size // _MOST_PIXELS + 1] / _opaque_value(band)
+    is_cut_out = (some > 0).mean() < _LEAST_MEASURED
+    return 1.0 if is_cut_out or _is_fade(some) else float((some[some > 0] == 1).mean())
+
+
+def is_translucent(decoded: Decoded) -> bool:
+    band = _alpha_band(decoded)
+    return band is not None and band.min() < _opaque_value(band)
+
+
+def _opaque_value(band: np.ndarray) -> float:
+    return 1 if band.dtype.kind == "f" else np.iinfo(band.dtype).max
+
+
+def _is_fade(rows: np.ndarray) -> bool:
+    """From clear to opaque, and too smooth to have been measured."""
+    bends = np.abs(np.diff(rows, n=2, axis=1))
+    return rows.min() == 0 and rows.max() == 1 and (bends > _ROUNDING).sum() <= bends.size / 10
+
+
+def _alpha_band(decoded: Decoded) -> np.ndarray | None:
+    content = decoded.content
+    if isinstance(content, Samples):
+        return content.values[..., -1] if content.has_alpha else None
+    return np.asarray(content.getchannel("A")) if content.mode in ("RGBA", "LA") else None

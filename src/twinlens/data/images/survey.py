@@ -1,31 +1,73 @@
 """A quick look at a sample of the images, for the choices that are made once for the set."""
 
+import math
 import statistics
 import time
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
+
+import numpy as np
 
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.data.datasets import formats
 from twinlens.data.datasets.sources import ImageRef
-from twinlens.data.images import alpha, ranges, rendering
-from twinlens.data.images.decoded import BandsNeeded, UnreadableImage
+from twinlens.data.images import rendering
+from twinlens.data.images.decoded import BandsNeeded, Decoded, Samples, UnreadableImage
 from twinlens.data.images.parallel import map_in_threads
 from twinlens.data.images.preprocessing import Preprocessing
 from twinlens.data.images.reading import decode_source, named_errors
+from twinlens.data.images.rendering import ValueRange
 from twinlens.errors import InputError
 
-Item = TypeVar("Item")
-
+_CLIPPED = 0.01  # of the set's values, at each end
+_HOT_PIXEL_SHARE = 1e-4
+_MOST_VALUES, _POINTS = 1 << 20, 1001
+# An image does not count if it reaches this many times as far as nine in ten do.
+_FAR, _USUAL = 3.0, 0.9
+_SATURATED = (32767, 65535)  # what sensors write for it, and tiling for the fill
+_WITH_PEAKS = 0.5  # of the images, whose extremes must still fit the range
 _FIRST_SAMPLE, _FIRST_SAMPLE_PIXELS = 9, 20_000_000
 _SAMPLE_PER_SUFFIX, _MOST_SUFFIXES = 3, 8
 # Deep images get a second, larger sample, from which their range is taken.
 _RANGE_SAMPLE, _RANGE_SAMPLE_PIXELS = 1024, 100_000_000
 _MOSTLY = 0.5
 _TYPICAL = Preprocessing(size=112)
+
+
+@dataclass(frozen=True)
+class _Quantiles:
+    """One 16-bit or float image's measurements."""
+
+    quantiles: np.ndarray  # evenly spaced, from the darkest to the brightest but for hot pixels
+    is_uint16: bool
+
+    @classmethod
+    def of(cls, decoded: Decoded, bands: tuple[int, ...] | None) -> "_Quantiles | None":
+        samples = decoded.content
+        if not isinstance(samples, Samples) or samples.values.dtype == np.uint8:
+            return None
+        shown = rendering.unblended(samples, bands or tuple(range(1, samples.values.shape[2])))
+        values = rendering.chosen_values(shown, bands)[0]
+        step = int(np.sqrt(values.size / _MOST_VALUES)) + 1
+        values = values[::step, ::step]
+        measured = np.sort(values[rendering.valid_values(values, samples.no_data)])
+        unsaturated = measured[~np.isin(measured, _SATURATED)]
+        if unsaturated.size and unsaturated[0] < unsaturated[-1]:  # else it is a mask
+            measured = unsaturated
+        if measured.size == 0:
+            return None
+        spared = int(measured.size * _HOT_PIXEL_SHARE) + (measured.size >= 1000)
+        at = np.linspace(spared, measured.size - 1 - spared, _POINTS).round().astype(np.int64)
+        return cls(measured[at].astype(np.float64), values.dtype == np.uint16)
+
+    def is_lost_in(self, value_range: ValueRange) -> bool:
+        """Whether the picture becomes all black or all white."""
+        low, high = self.quantiles[[0, -1]]
+        black, white = value_range
+        level = (white - black) / 255
+        return bool(low < high and (high <= black + level or low >= white - level))
 
 
 @dataclass(frozen=True)
@@ -45,7 +87,7 @@ class Survey:
 class _Look:
     size: tuple[int, int]
     band_count: int
-    spread: ranges.Quantiles | None
+    spread: _Quantiles | None
     opaque_share: float | None
     is_translucent: bool
     more_pages: bool
@@ -62,51 +104,48 @@ def survey(
     What the flags, or else a model's `saved` preprocessing, have settled is not chosen again.
     """
     asked = (saved or _TYPICAL).as_asked(reading)
-    bands = asked.bands
-    outcomes: dict[ImageRef, _Look | UnreadableImage] = {}
+    looks: dict[ImageRef, _Look] = {}
+    errors: dict[ImageRef, UnreadableImage] = {}
 
-    def look_at(sample: Sequence[ImageRef]) -> list[_Look]:
-        new = [image for image in dict.fromkeys(sample) if image not in outcomes]
-        results = map_in_threads(lambda image: _look(image, bands, reading), new)
-        outcomes.update(zip(new, results, strict=True))
-        return [look for image in sample if isinstance(look := outcomes[image], _Look)]
+    def look_at(group: Sequence[ImageRef], count: int) -> list[_Look]:
+        sample = _evenly_spaced(group, count)
+        new = [image for image in sample if image not in looks and image not in errors]
+        results = map_in_threads(lambda image: _look(image, asked.bands, reading), new)
+        for image, result in zip(new, results, strict=True):
+            if isinstance(result, _Look):
+                looks[image] = result
+            else:
+                errors[image] = result
+        return [looks[image] for image in sample if image in looks]
 
-    typical = look_at(evenly_spaced(images, _FIRST_SAMPLE))
-    if sum(look.size[0] * look.size[1] for look in typical) < _FIRST_SAMPLE_PIXELS:
-        # Five times as many, which includes the first ones.
-        typical = look_at(evenly_spaced(images, 5 * _FIRST_SAMPLE))
+    typical = look_at(images, _FIRST_SAMPLE)
+    if sum(math.prod(look.size) for look in typical) < _FIRST_SAMPLE_PIXELS:
+        typical = look_at(images, 5 * _FIRST_SAMPLE)  # which includes the first ones
     by_suffix = defaultdict(list)
     for image in images:
         by_suffix[formats.suffix_of(image.name)].append(image)
     for group in sorted(by_suffix.values(), key=len, reverse=True)[:_MOST_SUFFIXES]:
-        looks = look_at(evenly_spaced(group, _SAMPLE_PER_SUFFIX))
-        looks += [look for image in group if isinstance(look := outcomes.get(image), _Look)]
-        deep = [look.size[0] * look.size[1] for look in looks if look.spread]
+        look_at(group, _SAMPLE_PER_SUFFIX)
+        deep = [math.prod(look.size) for look in map(looks.get, group) if look and look.spread]
         if deep and asked.value_range is None:
-            look_at(evenly_spaced(group, min(_RANGE_SAMPLE, _RANGE_SAMPLE_PIXELS // max(deep))))
+            look_at(group, min(_RANGE_SAMPLE, _RANGE_SAMPLE_PIXELS // max(deep)))
 
-    errors = [each for each in outcomes.values() if isinstance(each, UnreadableImage)]
-    need_bands = [error for error in errors if isinstance(error, BandsNeeded)]
-    if need_bands and len(need_bands) >= len(outcomes) - len(errors):
+    need_bands = [error for error in errors.values() if isinstance(error, BandsNeeded)]
+    if need_bands and len(need_bands) >= len(looks):
         raise need_bands[0]
     if errors and reading.strict:
-        raise errors[0]
-    typical = typical or look_at(evenly_spaced(images, _RANGE_SAMPLE))
-    looks = [each for each in outcomes.values() if isinstance(each, _Look)]
-    if not looks:
-        first = f" {errors[0]}" if errors else ""
+        raise next(iter(errors.values()))
+    typical = typical or look_at(images, _RANGE_SAMPLE) or list(looks.values())
+    if not (seen := list(looks.values())):
         raise InputError(
-            f"None of the {len(outcomes):,} images tried can be read.{first} "
-            "twinlens inspect lists the reason for each."
+            f"None of the {len(errors):,} images tried can be read. "
+            f"{next(iter(errors.values()), '')} twinlens inspect lists the reason for each."
         )
-    typical = typical or looks
-    shown = _chosen(asked, looks)
-    if shown.alpha == "data" and (
-        deep_four := [i for i, look in outcomes.items() if _is_deep_four(look)]
-    ):
-        with named_errors(deep_four[0]):
-            shown.render(decode_source(deep_four[0], reading.max_pixels))  # asks for --bands
-    paged = [i.name for i, look in outcomes.items() if isinstance(look, _Look) and look.more_pages]
+    shown = _chosen(asked, seen)
+    for image, look in looks.items() if shown.alpha == "data" else ():
+        if look.spread and look.band_count == 3 and look.opaque_share is not None:
+            with named_errors(image):  # with its fourth band as data, it asks for --bands
+                shown.render(decode_source(image, reading.max_pixels))
     return Survey(
         median_size=(
             statistics.median_low(look.size[0] for look in typical),
@@ -118,16 +157,16 @@ def survey(
             sorted(look.seconds for look in typical)[: max(len(typical) - 1, 1)]
         ),
         notices=[
-            *_band_notices(looks, shown),
-            *_range_notices(looks, shown, asked.value_range is not None),
-            *([] if saved else _sameness_notices(looks)),
+            *_band_notices(seen, shown),
+            *_range_notices(seen, shown, asked.value_range is not None),
+            *([] if saved else _sameness_notices(seen)),
             *map(str, need_bands[:1]),
         ],
-        with_more_pages=paged,
+        with_more_pages=[image.name for image, look in looks.items() if look.more_pages],
     )
 
 
-def evenly_spaced(items: Sequence[Item], count: int) -> list[Item]:
+def _evenly_spaced(items: Sequence[ImageRef], count: int) -> list[ImageRef]:
     count = min(count, len(items))
     return [items[(2 * i + 1) * len(items) // (2 * count)] for i in range(count)]
 
@@ -153,9 +192,9 @@ def _look(
             return _Look(
                 decoded.upright_size,
                 rendering.band_count(decoded),
-                ranges.Quantiles.of(decoded, bands),
-                alpha.opaque_share(decoded),
-                alpha.is_translucent(decoded),
+                _Quantiles.of(decoded, bands),
+                rendering.opaque_share(decoded),
+                rendering.is_translucent(decoded),
                 decoded.more_pages,
                 zlib.crc32(pixels.tobytes()),
                 bool((pixels == pixels[0, 0]).all()),
@@ -165,22 +204,15 @@ def _look(
         return error.with_traceback(None)
 
 
-def _is_deep_four(look: _Look | UnreadableImage) -> bool:
-    return (
-        isinstance(look, _Look)
-        and bool(look.spread and look.band_count == 3)
-        and look.opaque_share is not None
-    )
-
-
 def _chosen(asked: Preprocessing, looks: list[_Look]) -> Preprocessing:
     spreads = [look.spread for look in looks if look.spread]
     if spreads and asked.value_range is None:
-        asked = replace(asked, value_range=ranges.common_range(spreads))
+        asked = replace(asked, value_range=_common_range(spreads))
     shares = [look.opaque_share for look in looks if look.opaque_share is not None]
-    return (
-        replace(asked, alpha=alpha.of_set(shares, asked.bands)) if asked.alpha == "auto" else asked
-    )
+    if shares and asked.alpha == "auto" and asked.bands is None:
+        is_opacity = np.median(shares) >= rendering.LEAST_OPAQUE
+        asked = replace(asked, alpha="opacity" if is_opacity else "data")
+    return asked
 
 
 def _band_notices(looks: list[_Look], shown: Preprocessing) -> list[str]:
@@ -221,13 +253,14 @@ def _range_notices(looks: list[_Look], shown: Preprocessing, is_given: bool) -> 
     notices = [
         f"16-bit and float images are scaled from {black:g} (black) to {white:g} (white){how}."
     ]
-    if is_given and (outside := ranges.share_outside(spreads, shown.value_range)) > _MOSTLY:
-        own = ",".join(f"{end:g}" for end in ranges.common_range(spreads))
+    quantiles = np.array([each.quantiles for each in spreads])
+    if is_given and (outside := ((quantiles < black) | (quantiles > white)).mean()) > _MOSTLY:
+        own = ",".join(f"{end:g}" for end in _common_range(spreads))
         notices.append(
             f"Warning: {outside:.0%} of their values lie outside that range, and are lost. If "
             f"these images are on another scale, give --value-range={own}."
         )
-    elif lost := sum(ranges.misses(each, shown.value_range) for each in spreads):
+    elif lost := sum(each.is_lost_in(shown.value_range) for each in spreads):
         notices.append(
             f"Warning: {lost:,} of {len(spreads):,} sampled images are all black or all white in "
             "that range. Put them on one scale, or give --value-range."
@@ -246,3 +279,24 @@ def _sameness_notices(looks: list[_Look]) -> list[str]:
     else:
         return []
     return [f"Warning: {found}, so there is little to learn. Check how they were saved."]
+
+
+def _common_range(spreads: Sequence[_Quantiles]) -> ValueRange:
+    """From the 1st to the 99th percentile, without the few images that are far out."""
+    quantiles = np.array([each.quantiles for each in spreads])  # (images, points)
+    edge = round(_CLIPPED * (_POINTS - 1))
+    lows, highs = quantiles[:, edge], quantiles[:, -1 - edge]
+    usual_low = np.quantile(lows, 1 - _USUAL, method="higher")
+    usual_high = np.quantile(highs, _USUAL, method="lower")
+    reach = (_FAR - 1) * (usual_high - usual_low) or np.inf
+    quantiles = quantiles[(lows >= usual_low - reach) & (highs <= usual_high + reach)]
+    low, high = np.quantile(quantiles, [_CLIPPED, 1 - _CLIPPED])
+    # Stars and stained spots fill less than 1% of an image, and are all that it is about.
+    low = min(low, np.quantile(quantiles[:, 0], _WITH_PEAKS, method="higher"))
+    high = max(high, np.quantile(quantiles[:, -1], 1 - _WITH_PEAKS, method="lower"))
+    if low == high:
+        low, high = quantiles.min(), quantiles.max()
+    is_uint16 = all(each.is_uint16 for each in spreads)
+    # Only pictures that fill 16 bits are shown as they are: a scene from 7,000 to 20,000 is not.
+    fills = is_uint16 and (high - low >= 1 << 15 or high == low)
+    return rendering.display_range(float(low), float(high), fills)

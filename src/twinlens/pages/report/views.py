@@ -8,8 +8,7 @@ import torch
 from PIL import Image
 
 from twinlens.core.settings.views import View
-from twinlens.data.augment.draws import draw_each
-from twinlens.data.augment.sampling import Randomness
+from twinlens.data.augment.sampling import Randomness, draw_each
 from twinlens.data.augment.views import make_keep, render
 from twinlens.data.cache.stores import sizes_of
 from twinlens.data.images.preprocessing import within
