@@ -5,6 +5,7 @@ import shutil
 from collections import Counter
 
 import numpy as np
+import onnx
 import pytest
 from audited_runs import onnx_outputs, tinted
 from scipy import stats
@@ -88,6 +89,32 @@ def test_the_table_python_and_onnx_decide_alike(made, decided, tmp_path):
     assert any(p.label != max(p.probabilities, key=p.probabilities.get) for p in found)
     shares = [each.share for each in model.shares(found).values()]
     assert outputs["shares"].mean(axis=0) == pytest.approx(shares, abs=1e-4)
+
+
+def test_an_int8_file_states_no_promise(decided, tmp_path):
+    stated = {}
+    for precision in ("fp32", "int8"):
+        out = tmp_path / f"{precision}.onnx"
+        printed = twinlens.export(decided[0], format="onnx", precision=precision, out=out).snippet
+        notes = {each.key: each.value for each in onnx.load(out).metadata_props}
+        stated[precision] = json.loads(notes["decisions"])["promises"]
+        printed = printed.replace("\n# ", " ")
+        assert ("wrong at most 4%" in printed) == (precision == "fp32")
+    assert stated == {"fp32": twinlens.load(decided[0]).promises, "int8": []} and stated["fp32"]
+    assert "promises nothing" in printed
+    assert twinlens.load(decided[0], precision="int8").promises == []
+
+
+@pytest.mark.parametrize(
+    ("flags", "holds"), [({"tile": 0}, True), ({"tile": 32}, False), ({"precision": "int8"}, False)]
+)
+def test_predict_promises_only_for_the_model_that_was_audited(made, decided, capsys, flags, holds):
+    twinlens.predict(
+        decided[0], [made.root / "new" / name for name in made.new_truth][:40], **flags
+    )
+    said = capsys.readouterr().err
+    assert ("wrong at most 4%" in said) == ("95% interval" in said) == holds
+    assert ("nothing is promised" in said) != holds
 
 
 def test_predict_states_the_promises_and_corrects_a_batch_of_one_class(

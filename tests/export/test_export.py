@@ -18,8 +18,8 @@ from twinlens.data.images.preprocessing import Preprocessing
 from twinlens.encoders.building import build_encoder, spec_of_architecture
 from twinlens.model.classify.assessment import fit_classifier
 from twinlens.model.classify.label_index import LabelIndex
-from twinlens.model.export.resizing import Resizing
-from twinlens.model.export.wording import EXAMPLE_IMAGE
+from twinlens.model.export.folders import EXAMPLE_IMAGE
+from twinlens.model.export.graphs import Resizing
 from twinlens.model.model import Branch, Model
 from twinlens.model.spaces.features import Features
 from twinlens.model.spaces.space import build_space

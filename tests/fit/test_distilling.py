@@ -232,19 +232,18 @@ def test_an_int8_file_gives_the_students_labels(taught, colours, tmp_path):
 
 
 def test_an_int8_file_that_answers_otherwise_is_not_kept(taught, tmp_path):
-    real, flags = quantising.quantise, {"format": "onnx", "precision": "int8"}
+    real, flags = quantising.quantised, {"format": "onnx", "precision": "int8"}
 
-    def badly(traced, source, target, pixels):
-        real(traced, source, target, pixels)
-        graph = onnx.load(target)
+    def badly(traced, pixels):
+        graph = onnx.load_model_from_string(real(traced, pixels))
         weights = [w for w in graph.graph.initializer if w.name.endswith("_quantized")]
         assert weights
         for each in weights:
             each.raw_data = np.random.default_rng(0).bytes(len(each.raw_data))
-        onnx.save(graph, target)
+        return graph.SerializeToString()
 
     with (
-        mock.patch.object(quantising, "quantise", badly),
+        mock.patch.object(quantising, "quantised", badly),
         pytest.raises(twinlens.TwinlensError, match="int8 changes this model too much"),
     ):
         twinlens.export(taught.run, out=tmp_path / "m.onnx", **flags)

@@ -14,7 +14,7 @@ from tiny_runs import COLOURS, colour_images, read_rows, write_labels
 
 import twinlens
 from twinlens.jobs.stages.demo_images import draw_cells, draw_fabric
-from twinlens.model.patches.painting import paint
+from twinlens.model.patches.layout import paint
 from twinlens.questions.regions import head as region_head
 
 
@@ -38,7 +38,7 @@ def colours(tmp_path_factory, encoder):
 
 
 def test_painting_is_bilinear_enlarging(monkeypatch):
-    monkeypatch.setattr("twinlens.model.patches.painting._VALUES_A_STRIP", 300)
+    monkeypatch.setattr("twinlens.model.patches.layout._VALUES_A_STRIP", 300)
     values = torch.rand(2, 5, 7, generator=torch.manual_seed(0))
     for size in ((43, 31), (3, 4)):
         expected = F.interpolate(values[None], size, mode="bilinear")[0, 1]

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pydantic import BaseModel
+
 from twinlens.core.settings.demo import DemoSettings
 from twinlens.core.settings.fit import FitSettings
 from twinlens.core.system import console
@@ -11,7 +13,7 @@ from twinlens.jobs import fit
 from twinlens.jobs.stages.closing import closing_lines
 from twinlens.jobs.stages.demo_images import write_cells, write_digits, write_fabric
 from twinlens.runs.claiming import Claim
-from twinlens.runs.summary import Summary
+from twinlens.runs.summary import Recap, Summary
 
 
 class _Demo(NamedTuple):
@@ -29,6 +31,14 @@ _DEMOS = {
         {"classes": "classes.txt", "masks": "masks", "test": "test-masks", "test_images": "test"},
     ),
 }
+
+
+class _DigitsRecap(Recap, frozen=True):
+    class Test(BaseModel):
+        accuracy: float
+        start_accuracy: float
+
+    test: Test
 
 
 class _QuickFit(FitSettings):
@@ -57,10 +67,11 @@ def run(settings: DemoSettings) -> Summary:
 
 
 def describe(settings: DemoSettings, summary: Summary) -> str:
-    lines, test = [closing_lines(summary, Path(settings.out)), ""], summary["test"]
+    lines = [closing_lines(summary, Path(settings.out)), ""]
     if settings.question == "classes":
+        recap = _DigitsRecap.model_validate(summary)
         lines.append(
-            f"Accuracy on unseen digits, from {summary['labels']} labels: "
-            f"{test['start_accuracy']:.1%} before learning, {test['accuracy']:.1%} after."
+            f"Accuracy on unseen digits, from {recap.labels} labels: "
+            f"{recap.test.start_accuracy:.1%} before learning, {recap.test.accuracy:.1%} after."
         )
     return "\n".join([*lines, f"The report is {Path(settings.out) / 'report.html'}"])

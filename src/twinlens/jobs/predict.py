@@ -15,15 +15,15 @@ from twinlens.data.tables.writing import write_table
 from twinlens.errors import InputError
 from twinlens.model.applying import predict_images
 from twinlens.model.head import ClassHead, Head
+from twinlens.model.image_folders import copy_into_classes, require_usable_folder
 from twinlens.model.loading import load
-from twinlens.model.model import Model
+from twinlens.model.model import Model, reads_as_audited
 from twinlens.model.prediction import (
     BasePrediction,
     Prediction,
     ReviewedPrediction,
     prediction_table,
 )
-from twinlens.model.sorting import copy_into_classes, require_usable_folder
 from twinlens.runs.protected import protected_by
 
 _FEWEST_FOR_SHARES = 30  # images
@@ -93,10 +93,11 @@ def _tell_decisions(model: Model, predictions: list[Prediction], settings: Predi
     decisions = model.require_classes("--max-error").decisions
     if decisions.are_plain:
         return
+    if not reads_as_audited(model, settings.tile):
+        console.warn("The audit did not use this --tile or --precision, so nothing is promised.")
+        return
     for promise in decisions.promises:
         console.say(promise)
-    if settings.tile is not None or settings.precision == "int8":
-        console.warn("The audit was not read with this --tile or --precision, and may not hold.")
     if decisions.rule.review_below is not None:
         count = sum(isinstance(each, ReviewedPrediction) and each.review for each in predictions)
         console.say(f"{count:,} of {len(predictions):,} images are marked for review.")

@@ -16,7 +16,7 @@ from twinlens.data.datasets.discovery import find_images
 from twinlens.data.datasets.sources import ImageRef, Skipped
 from twinlens.data.images.survey import pages_notices, survey
 from twinlens.errors import InputError
-from twinlens.model.map_files import MapFolder, require_apart
+from twinlens.model.image_folders import MapFolder, require_apart
 from twinlens.model.model import Model, answers_of
 from twinlens.model.prediction import BasePrediction, for_path
 

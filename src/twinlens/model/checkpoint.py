@@ -41,7 +41,7 @@ class DamagedCheckpoint(Exception):
 def write_checkpoint(path: Path, state: Mapping[str, Any], notes: Mapping[str, str]) -> None:
     """`notes` go into the header for other readers."""
     tensors: dict[str, Tensor] = {}
-    tree = json.dumps(_take_tensors(state, "", tensors))
+    tree = json.dumps(_take_tensors(state, (), tensors))
     seen = set()
     for name, tensor in tensors.items():  # safetensors refuses tensors that share memory
         address = tensor.untyped_storage().data_ptr()
@@ -76,7 +76,7 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     tree = metadata.get("state", "")
     if header.get("checksum") != _checksum(tree, tensors):
         raise DamagedCheckpoint("its checksum is wrong")
-    return _put_tensors(json.loads(tree), tensors)
+    return json.loads(tree, object_hook=lambda d: tensors[d["$tensor"]] if "$tensor" in d else d)
 
 
 @dataclass(frozen=True)
@@ -122,28 +122,16 @@ def read_checkpoint_encoder(path: Path) -> tuple[Encoder, Preprocessing] | None:
     return encoder_with_weights(spec, weights, str(path)), preprocessing
 
 
-def _take_tensors(value: Any, path: str, tensors: dict[str, Tensor]) -> Any:
-    def below(key: object) -> str:
-        return f"{path}/{key}" if path else str(key)
-
+def _take_tensors(value: Any, path: tuple[object, ...], tensors: dict[str, Tensor]) -> Any:
     if isinstance(value, Tensor):
-        tensors[path] = value.detach().cpu().contiguous()
-        return {"$tensor": path}
+        name = "/".join(map(str, path))
+        tensors[name] = value.detach().cpu().contiguous()
+        return {"$tensor": name}
     if isinstance(value, Mapping):
-        return {key: _take_tensors(item, below(key), tensors) for key, item in value.items()}
+        return {key: _take_tensors(item, (*path, key), tensors) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_take_tensors(item, below(at), tensors) for at, item in enumerate(value)]
+        return [_take_tensors(item, (*path, at), tensors) for at, item in enumerate(value)]
     return value
-
-
-def _put_tensors(value: Any, tensors: Mapping[str, Tensor]) -> Any:
-    if isinstance(value, list):
-        return [_put_tensors(item, tensors) for item in value]
-    if not isinstance(value, dict):
-        return value
-    if "$tensor" in value:
-        return tensors[value["$tensor"]]
-    return {key: _put_tensors(item, tensors) for key, item in value.items()}
 
 
 def _checksum(tree: str, tensors: Mapping[str, Tensor]) -> int:

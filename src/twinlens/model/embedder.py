@@ -14,7 +14,7 @@ from twinlens.core.settings.values import DEFAULT_ENCODER, Precision
 from twinlens.errors import InputError
 from twinlens.model.loading import load
 from twinlens.model.model import Model
-from twinlens.model.store import StoredModel, restored_model, stored_model
+from twinlens.model.store import restored_model, stored_model
 from twinlens.runs.migrations import pipelines
 
 # A pickle names this module before anything that it holds.
@@ -45,8 +45,7 @@ class Embedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator)
     def fit(self, X: Any = None, y: Any = None) -> Self:
         if self.size is not None and self.size < 1:
             raise InputError(f"size is {self.size}. Give 1 or more.")
-        branches = load(self.model).branches
-        sized = [branch.at_size(int(self.size)) if self.size else branch for branch in branches]
+        sized = [branch.at_size(int(self.size or 0)) for branch in load(self.model).branches]
         self.model_ = Model(sized, precision=self.precision)
         self._n_features_out = self.model_.width
         return self
@@ -69,15 +68,14 @@ class Embedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator)
         """The model goes as its two files would, so that a pickle names no inner class."""
         state = dict(super().__getstate__())
         if model := state.pop("model_", None):
-            stored = stored_model(model)
-            weights = safetensors.torch.save(stored.tensors)
-            state["stored"] = json.dumps(stored.config), weights, model.precision
+            config, tensors = stored_model(model)
+            state["stored"] = json.dumps(config), safetensors.torch.save(tensors), model.precision
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = pipelines.upgraded_state(state)
         if "stored" in state:
             config, weights, precision = state.pop("stored")
-            stored = StoredModel(json.loads(config), safetensors.torch.load(weights))
-            state["model_"] = restored_model(stored, Path("the saved Embedder"), precision)
+            stored = json.loads(config), safetensors.torch.load(weights)
+            state["model_"] = restored_model(*stored, Path("the saved Embedder"), precision)
         super().__setstate__(state)

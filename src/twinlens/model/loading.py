@@ -16,8 +16,7 @@ from twinlens.model.store import CONFIG, EARLIER_MODEL, WEIGHTS, is_model_folder
 
 def load(model: str | os.PathLike[str], *, precision: Precision = "auto") -> Model:
     """Open a run, its `model` folder, or any encoder, which then has no classifier."""
-    folder = _model_folder(model)
-    if folder is not None:
+    if folder := _model_folder(model):
         return read_model(folder, precision)
     if checkpoint := _checkpoint(model):
         return Model([checkpoint], None, precision)
@@ -42,10 +41,8 @@ def _model_folder(name: str | os.PathLike[str]) -> Path | None:
         return None
     inner = replacing.whole_folder(path / "model")
     if (path / "run.json").is_file():
-        earlier, is_whole = (
-            path / EARLIER_MODEL,
-            all((inner / n).exists() for n in (CONFIG, WEIGHTS)),
-        )
+        earlier = path / EARLIER_MODEL
+        is_whole = all((inner / name).exists() for name in (CONFIG, WEIGHTS))
         if not inner.is_dir() or (earlier.is_dir() and not is_whole):
             raise InputError(
                 f"The run {path} has no model yet. Repeat the command that started it to finish "

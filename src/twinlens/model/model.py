@@ -13,19 +13,19 @@ from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.settings.values import Pooling, Precision, require_tile
 from twinlens.core.system import console
 from twinlens.core.system.hardware import Hardware, choose_hardware
-from twinlens.data.datasets.sources import Skipped
 from twinlens.data.images.preprocessing import Preprocessing
 from twinlens.encoders.embedding import InMemory
 from twinlens.encoders.encoder import Encoder
 from twinlens.encoders.frozen import freeze
 from twinlens.errors import InputError
-from twinlens.model.answering import Answering, Predicted
+from twinlens.model.answering import Answers, ImageReader
 from twinlens.model.decisions.counting import Share
 from twinlens.model.head import ClassHead, Head
-from twinlens.model.patches.tiles import ImageReader
+from twinlens.model.patches.head import PatchHead
 from twinlens.model.prediction import Prediction, for_path
 
 ImageLike = str | os.PathLike[str] | Image.Image | np.ndarray
+Images = ImageLike | Iterable[ImageLike]
 
 _STRICT = ReadingSettings(strict=True)
 
@@ -92,8 +92,17 @@ class Model:
 
     @property
     def promises(self) -> list[str]:
-        """What `max_error` and `recall` got it to promise, or why they did not."""
-        return list(self.head.decisions.promises) if isinstance(self.head, ClassHead) else []
+        """What `max_error` and `recall` got it to promise, or why they did not. In int8, none."""
+        if isinstance(self.head, ClassHead) and reads_as_audited(self):
+            return list(self.head.decisions.promises)
+        return []
+
+    @property
+    def tile(self) -> int:
+        """The side of the tiles in which it reads an image; 0 for none."""
+        if isinstance(self.head, PatchHead):
+            return self.head.layout.tile
+        return self.branches[0].preprocessing.tile or 0
 
     @property
     def width(self) -> int:
@@ -107,7 +116,7 @@ class Model:
             for branch in self.branches
         )
 
-    def embed(self, images: ImageLike | Iterable[ImageLike]) -> np.ndarray:
+    def embed(self, images: Images) -> np.ndarray:
         """The features that the classifier reads, (n, d) float32, for paths, PIL images or arrays.
 
         An image that cannot be read raises `InputError`.
@@ -115,11 +124,7 @@ class Model:
         return self.apply(_listed(images), _STRICT).embeddings
 
     def predict(
-        self,
-        images: ImageLike | Iterable[ImageLike],
-        *,
-        probabilities: bool = False,
-        tile: int | None = None,
+        self, images: Images, *, probabilities: bool = False, tile: int | None = None
     ) -> list[Prediction]:
         """One `Prediction` for each path, PIL image or array.
 
@@ -128,11 +133,7 @@ class Model:
         return [each for each, _ in self._answered(images, probabilities, tile, False)]
 
     def predict_maps(
-        self,
-        images: ImageLike | Iterable[ImageLike],
-        *,
-        probabilities: bool = False,
-        tile: int | None = None,
+        self, images: Images, *, probabilities: bool = False, tile: int | None = None
     ) -> Iterator[tuple[Prediction, np.ndarray]]:
         """As `predict`, but one image at a time, and with its map (height, width).
 
@@ -155,11 +156,7 @@ class Model:
         return dict(zip(head.classes, found, strict=True))
 
     def _answered(
-        self,
-        images: ImageLike | Iterable[ImageLike],
-        probabilities: bool,
-        tile: int | None,
-        with_maps: bool,
+        self, images: Images, probabilities: bool, tile: int | None, with_maps: bool
     ) -> Iterator[tuple[Prediction, np.ndarray | None]]:
         require_tile(tile)
         if probabilities:
@@ -195,13 +192,20 @@ class Model:
         head: Head | None = None,
     ) -> InMemory:
         """The readable images' embeddings or, with `head`, its values."""
-        reader = reader_of(self, reading, to_label=head is not None)
+        reader = reader_of(self, reading, head is not None, caption)
         if head is None and (tile := reader.ways[0].tile):
-            return reader.embed_in_tiles(sources, tile, caption)
-        return reader.embed(sources, caption, head)
+            return reader.embed_in_tiles(sources, tile)
+        return reader.embed(sources, head)
 
 
-def reader_of(model: Model, reading: ReadingSettings, to_label: bool = True) -> ImageReader:
+def reads_as_audited(model: Model, tile: int | None = None) -> bool:
+    """In int8 or in other tiles it answers otherwise, and so keeps none of the audit's promises."""
+    return model.precision != "int8" and tile in (None, model.tile)
+
+
+def reader_of(
+    model: Model, reading: ReadingSettings, to_label: bool = True, caption: str | None = None
+) -> ImageReader:
     hardware = choose_hardware(model.precision)
     if to_label and model.precision == "auto":
         # int8 flips up to 3% of labels, and a model should agree with itself on any machine.
@@ -209,7 +213,7 @@ def reader_of(model: Model, reading: ReadingSettings, to_label: bool = True) -> 
     if hardware not in model._frozen:
         model._frozen[hardware] = [freeze(branch.encoder, hardware) for branch in model.branches]
     ways = [branch.preprocessing for branch in model.branches]
-    return ImageReader(model._frozen[hardware], ways, reading, hardware)
+    return ImageReader(model._frozen[hardware], ways, reading, hardware, caption)
 
 
 def answers_of(
@@ -219,10 +223,10 @@ def answers_of(
     tile: int | None,
     with_maps: bool,
     caption: str | None = None,
-) -> Iterator[Predicted | Skipped]:
-    mapping = model.require_classes("--maps") if with_maps else None
-    answering = Answering(model.require_head(), reader_of(model, reading), tile, mapping, caption)
-    return answering.each(sources)
+) -> Answers:
+    head = model.require_classes("--maps") if with_maps else model.require_head()
+    reader = reader_of(model, reading, caption=caption)
+    return reader.answers(head, sources, model.tile if tile is None else tile, with_maps)
 
 
 def whole_patches(size: int, encoder: Encoder) -> int:
@@ -235,7 +239,7 @@ def whole_patches(size: int, encoder: Encoder) -> int:
     return fitting
 
 
-def _listed(images: ImageLike | Iterable[ImageLike]) -> list[Any]:
+def _listed(images: Images) -> list[Any]:
     """An array or a tensor is one image, unless it has a fourth axis or holds paths."""
     given: Any = images
     if isinstance(given, np.ndarray) and given.dtype.kind in "UO":

@@ -3,7 +3,7 @@
 import json
 import shutil
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -27,15 +27,8 @@ CONFIG, WEIGHTS = "config.json", "model.safetensors"
 EARLIER_MODEL = "earlier-model"  # in a run folder, until the run that overwrites it has finished
 
 
-@dataclass(frozen=True)
-class StoredModel:
+def stored_model(model: Model) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """What the two files hold."""
-
-    config: Mapping[str, Any]
-    tensors: dict[str, Tensor]
-
-
-def stored_model(model: Model) -> StoredModel:
     parts = {f"encoders.{branch.name}": branch.encoder.backbone for branch in model.branches}
     if (head := model.head) is not None:
         parts["classifier"] = head
@@ -59,7 +52,7 @@ def stored_model(model: Model) -> StoredModel:
             for branch in model.branches
         ],
     }
-    return StoredModel(config, tensors)
+    return config, tensors
 
 
 def save_model(model: Model, folder: Path, notes: Mapping[str, object] | None = None) -> None:
@@ -67,19 +60,16 @@ def save_model(model: Model, folder: Path, notes: Mapping[str, object] | None = 
 
     `notes` are further JSON files, by name.
     """
-    stored = stored_model(model)
+    config, tensors = stored_model(model)
+
+    def ours(at: str, _names: list[str]) -> tuple[str, ...]:
+        return (CONFIG, WEIGHTS) if Path(at) == folder else ()
+
     with replacing.atomic_folder(folder) as new:
         if folder.is_dir():  # whatever the user put beside the model stays
-            ours = shutil.ignore_patterns(CONFIG, WEIGHTS)
-            shutil.copytree(
-                folder,
-                new,
-                symlinks=True,
-                ignore=lambda at, names: ours(at, names) if Path(at) == folder else (),
-                dirs_exist_ok=True,
-            )
-        storage.write_bytes(new / WEIGHTS, save(stored.tensors))
-        for name, content in {CONFIG: stored.config, **(notes or {})}.items():
+            shutil.copytree(folder, new, symlinks=True, ignore=ours, dirs_exist_ok=True)
+        storage.write_bytes(new / WEIGHTS, save(tensors))
+        for name, content in {CONFIG: config, **(notes or {})}.items():
             storage.write_json(new / name, content)
 
 
@@ -92,32 +82,24 @@ def is_model_folder(folder: Path) -> bool:
 
 def read_model(folder: Path, precision: Precision = "auto") -> Model:
     config = storage.read_versioned_json(folder / CONFIG, FORMAT_VERSION)
-    return restored_model(
-        StoredModel(config, read_safetensors(folder / WEIGHTS)), folder, precision
-    )
+    return restored_model(config, read_safetensors(folder / WEIGHTS), folder, precision)
 
 
-def restored_model(stored: StoredModel, origin: Path, precision: Precision) -> Model:
+def restored_model(
+    config: Mapping[str, Any], tensors: dict[str, Tensor], origin: Path, precision: Precision
+) -> Model:
     """`origin` is the folder that errors name."""
-    config, tensors = stored.config, stored.tensors
     with storage.explained_damage(origin):
         if config["format_version"] < FORMAT_VERSION:
             from twinlens.runs.migrations.models import upgraded_model
 
             config = upgraded_model(config, str(origin / CONFIG))
-        branches = [
-            Branch(
-                entry["name"],
-                encoder_with_weights(
-                    EncoderSpec.from_json(entry["encoder"]),
-                    _under(f"encoders.{entry['name']}.", tensors),
-                    str(origin / WEIGHTS),
-                ),
-                Preprocessing.from_json(entry["preprocessing"]),
-            )
-            for entry in config["encoders"]
-        ]
-        head = None
+        branches, head = [], None
+        for entry in config["encoders"]:
+            name, spec = entry["name"], EncoderSpec.from_json(entry["encoder"])
+            weights = _under(f"encoders.{name}.", tensors)
+            encoder = encoder_with_weights(spec, weights, str(origin / WEIGHTS))
+            branches.append(Branch(name, encoder, Preprocessing.from_json(entry["preprocessing"])))
         if config["question"]:
             module = question_module(config["question"], "head")
             head = module.stored_head(config["classes"], _under("classifier.", tensors))

@@ -7,7 +7,7 @@ from twinlens.data.marks.class_list import class_list_text
 from twinlens.data.marks.marks import Marks, joined_legend
 from twinlens.data.tables.labels import LabelledImage
 from twinlens.data.tables.writing import digest_of, keep_edited, write_labels
-from twinlens.model.sorting import harmless
+from twinlens.model.image_folders import harmless
 from twinlens.runs.audit_draws import keep_audit, retire_page_table
 from twinlens.runs.label_store import Answer
 from twinlens.runs.run import Run

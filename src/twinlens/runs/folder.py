@@ -13,7 +13,7 @@ from twinlens.core.settings.values import PathLike
 from twinlens.core.system import failures, replacing
 from twinlens.data.cache.arrays import close_files_in
 from twinlens.errors import InputError
-from twinlens.model.patches.cache import PATTERN
+from twinlens.model.patches.reading import PATTERN
 from twinlens.model.spaces.by_encoder import UNADAPTED
 from twinlens.model.store import EARLIER_MODEL
 

@@ -29,7 +29,7 @@ class ExportSettings:
     answers."""
     images: Paths | None = None
     """Images like those that it will see, to tune and check int8 on. The default is a sample of
-    the run's, also for a student."""
+    the run's, also for a student that was written beside its run."""
 
     def __post_init__(self) -> None:
         if self.precision == "int8" and self.format != "onnx":

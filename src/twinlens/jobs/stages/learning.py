@@ -13,7 +13,7 @@ from twinlens.data.cache.arrays import DiskArray
 from twinlens.encoders.embedding import FromCache, Network, OnDisk, embed, through
 from twinlens.encoders.encoder import Encoder
 from twinlens.jobs.stages.preparing import Pixels
-from twinlens.model.patches.tiles import ImageReader, in_tiles
+from twinlens.model.answering import ImageReader, in_tiles
 from twinlens.model.spaces.by_encoder import UNADAPTED
 from twinlens.pages.plan import training_notices
 from twinlens.runs.fit_run import FitRun

@@ -52,7 +52,7 @@ class Classifier(ClassHead):
     def _doubted(self, probabilities: Tensor, embeddings: Tensor) -> Tensor:
         near, far = self.familiar_range[0], self.familiar_range[1]
         trust = (far - landmark_distance(embeddings - self.centre, self.landmarks)) / (far - near)
-        trust = trust.clamp(0.01, 1)[:, None]  # never 0, so that the order of the classes survives
+        trust = trust.clamp(0.01, 1.0)[:, None]  # never 0, so that the classes keep their order
         return trust * probabilities + (1 - trust) / (len(self.classes) if self.exclusive else 2)
 
 

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Callable
+import textwrap
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,12 @@ from safetensors.torch import save
 from torch import Tensor
 
 from twinlens.core.system import replacing, storage
+from twinlens.data.images.preprocessing import PAD_COLOUR, Preprocessing
+from twinlens.encoders.encoder import Encoder
 from twinlens.errors import InputError
-from twinlens.model.export.wording import as_comments, input_notes
 from twinlens.model.model import Model
 
+EXAMPLE_IMAGE = 'image = Image.new("RGB", (320, 240))  # or Image.open("a.jpg").convert("RGB")'
 _MARK = "<!-- twinlens export, format_version 1. The next export to this folder replaces it. -->"
 _FILES = {"README.md", "config.json", "model.safetensors", "preprocessor_config.json"}
 _RESIZING = {
@@ -29,7 +32,8 @@ class Converted:
     library: str
     weights: dict[str, Tensor]
     configurations: dict[str, dict[str, Any]]  # by file name
-    code: Callable[[str], list[str]]  # from the folder's path to the lines that use it
+    loading: list[str]  # code that makes `model` from `folder`, after a line that imports
+    features: list[str]  # code that makes `embeddings` from `image`
 
 
 def check_destination(folder: Path) -> None:
@@ -57,7 +61,36 @@ def write(model: Model, converted: Converted, folder: Path) -> str:
         for name, configuration in converted.configurations.items():
             storage.write_json(new / name, configuration)
         storage.write_text(new / "README.md", _card(model, converted, notes, folder.name))
-    return "\n".join([as_comments(notes), *converted.code(str(folder))])
+    return "\n".join([as_comments(notes), *_code(model, converted, str(folder))])
+
+
+def feature_code(encoder: Encoder, output: str, tokens: str, norm: str, first: str) -> list[str]:
+    """From a library's words for its model's output, its tokens, their last norm, and the part of
+    them that is the output."""
+    pooling = encoder.spec.pooling if encoder.patch_size else "cls"
+    if pooling == "cls":
+        return [f"embeddings = {output}"]
+    if pooling == "cls-prenorm":
+        return [f"{norm} = torch.nn.Identity()", f"embeddings = {output}"]
+    mean = f"tokens[:, {encoder.backbone.num_prefix_tokens}:].mean(dim=1)"
+    embeddings = mean if pooling == "mean" else f"torch.cat([{first}, {mean}], dim=1)"
+    return [f"tokens = {tokens}", f"embeddings = {embeddings}"]
+
+
+def _code(model: Model, converted: Converted, folder: str) -> list[str]:
+    way, (library, *loading) = model.branches[0].preprocessing, converted.loading
+    lines = ["import torch", "from PIL import Image", library, "", f"folder = {folder!r}"]
+    lines += [*loading, EXAMPLE_IMAGE]
+    if way.resize == "pad":  # neither library pads as twinlens does
+        lines += [
+            f"side = {way.size}",
+            "scale = side / max(image.size)",
+            "inner = image.resize([max(round(each * scale), 1) for each in image.size])",
+            f'image = Image.new("RGB", (side, side), {PAD_COLOUR})',
+            "image.paste(inner, ((side - inner.width) // 2, (side - inner.height) // 2))",
+        ]
+    features = (f"    {line}" for line in converted.features)
+    return [*lines, "with torch.no_grad():", *features, "print(embeddings.shape)"]
 
 
 def _contents(model: Model) -> str:
@@ -102,7 +135,7 @@ def _card(model: Model, converted: Converted, notes: list[str], name: str) -> st
         *(f"- **{fact}**: {value}" for fact, value in facts.items()),
         "",
         "```python",
-        *converted.code(name),
+        *_code(model, converted, name),
         "```",
     ]
     return "\n".join(lines) + "\n"
@@ -111,3 +144,26 @@ def _card(model: Model, converted: Converted, notes: list[str], name: str) -> st
 def _plain(text: str) -> str:
     """A name that Markdown and HTML will show as it is."""
     return re.sub(r"[^\w ./,'@+-]", lambda found: f"&#{ord(found[0])};", text)
+
+
+def as_comments(sentences: Iterable[str]) -> str:
+    """Python comments, so that all that is printed can be pasted."""
+    return textwrap.fill(" ".join(sentences), 96, initial_indent="# ", subsequent_indent="# ")
+
+
+def input_notes(preprocessing: Preprocessing) -> list[str]:
+    """What twinlens does while it decodes, which is left to the export's user."""
+    notes = []
+    if preprocessing.bands:
+        bands = ", ".join(map(str, preprocessing.bands))
+        notes.append(f"Make its RGB input from the bands {bands}, counted from 1.")
+    if preprocessing.alpha == "data":
+        notes.append("Drop a fourth band, and do not blend by it: it is data.")
+    if preprocessing.value_range:
+        black, white = preprocessing.value_range
+        notes.append(f"Scale 16-bit and float images first: {black:g} to 0, and {white:g} to 255.")
+    if preprocessing.tile:
+        notes.append(
+            f"It reads one tile of {preprocessing.tile} px; twinlens averages their embeddings."
+        )
+    return notes

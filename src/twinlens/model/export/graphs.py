@@ -6,11 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from twinlens.data.images.preprocessing import PAD_COLOUR, Preprocessing
 from twinlens.encoders.building import at_fixed_size
-from twinlens.encoders.encoder import Encoder
-from twinlens.model.export.resizing import Resizing, stretched
-from twinlens.model.head import ClassHead, Head
-from twinlens.model.model import Model
+from twinlens.model.head import ClassHead
+from twinlens.model.model import Model, reads_as_audited
 from twinlens.model.patches.head import PatchHead
 from twinlens.model.patches.reading import unit_tokens
 
@@ -43,12 +42,11 @@ _EMBEDDING_USAGE = (
     '(embeddings,) = session.run(None, {"images": images})',
     "print(embeddings.shape)",
 )
+_NO_PROMISE = "The audit measured the model and not this int8 file, which promises nothing."
 
 
 def graph_of(model: Model) -> "Graph":
-    if isinstance(model.head, PatchHead):
-        return PatchGraph(model.encoder, model.head).eval()
-    return WholeImageGraph(model).eval()
+    return (PatchGraph if isinstance(model.head, PatchHead) else WholeImageGraph)(model).eval()
 
 
 class Graph(nn.Module):
@@ -56,34 +54,17 @@ class Graph(nn.Module):
 
     smooth_output = 0  # the one that is compared with torch's
 
-    def __init__(self, head: Head | None) -> None:
+    def __init__(self, model: Model) -> None:
         super().__init__()
-        self.head = head
+        self.head = head = model.head
         self.outputs = head.outputs if head else ("embeddings",)
         self.usage = head.usage if head else _EMBEDDING_USAGE
         self.facts = head.facts() if head else {}
         self.notes: list[str] = []
-        if not (deciding := self._deciding):
-            return
-        decisions = deciding.decisions
-        self.outputs += ("label", "confidence")
-        label = "classes" if deciding.exclusive else "np.array(classes)"
-        self.usage = (
-            "names = [each.name for each in session.get_outputs()]",
-            'found = dict(zip(names, session.run(None, {"images": images})))',
-            'classes = json.loads(facts["classes"])',
-            f'print({label}[found["label"][0]], found["confidence"][0])  # follows the decisions',
-        )
-        if decisions.rule.review_below is not None:
-            self.outputs += ("review",)
-            self.usage += ('print("review" if found["review"][0] else "no review")',)
-        if decisions.correction is not None:
-            self.outputs += ("shares",)
-            self.usage += (
-                'print(found["shares"].mean(axis=0))  # over many images, their corrected shares',
-            )
-        self.facts["decisions"] = decisions.to_json(deciding.classes)
-        self.notes += decisions.promises
+        if isinstance(head, ClassHead) and (stored := head.decisions.to_json(head.classes)):
+            self.facts["decisions"] = stored | {"promises": model.promises}
+            self.notes += model.promises if reads_as_audited(model) else [_NO_PROMISE]
+            self._name_decisions(head)
 
     def more_inputs(self, images: Tensor | None = None) -> dict[str, Tensor]:
         """For these images, or else for tracing."""
@@ -92,13 +73,26 @@ class Graph(nn.Module):
     def close(self, traced: Any) -> None:
         """Leave the images as the only input."""
 
-    @property
-    def _deciding(self) -> ClassHead | None:
-        head = self.head
-        return head if isinstance(head, ClassHead) and not head.decisions.are_plain else None
+    def _name_decisions(self, head: ClassHead) -> None:
+        self.outputs += ("label", "confidence")
+        label = "classes" if head.exclusive else "np.array(classes)"
+        self.usage = (
+            "names = [each.name for each in session.get_outputs()]",
+            'found = dict(zip(names, session.run(None, {"images": images})))',
+            'classes = json.loads(facts["classes"])',
+            f'print({label}[found["label"][0]], found["confidence"][0])  # follows the decisions',
+        )
+        if head.decisions.rule.review_below is not None:
+            self.outputs += ("review",)
+            self.usage += ('print("review" if found["review"][0] else "no review")',)
+        if head.decisions.correction is not None:
+            self.outputs += ("shares",)
+            self.usage += (
+                'print(found["shares"].mean(axis=0))  # over many images, their corrected shares',
+            )
 
     def _with_decisions(self, *outputs: Tensor) -> tuple[Tensor, ...]:
-        if not (head := self._deciding):
+        if not isinstance(head := self.head, ClassHead) or head.decisions.are_plain:
             return outputs
         said, confidence, review = head.decisions.rule(head.decided_by(outputs))
         label = said.float().argmax(dim=1) if head.exclusive else said
@@ -111,7 +105,7 @@ class Graph(nn.Module):
 
 class WholeImageGraph(Graph):
     def __init__(self, model: Model) -> None:
-        super().__init__(model.head)
+        super().__init__(model)
         self.branches = nn.ModuleList(
             nn.Sequential(Resizing(b.preprocessing), at_fixed_size(b.encoder, b.preprocessing.size))
             for b in model.branches
@@ -127,26 +121,23 @@ class WholeImageGraph(Graph):
 class PatchGraph(Graph):
     head: PatchHead
 
-    def __init__(self, encoder: Encoder, head: PatchHead) -> None:
-        super().__init__(head)
-        self.encoder = copy.deepcopy(encoder).requires_grad_(False)
-        self.levels: list[int] = head.levels.tolist()
-        self.smooth_output = len(head.outputs) - 1
-        if tile := head.layout.tile:
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        self.encoder = copy.deepcopy(model.encoder).requires_grad_(False)
+        self.levels: list[int] = self.head.levels.tolist()
+        self.smooth_output = len(self.head.outputs) - 1
+        if tile := model.tile:
             self.notes.append(f"It shrinks nothing, so cut large images into tiles of {tile} px.")
 
     def forward(self, images: Tensor, rows: Tensor, columns: Tensor) -> tuple[Tensor, ...]:
         step = self.head.layout.step
-        pixels = stretched(images, step * rows.shape[0], step * columns.shape[0])
+        pixels = _stretched(images, step * rows.shape[0], step * columns.shape[0])
         field = self.head(unit_tokens(self.encoder, pixels, self.levels)).permute(0, 3, 1, 2)
         return self._with_decisions(*self.head.exported(field, pixels, images.shape[1:3]))
 
     def more_inputs(self, images: Tensor | None = None) -> dict[str, Tensor]:
-        grid = (
-            _TRACED_GRID
-            if images is None
-            else self.head.layout.grid(images.shape[2], images.shape[1])
-        )
+        layout = self.head.layout
+        grid = _TRACED_GRID if images is None else layout.grid(images.shape[2], images.shape[1])
         return {"rows": torch.zeros(grid[0]), "columns": torch.zeros(grid[1])}
 
     def close(self, traced: Any) -> None:
@@ -158,3 +149,73 @@ class PatchGraph(Graph):
         nodes = [*parser.parse_graph(text).node, *traced.graph.node]
         del traced.graph.node[:], traced.graph.input[1:]
         traced.graph.node.extend(nodes)
+
+
+class Resizing(nn.Module):
+    """`Preprocessing.apply`, from (n, h, w, 3) uint8 to (n, 3, size, size) from 0 to 1.
+
+    Each axis is resized by a product with a matrix that the graph computes from that axis's length.
+    That reproduces Pillow's filter with operators that every runtime has.
+    """
+
+    def __init__(self, preprocessing: Preprocessing) -> None:
+        super().__init__()
+        self.preprocessing = preprocessing
+
+    def forward(self, images: Tensor) -> Tensor:
+        rows, columns = (torch.arange(images.shape[axis]).float() for axis in (1, 2))
+        # Doubles, so that the lengths round as they do in Python.
+        height, width = (rows[-1:] + 1).double(), (columns[-1:] + 1).double()
+        down, inside_rows = self._matrix(rows, height, width)
+        across, inside_columns = self._matrix(columns, width, height)
+        pixels = _resized(images, down, across)
+        if self.preprocessing.resize == "pad":
+            padding = torch.tensor(PAD_COLOUR).float().view(3, 1, 1)
+            pixels = torch.where(inside_rows[:, None] & inside_columns, pixels, padding)
+        return pixels / 255
+
+    def _matrix(self, sources: Tensor, length: Tensor, other: Tensor) -> tuple[Tensor, Tensor]:
+        """The weights (size, length) along one axis, and which outputs lie inside the image."""
+        scaled, first = self._placement(length, other)
+        outputs = torch.arange(self.preprocessing.size) + first.float()
+        weights = _cubic(sources, outputs, (length / scaled).float())
+        return weights, (outputs >= 0) & (outputs < scaled.float())
+
+    def _placement(self, length: Tensor, other: Tensor) -> tuple[Tensor, Tensor]:
+        """The axis's length after scaling, and where along that the square begins."""
+        size = torch.full_like(length, self.preprocessing.size)
+        if self.preprocessing.resize == "stretch":
+            return size, torch.zeros_like(size)
+        if self.preprocessing.resize == "pad":
+            scaled = (length * (size / torch.maximum(length, other))).round().clamp_min(1)
+            return scaled, -((size - scaled) / 2).floor()
+        short_side = round(self.preprocessing.size / self.preprocessing.crop_fraction)
+        scaled = (length * short_side / torch.minimum(length, other)).floor()
+        return scaled, ((scaled - size) / 2).round()
+
+
+def _stretched(images: Tensor, height: int, width: int) -> Tensor:
+    """(n, h, w, 3) uint8 to (n, 3, height, width) from 0 to 1."""
+    matrices = []
+    for old, new in ((images.shape[1], height), (images.shape[2], width)):
+        sources, outputs = torch.arange(old).float(), torch.arange(new).float()
+        matrices.append(_cubic(sources, outputs, (sources[-1:] + 1) / (outputs[-1:] + 1)))
+    return _resized(images, *matrices) / 255
+
+
+def _cubic(sources: Tensor, outputs: Tensor, step: Tensor) -> Tensor:
+    """The weights (outputs, sources) of the cubic with a = −1/2."""
+    distance = ((sources + 0.5 - (outputs[:, None] + 0.5) * step) / step.clamp_min(1)).abs()
+    near = (1.5 * distance - 2.5) * distance**2 + 1
+    far = ((2.5 - 0.5 * distance) * distance - 4) * distance + 2
+    weights = torch.where(distance < 1, near, far) * (distance < 2)
+    return weights / weights.sum(dim=1, keepdim=True).clamp_min(1e-3)
+
+
+def _resized(images: Tensor, down: Tensor, across: Tensor) -> Tensor:
+    """Pillow rounds to bytes after each pass. It may take the axes in the other order."""
+    return _as_levels(down @ _as_levels(images.permute(0, 3, 1, 2).float() @ across.T))
+
+
+def _as_levels(pixels: Tensor) -> Tensor:
+    return (pixels + 0.5).floor().clamp(0, 255)

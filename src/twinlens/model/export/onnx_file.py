@@ -2,8 +2,6 @@
 
 import json
 import logging
-import shutil
-import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,12 +13,14 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.export import Dim
 
-from twinlens.core.system import console, destinations, replacing
+from twinlens.core.system import console, destinations, replacing, storage
 from twinlens.errors import InputError, TwinlensError, import_extra
 from twinlens.model.export import quantising
+from twinlens.model.export.folders import EXAMPLE_IMAGE, as_comments, input_notes
 from twinlens.model.export.graphs import Graph, graph_of
-from twinlens.model.export.wording import EXAMPLE_IMAGE, as_comments, input_notes
+from twinlens.model.export.quantising import Int8Check, Pixels
 from twinlens.model.model import Model
 
 FORMAT_VERSION = 1  # a new question has outputs of its own, and changes no others
@@ -46,62 +46,40 @@ def _is_export(path: Path) -> bool:
     return False
 
 
-def write(
-    model: Model, path: Path, int8_on: quantising.Pixels | None = None
-) -> tuple[str, quantising.Int8Check | None]:
-    """Write the file, after running it once. Returns code that uses it.
+def write(model: Model, path: Path, pixels: Pixels = ()) -> tuple[str, Int8Check | None]:
+    """Write the file in the model's precision, after running it once. Returns code that uses it.
 
-    With images, the file is in int8, and they tune and check it.
+    The images tune and check int8.
     """
-    graph = graph_of(model)
+    graph, check = graph_of(model), None
     if sum(tensor.nbytes for tensor in graph.state_dict().values()) > _LARGEST_FILE:
         raise InputError("One ONNX file holds 2 GB, and this model is larger. Use --format timm.")
     if model.head is None:
         console.say("This model has no classifier, so the file gives embeddings only.")
-    with replacing.atomic_file(path) as partial, console.progress("Exporting", 2) as bar:
+    with console.progress("Exporting", 2) as bar:
         traced = _trace(graph)
-        precision = {"precision": "fp32" if int8_on is None else "int8"}
-        for key, value in (_metadata(model, graph) | precision).items():
+        for key, value in _metadata(model, graph).items():
             traced.metadata_props.add(key=key, value=value)
-        partial.write_bytes(traced.SerializeToString())
+        content = traced.SerializeToString()
         bar.advance()
-        _check(partial, graph)
-        check = None if int8_on is None else _to_int8(model, traced, partial, int8_on)
+        _check(content, graph)
+        if model.precision == "int8":
+            with _quiet_exporter():
+                exact, content = content, quantising.quantised(traced, pixels)
+            check = quantising.require_faithful(model, exact, content, pixels)
+            graph.notes.append(check.text)
+        storage.write_bytes(path, content)
         bar.advance()
-    return _snippet(model, graph, path, [check.text] if check else []), check
-
-
-def _to_int8(
-    model: Model, traced: Any, path: Path, pixels: quantising.Pixels
-) -> quantising.Int8Check:
-    """In place."""
-    with tempfile.TemporaryDirectory() as scratch:  # the quantiser leaves files beside its own
-        exact, small = Path(scratch, "fp32.onnx"), Path(scratch, "int8.onnx")
-        shutil.copyfile(path, exact)
-        with _quiet_exporter():
-            quantising.quantise(traced, exact, small, pixels)
-        check = quantising.compare(model, exact, small, _session, pixels)
-        if not check.is_faithful:
-            raise TwinlensError(
-                f"int8 changes this model too much, so no file was written: {check.closeness}. "
-                "Leave out --precision, or export a student from twinlens distill."
-            )
-        shutil.copyfile(small, path)
-    return check
+    return _snippet(model, graph, path), check
 
 
 def _trace(graph: Graph) -> Any:
-    inputs, any_size = (
-        {"images": _noise(2, 37, 41), **graph.more_inputs()},
-        torch.export.Dim.DYNAMIC,
-    )
-    free = [dict.fromkeys(range(min(each.ndim, 3)), any_size) for each in inputs.values()]
+    inputs = {"images": _noise(2, 37, 41), **graph.more_inputs()}
+    free = [dict.fromkeys(range(min(each.ndim, 3)), Dim.DYNAMIC) for each in inputs.values()]
     try:
         with _quiet_exporter():
-            exported = torch.export.export(graph, tuple(inputs.values()), dynamic_shapes=free)
-            _make_bounds_alike(exported.graph)
             program = torch.onnx.export(
-                exported,
+                torch.export.export(graph, tuple(inputs.values()), dynamic_shapes=free),
                 input_names=list(inputs),
                 output_names=graph.outputs,
                 opset_version=_OPSET,
@@ -122,16 +100,9 @@ def _trace(graph: Graph) -> Any:
     return traced
 
 
-def _make_bounds_alike(graph: torch.fx.Graph) -> None:
-    """The exporter fails on a clamp with one whole and one fractional bound."""
-    for node in graph.find_nodes(op="call_function", target=torch.ops.aten.clamp.default):
-        if any(isinstance(bound, float) for bound in node.args):
-            node.args = tuple(float(each) if isinstance(each, int) else each for each in node.args)
-
-
-def _check(path: Path, graph: Graph) -> None:
+def _check(content: bytes, graph: Graph) -> None:
     """Another batch and size than those traced must give what torch does."""
-    images, session, at = _noise(1, 50, 23), _session(path), graph.smooth_output
+    images, session, at = _noise(1, 50, 23), quantising.session_of(content), graph.smooth_output
     found = session.run(None, {"images": images.numpy()})[at]
     expected = graph(images, **graph.more_inputs(images))[at].numpy()
     if not np.linalg.norm(found - expected) <= 0.02 * np.linalg.norm(expected):
@@ -139,16 +110,6 @@ def _check(path: Path, graph: Graph) -> None:
             "The ONNX graph does not compute what the model does, so it was not written. "
             "Upgrade torch, onnxscript and onnxruntime, or use --format timm."
         )
-
-
-def _session(path: Path) -> Any:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    # Or an idle session's threads would slow the next one down.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
 
 def _noise(count: int, height: int, width: int) -> Tensor:
@@ -173,17 +134,18 @@ def _metadata(model: Model, graph: Graph) -> dict[str, str]:
         "question": model.question or "",
         "classes": json.dumps(model.classes),
         "encoders": json.dumps(encoders),
+        "precision": model.precision,
         "format_version": str(FORMAT_VERSION),
         "twinlens_version": version("twinlens"),
     }
 
 
-def _snippet(model: Model, graph: Graph, path: Path, more_notes: list[str]) -> str:
+def _snippet(model: Model, graph: Graph, path: Path) -> str:
     held = "the resizing, " + ("both encoders" if len(model.branches) > 1 else "the encoder")
     held += " and the classifier" if model.head else " and no classifier"
     notes = [f"The ONNX file holds {held}.", *input_notes(model.branches[0].preprocessing)]
     lines = [
-        as_comments([*notes, *graph.notes, *more_notes]),
+        as_comments([*notes, *graph.notes]),
         *(["import json"] if model.head else []),
         "import numpy as np",
         "import onnxruntime",

@@ -1,23 +1,25 @@
 """An ONNX file whose encoders multiply in 8-bit integers, and how far it is from the model."""
 
 import statistics
+import tempfile
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
-from twinlens.errors import InputError
+from twinlens.errors import TwinlensError
 from twinlens.model.head import ClassHead
 from twinlens.model.model import Model
 from twinlens.model.spaces.space import unit
 
-MOST_IMAGES, _FEWEST_IMAGES = 400, 20
 _CALIBRATING = 4  # every so-manieth image sets the scales, and the others check the result
 _LEAST_AGREEMENT, _LEAST_COSINE = 0.97, 0.95
 _TIMED_IMAGES, _ROUNDS = 16, 3
+_QUANTISED_NODES = "Conv", "Add", "Relu", "MaxPool"  # of a convolutional network
 
 Pixels = Sequence[np.ndarray]  # each (h, w, 3) uint8
 
@@ -37,12 +39,6 @@ class Int8Check:
     """Than the fp32 file, under ONNX Runtime on this machine."""
 
     @property
-    def is_faithful(self) -> bool:
-        if self.agreement is None:
-            return self.cosine >= _LEAST_COSINE
-        return self.agreement >= _LEAST_AGREEMENT
-
-    @property
     def closeness(self) -> str:
         labels = f"gives the model's label for {self.agreement or 0:.1%}, and "
         return (
@@ -58,28 +54,12 @@ class Int8Check:
         )
 
 
-def require_enough(pixels: Pixels) -> None:
-    if len(pixels) < _FEWEST_IMAGES:
-        raise InputError(
-            f"An int8 export is tuned and checked on images like yours, and {len(pixels)} could be "
-            f"read. Give --images with at least {_FEWEST_IMAGES}, and better {MOST_IMAGES}."
-        )
-
-
-def quantise(traced: Any, source: Path, target: Path, pixels: Pixels) -> None:
-    """The resizing and the classifier stay in fp32. `source` holds `traced`.
+def quantised(traced: Any, pixels: Pixels) -> bytes:
+    """The resizing and the classifier stay in fp32.
 
     Weights take 7 bits, since CPUs without VNNI would overflow with 8.
     """
     from onnxruntime import quantization as ort
-
-    nodes = traced.graph.node
-    head = _after(nodes, ["embeddings"])
-    shared = {"per_channel": True, "reduce_range": True, "weight_type": ort.QuantType.QInt8}
-    convolutions = [node for node in nodes if node.op_type == "Conv"]
-    if len(convolutions) < 2:  # a transformer, whose activations need scales of their own
-        ort.quantize_dynamic(source, target, ["MatMul"], nodes_to_exclude=[*head], **shared)
-        return
 
     class Calibration(ort.CalibrationDataReader):
         feeds = ({"images": each[None]} for each in pixels[::_CALIBRATING])
@@ -87,15 +67,21 @@ def quantise(traced: Any, source: Path, target: Path, pixels: Pixels) -> None:
         def get_next(self) -> dict[str, np.ndarray] | None:
             return next(self.feeds, None)
 
-    inner = _after(nodes, [name for node in convolutions for name in node.output]) - head
-    inner |= {node.name for node in convolutions}
-    kinds = ("Conv", "Add", "Relu", "MaxPool")
-    ort.quantize_static(
-        *(source, target, Calibration()),
-        nodes_to_quantize=[n.name for n in nodes if n.name in inner and n.op_type in kinds],
-        activation_type=ort.QuantType.QUInt8,
-        **shared,
-    )
+    nodes = traced.graph.node
+    head, convolutions = _after(nodes, ["embeddings"]), [n for n in nodes if n.op_type == "Conv"]
+    how = {"per_channel": True, "reduce_range": True, "weight_type": ort.QuantType.QInt8}
+    with tempfile.TemporaryDirectory() as scratch:  # the quantiser leaves files beside its own
+        source, target = Path(scratch, "fp32.onnx"), Path(scratch, "int8.onnx")
+        source.write_bytes(traced.SerializeToString())
+        if len(convolutions) < 2:  # a transformer, whose activations need scales of their own
+            ort.quantize_dynamic(source, target, ["MatMul"], nodes_to_exclude=[*head], **how)
+        else:
+            inner = _after(nodes, [name for node in convolutions for name in node.output]) - head
+            inner |= {node.name for node in convolutions}
+            chosen = [n.name for n in nodes if n.name in inner and n.op_type in _QUANTISED_NODES]
+            how |= {"nodes_to_quantize": chosen, "activation_type": ort.QuantType.QUInt8}
+            ort.quantize_static(source, target, Calibration(), **how)
+        return target.read_bytes()
 
 
 def _after(nodes: Sequence[Any], values: Collection[str]) -> set[str]:
@@ -108,11 +94,9 @@ def _after(nodes: Sequence[Any], values: Collection[str]) -> set[str]:
     return names
 
 
-def compare(
-    model: Model, exact: Path, small: Path, session_of: Callable[[Path], Any], pixels: Pixels
-) -> Int8Check:
+def require_faithful(model: Model, exact: bytes, small: bytes, pixels: Pixels) -> Int8Check:
     others = [each for at, each in enumerate(pixels) if at % _CALIBRATING]
-    sessions = session_of(exact), session_of(small)
+    slow, fast = session_of(exact), session_of(small)
 
     def embedded(session: Any, images: Pixels) -> np.ndarray:
         return np.vstack([session.run(["embeddings"], {"images": x[None]})[0] for x in images])
@@ -123,16 +107,27 @@ def compare(
         return time.perf_counter() - started
 
     expected = Model(model.branches, precision="fp32").embed(others)
-    found, centre, agreement = embedded(sessions[1], others), expected.mean(axis=0), None
+    found, centre, agreement = embedded(fast, others), expected.mean(axis=0), None
     if isinstance(head := model.head, ClassHead):
         said, wanted = (head.said(head.probabilities(each)) for each in (found, expected))
         agreement = float((said == wanted).all(axis=1).mean())
-    gains = [seconds(sessions[0]) / seconds(sessions[1]) for _ in range(_ROUNDS)]
-    return Int8Check(
-        len(others),
-        agreement,
-        float((unit(found - centre) * unit(expected - centre)).sum(axis=1).mean()),
-        small.stat().st_size / 1e6,
-        exact.stat().st_size / 1e6,
-        statistics.median(gains),
+    gains = [seconds(slow) / seconds(fast) for _ in range(_ROUNDS)]
+    cosine = float((unit(found - centre) * unit(expected - centre)).sum(axis=1).mean())
+    megabytes = len(small) / 1e6, len(exact) / 1e6
+    check = Int8Check(len(others), agreement, cosine, *megabytes, statistics.median(gains))
+    if cosine >= _LEAST_COSINE if agreement is None else agreement >= _LEAST_AGREEMENT:
+        return check
+    raise TwinlensError(
+        f"int8 changes this model too much, so no file was written: {check.closeness}. "
+        "Leave out --precision, or export a student from twinlens distill."
     )
+
+
+def session_of(content: bytes) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    # Or an idle session's threads would slow the next one down.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])

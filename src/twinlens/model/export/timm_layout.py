@@ -5,23 +5,15 @@ import math
 from twinlens.data.images.preprocessing import Preprocessing
 from twinlens.encoders.building import at_fixed_size, takes_any_size
 from twinlens.errors import InputError
-from twinlens.model.export.folders import Converted
-from twinlens.model.export.wording import example_image, torch_snippet
+from twinlens.model.export.folders import Converted, feature_code
 from twinlens.model.model import Branch
 
 _CROP_MODES = {"stretch": "squash", "pad": "border", "crop": "center"}
-_TOKENS = "tokens = model.forward_features(images)"
-_MEAN = "tokens[:, model.num_prefix_tokens :].mean(dim=1)"
-_FEATURES = {
-    "cls": ["embeddings = model(images)"],
-    "cls-prenorm": ["model.norm = torch.nn.Identity()", "embeddings = model(images)"],
-    "mean": [_TOKENS, f"embeddings = {_MEAN}"],
-    "cls+mean": [
-        f"{_TOKENS}  # model(images) gives the first half of the features",
-        f"mean = {_MEAN}",
-        "embeddings = torch.cat([model.forward_head(tokens), mean], dim=1)",
-    ],
-}
+_LOADING = [
+    "import timm",
+    'model = timm.create_model(f"local-dir:{folder}", pretrained=True).eval()',
+    "transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))",
+]
 
 
 def as_timm(branch: Branch) -> Converted:
@@ -53,8 +45,10 @@ def as_timm(branch: Branch) -> Converted:
             "license": spec.licence,
         },
     }
-    weights = encoder.backbone.state_dict()
-    return Converted("timm", weights, {"config.json": config}, lambda path: _code(branch, path))
+    tokens, first = "model.forward_features(images)", "model.forward_head(tokens)"
+    features = feature_code(encoder, "model(images)", tokens, "model.norm", first)
+    code = ["images = transform(image)[None]", *features]
+    return Converted("timm", encoder.backbone.state_dict(), {"config.json": config}, _LOADING, code)
 
 
 def _crop_pct(preprocessing: Preprocessing) -> float:
@@ -64,15 +58,3 @@ def _crop_pct(preprocessing: Preprocessing) -> float:
     side = preprocessing.size / preprocessing.crop_fraction
     agree = math.floor(side) == round(side)
     return preprocessing.crop_fraction if agree else preprocessing.size / (round(side) + 0.01)
-
-
-def _code(branch: Branch, path: str) -> list[str]:
-    encoder = branch.encoder
-    features = _FEATURES[encoder.spec.pooling if encoder.patch_size else "cls"]
-    setup = [
-        f"model = timm.create_model({f'local-dir:{path}'!r}, pretrained=True).eval()",
-        "transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))",
-        *example_image(branch.preprocessing),
-        "images = transform(image)[None]",
-    ]
-    return torch_snippet(["import timm"], setup, features)

@@ -8,21 +8,24 @@ import re
 from typing import Any
 
 import torch
+from PIL import Image
 from timm.models.resnet import BasicBlock, Bottleneck
 from torch import Tensor, nn
 
 from twinlens.encoders.building import at_fixed_size
-from twinlens.encoders.encoder import Encoder
 from twinlens.encoders.resnet import ResNetEncoder
 from twinlens.encoders.vit import VitEncoder, is_standard
 from twinlens.errors import InputError
-from twinlens.model.export.folders import Converted
-from twinlens.model.export.wording import example_image, torch_snippet
+from twinlens.model.export.folders import Converted, feature_code
 from twinlens.model.model import Branch
 
 _Files = tuple[dict[str, Any], dict[str, Tensor]]  # config.json and the weights
 
-_BICUBIC = 3
+_LOADING = [
+    "from transformers import AutoImageProcessor, AutoModel",
+    "processor = AutoImageProcessor.from_pretrained(folder)",
+    "model = AutoModel.from_pretrained(folder)",
+]
 
 
 def as_transformers(branch: Branch) -> Converted:
@@ -39,7 +42,10 @@ def as_transformers(branch: Branch) -> Converted:
             f"Use --format onnx{'' if stem else ' or --format timm'}."
         )
     files = {"config.json": config, "preprocessor_config.json": _processor(branch)}
-    return Converted("transformers", weights, files, lambda path: _code(branch, path))
+    output, tokens = "model(**inputs).pooler_output.flatten(1)", "model(**inputs).last_hidden_state"
+    features = feature_code(encoder, output, tokens, "model.layernorm", "tokens[:, 0]")
+    code = ['inputs = processor(images=image, return_tensors="pt")', *features]
+    return Converted("transformers", weights, files, _LOADING, code)
 
 
 def _is_standard_vit(vit: Any) -> bool:
@@ -148,7 +154,7 @@ def _processor(branch: Branch) -> dict[str, Any]:
         "do_convert_rgb": True,
         "do_resize": True,
         "size": {"shortest_edge": short_side} if crops else square,
-        "resample": _BICUBIC,
+        "resample": Image.Resampling.BICUBIC,
         "do_center_crop": crops,
         "crop_size": square,
         "do_rescale": True,
@@ -157,30 +163,3 @@ def _processor(branch: Branch) -> dict[str, Any]:
         "image_mean": branch.encoder.spec.mean,
         "image_std": branch.encoder.spec.std,
     }
-
-
-def _code(branch: Branch, path: str) -> list[str]:
-    setup = [
-        f"processor = AutoImageProcessor.from_pretrained({path!r})",
-        f"model = AutoModel.from_pretrained({path!r})",
-        *example_image(branch.preprocessing),
-        'inputs = processor(images=image, return_tensors="pt")',
-    ]
-    imports = ["from transformers import AutoImageProcessor, AutoModel"]
-    return torch_snippet(imports, setup, _features(branch.encoder))
-
-
-def _features(encoder: Encoder) -> list[str]:
-    if encoder.patch_size is None:
-        return ["embeddings = model(**inputs).pooler_output.flatten(1)"]
-    tokens = "tokens = model(**inputs).last_hidden_state"
-    mean = f"tokens[:, {encoder.backbone.num_prefix_tokens}:].mean(dim=1)"
-    return {
-        "cls": ["embeddings = model(**inputs).pooler_output"],
-        "cls-prenorm": [
-            "model.layernorm = torch.nn.Identity()",
-            "embeddings = model(**inputs).pooler_output",
-        ],
-        "mean": [tokens, f"embeddings = {mean}"],
-        "cls+mean": [tokens, f"embeddings = torch.cat([tokens[:, 0], {mean}], dim=1)"],
-    }[encoder.spec.pooling]

@@ -42,13 +42,11 @@ class PatchHead(ClassHead):
         """A prediction with probabilities and no path, and a map of the canvas's size."""
         raise NotImplementedError
 
-    def layout_for(self, tile: int | None) -> Layout:
+    def layout_for(self, tile: int) -> Layout:
         """Tiles are never shrunk, but are enlarged as the examples were."""
-        if tile in (None, self.layout.tile):
-            return self.layout
-        return replace(
-            self.layout, tile=tile or 0, zoom=min(max(float(self.learnt_scale), 1), _MOST_ZOOM)
-        )
+        zoom = min(max(float(self.learnt_scale), 1), _MOST_ZOOM)
+        own = self.layout
+        return own if tile == own.tile else replace(own, tile=tile, zoom=zoom)
 
     def exported(self, field: Tensor, pixels: Tensor, size: Sequence[int]) -> tuple[Tensor, ...]:
         """`answer_to` for a batch of whole images, as tensor operations alone."""

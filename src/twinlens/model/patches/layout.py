@@ -1,6 +1,7 @@
-"""How an image is cut into patches, and into the windows that an encoder takes at once."""
+"""How an image is cut into patches and windows, and how their values are enlarged to a map."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from twinlens.data.images.preprocessing import Preprocessing, load_shown, resize
 from twinlens.data.images.reading import Source
 from twinlens.encoders.encoder import Encoder
 
+_VALUES_A_STRIP = 1 << 20
 _OVERLAP = 0.25  # of a tile, at least
 _MOST_PATCHES = 4  # times those that the encoder was made for; attention grows with the square
 
@@ -105,11 +107,10 @@ class Canvas:
 
     def pixels(self, window: Window) -> np.ndarray:
         """(rows · step, columns · step, 3) uint8."""
-        left, top, right, bottom = self.box(window, self.image.size)
+        box = self.box(window, self.image.size)
         width, height = ((span.stop - span.start) * self.step for span in window[::-1])
         if self.image.size == (self.grid[1] * self.step, self.grid[0] * self.step):
-            return np.asarray(self.image.crop((left, top, right, bottom)))
-        box = left, top, right, bottom
+            return np.asarray(self.image.crop(box))
         return np.asarray(self.image.resize((width, height), Image.Resampling.BICUBIC, box))
 
     def box(self, window: Window, size: tuple[int, int]) -> tuple[float, float, float, float]:
@@ -118,3 +119,49 @@ class Canvas:
         left, right = (at * width / self.grid[1] for at in (columns.start, columns.stop))
         top, bottom = (at * height / self.grid[0] for at in (rows.start, rows.stop))
         return left, top, right, bottom
+
+
+def paint(
+    target: np.ndarray,
+    values: Tensor,
+    to_map: Callable[[Tensor], Tensor],
+    grid: tuple[int, int] | None = None,
+    part: tuple[Window, Window] | None = None,
+) -> np.ndarray:
+    """Fill `target` (height, width) with `to_map` of `values` (channels, h, w), bilinearly.
+
+    It goes a strip at a time, so that only the map is that large. With `part`, the values
+    cover only its second window of `grid`, and only the first is filled.
+    """
+    grid = grid or (values.shape[1], values.shape[2])
+    filled, covered = part or (Window(slice(0, grid[0]), slice(0, grid[1])),) * 2
+    (rows, down), (columns, across) = (
+        _places(*each)
+        for each in zip(target.shape, grid, filled, covered, values.shape[1:], strict=True)
+    )
+    step = max(_VALUES_A_STRIP // (len(values) * max(len(across), values.shape[2])), 1)
+    for top in range(0, len(down), step):
+        # Whole rows are picked fastest, so each axis is the first in its turn.
+        wanted = down[top : top + step]
+        first = int(wanted[0])
+        some = values[:, first : int(wanted[-1]) + 2].permute(2, 1, 0).contiguous()
+        wide = _between(some, across).permute(1, 2, 0).contiguous()
+        strip = _between(wide, wanted - first).transpose(0, 1)
+        target[rows, columns][top : top + step] = to_map(strip).numpy()
+    return target
+
+
+def _places(
+    pixels: int, patches: int, filled: slice, covered: slice, samples: int
+) -> tuple[slice, Tensor]:
+    """Along one axis: the target's pixels to fill, and where their centres lie among the values."""
+    first, end = (round(at * pixels / patches) for at in (filled.start, filled.stop))
+    centres = (torch.arange(first, end, dtype=torch.float64) + 0.5) * patches / pixels
+    places = (centres - covered.start) * samples / (covered.stop - covered.start) - 0.5
+    return slice(first, end), places.clamp(0, samples - 1).float()
+
+
+def _between(values: Tensor, places: Tensor) -> Tensor:
+    below = places.long()
+    above, share = (below + 1).clamp_max(len(values) - 1), (places - below)[:, None, None]
+    return values.index_select(0, below).lerp_(values.index_select(0, above), share)

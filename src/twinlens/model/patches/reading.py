@@ -1,8 +1,13 @@
 """From images to their patch tokens, a window at a time."""
 
+import hashlib
 import itertools
+import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +16,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from twinlens.core.settings.reading import ReadingSettings
-from twinlens.core.system import console, heap
+from twinlens.core.system import console, heap, storage
 from twinlens.core.system.hardware import Hardware
 from twinlens.data.datasets.sources import Skipped
 from twinlens.data.images.parallel import in_tasks, map_in_threads
@@ -19,10 +24,58 @@ from twinlens.data.images.preprocessing import Preprocessing, skipping
 from twinlens.data.images.reading import Source
 from twinlens.encoders.encoder import Encoder
 from twinlens.encoders.frozen import as_images, images_a_pass
-from twinlens.model.patches.cache import TokenFiles
+from twinlens.errors import TwinlensError
 from twinlens.model.patches.layout import Canvas, Layout, fading
 
+FORMAT_VERSION = 1
+PATTERN = f"tokens-{'[0-9a-f]' * 32}.npy"
+_MOST_BYTES = 2 * 10**9
+_SHARE_OF_FREE_DISK = 0.25
 _IMAGES_AT_ONCE = 16
+
+
+class TokenFiles:
+    """Patch tokens kept in a run, so that `refit` need not compute them again.
+
+    A file is named by the pixels that it was made from, so it is never stale, and may be deleted.
+    """
+
+    def __init__(self, folder: Path, most_bytes: float) -> None:
+        self._folder, self._used = folder, set[Path]()
+        free = _SHARE_OF_FREE_DISK * shutil.disk_usage(folder.parent).free
+        self._room = min(most_bytes, _MOST_BYTES, free)
+
+    def tokens(
+        self, maker: str, batch: list[np.ndarray], compute: Callable[[list[np.ndarray]], np.ndarray]
+    ) -> list[np.ndarray]:
+        """`maker` tells apart the encoders, levels and number formats."""
+        paths, found = [self._path(maker, pixels) for pixels in batch], {}
+        for path in paths:
+            with suppress(OSError, ValueError, EOFError):
+                found[path] = np.load(path, allow_pickle=False)
+                self._take(path, found[path])
+        if new := [at for at, path in enumerate(paths) if path not in found]:
+            for at, tokens in zip(new, compute([batch[at] for at in new]), strict=True):
+                found[paths[at]] = tokens
+                if tokens.nbytes <= self._room:
+                    self._take(paths[at], tokens)
+                    with suppress(TwinlensError):  # a full disk only makes the next refit slower
+                        storage.write_arrays(paths[at], tokens=tokens)
+        return [found[path] for path in paths]
+
+    def remove_unused(self) -> None:
+        for path in set(self._folder.glob(PATTERN)) - self._used:
+            with suppress(OSError):
+                path.unlink()
+
+    def _path(self, maker: str, pixels: np.ndarray) -> Path:
+        digest = hashlib.sha256(f"{FORMAT_VERSION} {maker} {pixels.shape}".encode())
+        digest.update(pixels.tobytes())
+        return self._folder / f"tokens-{digest.hexdigest()[:32]}.npy"
+
+    def _take(self, path: Path, tokens: np.ndarray) -> None:
+        self._room -= 0 if path in self._used else tokens.nbytes
+        self._used.add(path)
 
 
 class Read(NamedTuple):
@@ -66,9 +119,12 @@ class PatchReader:
 
     def tokens(self, windows: Iterable[np.ndarray]) -> Iterator[Tensor]:
         """(rows, columns, d) on the CPU, for each window's pixels."""
+        maker = f"{self.frozen.spec} {self.levels} {self.hardware.precision_flag}"
+        compute = self._computed
+        tokens_of = partial(self.files.tokens, maker, compute=compute) if self.files else compute
         for shape, alike in itertools.groupby(windows, np.shape):
             for batch in in_tasks(alike, images_a_pass(shape[0] * shape[1], self.hardware)):
-                yield from (torch.from_numpy(each).float() for each in self._remembered(batch))
+                yield from (torch.from_numpy(each).float() for each in tokens_of(batch))
 
     def fields(
         self,
@@ -95,12 +151,13 @@ class PatchReader:
     ) -> Iterator[np.ndarray]:
         """The bar counts windows, whose number is known once an image has been decoded."""
         for canvas in canvases:
-            windows = self.layout.windows(canvas.grid) if isinstance(canvas, Canvas) else []
-            bar.total += len(windows) - 1
-            for window in windows:
-                assert isinstance(canvas, Canvas)
-                bar.advance()
-                yield canvas.pixels(window)
+            bar.total -= 1
+            if isinstance(canvas, Canvas):
+                windows = self.layout.windows(canvas.grid)
+                bar.total += len(windows)
+                for window in windows:
+                    bar.advance()
+                    yield canvas.pixels(window)
 
     def _stitched(self, grid: tuple[int, int], parts: Iterator[Tensor]) -> Tensor:
         """Where windows overlap, one fades into the other."""
@@ -113,20 +170,6 @@ class PatchReader:
             total[window] += weight * part
             weights[window] += weight
         return total.div_(weights).permute(2, 0, 1)
-
-    def _remembered(self, batch: list[np.ndarray]) -> list[np.ndarray]:
-        if self.files is None:
-            return list(self._computed(batch))
-        maker = f"{self.frozen.spec} {self.levels} {self.hardware.precision_flag}"
-        paths = [self.files.path(maker, pixels) for pixels in batch]
-        found = {
-            at: got for at, path in enumerate(paths) if (got := self.files.read(path)) is not None
-        }
-        if new := [at for at in range(len(batch)) if at not in found]:
-            for at, tokens in zip(new, self._computed([batch[at] for at in new]), strict=True):
-                self.files.write(paths[at], tokens)
-                found[at] = tokens
-        return [found[at] for at in range(len(batch))]
 
     def _computed(self, batch: list[np.ndarray]) -> np.ndarray:
         """Rounded as they are stored, so that a run and its model agree."""

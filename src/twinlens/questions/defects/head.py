@@ -10,8 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from twinlens.model.patches.head import WHITE, PatchHead
-from twinlens.model.patches.layout import Canvas
-from twinlens.model.patches.painting import paint
+from twinlens.model.patches.layout import Canvas, paint
 from twinlens.model.prediction import DefectPrediction, Prediction
 
 GOOD, ANOMALOUS = "good", "anomalous"

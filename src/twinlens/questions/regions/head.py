@@ -9,8 +9,7 @@ from PIL import Image
 from torch import Tensor
 
 from twinlens.model.patches.head import PatchHead
-from twinlens.model.patches.layout import Canvas, Window
-from twinlens.model.patches.painting import paint
+from twinlens.model.patches.layout import Canvas, Window, paint
 from twinlens.model.prediction import Prediction, RegionPrediction
 from twinlens.questions.regions.filters import along_edges, cell_of, local_features
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from twinlens.data.marks.marks import UNMARKED
 from twinlens.model.patches.gallery import Gallery, shrunk
-from twinlens.model.patches.painting import paint
+from twinlens.model.patches.layout import paint
 from twinlens.model.patches.reading import PatchReader
 from twinlens.model.prediction import for_path
 from twinlens.questions.regions.head import RegionFinder

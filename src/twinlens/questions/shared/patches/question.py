@@ -18,11 +18,10 @@ from twinlens.encoders.encoder import Encoder
 from twinlens.errors import InputError
 from twinlens.model.classify.suggesting import choose_images
 from twinlens.model.model import reader_of
-from twinlens.model.patches.cache import TokenFiles
 from twinlens.model.patches.gallery import Gallery, shrunk
 from twinlens.model.patches.head import PatchHead
 from twinlens.model.patches.layout import Layout
-from twinlens.model.patches.reading import PatchReader, levels_of
+from twinlens.model.patches.reading import PatchReader, TokenFiles, levels_of
 from twinlens.model.prediction import Prediction, for_path
 from twinlens.questions.base import Examples, Question
 from twinlens.questions.shared.patches.examples import require_files
