@@ -2,6 +2,7 @@
 
 import csv
 import shutil
+from collections import Counter
 from types import SimpleNamespace
 from unittest import mock
 
@@ -22,6 +23,7 @@ from twinlens.model.splitting import Splitter, deal, hold_out
 from twinlens.questions.base import question_named
 from twinlens.questions.defects import auditing
 from twinlens.questions.defects.learning import scores_by
+from twinlens.questions.regions.scoring import Comparing
 from twinlens.questions.shared.splitting import already_taught
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import embed_examples, load_points
@@ -101,7 +103,7 @@ def test_good_twins_vouch_for_each_other_no_more_than_a_named_group(twins, run, 
     named = twinlens.refit(run, good=table(tmp_path / "named.csv", rows))["estimate"]
     apart = [(path, label, "") for path, label, _ in rows]
     found = twinlens.refit(run, good=table(tmp_path / "apart.csv", apart))["estimate"]
-    assert found["threshold"] == pytest.approx(named["threshold"], rel=0.05)
+    assert found["threshold"] == pytest.approx(named["threshold"], rel=0.02)
 
 
 def test_a_good_example_does_not_answer_for_its_audited_twin(twins, run, tmp_path):
@@ -126,12 +128,15 @@ def test_a_good_example_does_not_answer_for_its_audited_twin(twins, run, tmp_pat
     assert abs(audited - held_out) < abs(taught - held_out) / 2
 
 
-def test_marked_twins_do_not_lift_the_overlap(twins, run, tmp_path):
+def test_marked_twins_are_held_out_together(twins, run, tmp_path):
     (masks := tmp_path / "masks").mkdir()
     for at, name in enumerate(twins.names[:12]):
         kinds = np.random.default_rng(at // 2).integers(2, size=(4, 4), dtype=np.uint8)
         Image.fromarray(kinds.repeat(16, 0).repeat(16, 1)).save(masks / f"{name[:4]}.png")
-    assert twinlens.refit(run, masks=masks)["estimate"]["pixel_accuracy"] < 0.62
+    with mock.patch.object(Comparing, "add", autospec=True, side_effect=Comparing.add) as add:
+        twinlens.refit(run, masks=masks)
+    folds = [Counter(each.image.name[:3] for each in call.args[3]) for call in add.call_args_list]
+    assert len(folds) > 1 and [count for fold in folds for count in fold.values()] == [2] * 6
 
 
 def test_tuning_holds_twins_and_groups_back_together(twins, run, tmp_path):

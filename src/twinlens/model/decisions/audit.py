@@ -56,6 +56,10 @@ class Audit:
     answered: np.ndarray  # (n,) bool; the others were passed over
     folds: list[Fold]
     reference: np.ndarray  # (m, classes): the final model's probabilities, for the folds' sample
+    alone: np.ndarray | bool = True
+    """Which audited images, and then which of that sample, have no group or near-copy among the
+    examples. Only those are answered alike, since an audited image's are withheld."""
+    reference_alone: np.ndarray | bool = True
 
     @classmethod
     def untaught(cls, truth: np.ndarray, answered: np.ndarray, probabilities: np.ndarray) -> Self:

@@ -32,13 +32,17 @@ def estimate_shares(
     audit: Audit, used: np.ndarray, pool: Pool, exclusive: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """Shares (classes,) and intervals (classes, 2), from the audited images that `used` marks."""
-    guesses = audit.joined([fold.own for fold in audit.folds])[used]
+
+    def comparable(guesses: np.ndarray, alone: np.ndarray | bool) -> np.ndarray:
+        return np.where(np.reshape(alone, (-1, 1)), guesses, pool.mean)
+
+    guesses = comparable(audit.joined([fold.own for fold in audit.folds]), audit.alone)[used]
     truth, count = audit.truth[used].astype(float), int(used.sum())
     # A fold's mean over all images is the final model's, plus their difference on the sample.
-    gaps = [
-        np.tile((f.reference - audit.reference).sum(0) / max(len(f.reference), 1), (len(f.own), 1))
-        for f in audit.folds
-    ]
+    gaps = []
+    for fold in audit.folds:
+        apart = comparable(fold.reference, audit.reference_alone) - audit.reference
+        gaps.append(np.tile(apart.sum(axis=0) / max(len(apart), 1), (len(fold.own), 1)))
     centred = guesses - pool.mean - audit.joined(gaps)[used]
     varying = centred - centred.mean(axis=0)
     weight = np.clip((truth * varying).sum() / max((varying**2).sum(), 1e-9), 0, _MOST_WEIGHT)

@@ -107,8 +107,8 @@ def cross_fitted(
     rows = sample.others[sample_positions(len(sample.others), REFERENCE)]
     reference = probabilities_at(points.spaces[choice.kept], head, rows)
     folds = cross_fit(points.spaces, choice, answers, sample.splitter, sample.rows, rows)
-    alone = sample.splitter.stand_alone(rows)  # see `_doubt`
-    return Audit(sample.truth, sample.answered, folds, reference), reference[alone]
+    alone = sample.splitter.stand_alone(sample.rows), sample.splitter.stand_alone(rows)
+    return Audit(sample.truth, sample.answered, folds, reference, *alone), reference
 
 
 def _among(
@@ -161,6 +161,6 @@ def _doubt(
     if not len(answers.reference):
         # Some of the others may have taught what is normal, so their confidence differs rightly.
         return lopsided(audited, unknown, classes)
-    # An example's near-copy gets a surer answer, unless it is audited. So only the rest compare.
-    audited = audited.only(sample.splitter.stand_alone(sample.rows))
+    audited = audited.only(np.asarray(answers.alone))
+    unknown = unknown.only(np.asarray(answers.reference_alone))
     return lopsided(audited, unknown, classes) or unusually_sure(audited, unknown)
