@@ -26,6 +26,7 @@ class Audited:
     folds: list[Fold]
     pool: np.ndarray  # the model's probabilities
     new: np.ndarray
+    alone: tuple[np.ndarray, np.ndarray]  # as in `Audit`
 
 
 class Auditor:
@@ -54,7 +55,8 @@ class Auditor:
         members = (np.flatnonzero(found["fold"] == at) for at in range(len(found["reference"])))
         own, parts = found["own"], zip(members, found["reference"], strict=True)
         folds = [Fold(members, own[members], reference) for members, reference in parts]
-        return Audited(rows, labelled, folds, found["pool"], found["new"])
+        alone = found["alone"], found["reference_alone"]
+        return Audited(rows, labelled, folds, found["pool"], found["new"], alone)
 
     def _fit(self, taught: np.ndarray, rows: np.ndarray) -> dict[str, np.ndarray]:
         known = LabelIndex.of(taught.tolist(), self.truth[taught].tolist())
@@ -71,6 +73,8 @@ class Auditor:
             "fold": np.repeat(np.arange(len(folds)), [*map(len, order)])[places],
             "own": np.concatenate([fold.own for fold in folds])[places],
             "reference": np.stack([fold.reference for fold in folds]),
+            "alone": splitter.stand_alone(rows),
+            "reference_alone": splitter.stand_alone(reference),
             "pool": probabilities_at(self.spaces["start"], classifier, every),
             "new": classifier.probabilities(self.new),
         }

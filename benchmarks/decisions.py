@@ -38,7 +38,7 @@ class Case:
         self.others = np.setdiff1d(np.arange(len(self.truth)), self.known)
         reference = found.pool[self.others[sample_positions(len(self.others), REFERENCE)]]
         answered = np.ones(len(found.rows), bool)
-        self.audit = Audit(self.truth[found.rows], answered, found.folds, reference)
+        self.audit = Audit(self.truth[found.rows], answered, found.folds, reference, *found.alone)
         self.plain = self.audit.judged(Rule())
         self.plain_rest = self.rest(Rule())
 

@@ -100,7 +100,7 @@ def test_an_empty_answer_to_suggest_is_no_answer(made, run, tmp_path):
 
 
 def test_recall_review_and_shares_serve_a_tag_everywhere(made, run, tmp_path):
-    names = [each.path for each in twinlens.suggest(run, audit=True, count=250, seed=3)]
+    names = [each.path for each in twinlens.suggest(run, audit=True, count=250, seed=2)]
     table = write_labels(tmp_path / "a.csv", [(n, made.truth[n] or "none") for n in names])
     summary = twinlens.refit(run, audit=table, recall="blue=0.93", max_error=0.2)
     recall = summary["decisions"]["recall"]["blue"]

@@ -253,6 +253,14 @@ def test_copies_vouch_for_nothing(fabric, copy, tmp_path):
     assert summary["estimate"]["good_images"] == 8 and summary["unlabelled"]["considered"] == 40
 
 
+def test_the_original_of_a_re_encoded_example_is_not_taken_as_another_image(fabric, copy, tmp_path):
+    (tmp_path / "good").mkdir()
+    for number, row in enumerate(read_rows(fabric.good)[:8]):
+        Image.open(fabric.root / row["path"]).save(tmp_path / f"good/{number}.jpg", quality=98)
+    summary = twinlens.refit(copy(fabric), good=tmp_path / "good")
+    assert summary["unlabelled"]["considered"] == 48 - 8
+
+
 def test_tables_and_folders_are_given_together(fabric, copy):
     summary = twinlens.refit(copy(fabric), good=[fabric.good, fabric.root / "test/good"])
     assert summary["labels"] == 16 + 12
