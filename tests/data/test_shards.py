@@ -88,15 +88,18 @@ def test_joined_tars_and_repeated_names(tmp_path):
     assert (list(contents(found)), found.skipped) == (["a.png", "a.png#2"], [])
 
 
-def test_a_streamed_zip_is_recovered_without_its_directory(tmp_path):
+@pytest.mark.parametrize("zip64", [False, True])
+@pytest.mark.parametrize("method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
+def test_a_streamed_zip_is_recovered_without_its_directory(tmp_path, method, zip64):
     class Stream(io.BytesIO):
         def seek(self, *_):
             raise OSError
 
     stream = Stream()
-    with zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, content in FILES.items():
-            archive.writestr(name, content)
+    with zipfile.ZipFile(stream, "w", method) as archive:
+        for name, content in {"empty.txt": b"", "decoy.txt": b"PK\7\x08" * 9, **FILES}.items():
+            with archive.open(name, "w", force_zip64=zip64) as member:
+                member.write(content)
     (tmp_path / "s.zip").write_bytes(stream.getvalue()[:-100])
     assert contents(find_images([tmp_path], READING)) == FILES
 

@@ -16,8 +16,8 @@ from tiny_training import (
 )
 
 from twinlens.core.system.hardware import choose_hardware
-from twinlens.data.augment.sampling import Randomness, batch_indices
-from twinlens.data.augment.views import make_views
+from twinlens.data.augment.sampling import Randomness, batch_indices, draw
+from twinlens.data.augment.views import render
 from twinlens.data.cache.stores import padded, sizes_of
 from twinlens.methods.simsiam import SimSiam
 from twinlens.training.batches import PixelBatches
@@ -97,7 +97,7 @@ def test_batches_are_the_views_of_one_padded_array(pixels, gpu):
         images = pixels.images(batch_indices(0, step, 16, len(pixels))[rows])
         whole, randomness = torch.from_numpy(padded(images)), Randomness(0, step, np.r_[rows])
         for number, view in enumerate(views):
-            expected = make_views(whole, view, randomness.fork(number), sizes_of(images))
+            expected = render(whole, view, draw(view, randomness.fork(number), sizes_of(images)))
             torch.testing.assert_close(batch[number], expected, atol=1e-3, rtol=0)
     assert source.waiting.seconds > 0
 

@@ -10,7 +10,7 @@ from torchvision.transforms import functional as reference
 
 from twinlens.core.settings.views import View
 from twinlens.data.augment.sampling import Randomness, batch_indices, draw
-from twinlens.data.augment.views import make_keep, make_views
+from twinlens.data.augment.views import make_keep, make_views, render
 from twinlens.errors import InputError
 
 CPU = torch.device("cpu")
@@ -32,6 +32,10 @@ EVERYTHING = View(
 
 def randomness(count, step=3):
     return Randomness(7, step, np.arange(count))
+
+
+def padded_views(pixels, view, numbers, sizes):
+    return render(pixels, view, draw(view, numbers, sizes))
 
 
 def padded_images():
@@ -71,7 +75,7 @@ def by_torchvision(image, view, draws, row):
 def differences(view, convert):
     """Each view's mean difference from torchvision's, in 255ths."""
     pixels = padded_images()
-    views = make_views(pixels, view, randomness(len(SIZES)), SIZES)
+    views = padded_views(pixels, view, randomness(len(SIZES)), SIZES)
     draws = draw(view, randomness(len(SIZES)), SIZES)
     assert views.shape == (view.count * len(SIZES), 3, view.size, view.size)
     assert views.min() >= 0 and views.max() <= 1
@@ -140,8 +144,8 @@ def test_a_samples_views_and_masks_do_not_depend_on_its_company():
     view, pixels, rows = replace(EVERYTHING, mask_ratio=0.3), padded_images(), np.array([9, 2])
     some, everyone = Randomness(7, 3, rows), randomness(len(SIZES))
     stacked = np.concatenate([rows, rows + len(SIZES)])
-    whole = make_views(pixels, view, everyone, SIZES)
-    torch.testing.assert_close(make_views(pixels[rows], view, some, SIZES[rows]), whole[stacked])
+    whole = padded_views(pixels, view, everyone, SIZES)
+    torch.testing.assert_close(padded_views(pixels[rows], view, some, SIZES[rows]), whole[stacked])
     assert torch.equal(make_keep(view, 4, some, CPU), make_keep(view, 4, everyone, CPU)[stacked])
 
 
@@ -186,7 +190,7 @@ def test_one_pixel_images_give_views():
 def test_views_read_nothing_back_from_the_device():
     """A meta tensor has no values, so any read-back or stray host tensor raises."""
     for view in (EVERYTHING, replace(EVERYTHING, antialias=False)):
-        views = make_views(padded_images().to("meta"), view, randomness(len(SIZES)), SIZES)
+        views = padded_views(padded_images().to("meta"), view, randomness(len(SIZES)), SIZES)
         assert views.is_meta
 
 

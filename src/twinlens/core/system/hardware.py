@@ -17,6 +17,7 @@ from twinlens.core.system import console
 from twinlens.errors import InputError
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_warn_once = functools.cache(console.warn)
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class Hardware:
                 torch.set_num_threads(threads)
             if self.device.type == "cuda":
                 restoring.enter_context(torch.cuda.device(self.device))
-                restoring.enter_context(_tf32(self.precision != "fp32"))
+                _allow_tf32(self.precision != "fp32", restoring)
             yield self
 
     def __str__(self) -> str:
@@ -119,11 +120,6 @@ def _has_several_processes() -> bool:
     return int(os.environ.get("WORLD_SIZE", "1")) > 1
 
 
-@functools.cache
-def _warn_once(text: str) -> None:
-    console.warn(text)
-
-
 def _fastest_precision(device: torch.device) -> Literal["fp32", "bf16", "fp16", "int8"]:
     if device.type == "cuda":
         with torch.cuda.device(device):
@@ -148,19 +144,15 @@ def _onednn_may_use(feature: Literal["VNNI", "BF16"]) -> bool:
     return not too_old and (feature == "VNNI" or cap != "AVX512_CORE_VNNI")
 
 
-@contextmanager
-def _tf32(allowed: bool) -> Iterator[None]:
+def _allow_tf32(allowed: bool, restoring: ExitStack) -> None:
     """torch has an old switch and a new one for each. Only the new can always be read."""
     cuda, cudnn = torch.backends.cuda, cast(Any, torch.backends.cudnn)
-    with ExitStack() as restoring:
-        for old, *new in ((cuda.matmul, cuda.matmul), (cudnn, cudnn.conv, cudnn.rnn)):
-            found = [switch.fp32_precision for switch in new]
-            if (found[0] == "tf32") != allowed:
-                for switch, value in zip(new, found, strict=True):
-                    restoring.callback(setattr, switch, "fp32_precision", value)
-                restoring.callback(setattr, old, "allow_tf32", not allowed)
-                old.allow_tf32 = allowed
-        yield
+    for old, *new in ((cuda.matmul, cuda.matmul), (cudnn, cudnn.conv, cudnn.rnn)):
+        if (new[0].fp32_precision == "tf32") != allowed:
+            for switch in new:
+                restoring.callback(setattr, switch, "fp32_precision", switch.fp32_precision)
+            restoring.callback(setattr, old, "allow_tf32", not allowed)
+            old.allow_tf32 = allowed
 
 
 def to_device(values: np.ndarray | Tensor, device: torch.device) -> Tensor:

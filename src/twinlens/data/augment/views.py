@@ -48,19 +48,14 @@ def of_like_shape(images: Sequence[np.ndarray]) -> list[np.ndarray]:
     return piles
 
 
-def make_views(
-    pixels: Tensor, view: View, randomness: Randomness, sizes: np.ndarray | None = None
-) -> Tensor:
-    """(B, H, W, 3) uint8 → (count·B, 3, size, size) float32 from 0 to 1.
-
-    For images padded below and to the right, `sizes` holds their own (height, width).
-    """
-    if sizes is None:
-        sizes = np.tile(pixels.shape[1:3], (len(pixels), 1))
-    return render(pixels, view, draw(view, randomness, np.asarray(sizes)))
+def make_views(pixels: Tensor, view: View, randomness: Randomness) -> Tensor:
+    """(B, H, W, 3) uint8 → (count·B, 3, size, size) float32 from 0 to 1."""
+    sizes = np.tile(pixels.shape[1:3], (len(pixels), 1))
+    return render(pixels, view, draw(view, randomness, sizes))
 
 
 def render(pixels: Tensor, view: View, draws: Draws) -> Tensor:
+    """The images may be padded below and to the right, if the draws are for their own sizes."""
     return _recoloured(_resized_crops(pixels, view, draws), view, draws)
 
 
@@ -214,7 +209,7 @@ def _jitter(images: Tensor, amounts: np.ndarray, order: np.ndarray, additive: bo
         rows = np.flatnonzero(hue_turn == turn)
         if len(rows):
             chosen = to_device(rows, images.device)
-            images[chosen] = shift_hue(images[chosen], amounts[rows, HUE])
+            images[chosen] = _shift_hue(images[chosen], amounts[rows, HUE])
         if turn < 3:
             change = others[:, turn]
             _blend(images, change, amounts[np.arange(len(change)), change], additive)
@@ -235,7 +230,7 @@ def _blend(images: Tensor, change: np.ndarray, factor: np.ndarray, additive: boo
     torch.addcmul(offset, images, a, out=images).clamp_(0, 1)
 
 
-def shift_hue(images: Tensor, turns: np.ndarray) -> Tensor:
+def _shift_hue(images: Tensor, turns: np.ndarray) -> Tensor:
     """Turn the HSV hue, keeping each pixel's largest and smallest channel values."""
     red, green, blue = images.split(1, dim=1)
     value = images.amax(dim=1, keepdim=True)

@@ -6,6 +6,7 @@ import os
 import threading
 import weakref
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -22,11 +23,12 @@ Rows = slice | Sequence[int] | np.ndarray
 class PositionedFile:
     """A file that threads read and write at offsets. Unlike a memory map, it keeps no pages."""
 
-    def __init__(self, path: Path, writable: bool = False) -> None:
-        self.path = path
-        self._file = path.open("r+b" if writable else "rb", buffering=0)
+    def __init__(self, path: Path) -> None:
+        self.path, self._closing = path, ExitStack()
+        self.close = weakref.finalize(self, self._closing.close)
+        self._file = self._closing.enter_context(path.open("rb", buffering=0))
+        self._is_written = False  # until then, a read-only folder will do
         self._lock = threading.Lock()
-        self.close = weakref.finalize(self, self._file.close)
         _open_files.add(self)
 
     def read_into(self, buffer: memoryview, offset: int) -> None:
@@ -40,13 +42,18 @@ class PositionedFile:
 
     def write(self, buffer: memoryview, offset: int) -> None:
         with failures.explained_write_errors(self.path), self._lock:
+            if not self._is_written:
+                self._file = self._closing.enter_context(self.path.open("r+b", buffering=0))
+                self._is_written = True
             self._file.seek(offset)
             while len(buffer):
                 buffer = buffer[self._file.write(buffer) :]
 
     def flush(self) -> None:
-        with failures.explained_write_errors(self.path):
-            os.fsync(self._file.fileno())
+        """Make what was written survive a power cut."""
+        if self._is_written:
+            with failures.explained_write_errors(self.path):
+                os.fsync(self._file.fileno())
 
 
 _open_files: weakref.WeakSet[PositionedFile] = weakref.WeakSet()
@@ -66,9 +73,8 @@ class DiskArray:
         self.path, self.shape, self.dtype = path, shape, dtype
         self._start = start
         self._row_bytes = math.prod(shape[1:]) * dtype.itemsize
-        self._reader = PositionedFile(path)
-        self._writer: PositionedFile | None = None
-        self._opening = threading.Lock()
+        self._file = PositionedFile(path)
+        self.flush, self.close = self._file.flush, self._file.close
 
     @classmethod
     def create(cls, path: Path, shape: Sequence[int], dtype: DTypeLike) -> "DiskArray":
@@ -136,17 +142,15 @@ class DiskArray:
         starts = [0, *(np.flatnonzero(np.diff(flat) != 1) + 1).tolist()]
         for first, stop in zip(starts, [*starts[1:], len(flat)], strict=True):
             offset = self._start + int(flat[first]) * size
-            self._reader.read_into(buffer[first * size : stop * size], offset)
+            self._file.read_into(buffer[first * size : stop * size], offset)
         return values
 
     def write(self, start_row: int, values: ArrayLike) -> None:
         rows = np.ascontiguousarray(values, self.dtype)
         if rows.shape[1:] != self.shape[1:] or not 0 <= start_row <= len(self) - len(rows):
             raise ValueError(f"{rows.shape} does not fit at row {start_row} of {self.shape}")
-        with self._opening, failures.explained_write_errors(self.path):
-            self._writer = self._writer or PositionedFile(self.path, writable=True)
         offset = self._start + start_row * self._row_bytes
-        self._writer.write(rows.reshape(-1).view(np.uint8).data, offset)
+        self._file.write(rows.reshape(-1).view(np.uint8).data, offset)
 
     def put(self, rows: Mapping[int, np.ndarray]) -> None:
         """Write any rows of floats. The array grows to hold them, with NaN in the gaps."""
@@ -160,16 +164,6 @@ class DiskArray:
         for row, value in rows.items():
             self.write(row, value[None])
         self.flush()
-
-    def flush(self) -> None:
-        """Make what was written survive a power cut."""
-        if self._writer is not None:
-            self._writer.flush()
-
-    def close(self) -> None:
-        self._reader.close()
-        if self._writer is not None:
-            self._writer.close()
 
 
 def _header(shape: tuple[int, ...], dtype: np.dtype) -> dict[str, Any]:

@@ -18,7 +18,7 @@ class PackWriter:
         self._pack, path = pack, _pack_path(folder, pack)
         with failures.explained_write_errors(path):
             path.write_bytes(b"")
-        self._file = PositionedFile(path, writable=True)
+        self._file = PositionedFile(path)
         self._index = DiskArray.open(folder / INDEX)
         self._end = 0
 

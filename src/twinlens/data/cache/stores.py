@@ -114,32 +114,29 @@ class ThumbnailStore(Store):
 
 
 @dataclass(frozen=True)
-class _Cache:
+class PixelCache:
     stored_rows: np.ndarray  # that hold the readable images, in their order
+    array: DiskArray
 
     def __len__(self) -> int:
         return len(self.stored_rows)
 
-    def _select(self, rows: Rows) -> np.ndarray:
-        return self.stored_rows[rows if isinstance(rows, slice) else np.asarray(rows, np.int64)]
-
-
-@dataclass(frozen=True)
-class PixelCache(_Cache):
-    array: DiskArray
-
     def read(self, rows: Rows) -> np.ndarray:
         """(n, size, size, 3) uint8."""
-        return self.array.read(self._select(rows))
+        return self.array.read(self.stored_rows[rows])
 
 
 @dataclass(frozen=True)
-class WholeCache(_Cache):
+class WholeCache:
+    stored_rows: np.ndarray
     records: packs.PackReader
+
+    def __len__(self) -> int:
+        return len(self.stored_rows)
 
     def images(self, rows: Rows) -> list[np.ndarray]:
         """Each (h, w, 3) uint8."""
-        records = map(self.records.read, self._select(rows).tolist())
+        records = map(self.records.read, self.stored_rows[rows].tolist())
         return [
             np.frombuffer(each, np.uint8, offset=_SHAPE.size).reshape(*_SHAPE.unpack_from(each), 3)
             for each in records

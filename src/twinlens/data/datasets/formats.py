@@ -1,6 +1,7 @@
 """Telling images from other files: by their first bytes, and by their names."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 
 HEAD_BYTES = 64
@@ -57,13 +58,11 @@ def is_image_file(path: str, name: str) -> bool:
     """By its name, so that a broken image is reported, or else by its first bytes."""
     if has_image_suffix(name):
         return True
-    try:
-        if not Path(path).is_file():
-            return False
-        with Path(path).open("rb", buffering=0) as file:
-            return format_of(file.read(HEAD_BYTES)) is not None
-    except OSError:
-        return False
+    with suppress(OSError):
+        if Path(path).is_file():  # opening a pipe would wait
+            with Path(path).open("rb", buffering=0) as file:
+                return format_of(file.read(HEAD_BYTES)) is not None
+    return False
 
 
 def is_clutter(name: str) -> bool:

@@ -69,7 +69,7 @@ class Listing:
             if has_image_suffix(name):
                 self.lost.append((name, fault))
         elif has_image_suffix(name) or _starts_as_image(file, member):
-            self.add(member._replace(name=name))
+            self.add(member if name == member.name else member._replace(name=name))
         elif is_shard(name):
             self.lost.append((name, "it is an archive within an archive; unpack the outer one"))
 

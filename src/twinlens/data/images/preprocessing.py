@@ -199,9 +199,7 @@ def _reading_order(sources: Sequence[Source], window: int) -> Iterator[int]:
         refs = {at: each for at in positions if isinstance(each := sources[at], ImageRef)}
         in_parquet = any(ref.member and ref.member.kind == "parquet" for ref in refs.values())
         if in_parquet and len(refs) == len(positions):
-            positions = [
-                at for _, at in sorted((storage_position(r), at) for at, r in refs.items())
-            ]
+            positions.sort(key=lambda at: storage_position(refs[at]))
         yield from positions
 
 

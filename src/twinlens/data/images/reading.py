@@ -95,7 +95,7 @@ def open_source(source: object) -> BinaryIO:
     raise UnreadableImage("give a path, bytes, a PIL image or an array")
 
 
-def name_of(source: Source) -> str:
+def _name_of(source: Source) -> str:
     if isinstance(source, ImageRef):
         return source.name
     if isinstance(source, str | os.PathLike):
@@ -109,11 +109,11 @@ def named_errors(source: Source) -> Iterator[None]:
     try:
         yield
     except UnreadableImage as error:
-        raise type(error)(error.reason, name_of(source)) from error.__cause__
+        raise type(error)(error.reason, _name_of(source)) from error.__cause__
     except InputError:
         raise
     except MemoryError as error:
-        raise UnreadableImage("there is not enough memory to decode it", name_of(source)) from error
+        raise UnreadableImage("there is not enough memory to decode it", _name_of(source)) from error
     except (OSError, ValueError, SyntaxError) as error:
         reason = getattr(error, "strerror", None) or str(error)
-        raise UnreadableImage(reason[:1].lower() + reason[1:], name_of(source)) from error
+        raise UnreadableImage(reason[:1].lower() + reason[1:], _name_of(source)) from error

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 from torch import Tensor, distributed
@@ -100,19 +100,12 @@ def gather_rows(rows: Tensor, lengths: list[int] | None = None) -> Tensor:
     """
     if count() == 1:
         return rows
-    return _GatherRows.apply(rows, lengths or gather_objects(len(rows)))
-
-
-class _GatherRows(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, rows: Tensor, lengths: list[int]) -> Tensor:
-        context.start, context.length = sum(lengths[: rank()]), len(rows)
-        padded = rows.new_zeros(max(lengths), *rows.shape[1:])
-        padded[: len(rows)] = rows
-        parts = [torch.empty_like(padded) for _ in lengths]
-        distributed.all_gather(parts, padded)
-        return torch.cat([part[:length] for part, length in zip(parts, lengths, strict=True)])
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return gradient.narrow(0, context.start, context.length) * count(), None
+    lengths = lengths or gather_objects(len(rows))
+    padded = rows.new_zeros(max(lengths), *rows.shape[1:])
+    padded[: len(rows)] = rows.detach()
+    parts = [torch.empty_like(padded) for _ in lengths]
+    distributed.all_gather(parts, padded)
+    parts[rank()] = own = rows.view_as(rows)  # the one part that a gradient flows back through
+    if own.requires_grad:
+        own.register_hook(lambda gradient: gradient * count())
+    return torch.cat([part[:length] for part, length in zip(parts, lengths, strict=True)])
