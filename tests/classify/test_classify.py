@@ -10,8 +10,8 @@ from twinlens.model.classify.label_index import LabelIndex
 from twinlens.model.classify.suggesting import choose_images
 from twinlens.model.spaces import neighbours
 from twinlens.model.spaces.features import Features
+from twinlens.model.spaces.neighbours import ALPHA, spread
 from twinlens.model.spaces.space import build_space, unit
-from twinlens.model.spaces.spreading import ALPHA, spread
 
 
 def test_exact_and_indexed_neighbours_agree_with_scikit_learn():

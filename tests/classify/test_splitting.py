@@ -21,7 +21,7 @@ from twinlens.model.spaces.features import Features
 from twinlens.model.spaces.space import build_space
 from twinlens.model.splitting import Splitter, deal, hold_out
 from twinlens.questions.base import question_named
-from twinlens.questions.defects import auditing
+from twinlens.questions.defects import question as defects
 from twinlens.questions.defects.learning import scores_by
 from twinlens.questions.regions.scoring import Comparing
 from twinlens.questions.shared.splitting import already_taught
@@ -111,7 +111,7 @@ def test_a_good_example_does_not_answer_for_its_audited_twin(twins, run, tmp_pat
     pool, scores = twins.root / "pool", {}
     good = table(tmp_path / "good.csv", [(pool / n, "good", "") for n in twins.names[:48:2]])
     audit = table(tmp_path / "audit.csv", [(pool / n, "good", "") for n in twins.names[1:48:2]])
-    untaught = auditing._untaught_scores
+    untaught = defects._untaught_scores
 
     def watched(normal, reader, points, sample):
         images = [points.images[row] for row in sample.rows]
@@ -120,7 +120,7 @@ def test_a_good_example_does_not_answer_for_its_audited_twin(twins, run, tmp_pat
         )
         return scores.setdefault("audited", untaught(normal, reader, points, sample))
 
-    with mock.patch.object(auditing, "_untaught_scores", watched):
+    with mock.patch.object(defects, "_untaught_scores", watched):
         twinlens.refit(run, good=good, audit=audit)
     held_out, taught, audited = (
         np.mean(scores[name]) for name in ("held_out", "taught", "audited")

@@ -12,8 +12,8 @@ from tiny_runs import read_rows
 
 import twinlens
 from twinlens.questions.regions.filters import along_edges
+from twinlens.questions.regions.sampling import allowed_turns
 from twinlens.questions.regions.scoring import Overlap
-from twinlens.questions.regions.views import allowed_turns
 
 NAMES = ["background", "cell", "nucleus"]
 

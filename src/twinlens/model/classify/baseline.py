@@ -1,11 +1,13 @@
 """What a capable person does with a frozen encoder: logistic regression on its class token."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from twinlens.model.spaces.features import Features
 from twinlens.model.spaces.space import unit
+from twinlens.model.splitting import HeldFold
 
 _INVERSE_PENALTY = 30
 
@@ -42,6 +44,34 @@ class Baseline:
 
     def scores(self, tokens: np.ndarray) -> np.ndarray:
         return tokens @ self.weight.T + self.bias
+
+
+def baseline_scores(
+    start: Features, rows: np.ndarray, answers: np.ndarray, count: int, embeddings: np.ndarray
+) -> np.ndarray:
+    """(n, count) for `embeddings`, from the `answers` at `rows`: positions among `count` classes
+    (l,), or tags (l, count), each of which then applies from 0."""
+    labelled, tokens = (class_tokens(start, each) for each in (start.read(rows), embeddings))
+    if answers.ndim == 1:
+        return Baseline.fit(labelled, answers, count).scores(tokens)
+    fitted = (Baseline.fit(labelled, marks.astype(int), 2) for marks in answers.T)
+    return np.hstack([np.diff(each.scores(tokens)) for each in fitted])
+
+
+def held_out_baseline(
+    start: Features,
+    rows: np.ndarray,
+    answers: np.ndarray,
+    count: int,
+    asked: np.ndarray,
+    folds: Sequence[HeldFold],
+) -> np.ndarray:
+    """The same for the points `asked`, each fold without the answers that it withholds."""
+    scores = np.zeros((len(asked), count), np.float32)
+    for members, withheld in folds:
+        used, embeddings = ~np.isin(rows, withheld), start.read(asked[members])
+        scores[members] = baseline_scores(start, rows[used], answers[used], count, embeddings)
+    return scores
 
 
 def class_tokens(features: Features, embeddings: np.ndarray) -> np.ndarray:

@@ -4,16 +4,15 @@ Each fold gets a whole head of its own, whose encoder too is chosen without the 
 labels of the fold's images, of their groups and of their near-copies.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
 
-from twinlens.core.settings.refit import START, WITH_TUNED, Kept
+from twinlens.core.settings.refit import WITH_TUNED, Kept
 from twinlens.model.choosing import Choice
 from twinlens.model.classify.assessment import Assessment, fit_classifier
-from twinlens.model.classify.baseline import Baseline, class_tokens
 from twinlens.model.classify.candidates import single_threaded_blas
 from twinlens.model.classify.classifier import Classifier
 from twinlens.model.classify.label_index import LabelIndex
@@ -72,19 +71,6 @@ def class_answers(spaces: Spaces, known: LabelIndex, assessment: Assessment) -> 
         return found
 
     return answers
-
-
-def baseline_guesses(
-    spaces: Spaces, known: LabelIndex, audited: np.ndarray, folds: Sequence[HeldFold]
-) -> np.ndarray:
-    start, guesses = spaces.features[START], np.empty(len(audited), np.int64)
-    tokens, asked = (class_tokens(start, start.read(rows)) for rows in (known.rows, audited))
-    for members, withheld in folds:
-        used = ~np.isin(known.rows, withheld)
-        with single_threaded_blas():
-            baseline = Baseline.fit(tokens[used], known.targets[used], len(known.classes))
-        guesses[members] = baseline.scores(asked[members]).argmax(axis=1)
-    return guesses
 
 
 def probabilities_at(space: Space, classifier: Classifier, rows: np.ndarray) -> np.ndarray:

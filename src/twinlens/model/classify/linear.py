@@ -14,8 +14,8 @@ from scipy import linalg, sparse
 
 from twinlens.model.classify.label_index import LabelIndex
 from twinlens.model.spaces.features import chunks, sample_positions
+from twinlens.model.spaces.neighbours import neighbour_graph, spread_labels
 from twinlens.model.spaces.space import Space, WeakAxes, unit
-from twinlens.model.spaces.spreading import neighbour_graph, spread_labels
 
 _SELF_TRAINING_ROUNDS = 5
 _SHRINKAGE = 0.25  # of the mean variance, added to every axis of the shared covariance

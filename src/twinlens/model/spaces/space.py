@@ -9,8 +9,12 @@ import torch
 from scipy import linalg, sparse
 
 from twinlens.model.spaces.features import Features, chunks, sample_positions, side_by_side
-from twinlens.model.spaces.neighbours import landmark_distance, nearest, neighbours_within
-from twinlens.model.spaces.spreading import neighbour_graph
+from twinlens.model.spaces.neighbours import (
+    landmark_distance,
+    nearest,
+    neighbour_graph,
+    neighbours_within,
+)
 
 AXES = 128
 _DETAILED_AXES = 512

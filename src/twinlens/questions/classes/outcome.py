@@ -11,7 +11,7 @@ from twinlens.core.settings.refit import ADAPTED, START, TUNED
 from twinlens.data.tables.labels import LabelledImage
 from twinlens.model.choosing import Comparison, Effect
 from twinlens.model.classify.assessment import Assessment, fit_classifier, with_findings
-from twinlens.model.classify.baseline import Baseline, class_tokens
+from twinlens.model.classify.baseline import baseline_scores
 from twinlens.model.classify.calibration import expected_calibration_error
 from twinlens.model.classify.classifier import Classifier
 from twinlens.model.classify.estimate import Scores
@@ -118,14 +118,12 @@ def _score_test(
     groups = index_in_order(items).groups
     learning = Comparison.of(right[run.control], right[ADAPTED], groups) if run.control else None
 
-    start = spaces.features[START]
-    labelled = class_tokens(start, start.read(known.rows))
-    baseline = Baseline.fit(labelled, known.targets, len(known.classes))
-    guesses = baseline.scores(class_tokens(start, embeddings[START])).argmax(axis=1)
-    baseline_scores = Scores.of(truth, guesses, len(classes))
+    taught = spaces.features[START], known.rows, known.targets, len(known.classes)
+    guesses = baseline_scores(*taught, embeddings[START]).argmax(axis=1)
+    baseline = Scores.of(truth, guesses, len(classes))
     effect = Comparison.of(guesses == truth, judged.right, groups).effect
     evidence = Evidence("test", classes, True, judged, [item.image for item in items])
     tuning = Comparison.of(right[untuned], right[tuned], groups) if tuned else None
     return TestResult(
-        classes, scores, error, accuracies, baseline_scores, learning, effect, evidence, tuning
+        classes, scores, error, accuracies, baseline, learning, effect, evidence, tuning
     )

@@ -17,7 +17,9 @@ from twinlens.model.classify.assessment import (
     held_out_in,
     validate_each,
 )
-from twinlens.model.classify.cross_fitting import baseline_guesses, class_answers, probabilities_at
+from twinlens.model.classify.baseline import held_out_baseline
+from twinlens.model.classify.candidates import single_threaded_blas
+from twinlens.model.classify.cross_fitting import class_answers, probabilities_at
 from twinlens.model.classify.label_index import LabelIndex
 from twinlens.model.decisions.audit import Judged
 from twinlens.model.spaces.by_encoder import UNADAPTED
@@ -112,7 +114,9 @@ def _audited(
         total += probabilities.sum(axis=0)
     if (sample := found.sample) and found.answers:
         folds = sample.splitter.folds_of(sample.rows)
-        guesses = baseline_guesses(spaces, known, sample.rows, folds)
+        taught = spaces.features[START], known.rows, known.targets, len(known.classes)
+        with single_threaded_blas():
+            guesses = held_out_baseline(*taught, sample.rows, folds).argmax(axis=1)
         right = sample.truth[np.arange(len(guesses)), guesses]
         found = replace(found, baseline_right=right[sample.answered])
     decided = replace(result, predicted=predicted, confidence=confidence)

@@ -17,9 +17,8 @@ from twinlens.questions.regions.marked import class_shares, under_one_legend
 from twinlens.questions.regions.outcome import RegionLesson, RegionTest
 from twinlens.questions.regions.reading import RegionsReading
 from twinlens.questions.regions.results import RegionsResults
-from twinlens.questions.regions.sampling import PixelSample, sample_pixels
+from twinlens.questions.regions.sampling import Changes, PixelSample, allowed_turns, sample_pixels
 from twinlens.questions.regions.scoring import Comparing, Rivals
-from twinlens.questions.regions.views import Changes, allowed_turns
 from twinlens.questions.shared.splitting import splitter_of
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet

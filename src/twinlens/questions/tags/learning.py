@@ -12,13 +12,11 @@ from twinlens.core.settings.refit import TUNED, WITH_TUNED, Kept
 from twinlens.data.tables.labels import LabelledImage
 from twinlens.data.tables.tags import label_marks
 from twinlens.model.choosing import Choice, HeldOut, TrainingRisks, choose, choose_tuned
-from twinlens.model.classify.baseline import Baseline, class_tokens
 from twinlens.model.classify.candidates import single_threaded_blas
 from twinlens.model.classify.cross_fitting import Answering, probabilities_at
 from twinlens.model.classify.label_index import LabelIndex
 from twinlens.model.classify.ridge import Ridge, Setting
 from twinlens.model.spaces.by_encoder import UNADAPTED, SpaceName, Spaces
-from twinlens.model.spaces.features import Features
 from twinlens.model.spaces.space import Space
 from twinlens.model.splitting import FEWEST_TO_JUDGE, HeldFold, Splitter
 from twinlens.questions.tags.examples import tags_of
@@ -150,23 +148,6 @@ def tag_answers(spaces: Spaces, known: Tagged) -> Answering:
         return probabilities_at(spaces[kept], learn_tags(spaces[kept], others)[0], rows)
 
     return answers
-
-
-def baseline_scores(start: Features, known: Tagged, embeddings: np.ndarray) -> np.ndarray:
-    """Logistic regression for each tag, which applies from 0."""
-    labelled, tokens = (class_tokens(start, e) for e in (start.read(known.rows), embeddings))
-    fitted = (Baseline.fit(labelled, marks.astype(int), 2) for marks in known.marks.T)
-    return np.hstack([np.diff(each.scores(tokens)) for each in fitted])
-
-
-def held_out_baseline(
-    start: Features, known: Tagged, rows: np.ndarray, folds: Sequence[HeldFold]
-) -> np.ndarray:
-    """For these points, each fold without its labels."""
-    scores = np.zeros((len(rows), len(known.tags)), np.float32)
-    for members, withheld in folds:
-        scores[members] = baseline_scores(start, known.without(withheld), start.read(rows[members]))
-    return scores
 
 
 def _gain(scores: np.ndarray, marks: np.ndarray) -> float:

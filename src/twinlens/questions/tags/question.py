@@ -12,6 +12,7 @@ from twinlens.core.settings.refit import START, Kept
 from twinlens.data.tables.labels import LabelledImage
 from twinlens.data.tables.tags import NO_TAGS, label_marks
 from twinlens.model.choosing import Comparison
+from twinlens.model.classify.baseline import baseline_scores, held_out_baseline
 from twinlens.model.classify.candidates import single_threaded_blas
 from twinlens.model.classify.cross_fitting import probabilities_at
 from twinlens.model.decisions.audit import Judged
@@ -23,13 +24,13 @@ from twinlens.questions.base import Examples
 from twinlens.questions.shared.audits.auditing import audit, cross_fitted
 from twinlens.questions.shared.audits.evidence import Evidence, Source, audit_evidence
 from twinlens.questions.shared.guiding import Accuracy, Guesses, Guide
-from twinlens.questions.tags import learning
 from twinlens.questions.tags.learning import (
     FEWEST_FOR_ESTIMATE,
     Tagged,
     choose_space,
     choose_untuned,
     learn_tags,
+    tag_answers,
 )
 from twinlens.questions.tags.outcome import TagOutcome
 from twinlens.questions.tags.reading import TagsReading
@@ -72,12 +73,13 @@ class Tags(TagsReading, TagsResults):
         known = Tagged.of(points, examples.taught, points.spaces[START])
         choice = choose_space(points.spaces, known, run.record.risks, examples.keep)
         space, found = points.spaces[choice.kept], dict[Source, Evidence]()
-        baseline = partial(learning.held_out_baseline, points.spaces.features[START], known)
+        start = points.spaces.features[START]
+        baseline = partial(held_out_baseline, start, known.rows, known.marks, len(known.tags))
         with single_threaded_blas():
             head, logits = learn_tags(space, known)
             logits = logits if choice.logits is None else choice.logits
             probabilities = probabilities_at(space, head, np.arange(len(points.images)))
-            answers = learning.tag_answers(points.spaces, known)
+            answers = tag_answers(points.spaces, known)
             answer = partial(cross_fitted, points, choice, head, answers)
             audited = audit(head, examples, points, run.labels, answer)
             if len(known.rows) >= FEWEST_FOR_ESTIMATE and len(logits) >= FEWEST_TO_JUDGE:
@@ -87,9 +89,8 @@ class Tags(TagsReading, TagsResults):
                 scores = baseline(known.rows, known.each_fold())[scoring]
                 found["labels"] = Evidence("labels", known.tags, False, judged, images, scores)
             if (sample := audited.sample) and (told := audit_evidence(audited, points)):
-                scores = baseline(sample.rows, sample.splitter.folds_of(sample.rows))[
-                    sample.answered
-                ]
+                folds = sample.splitter.folds_of(sample.rows)
+                scores = baseline(sample.rows, folds)[sample.answered]
                 found["audit"] = replace(told, baseline=scores)
                 right = ((scores > 0) == told.judged.truth).all(axis=1)
                 audited = replace(audited, baseline_right=right)
@@ -114,8 +115,9 @@ class Tags(TagsReading, TagsResults):
                 judged_in(e, Rule(False)).right for e in (fitted.choice.untuned.kept, tuned)
             )
             tuning = Comparison.of(before, after, index_in_order(test).groups)
-        start = fitted.points.spaces.features[START]
-        baseline = learning.baseline_scores(start, fitted.known, run.embeddings(START).read(ids))
+        start, known = fitted.points.spaces.features[START], fitted.known
+        embeddings = run.embeddings(START).read(ids)
+        baseline = baseline_scores(start, known.rows, known.marks, len(tags), embeddings)
         tested = Evidence("test", tags, False, judged, [item.image for item in test], baseline)
         evidence: dict[Source, Evidence] = {**fitted.evidence, "test": tested}
         return replace(fitted, evidence=evidence, tested_tuning=(tuning, len(test)))
