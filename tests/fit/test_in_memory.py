@@ -9,7 +9,7 @@ from PIL import Image
 from tiny_runs import contents, read_rows
 
 import twinlens
-from twinlens.data.images.saving import as_file, customary_range
+from twinlens.data.images.reading import as_file, customary_range
 from twinlens.data.tables.from_python import table_of
 from twinlens.runs.fit_run import FitRun
 

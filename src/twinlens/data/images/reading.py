@@ -1,9 +1,9 @@
-"""The one way in for an image, whether it is a file, bytes, a PIL image or an array."""
+"""An image as a caller may give it: a file, bytes, a PIL image or an array."""
 
 import io
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -15,11 +15,12 @@ from twinlens.core.settings.reading import MAX_PIXELS, parse_bands, parse_value_
 from twinlens.data.datasets import formats
 from twinlens.data.datasets.sources import ImageRef, open_file
 from twinlens.data.images import decoders
-from twinlens.data.images.decoded import Decoded, UnreadableImage, require_pixels_within
-from twinlens.data.images.rendering import ValueRange, render
+from twinlens.data.images.decoded import Decoded, Samples, UnreadableImage, require_pixels_within
+from twinlens.data.images.rendering import ValueRange, render, upright
 from twinlens.errors import InputError
 
-__all__ = ["Source", "UnreadableImage", "read_image"]
+_SUFFIXES = {"JPEG": "jpg", "JPEG 2000": "jp2", None: "png"}  # what is no image will be skipped
+_OF_PNG = "1", "L", "LA", "P", "RGB", "RGBA"
 
 Source = ImageRef | str | os.PathLike[str] | bytes | BinaryIO | Image.Image | np.ndarray
 
@@ -74,11 +75,11 @@ def decode_source(
         source = (tensor.float() if tensor.is_floating_point() else tensor).numpy()
     if hasattr(source, "__array__") and not isinstance(source, str | bytes):  # numpy's text has it
         return decoders.from_array(np.asanyarray(source), max_pixels)
-    with open_source(source) as file:
+    with _open_source(source) as file:
         return decoders.decode(file, max_pixels, shrink, bands)
 
 
-def open_source(source: object) -> BinaryIO:
+def _open_source(source: object) -> BinaryIO:
     if isinstance(source, ImageRef):
         return source.open()
     if isinstance(source, bytes | bytearray | memoryview):
@@ -113,7 +114,62 @@ def named_errors(source: Source) -> Iterator[None]:
     except InputError:
         raise
     except MemoryError as error:
-        raise UnreadableImage("there is not enough memory to decode it", _name_of(source)) from error
+        raise UnreadableImage(
+            "there is not enough memory to decode it", _name_of(source)
+        ) from error
     except (OSError, ValueError, SyntaxError) as error:
         reason = getattr(error, "strerror", None) or str(error)
         raise UnreadableImage(reason[:1].lower() + reason[1:], _name_of(source)) from error
+
+
+def is_pixels(source: object) -> bool:
+    return isinstance(source, Image.Image) or getattr(source, "ndim", 0) in (2, 3)
+
+
+def customary_range(sources: Iterable[Any], max_pixels: int) -> ValueRange | None:
+    """0 to 1 or 0 to 255, if all the arrays are such pictures. A black one fits either."""
+    ranges = set()
+    for source in sources:
+        if is_pixels(source) and not isinstance(source, Image.Image):
+            content = decode_source(source, max_pixels).content
+            assert isinstance(content, Samples)
+            if content.values.dtype != np.uint8 and content.values.any():
+                ranges.add(content.usual_range if content.values.shape[2] in (1, 3) else None)
+    return None if None in ranges else max(filter(None, ranges), default=None)
+
+
+def as_file(source: Any, shown: ValueRange | None, max_pixels: int) -> tuple[str, bytes]:
+    """The suffix and the bytes of a file that reads back the same.
+
+    Arrays become 8-bit in the range `shown`, or keep their values.
+    """
+    if not is_pixels(source):
+        with _open_source(source) as file:
+            stored = file.read()
+        kind = formats.format_of(stored[: formats.HEAD_BYTES])
+        return _SUFFIXES.get(kind) or str(kind).lower(), stored
+    decoded, buffer = decode_source(source, max_pixels), io.BytesIO()
+    content = decoded.content
+    if isinstance(content, Samples):
+        values, bands = content.values, content.values.shape[2]
+        if bands not in (1, 3) or (values.dtype != np.uint8 and shown is None):
+            import tifffile
+
+            colours = 3 if bands - content.has_alpha == 3 else 1
+            tifffile.imwrite(
+                buffer,
+                values[..., 0] if bands == 1 else values,
+                photometric="rgb" if colours == 3 else "minisblack",
+                planarconfig="contig" if bands > 1 else None,
+                extrasamples=["unassalpha" if content.has_alpha else "unspecified"]
+                * (bands - colours),
+                extratags=[(274, "H", 1, decoded.orientation, False)],
+                metadata=None,
+            )
+            return "tif", buffer.getvalue()
+    if isinstance(content, Image.Image) and content.mode in _OF_PNG:
+        picture = upright(content, decoded.orientation)
+    else:
+        picture = render(decoded, None, shown)
+    picture.save(buffer, "PNG", compress_level=1)
+    return "png", buffer.getvalue()

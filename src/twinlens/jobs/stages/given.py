@@ -20,8 +20,7 @@ from twinlens.core.settings.fit import FitSettings
 from twinlens.core.settings.refit import RefitSettings
 from twinlens.core.system import console, failures
 from twinlens.data.images.parallel import map_in_threads
-from twinlens.data.images.reading import named_errors
-from twinlens.data.images.saving import as_file, customary_range, is_pixels
+from twinlens.data.images.reading import as_file, customary_range, is_pixels, named_errors
 from twinlens.data.tables.from_python import table_of
 from twinlens.data.tables.tools.hugging_face import named
 from twinlens.data.tables.writing import write_table
