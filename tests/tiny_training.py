@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from twinlens.core.settings.methods import MethodName, default_settings
+from twinlens.core.settings.methods import DEFAULT_SETTINGS, MethodName
 from twinlens.core.settings.training import Optimisation, TrainingFlags
 from twinlens.core.settings.views import View
 from twinlens.core.system.hardware import Hardware
@@ -74,7 +74,7 @@ class ArrayPixels:
 
 
 def tiny_method(name, *, norm=True, dropout=0.0, **changes):
-    settings = default_settings(name)
+    settings = DEFAULT_SETTINGS[name]
     small = {key: value for key, value in _SMALL.items() if hasattr(settings, key)}
     settings = dataclasses.replace(settings, **small | changes)
     views = [VIEW] * (settings.view_count or 2)

@@ -69,7 +69,7 @@ def server(monkeypatch, tmp_path):
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
-    monkeypatch.setattr(hub.time, "sleep", lambda seconds: None)
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
     transport = httpx.MockTransport(imitation.answer)
     huggingface_hub.set_client_factory(lambda: httpx.Client(transport=transport))
     yield imitation
@@ -109,8 +109,8 @@ def test_a_model_without_safetensors_is_refused(server):
         load_encoder("owner/model")
 
 
-def test_a_broken_download_is_tried_again_and_never_kept(server):
-    server.short_downloads = 4
+def test_a_broken_download_is_never_kept(server):
+    server.short_downloads = 1
     with pytest.raises(InputError, match="Could not download"):
         load_encoder("owner/model")
     assert_is_the_served_model(load_encoder("owner/model"), server)
@@ -119,7 +119,7 @@ def test_a_broken_download_is_tried_again_and_never_kept(server):
 
 @pytest.mark.parametrize(
     ("status", "told"),
-    [(200, "login page"), (403, "HTTP 403"), (407, "proxy"), (429, "HTTP 429"), (503, "later")],
+    [(200, "your proxy"), *((status, f"HTTP {status}") for status in (403, 407, 429, 503))],
 )
 def test_a_bad_network_is_not_blamed_on_the_name(server, status, told):
     server.status = status

@@ -15,7 +15,7 @@ def test_golden_knn(chunk, monkeypatch):
     golden = np.load(GOLDEN, allow_pickle=False)
     arrays = [golden[name] for name in ("train_features", "train_labels", "test_features")]
     settings = {"k": int(golden["k"]), "temperature": float(golden["temperature"])}
-    votes = frozen.knn_votes(*arrays, classes=int(golden["num_classes"]), **settings)
+    votes = frozen.knn_votes(*arrays, **settings)
     np.testing.assert_allclose(votes.exp(), golden["scores"], rtol=1e-7, atol=1e-9)
     np.testing.assert_array_equal(votes.argmax(dim=1), golden["predictions"])
     accuracy = (

@@ -105,13 +105,13 @@ def flat(images):
 
 def test_digits_may_not_be_turned_or_flipped_and_blobs_may():
     digits = torch.tensor(load_digits().images[:96] / 16).float()[:, None].expand(-1, 3, -1, -1)
-    found = probes.find_symmetries(digits, flat(digits), flat)
-    assert found == probes.Symmetries(turns=False, flips=False, hue=False)
-
     noise = torch.rand(600, 3, 3, 3, generator=torch.Generator().manual_seed(0))
-    assert probes.find_symmetries(noise, flat(noise), flat) == probes.Symmetries(True, True, True)
-
     stained = noise * torch.tensor([1.0, 0.2, 0.6]).view(1, 3, 1, 1)
-    assert probes.find_symmetries(stained, flat(stained), flat) == probes.Symmetries(
-        True, True, False
-    )
+
+    def settled(images, asked=(None, None, None)):
+        return probes.settled_views(asked, images, flat(images), flat)
+
+    assert settled(digits) == (False, False, "mild")
+    assert settled(noise) == (True, True, "strong")
+    assert settled(stained) == (True, True, "mild")
+    assert settled(noise, (False, None, "none")) == (False, True, "none")

@@ -23,7 +23,7 @@ from tiny_training import (
 from torch import nn
 
 from twinlens import losses
-from twinlens.core.settings.methods import adaptation_settings, default_settings
+from twinlens.core.settings.methods import DEFAULT_SETTINGS, adaptation_settings
 from twinlens.errors import InputError
 from twinlens.methods.base import Batch
 from twinlens.methods.registry import build_method
@@ -132,8 +132,13 @@ def spelled(head):
     ],
 )
 def test_heads_are_the_authors(name, part, layers):
-    views = [VIEW] * (default_settings(name).view_count or 2)
-    assert spelled(getattr(build_method(name, TinyEncoder(), views, 9, seed=0), part)) == layers
+    views = [VIEW] * (DEFAULT_SETTINGS[name].view_count or 2)
+    assert (
+        spelled(
+            getattr(build_method(DEFAULT_SETTINGS[name], TinyEncoder(), views, 9, seed=0), part)
+        )
+        == layers
+    )
 
 
 @pytest.mark.parametrize("name", ["simsiam", "byol", "moco-v3", "simclr"])
@@ -241,4 +246,4 @@ def test_building_depends_on_the_seed_alone():
 @pytest.mark.parametrize(("name", "count"), [("simsiam", 3), ("instdisc", 2), ("msn", 1)])
 def test_the_wrong_number_of_views_is_refused(name, count):
     with pytest.raises(InputError, match=f"Give {name}"):
-        build_method(name, TinyEncoder(), [VIEW] * count, 9, seed=0)
+        build_method(DEFAULT_SETTINGS[name], TinyEncoder(), [VIEW] * count, 9, seed=0)

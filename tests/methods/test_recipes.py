@@ -148,11 +148,11 @@ def test_a_file_may_change_the_method(file):
     ("line", "message"),
     [
         ("epoch = 3", "Did you mean epochs"),
-        ("lr = 0.1", r"belongs under \[optimisation\]"),
-        ("temperature = 0.2", r"belongs under \[method\]"),
-        ("optimisation.epochs = 3", "belongs above the first"),
-        ("method.flip = 0", r"belongs under \[\[views"),
-        ("views = [{lr = 1}, {}]", r"belongs under \[optimisation\]"),
+        ("lr = 0.1", "Did you mean optimisation.lr"),
+        ("temperature = 0.2", "Did you mean method.temperature"),
+        ("optimisation.epochs = 3", "Did you mean epochs"),
+        ("method.flip = 0", "Did you mean views.0.flip"),
+        ("views = [{lr = 1}, {}]", "Did you mean optimisation.lr"),
         ("optimisation.weight_decay = -1", "optimisation.weight_decay is -1"),
         ("optimization.lr = 1", "Did you mean optimisation"),
         ("method.temprature = 1", "method.temprature. Did you mean temperature"),
@@ -180,10 +180,17 @@ def test_a_wrong_file_is_refused_with_its_name_and_the_cause(file, line, message
     assert file.name in str(refusal.value)
 
 
-def test_a_misspelt_based_on_gets_the_nearest_name(file):
+def test_a_misspelt_based_on_is_pointed_out(file):
     file.write_text('base_on = "simclr-cifar"')
-    with pytest.raises(InputError, match="Did you mean based_on"):
+    with pytest.raises(InputError, match="based_on is missing"):
         load_recipe(file)
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_no_two_sections_share_a_key(name):
+    table = to_table(RECIPES[name])
+    keys = [*table, *table["encoder"], *table["method"], *table["optimisation"], *table["views"][0]]
+    assert {key for key in keys if keys.count(key) > 1} == {"name"}  # the method's cannot be set
 
 
 def test_set_reaches_every_kind_of_setting():
@@ -267,7 +274,7 @@ def test_wrong_flags_are_refused(recipe, flags, message):
     ),
 )
 def test_any_valid_recipe_survives_its_file(file, name, changes):
-    recipe = with_changes(RECIPES[name], changes)
+    recipe = with_changes(RECIPES[name], changes.items())
     assert recipe.epochs == changes.get("epochs", RECIPES[name].epochs)
     file.write_text(to_toml(recipe), encoding="ascii")
     assert load_recipe(file) == recipe

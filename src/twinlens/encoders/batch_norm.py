@@ -32,8 +32,8 @@ def batch_norms(network: nn.Module) -> list[_BatchNorm]:
 
 
 class BatchNormBy(TorchFunctionMode):
-    """Within it, `own` stands for `functional.batch_norm`. A layer that does more, such as timm's
-    with an activation, still does the rest."""
+    """Within it, `own(x, mean, variance, **options)` stands for `functional.batch_norm`. A layer
+    that does more, such as timm's with an activation, still does the rest."""
 
     def __init__(self, own: Callable[..., Tensor]) -> None:
         super().__init__()
@@ -71,19 +71,11 @@ def _synchronised_forward(layer: nn.Module, *inputs: Any, **options: Any) -> Ten
         return type(layer).forward(layer, *inputs, **options)
 
 
-def _batch_norm(
-    x: Tensor,
-    mean: Tensor | None,
-    variance: Tensor | None,
-    weight: Tensor | None = None,
-    bias: Tensor | None = None,
-    training: bool = False,
-    momentum: float = 0.1,
-    eps: float = 1e-5,
-) -> Tensor:
-    if not training:
-        return functional.batch_norm(x, mean, variance, weight, bias, False, momentum, eps)
-    arguments = (x, weight, bias, mean, variance, eps, momentum)
+def _batch_norm(x: Tensor, *averages: Any, **options: Any) -> Tensor:
+    weight, bias, eps, momentum = (options[name] for name in ("weight", "bias", "eps", "momentum"))
+    arguments = (x, weight, bias, *averages, eps, momentum)
+    if not options["training"]:
+        return functional.batch_norm(x, *averages, **options)
     if x.is_cuda:
         return CudaBatchNorm.apply(*arguments, torch.distributed.group.WORLD, distributed.count())
     return _HostBatchNorm.apply(*arguments)

@@ -1,14 +1,13 @@
 """Encoders from bare weight files: the backbone among the heads, and the ViT or ResNet it is."""
 
 import argparse
-import dataclasses
 import math
 import pickle
 import re
 import warnings
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -66,10 +65,6 @@ class KeyLayout:
     licence: str = "unknown"
     pooling: Pooling = "cls"
 
-    @property
-    def is_published(self) -> bool:
-        return self is not PLAIN
-
 
 PLAIN = KeyLayout("a plain state dict")
 SIMSIAM = KeyLayout("SimSiam's layout", "encoder.", r"predictor\.", _NON_COMMERCIAL)
@@ -96,7 +91,7 @@ class FoundBackbone:
     arch: str | None  # the architecture, in the authors' words, if the file gives it
 
 
-def find_backbone(content: Any, path: Path) -> FoundBackbone:
+def _find_backbone(content: Any, path: Path) -> FoundBackbone:
     top = content if isinstance(content, Mapping) else {}
     container = next((key for key in _CONTAINERS if isinstance(top.get(key), Mapping)), None)
     state = top if container is None else top[container]
@@ -128,38 +123,32 @@ def _layout_of(state: Mapping[str, Tensor]) -> KeyLayout:
     return PLAIN
 
 
-def infer_architecture(backbone: FoundBackbone, path: Path) -> tuple[EncoderSpec, Weights]:
+def _infer_architecture(backbone: FoundBackbone, path: Path) -> tuple[EncoderSpec, Weights]:
     """A spec, and the weights under timm's names. Strict loading then checks every key."""
     weights = backbone.weights
     if any(key.startswith("encoder.layers.encoder_layer_") for key in weights):
         weights = {_from_torchvision(key): value for key, value in weights.items()}
-    remedy = f"If it is another timm model, write {path}@NAME."
     try:
         if any(re.match(r"blocks\.\d+\.attn\.", key) for key in weights):
             return _vit(dict(weights), backbone)
         if any(re.match(r"layer\d\.\d+\.conv", key) for key in weights):
             return _resnet(weights, backbone.arch), weights
     except KeyError as error:
-        raise InputError(
-            f"The weight {error.args[0]} is missing from {path}. Give a complete checkpoint. "
-            f"{remedy}"
-        ) from error
+        raise InputError(f"The weight {error.args[0]} is missing from {path}.") from error
     except (IndexError, ArithmeticError) as error:
-        raise InputError(f"The shapes in {path} fit no ViT or ResNet. {remedy}") from error
-    raise InputError(
-        f"{path} is no ViT or ResNet in a layout that twinlens knows; its keys begin "
-        f"{', '.join(list(weights)[:3])}. {remedy}"
-    )
+        raise InputError(f"The shapes in {path} fit no ViT or ResNet.") from error
+    keys = ", ".join(list(weights)[:3])
+    raise InputError(f"{path} is no ViT or ResNet that twinlens knows; its keys begin {keys}.")
 
 
-def heads_of_layout(backbone: FoundBackbone) -> int | None:
+def _heads_of_layout(backbone: FoundBackbone) -> int | None:
     """MoCo v3's ViT-S has twice the usual attention heads."""
     token = backbone.weights.get("cls_token")
     is_small = token is not None and token.shape[-1:] == (384,)
     return 12 if is_small and backbone.layout is MOCO_V3 else None
 
 
-def unpublished_shape(spec: EncoderSpec) -> str | None:
+def _unpublished_shape(spec: EncoderSpec) -> str | None:
     """How an inferred ViT or ResNet differs from the usual ones, as losing whole parts would."""
     options = spec.options
     if "layers" in options:
@@ -178,14 +167,14 @@ def _vit(weights: Weights, backbone: FoundBackbone) -> tuple[EncoderSpec, Weight
         positions = weights["pos_embed"]
     depth = _count_blocks(weights, "blocks")
     usual_depth, heads = _VITS.get(width) or (depth, _heads_of_unusual(width))
-    if backbone.layout.is_published and usual_depth / 2 < depth < usual_depth:
+    if backbone.layout is not PLAIN and usual_depth / 2 < depth < usual_depth:
         depth = usual_depth  # a few absent blocks are damage, to be named, and not a design
     options: dict[str, Any] = {
         "img_size": side * patch,
         "patch_size": patch,
         "embed_dim": width,
         "depth": depth,
-        "num_heads": heads_of_layout(backbone) or heads,
+        "num_heads": _heads_of_layout(backbone) or heads,
         "mlp_ratio": _ratio(weights["blocks.0.mlp.fc1.weight"].shape[0], width),
     }
     if not any(key.endswith(".qkv.bias") for key in weights):
@@ -267,30 +256,34 @@ def _from_torchvision(key: str) -> str:
 
 def load_checkpoint_file(path: Path, architecture: str | None = None) -> Encoder:
     """The encoder in a weights file. Without a timm `architecture`, the shapes decide it."""
-    backbone = find_backbone(_read(path), path)
-    if architecture is None:
-        spec, weights = infer_architecture(backbone, path)
-    else:
-        spec, weights = _named_architecture(backbone, architecture)
-    spec = dataclasses.replace(
-        spec, source=path.name, licence=backbone.layout.licence, pooling=backbone.layout.pooling
-    )
+    backbone = _find_backbone(_read(path), path)
+    layout, remedy = backbone.layout, f"If it is another timm model, write {path}@NAME."
     try:
+        if architecture is None:
+            spec, weights = _infer_architecture(backbone, path)
+        else:
+            spec, weights = _named_architecture(backbone, architecture)
+        spec = replace(spec, source=path.name, licence=layout.licence, pooling=layout.pooling)
         encoder = encoder_with_weights(spec, weights, str(path))
     except InputError as error:
-        if architecture is not None:
-            raise
-        raise InputError(f"{error} If it is another timm model, write {path}@NAME.") from error
+        raise InputError(f"{error} {remedy}") from error
     for key, value in weights.items():
         if not value.isfinite().all():
             raise InputError(f"{key} in {path} is not finite. Give an earlier checkpoint.")
-    if architecture is None:
-        console.say(_assumptions(path, backbone, encoder))
-        if backbone.layout.is_published and (oddity := unpublished_shape(spec)):
-            console.warn(
-                f"{path.name} has {oddity}, unlike any published model in {backbone.layout.name}. "
-                "If it is meant to be one of those, whole parts are missing or extra."
-            )
+    if architecture is not None:
+        return encoder
+    kind = spec.architecture + (f" with {spec.options}" if spec.options else "")
+    kind += " with a 3×3 stem and no max-pool" if spec.small_stem else ""
+    assumed = "ImageNet's normalisation"
+    if encoder.patch_size:
+        kind = f"a ViT/{encoder.patch_size} of width {encoder.width} and depth {encoder.depth}"
+        assumed += f" and {spec.options['num_heads']} attention heads"
+    console.say(f"Read {path.name} ({layout.name}) as {kind}, assuming {assumed}. {remedy}")
+    if layout is not PLAIN and (oddity := _unpublished_shape(spec)):
+        console.warn(
+            f"{path.name} has {oddity}, unlike any published model in {layout.name}. "
+            "If it is meant to be one of those, whole parts are missing or extra."
+        )
     return encoder
 
 
@@ -330,27 +323,11 @@ def _named_architecture(
         config = get_pretrained_cfg(name)
     except RuntimeError as error:
         raise InputError(f"timm's {architecture} has no tag {tag}. Leave the tag out.") from error
-    if backbone.layout.is_published and not tag:
+    if backbone.layout is not PLAIN and not tag:
         # The papers all normalise with ImageNet's statistics; timm's first tag may not.
         spec = EncoderSpec(architecture, size=spec.size)
     else:
-        spec = dataclasses.replace(spec_of_architecture(name), antialias_positions=True)
-    if attention_heads := heads_of_layout(backbone):
-        spec = dataclasses.replace(spec, options={"num_heads": attention_heads})
+        spec = replace(spec_of_architecture(name), antialias_positions=True)
+    if attention_heads := _heads_of_layout(backbone):
+        spec = replace(spec, options={"num_heads": attention_heads})
     return spec, without_classifier(backbone.weights, getattr(config, "classifier", None))
-
-
-def _assumptions(path: Path, backbone: FoundBackbone, encoder: Encoder) -> str:
-    """What the file was taken for, including all that its shapes cannot show."""
-    options = encoder.spec.options
-    if encoder.patch_size is None:
-        kind = encoder.spec.architecture + (f" with {options}" if options else "")
-        kind += " with a 3×3 stem and no max-pool" if encoder.spec.small_stem else ""
-        assumed = "ImageNet's normalisation is"
-    else:
-        kind = f"a ViT/{encoder.patch_size} of width {encoder.width} and depth {encoder.depth}"
-        assumed = f"{options['num_heads']} attention heads and ImageNet's normalisation are"
-    return (
-        f"Read {path.name} ({backbone.layout.name}) as {kind}. {assumed} the convention for "
-        f"that, and not recorded in the file; to choose a timm model yourself, write {path}@NAME."
-    )

@@ -1,7 +1,7 @@
 """A timm backbone as a function from images to features."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import torch
@@ -9,6 +9,8 @@ from torch import Tensor, nn
 
 from twinlens.encoders.spec import EncoderSpec
 from twinlens.errors import InputError
+
+Trunk = Callable[..., Tensor]  # of images and, optionally, `keep`
 
 
 class Encoder(nn.Module):
@@ -84,30 +86,28 @@ class Encoder(nn.Module):
         return type(self) is not Encoder
 
     def takes(self, size: int) -> bool:
-        try:
-            self.require_size(size)
-        except InputError:
-            return False
-        return True
-
-    def require_size(self, size: int) -> None:
         if self.takes_any_size:
-            return
+            return True
         was_training = self.training
         try:
             with torch.no_grad():
                 self.eval()(self.pixel_mean.expand(1, 3, size, size))
-        except (AssertionError, RuntimeError, ValueError) as error:
-            raise InputError(
-                f"{self.spec.architecture} cannot take views of {size} px ({error}). Give another "
-                f"--size, such as {self.spec.size}, or a ResNet or plain ViT as the encoder."
-            ) from error
+        except (AssertionError, RuntimeError, ValueError):
+            return False
         finally:
             self.train(was_training)
+        return True
 
-    def split(self, top_blocks: int) -> tuple[nn.Module, nn.Module]:
+    def require_size(self, size: int) -> None:
+        if not self.takes(size):
+            raise InputError(
+                f"{self.spec.architecture} cannot take views of {size} px. Give another --size, "
+                f"such as {self.spec.size}, or a ResNet or plain ViT as the encoder."
+            )
+
+    def split(self, top_blocks: int) -> tuple[Trunk, nn.Module]:
         """A trunk, and a top with `.width`, that share this encoder's weights and compose to it."""
-        return Unchanged(), self
+        return (lambda images, keep=None: images), self
 
     def normalise(self, images: Tensor, keep: Tensor | None) -> Tensor:
         if keep is not None and self.patch_size is None:
@@ -116,10 +116,3 @@ class Encoder(nn.Module):
                 "Use a plain ViT, or set the mask ratio to 0."
             )
         return (images - self.pixel_mean) / self.pixel_std
-
-
-class Unchanged(nn.Module):
-    """The trunk of an encoder that cannot be split."""
-
-    def forward(self, images: Tensor, keep: Tensor | None = None) -> Tensor:
-        return images

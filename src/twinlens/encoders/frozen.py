@@ -1,6 +1,7 @@
 """Copies of an encoder that only run forwards, as fast as the hardware allows."""
 
 import copy
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from twinlens.core.system.hardware import Hardware, to_device
-from twinlens.encoders.encoder import Encoder
+from twinlens.encoders.encoder import Encoder, Trunk
 from twinlens.encoders.int8 import Int8NormLinear, Int8ResidualLinear, calibration_images
 from twinlens.encoders.resnet import ResNetEncoder
 from twinlens.encoders.vit import VitEncoder, attend, choose_attention, is_standard
@@ -41,7 +42,7 @@ def freeze(encoder: Encoder, hardware: Hardware) -> Encoder:
 
 
 def run_frozen(
-    module: nn.Module, inputs: Tensor, hardware: Hardware, keep: Tensor | None = None
+    module: Trunk, inputs: Tensor, hardware: Hardware, keep: Tensor | None = None
 ) -> Tensor:
     """A frozen encoder, trunk or top over a batch of any length, in passes that suit the device."""
     pixels = inputs.shape[1] * 14**2 if inputs.ndim == 3 else inputs[0, 0].numel()
@@ -69,45 +70,35 @@ class FrozenBlock(nn.Module):
     def __init__(self, block: Any, hardware: Hardware) -> None:
         super().__init__()
         self.heads = block.attn.num_heads
-        self.qkv: nn.Module = _NormLinear(block.norm1, block.attn.qkv, hardware, gelu=False)
-        self.proj: nn.Module = _ResidualLinear(block.attn.proj, block.ls1, hardware)
-        self.fc1: nn.Module = _NormLinear(block.norm2, block.mlp.fc1, hardware, gelu=True)
-        self.fc2: nn.Module = _ResidualLinear(block.mlp.fc2, block.ls2, hardware)
+        self.norm1, self.norm2 = copy.deepcopy((block.norm1, block.norm2))
+        self.qkv = _Product(block.attn.qkv, hardware)
+        self.proj = _Product(block.attn.proj, hardware, layer_scale=block.ls1)
+        self.fc1 = _Product(block.mlp.fc1, hardware, gelu=True)
+        self.fc2 = _Product(block.mlp.fc2, hardware, layer_scale=block.ls2)
+
+    def forward(self, tokens: Tensor, queries: int | None = None) -> Tensor:
+        mixed = attend(self.qkv(self.norm1(tokens)), self.heads, queries)
+        tokens = tokens[:, :queries] + self.proj(mixed)
+        return tokens + self.fc2(self.fc1(self.norm2(tokens)))
+
+
+class Int8Block(nn.Module):
+    def __init__(self, exact: FrozenBlock, tokens: Tensor) -> None:
+        """Calibrated on what each layer of `exact` gets from `tokens`, which become its output."""
+        super().__init__()
+        self.heads, normed = exact.heads, exact.norm1(tokens)
+        mixed = attend(exact.qkv(normed), self.heads)
+        self.qkv = Int8NormLinear(exact.norm1, exact.qkv.weight, exact.qkv.bias, normed, gelu=False)
+        self.proj = Int8ResidualLinear(exact.proj.weight, exact.proj.bias, mixed)
+        normed = exact.norm2(tokens.add_(exact.proj(mixed)))
+        hidden = exact.fc1(normed)
+        self.fc1 = Int8NormLinear(exact.norm2, exact.fc1.weight, exact.fc1.bias, normed, gelu=True)
+        self.fc2 = Int8ResidualLinear(exact.fc2.weight, exact.fc2.bias, hidden)
+        tokens.add_(exact.fc2(hidden))
 
     def forward(self, tokens: Tensor, queries: int | None = None) -> Tensor:
         tokens = self.proj(tokens[:, :queries], attend(self.qkv(tokens), self.heads, queries))
         return self.fc2(tokens, self.fc1(tokens))
-
-    def class_token(self, tokens: Tensor) -> Tensor:
-        return self(tokens, queries=1)
-
-
-class _NormLinear(nn.Module):
-    def __init__(
-        self, norm: nn.LayerNorm, linear: nn.Linear, hardware: Hardware, gelu: bool
-    ) -> None:
-        super().__init__()
-        self.norm = copy.deepcopy(norm).to(hardware.device)
-        self.product = _Product(linear, 1.0, hardware, gelu)
-
-    def forward(self, tokens: Tensor) -> Tensor:
-        return self.product(self.norm(tokens))
-
-    def in_int8(self, tokens: Tensor) -> nn.Module:
-        inputs, product = self.norm(tokens).flatten(0, 1), self.product
-        return Int8NormLinear(self.norm, product.weight, product.bias, inputs, product.gelu)
-
-
-class _ResidualLinear(nn.Module):
-    def __init__(self, linear: nn.Linear, layer_scale: nn.Module, hardware: Hardware) -> None:
-        super().__init__()
-        self.product = _Product(linear, getattr(layer_scale, "gamma", 1.0), hardware, gelu=False)
-
-    def forward(self, residual: Tensor, inputs: Tensor) -> Tensor:
-        return residual + self.product(inputs)
-
-    def in_int8(self, _residual: Tensor, inputs: Tensor) -> nn.Module:
-        return Int8ResidualLinear(self.product.weight, self.product.bias, inputs.flatten(0, 1))
 
 
 def _fold_batch_norms(resnet: nn.Module, hardware: Hardware) -> None:
@@ -120,7 +111,7 @@ def _fold_batch_norms(resnet: nn.Module, hardware: Hardware) -> None:
                 parent.add_module(second, nn.Identity())
 
 
-def _with_blocks(encoder: Encoder, blocks: list[FrozenBlock], hardware: Hardware) -> Encoder:
+def _with_blocks(encoder: Encoder, blocks: Sequence[nn.Module], hardware: Hardware) -> Encoder:
     replaced = {id(encoder.backbone.blocks): nn.Sequential(*blocks)}
     return copy.deepcopy(encoder, replaced).requires_grad_(False).eval().to(hardware.device)
 
@@ -129,39 +120,26 @@ def _in_int8(exact: Encoder, hardware: Hardware) -> Encoder:
     """The encoder in int8, or as it is if that would change its features too much."""
     images = calibration_images(12, 6 * exact.size_step)
     # The first block would cause as much error as all the others together.
-    blocks, hooks = [exact.backbone.blocks[0]], []
-    for block in exact.backbone.blocks[1:]:
-        twin = copy.copy(block)
-        twin._modules = {}
-        blocks.append(twin)
-        for name, layer in block.named_children():
-            hooks.append(
-                layer.register_forward_pre_hook(
-                    lambda seen, inputs, twin=twin, name=name: twin.add_module(
-                        name, seen.in_int8(*inputs)
-                    )
-                )
-            )
-    # Pooling every token makes the last block, too, see them all.
-    expected = exact.with_spec(pooling="cls+mean")(images)
-    for hook in hooks:
-        hook.remove()
-    fast = _with_blocks(exact, blocks, hardware)
+    first, *others = exact.backbone.blocks
+    tokens = exact.split(len(others))[0](images)
+    fast = _with_blocks(exact, [first, *(Int8Block(each, tokens) for each in others)], hardware)
+    expected = exact.with_spec(pooling="cls+mean").split(0)[1](tokens[::3])
     found = fast.with_spec(pooling="cls+mean")(images[::3])
-    faithful = F.cosine_similarity(found, expected[::3]).mean() >= _LEAST_INT8_COSINE
+    faithful = F.cosine_similarity(found, expected).mean() >= _LEAST_INT8_COSINE
     return fast if faithful else exact
 
 
 class _Product:
-    """A linear layer times `gain`, with its weights laid out once for the CPU's kernels.
+    """A linear layer and its LayerScale, with its weights laid out once for the CPU's kernels.
 
     torch would reorder them at each call or, in fp32, leave them to MKL, which on AMD's CPUs does
     not use AVX-512.
     """
 
     def __init__(
-        self, linear: nn.Linear, gain: Tensor | float, hardware: Hardware, gelu: bool
+        self, linear: nn.Linear, hardware: Hardware, layer_scale: Any = None, gelu: bool = False
     ) -> None:
+        gain = getattr(layer_scale, "gamma", 1.0)
         bias = linear.weight.new_zeros(linear.out_features) if linear.bias is None else linear.bias
         weight = linear.weight * (gain[:, None] if isinstance(gain, Tensor) else gain)
         self.weight = weight.to(hardware.device, hardware.dtype)

@@ -23,8 +23,9 @@ class Int8NormLinear(nn.Module):
     def __init__(
         self, norm: nn.LayerNorm, weight: Tensor, bias: Tensor, inputs: Tensor, gelu: bool
     ) -> None:
-        """`inputs` (rows, d) are what the linear layer received from the calibration images."""
+        """`inputs` (n, tokens, d) are what the linear layer got from the calibration images."""
         super().__init__()
+        inputs = inputs.flatten(0, 1)
         centre = inputs.mean(dim=0)
         reach = (inputs - centre).abs().amax(dim=0).clamp_min(1e-4)
         unit = _smoothing(reach, weight)
@@ -47,6 +48,7 @@ class Int8ResidualLinear(nn.Module):
 
     def __init__(self, weight: Tensor, bias: Tensor, inputs: Tensor) -> None:
         super().__init__()
+        inputs = inputs.flatten(0, 1)
         unit = _smoothing(inputs.square().mean(dim=0).sqrt().clamp_min(1e-3), weight)
         self.gain = 1 / unit
         self.product = _Int8Product(weight * unit)

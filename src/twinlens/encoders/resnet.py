@@ -1,11 +1,12 @@
 """ResNets, split between their stages."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from twinlens.encoders.encoder import Encoder
+from twinlens.encoders.encoder import Encoder, Trunk
 
 
 class ResNetEncoder(Encoder):
@@ -23,7 +24,7 @@ class ResNetEncoder(Encoder):
         return 16
 
     def patches(self, images: Tensor, levels: Sequence[int]) -> list[Tensor]:
-        maps, after = ResNetTrunk(self, 0)(images), {}
+        maps, after = self._trunk(0, images), {}
         grid = images.shape[2] // self.patch_step, images.shape[3] // self.patch_step
         for level, stage in enumerate(self.stages[: max(levels)], start=1):
             maps = stage(maps)
@@ -33,32 +34,23 @@ class ResNetEncoder(Encoder):
         return [after[level] for level in levels]
 
     def with_patches(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        maps = ResNetTrunk(self, self.depth)(images)
+        maps = self._trunk(self.depth, images)
         return maps.mean(dim=(2, 3)), maps.permute(0, 2, 3, 1)
 
-    def split(self, top_blocks: int) -> tuple[nn.Module, nn.Module]:
+    def split(self, top_blocks: int) -> tuple[Trunk, nn.Module]:
         first = self.depth - top_blocks
-        return ResNetTrunk(self, first), ResNetTop(self.stages[first:], self.width)
+        return partial(self._trunk, first), ResNetTop(self.stages[first:], self.width)
+
+    def _trunk(self, stages: int, images: Tensor, keep: Tensor | None = None) -> Tensor:
+        net = self.backbone
+        maps = net.maxpool(net.act1(net.bn1(net.conv1(self.normalise(images, keep)))))
+        return nn.Sequential(*self.stages[:stages])(maps)
 
 
 def four_stages(layers: list[int], channels: list[int]) -> dict[str, list[int]]:
     """timm's options. It always builds four, so missing ones are empty and as wide as the last."""
     missing = 4 - len(layers)
     return {"layers": layers + [0] * missing, "channels": channels + channels[-1:] * missing}
-
-
-class ResNetTrunk(nn.Module):
-    def __init__(self, encoder: ResNetEncoder, stages: int) -> None:
-        super().__init__()
-        self.encoder = encoder
-        self.stage_count = stages
-
-    def forward(self, images: Tensor, keep: Tensor | None = None) -> Tensor:
-        net = self.encoder.backbone
-        maps = net.maxpool(net.act1(net.bn1(net.conv1(self.encoder.normalise(images, keep)))))
-        for stage in self.encoder.stages[: self.stage_count]:
-            maps = stage(maps)
-        return maps
 
 
 class ResNetTop(nn.Module):

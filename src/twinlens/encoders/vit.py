@@ -10,7 +10,7 @@ from timm.layers import GELU, Attention, Mlp
 from timm.models.vision_transformer import Block, global_pool_nlc
 from torch import Tensor, nn
 
-from twinlens.encoders.encoder import Encoder
+from twinlens.encoders.encoder import Encoder, Trunk
 from twinlens.encoders.spec import Pooling
 
 # Plain products hold a matrix of every pair. With AMX the fused kernel wins from far fewer tokens.
@@ -33,9 +33,12 @@ class VitEncoder(Encoder):
     def forward(self, images: Tensor, keep: Tensor | None = None) -> Tensor:
         return _features(self.backbone, self.tokens(images, keep), self.spec.pooling)
 
-    def split(self, top_blocks: int) -> tuple[nn.Module, nn.Module]:
+    def split(self, top_blocks: int) -> tuple[Trunk, nn.Module]:
         first = self.depth - top_blocks
-        return VitTrunk(self, first), VitTop(self, first)
+        return functools.partial(self._trunk, first), VitTop(self, first)
+
+    def _trunk(self, blocks: int, images: Tensor, keep: Tensor | None = None) -> Tensor:
+        return self.backbone.blocks[:blocks](self.tokens(images, keep))
 
     @property
     def patch_step(self) -> int:
@@ -51,8 +54,7 @@ class VitEncoder(Encoder):
         return [after[level] for level in levels]
 
     def with_patches(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        vit = self.backbone
-        tokens = _through(list(vit.blocks), self.tokens(images))
+        vit, tokens = self.backbone, self._trunk(self.depth, images)
         patches = vit.norm(tokens[:, vit.num_prefix_tokens :])
         rows = images.shape[2] // self.patch_size
         return _pooled(vit, tokens, self.spec.pooling), patches.unflatten(1, (rows, -1))
@@ -94,17 +96,6 @@ class VitEncoder(Encoder):
         return grid.flatten(0, 1)
 
 
-class VitTrunk(nn.Module):
-    def __init__(self, encoder: VitEncoder, blocks: int) -> None:
-        super().__init__()
-        self.encoder = encoder
-        self.block_count = blocks
-
-    def forward(self, images: Tensor, keep: Tensor | None = None) -> Tensor:
-        vit = self.encoder.backbone
-        return _through(list(vit.blocks)[: self.block_count], self.encoder.tokens(images, keep))
-
-
 class VitTop(nn.Module):
     """The last blocks and the pooling, under the names that timm gives them."""
 
@@ -123,12 +114,10 @@ class VitTop(nn.Module):
 
 def _features(vit: Any, tokens: Tensor, pooling: Pooling) -> Tensor:
     """Run the blocks of a timm ViT or a VitTop, and pool."""
-    blocks = list(vit.blocks)
     reads_class_token_only = pooling in ("cls", "cls-prenorm") and vit.global_pool == "token"
-    last = blocks.pop() if reads_class_token_only and blocks else None
-    tokens = _through(blocks, tokens)
-    if last is not None:
-        tokens = _class_token_through(last, tokens)
+    for number, block in enumerate(vit.blocks, start=1):
+        is_last = reads_class_token_only and number == len(vit.blocks)
+        tokens = _class_token_through(block, tokens) if is_last else block(tokens)
     return _pooled(vit, tokens, pooling)
 
 
@@ -148,16 +137,10 @@ def _pooled(vit: Any, tokens: Tensor, pooling: Pooling) -> Tensor:
     return torch.cat([pooled, patches.mean(dim=1)], dim=1) if pooling == "cls+mean" else pooled
 
 
-def _through(blocks: Sequence[nn.Module], tokens: Tensor) -> Tensor:
-    for block in blocks:
-        tokens = block(tokens)
-    return tokens
-
-
 def _class_token_through(block: Any, tokens: Tensor) -> Tensor:
     """The block's output for the class token alone, (n, 1, d), at a quarter of the cost."""
-    if hasattr(block, "class_token"):  # a frozen block
-        return block.class_token(tokens)
+    if hasattr(block, "heads"):  # a frozen block
+        return block(tokens, queries=1)
     if not is_plain(block):
         return block(tokens)
     mixed = attend(block.attn.qkv(block.norm1(tokens)), block.attn.num_heads, queries=1)

@@ -44,7 +44,7 @@ class Evaluation:
     test_images: int
     classes: int
     features: str
-    settings: dict[str, Any]
+    settings: dict[str, float | str]
     """What each automatic choice became."""
     masked: MaskedLikeness | None = None
     """With --mask-ratio: how alike the test images' features are with and without masks."""

@@ -2,10 +2,9 @@
 
 import copy
 import math
-import shlex
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 import torch
@@ -19,7 +18,6 @@ from twinlens.core.system import console, distributed, storage
 from twinlens.core.system.hardware import Hardware, choose_hardware, to_device
 from twinlens.core.system.stopwatch import Stopwatch
 from twinlens.data.cache.preparing import Share, prepare, prepare_whole
-from twinlens.data.images.preprocessing import Preprocessing
 from twinlens.encoders.embedding import FromCache, embed_while_training
 from twinlens.encoders.encoder import Encoder
 from twinlens.errors import InputError
@@ -32,21 +30,23 @@ from twinlens.jobs.stages.pretraining import (
     training_plan,
 )
 from twinlens.methods.base import Method
-from twinlens.methods.recipes.toml import marked_if_edited, to_table
+from twinlens.methods.recipes.toml import Table, marked_if_edited, to_table
 from twinlens.model.checkpoint import SavedAs
 from twinlens.model.model import Branch, Model
 from twinlens.model.store import is_model_folder, save_model
 from twinlens.pages.plan import training_notices
-from twinlens.pages.report.pretrain import PretrainReport
+from twinlens.pages.report.pretrain import NEXT_STEPS, PretrainReport
 from twinlens.runs.claiming import Claim
 from twinlens.runs.record import RunEncoder
 from twinlens.runs.run import Run
-from twinlens.runs.summary import Summary, read_summary, summarise
+from twinlens.runs.summary import Recap, Summary, read_summary, summarise
 from twinlens.training.batches import PixelBatches
 from twinlens.training.evaluate.frozen import knn_votes
 from twinlens.training.loop import train
 from twinlens.training.schedules import Plan
 from twinlens.training.state import Diverged
+
+_KNN_FLAGS = ("knn_train", "knn_test", "knn_reads")
 
 
 def run(settings: PretrainSettings) -> Summary:
@@ -56,18 +56,11 @@ def run(settings: PretrainSettings) -> Summary:
 
 
 def describe(settings: PretrainSettings, summary: Summary) -> str:
-    out = shlex.quote(str(settings.out))
-    skipped = f"{summary['skipped']:,} files were skipped; skipped.csv says why."
-    return "\n".join(
-        [
-            summary["verdict"]["text"],
-            *([skipped] if summary["skipped"] else []),
-            f"The report is {Path(settings.out) / 'report.html'}.",
-            f"The encoder is in {Path(settings.out) / 'model'}. Next:",
-            f"  twinlens evaluate {out} --train LABELS --test LABELS",
-            f"  twinlens fit IMAGES --encoder {out} --labels LABELS --out NEW",
-        ]
-    )
+    recap, out = Recap.model_validate(summary), Path(settings.out)
+    skipped = [f"{recap.skipped:,} files were skipped; skipped.csv says why."] * bool(recap.skipped)
+    places = f"The report is {out / 'report.html'}.\nThe encoder is in {out / 'model'}. Next:"
+    commands = [f"  {each.command(out)}" for each in NEXT_STEPS]
+    return "\n".join([recap.verdict.text, *skipped, places, *commands])
 
 
 def _pretrain(settings: PretrainSettings) -> Summary:
@@ -83,7 +76,7 @@ def _pretrain(settings: PretrainSettings) -> Summary:
                     f"{run.folder.path} is already finished. Add --overwrite to start again."
                 )
             else:
-                train_by_recipe(run, setup, watch)
+                _train(run, setup, watch)
             distributed.barrier()
             return read_summary(run)
 
@@ -93,16 +86,16 @@ def _is_finished(run: Run, setup: Setup) -> bool:
     if not run.record.reached("finished"):
         return False
     run.require_same_images(setup.found)
-    asked = as_json({"knn_train": setup.settings.knn_train, "knn_test": setup.settings.knn_test})
-    asked["knn_reads"] = setup.settings.knn_reads
+    asked = as_json({flag: getattr(setup.settings, flag) for flag in _KNN_FLAGS})
     same = asked.items() <= ({"knn_reads": "features"} | run.record.resolved).items()
     return same and run.folder.summary.is_file() and is_model_folder(run.folder.model)
 
 
-def train_by_recipe(run: Run, setup: Setup, watch: Stopwatch) -> None:
+def _train(run: Run, setup: Setup, watch: Stopwatch) -> None:
     """From the images to the run's model, report and summary."""
     settings, recipe, hardware, folder = setup.settings, setup.recipe, setup.hardware, run.folder
-    setup = replace(setup, preprocessing=_preprocessing_in_use(run, setup))
+    if run.record.encoders:  # a run that continues keeps the range and the bands that it began with
+        setup = replace(setup, preprocessing=run.record.encoders[0].preprocessing)
     whole, is_first = replace(setup.preprocessing, size=recipe.stored_side), distributed.is_first()
     prepared = prepare_whole(setup.found.images, folder.cache, whole, settings, Share.of_job())
     run.adopt(prepared.within(setup.found), prepared.facts, prepared.fingerprint)
@@ -137,29 +130,30 @@ def train_by_recipe(run: Run, setup: Setup, watch: Stopwatch) -> None:
         return
     for notice in training_notices(result):
         console.say(notice)
-    own = Summary(collapse=result.collapse)
-    if knn:
-        own["knn"] = {"accuracy": knn.accuracy(plan.steps), "start_accuracy": knn.accuracy(0)}
     save_model(Model([trained]), folder.model)
-    run.update(
-        "trained", training=result, resolved=_resolved_settings(settings, recipe, plan, hardware)
+    resolved = _resolved_settings(settings, recipe, plan, hardware)
+    run.update("trained", training=result, resolved=resolved)
+    text = (
+        f"Trained {recipe.encoder.name} by {settings.own_method_name or recipe.method.name} for "
+        f"{plan.steps:,} steps on {len(run.manifest.own):,} images."
     )
+    own: Summary = {"collapse": result.collapse}
+    if knn:
+        before, after = knn.accuracy(0), knn.accuracy(plan.steps)
+        own |= {"knn": Recap.Knn(accuracy=after, start_accuracy=before).model_dump()}
+        text += f" kNN accuracy went from {before:.1%} to {after:.1%}."
+    text += f" {result.collapse}" if result.collapse else ""
 
     def summary() -> Summary:
         rest = watch.seconds + result.earlier_seconds - preparing - result.seconds
         run.update(seconds={"preparing": preparing, "training": result.seconds, "results": rest})
-        return summarise(run, {"kept": ADAPTED, "text": _verdict(run, own)}) | own
+        return summarise(run, {"kept": ADAPTED, "text": text}) | own
 
     run.write_skipped()
-    report.write(run, settings, summary(), method)
+    report.write(run, settings, Recap.model_validate(summary()), method)
     storage.write_json(folder.summary, summary())
     run.update("finished")
     folder.remove_cache()
-
-
-def _preprocessing_in_use(run: Run, setup: Setup) -> Preprocessing:
-    """A run that continues keeps the range and the bands that it began with."""
-    return run.record.encoders[0].preprocessing if run.record.encoders else setup.preprocessing
 
 
 def _as_saved(method: Method, setup: Setup) -> Encoder:
@@ -197,7 +191,7 @@ def _announce(recipe: Recipe, encoder: Encoder, plan: Plan, hardware: Hardware) 
 
 def _resolved_settings(
     settings: PretrainSettings, recipe: Recipe, plan: Plan, hardware: Hardware
-) -> dict[str, Any]:
+) -> Table:
     epochs = max(math.ceil(plan.steps / plan.steps_per_epoch), 1)
     in_use = replace(recipe, optimisation=plan.optimisation, epochs=epochs)
     resolved = asdict(settings) | {
@@ -213,18 +207,6 @@ def _resolved_settings(
     if settings.method_arguments is not None:
         resolved["method_arguments"] = settings.method_arguments
     return as_json(resolved)
-
-
-def _verdict(run: Run, summary: Summary) -> str:
-    used = run.record.resolved
-    text = (
-        f"Trained {used['encoder']} by {used['method']} for {used['steps']:,} steps "
-        f"on {len(run.manifest.own):,} images."
-    )
-    if "knn" in summary:
-        before, after = summary["knn"]["start_accuracy"], summary["knn"]["accuracy"]
-        text += f" kNN accuracy went from {before:.1%} to {after:.1%}."
-    return f"{text} {summary['collapse']}" if summary["collapse"] else text
 
 
 class KnnMonitor:
@@ -249,10 +231,10 @@ class KnnMonitor:
             self._sets.append((FromCache(prepared.pixels[0].read, np.arange(len(labels))), labels))
         self._by_step = {0: self._measure()}
 
-    def __call__(self, done: int, steps: int) -> dict[str, float] | None:
+    def __call__(self, done: int, steps: int) -> dict[str, float]:
         every = self._setup.settings.knn_every or max(steps // 10, 1)
         is_due = done in self._asked_steps if self._asked_steps else done % every == 0
-        return {"knn_accuracy": self.accuracy(done)} if is_due or done == steps else None
+        return {"knn_accuracy": self.accuracy(done)} if is_due or done == steps else {}
 
     def accuracy(self, step: int) -> float:
         """As measured at that step, or else now."""

@@ -11,7 +11,7 @@
 | `moco_v3.py`          | MoCo v3: contrast against the batch's momentum keys                |
 | `instdisc.py`         | InstDisc: contrast against a bank of every image                   |
 | `base.py`             | `Method` and `Batch`, which are all that the training loop sees    |
-| `registry.py`         | From a name, or from settings, to the method                       |
+| `registry.py`         | From settings to the method                                        |
 | `direct_predictor.py` | DirectPred, the predictor with which `fit` runs SimSiam            |
 | `recipes/`            | Each paper's encoder, views and optimiser, and recipes as TOML     |
 

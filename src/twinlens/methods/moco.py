@@ -8,6 +8,7 @@ layer in the head, stronger views and a cosine schedule.
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -136,41 +137,29 @@ def _grouped_forward(layer: nn.Module, groups: int, x: Tensor) -> Tensor:
         return type(layer).forward(layer, x)
 
 
-def _in_groups(
-    groups: int,
-    x: Tensor,
-    mean: Tensor | None,
-    variance: Tensor | None,
-    weight: Tensor | None = None,
-    bias: Tensor | None = None,
-    training: bool = True,
-    momentum: float = 0.1,
-    eps: float = 1e-5,
-) -> Tensor:
+def _in_groups(groups: int, x: Tensor, *averages: Tensor | None, **options: Any) -> Tensor:
     """The running averages follow the mean of the groups', as in the authors' notebook."""
 
     def for_each_group(values: Tensor | None) -> Tensor | None:
         return None if values is None else values.repeat(groups)
 
-    means, variances = for_each_group(mean), for_each_group(variance)
+    means, variances = map(for_each_group, averages)
     if len(x) % groups or x.is_cpu:
         cuts, parts = [len(x) * number // groups for number in range(1, groups)], []
         for number, part in enumerate(x.tensor_split(cuts)):
             own = slice(number * x.shape[1], (number + 1) * x.shape[1])
             # Through .data, since autograd would take one group's update for a change to another's.
             m, v = (None if each is None else each.data[own] for each in (means, variances))
-            parts.append(functional.batch_norm(part, m, v, weight, bias, training, momentum, eps))
+            parts.append(functional.batch_norm(part, m, v, **options))
         normalised = torch.cat(parts)
     else:  # a GPU wants few calls, so each group's channels become channels of their own
         last = x.movedim(1, -1).unflatten(0, (groups, -1))  # (groups, n, ..., C)
         wide = last.movedim(0, -2).flatten(-2).movedim(-1, 1)
-        weights, biases = for_each_group(weight), for_each_group(bias)
-        wide = functional.batch_norm(
-            wide, means, variances, weights, biases, training, momentum, eps
-        )
+        affine: Any = {name: for_each_group(options[name]) for name in ("weight", "bias")}
+        wide = functional.batch_norm(wide, means, variances, **options | affine)
         last = wide.movedim(1, -1).unflatten(-1, (groups, -1)).movedim(-2, 0)
         normalised = last.flatten(0, 1).movedim(-1, 1)
-    for average, by_group in ((mean, means), (variance, variances)):
-        if average is not None and by_group is not None and momentum:
+    for average, by_group in zip(averages, (means, variances), strict=True):
+        if average is not None and by_group is not None and options["momentum"]:
             torch.mean(by_group.view(groups, -1), dim=0, out=average)
     return normalised

@@ -1,4 +1,4 @@
-"""From a method's name or settings to the method."""
+"""From a method's settings to the method."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -21,21 +21,17 @@ from twinlens.methods.simsiam import SimSiam
 
 
 def build_method(
-    settings: known.MethodName | known.MethodSettings,
+    settings: known.MethodSettings,
     encoder: nn.Module,
     views: Sequence[View],
     image_count: int,
     seed: int,
-    *,
     draw_encoder: Callable[[], nn.Module] | None = None,
 ) -> Method:
     """Put a method's heads and state, drawn from `seed` alone, around `encoder`.
 
-    A name stands for the authors' settings. Where the encoder has random weights, `draw_encoder`
-    makes another like it, for BYOL's target.
+    Where the encoder has random weights, `draw_encoder` makes another like it, for BYOL's target.
     """
-    if isinstance(settings, str):
-        settings = known.default_settings(settings)
     settings.check_views(views)
     with seeded(seed, "heads"):
         match settings:

@@ -9,13 +9,14 @@ from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from twinlens.core.settings.views import View
 from twinlens.core.system.hardware import Hardware, ready_for, to_device
 from twinlens.data.augment.sampling import Randomness, batch_indices, draw_each
 from twinlens.data.augment.views import Pile, make_keep, make_views, of_like_shape, render_piles
 from twinlens.data.cache.stores import WholeCache, padded, sizes_of
+from twinlens.encoders.encoder import Trunk
 from twinlens.encoders.frozen import run_frozen
 from twinlens.methods.base import Batch
 
@@ -101,7 +102,7 @@ class CachedBatches:
     views: Sequence[View]
     hardware: Hardware
     seed: int
-    trunk: nn.Module | None = None
+    trunk: Trunk | None = None
     targets: np.ndarray | None = None  # by index
     patch_size: int | None = None
     streams: Sequence[int] = (0,)  # of each view's random numbers

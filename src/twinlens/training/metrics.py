@@ -5,7 +5,7 @@ import math
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -58,24 +58,25 @@ def measure_spread(outputs: Tensor) -> Spread:
     return Spread(unit.std(dim=0).mean().item(), entropy.exp().item(), count, width)
 
 
+@dataclass
 class CollapseWatch:
     """Outputs collapse to a point, which their spread shows, or onto a few directions, which only
     their rank shows: a final batch norm keeps the spread up whatever happens before it.
     """
 
-    def __init__(self) -> None:
-        self.warning: str | None = None
-        self._highest_rank = self._highest_std = 0.0
-        self._streak = 0  # readings in a row that contradict the present verdict
+    warning: str | None = None
+    highest_rank: float = 0.0
+    highest_std: float = 0.0
+    streak: int = 0  # readings in a row that contradict the present verdict
 
     def see(self, step: int, spread: Spread) -> None:
-        self._highest_rank = max(self._highest_rank, spread.effective_rank)
-        self._highest_std = max(self._highest_std, spread.relative_std)
+        self.highest_rank = max(self.highest_rank, spread.effective_rank)
+        self.highest_std = max(self.highest_std, spread.relative_std)
         symptom = self._symptom(spread)
-        self._streak = self._streak + 1 if (symptom is None) != (self.warning is None) else 0
-        if self._streak < _READINGS_IN_A_ROW:
+        self.streak = self.streak + 1 if (symptom is None) != (self.warning is None) else 0
+        if self.streak < _READINGS_IN_A_ROW:
             return
-        self._streak = 0
+        self.streak = 0
         if symptom is None:
             self.warning = None
             console.say(f"The outputs have spread out again by step {step}.")
@@ -91,26 +92,23 @@ class CollapseWatch:
 
     def _is_a_point(self, spread: Spread) -> bool:
         """Similar images may start close together, so only a fall counts above the floor."""
-        return spread.relative_std < max(_LOW_STD, min(_FALLEN_STD, self._highest_std / 5))
+        return spread.relative_std < max(_LOW_STD, min(_FALLEN_STD, self.highest_std / 5))
 
     def _symptom(self, spread: Spread) -> str | None:
         if self._is_a_point(spread):
             return f"nearly all point the same way (output_std {spread.output_std:.1e})"
         # A small batch cannot show a high rank, and some image sets never have one.
-        low = min(_LOW_RANK, min(spread.rows - 1, spread.width) / 4, self._highest_rank / 2)
+        low = min(_LOW_RANK, min(spread.rows - 1, spread.width) / 4, self.highest_rank / 2)
         if spread.effective_rank < low:
-            ranks = f"{self._highest_rank:.1f} to {spread.effective_rank:.1f}"
+            ranks = f"{self.highest_rank:.1f} to {spread.effective_rank:.1f}"
             return f"their effective rank fell from {ranks}"
         return None
 
     def state_dict(self) -> dict[str, Any]:
-        highest = {"highest_rank": self._highest_rank, "highest_std": self._highest_std}
-        return {"warning": self.warning, "streak": self._streak, **highest}
+        return asdict(self)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.warning, self._streak = state["warning"], state["streak"]
-        self._highest_rank = state["highest_rank"]
-        self._highest_std = state.get("highest_std", 0.0)  # optional in a checkpoint
+        vars(self).update(state)
 
 
 def read_metrics(path: Path) -> list[dict[str, Any]]:

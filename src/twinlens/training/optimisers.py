@@ -113,11 +113,8 @@ def _within(name: str, parts: tuple[str, ...]) -> bool:
 
 def _check_parts(method: nn.Module, chosen: Optimisation) -> None:
     """A misspelt part would otherwise be trained in the ordinary way, unnoticed."""
-    members: list[tuple[str, nn.Module | Tensor]] = [
-        *method.named_modules(remove_duplicate=False),
-        *method.named_parameters(remove_duplicate=False),
-    ]
-    known = [name for name, _ in members if name]
+    known = [name for name, _ in method.named_modules(remove_duplicate=False) if name]
+    known += [name for name, _ in method.named_parameters(remove_duplicate=False)]
     for setting in ("undecayed_parts", "unclipped_parts", "constant_lr_parts"):
         for part in getattr(chosen, setting):
             if part not in known:
@@ -136,6 +133,8 @@ class Lars(torch.optim.Optimizer):
     gathers lr·update, as in SimCLR's code; the two differ only while the rate changes.
     """
 
+    scales_vectors = False
+
     def __init__(self, groups: Iterable[Any], lr: float, **settings: float) -> None:
         usual = {"momentum": 0.9, "weight_decay": 0.0, "trust": 0.001, "rate_in_momentum": False}
         super().__init__(groups, usual | settings | {"lr": lr})
@@ -147,7 +146,7 @@ class Lars(torch.optim.Optimizer):
             weights = [each for each in group["params"] if each.grad is not None]
             if not weights:
                 continue
-            scaled = [each for each in weights if self._is_scaled(each)]
+            scaled = [each for each in weights if each.ndim > 1 or self.scales_vectors]
             updates = dict(zip(scaled, self._scaled(scaled, group) if scaled else [], strict=True))
             for weight in weights:
                 if "velocity" not in self.state[weight]:
@@ -156,9 +155,6 @@ class Lars(torch.optim.Optimizer):
             torch._foreach_mul_(velocities, group["momentum"])
             torch._foreach_add_(velocities, [updates.get(w, w.grad) for w in weights], alpha=inside)
             torch._foreach_add_(weights, velocities, alpha=-outside)
-
-    def _is_scaled(self, weight: Tensor) -> bool:
-        return weight.ndim > 1
 
     def _scaled(self, weights: list[Any], group: dict[str, Any]) -> list[Tensor]:
         gradients = [weight.grad for weight in weights]
@@ -173,8 +169,7 @@ class Larc(Lars):
     """apex's LARC without clipping, which trains SimSiam's linear probe. It scales vectors too,
     and bounds the update's norm by the sum of its two parts'."""
 
-    def _is_scaled(self, weight: Tensor) -> bool:
-        return True
+    scales_vectors = True
 
     def _scaled(self, weights: list[Any], group: dict[str, Any]) -> list[Tensor]:
         gradients, decay = [weight.grad for weight in weights], group["weight_decay"]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, Literal
 
 from twinlens.core.settings.views import View
-from twinlens.errors import InputError, nearest_name_hint
+from twinlens.errors import InputError
 
 MethodName = Literal[
     "msn", "pmsn", "simsiam", "instdisc", "moco-v1", "moco-v2", "moco-v3", "simclr", "byol"
@@ -206,25 +206,9 @@ class BYOLSettings(MethodSettings):
     """When the encoder starts from random weights, give the target network its own."""
 
 
-def default_settings(name: str) -> MethodSettings:
-    every = (
-        MSNSettings(),
-        PMSNSettings(),
-        SimSiamSettings(),
-        InstDiscSettings(),
-        MoCoV1Settings(),
-        MoCoV2Settings(),
-        MoCoV3Settings(),
-        SimCLRSettings(),
-        BYOLSettings(),
-    )
-    by_name: dict[str, MethodSettings] = {settings.name: settings for settings in every}
-    if name not in by_name:
-        raise InputError(
-            f"There is no method {name}.{nearest_name_hint(name, by_name)} "
-            f"Choose one of {', '.join(by_name)}."
-        )
-    return by_name[name]
+_NO_NEGATIVES = (MSNSettings, PMSNSettings, SimSiamSettings, BYOLSettings)
+_CONTRASTIVE = (InstDiscSettings, MoCoV1Settings, MoCoV2Settings, MoCoV3Settings, SimCLRSettings)
+DEFAULT_SETTINGS = {kind.name: kind() for kind in _NO_NEGATIVES + _CONTRASTIVE}
 
 
 def adaptation_settings(name: MethodName, image_count: int, batch_size: int) -> MethodSettings:
@@ -252,13 +236,12 @@ def adaptation_settings(name: MethodName, image_count: int, batch_size: int) -> 
     return next(settings for settings in every if settings.name == name)
 
 
-def with_stop_gradient(settings: MethodSettings, stop_gradient: bool) -> MethodSettings:
-    """Apply --no-stop-gradient, which only SimSiam has."""
-    if stop_gradient:
-        return settings
-    if not isinstance(settings, SimSiamSettings):
-        raise InputError(
-            f"--no-stop-gradient is SimSiam's experiment, and the method is {settings.name}. "
-            "Leave it out, or choose simsiam."
-        )
-    return replace(settings, stop_gradient=False)
+def ablated(settings: MethodSettings, flag: str, **change: Any) -> MethodSettings:
+    """Apply the flag of one paper's experiment, which a method without that setting refuses."""
+    if not change.keys() <= vars(settings).keys():
+        raise InputError(f"{flag} is not for {settings.name}. Leave it out, or change the method.")
+    return replace(settings, **change)
+
+
+def with_stop_gradient(settings: MethodSettings, kept: bool) -> MethodSettings:
+    return settings if kept else ablated(settings, "--no-stop-gradient", stop_gradient=False)

@@ -1,6 +1,5 @@
 """How an image becomes the views that a method compares."""
 
-import math
 from dataclasses import KW_ONLY, dataclass
 from typing import Literal
 
@@ -68,20 +67,12 @@ class View:
         for name in _PROBABILITIES:
             self._require(name, 0 <= getattr(self, name) <= 1, "a probability from 0 to 1")
         for name in ("crop_area", "crop_aspect", "blur_sigma"):
-            pair = getattr(self, name)
-            ordered = len(pair) == 2 and 0 < pair[0] <= pair[1] < math.inf
-            self._require(name, ordered, "two numbers above 0, the smaller first")
+            low, high = getattr(self, name)
+            self._require(name, 0 < low <= high, "two numbers above 0, the smaller first")
         self._require("crop_area", self.crop_area[1] <= 1, "shares of at most 1")
         self._require("mask_ratio", 0 <= self.mask_ratio < 1, "a share from 0 to under 1")
-        strengths = len(self.jitter) == 4 and all(0 <= each < math.inf for each in self.jitter)
-        self._require(
-            "jitter",
-            strengths and self.jitter[3] <= 0.5,
-            "four strengths of 0 or more, the last at most 0.5",
-        )
-        known = self.interpolation in ("bilinear", "bicubic")
-        self._require("interpolation", known, "bilinear or bicubic")
-        self._require("shares", self.shares in ("nothing", "crop", "all"), "nothing, crop or all")
+        in_range = min(self.jitter) >= 0 and self.jitter[3] <= 0.5
+        self._require("jitter", in_range, "four strengths of 0 or more, the last at most 0.5")
 
     def _require(self, name: str, holds: bool, wanted: str) -> None:
         if not holds:

@@ -1,19 +1,13 @@
 """From `pretrain`'s flags to the recipe, and the encoder, method and plan that train."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
 
-from twinlens.core.settings.methods import (
-    MSNSettings,
-    PrototypeSettings,
-    SimSiamSettings,
-    with_stop_gradient,
-)
+from twinlens.core.settings.methods import PrototypeSettings, ablated, with_stop_gradient
 from twinlens.core.settings.pretrain import PretrainSettings
 from twinlens.core.settings.recipes import Recipe
 from twinlens.core.settings.training import Optimisation
-from twinlens.core.settings.values import as_paths
+from twinlens.core.settings.values import as_json, as_paths
 from twinlens.core.settings.views import View
 from twinlens.core.system import console
 from twinlens.core.system.hardware import Hardware
@@ -27,8 +21,8 @@ from twinlens.encoders.encoder import Encoder
 from twinlens.errors import InputError
 from twinlens.methods.base import Method
 from twinlens.methods.recipes.toml import (
-    defining_table,
-    full_key,
+    Table,
+    defining_values,
     load_recipe,
     parse_assignment,
     with_changes,
@@ -51,10 +45,9 @@ _DEFINING_FLAGS = (
 )
 
 
-def assignments(settings: PretrainSettings, recipe: Recipe) -> dict[str, object]:
-    """What --set asks for, under each setting's full key."""
+def _assignments(settings: PretrainSettings) -> list[tuple[str, object]]:
     words = [settings.set] if isinstance(settings.set, str) else settings.set
-    return {full_key(key, recipe): value for key, value in map(parse_assignment, words)}
+    return list(map(parse_assignment, words))
 
 
 def resolved_recipe(settings: PretrainSettings) -> Recipe:
@@ -64,19 +57,15 @@ def resolved_recipe(settings: PretrainSettings) -> Recipe:
         recipe = replace(recipe, encoder=recipe.encoder.renamed(str(settings.encoder)))
     if settings.size is not None:
         recipe = recipe.at_size(settings.size)
-    recipe = with_changes(recipe, assignments(settings, recipe))
+    recipe = with_changes(recipe, _assignments(settings))
     if settings.batch_size is not None:
         recipe = replace(recipe, batch_size=settings.batch_size)
 
     method = with_stop_gradient(recipe.method, settings.stop_gradient)
     if not settings.predictor:
-        if not isinstance(method, SimSiamSettings):
-            raise _not_for("--no-predictor", "simsiam", recipe)
-        method = replace(method, predictor=False)
+        method = ablated(method, "--no-predictor", predictor=False)
     if not settings.me_max:
-        if not isinstance(method, MSNSettings):
-            raise _not_for("--no-me-max", "msn", recipe)
-        method = replace(method, me_max_weight=0.0)
+        method = ablated(method, "--no-me-max", me_max_weight=0.0)
     return replace(recipe, method=method, views=_masked_views(settings, recipe))
 
 
@@ -84,8 +73,7 @@ def _masked_views(settings: PretrainSettings, recipe: Recipe) -> tuple[View, ...
     if settings.masking == "both" and settings.mask_ratio is None:
         return recipe.views
     if not isinstance(recipe.method, PrototypeSettings):
-        flag = "--mask-ratio" if settings.masking == "both" else "--masking"
-        raise _not_for(flag, "msn and pmsn", recipe)
+        raise InputError("--masking and --mask-ratio are for msn and pmsn. Leave them out.")
     target, *anchors = recipe.views
     focal = [view for view in anchors if view.size < target.size]
     whole = [view for view in anchors if view.size >= target.size]
@@ -94,13 +82,6 @@ def _masked_views(settings: PretrainSettings, recipe: Recipe) -> tuple[View, ...
         whole = [replace(view, mask_ratio=ratio) for view in whole]
     chosen = {"none": whole, "random": whole, "focal": focal, "both": whole + focal}
     return (target, *chosen[settings.masking])
-
-
-def _not_for(flag: str, methods: str, recipe: Recipe) -> InputError:
-    return InputError(
-        f"{flag} belongs to {methods}, and this recipe's method is {recipe.method.name}. "
-        "Leave it out, or choose another recipe."
-    )
 
 
 @dataclass(frozen=True)
@@ -144,14 +125,15 @@ def starting_encoder(recipe: Recipe, seed: int) -> Encoder:
     """The recipe's encoder, checked against its views. The heads read its class token."""
     name, smallest = recipe.encoder.name, min(view.size for view in recipe.views)
     if is_architecture(name):
-        if recipe.encoder.patch_size is not None and recipe.encoder.patch_size > smallest:
-            raise _too_small(name, smallest)
         with seeded(seed, "encoder"):
             encoder = random_encoder(recipe.encoder, recipe.size)
     else:
         encoder = load(name).encoder.with_spec(pooling="cls")
     if smallest < encoder.size_step:
-        raise _too_small(name, smallest)
+        raise InputError(
+            f"A view of {smallest} px is smaller than one patch of {name}. "
+            "Give a larger --size, or an --encoder with smaller patches."
+        )
     if encoder.patch_size is None and any(view.mask_ratio for view in recipe.views):
         raise InputError(
             f"{recipe.based_on} masks patches, and {name} has none to mask. "
@@ -168,53 +150,27 @@ def method_for(
     if settings.method is not None:
         with seeded(settings.seed, "heads"):
             return settings.method(encoder, recipe.views)
-
-    def draw_encoder() -> Encoder:
-        return random_encoder(recipe.encoder, recipe.size)
-
-    return build_method(
-        recipe.method,
-        encoder,
-        recipe.views,
-        image_count,
-        settings.seed,
-        draw_encoder=draw_encoder if is_architecture(recipe.encoder.name) else None,
-    )
+    draw = partial(random_encoder, recipe.encoder, recipe.size)
+    another = draw if is_architecture(recipe.encoder.name) else None
+    return build_method(recipe.method, encoder, recipe.views, image_count, settings.seed, another)
 
 
 def optimisation_in_use(settings: PretrainSettings, recipe: Recipe, epochs: float) -> Optimisation:
     """The rates for this batch size, and the warm-up for a run of this many epochs."""
     optimisation = recipe.optimisation.for_batch(recipe.batch_size, settings.lr)
-    if "optimisation.warmup_epochs" in assignments(settings, recipe):
+    if any(key.endswith("warmup_epochs") for key, _ in _assignments(settings)):
         return optimisation
     return replace(optimisation, warmup_epochs=recipe.warmup_epochs_in(epochs))
 
 
-def defining_settings(settings: PretrainSettings, recipe: Recipe) -> dict[str, Any]:
+def defining_settings(settings: PretrainSettings, recipe: Recipe) -> Table:
     """What must stay the same for a run to continue, each named by the flag that sets it."""
-    table, name = defining_table(recipe), settings.own_method_name or recipe.method.name
-    defining = {
+    values, name = defining_values(recipe), settings.own_method_name or recipe.method.name
+    defining: Table = {
         "recipe": f"{name} with {len(recipe.views)} views",
-        "batch_size": table.pop("batch_size"),
-        **{name: getattr(settings, name) for name in _DEFINING_FLAGS},
+        "batch_size": values.pop("batch_size"),
+        **as_json({flag: getattr(settings, flag) for flag in _DEFINING_FLAGS}),
     }
     if settings.method is not None:
         defining["method"] = f"{name}({settings.method_arguments or ''})"
-
-    table["views"] = dict(enumerate(table["views"]))
-    return defining | _flattened(table, "set ")
-
-
-def _flattened(table: Mapping[Any, Any], prefix: str) -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in table.items():
-        is_table = isinstance(value, dict)
-        flat |= _flattened(value, f"{prefix}{key}.") if is_table else {f"{prefix}{key}": value}
-    return flat
-
-
-def _too_small(name: str, size: int) -> InputError:
-    return InputError(
-        f"A view of {size} px is smaller than one patch of {name}. "
-        "Give a larger --size, or an --encoder with smaller patches."
-    )
+    return defining | {f"set {key}": value for key, value in values.items()}

@@ -29,11 +29,15 @@ from twinlens.pages.report.page_images import PageImages
 from twinlens.pages.report.views import SHOWN_IMAGES, view_rows
 from twinlens.pages.wording import Figure, Line, Wording
 from twinlens.runs.run import Run
-from twinlens.runs.summary import Advice, Recap, Summary
+from twinlens.runs.summary import Advice, Recap
 from twinlens.training.schedules import Plan
 
 # Embedding the sample then costs a few hundredths of what the training does.
 _SEEN_FOR_EACH_SAMPLED, _LEAST_SAMPLE = 10, 24
+NEXT_STEPS = [
+    Advice("Measure it on labelled images.", "evaluate", "--train LABELS --test LABELS"),
+    Advice("Build a classifier on it.", "fit IMAGES --encoder", "--labels LABELS --out NEW"),
+]
 
 
 class PretrainReport:
@@ -46,9 +50,9 @@ class PretrainReport:
         self._sample = sample_positions(plan.image_count, min(count, MOST_POINTS))
         self._before = self._embed(trained.encoder)
 
-    def write(self, run: Run, settings: PretrainSettings, summary: Summary, method: Method) -> None:
+    def write(self, run: Run, settings: PretrainSettings, recap: Recap, method: Method) -> None:
         sample, trained = self._sample, self._trained.encoder
-        recap, points = Recap.model_validate(summary), _points(self._before)
+        points = _points(self._before)
         layouts, views = {"Before training": lay_out(points)}, []
         if recap.steps:
             points = _points(self._embed(trained))
@@ -105,14 +109,7 @@ def _worded(recap: Recap, has_collapsed: bool) -> Wording:
     if knn := recap.knn:
         note = f"{knn.start_accuracy:.1%} before training"
         figures.insert(0, Figure("Nearest-neighbour accuracy", f"{knn.accuracy:.1%}", note))
-    advice = [
-        Advice("Measure it on labelled images.", "evaluate", "--train LABELS --test LABELS"),
-        Advice(
-            "Build a classifier on it from a few labels.",
-            *("fit IMAGES --encoder", "--labels LABELS --out NEW"),
-        ),
-    ]
-    return Wording(headline, has_collapsed, figures, [recap.verdict.text], wrong, advice)
+    return Wording(headline, has_collapsed, figures, [recap.verdict.text], wrong, NEXT_STEPS)
 
 
 def _points(embeddings: torch.Tensor) -> np.ndarray:

@@ -73,17 +73,13 @@ class Planner:
         large = small if exact else max(encoder.spec.size, *self._sizes)
         look = functools.cache(self._look)
         likeness = probes.mean_likeness(look(large)[1])
-        familiar = probes.is_familiar(likeness)
+        familiar = likeness < probes.FAMILIAR_BELOW
         trains = settings.steps != 0 and (not familiar or self._must_train)
-
-        def symmetries() -> probes.Symmetries:
-            if not trains:
-                return probes.Symmetries(turns=False, flips=False, hue=False)
+        turns, flips, colour = bool(settings.turns), bool(settings.flips), settings.colour or "mild"
+        if trains:
+            asked = settings.turns, settings.flips, settings.colour
             embed = functools.partial(run_frozen, self._frozen, hardware=self._hardware)
-            return probes.find_symmetries(*look(small)[:2], embed)
-
-        asked = settings.turns, settings.flips, settings.colour
-        turns, flips, colour = probes.settled_views(asked, symmetries)
+            turns, flips, colour = probes.settled_views(asked, *look(small)[:2], embed)
         machines = processes // distributed.local_count()
         speeds = Speeds(
             small=(small, look(small)[2] / processes),

@@ -1,7 +1,6 @@
 """Quick looks at a sample of the images through the starting encoder."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -16,27 +15,17 @@ from twinlens.data.images.preprocessing import Preprocessing, stream_pixels
 from twinlens.errors import InputError
 from twinlens.model.spaces.features import sample_positions
 
-Embed = Callable[[Tensor], Tensor]
 Changes = tuple[bool | None, bool | None, Colour | None]  # turns, flips, colour
 
-# Mean cosine between class tokens of DINOv2: about 0.15 in sets of everyday photographs, 0.35 in
-# satellite tiles and 0.9 in blood cells.
-_FAMILIAR_BELOW = 0.25
+# An encoder spreads what it was trained on and bunches the rest. DINOv2's class tokens have a mean
+# cosine of about 0.15 in everyday photographs, 0.35 in satellite tiles and 0.9 in blood cells.
+FAMILIAR_BELOW = 0.25
 # Separability is 0.5 if changed images are like the set's own, and 1 if they are unmistakable.
 # Colour is often the signal itself, so a change of hue has to be all but invisible.
 _SHAPE_STANDS_OUT, _HUE_STANDS_OUT = 0.72, 0.58
 _FEWEST_TO_JUDGE = 16
 _HUE_SHIFT = 0.1  # of the colour wheel
 _MOST_SAMPLE_PIXELS = 1 << 26
-
-
-@dataclass(frozen=True)
-class Symmetries:
-    """The changes after which an image could still be one of the set's."""
-
-    turns: bool
-    flips: bool
-    hue: bool
 
 
 def read_sample(
@@ -59,36 +48,21 @@ def mean_likeness(features: Tensor) -> float:
     return float(((unit @ unit.T).sum() - count) / max(count * (count - 1), 1))
 
 
-def is_familiar(likeness: float) -> bool:
-    """An encoder spreads what it was trained on over its whole space, and bunches the rest."""
-    return likeness < _FAMILIAR_BELOW
-
-
-def find_symmetries(images: Tensor, features: Tensor, embed: Embed) -> Symmetries:
-    """`features` are the embeddings of `images`, (n, 3, s, s)."""
-    if len(images) < _FEWEST_TO_JUDGE:
-        return Symmetries(turns=False, flips=False, hue=False)
+def settled_views(
+    asked: Changes, images: Tensor, features: Tensor, embed: Callable[[Tensor], Tensor]
+) -> tuple[bool, bool, Colour]:
+    """The changes that were asked for, and else those after which an image could still be one of
+    the set's. `features` are the embeddings of `images`, (n, 3, s, s)."""
 
     def blends_in(changed: Tensor, limit: float = _SHAPE_STANDS_OUT) -> bool:
-        return separability(features, embed(changed)) <= limit
+        return len(images) >= _FEWEST_TO_JUDGE and separability(features, embed(changed)) <= limit
 
-    has_colour = bool((images.amax(dim=1) - images.amin(dim=1)).mean() > 0.01)
-    return Symmetries(
-        turns=blends_in(images.rot90(1, (2, 3))),
-        flips=blends_in(images.flip(3)),
-        hue=has_colour and blends_in(adjust_hue(images, _HUE_SHIFT), _HUE_STANDS_OUT),
-    )
-
-
-def settled_views(asked: Changes, find: Callable[[], Symmetries]) -> tuple[bool, bool, Colour]:
-    """The turns, flips and colour changes that were asked for, and else those that suit."""
     turns, flips, colour = asked
-    if turns is None or flips is None or colour is None:
-        found = find()
-        turns = found.turns if turns is None else turns
-        flips = found.flips if flips is None else flips
-        colour = colour or ("strong" if found.hue else "mild")
-    return turns, flips, colour
+    turns = blends_in(images.rot90(1, (2, 3))) if turns is None else turns
+    flips = blends_in(images.flip(3)) if flips is None else flips
+    if colour is None and (images.amax(dim=1) - images.amin(dim=1)).mean() > 0.01:
+        colour = "strong" if blends_in(adjust_hue(images, _HUE_SHIFT), _HUE_STANDS_OUT) else "mild"
+    return turns, flips, colour or "mild"
 
 
 def separability(originals: Tensor, changed: Tensor) -> float:

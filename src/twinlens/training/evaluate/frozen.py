@@ -44,7 +44,6 @@ def knn_votes(
     *,
     k: int = NEIGHBOURS,
     temperature: float = TEMPERATURE,
-    classes: int | None = None,
 ) -> Tensor:
     """The logarithm of each class's votes, (test rows, classes), on the test features' device.
 
@@ -54,8 +53,7 @@ def knn_votes(
     train, test = torch.as_tensor(train_features), torch.as_tensor(test_features)
     test = test.to(torch.promote_types(test.dtype, torch.float32))
     labels = torch.as_tensor(train_labels).to(test.device, torch.int64)
-    classes = classes or int(labels.max()) + 1
-    votes = []
+    classes, votes = int(labels.max()) + 1, []
     with torch.no_grad(), torch.autocast(test.device.type, enabled=False):
         for queries in test.split(_CHUNK):
             cosines, rows = _nearest(F.normalize(queries, dim=1), train, k)

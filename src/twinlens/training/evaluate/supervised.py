@@ -1,6 +1,5 @@
 """Training on labelled random views: the papers' linear probes, and MSN's fine-tuning."""
 
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self, cast
@@ -76,9 +75,6 @@ class SupervisedData:
     def views(self) -> list[View]:
         return [View(self.size, crop_area=(0.08, 1.0), flip=0.5)]
 
-    def seeded(self) -> AbstractContextManager[None]:
-        return forked_generators(self.hardware.device, derived_seed(self.seed))
-
 
 def train_on(data: SupervisedData, method: Method) -> None:
     schedule, device, count = data.schedule, data.hardware.device, len(data.labels)
@@ -129,7 +125,7 @@ class LinearProbe(Method):
 
 def train_probe(name: ProbeName, encoder: Encoder, data: SupervisedData) -> nn.Module:
     """A head, on the CPU, from the encoder's features to logits."""
-    with data.seeded():
+    with forked_generators(data.hardware.device, derived_seed(data.seed)):
         probe = LinearProbe(name, encoder, data)
     train_on(data, probe)
     return probe.encoder.cpu().eval()
@@ -203,7 +199,7 @@ def fine_tune(
 
     The head starts as `probe`, or at zero. A small set has too few steps to grow one from zero.
     """
-    with data.seeded():
+    with forked_generators(data.hardware.device, derived_seed(data.seed)):
         method = FineTuning(start, data, layer_decay)
         for name, values in method.head.state_dict().items():
             values.copy_(torch.as_tensor(getattr(probe, name) if probe else 0))

@@ -222,13 +222,11 @@ def _train(
 
 def _views(job: TuningJob, frozen: Encoder, pixels: PixelCache, hardware: Hardware) -> FitPlan:
     """The run's plan at this size. One that trained nothing has not looked for symmetries."""
-
-    def find() -> probes.Symmetries:
+    turns, flips, colour = job.changes
+    if turns is None or flips is None or colour is None:
         images = as_images(pixels.read(sample_positions(len(pixels), _PROBED)), hardware)
         small = F.interpolate(images, min(size_ladder(frozen)[0], images.shape[2]), mode="area")
         look = partial(run_frozen, frozen.with_spec(pooling="cls"), hardware=hardware)
-        return probes.find_symmetries(small, look(small), look)
-
-    turns, flips, colour = probes.settled_views(job.changes, find)
+        turns, flips, colour = probes.settled_views(job.changes, small, look(small), look)
     size = job.progress.plan.size
     return replace(job.run_plan, size=size, turns=turns, flips=flips, colour=colour)
