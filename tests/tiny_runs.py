@@ -1,17 +1,21 @@
 """Small images with known classes, and an encoder small enough to fit them in a second."""
 
 import csv
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import torch
 from PIL import Image
 
+from twinlens.core.settings.label import LabelSettings
 from twinlens.data.images.preprocessing import Preprocessing
 from twinlens.encoders.building import build_encoder
 from twinlens.encoders.spec import EncoderSpec
+from twinlens.jobs import label as verb
 from twinlens.model.model import Branch, Model
 from twinlens.model.store import save_model
+from twinlens.runs.fit_run import FitRun
 
 COLOURS = {"red": (200, 60, 50), "green": (60, 180, 70), "blue": (50, 70, 200)}
 QUICK = {"steps": 3, "size": 16, "batch_size": 8}
@@ -66,3 +70,14 @@ def contents(folder):
         for path in folder.rglob("*")
         if path.is_file() and path.name != ".lock"
     }
+
+
+@contextmanager
+def page_of(run, **flags):
+    """The labelling page's state. Leaving it is like killing the server: no model is saved."""
+    with FitRun.changing(run) as fitted:
+        page = verb.page_state(fitted, LabelSettings(run, **flags))
+        try:
+            yield page
+        finally:
+            page.wait()

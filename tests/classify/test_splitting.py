@@ -15,7 +15,7 @@ from tiny_runs import tiny_encoder
 
 import twinlens
 from twinlens.core.settings.reading import ReadingSettings
-from twinlens.data.tables.labels import LabelledImage, read_labels
+from twinlens.data.tables.labels import read_labels
 from twinlens.jobs.stages.distilling.splitting import split_images
 from twinlens.model.spaces.features import Features
 from twinlens.model.spaces.space import build_space
@@ -25,6 +25,7 @@ from twinlens.questions.defects import question as defects
 from twinlens.questions.defects.learning import scores_by
 from twinlens.questions.regions.scoring import Comparing
 from twinlens.questions.shared.splitting import already_taught
+from twinlens.runs.examples import Example
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import embed_examples, load_points
 
@@ -83,7 +84,7 @@ def test_twins_do_not_lift_an_estimate_above_chance(twins, run, tags):
 @pytest.mark.parametrize("question", ["classes", "tags"])
 def test_nor_the_labelling_pages(twins, question):
     points = load_points(FitRun.open(twins.run), [], READING)
-    labels = [LabelledImage(image, twins.labels[image.name]) for image in points.images[:200]]
+    labels = [Example(image, twins.labels[image.name]) for image in points.images[:200]]
     assert question_named(question).guide(points, "start").estimate(labels)["accuracy"] < 0.65
 
 
@@ -181,7 +182,7 @@ def test_a_test_loses_copies_and_groups_of_the_examples_and_nothing_else(twins, 
     listed = table(tmp_path / "test.csv", [(name, "x", group) for name, group in groups.items()])
     opened = FitRun.open(run)
     points = load_points(opened, [], READING)
-    taught = [LabelledImage(image, "x", "one") for image in points.images[:20:2]]
+    taught = [Example(image, "x", "one") for image in points.images[:20:2]]
     test, ids = embed_examples(opened, read_labels(listed, None, READING).items, READING, "{}")
     found = already_taught(opened, points, taught, test, ids, READING)
     dropped = {item.image.name for item, is_taught in zip(test, found, strict=True) if is_taught}

@@ -258,7 +258,7 @@ def test_only_the_audits_own_table_changes_its_answers(made, run, tmp_path):
     twinlens.refit(run, audit=write_labels(table, edited))
     summary = twinlens.refit(run, labels=write_labels(tmp_path / "old.csv", wrong[:5] + wrong[7:]))
     assert list(summary["classes"]) == ["blue", "green", "red"]
-    stored = [(item.image.name, item.label) for item in FitRun.open(run).labels.audited]
+    stored = [(item.image.name, item.answer) for item in FitRun.open(run).said.audited]
     assert stored == rows[:5] + rows[7:]
 
 

@@ -108,8 +108,8 @@ def test_unlike_images_get_a_warning_with_a_command_that_works(
     assert main(["fit", *command, "--steps", "0", "--encoder", str(colours.encoder)]) == 0
     again = FitRun.open("NEW")
     assert len(again.manifest.own) == 72
-    assert {i.image.path: i.label for i in again.labels.train} == {
-        i.image.path: i.label for i in FitRun.open(run).labels.train
+    assert {i.image.path: i.answer for i in again.said.train} == {
+        i.image.path: i.answer for i in FitRun.open(run).said.train
     }
 
 

@@ -10,7 +10,7 @@ from twinlens.runs.fit_run import FitRun
 
 
 def labels(run):
-    return {item.image.name: item.label for item in FitRun.open(run).labels.train}
+    return {item.image.name: item.answer for item in FitRun.open(run).said.train}
 
 
 def test_corrections_are_laid_over_the_labels_and_a_blank_is_ignored(run, tmp_path, capsys):
@@ -40,7 +40,12 @@ def test_tags_are_corrected_and_merged(colours, run):
     tagged = {name: [label, "any"] for name, label in list(colours.truth.items())[:12]}
     twinlens.refit(run, labels=tagged, tags=True)
     twinlens.refit(run, add={"000.png": [], "001.png": None}, rename={"blue": "any"})
-    assert [labels(run)[f"00{n}.png"] for n in range(4)] == [";", "any;green", "any", "any;red"]
+    assert [labels(run)[f"00{n}.png"] for n in range(4)] == [
+        (),
+        ("any", "green"),
+        ("any",),
+        ("any", "red"),
+    ]
     with pytest.raises(twinlens.InputError, match="looks like several"):
         twinlens.refit(run, add={"020.png": "any red"})
     assert all(
@@ -57,7 +62,7 @@ def test_tags_are_corrected_and_merged(colours, run):
         ({"rename": ["red=blue", "green=blue"]}, "only the class blue"),
         ({"add": {"000.png": "x"}, "labels": "l.csv"}, "Give one of the two"),
         ({"add": {"000.png": "x"}, "tags": True}, "keeps the question"),
-        ({"add": {"nowhere.png": "x"}}, "Row 2 of add names nowhere.png"),
+        ({"add": {"nowhere.png": "x"}}, "Row 2 of the table given as add names nowhere.png"),
     ],
 )
 def test_a_refusal_changes_nothing(run, flags, message):

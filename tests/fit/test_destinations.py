@@ -39,7 +39,7 @@ def test_no_input_and_no_foreign_file_is_replaced(verb):
     before = contents(Path())
     targets = ["labels.csv", "pool/000.png", "mine.npz", "mine.onnx", "notes.csv"]
     targets += ["run/model/config.json", "run/predictions.csv", "run/embeddings/start.npy"]
-    for target in [*targets, "pool/../run/label-store.json"]:
+    for target in [*targets, "pool/../run/examples.jsonl"]:
         with pytest.raises(twinlens.InputError, match="--out"):
             VERBS[verb](target)
     assert contents(Path()) == before

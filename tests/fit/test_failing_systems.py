@@ -20,7 +20,7 @@ from twinlens.core.system import replacing
 from twinlens.data.datasets.discovery import find_images
 from twinlens.data.tables.labels import read_labels
 from twinlens.jobs import embed
-from twinlens.jobs.stages import results
+from twinlens.jobs.stages import publishing
 from twinlens.model.spaces import neighbours
 
 
@@ -64,7 +64,7 @@ def test_a_disk_that_fills_at_the_last_file_leaves_all_the_old_results(run, shou
         raise OSError(errno.ENOSPC, "No space left on device")
 
     before = contents(run)
-    monkeypatch.setattr(results, "write_fit_report", full)
+    monkeypatch.setattr(publishing, "write_fit_report", full)
     assert main(["refit", str(run), "--labels", str(shouted)]) == 1
     assert before.items() <= contents(run).items() and not list(run.glob(".*partial"))
 
@@ -179,7 +179,7 @@ def test_faiss_is_never_imported_on_macos(monkeypatch, capsys):
     assert capsys.readouterr().err == ""
 
 
-@pytest.mark.parametrize("name", ["run.json", "label-store.json"])
+@pytest.mark.parametrize("name", ["run.json", "examples.jsonl"])
 def test_a_file_that_may_not_be_read_is_not_called_damaged(run, monkeypatch, name):
     opened = Path.open
 

@@ -37,7 +37,7 @@ def test_the_run_folder_holds_what_the_manual_lists(colours, finished):
     assert [summary[key] for key in ("images", "skipped", "steps", "size")] == [60, 0, 3, 16]
     assert summary["test"]["accuracy"] == summary["test"]["start_accuracy"] == 1
     assert summary["seconds"] > 0 and summary["train_images_per_second"] > 0
-    assert "Estimated accuracy: 100%" in summary["verdict"]["text"]
+    assert "100.0% of its answers are right" in summary["verdict"]["text"]
     assert (finished / "report.html").exists() and not (finished / "cache").exists()
 
 

@@ -51,7 +51,7 @@ def test_positions_follow_a_list_of_paths_and_a_series_its_index(colours, tmp_pa
     paths = table["name"].map(colours.pool.joinpath)
     colours.fit(tmp_path / "run", paths, labels=table["label"][:20].sort_index(), steps=0)
     twinlens.refit(tmp_path / "run", add={30: "navy"})
-    held = {item.image.name: item.label for item in FitRun.open(tmp_path / "run").labels.train}
+    held = {item.image.name: item.answer for item in FitRun.open(tmp_path / "run").said.train}
     assert held == dict(table.to_numpy()[:20]) | {table["name"].iloc[30]: "navy"}
 
 
@@ -102,7 +102,7 @@ def test_arrays_pil_images_and_a_dataset_give_the_folders_predictions(colours, t
     assert contents(run) == before
     assert [twinlens.add(run, [np.flipud(pictures[1])]).added for _ in range(2)] == [1, 0]
     twinlens.refit(run, add={59: "navy"})
-    assert FitRun.open(run).labels.train[-1].image.name == "000059.png"
+    assert FitRun.open(run).said.train[-1].image.name == "000059.png"
 
 
 @pytest.mark.parametrize(

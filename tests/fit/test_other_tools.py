@@ -11,7 +11,7 @@ from twinlens.runs.fit_run import FitRun
 
 
 def labels(run):
-    return {item.image.name: item.label for item in FitRun.open(run).labels.train}
+    return {item.image.name: item.answer for item in FitRun.open(run).said.train}
 
 
 def test_label_studio_gets_tasks_whose_annotations_come_back(colours, run, tmp_path, capsys):

@@ -4,11 +4,9 @@ import shutil
 
 import numpy as np
 import pytest
-from tiny_runs import contents, write_labels
+from tiny_runs import contents, page_of, write_labels
 
 import twinlens
-from twinlens.core.settings.reading import ReadingSettings
-from twinlens.runs.answers import Answers
 from twinlens.runs.fit_run import FitRun
 
 
@@ -23,8 +21,8 @@ def pool(colours, tmp_path):
 
 
 def answered(run):
-    with FitRun.changing(run) as opened:
-        Answers(opened, ReadingSettings()).answer(opened.manifest.own[30], "pink")
+    with page_of(run) as page:
+        page.answer(30, "pink")
     return contents(run)
 
 

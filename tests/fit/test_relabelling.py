@@ -4,11 +4,9 @@ import shutil
 from pathlib import Path
 
 import pytest
-from tiny_runs import contents, read_rows, write_labels
+from tiny_runs import contents, page_of, read_rows, write_labels
 
 import twinlens
-from twinlens.core.settings.reading import ReadingSettings
-from twinlens.runs.answers import Answers
 from twinlens.runs.fit_run import FitRun
 from twinlens.training.state import TrainingState
 
@@ -23,11 +21,15 @@ def first(colours, tmp_path, monkeypatch):
 
 
 def labels():
-    return {item.image.name: item.label for item in FitRun.open("run").labels.train}
+    return {item.image.name: item.answer for item in FitRun.open("run").said.train}
 
 
 def refit(rows, name="round.csv"):
     return twinlens.refit("run", labels=write_labels(Path(name), dict(rows).items()))
+
+
+def add(rows, name="round.csv"):
+    return twinlens.refit("run", add=write_labels(Path(name), dict(rows).items()))
 
 
 def asked(colours):
@@ -35,7 +37,7 @@ def asked(colours):
 
 
 def test_repeating_fit_under_any_spelling_changes_nothing(colours, first, tmp_path, monkeypatch):
-    refit(asked(colours))
+    add(asked(colours))
     before = contents(tmp_path / "run")
     assert colours.fit("run", labels="./labels.csv", steps=0)["labels"] == 17
     monkeypatch.chdir(tmp_path / "run")
@@ -62,21 +64,11 @@ def test_replaced_labels_are_named_and_can_be_brought_back(colours, first, capsy
     assert labels() == first
 
 
-@pytest.mark.parametrize("name", ["round.csv", "saved as.csv"])
-def test_a_blanked_answer_is_taken_back(colours, first, name):
-    answers = asked(colours)
-    wrong = next(iter(answers))
-    refit(answers | {wrong: "oops"})
-    assert "oops" not in refit(answers | {wrong: ""}, name)["classes"]
-    del answers[wrong]
-    assert labels() == first | answers
-
-
 def test_two_people_fill_in_halves_of_one_table(colours, first):
     answers = asked(colours)
     blank, rows = dict.fromkeys(answers, ""), list(answers.items())
-    refit(blank | dict(rows[:2]), "hers.csv")
-    refit(blank | dict(rows[2:]), "his.csv")
+    add(blank | dict(rows[:2]), "hers.csv")
+    add(blank | dict(rows[2:]), "his.csv")
     assert labels() == first | answers
 
 
@@ -118,7 +110,7 @@ def test_numbers_match_whatever_pandas_made_of_them(colours, tmp_path, capsys):
     summary = colours.fit(tmp_path / "run", labels=floats, test=test, steps=0)
     assert summary["test"]["accuracy"] == 1 and "1 as 1.0" in capsys.readouterr().err
     answers = [(s.path, dict(rows)[s.path]) for s in twinlens.suggest(tmp_path / "run", count=4)]
-    summary = twinlens.refit(tmp_path / "run", labels=write_labels(tmp_path / "a.csv", answers))
+    summary = twinlens.refit(tmp_path / "run", add=write_labels(tmp_path / "a.csv", answers))
     assert list(summary["classes"]) == ["0.0", "1.0", "2.0"] and summary["labels"] == 16
 
 
@@ -129,8 +121,8 @@ def test_the_verdict_names_a_class_that_it_could_not_test(first):
 
 
 def test_an_answer_from_the_page_that_a_table_overrules_is_kept(first):
-    with FitRun.changing("run") as run:
-        Answers(run, ReadingSettings()).answer(run.manifest.own[20], "teal")
+    with page_of("run") as page:
+        page.answer(20, "teal")
     for _ in range(2):
         refit(first | {"020.png": "blue"})
     (table,) = Path("run/earlier-tables").iterdir()
@@ -138,12 +130,24 @@ def test_an_answer_from_the_page_that_a_table_overrules_is_kept(first):
 
 
 def test_correcting_an_earlier_round_keeps_the_other_labels(colours, first):
-    refit(one := asked(colours), "one.csv")
-    refit(two := asked(colours), "two.csv")
-    refit(corrected := one | {next(iter(one)): "teal"}, "one.csv")
+    add(one := asked(colours), "one.csv")
+    add(two := asked(colours), "two.csv")
+    add(corrected := one | {next(iter(one)): "teal"}, "one.csv")
     assert labels() == first | corrected | two
 
 
 def test_a_new_class_that_looks_like_a_fraction_stays_text(colours, first):
     refit({name: {"red": "1.1"}.get(label, label) for name, label in first.items()}, "codes.csv")
-    assert "1.10" in refit(dict.fromkeys(asked(colours), "1.10"))["classes"]
+    assert "1.10" in add(dict.fromkeys(asked(colours), "1.10"))["classes"]
+
+
+def test_labels_replace_also_where_they_answer_suggest(colours, first, capsys):
+    answers = asked(colours)
+    refit(answers)
+    assert labels() == answers and "give those to --add" in capsys.readouterr().err
+
+
+def test_the_test_is_scored_after_any_new_labels(colours, first):
+    twinlens.refit("run", test=colours.test)
+    assert refit(list(colours.truth.items())[20:29])["test"]["images"] == 15
+    assert "test" not in refit({name: f"not {label}" for name, label in first.items()})

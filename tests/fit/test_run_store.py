@@ -38,7 +38,7 @@ def test_labels_follow_moved_images_without_any_decoding(colours, tmp_path, monk
     moved = pool.rename(tmp_path / "moved")
     monkeypatch.delattr("twinlens.data.cache.preparing.prepare")
     assert colours.fit(tmp_path / "run", moved, labels=None)["labels"] == 12
-    labelled = FitRun.open(tmp_path / "run").labels.train
+    labelled = FitRun.open(tmp_path / "run").said.train
     assert [item.image.path for item in labelled] == [str(moved / n) for n in colours.truth][:12]
 
     (moved / "040.png").write_bytes((moved / "041.png").read_bytes())
@@ -54,7 +54,7 @@ def test_a_name_that_is_no_text_survives_the_record(colours, tmp_path):
     assert FitRun.open(tmp_path / "run").record.skipped[0].name == os.fsdecode(b"caf\xe9.png")
 
 
-@pytest.mark.parametrize("name", ["run.json", "label-store.json", "manifest.jsonl.gz"])
+@pytest.mark.parametrize("name", ["run.json", "examples.jsonl", "manifest.jsonl.gz"])
 def test_a_damaged_file_is_named(colours, run, name):
     content = (run / name).read_bytes()
     (run / name).write_bytes(

@@ -108,7 +108,7 @@ def test_the_estimate_has_only_labels_that_it_was_not_trained_on(marked):
     assert len(unseen) == summary["tuning"]["held_back"] == summary["estimate"]["images"]
     assert len(unseen) == pytest.approx(120 / 5, abs=5)  # near-copies go together
     assert summary["tuning"]["labels"] == 120 - len(unseen)
-    assert f"{len(unseen)} labels that it was not trained on" in summary["verdict"]["text"]
+    assert summary["tuning"]["estimate"]["images"] == len(unseen)
 
 
 def test_what_the_held_back_labels_say_changes_no_weight(marked, plain, tmp_path):
@@ -195,7 +195,7 @@ def test_copies_of_its_images_do_not_score_it(marked, tuned, tmp_path):
     assert twinlens.refit(tuned, test=tmp_path / "copies")["test"]["images"] == 120 - len(seen)
     twinlens.refit(tuned, add=tmp_path / "copies")
     run = FitRun.open(tuned)
-    points = load_points(run, run.labels.train, ReadingSettings())
+    points = load_points(run, run.said.train, ReadingSettings())
     taught = points.spaces["tuned"].was_taught(np.arange(len(points.images)))
     assert taught.tolist() == [image.name[-7:] in seen for image in points.images]
     assert taught.sum() == 2 * len(seen)
@@ -215,7 +215,7 @@ def test_groups_are_held_back_whole_and_stay_known(marked, plain, tmp_path):
     assert len(groups) < 20 and len(seen_by(plain)) == 6 * len(groups)
     twinlens.refit(plain, labels=table(marked.truth))
     run = FitRun.open(plain)
-    space = load_points(run, run.labels.train, ReadingSettings()).spaces["tuned"]
+    space = load_points(run, run.said.train, ReadingSettings()).spaces["tuned"]
     expected = [f"slide-{number // 2 % 20}" in groups for number in range(200)]
     assert space.was_taught(np.arange(200)).tolist() == expected
 
@@ -275,7 +275,7 @@ def test_an_interrupted_command_changes_no_result_and_continues(plain, tmp_path,
     stop = mock.patch.object(TrainingState, "save", save_then_stop)
     if stop_in == "results":
         stop = mock.patch(
-            "twinlens.jobs.stages.results.write_fit_report", side_effect=KeyboardInterrupt
+            "twinlens.jobs.stages.publishing.write_fit_report", side_effect=KeyboardInterrupt
         )
     with stop, pytest.raises(KeyboardInterrupt):
         twinlens.refit(plain, **flags)

@@ -48,16 +48,16 @@ def test_an_audit_by_keyboard_shows_no_guess_and_survives_a_kill(colours):
     assert state.summary["audit"]["images"] == 12 and state.summary["audit"]["is_random"]
     rows = [(row["path"].lstrip("'"), row["label"]) for row in read_rows(colours.run / "audit.csv")]
     assert rows == [(name, colours.truth[name]) for name in drawn]
-    assert not FitRun.open(colours.run).labels.suggested
+    assert not FitRun.open(colours.run).said.suggested
 
 
 def test_the_page_draws_its_own_audit_and_takes_edits_of_its_table(colours):
     with open_page(LabelSettings(colours.run, audit=True)) as (state, _):
         first = state.view()["current"]
         state.answer(first["id"], colours.truth[first["name"]])
-        names = [image.name for image in state.run.labels.drawn]
+        names = [image.name for image in state.run.said.sample]
         write_labels(state.table, [(name, colours.truth[name]) for name in names[:4]])
-        state.answer(state.run.manifest.own_id[state.run.labels.drawn[4].key], None)
+        state.answer(4, None)
         assert state.view()["current"]["name"] == names[5]
     assert len(names) == len(colours.truth) and state.summary["audit"]["images"] == 4
 

@@ -209,7 +209,7 @@ def test_a_run_changes_its_question_and_loses_nothing(fabric, copy, tmp_path):
     labels = write_labels(tmp_path / "l.csv", [(f"{n:03d}.png", "ab"[n % 2]) for n in range(8)])
     summary = twinlens.refit(run, labels=labels)
     assert summary["question"] == twinlens.load(run).question == "classes"
-    assert "--good" not in summary["command"] and not FitRun.open(run).labels.test
+    assert "--good" not in summary["command"] and not FitRun.open(run).said.test
     assert fabric.fit(run, test=fabric.root / "test")["question"] == "classes"
     assert twinlens.refit(run, good=run / "earlier-tables/labels-1.csv")["question"] == "defects"
     assert read_rows(run / "predictions.csv") == table

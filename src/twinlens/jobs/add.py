@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from twinlens.core.settings.add import AddSettings
-from twinlens.core.settings.refit import RefitSettings
+from twinlens.core.settings.refit import source_flag
 from twinlens.core.settings.values import as_paths, spelled_command
 from twinlens.core.system import console, replacing
 from twinlens.data.datasets.discovery import absolute_path, find_images
@@ -16,12 +16,12 @@ from twinlens.data.datasets.sources import ImageSet
 from twinlens.data.images.survey import survey
 from twinlens.errors import InputError
 from twinlens.jobs.stages.closing import closing_lines
-from twinlens.jobs.stages.examples import own_examples, recorded_path
+from twinlens.jobs.stages.examples import take_edits
 from twinlens.jobs.stages.given import as_files
-from twinlens.jobs.stages.results import fit_head, write_results
+from twinlens.jobs.stages.results import conclude
 from twinlens.model.spaces.features import Features
 from twinlens.model.spaces.novelty import Novelty
-from twinlens.questions.base import question_named
+from twinlens.questions.base import Labellable, question_named
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.growing import Arrivals, embed_arrivals, sort_arrivals, take_in
 from twinlens.runs.manifest import Entry
@@ -48,28 +48,34 @@ def run(settings: AddSettings) -> Addition:
         if not fitted.record.reached("finished"):
             raise InputError(f"{settings.run} is unfinished. Repeat the fit command to finish it.")
         replacing.require_not_held(fitted.folder.results)
+        take_edits(fitted, settings)
         arrivals = sort_arrivals(fitted, _found(fitted, settings))
         added = embed_arrivals(fitted, arrivals, _as_the_run_shows(fitted, arrivals, settings))
         if not added and not arrivals.known:
             raise arrivals.skipped[0].like_all_others()
         _tell_left_out(arrivals)
         novelty = _novelty(fitted, list(added)) if added else None
+        if added or arrivals.moved:
+            take_in(fitted, arrivals, added)
         if added:
             _note(fitted, added, arrivals, settings)
-        if added or arrivals.moved:
-            take_in(fitted, added | arrivals.moved)
-        # Also if an earlier command was killed just here.
-        if (summary := read_summary(fitted))["images"] != len(fitted.manifest.own):
-            summary = write_results(
-                fitted, fit_head(fitted, own_examples(fitted, {}), settings), settings
+            summary = conclude(
+                fitted, replace(fitted.record.asked, question=fitted.said.question), settings
             )
+        else:
+            if arrivals.moved:
+                fitted.save_manifest()
+            summary = read_summary(fitted)
         if novelty and novelty.is_clear:
             _warn_of(novelty, list(added.values())[novelty.strangest], fitted, settings)
-        if added and fitted.labels.audit:
+        if (
+            added
+            and fitted.said.audit
+            and (due := len(fitted.said.audited) - len(fitted.said.audit))
+        ):
             console.warn(
-                "The audit was drawn before these images came. Its figures and promises hold for "
-                "them only as far as they are like the earlier ones. For a new one, run refit "
-                "--drop-audit, then suggest --audit."
+                f"The audit is a sample of all the run's images, so {due:,} more now await an "
+                "answer, and count against its promises. twinlens suggest --audit lists them."
             )
     unlike = novelty is not None and novelty.is_clear
     return Addition(len(added), arrivals.known, len(arrivals.skipped), unlike, summary)
@@ -86,11 +92,11 @@ def describe(settings: AddSettings, result: Addition) -> str:
 
 def _found(fitted: FitRun, settings: AddSettings) -> ImageSet:
     """Without the masks, which may lie among the images."""
-    found, resolved = find_images(as_paths(settings.images), settings), fitted.record.resolved
-    given = {f: recorded_path(fitted, resolved[f]) for f in ("masks", "test") if resolved.get(f)}
-    taught = RefitSettings(settings.run, masks=given.get("masks"), test=given.get("test"))
-    teaching = question_named(fitted.record.question).own_files(taught)
-    if not (images := [each for each in found.images if each.key not in teaching]):
+    found, said = find_images(as_paths(settings.images), settings), fitted.said
+    given = {each.origin for each in (*said.train, *said.test.values())} - {""}
+    sources = [*map(fitted.recorded_path, given)]
+    teaching = question_named(said.question).own_files(sources, settings)
+    if not (images := [each for each in found.images if each.place not in teaching]):
         raise InputError("IMAGES holds nothing but the run's masks. Give new images.")
     return replace(found, images=images)
 
@@ -98,7 +104,7 @@ def _found(fitted: FitRun, settings: AddSettings) -> ImageSet:
 def _as_the_run_shows(fitted: FitRun, arrivals: Arrivals, settings: AddSettings) -> AddSettings:
     """Deep images that join a run of 8-bit ones get one range as a set, as in predict."""
     try:
-        seen = survey(list(arrivals.new), settings, fitted.start.preprocessing)
+        seen = survey(arrivals.new, settings, fitted.start.preprocessing)
     except InputError:
         return settings  # each image will be skipped, with its reason
     for notice in seen.notices:
@@ -111,11 +117,10 @@ def _tell_left_out(arrivals: Arrivals) -> None:
         console.warn(f"Skipped {each.name}: {each.reason}.")
     if len(arrivals.skipped) > _NAMED_SKIPS:
         console.warn(f"Skipped {len(arrivals.skipped):,} files in all.")
-    if arrivals.changed:
+    if changed := list(arrivals.replacing):
         console.warn(
-            f"The run has other contents for {console.counted(len(arrivals.changed), 'file')}, "
-            f"such as {arrivals.changed[0]}, and keeps those. Give the new ones other names, or "
-            "fit a new run."
+            f"The run had other contents for {console.counted(len(changed), 'file')}, such as "
+            f"{changed[0]}. The new ones take their place, without their labels."
         )
     if arrivals.moved:
         console.say(f"Found {console.counted(len(arrivals.moved), 'image')} in a new place.")
@@ -128,7 +133,7 @@ def _note(
     skipped = {each.name: each for each in (*record.skipped, *arrivals.skipped)}
     sources = dict.fromkeys([*record.added, *map(absolute_path, as_paths(settings.images))])
     kept = [skipped[name] for name in sorted(skipped.keys() - names)]
-    fitted.update(skipped=kept, added=list(sources))
+    fitted.record = replace(record, skipped=kept, added=list(sources))
 
 
 def _novelty(fitted: FitRun, ids: list[int]) -> Novelty:
@@ -142,11 +147,12 @@ def _novelty(fitted: FitRun, ids: list[int]) -> Novelty:
 def _warn_of(novelty: Novelty, example: Entry, fitted: FitRun, settings: AddSettings) -> None:
     record, folder = fitted.record, os.fspath(settings.run)
     remedy = f"Give it examples of them:\n  twinlens refit {shlex.quote(folder)} --add EXAMPLES"
-    if question_named(record.question).takes_labels:
-        first = [absolute_path(recorded_path(fitted, each)) for each in record.resolved["images"]]
+    if isinstance(question_named(record.question), Labellable):
+        first = [absolute_path(fitted.recorded_path(each)) for each in record.given.images]
         flags = {name: record.settings.get(name) for name in ("bands", "value_range")}
-        flags |= {"labels": folder if fitted.labels.train else None}
-        flags |= {"tags": record.question == "tags" or None}
+        if fitted.said.teach:
+            flags |= {name: True for name, value in record.asked.flags.items() if value is True}
+            flags[source_flag(record.question)] = folder
         command = spelled_command("fit", list(dict.fromkeys(first + record.added)), "NEW", flags)
         remedy = f"Label some of them. To adapt to them too, fit a new run:\n  {command}"
     cause = f"{novelty.far:.0%} of them are stranger than 99% of those"

@@ -3,6 +3,7 @@
 import shlex
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from twinlens.core.settings.distill import DistillSettings
 from twinlens.core.settings.reading import MAX_PIXELS
@@ -12,16 +13,17 @@ from twinlens.core.system.hardware import Hardware, choose_hardware
 from twinlens.core.system.stopwatch import Stopwatch
 from twinlens.data.cache.fingerprints import digest
 from twinlens.data.images.preprocessing import stream_pixels
-from twinlens.data.tables.labels import LabelledImage
 from twinlens.encoders.encoder import Encoder
 from twinlens.jobs.stages.distilling.folder import check_destination, save_student, working_beside
 from twinlens.jobs.stages.distilling.splitting import Split, split_images
 from twinlens.jobs.stages.distilling.teacher import Teacher, accuracy, agreement, speeds
 from twinlens.jobs.stages.distilling.training import Trained, train_student
-from twinlens.jobs.stages.examples import own_examples, with_test
+from twinlens.jobs.stages.examples import read_test
 from twinlens.model.model import Model
 from twinlens.pages.student import Distilled
+from twinlens.runs.examples import Example
 from twinlens.runs.folder import RunFolder
+from twinlens.runs.said import keyed
 from twinlens.training.distill.student import plan_student, starting_student
 from twinlens.training.distill.verdict import Pair
 from twinlens.training.timed import Clock, SavedProgress, StepPlan
@@ -79,10 +81,10 @@ def _distill(settings: DistillSettings) -> Distilled | None:
         return distributed.broadcast(result)
 
 
-def _test_images(settings: DistillSettings, teacher: Teacher) -> list[LabelledImage]:
-    fitted, labels = teacher.run, teacher.run.labels
+def _test_images(settings: DistillSettings, teacher: Teacher) -> list[Example[Any]]:
+    fitted, said = teacher.run, teacher.run.said
     if settings.test is None:
-        return labels.test_beside(labels.with_audited(labels.train))
+        return said.tested
     limits = settings.max_pixels, settings.max_table_mb, settings.max_depth
     asked = RefitSettings(
         settings.run,
@@ -92,8 +94,11 @@ def _test_images(settings: DistillSettings, teacher: Teacher) -> list[LabelledIm
         max_table_mb=limits[1],
         max_depth=limits[2],
     )
-    examples = replace(own_examples(fitted, {}), audit=labels.audit)
-    return list(with_test(examples, asked, fitted.images).test)
+    test, known = (
+        read_test(said.question, asked, fitted.images, said.known, fitted),
+        keyed(said.known),
+    )
+    return [each for each in test if each.image.key not in known]
 
 
 def _progress(
@@ -128,7 +133,7 @@ def _judged(
     settings: DistillSettings,
     teacher: Teacher,
     trained: Trained,
-    test: list[LabelledImage],
+    test: list[Example[Any]],
     clock: Clock,
     hardware: Hardware,
 ) -> Distilled:

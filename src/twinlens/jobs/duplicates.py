@@ -35,13 +35,12 @@ def run(settings: DuplicatesSettings) -> list[Duplicate]:
     if out is not None:
         tested = filter(Path.is_file, as_paths(settings.test or []))
         require_replaceable(out, _COLUMNS, [*protected_by(settings.run), *tested])
-    test = {image.key: image for image in _test_images(fitted, settings)}
-    copies = Copies(
-        fitted, [test[key] for key in test if key not in fitted.manifest.own_id], settings
-    )
+    test = {image.place: image for image in _test_images(fitted, settings)}
+    places = {image.place for image in fitted.manifest.own}
+    copies = Copies(fitted, [test[place] for place in test if place not in places], settings)
     own, images = len(fitted.images.images), copies.images
     groups = [
-        [Duplicate(number, images[at].name, images[at].key in test) for at in group]
+        [Duplicate(number, images[at].name, images[at].place in test) for at in group]
         for number, group in enumerate((each for each in copies.groups() if each[0] < own), 1)
     ]
     found = [each for group in groups for each in group]
@@ -66,7 +65,7 @@ def _rows(found: Sequence[Duplicate]) -> Iterator[tuple[int, str]]:
 
 def _test_images(fitted: FitRun, settings: DuplicatesSettings) -> list[ImageRef]:
     if settings.test is None:
-        return [item.image for item in fitted.labels.test_beside(fitted.labels.train)]
+        return [item.image for item in fitted.said.tested]
     source = Path(settings.test).expanduser()
     if not source.is_dir():
         return [item.image for item in read_labels_aloud(source, fitted.images, settings, "--test")]

@@ -1,32 +1,32 @@
 """The main job: images and a few examples in, a model out."""
 
 import dataclasses
+import os
+from dataclasses import replace
 from pathlib import Path
 
 from twinlens.core.settings.fit import FitSettings
 from twinlens.core.settings.methods import adaptation_settings, with_stop_gradient
-from twinlens.core.settings.refit import EXAMPLE_FLAGS
+from twinlens.core.settings.refit import example_flag_names
 from twinlens.core.settings.training import OPERATIONAL_FLAGS
 from twinlens.core.settings.values import as_paths
 from twinlens.core.system import console, distributed
 from twinlens.core.system.hardware import choose_hardware
 from twinlens.core.system.stopwatch import Stopwatch
-from twinlens.jobs.stages.auditing import with_own_audit
 from twinlens.jobs.stages.closing import closing_lines
-from twinlens.jobs.stages.concluding import tune_and_conclude
-from twinlens.jobs.stages.examples import edited_examples, warn_if_trained_on
 from twinlens.jobs.stages.given import as_files
 from twinlens.jobs.stages.inputs import Inputs, read_inputs
 from twinlens.jobs.stages.learning import adapt, cache_tokens, embed_adapted, embed_start
 from twinlens.jobs.stages.planning import announce, load_start, make_plan
 from twinlens.jobs.stages.preparing import prepare
-from twinlens.jobs.stages.results import fit_head, write_results
+from twinlens.jobs.stages.results import conclude
+from twinlens.jobs.stages.revising import take_edits_or_set_aside
 from twinlens.jobs.stages.tuning import Request, take_part
-from twinlens.questions.base import Examples
 from twinlens.runs.claiming import Claim
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.folder import RunFolder
 from twinlens.runs.record import RunRecord
+from twinlens.runs.said import EDIT, PAGE, FitTable, Replace, differing, keyed
 from twinlens.runs.summary import Summary, read_summary
 
 # The images are compared by their contents instead, so that they and the run may move.
@@ -69,7 +69,7 @@ def _fit(settings: FitSettings) -> Summary:
                     adapted = adapt(run, settings, start, tokens)
                 embed_adapted(run, start, adapted, tokens)
             run.update("embedded")
-            return _finish(run, settings, inputs.examples)
+            return _finish(run, settings, inputs)
 
 
 def _repeat(claim: Claim, earlier: RunRecord, settings: FitSettings, inputs: Inputs) -> Summary:
@@ -79,26 +79,61 @@ def _repeat(claim: Claim, earlier: RunRecord, settings: FitSettings, inputs: Inp
         run.require_same_images(inputs.found)
         console.say(f"{claim.folder.path} is already trained. Add --overwrite to start again.")
         if not record.reached("finished"):
-            return _finish(run, settings, inputs.examples)
-        examples = distributed.broadcast(
-            edited_examples(run, inputs.examples) if distributed.is_first() else None
+            return _finish(run, settings, inputs)
+        if not distributed.is_first():
+            return {}
+        _note_tables(run, inputs, settings)
+        results = run.folder.model, run.folder.summary, run.folder.report
+        is_whole = all(
+            map(Path.exists, (*results, *[run.folder.predictions] * bool(run.said.known)))
         )
-        return _finish(run, settings, examples) if examples else read_summary(run)
+        if is_whole and run.said.teaches_as(run.log.as_saved):
+            return read_summary(run)
+        is_same = run.said.question == record.question
+        return conclude(
+            run, replace(record.asked, tile=None) if is_same else inputs.examples.asked, settings
+        )
 
 
-def _finish(run: FitRun, settings: FitSettings, examples: Examples) -> Summary:
+def _finish(run: FitRun, settings: FitSettings, inputs: Inputs) -> Summary:
     distributed.barrier()
     request = _tuning_request(run, settings)
     if not distributed.is_first():
         if request:
             take_part()
         return {}
-    warn_if_trained_on(run, examples.test)
-    if request:
-        return tune_and_conclude(run, with_own_audit(examples, run), request)
-    with run.timing("results"):
-        run.remove_working_files()
-    return write_results(run, fit_head(run, examples, settings), settings)
+    _note_tables(run, inputs, settings)
+    if not request:
+        with run.timing("results"):
+            run.remove_working_files()
+    asked = inputs.examples.asked
+    return conclude(run, replace(asked, question=run.said.question), settings, request)
+
+
+def _note_tables(run: FitRun, inputs: Inputs, settings: FitSettings) -> None:
+    """As far as they have changed. What the run has been told since `fit` last read them stays."""
+    take_edits_or_set_aside(run, settings)
+    said, asked, is_new = run.said, inputs.examples.asked, not run.record.reached("finished")
+    train, test = (
+        [replace(each, image=run.known(each.image)) for each in rows]
+        for rows in (inputs.examples.train, inputs.test)
+    )
+    has_changed = differing(keyed(train), said.of_fit) or len(train) != len(said.of_fit)
+    if is_new or (has_changed and said.of_fit):  # which a migrated run may lack
+        has_answers = any(each.origin in (PAGE, EDIT) for each in said.train)
+        question = said.question if has_answers and not settings.sources else asked.question
+        origin = next((str(asked.flags[name]) for name in settings.sources), "")
+        run.log.note(FitTable(train), origin=origin, question=question)
+        if later := len(differing(run.said.teach, run.said.of_fit)):
+            console.say(f"{later:,} labels that the run has been given since then are kept.")
+    elif said.question != asked.question:
+        console.say(f"The run has been asked for {said.question} since then, which stays.")
+        return
+    if not is_new and (tile := run.record.asked.tile) != (asked.tile or None):
+        console.say(f"The run has been given --tile {tile or 0} since then. refit changes that.")
+    if test:
+        renamed = run.said.with_names(test, run.said.renamed)
+        run.log.note(Replace("test", renamed), origin=str(settings.test))
 
 
 def _tuning_request(run: FitRun, settings: FitSettings) -> Request | None:
@@ -114,6 +149,11 @@ def _tuning_request(run: FitRun, settings: FitSettings) -> Request | None:
 def _claim(settings: FitSettings) -> Claim:
     defining = {k: v for k, v in dataclasses.asdict(settings).items() if k not in _MAY_CHANGE}
     defining["time"] = f"{settings.seconds:g}s" if settings.steps is None else None
-    given = [settings.images, *(getattr(settings, flag) for flag in EXAMPLE_FLAGS)]
-    inputs = [path for each in given if each is not None for path in as_paths(each)]
+    given = [settings.images, *(getattr(settings, flag) for flag in example_flag_names())]
+    inputs = [
+        path
+        for each in given
+        if isinstance(each, str | os.PathLike | list | tuple)
+        for path in as_paths(each)
+    ]
     return Claim(settings.out, "fit", defining, settings.overwrite, inputs)

@@ -135,14 +135,14 @@ def _tally(values: Iterable[object]) -> dict[str, int]:
 def _labels(source: PathLike, found: ImageSet, settings: InspectSettings) -> dict[str, Any]:
     labels = examine_labels(Path(source), found, settings, tags=settings.tags)
     classes = Counter(name for item in labels.items for name in names_in(item.label, settings.tags))
-    inside = {image.key for image in found.images}
+    inside = {image.place for image in found.images}
     if len(classes) == 1 and not settings.tags:
         labels.notices.append("There is only one class, and a classifier needs two or more.")
     return {
         "count": len(labels.items),
         "classes": dict(sorted(classes.items())),
         "groups": len({item.group for item in labels.items} - {None}),
-        "outside": sum(item.image.key not in inside for item in labels.items),
+        "outside": sum(item.image.place not in inside for item in labels.items),
         "unmatched": [dataclasses.asdict(each) for each in labels.unmatched],
         "problems": labels.problems,
         "notices": labels.notices + labels.warnings,

@@ -3,25 +3,25 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from twinlens.core.settings.label import LabelSettings
-from twinlens.core.settings.reading import ReadingSettings
-from twinlens.core.settings.refit import RefitSettings
+from twinlens.core.settings.suggest import AUDIT_SIZE
 from twinlens.core.system import console
-from twinlens.errors import InputError, import_extra
-from twinlens.jobs.stages.auditing import with_asked, with_own_audit
+from twinlens.errors import import_extra
 from twinlens.jobs.stages.closing import closing_lines
-from twinlens.jobs.stages.examples import own_examples
-from twinlens.jobs.stages.relabelling import with_answers
-from twinlens.jobs.stages.results import fit_head, write_results
+from twinlens.jobs.stages.examples import take_edits
+from twinlens.jobs.stages.results import conclude
+from twinlens.jobs.stages.revising import give_way_to_a_draw
 from twinlens.model.classify.candidates import single_threaded_blas
 from twinlens.pages.labelling.audit_state import AuditState
 from twinlens.pages.labelling.base import PageState
 from twinlens.pages.labelling.state import LabellingState
-from twinlens.questions.base import question_named
-from twinlens.runs.answers import Answers
+from twinlens.questions.base import Auditable, Labellable, able
+from twinlens.runs.audit_draws import drawn_on
+from twinlens.runs.exports import table_of
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.summary import Summary
 
@@ -45,7 +45,7 @@ def run(settings: LabelSettings) -> Labelling:
             "Ctrl-C stops the page and saves the model."
         )
         _wait_for_interrupt()
-    labels = state.labels()
+    labels = state.labels
     classes = state.question.names(labels)
     return Labelling(state.table, len(labels), len(classes), state.summary)
 
@@ -75,7 +75,7 @@ def open_page(settings: LabelSettings) -> Iterator[tuple[PageState, str]]:
         listen(settings.port) as listener,
         single_threaded_blas(),
     ):
-        state = _audit(fitted, settings) if settings.audit else _labelling(fitted, settings)
+        state = page_state(fitted, settings)
         with serving(state, listener) as address:
             yield state, address
         state.follow_table()
@@ -84,32 +84,21 @@ def open_page(settings: LabelSettings) -> Iterator[tuple[PageState, str]]:
             state.save_model()
 
 
-def _labelling(fitted: FitRun, settings: LabelSettings) -> LabellingState:
-    if not question_named(fitted.record.question).takes_labels:
-        raise InputError(
-            f"The page gives classes and tags, and {settings.run} finds {fitted.record.question}. "
-            "twinlens suggest names the images to look at next."
-        )
-
-    def save(answers: Answers) -> Summary:
-        own = replace(own_examples(fitted, {}), test=fitted.labels.test_beside(answers.labels()))
-        own = replace(own, flags=own.flags | {"labels": str(answers.table)})
-        examples = with_own_audit(with_answers(own, answers), fitted, corrects=True)
-        return write_results(fitted, fit_head(fitted, examples, settings), settings)
-
-    return LabellingState(fitted, settings, save)
-
-
-def _audit(fitted: FitRun, settings: LabelSettings) -> AuditState:
-    question_named(fitted.record.question).names([])  # refuses what has no audit
-    reading = {each.name: getattr(settings, each.name) for each in fields(ReadingSettings)}
-    asked = RefitSettings(settings.run, audit=fitted.folder.audit, **reading)
-
+def page_state(fitted: FitRun, settings: LabelSettings) -> PageState:
     def save() -> Summary:
-        examples = with_asked(with_own_audit(own_examples(fitted, {}), fitted), fitted, asked)
-        return write_results(fitted, fit_head(fitted, examples, settings), settings)
+        asked = replace(fitted.record.asked, question=fitted.said.question)
+        audit = {"audit": str(table_of(fitted, "audit"))} if settings.audit else {}
+        return conclude(fitted, replace(asked, flags=asked.flags | audit), settings)
 
-    return AuditState(fitted, asked, save)
+    name, edits = fitted.said.question, partial(take_edits, fitted, settings)
+    if not settings.audit:
+        return LabellingState(fitted, settings, able(name, Labellable, "The page"), edits, save)
+    question = able(name, Auditable, "--audit")
+    edits()
+    give_way_to_a_draw(fitted)
+    if not fitted.said.awaited:
+        fitted.log.note(drawn_on(fitted.said, fitted.manifest.distinct, AUDIT_SIZE, None))
+    return AuditState(fitted, settings, question, edits, save)
 
 
 def _wait_for_interrupt() -> None:

@@ -34,11 +34,10 @@ def run(settings: SimilarSettings) -> list[Match]:
     points = load_points(fitted, [], settings)
     space = points.spaces[fitted.record.kept]
     scores, rows = nearest(space.place(embedding), space.points, settings.count + 1)
-    matches = [
-        Match(points.images[row].name, round(min(score, 1.0), 4))
-        for row, score in zip(rows[0].tolist(), scores[0].tolist(), strict=True)
-        if points.images[row].key != image.key
-    ]
+    found_at = zip(rows[0].tolist(), scores[0].tolist(), strict=True)
+    score_of = {points.images[row].key: round(min(score, 1.0), 4) for row, score in found_at}
+    files = (e for e in fitted.manifest.own if e.key in score_of and e.place != image.place)
+    matches = sorted((Match(e.name, score_of[e.key]) for e in files), key=lambda each: -each.score)
     return matches[: settings.count]
 
 

@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 from twinlens.core.settings.reading import ReadingSettings
@@ -10,21 +10,22 @@ from twinlens.core.settings.suggest import SuggestSettings
 from twinlens.core.system import console
 from twinlens.data.datasets.sources import ImageRef
 from twinlens.data.datasets.text import composed
-from twinlens.data.tables.labels import LabelledImage
 from twinlens.data.tables.listing import require_replaceable, table_text
-from twinlens.data.tables.tags import names_in
 from twinlens.data.tables.writing import write_table
 from twinlens.errors import InputError, nearest_name_hint
+from twinlens.jobs.stages.examples import take_edits
+from twinlens.jobs.stages.revising import give_way_to_a_draw
 from twinlens.pages.audit_plan import what_it_buys
-from twinlens.questions.base import question_named
+from twinlens.questions.base import Auditable, Suggestive, able, question_named
 from twinlens.questions.shared.seeking import Search
-from twinlens.runs.answers import Answers
-from twinlens.runs.audit_draws import awaited, with_draw
+from twinlens.runs.audit_draws import drawn_on
+from twinlens.runs.examples import CLASS_NAMES, Example
+from twinlens.runs.exports import export
 from twinlens.runs.fit_run import FitRun
-from twinlens.runs.label_store import LabelStore
 from twinlens.runs.lookup import image_named
 from twinlens.runs.points import load_points
 from twinlens.runs.protected import protected_by
+from twinlens.runs.said import Offer, keyed
 
 _COLUMNS = ("path", "label")
 
@@ -41,12 +42,14 @@ def run(settings: SuggestSettings) -> list[Suggestion]:
     if out is not None:
         require_replaceable(out, _COLUMNS, protected_by(settings.run), filled=1)
     with FitRun.changing(settings.run) as fitted:
+        take_edits(fitted, settings)
         listing = _draw if settings.audit else _choose if settings.like is None else _seek
-        images, store = listing(fitted, settings)
+        images = listing(fitted, settings)
         if out is not None:
             write_table(out, _COLUMNS, ((image.name, "") for image in images))
-        if images:
-            fitted.save_labels(store)
+        for role in list(fitted.said.exports):
+            export(fitted, role)
+        fitted.log.save()
     return [Suggestion(image.name) for image in images]
 
 
@@ -55,58 +58,58 @@ def describe(settings: SuggestSettings, suggestions: list[Suggestion]) -> str:
         return table_text(_COLUMNS, map(astuple, suggestions))
     if not suggestions:
         return f"Wrote an empty table to {settings.out}."
-    fitted = FitRun.open(settings.run)
-    task, flags = question_named(fitted.record.question).after_suggesting(
-        fitted, os.fspath(settings.out)
-    )
+    table = os.fspath(settings.out)
     if settings.audit:
-        task, flags = (
-            "Label them from the top and skip none, as far as you get",
-            ["--audit", os.fspath(settings.out)],
-        )
+        task, flags = "Label them from the top and skip none, as far as you get", ["--audit", table]
+    else:
+        question = able(FitRun.open(settings.run).record.question, Suggestive, "suggest")
+        task, given = question.next_step(table)
+        flags = ["--add", given]
     words = ["twinlens", "refit", os.fspath(settings.run), *flags]
     return (
         f"Wrote {len(suggestions):,} images to {settings.out}. {task}, then:\n  {shlex.join(words)}"
     )
 
 
-def _choose(fitted: FitRun, settings: SuggestSettings) -> tuple[list[ImageRef], LabelStore]:
-    chosen = question_named(fitted.record.question).suggest(fitted, settings.wanted, settings)
+def _choose(fitted: FitRun, settings: SuggestSettings) -> list[ImageRef]:
+    chosen = able(fitted.said.question, Suggestive, "suggest").suggest(
+        fitted, settings.wanted, settings
+    )
     if len(chosen) < settings.wanted:
         console.say(
             f"Found {len(chosen):,} images to suggest, not {settings.wanted:,}. The others are "
             "labelled, skipped, test images, or near-copies of a labelled or suggested one."
         )
-    return chosen, _with_list(fitted.labels, chosen, None)
+    fitted.log.note(Offer(chosen))
+    return chosen
 
 
-def _seek(fitted: FitRun, settings: SuggestSettings) -> tuple[list[ImageRef], LabelStore]:
-    question, store = question_named(fitted.record.question), fitted.labels
-    labels, refused, skipped = store.with_audited(store.train), list(store.refused), []
-    if question.takes_labels:
-        answers = Answers(fitted, settings)
-        labels, skipped = answers.with_audited(), answers.skipped()
-        refused = answers.renaming.items(refused)
-    names = [] if question.flag == "masks" else question.names(labels)
+def _seek(fitted: FitRun, settings: SuggestSettings) -> list[ImageRef]:
+    said, question = fitted.said, question_named(fitted.said.question)
+    has_names = isinstance(question, Auditable)
+    answers = question.answers if isinstance(question, Auditable) else CLASS_NAMES
+    labels = said.known if has_names else []
+    names: list[str] = question.names(labels) if isinstance(question, Auditable) else []
     name, example = _sought(fitted, str(settings.like), names, settings)
     # As if labelled, so that an image from elsewhere, or one of the test, is among the points.
-    listed = {item.image.key: item for item in labels}
-    own = listed.setdefault(example.key, LabelledImage(example, "")).label if example else ""
-    needed = list(listed.values())
-    points = load_points(fitted, needed, settings, store.test_beside(needed))
-    search = Search(points, fitted.record.kept, labels, refused, question.absence_is_an_answer)
-    if example and len(found := names_in(own, search.tags)) == 1 and found[0] in names:
+    listed = keyed(said.known)
+    own = listed.setdefault(example.key, Example(example, None)).answer if example else None
+    tested = [each for each in said.tested if each.image.key not in listed]
+    points = load_points(fitted, list(listed.values()), settings, tested)
+    search = Search(points, fitted.record.kept, labels, said.refused, answers)
+    if has_names and own is not None and len(found := answers.names_in(own)) == 1:
         name = found[0]
     position = points.position_of.get(example.key) if example else None
     if position is None and (example or not search.members(name)):
         raise InputError(f"No image of --like {settings.like} can be read. Give another.")
-    closed = points.positions(skipped)
+    closed = points.positions([*said.skipped.values(), *(each.image for each in said.known)])
     chosen = [points.images[at] for at in search.likeliest(name, position, settings.wanted, closed)]
     if len(chosen) < settings.wanted:
         console.say(f"Only {len(chosen):,} images are left to list, not {settings.wanted:,}.")
-    if example and not own:
+    if example and own is None:
         console.say(f"{example.name} has no label. Label it too, and go on with --like CLASS.")
-    return chosen, _with_list(fitted.labels, chosen, search.sought(name, position))
+    fitted.log.note(Offer(chosen, search.sought(name, position)))
+    return chosen
 
 
 def _sought(
@@ -124,20 +127,14 @@ def _sought(
         raise InputError(f"--like {given} is none of the run's classes, {known} {error}") from error
 
 
-def _with_list(store: LabelStore, images: list[ImageRef], sought: str | None) -> LabelStore:
-    return replace(store.with_suggested(images), last_suggested=images, last_sought=sought)
-
-
-def _draw(fitted: FitRun, settings: SuggestSettings) -> tuple[list[ImageRef], LabelStore]:
-    question = question_named(fitted.record.question)
-    question.names(fitted.labels.train)  # refuses what has no audit
-    store = with_draw(fitted.labels, fitted.manifest.own, settings.wanted, settings.seed)
-    images = awaited(store)[: settings.wanted]
+def _draw(fitted: FitRun, settings: SuggestSettings) -> list[ImageRef]:
+    question, said = able(fitted.said.question, Auditable, "--audit"), fitted.said
+    give_way_to_a_draw(fitted)
+    fitted.log.note(drawn_on(said, fitted.manifest.distinct, settings.wanted, settings.seed))
+    images = said.awaited[: settings.wanted]
     if len(images) < settings.wanted:
         console.say(f"Only {len(images):,} images are left to audit, not {settings.wanted:,}.")
     if images:
-        for line in what_it_buys(
-            len(store.for_drawing.audited) + len(images), question.learns_from_audit
-        ):
+        for line in what_it_buys(len(said.audit) + len(images), question.learns_from_audit):
             console.say(line)
-    return images, store
+    return images

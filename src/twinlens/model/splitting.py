@@ -4,15 +4,13 @@ The user's groups and near-copies are joined into units, and a unit is only ever
 Every estimate, audit, tuning and student is split here.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
-from twinlens.data.tables.labels import LabelledImage
 from twinlens.model.spaces.neighbours import nearest
 from twinlens.model.spaces.space import Space
 
@@ -39,13 +37,6 @@ class Splitter:
     space: Space
     rows: np.ndarray  # (l,) positions among the points
     groups: np.ndarray  # (l,) numbers from 0, equal for images of one slide, patient or scene
-
-    @classmethod
-    def of(cls, space: Space, rows: Sequence[int], items: Sequence[LabelledImage]) -> Self:
-        """An image with no group is one of its own, as are all if they share one."""
-        names = [f"group {item.group}" if item.group else item.image.name for item in items]
-        groups = np.unique(names, return_inverse=True)[1]
-        return cls(space, np.array(rows), groups if groups.any() else np.arange(len(items)))
 
     @cached_property
     def units(self) -> np.ndarray:

@@ -1,138 +1,116 @@
-"""What a question is to `fit` and `refit`.
+"""What a question is to the verbs. None of them asks which it has: they ask for an ability.
 
-A question is a folder with two modules, and its name in `settings/questions.py`:
+A question is a package with these modules:
 
-- `question.py` has `QUESTION`, an instance of a subclass of `Question`;
-- `head.py` has `stored_head(classes, arrays)`, which rebuilds its `Head` from a saved model.
+- `question.py` has `QUESTION`, an instance of `Question` and of any of the abilities below;
+- `head.py` has `stored_head(classes, arrays)`, which rebuilds its `Head` from a saved model;
+- `flags.py`, in a package outside twinlens, has `Flags`: a dataclass of `example_flag`s.
 """
 
-from abc import abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar, cast
 
 from twinlens.core.settings.fit import FitSettings
 from twinlens.core.settings.questions import question_module
 from twinlens.core.settings.reading import ReadingSettings
-from twinlens.core.settings.refit import ASKING, Kept, RefitSettings
-from twinlens.core.settings.values import Images
-from twinlens.core.system import console
-from twinlens.core.system.console import listed_briefly
+from twinlens.core.settings.refit import Kept, RefitSettings
 from twinlens.data.datasets.sources import ImageRef, ImageSet
-from twinlens.data.tables.class_names import as_tested
-from twinlens.data.tables.labels import LabelledImage
-from twinlens.data.tables.renaming import Renaming
 from twinlens.encoders.encoder import Encoder
 from twinlens.errors import InputError
 from twinlens.questions.results import Fitted, Showing
+from twinlens.questions.shared.guiding import Guide
+from twinlens.runs.examples import Answer, AnswerFormat, Example, NamedAnswers
 from twinlens.runs.fit_run import FitRun
-from twinlens.runs.label_store import joined
 from twinlens.runs.points import PointSet
+from twinlens.runs.record import Asked
+from twinlens.runs.said import Said, Wishes, keyed
 from twinlens.training.adapt.plan import FitPlan
 
 Asking = FitSettings | RefitSettings
+Ability = TypeVar("Ability")
 
 
 @dataclass(frozen=True)
-class Examples:
-    question: str
-    train: Sequence[LabelledImage]
-    test: Sequence[LabelledImage]
-    flags: dict[str, Any]
-    """What was asked, as JSON: where the examples, the test and the audit are, `keep`, `tile`,
-    `max_error`, and `recall` by class."""
-    blank: Sequence[LabelledImage] = ()  # rows of the source with no label
-    of_fit: Sequence[LabelledImage] = ()  # all of the source, if `fit` read it
-    audit: Sequence[LabelledImage] | None = None  # None until the run's own has been considered
-    renaming: Renaming = field(default_factory=Renaming)  # that `train` and `test` have had
-    has_answers: bool = False  # whether `train` began as the labels of the page
-    replaces: bool = False  # whether it is a new table instead, which has the last word
+class ExampleSource(Generic[Answer]):
+    """A table or a folder to read examples from."""
+
+    paths: Sequence[Path]  # one, unless the flag takes several
+    flag: str  # the question's own, --add, --test or --audit
+    images: ImageSet
+    settings: Asking
+    known: Sequence[Example[Answer]] = ()  # beside which they are read, or which they replace
+    suggested: Collection[str] = ()  # the places of images that twinlens asked about
+    replaces: str | None = None  # the run's question so far
 
     @property
-    def source(self) -> str | None:
-        """Where `train` was read from, or its latest part."""
-        given = next(filter(None, map(self.flags.get, (*ASKING, "audit"))), None)
-        return given[0] if isinstance(given, list) else given
+    def path(self) -> Path:
+        return self.paths[0]
+
+
+@dataclass(frozen=True)
+class Examples(Generic[Answer]):
+    """What a head is made from. No image is there twice, and no test image has another role."""
+
+    asked: Asked
+    train: Sequence[Example[Answer]]
+    test: Sequence[Example[Answer]] = ()
+    audit: Sequence[Example[Answer]] = ()  # with None for those that were passed over
+    drawn: Collection[str] = ()  # the keys of those in the audit that twinlens drew
+    suggested: Collection[str] = ()  # of those that it picked
+    wishes: Wishes = field(default_factory=Wishes)
+
+    @classmethod
+    def of(cls, said: Said, asked: Asked) -> "Examples[Any]":
+        suggested = set(said.suggested)
+        return cls(asked, said.train, said.tested, said.audited, said.drawn, suggested, said.wishes)
 
     @property
-    def with_audited(self) -> list[LabelledImage]:
-        return joined(self.train, self.audit or ())
-
-    @property
-    def taught(self) -> Sequence[LabelledImage]:
-        return self.with_audited if question_named(self.question).learns_from_audit else self.train
+    def question(self) -> "Question[Answer, Any]":
+        return question_named(self.asked.question)
 
     @property
     def keep(self) -> Kept | None:
-        return self.flags["keep"]
-
-    def require_enough(self, readable: Sequence[LabelledImage]) -> None:
-        if self.source is not None:
-            question_named(self.question).require_enough(readable, self.source)
-
-
-class Question(Showing[Fitted]):
-    flag = "labels"
-    """The setting that asks it."""
-    learns_from_audit = False
-    absence_is_an_answer = False
-    """Whether a label denies every name that it lacks, so that a new name makes it wrong."""
+        return self.asked.keep
 
     @property
-    def takes_labels(self) -> bool:
-        """Whether its examples are labels, which the page can give and --rename can change."""
-        return self.flag == "labels"
+    def known(self) -> list[Example[Answer]]:
+        answered = (each for each in self.audit if each.answer is not None)
+        return list((keyed(self.train) | keyed(answered) | keyed(self.train)).values())
 
-    def source(self, settings: Asking) -> Images | None:
-        """Where the examples are, if these settings ask this question."""
-        return getattr(settings, self.flag)
+    @property
+    def taught(self) -> Sequence[Example[Answer]]:
+        question = self.question
+        learns = isinstance(question, Auditable) and question.learns_from_audit
+        return self.known if learns else self.train
 
-    def own_files(self, settings: Asking) -> set[str]:
-        """The keys of files that teach, and so are none of IMAGES even if they lie there."""
+    @property
+    def are_enough(self) -> bool:
+        with suppress(InputError):
+            self.question.require_enough(self.taught, "")
+            return True
+        return False
+
+
+class Question(Showing[Fitted], Generic[Answer, Fitted]):
+    answers: AnswerFormat[Answer] = AnswerFormat()
+    takes_test_images = False  # whether --test may name no images itself
+    reads_pixels = False  # of the examples, for every head; else their embeddings suffice
+
+    def own_files(self, sources: Sequence[Path], reading: ReadingSettings) -> set[str]:
+        """The places of files that teach, and so are none of IMAGES even if they lie there."""
         return set()
 
     @abstractmethod
-    def read_examples(
-        self, source: Path, images: ImageSet, settings: Asking, flag: str
-    ) -> list[LabelledImage]:
-        """An image that is listed with no answer has an empty label."""
+    def read(self, source: ExampleSource[Answer]) -> Sequence[Example[Answer | None]]:
+        """In the source's order, with None for an image that it lists without an answer."""
 
-    def read_again(self, source: Path, run: FitRun, settings: Asking) -> list[LabelledImage]:
-        """For a run that has been asked this question."""
-        return self.read_examples(source, run.images, settings, f"--{self.flag}")
-
-    def read_additions(
-        self, source: Path, run: FitRun, settings: Asking, known: Sequence[LabelledImage]
-    ) -> list[LabelledImage]:
-        """For --add, beside the `known` examples. An empty label is no answer."""
-        return self.read_examples(source, run.images, settings, "--add")
-
-    def read_test(
-        self, source: Path, images: ImageSet, settings: Asking, train: Sequence[LabelledImage]
-    ) -> list[LabelledImage]:
-        listed = [
-            item for item in self.read_examples(source, images, settings, "--test") if item.label
-        ]
-        listed = as_tested(listed, train, "--test")
-        labelled = {item.image.key for item in train}
-        tested = {item.label for item in listed if item.image.key not in labelled}
-        if unknown := sorted(tested - {item.label for item in train}):
-            console.warn(
-                f"No label has the test classes {listed_briefly(unknown)}; their images count as "
-                "wrong."
-            )
-        return listed
-
-    def read_audit(
-        self, source: Path, run: FitRun, settings: Asking, known: Sequence[LabelledImage]
-    ) -> list[LabelledImage]:
-        """In the table's order, with the rows that have no answer."""
-        raise _no_audit()
-
-    def names(self, examples: Sequence[LabelledImage]) -> list[str]:
-        """The classes that an audit of a head with these examples can speak of."""
-        raise _no_audit()
+    @abstractmethod
+    def require_enough(self, examples: Sequence[Example[Answer]], source: str) -> None:
+        """Refuse examples that no head can be fitted to. `fit` asks before it trains."""
 
     def plan(
         self,
@@ -144,48 +122,81 @@ class Question(Showing[Fitted]):
         """`choose` plans the embeddings and the training. `typical` is the images' size."""
         return choose(settings)
 
-    def settled(self, run: FitRun, flags: dict[str, Any]) -> dict[str, Any]:
-        """The flags as they apply to this run. Those that cannot are refused."""
-        if flags["tile"] is not None and (flags["tile"] or None) != run.plan.tile:
+    def settled(self, run: FitRun, asked: Asked) -> Asked:
+        """As it applies to this run. What cannot is refused."""
+        if asked.tile is not None and (asked.tile or None) != run.plan.tile:
             raise InputError(
-                "For classes, --tile changes every image's embedding. Give it to twinlens fit, "
-                "with --overwrite or another --out."
+                f"For {asked.question}, --tile changes every image's embedding. Give it to "
+                "twinlens fit, with --overwrite or another --out."
             )
-        return flags | {"tile": run.plan.tile, "size": run.plan.size}
-
-    @abstractmethod
-    def require_enough(self, examples: Sequence[LabelledImage], source: object) -> None:
-        """Refuse examples that no head can be fitted to. `fit` asks before it trains."""
+        return replace(asked, tile=run.plan.tile, size=run.plan.size)
 
     @abstractmethod
     def fit_head(
-        self,
-        run: FitRun,
-        points: PointSet,
-        examples: Examples,
-        reading: ReadingSettings,
+        self, run: FitRun, points: PointSet, examples: Examples[Answer], reading: ReadingSettings
     ) -> Fitted:
         """Also chooses the encoder, unless `keep` names it."""
 
     @abstractmethod
-    def score(self, fitted: Fitted, test: Sequence[LabelledImage], ids: list[int]) -> Fitted:
+    def score(self, fitted: Fitted, test: Sequence[Example[Answer]], ids: list[int]) -> Fitted:
         """On test images, which have these rows in the run's embeddings."""
 
+
+class Suggestive(ABC):
+    """It knows which images to ask about."""
+
+    purpose = "suggest images"
+
+    @abstractmethod
     def suggest(self, run: FitRun, count: int, reading: ReadingSettings) -> list[ImageRef]:
-        """The images whose answers would help most."""
-        raise InputError(f"twinlens cannot suggest images for {run.record.question}.")
+        """Those whose answers would help most."""
 
-    def after_suggesting(self, run: FitRun, table: str) -> tuple[str, list[str]]:
-        """What to do with the suggested images, and the flags that `refit` then takes."""
-        return "Fill in the labels that you know", ["--add", table]
-
-
-def _no_audit() -> InputError:
-    return InputError(
-        "Audits, --max-error and --recall are for classes, tags and defects. Measure regions with "
-        "refit --test."
-    )
+    def next_step(self, table: str) -> tuple[str, str]:
+        """What to do with the images in that table, and what to give to refit --add then."""
+        return "Fill in the labels that you know", table
 
 
-def question_named(name: str) -> Question[Any]:
+class Auditable(ABC):
+    """Its answers are names, which a random sample can check."""
+
+    purpose = "make audits and promises"
+    answers: NamedAnswers[Any]
+    learns_from_audit = False
+
+    def names(self, examples: Sequence[Example[Any]]) -> list[str]:
+        """Those that a head with these examples can give."""
+        return self.answers.names(examples)
+
+
+class Labellable(Auditable):
+    """Its names are the user's own, and it guesses quickly enough to follow each answer."""
+
+    purpose = "label or rename"
+
+    @abstractmethod
+    def guide(self, points: PointSet, kept: Kept) -> Guide: ...
+
+
+class Tunable(Labellable):
+    """Its examples can train the encoder."""
+
+    purpose = "train the encoder with examples"
+
+    @abstractmethod
+    def best_untuned(self, run: FitRun, points: PointSet, labels: Sequence[Example[Any]]) -> Kept:
+        """The space that these labels alone would keep, of those that no label trained."""
+
+
+def question_named(name: str) -> Question[Any, Any]:
     return question_module(name, "question").QUESTION
+
+
+def able(name: str, ability: Callable[..., Ability], flag: str) -> Ability:
+    """The question of that name, or the one refusal of a verb or a flag that needs more of it."""
+    kind: Any = ability  # mypy takes no abstract class for a type
+    if not isinstance(question := question_named(name), kind):
+        raise InputError(
+            f"{flag} is not for a run that finds {name}: twinlens cannot {kind.purpose} for those. "
+            "Give it more examples with refit --add, and measure it with refit --test."
+        )
+    return cast(Ability, question)

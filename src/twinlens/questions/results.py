@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from twinlens.model.head import ClassHead
+from twinlens.model.head import Head
 from twinlens.questions.exhibits import Colouring, Exhibit
 from twinlens.questions.scorecard import Scorecard
 
@@ -16,7 +16,7 @@ Table = tuple[Sequence[str], Iterable[Sequence[object]]]  # any columns, and a r
 @dataclass(frozen=True)
 class Results:
     scorecard: Scorecard
-    head: ClassHead | None = None
+    head: Head | None = None
     predictions: Table | None = None
     exhibits: Sequence[Exhibit] = ()
     colouring: Colouring | None = None  # without one, the map shows groups of similar images

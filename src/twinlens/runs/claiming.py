@@ -3,24 +3,20 @@
 import itertools
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from twinlens.core.settings.reading import parse_bands, parse_value_range
-from twinlens.core.settings.refit import EXAMPLE_FLAGS
+from twinlens.core.settings.refit import example_flag_names
 from twinlens.core.settings.values import PathLike, as_json, as_paths, flag_name
 from twinlens.core.system import console, destinations, distributed, failures, replacing
 from twinlens.data.cache.arrays import close_files_in
-from twinlens.data.datasets.sources import ImageRef
 from twinlens.errors import InputError
 from twinlens.model.store import CONFIG, WEIGHTS, is_model_folder
-from twinlens.runs import migration
-from twinlens.runs.earlier_tables import keep_edited_predictions
+from twinlens.runs.exports import keep_edited_predictions
 from twinlens.runs.folder import ARRAYS, RunFolder
-from twinlens.runs.label_store import LabelStore, StoredImage
-from twinlens.runs.manifest import Manifest
 from twinlens.runs.record import RunRecord, Verb
 from twinlens.runs.run import Run
 from twinlens.training.state import Checkpoints
@@ -31,7 +27,7 @@ _WRITTEN = (
     *(f"{part}tensorboard/events.out.tfevents.*" for part in ("", "tuning/")),
     *("thumbnails", *ARRAYS),
     *("manifest.jsonl.gz", "predictions.csv", "skipped.csv", "metrics.jsonl", "summary.json"),
-    *("report.html", migration.ANSWERS),
+    "report.html",
 )
 _REPLACED = ".replaced"
 _GIVEN = RunFolder("").given.name
@@ -42,7 +38,7 @@ class Claim:
         self,
         out: PathLike,
         verb: Verb,
-        settings: dict[str, Any],
+        settings: Mapping[str, object],
         overwrite: bool,
         inputs: Sequence[PathLike] = (),
     ) -> None:
@@ -116,7 +112,7 @@ class Claim:
         changed = [key for key in asked if not _is_same(key, asked[key], earlier)]
         if not changed:
             return run
-        if set(changed) <= {*EXAMPLE_FLAGS, "tags"}:
+        if set(changed) <= {*example_flag_names()}:
             remedy = f"For new examples use twinlens refit, which takes seconds. {remedy}"
         differences = "; ".join(
             f"{flag_name(key)} was {_spelled(earlier.settings.get(key))}, "
@@ -130,12 +126,12 @@ class Claim:
     @contextmanager
     def _starting(self, record: RunRecord) -> Iterator[None]:
         folder, aside = self.folder, self.folder.path / _REPLACED
-        replaces, labels = self.overwrite and folder.is_run, _carried_labels(folder)
+        replaces = self.overwrite and folder.is_run
         patterns = (*_WRITTEN, "cache") if replaces else _WRITTEN  # a cache checks itself
         has_model = is_model_folder(replacing.whole_folder(folder.model))
         with failures.explained_write_errors(folder.path):
             with suppress(InputError):  # a damaged run cannot tell
-                keep_edited_predictions(run := Run.open(folder.path))
+                keep_edited_predictions(run := Run.open(folder.path).migrated())
                 if run.record.added:
                     console.say(
                         "The new run has only IMAGES. Any of the images that were added from "
@@ -151,10 +147,8 @@ class Claim:
                             shutil.copy2(replacing.whole_folder(folder.model) / name, copy)
             shutil.rmtree(aside, ignore_errors=True)
             aside.mkdir()
-            for path in filter(Path.exists, (folder.record, folder.label_store)):
+            for path in filter(Path.exists, (folder.record, folder.log)):
                 shutil.copy2(path, aside)
-            if labels != LabelStore():
-                labels.write(folder.label_store, ImageRef.to_json)
             record.write(folder.record)  # first, so that a crash leaves no stale record
             _move(folder.path, aside, patterns)
         try:
@@ -163,8 +157,8 @@ class Claim:
             stage = Run.open(folder.path).record.stage
             untrained = stage == "prepared" and not any(Checkpoints(folder.checkpoints).steps())
             if replaces and (stage == "new" or (untrained and isinstance(error, InputError))):
-                _move(folder.path, aside / _REPLACED, (*patterns, folder.label_store.name))
-                _move(aside, folder.path, (*patterns, folder.label_store.name, folder.record.name))
+                _move(folder.path, aside / _REPLACED, (*patterns, folder.log.name))
+                _move(aside, folder.path, (*patterns, folder.log.name, folder.record.name))
                 if has_model:
                     _remove_model(folder.earlier_model)
             shutil.rmtree(aside, ignore_errors=True)
@@ -193,20 +187,6 @@ def _require_usable(out: Path) -> None:
     raise InputError(f"--out {out} {cause}. Give a new or empty folder.")
 
 
-def _carried_labels(folder: RunFolder) -> LabelStore:
-    """Read without run.json, if that is damaged."""
-    if not folder.label_store.exists():
-        with suppress(InputError):
-            return Run.open(folder.path).labels
-        return migration.read_answers(folder)
-    entries = Manifest.read(folder.manifest).entries if folder.manifest.exists() else []
-
-    def image_of(stored: StoredImage, _fingerprint: str) -> ImageRef:
-        return entries[stored].image if isinstance(stored, int) else ImageRef.from_json(stored)
-
-    return LabelStore.read(folder.label_store, image_of)
-
-
 def _move(source: Path, target: Path, patterns: tuple[str, ...]) -> None:
     for path in [path for pattern in patterns for path in source.glob(pattern)]:
         moved = target / path.relative_to(source)
@@ -220,12 +200,11 @@ def _move(source: Path, target: Path, patterns: tuple[str, ...]) -> None:
 
 
 def _is_same(key: str, asked: Any, earlier: RunRecord) -> bool:
-    """Under any spelling. A setting that the earlier release did not have is no difference."""
-    unasked = dict.fromkeys((*EXAMPLE_FLAGS, "tile")) | {"tags": False}
-    before = earlier.settings.get(key, unasked.get(key, asked))
+    """Under any spelling. A setting that did not exist then is no difference."""
+    before: Any = earlier.settings.get(key, asked)
     if parse := {"bands": parse_bands, "value_range": parse_value_range}.get(key):
         return parse(before) == parse(asked)
-    if key in EXAMPLE_FLAGS and before and asked and list in (type(before), type(asked)):
+    if key in example_flag_names() and before and asked and list in (type(before), type(asked)):
         pairs = itertools.zip_longest(as_paths(before), as_paths(asked), fillvalue="")
         return all(a == b or destinations.is_same(Path(earlier.started_in, a), b) for a, b in pairs)
     if before != asked and isinstance(before, str) and isinstance(asked, str):

@@ -3,14 +3,16 @@
 import statistics
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+from twinlens.core.settings.questions import example_flags
 from twinlens.core.settings.reading import ReadingSettings
-from twinlens.core.settings.refit import ADAPTED, TUNED, Kept
-from twinlens.core.settings.values import PathLike
+from twinlens.core.settings.refit import ADAPTED, TUNED, Kept, RefitSettings
+from twinlens.core.settings.values import PathLike, as_json
 from twinlens.core.system import distributed
 from twinlens.data.cache.arrays import DiskArray
 from twinlens.data.cache.packs import PackReader, add_pack
@@ -26,7 +28,7 @@ from twinlens.model.head import Head
 from twinlens.model.model import Branch, Model
 from twinlens.model.spaces.by_encoder import ENCODERS_OF, SpaceName
 from twinlens.model.store import read_model, save_model
-from twinlens.runs.record import RunEncoder
+from twinlens.runs.record import Flags, RunEncoder
 from twinlens.runs.run import Run
 from twinlens.training.adapt.plan import FitPlan
 from twinlens.training.state import Checkpoints
@@ -71,7 +73,15 @@ class FitRun(Run):
     @property
     def tuning(self) -> Account | None:
         """What the tuned encoder saw."""
-        return Account.read(self.folder.encoders / self.tuned.weights) if self.tuned else None
+        if self.tuned is None:
+            return None
+        account, manifest = Account.read(self.folder.encoders / self.tuned.weights), self.manifest
+        ids = manifest.add(
+            [manifest.entries[each.id].image for each in account.seen]
+        )  # of copies, the first
+        return replace(
+            account, seen=[e._replace(id=n) for e, n in zip(account.seen, ids, strict=True)]
+        )
 
     @property
     def control(self) -> SpaceName | None:
@@ -139,6 +149,19 @@ class FitRun(Run):
         with suppress(UnreadableImage):
             return encode_thumbnail(load_thumbnail(image, self.start.preprocessing, reading, SIDE))
         return None
+
+    def flags(self) -> Flags:
+        """Every setting that the results were made with."""
+        asked, wishes, said = self.record.asked, self.said.wishes, self.said
+        unasked = {each.name: each.default for each in example_flags(RefitSettings)}
+        flags = self.record.resolved | as_json(unasked) | {"audit": None} | asked.flags
+        if (
+            "teach" in said.exports
+            and len({each.origin for each in said.train} | {flags["labels"]}) > 1
+        ):
+            flags["labels"] = str(self.folder.path / said.exports["teach"][0])
+        flags |= {"keep": asked.keep, "tile": asked.tile, "size": asked.size}
+        return flags | {"max_error": wishes.max_error, "recall": dict(wishes.recall) or None}
 
     def add_thumbnails(self, by_id: Mapping[int, bytes]) -> None:
         vars(self).pop("thumbnails", None)

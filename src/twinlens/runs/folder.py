@@ -22,7 +22,6 @@ _NAMES = (START, ADAPTED, UNADAPTED, _EDITIONS)
 _OF_EMBEDDINGS = (
     *(f"{name}.npy" for name in (*_NAMES, "prototypes")),
     *("map-*.npz", "trial-*-px.npz", "confidence.npz"),
-    *("outside-*.npz", "images.jsonl.gz", "labels.json", "test.json"),  # of format 1
 )
 ARRAYS = (
     *(f"encoders/{name}" for name in _NAMES),
@@ -37,7 +36,7 @@ class RunFolder:
     def __init__(self, given: PathLike) -> None:
         self.path = path = Path(given).expanduser()
         self.record, self._lock = path / "run.json", path / ".lock"
-        self.manifest, self.label_store = path / "manifest.jsonl.gz", path / "label-store.json"
+        self.manifest, self.log = path / "manifest.jsonl.gz", path / "examples.jsonl"
         self.cache, self.checkpoints = path / "cache", path / "checkpoints"
         self.model, self.encoders = path / "model", path / "encoders"
         self.embeddings, self.thumbnails = path / "embeddings", path / "thumbnails"
@@ -45,7 +44,6 @@ class RunFolder:
         self.patches, self.confidence = path / "patches", self.embeddings / "confidence.npz"
         self.predictions, self.skipped = path / "predictions.csv", path / "skipped.csv"
         self.tuning_metrics = path / "tuning" / "metrics.jsonl"
-        self.audit = path / "audit.csv"  # from the labelling page
         self.given = path / "given"  # images and labels that Python held in memory
         self.summary, self.report = path / "summary.json", path / "report.html"
         self.earlier_model, self.earlier_tables = path / EARLIER_MODEL, path / "earlier-tables"
@@ -54,7 +52,7 @@ class RunFolder:
     def results(self) -> list[Path]:
         """What must tell the same story, and so is replaced together."""
         told = [self.predictions, self.skipped, self.summary, self.report]
-        return [*told, self.model, self.label_store, self.record]
+        return [*told, self.model, self.manifest, self.log, self.record]
 
     @property
     def parts(self) -> list[Path]:
@@ -62,7 +60,7 @@ class RunFolder:
         folders = [self.cache, self.checkpoints, self.thumbnails]
         folders += [path for pattern in ARRAYS for path in self.path.glob(pattern)]
         files = [path for path in self.results if path != self.model]
-        return [*folders, *files, self.manifest, self.metrics, self.earlier_tables]
+        return [*folders, *files, self.metrics, self.earlier_tables]
 
     @property
     def is_run(self) -> bool:
@@ -106,8 +104,11 @@ class RunFolder:
                 shutil.rmtree(encoder, ignore_errors=True)
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keep other processes out. The system releases the lock however this one ends."""
+    def locked(self) -> Iterator[bool]:
+        """Keep other processes out. The system releases the lock however this one ends.
+
+        Gives whether it had to complete the results of a command that was killed.
+        """
         lock = filelock.FileLock(self._lock, blocking=False)
         with failures.explained_write_errors(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
@@ -119,6 +120,7 @@ class RunFolder:
                     "or choose another folder."
                 ) from error
         try:
+            was_interrupted = replacing.is_unfinished(self.path)
             replacing.finish(self.path)
             for folder in (
                 self.path,
@@ -128,6 +130,6 @@ class RunFolder:
                 self.patches,
             ):
                 replacing.remove_abandoned(folder)
-            yield
+            yield was_interrupted
         finally:
             lock.release()

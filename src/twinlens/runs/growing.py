@@ -1,65 +1,64 @@
 """Taking new images into a finished run.
 
-They enter the manifest as outside images, which are embedded a part at a time. One last write makes
-them the run's own, so a killed command keeps its work and shows none of it.
+They enter the manifest as outside images, which are embedded a part at a time. They become the
+run's own together with its results, so a killed command keeps its work and shows none of it.
 """
 
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.system import console
-from twinlens.data.cache.fingerprints import checksums_of
+from twinlens.data.cache.fingerprints import identified
 from twinlens.data.cache.thumbnails import SIDE, encode_thumbnail
 from twinlens.data.datasets.discovery import relative_name
 from twinlens.data.datasets.sources import ImageRef, ImageSet, Skipped
 from twinlens.data.images.parallel import in_tasks, map_in_threads
 from twinlens.data.images.preprocessing import load_shown, skipping
+from twinlens.data.images.reading import Source
+from twinlens.runs.audit_draws import drawn_again
+from twinlens.runs.examples import Example
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.manifest import Entry
+from twinlens.runs.said import Put, Replace
 
 _SAVED_EVERY = 512  # images
 
 
 @dataclass
 class Arrivals:
-    new: dict[ImageRef, int] = field(default_factory=dict)  # with their checksums
+    new: list[ImageRef] = field(default_factory=list)
     moved: dict[int, Entry] = field(default_factory=dict)  # by id
-    changed: list[str] = field(default_factory=list)  # names of the run's, with other contents
+    replacing: dict[str, int] = field(default_factory=dict)  # by a new one's name: its file's id
     known: int = 0
     skipped: list[Skipped] = field(default_factory=list)
 
 
-class _Seen(NamedTuple):
-    entry: Entry
-    thumbnail: bytes
-
-
 def sort_arrivals(run: FitRun, found: ImageSet) -> Arrivals:
-    """The run has an image if it has that file, or one with the same file name and bytes."""
+    """The run has a file if it has one with the same file name and contents."""
 
     def named(name: str) -> str:
-        return relative_name(os.path.join(found.root, name), run.record.root)  # noqa: PTH118
+        return relative_name(os.path.join(found.root, name), run.manifest.root)  # noqa: PTH118
 
-    entries, id_of = run.manifest.entries, run.manifest.own_id
-    by_name = {entries[at].image.name: at for at in run.manifest.own_ids}
-    by_contents = {(_file_name(name), entries[at].checksum): at for name, at in by_name.items()}
+    entries, by_name = run.manifest.entries, run.manifest.by_name
+    id_of = {entries[at].image.place: at for at in run.manifest.own_ids}
+    alike = {(_file_name(name), entries[at].checksum): at for name, at in by_name.items()}
     unsure = [
         replace(image, name=named(image.name))
         for image in found.images
-        if image.key not in id_of or entries[id_of[image.key]].image.stamp != image.stamp
+        if image.place not in id_of or entries[id_of[image.place]].image.stamp != image.stamp
     ]
     arrivals = Arrivals(skipped=[replace(each, name=named(each.name)) for each in found.skipped])
-    for image, checksum in zip(unsure, checksums_of(unsure), strict=True):
-        at = id_of.get(image.key, by_name.get(image.name))
-        if at is not None:
-            arrivals.changed += [image.name] * (entries[at].checksum not in (0, checksum))
-        elif not checksum or (at := by_contents.get((_file_name(image.name), checksum))) is None:
-            arrivals.new[image] = checksum
-        elif not os.path.exists((own := entries[at].image).path):  # noqa: PTH110
-            arrivals.moved[at] = entries[at]._replace(image=replace(image, name=own.name))
+    for image in identified(unsure):
+        same_file = id_of.get(image.place, by_name.get(image.name))
+        at = alike.get((_file_name(image.name), image.checksum)) if same_file is None else same_file
+        if at is None or not (own := entries[at].image).agrees_with(image):
+            arrivals.new.append(image)
+            arrivals.replacing |= {} if same_file is None else {image.name: same_file}
+        elif not os.path.exists(own.path):  # noqa: PTH110
+            moved = replace(image, name=own.name, contents=own.contents)
+            arrivals.moved[at] = entries[at]._replace(image=moved)
     arrivals.known = len(found.images) - len(arrivals.new)
     return arrivals
 
@@ -70,47 +69,61 @@ def embed_arrivals(run: FitRun, arrivals: Arrivals, reading: ReadingSettings) ->
     thumbnails: dict[int, bytes] = {}
     if not arrivals.new:
         return added
+    way = replace(run.start.preprocessing, size=SIDE, resize="pad")
+
+    def look(image: Source) -> tuple[bytes, tuple[int, int]]:
+        shown, size = load_shown(image, way, reading, way.shrink)
+        return encode_thumbnail(shown), size
+
     with console.progress("Embedding the new images", len(arrivals.new)) as bar:
-        for part in in_tasks(list(arrivals.new), _SAVED_EVERY):
-            looks = _look_at(run, part, reading)
-            arrivals.skipped += [each for each in looks if isinstance(each, Skipped)]
-            seen = [each for each in looks if isinstance(each, _Seen)]
-            images = [each.entry.image for each in seen]
-            ids = run.manifest.add(images, run.folder.manifest)
-            for encoder in run.record.encoders if seen else ():
-                found = run.embed(encoder, images, replace(reading, strict=True), quietly=True)
+        for part in in_tasks(_ids_of_files(run, arrivals.new).items(), _SAVED_EVERY):
+            looks = map_in_threads(skipping(look, reading), [image for _, image in part])
+            for (at, image), seen in zip(part, looks, strict=True):
+                if isinstance(seen, Skipped):
+                    arrivals.skipped.append(seen)
+                else:
+                    thumbnails[at], added[at] = seen[0], Entry(image, "added", *seen[1])
+            readable = {at: image for at, image in part if at in added}
+            for encoder in run.record.encoders if readable else ():
+                strictly = replace(reading, strict=True)
+                found = run.embed(encoder, list(readable.values()), strictly, quietly=True)
                 with run.embeddings(encoder.name) as stored:
-                    stored.put(dict(zip(ids, found.embeddings, strict=True)))
-            for at, (entry, thumbnail) in zip(ids, seen, strict=True):
-                added[at] = entry._replace(checksum=arrivals.new[entry.image])
-                thumbnails[at] = thumbnail
+                    stored.put(dict(zip(readable, found.embeddings, strict=True)))
             bar.advance(len(part))
     if thumbnails:
         run.add_thumbnails(thumbnails)
     return added
 
 
-def take_in(run: FitRun, entries: dict[int, Entry]) -> None:
-    manifest = run.manifest.with_entries(entries)
-    manifest.write(run.folder.manifest)
-    run.manifest = manifest
-    vars(run).pop("labels", None)  # which name the images as they were
+def take_in(run: FitRun, arrivals: Arrivals, added: dict[int, Entry]) -> None:
+    """In memory. What was said of a picture that no file of the run holds any more ends."""
+    before = run.manifest
+    ids = (arrivals.replacing.get(entry.image.name) for entry in added.values())
+    replaced = {at: before.entries[at]._replace(is_replaced=True) for at in ids if at is not None}
+    run.manifest = before.with_entries(added | arrivals.moved | replaced)
+    run.log.save()  # an edit that was taken in
+    del run.log  # which names the images as they were
+    gone, said = before.own_id.keys() - run.manifest.own_id.keys(), run.said
+    if ended := [Example(e.image, None) for e in said.train if e.image.key in gone]:
+        run.log.note(Put("teach", ended))
+    if gone & said.test.keys():
+        run.log.note(Replace("test", [e for key, e in said.test.items() if key not in gone]))
+    new = [
+        i for i in run.manifest.distinct if i.key not in before.own_id and i.key not in said.test
+    ]
+    if said.sample and (new or gone):
+        earlier = len(before.own_id.keys() - {each.image.key for each in said.tested})
+        run.log.note(drawn_again(said, earlier, new, gone))
 
 
-def _look_at(
-    run: FitRun, images: Sequence[ImageRef], reading: ReadingSettings
-) -> list[_Seen | Skipped]:
-    way = replace(run.start.preprocessing, size=SIDE, resize="pad")
-
-    def look(image: ImageRef) -> _Seen | Skipped:
-        found = skipping(lambda source: load_shown(source, way, reading, way.shrink), reading)(
-            image
-        )
-        if isinstance(found, Skipped):
-            return found
-        return _Seen(Entry(image, "added", 0, *found[1]), encode_thumbnail(found[0]))
-
-    return list(map_in_threads(look, images))
+def _ids_of_files(run: FitRun, images: Sequence[ImageRef]) -> dict[int, ImageRef]:
+    """An entry for each, also for copies. An example, or a killed command, may have made it."""
+    outside = enumerate(run.manifest.entries)
+    id_of = {(e.image.place, e.image.key): at for at, e in outside if e.role == "outside"}
+    new = [image for image in images if (image.place, image.key) not in id_of]
+    ids = run.manifest.append(new, run.folder.manifest)
+    id_of.update(zip(((image.place, image.key) for image in new), ids, strict=True))
+    return {id_of[image.place, image.key]: image for image in images}
 
 
 def _file_name(name: str) -> str:

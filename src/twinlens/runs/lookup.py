@@ -1,8 +1,10 @@
 """The image that a user names on the command line."""
 
 import os
+from dataclasses import replace
 
 from twinlens.core.settings.reading import ReadingSettings
+from twinlens.data.cache.fingerprints import as_found
 from twinlens.data.datasets.sources import ImageRef
 from twinlens.data.datasets.text import unguarded
 from twinlens.data.tables.matching import Matcher
@@ -16,7 +18,8 @@ def image_named(run: Run, given: str, reading: ReadingSettings) -> ImageRef:
     matcher = Matcher(run.images, run.images.root, reading)
     if os.path.isfile(path):  # noqa: PTH113
         image = ImageRef(given, os.path.realpath(path))
-        return matcher.own(image) or image
+        found_now = as_found(matcher.own(image) or image)
+        return replace(found_now, contents=run.known(found_now).contents)
     found = matcher.find(given) or matcher.find(unguarded(given))
     if len(found) > 1:
         raise InputError(

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -10,22 +11,25 @@ from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.system import console
 from twinlens.data.cache.arrays import DiskArray
 from twinlens.data.datasets.sources import ImageRef
-from twinlens.data.tables.labels import LabelledImage
 from twinlens.model.classify.label_index import LabelIndex
 from twinlens.model.spaces.by_encoder import SpaceName, Spaces
 from twinlens.model.spaces.features import Features
 from twinlens.model.spaces.taught import Seen
+from twinlens.runs.examples import Example
 from twinlens.runs.fit_run import FitRun
 
 
 @dataclass(frozen=True)
 class PointSet:
-    """Point i of every space is `images[i]`. The first `len(rows)` are the run's own, by id."""
+    """Point i of every space is `images[i]`. The first `len(rows)` are the run's own, by id.
+
+    Copies are one point.
+    """
 
     images: list[ImageRef]
     rows: np.ndarray
     spaces: Spaces
-    tested: Sequence[LabelledImage] = ()  # the run's images that are left out
+    tested: Sequence[Example[Any]] = ()  # the run's images that are left out
 
     @cached_property
     def position_of(self) -> dict[str, int]:
@@ -37,23 +41,23 @@ class PointSet:
         found = (self.position_of.get(image.key) for image in images)
         return [position for position in found if position is not None]
 
-    def in_order(self, labels: Iterable[LabelledImage]) -> list[LabelledImage]:
+    def in_order(self, labels: Iterable[Example[Any]]) -> list[Example[Any]]:
         """Those that are among the points, so that the order of a table changes nothing."""
         usable = (item for item in labels if item.image.key in self.position_of)
         return sorted(usable, key=lambda item: self.position_of[item.image.key])
 
-    def index(self, labels: Iterable[LabelledImage]) -> LabelIndex:
+    def index(self, labels: Iterable[Example[Any]]) -> LabelIndex:
         """Of the labels `in_order`."""
         items = self.in_order(labels)
         rows = self.positions(item.image for item in items)
-        return LabelIndex.of(rows, [item.label for item in items], [item.group for item in items])
+        return LabelIndex.of(rows, [item.answer for item in items], [item.group for item in items])
 
 
 def load_points(
     run: FitRun,
-    labels: Sequence[LabelledImage],
+    labels: Sequence[Example[Any]],
     reading: ReadingSettings,
-    test: Sequence[LabelledImage] = (),
+    test: Sequence[Example[Any]] = (),
 ) -> PointSet:
     """Without the test images, which must not shape the head."""
     left_out = {item.image.key for item in test}
@@ -78,7 +82,7 @@ def features_of(
     return Features(stored, rows, run.encoders[name].whitening, token_width)
 
 
-def _seen(run: FitRun, ids: np.ndarray, labels: Sequence[LabelledImage]) -> Seen | None:
+def _seen(run: FitRun, ids: np.ndarray, labels: Sequence[Example[Any]]) -> Seen | None:
     """For the points with these ids."""
     if (account := run.tuning) is None:
         return None
@@ -91,8 +95,8 @@ def _seen(run: FitRun, ids: np.ndarray, labels: Sequence[LabelledImage]) -> Seen
 
 
 def embed_examples(
-    run: FitRun, items: Sequence[LabelledImage], reading: ReadingSettings, warning: str
-) -> tuple[list[LabelledImage], list[int]]:
+    run: FitRun, items: Sequence[Example[Any]], reading: ReadingSettings, warning: str
+) -> tuple[list[Example[Any]], list[int]]:
     """Adds them to the run. Gives the readable ones and their ids, and warns of the others."""
     ids = run.manifest.add([item.image for item in items], run.folder.manifest)
     entries = run.manifest.entries

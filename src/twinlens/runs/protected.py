@@ -3,7 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
-from twinlens.core.settings.refit import EXAMPLE_FLAGS
+from twinlens.core.settings.refit import example_flag_names
 from twinlens.core.settings.values import PathLike, as_paths
 from twinlens.errors import InputError
 from twinlens.model.store import CONFIG, WEIGHTS
@@ -22,12 +22,9 @@ def protected_by(model: PathLike) -> list[Path]:
     paths = [*folder.parts, folder.model / CONFIG, folder.model / WEIGHTS]
     with suppress(InputError):  # a damaged run's model still serves
         record = Run.open(folder.path).record
-        flags = [
-            each.get(f)
-            for each in (record.settings, record.resolved)
-            for f in (*EXAMPLE_FLAGS, "audit")
-        ]
-        tables = [path for given in flags if given for path in as_paths(given)]
+        first = [record.settings.get(name) for name in example_flag_names()]
+        flags = (*first, *record.asked.flags.values())
+        tables = [path for each in flags if isinstance(each, str | list) for path in as_paths(each)]
         found = [Path(at, table) for table in tables for at in ("", record.started_in)]
         paths += [path for path in found if path.is_file()]
     return paths

@@ -1,11 +1,15 @@
 """run.json: what a run was asked for, what it decided, and how far it has come."""
 
-from dataclasses import asdict, dataclass, field
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from pydantic import TypeAdapter
+from pydantic import JsonValue, TypeAdapter
 
+from twinlens.core.settings.fit import Colour
+from twinlens.core.settings.questions import DEFAULT_QUESTION
+from twinlens.core.settings.reading import MAX_PIXELS
 from twinlens.core.settings.refit import START, Kept
 from twinlens.core.system import storage
 from twinlens.data.datasets.sources import Skipped
@@ -15,9 +19,8 @@ from twinlens.model.spaces.by_encoder import SpaceName
 from twinlens.training.adapt.plan import FitPlan
 from twinlens.training.state import TrainingResult
 
-# 2 knew neither tiles nor other questions, 3 neither tags nor decisions, 4 no added images, and 5
-# no tuned encoder.
-FORMAT_VERSION = 6
+FORMAT_VERSION = 7
+Flags = dict[str, JsonValue]  # settings by name, to be compared and shown
 Verb = Literal["fit", "pretrain"]
 Stage = Literal["new", "prepared", "trained", "embedded", "finished"]
 
@@ -41,15 +44,38 @@ class RunEncoder:
         return self.stored_as if self.trained or self.parent is None else self.parent
 
 
+@dataclass(frozen=True)
+class Asked:
+    """What the run's results were made for."""
+
+    question: str = DEFAULT_QUESTION
+    flags: Flags = field(default_factory=dict)
+    """The `example_flag`s and --audit that were given, by name."""
+    keep: Kept | None = None
+    tile: int | None = None
+    size: int | None = None
+
+
+@dataclass(frozen=True)
+class Given:
+    """Those of `fit`'s settings that later commands go by. None was left to twinlens."""
+
+    images: Sequence[str] = ()
+    max_pixels: int = MAX_PIXELS
+    cache_gb: float = 0.0
+    turns: bool | None = None
+    flips: bool | None = None
+    colour: Colour | None = None
+
+
 @dataclass
 class RunRecord:
     verb: Verb
-    settings: dict[str, Any]  # those that a command must repeat to continue the run
+    settings: Flags  # those that a command must repeat to continue the run
     stage: Stage = "new"
     started_in: str = ""  # the working folder that the settings' paths are relative to
-    resolved: dict[str, Any] = field(default_factory=dict)
-    """Every setting, with the automatic choices filled in."""
-    root: str = ""  # the folder that the images' names are relative to
+    resolved: Flags = field(default_factory=dict)
+    """Every setting as the run was made, with the automatic choices filled in."""
     fingerprint: str = ""  # of the images of IMAGES
     added: list[str] = field(default_factory=list)  # the absolute paths that `add` was given
     skipped: list[Skipped] = field(default_factory=list)
@@ -62,9 +88,19 @@ class RunRecord:
     risks: TrainingRisks = field(default_factory=TrainingRisks)
     notices: list[str] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)
-    question: str = "classes"
+    asked: Asked = field(default_factory=Asked)
+    audit_seems_chosen: bool = False  # and not drawn at random
     kept: Kept = START
     predictions_digest: str | None = None  # as written; any other shows the user's hand
+
+    @property
+    def question(self) -> str:
+        return self.asked.question
+
+    @property
+    def given(self) -> Given:
+        both = self.resolved | self.settings
+        return Given(**{f.name: both[f.name] for f in fields(Given) if f.name in both})  # type: ignore[arg-type]
 
     def reached(self, stage: Stage) -> bool:
         return get_args(Stage).index(self.stage) >= get_args(Stage).index(stage)

@@ -1,4 +1,4 @@
-"""A run: its record, its images and its labels. Only the first process of a job writes them."""
+"""A run: its record, its images and its examples. Only the first process of a job writes them."""
 
 import os
 from collections.abc import Collection, Iterator, Sequence
@@ -10,21 +10,19 @@ from typing import Any, Self
 
 import numpy as np
 
-from twinlens.core.settings.reading import MAX_PIXELS
 from twinlens.core.settings.values import PathLike
 from twinlens.core.system import distributed, replacing, storage
 from twinlens.core.system.stopwatch import Stopwatch
-from twinlens.data.cache.fingerprints import checksums_of, fingerprint_of
-from twinlens.data.datasets.discovery import relative_name
+from twinlens.data.cache.fingerprints import fingerprint_of, identified
 from twinlens.data.datasets.sources import ImageRef, ImageSet
 from twinlens.data.tables.writing import write_table
 from twinlens.errors import InputError
-from twinlens.runs import migration
-from twinlens.runs.audit_draws import keep_audit, retire_page_table
 from twinlens.runs.folder import RunFolder
-from twinlens.runs.label_store import LabelStore, StoredImage
+from twinlens.runs.log import Log
 from twinlens.runs.manifest import Entry, Manifest
+from twinlens.runs.migrations import runs as migration
 from twinlens.runs.record import FORMAT_VERSION, RunRecord, Stage
+from twinlens.runs.said import Said
 
 
 class Run:
@@ -32,7 +30,9 @@ class Run:
         self, folder: RunFolder, record: RunRecord, watch: Stopwatch | None = None
     ) -> None:
         """Without a watch, the recorded times stay as they are."""
-        self.folder, self.record, self.watch, self._is_old = folder, record, watch, False
+        self.folder, self.record, self.watch = folder, record, watch
+        self.was_interrupted = False  # among the last renames of its results, which are now made
+        self._old: migration.OldRun | None = None
         if watch is not None:
             watch.add_earlier(record.seconds)
 
@@ -42,27 +42,26 @@ class Run:
         folder = RunFolder(path).existing()
         replacing.warn_if_unfinished(folder.path)
         content = storage.read_versioned_json(folder.record, FORMAT_VERSION)
-        if content["format_version"] > 1:
+        if content["format_version"] == FORMAT_VERSION:
             return cls(folder, RunRecord.of(content, folder.record))
-        record, manifest, labels = migration.read(folder, content)
-        run = cls(folder, record)
-        run.manifest, run.labels, run._is_old = manifest, labels, True
+        old = migration.OldRun(folder, content)
+        run = cls(folder, old.record)
+        run._old = old
         return run
 
     @classmethod
     @contextmanager
     def changing(cls, path: PathLike) -> Iterator[Self]:
         """Locked, and in the present format."""
-        with RunFolder(path).existing().locked():
-            yield cls.open(path).migrated()
+        with RunFolder(path).existing().locked() as was_interrupted:
+            run = cls.open(path).migrated()
+            run.was_interrupted = was_interrupted
+            yield run
 
     def migrated(self) -> Self:
-        if self._is_old:
-            migration.write(self.folder, self.record, self.manifest, self.labels)
-            self._is_old = False
-            del self.labels
-            if self.manifest.own:
-                self.save_labels(self.labels)  # by id from now on
+        if self._old:
+            self._old.write(self.manifest, self.log)
+            self._old = None
         return self
 
     def update(self, stage: Stage | None = None, **changes: Any) -> None:
@@ -76,14 +75,15 @@ class Run:
             self.record.write(self.folder.record)
 
     @contextmanager
-    def replacing_results(self) -> Iterator[None]:
-        """All the results change, with the labels and the record, or none does."""
-        before = self.record, self.labels
+    def replacing_results(self, tables: Sequence[Path]) -> Iterator[None]:
+        """All the results change, with the log and the record, or none does."""
+        before = self.record
         try:
-            with replacing.together(self.folder.results, self.folder.path):
+            with replacing.together([*self.folder.results, *tables], self.folder.path):
                 yield
         except BaseException:
-            self.record, self.labels = before
+            self.record = before
+            del self.log  # of which nothing new was kept
             raise
 
     def timing(self, stage: str) -> AbstractContextManager[None]:
@@ -91,29 +91,44 @@ class Run:
 
     @cached_property
     def manifest(self) -> Manifest:
+        if self._old:
+            return self._old.manifest()
         is_due = self.record.verb == "fit" and self.record.reached("embedded")
         path = self.folder.manifest
-        return Manifest.read(path) if is_due or path.exists() else Manifest()
+        found = Manifest.read(path) if is_due or path.exists() else Manifest()
+        return found.seen_from(self.folder.path)
 
     @property
     def max_pixels(self) -> int:
         """The limit under which its images were read."""
-        return self.record.resolved.get("max_pixels", MAX_PIXELS)
+        return self.record.given.max_pixels
 
     @property
     def images(self) -> ImageSet:
         """The readable images of IMAGES and of `add`, and the skipped ones."""
-        return ImageSet(Path(self.record.root), self.manifest.own, self.record.skipped)
+        return ImageSet(Path(self.manifest.root), self.manifest.own, self.record.skipped)
 
     @cached_property
-    def labels(self) -> LabelStore:
-        return LabelStore.read(self.folder.label_store, self._image_of)
+    def log(self) -> Log:
+        old = self._old and self._old.log(self.manifest)
+        return old or Log.read(self.folder.log, self.known)
 
-    def save_labels(self, labels: LabelStore) -> None:
-        labels = replace(labels, fingerprint=self.record.fingerprint)
-        self.manifest.add(labels.images, self.folder.manifest)
-        labels.write(self.folder.label_store, self.manifest.id_of)
-        self.labels = labels
+    @property
+    def said(self) -> Said:
+        return self.log.said
+
+    def known(self, image: ImageRef) -> ImageRef:
+        """The run's reference to an image with these contents, if it has one."""
+        return self.manifest.known(image) or image
+
+    def recorded_path(self, given: str) -> Path:
+        """It was given here, or where the run was started."""
+        path = Path(given).expanduser()
+        return path if path.exists() else self.record.started_in / path
+
+    def save_manifest(self) -> None:
+        if not self.manifest.is_saved:
+            self.manifest.write(self.folder.manifest)
 
     def write_skipped(self) -> None:
         write_table(self.folder.skipped, ("path", "reason"), map(astuple, self.record.skipped))
@@ -123,74 +138,57 @@ class Run:
     ) -> None:
         """Take the readable images as the run's, or learn where its own have moved to.
 
-        `facts` has each one's checksum, width and height, and `held_out` the test images' keys.
+        Each row of `facts` ends with a width and a height. `held_out` are the test images' keys.
         """
         if self.record.fingerprint not in ("", fingerprint):
-            raise self._changed(found.images, facts[:, 0].tolist())
-        self.record.root, self.record.fingerprint = os.fspath(found.root), fingerprint
-        self.record.skipped = found.skipped
+            raise self._changed(found.images)
+        self.record.fingerprint, self.record.skipped = fingerprint, found.skipped
         if not distributed.is_first():
             return
-        entries = self.manifest.entries
-        if is_new := not entries:
-            entries = [
-                Entry(image, "held out" if image.key in held_out else "learnt", *row)
-                for image, row in zip(found.images, facts.tolist(), strict=True)
-            ]
+        entries = self.manifest.entries or [
+            Entry(image, "held out" if image.key in held_out else "learnt", *size)
+            for image, size in zip(found.images, facts[:, -2:].tolist(), strict=True)
+        ]
         moved = [e._replace(image=image) for e, image in zip(entries, found.images, strict=False)]
-        self.manifest = Manifest(moved + entries[len(moved) :])
+        home = os.path.realpath(self.folder.path)
+        self.manifest = Manifest(moved + entries[len(moved) :], os.fspath(found.root), home)
         self.manifest.write(self.folder.manifest)
-        if is_new and self.folder.label_store.exists():  # answers outlive --overwrite
-            if self.labels.audit:
-                keep_audit(self.folder, self.labels.audit, "The new run starts without the audit")
-            retire_page_table(self.folder)
-            kept = replace(self.labels, test=(), suggested=(), last_suggested=())
-            self.save_labels(replace(kept, audit=(), audit_seems_chosen=False, drawn=()))
+        vars(self).pop("log", None)  # which names the images as they were
 
     def require_same_images(self, found: ImageSet) -> None:
         """For a trained run. It decodes nothing, and reads nothing unless the files look new."""
         if not distributed.is_first():
             return
-        entries, skipped = self.manifest.entries, {each.name for each in self.record.skipped}
-        added = {e.image.name: at for at, e in enumerate(entries) if e.role == "added"}
-        images = [i for i in found.images if i.name not in skipped and i.name not in added]
-        if images != [entry.image for entry in self.manifest.of_fit]:
-            moved = {added[image.name]: image for image in found.images if image.name in added}
-            self.manifest = self.manifest.with_entries(
-                {at: entries[at]._replace(image=image) for at, image in moved.items()}
-            )
-            facts = np.zeros((len(images), 3), np.uint32)
-            facts[:, 0] = checksums_of(images)
-            readable = ImageSet(found.root, images, self.record.skipped)
-            self.adopt(readable, facts, fingerprint_of(images, facts[:, 0]))
-            self.update()
+        manifest, skipped = self.manifest, {each.name for each in self.record.skipped}
+        added = {e.image.name: at for at, e in enumerate(manifest.entries) if e.role == "added"}
+        replaced = {e.image.name: e.image for e in manifest.of_fit if e.is_replaced}
+        skipped |= added.keys() - replaced.keys()
+        images = [replaced.get(i.name, i) for i in found.images if i.name not in skipped]
+        files = [(image.place, image.stamp) for image in images]
+        if files == [(entry.image.place, entry.image.stamp) for entry in manifest.of_fit]:
+            return
+        now = {i.name: i for i in identified([i for i in found.images if i.name not in replaced])}
+        self.manifest = manifest.with_entries(
+            {
+                at: manifest.entries[at]._replace(image=now[name])
+                for name, at in added.items()
+                if name in now and now[name].agrees_with(manifest.entries[at].image)
+            }
+        )
+        images = [now.get(image.name, image) for image in images]
+        fingerprint = fingerprint_of(images, np.array([image.checksum for image in images]))
+        sizes = np.zeros((len(images), 2), np.uint32)
+        self.adopt(ImageSet(found.root, images, self.record.skipped), sizes, fingerprint)
 
-    def _changed(self, images: Sequence[ImageRef], checksums: list[int]) -> InputError:
-        before = {entry.image.name: entry.checksum for entry in self.manifest.of_fit}
-        now = {image.name: checksum for image, checksum in zip(images, checksums, strict=True)}
-        causes = [f"{name} is missing" for name in before if name not in now]
-        causes += [f"{name} is new" for name in now if before and name not in before]
-        causes += [f"{n} differs" for n in now if before.get(n) not in (None, 0, now[n])]
-        only_new = causes and all(cause.endswith(" is new") for cause in causes)
-        grow = " twinlens add gives new images to a finished run." if only_new else ""
+    def _changed(self, images: Sequence[ImageRef]) -> InputError:
+        before = {entry.image.name: entry.image for entry in self.manifest.of_fit}
+        now = {image.name: image for image in images}
+        lost = [f"{name} is missing" for name in before if name not in now]
+        lost += [f"{n} differs" for n in now if n in before and not before[n].agrees_with(now[n])]
+        new = [f"{name} is new" for name in now if before and name not in before]
+        grow = " twinlens add gives new images to a finished run." if new and not lost else ""
         return InputError(
             f"The images have changed since the run in {self.folder.path} was started"
-            f"{f': {causes[0]}' if causes else ''}. Put the earlier images back to continue it, "
-            f"or add --overwrite to start again.{grow}"
+            f"{f': {(lost or new)[0]}' if lost or new else ''}. Put the earlier images back to "
+            f"continue it, or add --overwrite to start again.{grow}"
         )
-
-    def _image_of(self, stored: StoredImage, fingerprint: str) -> ImageRef:
-        if isinstance(stored, int):
-            entry = self.manifest.entries[stored]  # an outside file may have been added since
-            own = self.manifest.own_id.get(entry.image.key) if entry.role == "outside" else None
-            return entry.image if own is None else self.manifest.entries[own].image
-        image = ImageRef.from_json(stored)
-        if image.key in self.manifest.own_id:
-            return self.manifest.entries[self.manifest.own_id[image.key]].image
-        if self.record.fingerprint in ("", fingerprint):  # none yet, or the same ones, maybe moved
-            return self._named.get(image.name, image)
-        return replace(image, name=relative_name(image.key, self.record.root))
-
-    @cached_property
-    def _named(self) -> dict[str, ImageRef]:
-        return {image.name: image for image in self.manifest.own}

@@ -9,9 +9,10 @@ from typing import Any
 from pydantic import BaseModel
 
 from twinlens.core.settings.methods import MethodName
-from twinlens.core.settings.refit import EXAMPLE_FLAGS
+from twinlens.core.settings.refit import example_flag_names
 from twinlens.core.settings.values import spelled_command
 from twinlens.core.system import storage
+from twinlens.runs.fit_run import FitRun
 from twinlens.runs.run import Run
 
 FORMAT_VERSION = 1
@@ -20,7 +21,7 @@ Summary = dict[str, Any]
 """For the user; docs/runs.md explains the keys. The source reads it only through `Recap`."""
 
 _REPEATED_FLAGS = (
-    *EXAMPLE_FLAGS,
+    *example_flag_names(),
     *("tile", "keep", "method", "encoder", "steps", "size", "start_size", "resize"),
     *("features", "blocks", "turns", "flips", "colour", "mask_ratio", "prototypes", "batch_size"),
     *("tuning_steps", "tuning_size"),
@@ -98,7 +99,7 @@ class SettingsInUse:
 
 
 def settings_in_use(run: Run) -> SettingsInUse:
-    return SettingsInUse(run.record.resolved)
+    return SettingsInUse(run.flags() if isinstance(run, FitRun) else run.record.resolved)
 
 
 def job_seconds(stages: Mapping[str, float]) -> dict[str, float]:

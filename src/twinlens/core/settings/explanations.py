@@ -1,7 +1,6 @@
 """A setting is explained once, by the docstring under its field."""
 
 import ast
-import dataclasses
 import functools
 import inspect
 from itertools import pairwise
@@ -11,7 +10,7 @@ from itertools import pairwise
 def explanations(kind: type) -> dict[str, str]:
     """By field: those of the dataclass itself first, then its parents'."""
     found: dict[str, str] = {}
-    for parent in filter(dataclasses.is_dataclass, kind.__mro__):
+    for parent in (each for each in kind.__mro__ if "__dataclass_fields__" in vars(each)):
         (definition,) = ast.parse(inspect.getsource(parent)).body
         assert isinstance(definition, ast.ClassDef)
         for pair in pairwise(definition.body):

@@ -7,13 +7,12 @@ from tyro.conf import Positional
 
 from twinlens.core.settings.methods import MethodName
 from twinlens.core.settings.reading import ReadingSettings
-from twinlens.core.settings.refit import ASKING, WITH_TUNED, QuestionFlags
+from twinlens.core.settings.refit import WITH_TUNED, QuestionFlags, any_source
 from twinlens.core.settings.training import TrainingFlags
 from twinlens.core.settings.values import (
     DEFAULT_ENCODER,
     Duration,
     Images,
-    LabelSource,
     PathLike,
     Pooling,
     Resize,
@@ -31,10 +30,11 @@ Colour = Literal["none", "mild", "strong"]
 class FitSettings(ReadingSettings, TrainingFlags, QuestionFlags):
     """Learn from a folder of images, and find their classes, tags, defects or regions.
 
-    --labels, --good or --masks gives a few examples, and so asks the question. For classes, it
-    continues a pretrained encoder on the images, compares it with the encoder it started from,
-    and keeps the better. A setting left at None is chosen from the images and the time, and the
-    choice is recorded in summary.json. The same command continues an interrupted run.
+    --labels, --good or --masks gives a few examples, and so asks the question. Without any, only
+    the encoder is learnt. For classes, it continues a pretrained encoder on the images, compares it
+    with the encoder it started from, and keeps the better. A setting left at None is chosen from
+    the images and the time, and the choice is recorded in summary.json. The same command continues
+    an interrupted run.
     """
 
     default_time: ClassVar[str] = "10m"
@@ -45,10 +45,6 @@ class FitSettings(ReadingSettings, TrainingFlags, QuestionFlags):
     _: KW_ONLY
     out: PathLike
     """The run folder to write."""
-    labels: LabelSource | None = None
-    """A table with path and label columns, a folder of class folders, a labelling tool's export, or
-    another run. In Python, also a dict, pairs or a DataFrame. Without any examples, only the
-    encoder is learnt."""
     time: Duration | None = None
     """Time for the whole command, such as 90s, 10m or 1h. The default is 10m, or longer if
     one pass over the images takes more than that."""
@@ -103,10 +99,8 @@ class FitSettings(ReadingSettings, TrainingFlags, QuestionFlags):
         if self.mask_ratio is not None and self.mask_ratio >= 1:
             raise InputError(f"--mask-ratio is {self.mask_ratio}. Give a share under 1.")
         self.check_question()
-        if self.test is not None and all(getattr(self, name) is None for name in ASKING):
-            raise InputError(
-                "--test scores a model, which needs examples. Add --labels, --good or --masks."
-            )
+        if self.test is not None and not self.sources:
+            raise InputError(f"--test scores a model, which needs examples. Add {any_source()}.")
         if (self.prototypes or self.sinkhorn) and self.method not in ("msn", "pmsn"):
             raise InputError(
                 f"--prototypes and --sinkhorn belong to msn and pmsn, not to {self.method}. "
@@ -117,7 +111,7 @@ class FitSettings(ReadingSettings, TrainingFlags, QuestionFlags):
         self._check_tuning()
 
     def _check_tuning(self) -> None:
-        if (self.tuning_steps or self.keep in WITH_TUNED) and self.labels is None:
+        if (self.tuning_steps or self.keep in WITH_TUNED) and not self.sources:
             flag = "--tuning-steps" if self.tuning_steps else f"--keep {self.keep}"
             raise InputError(f"{flag} lets labels train the encoder. Add --labels.")
         is_off = self.tuning_steps == 0 or (self.tuning_steps is None and self.steps is not None)

@@ -1,12 +1,13 @@
 """The settings of `refit`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, fields
-from typing import Annotated, Any, Literal
+from dataclasses import KW_ONLY, Field, dataclass, fields
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from tyro.conf import Positional
 
 from twinlens.core.settings.decisions import DecisionFlags
+from twinlens.core.settings.questions import added_flags, example_flag, example_flags
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.settings.training import LoopFlags
 from twinlens.core.settings.values import (
@@ -32,32 +33,35 @@ WITH_TUNED = TUNED, TUNED_AND_START
 
 Renames = Annotated[str | Sequence[str] | Mapping[Any, Any], one_word("OLD=NEW...", several=True)]
 
-ASKING = "labels", "good", "masks"
-_NEEDS = {"defective": "good", "classes": "masks", "test_images": "test"}
-EXAMPLE_FLAGS = *ASKING, "test", *_NEEDS
-"""All that name examples, or test images."""
+if TYPE_CHECKING:
+    _AddedFlags = object
+else:  # of the questions that other packages add
+    _AddedFlags = type("_AddedFlags", added_flags(), {})
 
 
 @dataclass(frozen=True, kw_only=True)
-class QuestionFlags:
+class QuestionFlags(_AddedFlags):
     """The flags that `fit` and `refit` share."""
 
-    tags: bool = False
+    labels: LabelSource | None = example_flag(asks="classes")
+    """Find classes, from a table with path and label columns, a folder of class folders, a
+    labelling tool's export, or another run. In Python, also a dict, pairs or a DataFrame."""
+    tags: bool = example_flag(asks="tags", needs="labels", default=False)
     """With --labels, a label holds any number of tags, joined by semicolons."""
-    good: Paths | None = None
+    good: Paths | None = example_flag(asks="defects")
     """Find defects, from at least 4 images with nothing wrong: any IMAGES, or a table with a
     path column. The other images may hold defects."""
-    defective: Paths | None = None
+    defective: Paths | None = example_flag(needs="good")
     """With --good, any images that are known to have a defect. They sharpen the threshold."""
-    masks: PathLike | None = None
+    masks: PathLike | None = example_flag(asks="regions")
     """Find regions, from about 5 fully or partly marked images: a folder of masks named like
     them, or an export of COCO, LabelMe or CVAT."""
-    classes: PathLike | None = None
+    classes: PathLike | None = example_flag(needs="masks")
     """With --masks, a text file with one class name a line, from class 0."""
-    test: LabelSource | None = None
+    test: LabelSource | None = example_flag()
     """Examples that are only scored, outside --time: labels, a folder with good and defective
     subfolders, or masks. They change no choice."""
-    test_images: Paths | None = None
+    test_images: Paths | None = example_flag(needs="test")
     """The images of the --test masks, if they are not in IMAGES."""
     tile: int | None = None
     """Read images in overlapping tiles of this side, such as 448, instead of shrinking them.
@@ -66,43 +70,78 @@ class QuestionFlags:
     """Which encoder the model keeps, instead of the one that the evidence favours. adapted
     learnt without labels, tuned with them, and both is adapted beside start."""
 
+    @property
+    def example_flags(self) -> dict[str, object]:
+        """Those that were given."""
+        own = ((each, getattr(self, each.name)) for each in example_flags(self))
+        return {each.name: value for each, value in own if value is not each.default}
+
+    @property
+    def sources(self) -> list[str]:
+        """The flags that bring examples: at most one."""
+        return [each.name for each in self._asking() if not each.metadata["needs"]]
+
+    @property
+    def question(self) -> str | None:
+        """A flag that goes with another, as --tags does, has the last word."""
+        asking = sorted(self._asking(), key=lambda each: bool(each.metadata["needs"]))
+        return asking[-1].metadata["asks"] if asking else None
+
+    def _asking(self) -> list[Field[Any]]:
+        return [
+            f for f in example_flags(self) if f.metadata["asks"] and f.name in self.example_flags
+        ]
+
     def check_question(self, adds: bool = False) -> None:
-        given = [name for name in EXAMPLE_FLAGS if getattr(self, name) is not None]
-        if len(asked := [flag_name(name) for name in given if name in ASKING]) > 1:
+        if len(self.sources) > 1:
             raise InputError(
-                f"{' and '.join(asked)} ask different questions. Give one, and refit the run with "
-                "the other later."
+                f"{' and '.join(map(flag_name, self.sources))} ask different questions. Give one, "
+                "and refit the run with the other later."
             )
-        for name in given:
-            if is_empty(getattr(self, name)):
-                raise InputError(f"{flag_name(name)} is empty. Give a path, or leave the flag out.")
-            if name in _NEEDS and _NEEDS[name] not in given and not (adds and name == "classes"):
-                raise InputError(
-                    f"{flag_name(name)} goes with {flag_name(_NEEDS[name])}. Add that."
-                )
-        if self.tags and "labels" not in given and not adds:
-            raise InputError("--tags goes with --labels. Add that.")
+        given = self.example_flags
+        for each in (each for each in example_flags(self) if each.name in given):
+            flag, needs = flag_name(each.name), each.metadata["needs"]
+            if is_empty(given[each.name]):
+                raise InputError(f"{flag} is empty. Give a path, or leave the flag out.")
+            if needs and needs not in given and not (adds and needs != "test"):
+                raise InputError(f"{flag} goes with {flag_name(needs)}. Add that.")
         require_tile(self.tile)
+
+
+def example_flag_names() -> list[str]:
+    return [each.name for each in example_flags(QuestionFlags)]
+
+
+def source_flag(question: str) -> str:
+    """The setting that brings its examples."""
+    asking = next(f for f in example_flags(QuestionFlags) if f.metadata["asks"] == question)
+    return asking.metadata["needs"] or asking.name
+
+
+def any_source() -> str:
+    """The flags that bring examples, for a message."""
+    asking = (
+        f for f in example_flags(QuestionFlags) if f.metadata["asks"] and not f.metadata["needs"]
+    )
+    *others, last = (flag_name(each.name) for each in asking)
+    return f"{', '.join(others)} or {last}"
 
 
 @dataclass(frozen=True)
 class RefitSettings(ReadingSettings, LoopFlags, DecisionFlags, QuestionFlags):
     """Answer a run's question again from new examples, or ask it another.
 
-    Rewrites the model, the predictions, the summary and the report. Without examples it uses the
-    run's own, so that --keep, --test or --recall can change alone. It takes seconds, unless --time
-    lets the labels train the encoder too. The same command then continues after an interruption.
+    Rewrites the model, the predictions, the summary and the report. --labels, --good and --masks
+    replace the run's examples, and --add adds to them. Without any, --keep, --test or --recall can
+    change alone. It takes seconds, unless --time lets the labels train the encoder too. The same
+    command then continues after an interruption.
     """
 
     run: Positional[PathLike]
     """A folder that fit wrote."""
     _: KW_ONLY
-    labels: LabelSource | None = None
-    """Labels as fit takes them. They replace the run's, but a table that only answers suggest is
-    added to them."""
     add: LabelSource | None = None
-    """Labels or masks to lay over the run's: new ones, and corrections. A blank label is
-    ignored."""
+    """Examples to lay over the run's: new ones, and corrections. A blank label is ignored."""
     rename: Renames | None = None
     """Rename a class or a tag, as in sea=water. If both exist, they are merged. It applies to
     the audit, the test and this command's tables too."""
@@ -124,12 +163,11 @@ class RefitSettings(ReadingSettings, LoopFlags, DecisionFlags, QuestionFlags):
         self.check_question(adds=self.add is not None)
         if is_empty(self.add):
             raise InputError("--add is empty. Give a path, or leave the flag out.")
-        for name in ASKING if self.add is not None else ():
-            if getattr(self, name) is not None:
-                raise InputError(
-                    f"{flag_name(name)} replaces the run's examples, and --add adds to them. Give "
-                    "one of the two."
-                )
+        if self.add is not None and self.sources:
+            raise InputError(
+                f"{flag_name(self.sources[0])} replaces the run's examples, and --add adds to "
+                "them. Give one of the two."
+            )
         self.check_decisions()
 
     def _check_training(self) -> None:

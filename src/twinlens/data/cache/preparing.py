@@ -19,7 +19,7 @@ from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.system import console, distributed, failures, storage
 from twinlens.data.cache import packs
 from twinlens.data.cache.arrays import DiskArray, close_files_in
-from twinlens.data.cache.fingerprints import checksum_of, digest, fingerprint_of
+from twinlens.data.cache.fingerprints import contents_of, digest, fingerprint_of
 from twinlens.data.cache.stores import (
     PIXELS,
     PixelCache,
@@ -41,7 +41,7 @@ from twinlens.errors import InputError
 
 _FORMAT_VERSION = 1
 _MANIFEST, _FACTS = "manifest.json", "facts.npy"
-_IMAGES_PER_TASK = 16
+_FACT_COUNT, _IMAGES_PER_TASK = 5, 16
 
 Pixels = TypeVar("Pixels")
 
@@ -69,7 +69,8 @@ class Prepared(Generic[Pixels]):
     skipped: list[Skipped]
     pixels: Pixels
     facts: np.ndarray
-    """(images, 3) uint32: each file's checksum, and its width and height as a viewer shows it."""
+    """(images, 5) uint32: each file's contents, from its checksum on, and its width and height as
+    a viewer shows it."""
     fingerprint: str
 
     def unchanged(self, checksums: Sequence[int]) -> np.ndarray:
@@ -78,9 +79,16 @@ class Prepared(Generic[Pixels]):
         return (before == 0) | (before == self.facts[:, 0])
 
     def within(self, found: ImageSet) -> ImageSet:
-        """The set that these came from, with the unreadable images among its skipped."""
+        """The set that these came from, with their contents, and the unreadable ones skipped."""
         skipped = sorted(found.skipped + self.skipped, key=lambda each: each.name)
-        return ImageSet(found.root, self.images, skipped)
+        contents = self.facts[:, :3].astype(">u4").tobytes().hex()
+        images = [
+            ImageRef(
+                each.name, each.path, each.member, each.stamp, contents[24 * at : 24 * at + 24]
+            )
+            for at, each in enumerate(self.images)
+        ]
+        return ImageSet(found.root, images, skipped)
 
 
 def prepare(
@@ -132,6 +140,7 @@ class _Filling:
         files = digest(f"{i}\0{images[i].name}\0{images[i].stamp}" for i in self.order)
         look = self.shown.bands, self.shown.value_range, self.shown.alpha
         self.key = {"inputs": digest([files, str(reading.max_pixels)]), "look": repr(look)}
+        self.key["facts"] = str(_FACT_COUNT)
 
     def prepared(self, opened: Callable[[np.ndarray], Pixels]) -> Prepared[Pixels]:
         # Stores that disagree on what is readable, as after a network fault, are all made again.
@@ -180,7 +189,7 @@ class _Filling:
         storage.require_free_space(folder, needed, f"Preparing {count:,} images", remedy)
         for store in self.stores:
             store.create(count)
-        DiskArray.create(folder / _FACTS, (count, 3), np.uint32).close()
+        DiskArray.create(folder / _FACTS, (count, _FACT_COUNT), np.uint32).close()
 
     def _decode(self, rows: range) -> list[tuple[int, str]]:
         """Fill these rows of the stores. Returns the unreadable images' positions, with reasons."""
@@ -198,12 +207,12 @@ class _Filling:
                     paged.extend([image.name] * decoded.more_pages)
                     shown = self.shown.render(decoded)
                     records = [store.encode(shown, decoded, file) for store in self.stores]
-                    return [[checksum_of(file), *decoded.upright_size], *records]
+                    return [[*_as_numbers(contents_of(file)), *decoded.upright_size], *records]
             except UnreadableImage as error:
                 if self.reading.strict:
                     raise Skipped(image.name, error.reason).refusal() from error
                 unreadable.append((self.order[row], error.reason))
-                return [[0, 0, 0], *[b""] * len(self.stores)]
+                return [[0] * _FACT_COUNT, *[b""] * len(self.stores)]
 
         tasks = in_tasks(rows, _IMAGES_PER_TASK)
         with ExitStack() as stack, console.progress("Preparing images", len(rows)) as bar:
@@ -248,6 +257,10 @@ class _Filling:
         """The readable images, and the row that holds each."""
         readable = [image for at, image in enumerate(self.images) if at not in unreadable]
         return readable, np.delete(np.argsort(np.array(self.order, np.int64)), list(unreadable))
+
+
+def _as_numbers(contents: str) -> list[int]:
+    return np.frombuffer(bytes.fromhex(contents), ">u4").tolist()
 
 
 def _tag(settings: object) -> str:

@@ -2,6 +2,7 @@
 
 import io
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -12,6 +13,7 @@ from twinlens.errors import InputError
 
 # Smaller files are fetched in one read, which is what a network mount is good at.
 _READ_WHOLE_BYTES = 32 << 20
+CHECKSUM_DIGITS = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,11 +25,27 @@ class ImageRef:
     member: Member | None = None
     found_stamp: str = ""
     """The file's stamp when it was found."""
+    contents: str = ""
+    """The digest of its bytes once they have been read, or as much of its start as is known."""
+
+    @property
+    def place(self) -> str:
+        """The file's identity, whatever IMAGES was."""
+        return self.path if self.member is None else f"{self.path}/{self.member.name}"
 
     @property
     def key(self) -> str:
-        """The image's identity, whatever IMAGES was."""
-        return self.path if self.member is None else f"{self.path}/{self.member.name}"
+        """The image's identity: copies have the same, and a file that has changed another."""
+        return self.contents or self.place
+
+    @property
+    def checksum(self) -> int:
+        """The CRC-32, or 0 if it is unknown."""
+        return int(self.contents[:CHECKSUM_DIGITS] or "0", 16)
+
+    def agrees_with(self, other: "ImageRef") -> bool:
+        """Whether their contents are the same, as far as they are known."""
+        return self.contents.startswith(other.contents) or other.contents.startswith(self.contents)
 
     @property
     def stamp(self) -> str:
@@ -35,12 +53,12 @@ class ImageRef:
         return self.found_stamp or stamp_of(Path(self.path).stat())
 
     def to_json(self) -> list[Any]:
-        return [self.name, self.path, self.member, self.stamp]
+        return [self.name, self.path, self.member, self.found_stamp, self.contents]
 
     @classmethod
     def from_json(cls, content: list[Any]) -> "ImageRef":
-        name, path, member, stamp = content
-        return cls(name, path, Member(*member) if member else None, stamp)
+        name, path, member, stamp, contents = content
+        return cls(name, path, Member(*member) if member else None, stamp, contents)
 
     def read_bytes(self) -> bytes:
         if self.member is not None:
@@ -95,7 +113,7 @@ def open_file(path: str) -> BinaryIO:
         return io.BytesIO(file.readall())
 
 
-def gone_among(images: list[ImageRef]) -> list[ImageRef]:
+def gone_among(images: Sequence[ImageRef]) -> list[ImageRef]:
     """Those whose files are no longer there, each once."""
     paths = {path for path in {image.path for image in images} if not Path(path).exists()}
-    return list({image.key: image for image in images if image.path in paths}.values())
+    return list({image.place: image for image in images if image.path in paths}.values())

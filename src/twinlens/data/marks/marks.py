@@ -1,10 +1,9 @@
 """One image's marks, as a run keeps them."""
 
-import base64
 import io
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, field, replace
-from typing import Any, Self
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 from PIL import Image, PngImagePlugin
@@ -38,14 +37,6 @@ class Marks:
     def numbers(self) -> np.ndarray:
         """(height, width) uint8."""
         return np.asarray(PngImagePlugin.PngImageFile(io.BytesIO(self.png)))
-
-    def to_json(self) -> dict[str, Any]:
-        return {"legend": [*map(astuple, self.legend)], "png": base64.b64encode(self.png).decode()}
-
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> Self:
-        legend = (MarkClass(n, k, v, rgb and tuple(rgb)) for n, k, v, rgb in stored["legend"])
-        return cls(tuple(legend), base64.b64decode(stored["png"], validate=True))
 
 
 def joined_legend(marks: Sequence[Marks]) -> tuple[Legend, list[np.ndarray]]:

@@ -66,10 +66,10 @@ def lookalikes(classes: Iterable[str]) -> list[str]:
 
 
 def as_tested(
-    items: Sequence["LabelledImage"], labels: Sequence["LabelledImage"], flag: str
+    items: Sequence["LabelledImage"], names: Collection[str], flag: str
 ) -> list["LabelledImage"]:
     """Test classes in the labels' spelling, where just one class differs in nothing else."""
-    known, tested = ({item.label for item in each} for each in (labels, items))
+    known, tested = set(names), {item.label for item in items if item.label}
     return _respelled(items, known - tested, tested - known, flag)
 
 
@@ -83,13 +83,13 @@ def as_audited(items: Sequence["LabelledImage"], known: Collection[str]) -> list
 
 
 def as_added(
-    items: Sequence["LabelledImage"], labels: Sequence["LabelledImage"], flag: str
+    items: Sequence["LabelledImage"], names: Collection[str], flag: str
 ) -> list["LabelledImage"]:
     """Answers beside a run's labels. A whole number keeps its class; other spellings stay."""
-    known, given = ({item.label for item in each} for each in (labels, items))
+    known, given = set(names), {item.label for item in items if item.label}
     added = _respelled(items, known, set(filter(_WHOLE.fullmatch, given - known)), flag)
     told = {*lookalikes(known), *lookalikes(given)}
-    for warning in lookalikes(known | {item.label for item in added}):
+    for warning in lookalikes(known | {item.label for item in added if item.label}):
         if warning not in told:
             console.warn(warning)
     return added

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from twinlens.core.system import console
 from twinlens.data.datasets.sources import ImageRef
-from twinlens.data.marks.marks import Marks
 
 WHAT_LABELS_IS = "Give a table with path and label columns, or a folder of class folders."
 BY = " by annotator "
@@ -13,14 +12,13 @@ BY = " by annotator "
 
 @dataclass(frozen=True)
 class LabelledImage:
+    """A table's row, with its label as text."""
+
     image: ImageRef
     """The set's own reference if the image lies in it; else one named from the set's root."""
     label: str
     group: str | None = None
     """The slide, patient or scene that the image comes from."""
-    origin: str | None = field(default=None, compare=False)
-    """The table or folder that gave a run this label."""
-    marks: Marks | None = None
 
 
 @dataclass(frozen=True)
@@ -59,14 +57,14 @@ class Collector:
         self._first: dict[str, tuple[LabelledImage, str]] = {}
 
     def add(self, item: LabelledImage, place: str) -> None:
-        first, first_place = self._first.setdefault(item.image.key, (item, place))
+        first, first_place = self._first.setdefault(item.image.place, (item, place))
         if first is item:
             self.labels.items.append(item)
         elif not item.label:
             return
         elif not first.label:
             self.labels.items[self.labels.items.index(first)] = item
-            self._first[item.image.key] = item, place
+            self._first[item.image.place] = item, place
         elif first.label != item.label:
             conflict = " Its annotators are in conflict." * (BY in place)
             self.labels.problems.append(

@@ -82,23 +82,23 @@ class Matcher:
 
     def own(self, image: ImageRef) -> ImageRef | None:
         """macOS opens a file under any case and form of accents, and realpath keeps that."""
-        if image.key in self._by_key:
-            return self._by_key[image.key]
-        near = self._by_folded_key.get(_folded(image.key), ())
+        if image.place in self._by_place:
+            return self._by_place[image.place]
+        near = self._by_folded_place.get(_folded(image.place), ())
         return next(
             (i for i in near if i.member == image.member and is_same(i.path, image.path)), None
         )
 
     @cached_property
-    def _by_folded_key(self) -> dict[str, list[ImageRef]]:
+    def _by_folded_place(self) -> dict[str, list[ImageRef]]:
         index = defaultdict(list)
         for image in self._images:
-            index[_folded(image.key)].append(image)
+            index[_folded(image.place)].append(image)
         return index
 
     @cached_property
-    def _by_key(self) -> dict[str, ImageRef]:
-        return {image.key: image for image in self._images}
+    def _by_place(self) -> dict[str, ImageRef]:
+        return {image.place: image for image in self._images}
 
     @cached_property
     def _endings(self) -> "_Endings":

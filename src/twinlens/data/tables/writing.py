@@ -7,8 +7,6 @@ from pathlib import Path
 
 from twinlens.core.system import console, destinations, replacing, storage
 from twinlens.data.datasets.text import guarded
-from twinlens.data.tables.labels import LabelledImage
-from twinlens.data.tables.tags import NO_TAGS, NONE
 
 
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> str | None:
@@ -24,15 +22,6 @@ def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[objec
                 splits = any(";" in cell or "\t" in cell or "\r" in cell for cell in cells)
                 (quoted if splits else plain).writerow(cells)
         return digest_of(partial)
-
-
-def write_labels(path: Path, labels: Sequence[LabelledImage]) -> str | None:
-    width = 3 if any(item.group for item in labels) else 2
-    rows = [
-        (item.image.name, NONE if item.label == NO_TAGS else item.label, item.group)[:width]
-        for item in labels
-    ]
-    return write_table(path, ("path", "label", "group")[:width], rows)
 
 
 def digest_of(path: Path) -> str | None:

@@ -1,167 +1,203 @@
-"""The examples that a command brings, or that a run already has."""
+"""Reading the examples that a command brings, and knowing their images by their contents."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-from twinlens.core.settings.questions import QUESTIONS
-from twinlens.core.settings.refit import EXAMPLE_FLAGS
-from twinlens.core.settings.values import as_json, as_path
+from twinlens.core.settings.questions import example_flags
+from twinlens.core.settings.reading import ReadingSettings
+from twinlens.core.settings.refit import RefitSettings, source_flag
+from twinlens.core.settings.values import as_json, as_path, flag_name
 from twinlens.core.system import console
+from twinlens.core.system.console import counted, listed_briefly
+from twinlens.data.cache.fingerprints import identified
 from twinlens.data.datasets.discovery import is_run_folder
-from twinlens.data.datasets.sources import ImageSet
-from twinlens.data.tables.labels import LabelledImage
+from twinlens.data.datasets.sources import ImageRef, ImageSet
+from twinlens.data.tables.labels import NoLabels, read_labels
 from twinlens.data.tables.matching import Matcher
-from twinlens.data.tables.renaming import Renaming
+from twinlens.data.tables.writing import digest_of, keep_edited
 from twinlens.errors import InputError
-from twinlens.questions.base import Asking, Examples, question_named
-from twinlens.runs.answers import Answers
-from twinlens.runs.fit_run import FitRun
+from twinlens.questions.base import Asking, Examples, ExampleSource, question_named
+from twinlens.runs.examples import Example, NamedAnswers
+from twinlens.runs.exports import is_edited, table_of
+from twinlens.runs.record import Asked
 from twinlens.runs.run import Run
-
-_FLAGS = *EXAMPLE_FLAGS, "tags", "keep", "tile"
-_OF_TEST = "test", "test_images"
+from twinlens.runs.said import EDIT, Exported, Put, Role, differing, keyed
 
 
-def asked_by(settings: Asking) -> str:
-    asked = (name for name in QUESTIONS if question_named(name).source(settings) is not None)
-    return next(asked, QUESTIONS[-1])
+def asked_by(settings: Asking, earlier: Asked | None = None) -> Asked:
+    """The `earlier` flags stay, but for those that go with one that is given anew."""
+    given, earlier = as_json(settings.example_flags), earlier or Asked()
+    question = settings.question or earlier.question
+    is_same = question == earlier.question
+    anew = {*given, *(f.name for f in example_flags(settings) if f.metadata["needs"] in given)}
+    flags = {name: value for name, value in earlier.flags.items() if is_same and name not in anew}
+    keep = settings.keep or (None if settings.sources else earlier.keep)
+    return Asked(question, flags | given, keep, settings.tile)
 
 
-def read_examples(settings: Asking, images: ImageSet, run: FitRun | None = None) -> Examples:
-    """Without the test images."""
-    question = question_named(name := asked_by(settings))
-    flags = as_json({flag: getattr(settings, flag) for flag in _FLAGS})
-    examples = Examples(name, [], [], flags)
-    if examples.source is None:
-        return examples
-    source = Path(examples.source).expanduser()
-    if question.takes_labels and is_run_folder(os.fspath(source)):
-        read = _labels_of_run(source, name, images, settings)
-    elif run is not None and run.record.question == name and run.labels.train:
-        read = question.read_again(source, run, settings)
+def read_examples(
+    name: str, source: ExampleSource[Any], run: Run | None = None
+) -> list[Example[Any]]:
+    """Each image once, however many copies the source lists."""
+    if source.flag == flag_name(source_flag(name)) and is_run_folder(os.fspath(source.path)):
+        rows = _of_another_run(name, source)
+        images = [each.image for each in rows]
     else:
-        read = question.read_examples(source, images, settings, f"--{question.flag}")
-    train = [replace(item, origin=examples.source) for item in read if item.label]
-    return replace(examples, train=train, blank=[item for item in read if not item.label])
+        rows = question_named(name).read(source)
+        images = identified([each.image for each in rows])
+    if run is not None:
+        images = known_to(run, images)
+    return once_each([replace(e, image=i) for e, i in zip(rows, images, strict=True)], source.flag)
 
 
-def _labels_of_run(
-    source: Path, question: str, images: ImageSet, settings: Asking
-) -> list[LabelledImage]:
-    other = Run.open(source)
-    answers = Answers(other, settings)
-    answers.require_readable()
-    items = answers.with_audited()
-    if not items:
-        raise InputError(f"--labels {source} is a run without labels. Give a table.")
-    if other.record.question != question:
-        tags = {"tags": "Add --tags.", "classes": "Leave out --tags."}
-        raise InputError(
-            f"--labels {source} is a run that finds {other.record.question}. "
-            + tags.get(other.record.question, "Give a table.")
+def known_to(run: Run, images: Sequence[ImageRef]) -> list[ImageRef]:
+    """The run's own references, where it has these contents."""
+    manifest, found = run.manifest, [*map(run.known, images)]
+    own = ((i, manifest.by_name.get(i.name)) for i in found)
+    if changed := [i.name for i, at in own if at is not None and manifest.entries[at].image != i]:
+        console.warn(
+            f"{listed_briefly(changed, 3)} has changed since the run saw it, and is another image "
+            "now. twinlens add gives it a new prediction."
         )
-    matcher = Matcher(images, images.root, settings)
-    console.say(f"--labels {source}: the run's {console.counted(len(items), 'label')}.")
-    return [replace(item, image=matcher.adopt(item.image, item.image.key)) for item in items]
+    return found
 
 
-def recorded_path(run: FitRun, given: str) -> Path:
-    """A recorded path was given here, or where the run was started."""
-    path = Path(given).expanduser()
-    return path if path.exists() else run.record.started_in / path
+def once_each(rows: Sequence[Example[Any]], flag: str) -> list[Example[Any]]:
+    """Copies that are answered differently leave it unknown which is right."""
+    first: dict[str, Example[Any]] = {}
+    disputed: dict[str, str] = {}
+    for each in rows:
+        same = first.setdefault(key := each.image.key, each)
+        if same.answer is None:
+            first[key] = each
+        elif each.answer not in (None, same.answer):
+            if same.image.place == each.image.place:
+                raise InputError(f"{each.image.name} is given two answers. Remove one of them.")
+            disputed[key] = f"{same.image.name} and {each.image.name}"
+    if disputed and len(first) == 1:
+        raise InputError(f"The images of {flag} are all the same picture. Give images that differ.")
+    if copies := len(rows) - len(first):
+        console.say(f"{flag}: {copies:,} images are copies of others, and count once.")
+    if disputed:
+        console.warn(
+            f"{flag} gives copies of one image different answers, so these are left out: "
+            f"{listed_briefly(list(disputed.values()), 3)}."
+        )
+    return [replace(e, answer=None) if key in disputed else e for key, e in first.items()]
 
 
-def own_flags(run: FitRun) -> dict[str, Any]:
-    return {flag: run.record.resolved.get(flag) for flag in _FLAGS}
+def answered(rows: Iterable[Example[Any]]) -> list[Example[Any]]:
+    return [each for each in rows if each.answer is not None]
 
 
-def own_examples(run: FitRun, asked: dict[str, Any]) -> Examples:
-    """As the run's results were made, but for the flags that are `asked` now."""
-    given = {flag: value for flag, value in asked.items() if value is not None}
-    given.pop("tags", None)
-    flags = own_flags(run) | dict.fromkeys(_OF_TEST if "test" in given else ()) | given
-    train = run.labels.train
-    return Examples(
-        run.record.question, train, run.labels.test_beside(train) if flags["test"] else [], flags
-    )
-
-
-def with_own_test(examples: Examples, run: FitRun) -> Examples:
-    """So that it shows whether further examples helped."""
-    flags = {flag: run.record.resolved.get(flag) for flag in _OF_TEST}
-    if examples.flags["test"] or not flags["test"]:
-        return examples
-    return replace(
-        examples, test=run.labels.test_beside(examples.train), flags=examples.flags | flags
-    )
-
-
-def with_test(examples: Examples, settings: Asking, images: ImageSet) -> Examples:
-    """Checked, and with --test. An image whose label is given cannot also test the head."""
-    examples.require_enough(examples.taught)
-    if settings.test is None:
-        return examples
-    question, known = question_named(examples.question), examples.with_audited
-    labelled = {item.image.key for item in known}
-    if settings.test_images is not None and question.flag != "masks":
+def read_test(
+    name: str,
+    settings: Asking,
+    images: ImageSet,
+    known: Sequence[Example[Any]],
+    run: Run | None = None,
+) -> list[Example[Any]]:
+    """Also those that are `known`, which are not scored while they are."""
+    assert settings.test is not None
+    if settings.test_images is not None and not question_named(name).takes_test_images:
         raise InputError("--test-images is for masks. Here --test itself names the images.")
-    # As they were called before this command's --rename, if the test still calls them so.
-    aliases = [replace(known[0], label=old) for old in examples.renaming.new]
-    listed = question.read_test(as_path(settings.test), images, settings, [*known, *aliases])
-    listed = examples.renaming.items(listed)
-    test = [item for item in listed if item.image.key not in labelled]
+    source = ExampleSource([as_path(settings.test)], "--test", images, settings, known)
+    listed, labelled = answered(read_examples(name, source, run)), keyed(known)
+    test = [each.image for each in listed if each.image.key not in labelled]
     if not test:
-        raise InputError(f"Every --test image is also in --{question.flag}. Test on other images.")
+        raise InputError(
+            f"Every --test image is also in {flag_name(source_flag(name))}, or is a copy of one "
+            "that is. Test on other images."
+        )
     if both := len(listed) - len(test):
-        console.say(f"{both:,} test images are also labelled, and are not scored.")
-    inside = len({image.key for image in images.images} & {item.image.key for item in test})
-    if inside > len(images.images) - 2:
-        raise InputError("--test holds all of IMAGES, which leaves none to learn from. Give fewer.")
+        console.say(
+            f"{both:,} test images are examples too, or copies of them, and are not scored."
+        )
+    tested = {each for image in test for each in (image.key, image.place)}
+    inside = sum(image.key in tested for image in images.images)
+    require_others(inside, len(images.images))
     if inside:
         console.say(f"{inside:,} test images lie inside IMAGES, and are left out of learning.")
-    return replace(examples, test=test)
+    return listed
 
 
-def edited_examples(run: FitRun, given: Examples) -> Examples | None:
-    """For `fit` on a finished run: its labels, later ones too, with the edits to fit's own table.
-
-    None if nothing has changed and no result is missing.
-    """
-    stored, folder = run.labels, run.folder
-    if given.question != run.record.question:
-        if given.train and set(given.train) != set(stored.of_fit):
-            return given
-        console.say(f"The run has been asked for {run.record.question} since then, which stays.")
-        results = [folder.model, folder.summary, folder.report, folder.predictions]
-        return None if all(map(Path.exists, results)) else own_examples(run, {})
-    if (tile := run.record.resolved.get("tile")) != (given.flags["tile"] or None):
-        console.say(f"The run has been given --tile {tile or 0} since then. refit changes that.")
-    # A migrated run that was refitted does not know what its table held.
-    tags = given.question == "tags"
-    train = stored.with_edits(given.train, tags) if stored.of_fit else stored.train or given.train
-    labelled = {item.image.key for item in train}
-    test = [
-        i for i in Renaming(stored.renamed, tags).items(given.test) if i.image.key not in labelled
-    ]
-    expected = [folder.model, folder.summary, folder.report, *[folder.predictions] * bool(train)]
-    is_same_test = not test or set(test) == set(stored.test_beside(train))
-    if set(train) == set(stored.train) and is_same_test and all(map(Path.exists, expected)):
-        return None
-    if set(train) == set(given.train):
-        return given
-    console.say("The labels that the run has been given since then are kept.")
-    flags = given.flags if given.source else given.flags | {"labels": str(folder.path)}
-    return replace(given, train=train, test=test, flags=flags)
+def require_others(tested: int, images: int) -> None:
+    if tested > images - 2:
+        raise InputError("--test holds all of IMAGES, which leaves none to learn from. Give fewer.")
 
 
-def warn_if_trained_on(run: FitRun, test: Sequence[LabelledImage]) -> None:
-    ids = (run.manifest.own_id.get(item.image.key) for item in test)
-    roles = {run.manifest.entries[each].role for each in ids if each is not None}
-    if (run.adapted and "learnt" in roles) or (run.tuned and roles - {"held out"}):
-        console.warn(
-            "The encoder was adapted on some of these test images, without their labels, which "
-            "may flatter the test accuracy. Give --test to a new fit to keep them out."
+def require_enough(examples: Examples[Any], readable: Iterable[Example[Any]]) -> None:
+    """A run may have no examples at all."""
+    flags = examples.asked.flags
+    source = flags.get(source_flag(examples.asked.question)) or flags.get("audit")
+    if source or examples.taught:
+        named = source[0] if isinstance(source, list) else source or "the run's examples"
+        examples.question.require_enough(list(readable), str(named))
+
+
+def _of_another_run(name: str, source: ExampleSource[Any]) -> Sequence[Example[Any]]:
+    take_edits(other := Run.open(source.path), source.settings, writes=False)
+    said, told = other.said, f"{source.flag} {source.path}"
+    if not said.known:
+        raise InputError(f"{told} is a run without examples. Give a table.")
+    if said.question != name:
+        switches = [
+            f.name for f in example_flags(source.settings) if f.metadata["asks"] == said.question
+        ]
+        raise InputError(
+            f"{told} is a run that finds {said.question}. Ask that with {flag_name(switches[0])}."
         )
+    matcher = Matcher(source.images, source.images.root, source.settings)
+    console.say(f"{told}: the run's {counted(len(said.known), 'label')}.")
+    placed = ((each, matcher.adopt(each.image, each.image.place)) for each in said.known)
+    return [replace(e, image=replace(e.image, name=image.name)) for e, image in placed]
+
+
+def take_edits(run: Run, reading: ReadingSettings, writes: bool = True) -> bool:
+    """What was changed by hand in the run's tables becomes steps of its log. True if any was."""
+    edited = [role for role in run.said.exports if is_edited(run, role)]
+    for role in edited:
+        table, digest = table_of(run, role), digest_of(table_of(run, role))
+        try:
+            rows, has_notes = _edited_rows(run, role, reading)
+        except InputError as error:
+            raise InputError(
+                f"{table} was edited, and cannot be read. {error} Or delete it, to undo the edit."
+            ) from error
+        if has_notes and writes:
+            keep_edited(table, run.folder.earlier_tables / table.name)
+        changes = [Put("teach" if role == "teach" else "audit", rows)] if rows else []
+        run.log.note(*changes, Exported(role, table.name, digest), origin=EDIT)
+    return bool(edited)
+
+
+def _edited_rows(run: Run, role: Role, reading: ReadingSettings) -> tuple[list[Example[Any]], bool]:
+    """Those that differ, and whether the table holds anything that the run does not keep."""
+    said, table = run.said, table_of(run, role)
+    assert isinstance(said.answers, NamedAnswers)
+    before = said.teach if role == "teach" else said.audit
+    outside = [e.image for e in before.values() if e.image.key not in run.manifest.own_id]
+    images = replace(run.images, images=[*run.manifest.own, *outside])  # whose files may be gone
+    try:
+        read = read_labels(
+            table, images, reading, flag="The table", tags=not said.answers.exclusive
+        )
+    except NoLabels:
+        return [], True
+    rows = said.answers.examples(read.items)
+    if role == "audit":
+        source = ExampleSource(
+            [table], "--audit", images, RefitSettings(run.folder.path), said.known
+        )
+        rows = answered(question_named(said.question).read(source))
+    now = keyed(rows)
+    changed = differing(now, before)
+    found = known_to(run, identified([each.image for each in changed]))
+    changed = [replace(each, image=image) for each, image in zip(changed, found, strict=True)]
+    sample = {image.key for image in said.sample}
+    usable = [each for each in changed if role == "teach" or each.image.key in sample]
+    removed = [Example(each.image, None) for key, each in before.items() if key not in now]
+    has_notes = len(usable) < len(changed) or not set(read.header) <= {"path", "label", "group"}
+    return removed + usable, has_notes

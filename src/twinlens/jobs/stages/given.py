@@ -6,7 +6,6 @@ is named by its contents, so the same call finds the same run.
 
 import hashlib
 import os
-import re
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -25,8 +24,8 @@ from twinlens.data.tables.from_python import table_of
 from twinlens.data.tables.tools.hugging_face import named
 from twinlens.data.tables.writing import write_table
 from twinlens.errors import InputError
-from twinlens.jobs.stages.examples import recorded_path
 from twinlens.runs.claiming import Claim
+from twinlens.runs.examples import NamedAnswers
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.folder import RunFolder
 from twinlens.runs.run import Run
@@ -48,12 +47,8 @@ def as_files(settings: Settings, folder: RunFolder) -> Iterator[Settings]:
         yield replace(settings, **files.write(settings))
     except InputError as error:
         files.remove()
-        message = str(error)
-        for path, flag in files.flags.items():
-            changed = rf"--{flag} was [^;]*, now {re.escape(str(path))}"
-            message = re.sub(changed, f"{flag} differs from the first call's", message)
-            message = message.replace(f"--{flag} {path}", flag).replace(str(path), flag)
-        error.args = (message,)
+        for path, flag in files.flags.items():  # which the caller has never seen
+            error.args = (str(error).replace(str(path), f"the table given as {flag}"),)
         raise
 
 
@@ -84,7 +79,10 @@ class _Files:
         tags = getattr(settings, "tags", False)
         if tables and isinstance(settings, RefitSettings):
             run = FitRun.open(self._folder.path)
-            tags |= run.record.question == "tags" and settings.labels is None
+            answers = run.said.answers
+            tags |= isinstance(answers, NamedAnswers) and not (
+                answers.exclusive or settings.sources
+            )
             names = _names_by_position(run)
         for flag, each in tables.items():
             changes[flag] = self._write_table(flag, *table_of(each, flag, names, tags))
@@ -199,9 +197,9 @@ def _aligned(labels: Any, index: Any) -> Any:
 
 def _names_by_position(run: FitRun) -> list[str] | None:
     """Of the images that `fit` was given, the unreadable ones too. None if they had no order."""
-    if len(listed := run.record.resolved["images"]) > 1:
-        return [os.path.abspath(recorded_path(run, each)) for each in listed]  # noqa: PTH100
-    if Path(run.record.root).parent.name != run.folder.given.name:
+    if len(listed := run.record.given.images) > 1:
+        return [os.path.abspath(run.recorded_path(each)) for each in listed]  # noqa: PTH100
+    if Path(run.manifest.root).parent.name != run.folder.given.name:
         return None
     skipped = [each.name for each in run.record.skipped if "/" not in each.name]
     return sorted([*(entry.image.name for entry in run.manifest.of_fit), *skipped])

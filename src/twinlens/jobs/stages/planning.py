@@ -18,7 +18,7 @@ from twinlens.model.loading import load
 from twinlens.model.model import whole_patches
 from twinlens.model.spaces.by_encoder import ENCODERS_OF
 from twinlens.pages.plan import choices
-from twinlens.questions.base import question_named
+from twinlens.questions.base import Tunable
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.folder import RunFolder
 from twinlens.runs.record import RunRecord
@@ -58,7 +58,9 @@ def _without_labels(run: PathLike) -> Encoder | None:
 def make_plan(settings: FitSettings, inputs: Inputs, start: Start, watch: Stopwatch) -> FitPlan:
     held_out, labels = inputs.held_out, inputs.examples.train
     learnable = [image for image in inputs.found.images if image.key not in held_out]
-    count = len({image.key for image in learnable} | {item.image.key for item in labels})
+    count = len({image.key for image in learnable} | {item.image.place for item in labels})
+
+    is_tunable = isinstance(inputs.examples.question, Tunable)
 
     def choose(asked: FitSettings) -> FitPlan:
         size, start_size = (
@@ -67,11 +69,14 @@ def make_plan(settings: FitSettings, inputs: Inputs, start: Start, watch: Stopwa
         )
         whole = replace(asked, size=size, start_size=start_size)
         plan = Planner(whole, start, inputs.survey, learnable).choose(
-            [item.label for item in labels], count, len(inputs.found.images), watch
+            [item.answer if is_tunable else None for item in labels],
+            count,
+            len(inputs.found.images),
+            watch,
         )
         return plan if asked.steps == settings.steps else replace(plan, grounds=None)
 
-    question, typical = question_named(inputs.examples.question), inputs.survey.median_size
+    question, typical = inputs.examples.question, inputs.survey.median_size
     with watch.stage("planning"):
         plan = (
             question.plan(settings, start.encoder, typical, choose)

@@ -9,15 +9,20 @@ import numpy as np
 from twinlens.core.settings.fit import FitSettings
 from twinlens.core.settings.refit import START
 from twinlens.core.settings.values import as_json, as_paths
-from twinlens.core.system import distributed
+from twinlens.core.system import console, distributed
 from twinlens.data.cache import preparing
 from twinlens.data.cache.stores import PixelCache
 from twinlens.data.datasets.sources import ImageRef
 from twinlens.data.images.preprocessing import Preprocessing
+from twinlens.errors import InputError
+from twinlens.jobs.stages.examples import require_enough, require_others
 from twinlens.jobs.stages.inputs import Inputs
+from twinlens.jobs.stages.revising import take_edits_or_set_aside
 from twinlens.model.spaces.features import sample_positions
+from twinlens.runs.exports import keep_earlier_audit
 from twinlens.runs.fit_run import FitRun
-from twinlens.runs.record import RunEncoder
+from twinlens.runs.record import Flags, RunEncoder
+from twinlens.runs.said import Restart
 from twinlens.training.adapt import adapting
 from twinlens.training.adapt.plan import FitPlan
 from twinlens.training.adapt.start import Start
@@ -44,9 +49,23 @@ def prepare(
     images, share = inputs.found.images, preparing.Share.of_job()
     prepared = preparing.prepare(images, run.folder.cache, sizes, settings, share, True)
     lost = {each.name for each in prepared.skipped} | inputs.unreadable
-    examples.require_enough([item for item in examples.train if item.image.name not in lost])
     readable = prepared.within(inputs.found)
+    keys = {image.key for image in readable.images}
+    require_enough(
+        examples, (e for e in examples.train if e.image.key in keys or e.image.name not in lost)
+    )
+    if len(keys) < 2:
+        raise InputError(f"All the images are copies of {images[0].name}. Give images that differ.")
+    require_others(len(keys & held_out), len(keys))
+    if (copies := len(readable.images) - len(keys)) and not run.record.fingerprint:
+        console.say(f"{copies:,} images are exact copies of others, and get the same answers.")
+    is_new = not run.record.reached("prepared")
     run.adopt(readable, prepared.facts, prepared.fingerprint, held_out)
+    if is_new and distributed.is_first() and run.log.steps:  # of the run that this one replaces
+        take_edits_or_set_aside(run, settings)
+        run.log.note(Restart())
+        keep_earlier_audit(run, run.log.as_saved)
+        run.log.save()
     if not run.record.encoders:
         whitening = 0 if plan.familiar else _WHITENING
         run.add_encoder(
@@ -62,9 +81,7 @@ def prepare(
     return Pixels(prepared.pixels[0], prepared.pixels[1], learnable[sample], readable.images)
 
 
-def _resolved(
-    settings: FitSettings, plan: FitPlan, start: Start, shown: Preprocessing
-) -> dict[str, object]:
+def _resolved(settings: FitSettings, plan: FitPlan, start: Start, shown: Preprocessing) -> Flags:
     """The flags that repeat the automatic choices."""
     method = adapting.method_settings(settings, plan, plan.train_images)
     chosen = {k: v for k, v in dataclasses.asdict(plan).items() if hasattr(settings, k)}

@@ -6,6 +6,7 @@ from typing import Any
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.system import storage
 from twinlens.data.tables.writing import write_table
+from twinlens.model.head import ClassHead
 from twinlens.model.store import save_model
 from twinlens.pages.report.fit import write_fit_report
 from twinlens.pages.summary import fit_summary
@@ -18,7 +19,11 @@ from twinlens.runs.summary import Summary
 
 
 def publish(
-    run: FitRun, question: Question[Any], fitted: Any, points: PointSet, reading: ReadingSettings
+    run: FitRun,
+    question: Question[Any, Any],
+    fitted: Any,
+    points: PointSet,
+    reading: ReadingSettings,
 ) -> Summary:
     """The caller replaces the results together."""
     results, folder = question.results(fitted), run.folder
@@ -26,13 +31,11 @@ def publish(
     if run.plan.start_saw_labels:
         card = replace(card, findings=[*card.findings, Finding(Remark.FLATTERED)])
     seems_chosen = card.audit is not None and card.audit.seems_chosen
-    if seems_chosen != run.labels.audit_seems_chosen:
-        run.save_labels(replace(run.labels, audit_seems_chosen=seems_chosen))
-    if head is not None and card.promises:
+    if isinstance(head, ClassHead) and card.promises:
         claims = tuple(claim for claim, _ in promises_of(card))
         head.decisions = replace(head.decisions, promises=claims)
     save_model(run.model(card.kept, head), folder.model)
-    run.update(kept=card.kept)
+    run.update(kept=card.kept, audit_seems_chosen=seems_chosen)
     if results.predictions is not None:
         run.update(predictions_digest=write_table(folder.predictions, *results.predictions))
     run.write_skipped()

@@ -1,59 +1,70 @@
-"""The end of `fit`, and all of `refit`: from a run's embeddings and examples to its files."""
+"""The end of `fit`, and all of `refit`: from a run's embeddings and its log to its files."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
-
-import numpy as np
+from itertools import compress
+from pathlib import Path
+from typing import Any
 
 from twinlens.core.settings.reading import ReadingSettings
-from twinlens.core.settings.refit import START, WITH_TUNED, Kept
+from twinlens.core.settings.refit import WITH_TUNED
 from twinlens.core.system import console
-from twinlens.data.tables.labels import LabelledImage
+from twinlens.data.cache.fingerprints import is_intact
 from twinlens.errors import InputError
-from twinlens.jobs.stages.auditing import with_own_audit
+from twinlens.jobs.stages.examples import require_enough
+from twinlens.jobs.stages.points import points_for, require_kept
 from twinlens.jobs.stages.publishing import publish
-from twinlens.jobs.stages.relabelling import following
-from twinlens.model.spaces.by_encoder import ENCODERS_OF
-from twinlens.questions.base import Examples, question_named
-from twinlens.runs.answers import Answers
-from twinlens.runs.earlier_tables import (
-    keep_edited_predictions,
-    keep_replaced_audit,
-    keep_replaced_labels,
-)
+from twinlens.jobs.stages.revising import settle_audit
+from twinlens.jobs.stages.tuning import Request, tune
+from twinlens.questions.base import Auditable, Examples, Labellable, question_named
+from twinlens.questions.shared.splitting import already_taught
+from twinlens.runs.examples import Example
+from twinlens.runs.exports import export, keep_earlier_examples, keep_edited_predictions, table_of
 from twinlens.runs.fit_run import FitRun
-from twinlens.runs.label_store import LabelStore
-from twinlens.runs.points import PointSet, embed_examples, load_points
+from twinlens.runs.points import PointSet, embed_examples
+from twinlens.runs.record import Asked
+from twinlens.runs.said import Role
 from twinlens.runs.summary import Summary
 from twinlens.training.state import DeferredInterrupts
 
-
-class FittedHead(NamedTuple):
-    examples: Examples
-    points: PointSet
-    fitted: Any  # whatever the question makes
+_TAUGHT = "has taught the run, as itself, as another file of the same picture, or by its group"
 
 
-def points_for(run: FitRun, examples: Examples, reading: ReadingSettings) -> PointSet:
-    stored = _labels_for(run, examples, run.labels).test_beside(examples.with_audited)
-    test = replace(run.labels, test=examples.test).test_beside(examples.with_audited)
-    points = load_points(run, examples.taught, reading, test or examples.renaming.items(stored))
-    examples.require_enough([i for i in examples.taught if i.image.key in points.position_of])
-    return points
+def conclude(
+    run: FitRun, asked: Asked, reading: ReadingSettings, request: Request | None = None
+) -> Summary:
+    """Of all that has been said. The caller holds the lock. A `request` first tunes the encoder."""
+    settle_audit(run)
+    ended = {"audit": not run.said.audit, "test": not run.said.test}
+    flags = {name: value for name, value in asked.flags.items() if not ended.get(name)}
+    asked = question_named(asked.question).settled(run, replace(asked, flags=flags))
+    examples, points = Examples.of(run.said, asked), None
+    if not (flags or examples.are_enough):  # a few answers from the page, which wait for more
+        examples = Examples(Asked(keep=asked.keep, tile=asked.tile, size=asked.size), [])
+    require_enough(examples, examples.taught)
+    if examples.question.reads_pixels:
+        examples = _with_intact_files(examples)
+    _warn_if_trained_on(run, examples.test)
+    if request:
+        with run.timing("tuning"):
+            points = tune(run, examples, request)
+        keep = request.settings.keep if points else examples.keep  # an earlier one would hide it
+        if keep in WITH_TUNED and run.tuned is None:
+            console.warn(f"There is no tuned encoder, so --keep {keep} is left out.")
+            keep = None
+        examples = replace(examples, asked=replace(asked, keep=keep))
+    summary = _write(run, examples, *_fit_head(run, examples, reading, points), reading)
+    if request:
+        run.remove_working_files()
+        run.folder.remove_editions(but=run.tuned.stored_as if run.tuned else None)
+    return summary
 
 
-def fit_head(
-    run: FitRun, examples: Examples, reading: ReadingSettings, earlier: PointSet | None = None
-) -> FittedHead:
-    """The run's results stay as they are until `write_results`. The caller holds the lock.
-
-    `earlier` are these examples' points from before the encoder was tuned.
-    """
-    if examples.audit is None:
-        examples = with_own_audit(examples, run)
-    question = question_named(examples.question)
-    test = replace(run.labels, test=examples.test).test_beside(examples.with_audited)
-    examples = replace(examples, test=test, flags=question.settled(run, examples.flags))
+def _fit_head(
+    run: FitRun, examples: Examples[Any], reading: ReadingSettings, earlier: PointSet | None
+) -> tuple[PointSet, Any]:
+    """`earlier` are these examples' points from before the encoder was tuned."""
+    question = examples.question
     require_kept(run, examples.keep)
     with run.timing("classifier"):
         points = points_for(run, examples, reading)
@@ -65,67 +76,63 @@ def fit_head(
             warning = "The test image {} is not scored"
             test, ids = embed_examples(run, examples.test, reading, warning)
             if not test:
-                raise InputError("No --test image can be read. Check them, or leave --test out.")
-            if question.takes_labels:
-                test, ids = _without_taught(run, points, test, ids)
+                raise InputError("No --test image can be read. Check them, or give another --test.")
+            scored = ~already_taught(run, points, examples.taught, test, ids, reading)
+            if not scored.any():
+                raise InputError(f"Every --test image {_TAUGHT}. Test on others.")
+            if count := int((~scored).sum()):
+                console.say(f"{count:,} test images are not scored: each {_TAUGHT}.")
+            test, ids = [*compress(test, scored)], [*compress(ids, scored)]
             fitted = question.score(fitted, test, ids)
-    return FittedHead(examples, points, fitted)
+    return points, fitted
 
 
-def require_kept(run: FitRun, keep: Kept | None) -> None:
-    if keep is None or set(ENCODERS_OF[keep]) <= run.encoders.keys():
-        return
-    if keep in WITH_TUNED:
-        raise InputError(f"--keep {keep} needs an encoder that labels trained. Add --time 5m.")
-    raise InputError(f"--keep {keep} needs an adapted encoder, and this run trained none.")
-
-
-def _without_taught(
-    run: FitRun, points: PointSet, test: list[LabelledImage], ids: list[int]
-) -> tuple[list[LabelledImage], list[int]]:
-    if (taught := points.spaces.taught) is None:
-        return test, ids
-    others = np.flatnonzero(~taught.has_picture(run.embeddings(START).read(ids))).tolist()
-    if not others:
+def _with_intact_files(examples: Examples[Any]) -> Examples[Any]:
+    for each in (each for each in examples.known if not is_intact(each.image)):
+        fate = "has changed" if Path(each.image.path).exists() else "is gone"
         raise InputError(
-            "The tuned encoder was trained on the labels of every --test image. Test on others."
+            f"{examples.asked.question.capitalize()} are found in the image files, and the example "
+            f"{each.image.path} {fate}. Put it back, give refit the examples again, or repeat the "
+            "fit command with the images' new place."
         )
-    if count := len(test) - len(others):
-        console.say(f"{count:,} test images trained the tuned encoder, and are not scored.")
-    return [test[at] for at in others], [ids[at] for at in others]
+    test = [each for each in examples.test if is_intact(each.image)]
+    if lost := len(examples.test) - len(test):
+        console.warn(f"{lost:,} test images are gone or have changed, and are not scored.")
+    return replace(examples, test=test)
 
 
-def write_results(run: FitRun, head: FittedHead, reading: ReadingSettings) -> Summary:
-    folder, examples, source = run.folder, head.examples, head.examples.source
-    flags, takes_labels = examples.flags, question_named(examples.question).takes_labels
-    answers = Answers(run, reading) if question_named(run.record.question).takes_labels else None
-    if answers and answers.fault:
-        console.warn(answers.fault)
-    # No one table holds them all.
-    is_mixed = takes_labels and any(item.origin != source for item in examples.train)
-    with run.timing("results"), DeferredInterrupts(), run.replacing_results():
-        if answers:
-            answers.keep_edit()
-            run.labels = answers.in_store(run.labels)
-        labels = following(run.labels, examples, is_first=not run.record.reached("finished"))
-        keep_replaced_labels(run, examples.train, labels.answers)
-        keep_edited_predictions(run, [source, flags["test"], flags["audit"]])
-        keep_replaced_audit(run, examples.audit or (), flags["audit"], examples.question)
-        labels = _labels_for(run, examples, labels).with_audit(examples.audit or ())
-        run.save_labels(labels.with_examples(examples.train, examples.test, examples.of_fit))
-        if is_mixed:
-            flags = flags | {"labels": str(folder.path / labels.table)}
-        run.update(question=examples.question, resolved=run.record.resolved | flags)
-        summary = publish(run, question_named(examples.question), head.fitted, head.points, reading)
-    if takes_labels and (is_mixed or any(run.labels.digests)):
-        exported = Answers(run, reading)
-        if not exported.fault:
-            exported.save()
-    return summary
-
-
-def _labels_for(run: FitRun, examples: Examples, store: LabelStore) -> LabelStore:
-    """Another question has no use for the test images' answers, or for what was no member."""
-    return (
-        store if examples.question == run.record.question else replace(store, test=(), refused=())
+def _warn_if_trained_on(run: FitRun, test: Sequence[Example[Any]]) -> None:
+    keys = {each.image.key for each in test}
+    roles = (
+        {e.role for e in run.manifest.entries if e.is_own and e.image.key in keys}
+        if keys
+        else set()
     )
+    if (run.adapted and "learnt" in roles) or (run.tuned and roles - {"held out"}):
+        console.warn(
+            "The encoder was adapted on some of these test images, without their labels, which "
+            "may flatter the test accuracy. Give --test to a new fit to keep them out."
+        )
+
+
+def _write(
+    run: FitRun, examples: Examples[Any], points: PointSet, fitted: Any, reading: ReadingSettings
+) -> Summary:
+    question, said = examples.question, run.said
+    roles: list[Role] = (
+        ["audit"] if "audit" in said.exports and isinstance(question, Auditable) else []
+    )
+    is_mixed = len({each.origin for each in said.train} | {examples.asked.flags.get("labels")}) > 1
+    if isinstance(question, Labellable) and (is_mixed or "teach" in said.exports):
+        roles.append("teach")  # once no one table holds them all
+    tables = [table_of(run, role) for role in roles]
+    with run.timing("results"), DeferredInterrupts(), run.replacing_results(tables):
+        keep_earlier_examples(run)
+        keep_edited_predictions(run)
+        for role in roles:
+            export(run, role, saves=False)
+        run.log.note_learnt()
+        run.log.save(whole=True)
+        run.save_manifest()
+        run.update(asked=examples.asked)
+        return publish(run, question, fitted, points, reading)

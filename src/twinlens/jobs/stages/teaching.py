@@ -3,19 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
+from typing import Any
 
 import numpy as np
 
 from twinlens.core.settings.refit import START, TUNED, WITH_TUNED, Kept
 from twinlens.core.system import console
-from twinlens.data.tables.labels import LabelledImage
-from twinlens.data.tables.tags import label_marks
 from twinlens.model.choosing import compare_tuned
 from twinlens.model.classify.label_index import LabelIndex
 from twinlens.model.spaces.by_encoder import ENCODERS_OF
 from twinlens.model.splitting import hold_back
-from twinlens.questions.base import Examples
-from twinlens.questions.shared.whole_image import WholeImageQuestion
+from twinlens.questions.base import Examples, Tunable
+from twinlens.runs.examples import Example
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet
 from twinlens.runs.record import RunEncoder
@@ -25,25 +24,25 @@ from twinlens.training.tune.method import Lesson, make_lesson
 @dataclass(frozen=True)
 class Teaching:
     run: FitRun
-    question: WholeImageQuestion
+    question: Tunable
     points: PointSet
-    taught: list[LabelledImage]
-    held_back: list[LabelledImage]
-    against_earlier: list[LabelledImage]  # those of them that may score an earlier tuned encoder
+    taught: list[Example[Any]]
+    held_back: list[Example[Any]]
+    against_earlier: list[Example[Any]]  # those of them that may score an earlier tuned encoder
     goes_on: bool  # from the run's tuned encoder
     can_be_judged: bool
 
     @staticmethod
     def of(
-        run: FitRun, question: WholeImageQuestion, points: PointSet, examples: Examples, seed: int
+        run: FitRun, question: Tunable, points: PointSet, examples: Examples[Any], seed: int
     ) -> "Teaching":
         items = points.in_order(examples.taught)
         known = points.index(items)
-        if question.absence_is_an_answer:  # most sets of tags are too rare to be dealt out
+        if not question.answers.exclusive:  # most sets of tags are too rare to be dealt out
             known = replace(known, classes=("",), targets=np.zeros(len(items), np.int64))
         known = known.in_units(points.spaces[START])[0]
         goes_on, account = _goes_on(run, examples, items), run.tuning
-        audited = {item.image.key for item in examples.audit or ()}
+        audited = {item.image.key for item in examples.audit}
         in_audit = np.array([item.image.key in audited for item in items])
         seen = np.zeros(len(items), bool)
         if account:
@@ -83,13 +82,15 @@ class Teaching:
         return kept, run.encoders[ENCODERS_OF[kept][0]]
 
     def lesson(self, teacher: Kept) -> Lesson:
-        points, exclusive = self.points, not self.question.absence_is_an_answer
+        points, answers = self.points, self.question.answers
         names, every = self.question.names(self.taught), range(len(points.images))
-        guesses = label_marks(self._guesses(points, teacher, every), names, exclusive)
-        labels = label_marks([item.label for item in self.taught], names, exclusive)
+        guesses = answers.as_array(self._guesses(points, teacher, every), names)
+        labels = answers.as_array([item.answer for item in self.taught], names)
         rows, held = (self._rows(items) for items in (self.taught, self.held_back))
         unlabelled = np.setdiff1d(np.arange(len(points.rows)), np.r_[rows, held])
-        return make_lesson(points.spaces[teacher], guesses, rows, labels, unlabelled, exclusive)
+        return make_lesson(
+            points.spaces[teacher], guesses, rows, labels, unlabelled, answers.exclusive
+        )
 
     def right_before_and_after(self, points: PointSet, kept: Kept | None) -> tuple[int, int]:
         """Of `against_earlier`: by the earlier tuned encoder, and by the new one of `points`."""
@@ -102,16 +103,16 @@ class Teaching:
     def _right_in(self, points: PointSet, kept: Kept) -> int:
         """How many of `against_earlier` the taught labels get right in this space."""
         guesses = self._guesses(points, kept, self._rows(items := self.against_earlier).tolist())
-        return sum(said == item.label for said, item in zip(guesses, items, strict=True))
+        return sum(said == item.answer for said, item in zip(guesses, items, strict=True))
 
-    def _guesses(self, points: PointSet, kept: Kept, rows: Sequence[int]) -> list[str]:
+    def _guesses(self, points: PointSet, kept: Kept, rows: Sequence[int]) -> list[Any]:
         guide = self.question.guide(points, kept)
         guide.estimate(self.taught)
         guesses = guide.guess(self.taught)
         assert guesses is not None
-        return [*map(guesses.label_at, rows)]
+        return [*map(guesses.answer_at, rows)]
 
-    def _rows(self, items: Sequence[LabelledImage]) -> np.ndarray:
+    def _rows(self, items: Sequence[Example[Any]]) -> np.ndarray:
         return np.array(self.points.positions(item.image for item in items), np.int64)
 
 
@@ -130,13 +131,13 @@ def _held_back(
     return always
 
 
-def _goes_on(run: FitRun, examples: Examples, labels: Sequence[LabelledImage]) -> bool:
+def _goes_on(run: FitRun, examples: Examples[Any], labels: Sequence[Example[Any]]) -> bool:
     """A label that was since corrected or dropped would stay in the weights."""
-    was_rejected = run.record.kept not in WITH_TUNED and not run.record.resolved.get("keep")
+    was_rejected = run.record.kept not in WITH_TUNED and not run.record.asked.keep
     if (account := run.tuning) is None or was_rejected:
         return False
-    by_id = {run.manifest.id_of(item.image): item.label for item in labels}
-    if examples.question == run.record.question and account.agrees_with(by_id):
+    by_id = {run.manifest.id_of(item.image): item.answer for item in labels}
+    if examples.asked.question == run.record.question and account.agrees_with(by_id):
         return True
     console.say("The tuned encoder learnt from labels that have changed, so it is trained anew.")
     return False

@@ -4,6 +4,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -19,8 +20,7 @@ from twinlens.jobs.stages.results import points_for, require_kept
 from twinlens.jobs.stages.teaching import Teaching
 from twinlens.model.model import whole_patches
 from twinlens.model.spaces.features import chunks, sample_positions
-from twinlens.questions.base import Asking, Examples, question_named
-from twinlens.questions.shared.whole_image import WholeImageQuestion
+from twinlens.questions.base import Asking, Examples, Tunable, able
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet, load_points
 from twinlens.runs.record import RunEncoder
@@ -57,7 +57,7 @@ def take_part() -> None:
             carry_out(job)
 
 
-def tune(run: FitRun, examples: Examples, request: Request) -> PointSet | None:
+def tune(run: FitRun, examples: Examples[Any], request: Request) -> PointSet | None:
     """Returns the points, for the spaces that it has built."""
     started, teaching = time.monotonic(), _teaching(run, examples, request)
     prepared = None
@@ -83,19 +83,13 @@ def tune(run: FitRun, examples: Examples, request: Request) -> PointSet | None:
     return teaching.points if teaching else None
 
 
-def _require_tunable(run: FitRun, examples: Examples) -> WholeImageQuestion:
-    question = question_named(examples.question)
-    if not isinstance(question, WholeImageQuestion):
-        raise InputError(
-            f"--time and --steps train the encoder for classes and tags, and not for "
-            f"{examples.question}. Leave them out."
-        )
+def _require_tunable(run: FitRun, examples: Examples[Any]) -> Tunable:
+    question = able(examples.asked.question, Tunable, "Training with --time or --steps")
     if run.plan.tile:
         raise InputError(
             "Training sees whole images, and this run reads them in tiles. Leave out --time and "
             "--steps, or fit a new run without --tile."
         )
-    question.settled(run, examples.flags)
     require_kept(run, None if examples.keep in WITH_TUNED else examples.keep)
     if gone := gone_among([*run.manifest.own, *(item.image for item in examples.taught)]):
         raise UnusableImages.of(len(gone), f"are gone, such as {gone[0].path}")
@@ -107,11 +101,11 @@ def _require_tunable(run: FitRun, examples: Examples) -> WholeImageQuestion:
     return question
 
 
-def _teaching(run: FitRun, examples: Examples, request: Request) -> Teaching | None:
+def _teaching(run: FitRun, examples: Examples[Any], request: Request) -> Teaching | None:
     question = _require_tunable(run, examples)
     points = points_for(run, examples, request.settings)
     teaching = Teaching.of(run, question, points, examples, request.settings.seed)
-    if len({item.label for item in teaching.taught}) < 2:
+    if len({item.answer for item in teaching.taught}) < 2:
         console.warn(
             "Nothing is trained, since an audit's labels never train the encoder, and there are "
             "too few others. Give more with --add."
@@ -133,7 +127,9 @@ def _job(teaching: Teaching, request: Request, started: float) -> tuple[TuningJo
     flags = LoopFlags(**{each.name: getattr(settings, each.name) for each in fields(LoopFlags)})
     files = TuningFiles(run.folder.cache, run.folder.checkpoints, run.folder.tuning_metrics)
     asked = settings.time, request.steps, request.size, flags.seed, flags.lr, flags.batch_size
-    labels = (f"{i.image.name}\0{i.label}" for i in teaching.taught)
+    labels = (
+        f"{i.image.name}\0{teaching.question.answers.joined(i.answer)}" for i in teaching.taught
+    )
     names = (item.image.name for item in (*teaching.held_back, *points.tested))
     key = digest([repr((asked, parent.stored_as, teacher, len(images))), *labels, *names])
     lesson = teaching.lesson(teacher)
@@ -144,11 +140,11 @@ def _job(teaching: Teaching, request: Request, started: float) -> tuple[TuningJo
     console.say(teaching.described(lesson))
     rows = np.r_[lesson.labelled, lesson.guessed]
     sample = rows[sample_positions(len(rows), HEAD_FITTED_ON)]
-    known = vars(run.plan) if run.plan.steps else run.record.settings
+    known = run.plan if run.plan.steps else run.record.given
     most_pixels = max(settings.max_pixels, run.max_pixels)
     return TuningJob(
         images=images,
-        checksums=[run.manifest.entries[n].checksum for n in run.manifest.add(images)],
+        checksums=[image.checksum for image in images],
         lesson=lesson,
         sample=sample,
         features=points.spaces.features[parent.name].read(sample),
@@ -156,7 +152,7 @@ def _job(teaching: Teaching, request: Request, started: float) -> tuple[TuningJo
         parent=run.folder.encoders / parent.weights,
         preprocessing=parent.preprocessing,
         run_plan=run.plan,
-        changes=(known.get("turns"), known.get("flips"), known.get("colour")),
+        changes=(known.turns, known.flips, known.colour),
         progress=progress,
         is_timed=request.steps is None,
         files=files,
@@ -190,7 +186,7 @@ def _take_in(teaching: Teaching, job: TuningJob, parent: RunEncoder, result: Tun
     )
     seen = zip(run.manifest.add([i.image for i in teaching.taught]), teaching.taught, strict=True)
     account = Account(
-        seen=[SeenLabel(number, item.label, item.group) for number, item in seen],
+        seen=[SeenLabel(n, teaching.question.answers.joined(e.answer), e.group) for n, e in seen],
         held_back=len(teaching.held_back),
         set_aside=job.lesson.set_aside,
         pseudo_labels=len(job.lesson.guessed),
@@ -220,9 +216,11 @@ def _take_in(teaching: Teaching, job: TuningJob, parent: RunEncoder, result: Tun
 
 def _store_by_id(run: FitRun, job: TuningJob, entry: RunEncoder) -> None:
     """Other outside images are embedded when they are next needed."""
-    ids, path = np.array(run.manifest.add(job.images)), run.folder.embeddings_of(entry.stored_as)
-    place = np.full(ids.max() + 1, -1)
-    place[ids] = np.arange(len(ids))
+    path, row_of = (
+        run.folder.embeddings_of(entry.stored_as),
+        {i.key: at for at, i in enumerate(job.images)},
+    )
+    place = np.array([row_of.get(each.image.key, -1) for each in run.manifest.entries])
     with DiskArray.open(job.files.embeddings) as found:
         shape = len(place), found.shape[1]
         with DiskArray.create(path, shape, np.float32) as stored:

@@ -3,8 +3,7 @@
 import threading
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Collection, Iterable
-from dataclasses import replace
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,36 +11,65 @@ from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.system import console
 from twinlens.data.datasets.sources import ImageRef
 from twinlens.data.tables.class_names import class_name
-from twinlens.data.tables.labels import LabelledImage
-from twinlens.data.tables.tags import joined_tags, names_in, tags_in
-from twinlens.pages.labelling.keys import KEYS, placed
-from twinlens.questions.base import question_named
+from twinlens.data.tables.tags import tags_in
+from twinlens.errors import InputError
+from twinlens.questions.base import Auditable, Examples
+from twinlens.runs.examples import Example
+from twinlens.runs.exports import export, table_of
 from twinlens.runs.fit_run import FitRun
-from twinlens.runs.summary import Summary
+from twinlens.runs.record import Asked
+from twinlens.runs.said import Change, Keys, Put, Role, Skip
+from twinlens.runs.summary import Recap, Summary
 
-Shown = dict[str, Any]
-
+Shown = dict[str, Any]  # JSON for the page's scripts
 RECENT = 8
+KEYS = "1234567890cdefhijkopqrtvwxy"  # the other letters are the page's commands
 
 
 class PageState(ABC):
-    """The caller holds the run's lock."""
+    """The caller holds the run's lock. Every answer is a step of the run's log."""
 
-    def __init__(self, run: FitRun, reading: ReadingSettings) -> None:
+    role: Role
+    origin: str
+
+    def __init__(
+        self,
+        run: FitRun,
+        reading: ReadingSettings,
+        question: Auditable,
+        take_edits: Callable[[], bool],
+        conclude: Callable[[], Summary],
+    ) -> None:
+        """`take_edits` reads the run's tables, and `conclude` rewrites its model and results."""
         self.run, self.reading, self.lock = run, reading, threading.RLock()
-        self.question = question_named(run.record.question)
-        self.tags = self.question.absence_is_an_answer
+        self.question, self.answers = question, question.answers
+        self._take_edits, self._conclude = take_edits, conclude
         self.summary: Summary | None = None  # of the last model saved here
         self.revision = 0  # rises with every change of a label, so that a stale tab is noticed
-        self._classes: Collection[str] = self.question.names(run.labels.train)
+        self.fault: str | None = None  # why a table, as it was edited, cannot be read
+        self._learnt = run.log.as_learnt
+        take_edits()
+        self._classes: Collection[str] = question.names(run.said.known)
+        self._save()
+        self.start()
+
+    @abstractmethod
+    def start(self) -> None: ...
 
     @property
-    @abstractmethod
-    def table(self) -> Path: ...
+    def table(self) -> Path:
+        return table_of(self.run, self.role)
 
     @property
-    @abstractmethod
-    def can_save(self) -> bool: ...
+    def labels(self) -> list[Example[Any]]:
+        said = self.run.said
+        return said.train if self.role == "teach" else list(said.audit.values())
+
+    @property
+    def can_save(self) -> bool:
+        said = self.run.said
+        asked = Asked(said.question)
+        return not said.teaches_as(self._learnt) and Examples.of(said, asked).are_enough
 
     @abstractmethod
     def image_at(self, position: int) -> ImageRef | None:
@@ -52,23 +80,10 @@ class PageState(ABC):
         """None skips the image."""
 
     @abstractmethod
-    def undo(self) -> None: ...
-
-    @abstractmethod
     def show(self, position: int) -> None: ...
 
     @abstractmethod
     def offer_skipped_again(self) -> None: ...
-
-    @abstractmethod
-    def follow_table(self) -> None:
-        """Take over any edit by hand."""
-
-    @abstractmethod
-    def labels(self) -> list[LabelledImage]: ...
-
-    @abstractmethod
-    def save_model(self) -> None: ...
 
     @abstractmethod
     def view(self) -> Shown: ...
@@ -77,29 +92,112 @@ class PageState(ABC):
     def wait(self) -> None:
         """Until any work in the background has caught up with the answers."""
 
-    def _name(self, typed: str) -> str:
-        return typed if typed in self._classes else class_name(typed, self.tags)
+    @abstractmethod
+    def _show_again(self, image: ImageRef) -> None:
+        """Its answer was taken back."""
 
-    def _spelled(self, typed: str) -> str:
-        return joined_tags(map(self._name, tags_in(typed))) if self.tags else self._name(typed)
+    def undo(self) -> None:
+        with self.lock:
+            self._require_readable()
+            if (at := self.run.log.undoable(self.origin)) is not None:
+                self.run.log.undo(at)
+                self._save()
+                self._follow()
+                match self.run.log.steps[at].changes:
+                    case [Put(rows=[Example(image=image)]) | Skip([image], False), *_]:
+                        self._show_again(image)
 
-    def _note_change(self, classes: Collection[str]) -> None:
-        keys = placed(self.run.labels.keys, self._classes, classes)
-        if keys != list(self.run.labels.keys):
-            self.run.save_labels(replace(self.run.labels, keys=keys))
+    def follow_table(self) -> None:
+        """Take over any edit by hand."""
+        with self.lock:
+            try:
+                has_changed, self.fault = self._take_edits(), None
+            except InputError as error:
+                self.run.log.forget_unsaved()
+                self.fault = str(error)
+                return
+            if has_changed:
+                self.run.log.save()
+                self._follow()
+
+    def save_model(self) -> None:
+        with self.lock:
+            self._require_readable()
+            try:
+                self.summary = self._conclude()
+            finally:
+                self.run.log.forget_unsaved()
+            self._learnt = self.run.log.as_learnt
+            self._follow()
+
+    def _say(self, *changes: Change) -> None:
+        """As one step, which one undo takes back."""
+        self._require_readable()
+        self.run.log.note(*changes, origin=self.origin)
+        self._save()
+        self._follow()
+
+    def _require_readable(self) -> None:
+        self.follow_table()
+        if self.fault:
+            raise InputError(self.fault)
+
+    def _save(self) -> None:
+        """A step that cannot be written is taken back, so the page never shows one."""
+        try:
+            for role in dict.fromkeys([self.role, *self.run.said.exports]):
+                export(self.run, role)
+        except BaseException:
+            self.run.log.forget_unsaved()
+            raise
+
+    def _follow(self) -> None:
+        said = self.run.said
+        classes = self.question.names(said.known)
+        if (keys := _placed(said.keys, classes)) != list(said.keys):
+            self.run.log.note(Keys(keys))
+            self.run.log.save()
         self._classes, self.revision = classes, self.revision + 1
 
-    def _view(self, labels: Iterable[str]) -> Shown:
-        counts = Counter(name for label in labels for name in names_in(label, self.tags))
+    def _name(self, typed: str) -> str:
+        return typed if typed in self._classes else class_name(typed, not self.answers.exclusive)
+
+    def _parsed(self, typed: str) -> Any:
+        names = [typed] if self.answers.exclusive else tags_in(typed)
+        return self.answers.of_names(map(self._name, names))
+
+    def _spelled(self, answer: Any) -> str | None:
+        return None if answer is None else self.answers.joined(answer)
+
+    def _view(self, examples: Collection[Example[Any]]) -> Shown:
+        counts = Counter(name for each in examples for name in self.answers.names_in(each.answer))
         return {
             "revision": self.revision,
-            "tags": self.tags,
+            "tags": not self.answers.exclusive,
             "classes": [
                 {"name": name, "labelled": counts[name], "key": KEYS[at : at + 1] or None}
-                for at, name in enumerate(self.run.labels.keys)
+                for at, name in enumerate(self.run.said.keys)
                 if name in self._classes
             ],
+            "labels": len(examples),
             "table": console.printable(str(self.table)),
             "can_save": self.can_save,
-            "verdict": self.summary and self.summary["verdict"]["text"],
+            "can_undo": self.run.log.undoable(self.origin) is not None,
+            "failure": self.fault,
+            "verdict": self.summary and Recap.model_validate(self.summary).verdict.text,
         }
+
+
+def _placed(order: Sequence[str], now: Collection[str]) -> list[str]:
+    """The `order` of the keys, with a place for each class that there is `now`.
+
+    A class that has gone keeps its place, since an undo may bring it back, until keys run short.
+    """
+    order = list(order)
+    for name in sorted(set(now) - set(order)):
+        unused = [at for at, each in enumerate(order[: len(KEYS)]) if each not in now]
+        if len(order) >= len(KEYS) and unused:
+            order[unused[0]] = name
+        else:
+            order.append(name)
+    return order

@@ -5,7 +5,7 @@ import secrets
 import socket
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -65,7 +65,8 @@ def serving(state: PageState, listener: socket.socket) -> Iterator[str]:
         yield f"http://{_LOOPBACK}:{port}/?token={token}"
     finally:
         server.task_dispatcher.shutdown(timeout=600)
-        server.trigger.pull_trigger(lambda: wasyncore.close_all(channels))
+        with suppress(OSError):  # the server may close the trigger while it is being pulled
+            server.trigger.pull_trigger(lambda: wasyncore.close_all(channels))
         thread.join()
         state.wait()
 

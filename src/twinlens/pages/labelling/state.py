@@ -1,26 +1,24 @@
 """What the labelling page shows, and what its keys do."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.system import console
 from twinlens.data.datasets.sources import ImageRef
-from twinlens.data.tables.labels import LabelledImage
-from twinlens.data.tables.tags import joined_tags, names_in
 from twinlens.errors import InputError
 from twinlens.pages.labelling.background import Background
 from twinlens.pages.labelling.base import RECENT, PageState, Shown
+from twinlens.pages.wording import statement
+from twinlens.questions.base import Labellable
+from twinlens.questions.scorecard import Measure
 from twinlens.questions.shared.guiding import Guesses
 from twinlens.questions.shared.seeking import Search
-from twinlens.questions.shared.whole_image import WholeImageQuestion
-from twinlens.runs.answers import Answers
-from twinlens.runs.fit_run import FitRun
+from twinlens.runs.examples import Example
 from twinlens.runs.points import load_points
-from twinlens.runs.summary import Summary
+from twinlens.runs.said import PAGE, Put, Refuse, Rename, Skip
 
 _CHOSEN_AHEAD = 12
 _NEIGHBOURS = 8
@@ -33,16 +31,12 @@ class LabellingState(PageState):
     in one thread, and the slower estimate in another.
     """
 
-    def __init__(
-        self, run: FitRun, reading: ReadingSettings, refit_run: Callable[[Answers], Summary]
-    ) -> None:
-        """`refit_run` rewrites the run's model and results from the answers."""
-        super().__init__(run, reading)
-        assert isinstance(self.question, WholeImageQuestion)
-        self._refit_run, self.answers = refit_run, Answers(run, reading)
-        self.answers.save()
-        labels = self.answers.labels()
-        self._points = load_points(run, labels, reading, run.labels.test_beside(labels))
+    role, origin = "teach", PAGE
+    question: Labellable
+
+    def start(self) -> None:
+        run = self.run
+        self._points = load_points(run, run.said.known, self.reading, run.said.tested)
         self._guide = self.question.guide(self._points, run.record.kept)
         self.image_count = len(self._points.rows)
         self._queue: list[int] = []  # the first is on the screen
@@ -58,68 +52,46 @@ class LabellingState(PageState):
         return self._points.images[position] if 0 <= position < len(self._points.images) else None
 
     def answer(self, position: int, label: str | None) -> None:
+        """An image that is skipped keeps any label that it has."""
         with self.lock:
-            label = None if label is None else self._spelled(label)
-            self._note_chosen([position] * (label is not None))
-            self.answers.answer(self._points.images[position], label)
+            if label is not None:
+                self._say(self._put({position: self._parsed(label)}))
+            elif position not in self._label_of:
+                self._say(Skip([self._points.images[position]]))
             self._queue = [other for other in self._queue if other != position]
-            self._follow()
 
     def relabel(
         self, labels: Mapping[int, str | None], name: str | None, refused: Sequence[int] = ()
     ) -> None:
         """From the grid. None takes a label away, and the `refused` are no members of `name`."""
         with self.lock:
-            images, passed = self._points.images, [at for at in refused if at not in self._label_of]
-            given = {at: None if x is None else self._spelled(x) for at, x in labels.items()}
-            self._note_chosen([at for at, label in given.items() if label])
-            self.answers.relabel(
-                {images[at]: x for at, x in (dict.fromkeys(passed) | given).items()}
+            given = {at: None if x is None else self._parsed(x) for at, x in labels.items()}
+            passed = [self._points.images[at] for at in refused if at not in self._label_of]
+            self._say(
+                self._put(given), *([Refuse(passed, self._name(name))] if name and passed else [])
             )
-            if name is not None and passed:
-                store = self.run.labels.with_refused(
-                    [images[at] for at in passed], self._name(name)
-                )
-                self.run.save_labels(store)
             again = [at for at, label in given.items() if label is None and at < self.image_count]
             self._queue = again + [other for other in self._queue if other not in given]
-            self._follow()
 
     def rename(self, old: str, new: str) -> None:
         """To the name of another class, it merges the two."""
         with self.lock:
             if self._existing(old) != (new := self._name(new)):
-                self.answers.rename(old, new)
-                self._follow()
+                self._say(Rename({old: new}))
 
     def remove(self, name: str) -> None:
         with self.lock:
-            audit = self.answers.renaming.items(self.run.labels.audited)
-            if self._existing(name) in self.question.names(audit):
+            if self._existing(name) in self.question.names(self.run.said.audited):
                 raise InputError(
                     f"The audit has images of {name}, and must keep an answer for each. Merge "
                     f"{name} into another class instead."
                 )
-            rests = {
-                item.image: set(names_in(item.label, self.tags)) - {name}
-                for item in self.labels()
-                if name in names_in(item.label, self.tags)
-            }
-            self.answers.relabel(
-                {image: joined_tags(rest) if self.tags else None for image, rest in rests.items()}
-            )
-            self._follow()
-
-    def undo(self) -> None:
-        with self.lock:
-            images, store = self.answers.undo(), self.run.labels
-            undone = {image.key for image in images}
-            refused = [item for item in store.refused if item.image.key not in undone]
-            if len(refused) < len(store.refused):
-                self.run.save_labels(replace(store, refused=refused))
-            for position in self._points.positions(images if len(images) == 1 else []):
-                self.show(position)
-            self._follow()
+            rows = [
+                replace(each, answer=self.answers.of_names(set(names) - {name}))
+                for each in self.labels
+                if name in (names := self.answers.names_in(each.answer))
+            ]
+            self._say(Put("teach", rows))
 
     def show(self, position: int) -> None:
         with self.lock:
@@ -128,31 +100,7 @@ class LabellingState(PageState):
 
     def offer_skipped_again(self) -> None:
         with self.lock:
-            self.answers.forget_skips()
-            self._follow()
-
-    def follow_table(self) -> None:
-        with self.lock:
-            if self.answers.follow_table():
-                self._follow()
-                self._queue = [other for other in self._queue if other not in self._label_of]
-
-    @property
-    def table(self) -> Path:
-        return self.answers.table
-
-    def labels(self) -> list[LabelledImage]:
-        return self.answers.labels()
-
-    @property
-    def can_save(self) -> bool:
-        return self.answers.unsaved and len({item.label for item in self._known}) > 1
-
-    def save_model(self) -> None:
-        with self.lock:
-            self.answers.save()
-            self.summary = self._refit_run(self.answers)
-            self.answers = Answers(self.run, self.reading)
+            self._say(Skip(list(self.run.said.skipped.values()), undone=True))
 
     def wait(self) -> None:
         self._refitting.wait()
@@ -162,22 +110,17 @@ class LabellingState(PageState):
         # Read first: work that ends in between then costs one more look, not a stale page.
         choosing, estimating = self._refitting.busy, self._estimating.busy
         with self.lock:
-            recent = self._points.positions(each.image for each in self.answers.given())[-RECENT:]
-            return self._view(self._label_of.values()) | {
+            return self._view(self._known) | {
                 "audit": None,
                 "current": self._current(),
                 "next": self._queue[1] if len(self._queue) > 1 else None,
-                "recent": [self._image(position) for position in reversed(recent)],
+                "recent": [*map(self._image, self._recent())],
                 "estimates": self._estimates,
                 "images": self.image_count,
-                "labels": len(self._label_of),
                 "skipped": len(self._skipped),
-                "can_undo": self.answers.can_undo,
                 "choosing": choosing,
                 "estimating": estimating,
-                "failure": self.answers.fault
-                or self._refitting.failure
-                or self._estimating.failure,
+                "failure": self.fault or self._refitting.failure or self._estimating.failure,
             }
 
     def likely(self, name: str | None, example: int | None, count: int) -> Shown:
@@ -194,38 +137,56 @@ class LabellingState(PageState):
     def labelled(self, name: str, start: int, count: int) -> Shown:
         """A screenful of a class's labels, the least typical first. The audit's are not shown."""
         with self.lock:
-            members = np.array(self._search(self.labels()).members(name), np.int64)
+            members = np.array(self._search(self.labels).members(name), np.int64)
             points = self._guide.space.points[members]
             order = members[np.argsort(points @ points.sum(axis=0), kind="stable")].tolist()
             start = min(start, max(len(order) - 1, 0) // count * count)
             tiles = [*map(self._image, order[start : start + count])]
             return {"revision": self.revision, "tiles": tiles, "start": start, "total": len(order)}
 
-    def _search(self, labels: Sequence[LabelledImage]) -> Search:
-        refused = self.answers.renaming.items(self.run.labels.refused)
-        return Search(self._points, self._guide.kept, labels, refused, self.tags)
+    def _search(self, labels: Sequence[Example[Any]]) -> Search:
+        return Search(self._points, self._guide.kept, labels, self.run.said.refused, self.answers)
 
     def _existing(self, name: str) -> str:
         if name not in self._classes:
             raise InputError(f"There is no class {name}. Choose one from the list.")
         return name
 
-    def _note_chosen(self, positions: Sequence[int]) -> None:
-        """That they are no random sample. It is saved with the answer."""
-        new = [self._points.images[at] for at in positions if at not in self._label_of]
-        self.run.labels = self.run.labels.with_suggested(new)
+    def _put(self, answers: Mapping[int, Any]) -> Put:
+        """Each image keeps its group."""
+        images = {at: self._points.images[at] for at in answers}
+        earlier = {at: self.run.said.teach.get(i.key, Example(i, None)) for at, i in images.items()}
+        return Put("teach", [replace(earlier[at], answer=answer) for at, answer in answers.items()])
+
+    def _recent(self) -> list[int]:
+        """The latest first, of those that have an answer or are skipped."""
+        images = self.run.log.latest_images(PAGE)
+        found = (self._points.position_of.get(image.key) for image in images)
+        recent: dict[int, None] = {}
+        for at in found:
+            if len(recent) == RECENT:
+                break
+            if at is not None and (at in self._label_of or at in self._skipped):
+                recent[at] = None
+        return list(recent)
+
+    def _show_again(self, image: ImageRef) -> None:
+        for position in self._points.positions([image]):
+            self.show(position)
 
     def _follow(self) -> None:
+        before = self._label_of
         self._read_answers()
+        self._queue = [at for at in self._queue if at in before or at not in self._label_of]
         self._refitting.ask()
         self._estimating.ask()
 
     def _read_answers(self) -> None:
-        place, labels = self._points.position_of, self.answers.with_audited()
-        self._known = [item for item in labels if item.image.key in place]
-        self._label_of = {place[item.image.key]: item.label for item in self._known}
-        self._skipped = self._points.positions(self.answers.skipped())
-        self._note_change(self.question.names(self._known))
+        place, said = self._points.position_of, self.run.said
+        self._known = [each for each in said.known if each.image.key in place]
+        self._label_of = {place[each.image.key]: each.answer for each in self._known}
+        self._skipped = self._points.positions(said.skipped.values())
+        super()._follow()
 
     def _refit(self) -> None:
         with self.lock:
@@ -256,7 +217,7 @@ class LabellingState(PageState):
         known = self._known
         found = self._guide.estimate(known)
         earlier = [each for each in self._estimates if each["labels"] < len(known)]
-        self._estimates = [*earlier, {"labels": len(known), **found}] if found else []
+        self._estimates = [*earlier, {"labels": len(known)} | _shown(found)] if found else []
 
     def _current(self) -> Shown | None:
         if not self._queue:
@@ -270,14 +231,22 @@ class LabellingState(PageState):
         view = {
             "id": position,
             "name": console.printable(self._points.images[position].name),
-            "label": self._label_of.get(position),
+            "label": self._spelled(self._label_of.get(position)),
             "skipped": position in self._skipped,
             "guess": None,
         }
         guesses = self._guesses
         # Until the next refit, a label that was just taken back would pass for a sure guess.
         if guesses is not None and view["label"] is None and position not in self._learnt_from:
-            guess = guesses.label_at(position)
-            if all(name in self._classes for name in names_in(guess, self.tags)):
-                view |= {"guess": guess, "confidence": float(guesses.confidence[position])}
+            guess = guesses.answer_at(position)
+            if all(name in self._classes for name in self.answers.names_in(guess)):
+                view |= {
+                    "guess": self._spelled(guess),
+                    "confidence": float(guesses.confidence[position]),
+                }
         return view
+
+
+def _shown(estimate: Measure) -> Shown:
+    low, high = estimate.interval or (0, 1)
+    return {"accuracy": estimate.value, "low": low, "high": high, "text": statement(estimate)}

@@ -8,7 +8,6 @@ import numpy as np
 from scipy import special
 
 from twinlens.core.settings.refit import ADAPTED, START, TUNED
-from twinlens.data.tables.labels import LabelledImage
 from twinlens.model.choosing import Comparison, Effect
 from twinlens.model.classify.assessment import Assessment, fit_classifier, with_findings
 from twinlens.model.classify.baseline import baseline_scores
@@ -22,9 +21,10 @@ from twinlens.model.decisions.rule import Rule
 from twinlens.model.spaces.by_encoder import ENCODERS_OF, SpaceName
 from twinlens.questions.shared.audits.auditing import AuditResult
 from twinlens.questions.shared.audits.evidence import Evidence, audit_evidence
+from twinlens.questions.shared.splitting import groups_of
+from twinlens.runs.examples import Example
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet
-from twinlens.training.adapt.resolution import index_in_order
 
 
 @dataclass(frozen=True)
@@ -73,9 +73,7 @@ class ClassOutcome:
         return Evidence("labels", held.classes, True, judged, images)
 
 
-def with_test(
-    outcome: ClassOutcome, items: Sequence[LabelledImage], ids: list[int]
-) -> ClassOutcome:
+def with_test(outcome: ClassOutcome, items: Sequence[Example[str]], ids: list[int]) -> ClassOutcome:
     """The test changes no choice, but it settles whether the classifier beats guessing."""
     test, assessment = _score_test(outcome, items, ids), outcome.assessment
     in_doubt = assessment.signal in ("absent", "unproven")
@@ -85,15 +83,13 @@ def with_test(
     return replace(outcome, assessment=assessment, test=test)
 
 
-def _score_test(
-    outcome: ClassOutcome, items: Sequence[LabelledImage], ids: list[int]
-) -> TestResult:
+def _score_test(outcome: ClassOutcome, items: Sequence[Example[str]], ids: list[int]) -> TestResult:
     run, known, assessment = outcome.run, outcome.known, outcome.assessment
     assert known is not None and assessment.classification is not None
     embeddings = {name: run.embeddings(name).read(ids) for name in run.encoders}
-    unknown = sorted({item.label for item in items} - set(known.classes))
+    unknown = sorted({item.answer for item in items} - set(known.classes))
     classes = (*known.classes, *unknown)
-    truth = np.array([classes.index(item.label) for item in items])
+    truth = np.array([classes.index(item.answer) for item in items])
 
     spaces, kept = outcome.points.spaces, assessment.decision.kept
 
@@ -115,7 +111,7 @@ def _score_test(
         right[other] = probabilities(other).argmax(axis=1) == truth
     accuracies = {name: float(each.mean()) for name, each in right.items()}
     error = expected_calibration_error(judged.confidence, judged.right)
-    groups = index_in_order(items).groups
+    groups = groups_of(items)
     learning = Comparison.of(right[run.control], right[ADAPTED], groups) if run.control else None
 
     taught = spaces.features[START], known.rows, known.targets, len(known.classes)

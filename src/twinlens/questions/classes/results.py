@@ -30,47 +30,45 @@ from twinlens.questions.scorecard import (
 from twinlens.questions.shared.audits.auditing import AuditResult
 from twinlens.questions.shared.audits.scoring import audit_measures, review_measures
 from twinlens.questions.shared.results import Answered, detail_of, gain
-from twinlens.questions.shared.whole_image import WholeImageQuestion
 
 _CALIBRATION = Metric("calibration_error", "Calibration error")
 _MANY_NEAR_COPIES = 0.1  # of the labels
 
 
-class ClassesResults(WholeImageQuestion[ClassOutcome]):
-    def results(self, fitted: ClassOutcome) -> Results:
-        run, found, known, audited = fitted.run, fitted.assessment, fitted.known, fitted.audit
-        card = Scorecard(
-            headline=f"{len(run.manifest.own):,} images are ready to be labelled.",
-            kept=found.decision.kept,
-            images=len(run.manifest.own),
-            decision=found.decision,
-            sizes={name: each.preprocessing.size for name, each in run.encoders.items()},
-            detail=detail_of(run),
-        )
-        if (result := found.classification) is None or known is None or audited is None:
-            steps = [
-                Step.START_LABELLING,
-                Step.BRING_LABELS,
-                *[Step.ENLARGE] * bool(card.detail.loss),
-            ]
-            return Results(replace(card, findings=[Finding(Remark.NO_LABELS)], steps=steps))
-        card = _with_rest(with_assessment(card, found, known, run.control), fitted, audited)
-        sizes = np.bincount(result.predicted, minlength=len(known.classes))
-        answered = Answered(
-            run,
-            fitted.points,
-            result.classifier,
-            [known.classes[kind] for kind in result.predicted],
-            np.split(np.argsort(result.predicted, kind="stable"), np.cumsum(sizes)[:-1]),
-            Colouring(known.classes, result.predicted, result.confidence, known.rows),
-        )
-        results = answered.results(card, audited, fitted.evidence)
-        exhibits = list(results.exhibits)
-        if found.signal != "absent":
-            exhibits.insert(-1, WorthALook(found.doubtful, found.unreached, found.confused))
-        if test := fitted.test:
-            exhibits.append(Confusion(test.classes, test.scores.confusion))
-        return replace(results, exhibits=exhibits)
+def results_of(fitted: ClassOutcome) -> Results:
+    run, found, known, audited = fitted.run, fitted.assessment, fitted.known, fitted.audit
+    card = Scorecard(
+        headline=f"{len(run.manifest.own):,} images are ready to be labelled.",
+        kept=found.decision.kept,
+        images=len(run.manifest.own),
+        decision=found.decision,
+        sizes={name: each.preprocessing.size for name, each in run.encoders.items()},
+        detail=detail_of(run),
+    )
+    if (result := found.classification) is None or known is None or audited is None:
+        steps = [
+            Step.START_LABELLING,
+            Step.BRING_LABELS,
+            *[Step.ENLARGE] * bool(card.detail.loss),
+        ]
+        return Results(replace(card, findings=[Finding(Remark.NO_LABELS)], steps=steps))
+    card = _with_rest(with_assessment(card, found, known, run.control), fitted, audited)
+    sizes = np.bincount(result.predicted, minlength=len(known.classes))
+    answered = Answered(
+        run,
+        fitted.points,
+        result.classifier,
+        [known.classes[kind] for kind in result.predicted],
+        np.split(np.argsort(result.predicted, kind="stable"), np.cumsum(sizes)[:-1]),
+        Colouring(known.classes, result.predicted, result.confidence, known.rows),
+    )
+    results = answered.results(card, audited, fitted.evidence)
+    exhibits = list(results.exhibits)
+    if found.signal != "absent":
+        exhibits.insert(-1, WorthALook(found.doubtful, found.unreached, found.confused))
+    if test := fitted.test:
+        exhibits.append(Confusion(test.classes, test.scores.confusion))
+    return replace(results, exhibits=exhibits)
 
 
 def _with_rest(card: Scorecard, outcome: ClassOutcome, audited: AuditResult) -> Scorecard:

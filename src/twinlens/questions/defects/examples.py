@@ -10,7 +10,6 @@ from pathlib import Path
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.system import console
 from twinlens.core.system.console import listed_briefly
-from twinlens.data.cache.fingerprints import checksums_of
 from twinlens.data.datasets import formats
 from twinlens.data.datasets.discovery import find_images
 from twinlens.data.datasets.sources import ImageSet
@@ -47,20 +46,6 @@ def read_audited(source: Path, images: ImageSet, reading: ReadingSettings) -> li
             )
         console.say(f"--audit: taken as defective are {listed_briefly(others)}.")
     return [replace(i, label=i.label and (_meaning(i.label) or ANOMALOUS)) for i in rows]
-
-
-def without_copies(items: Sequence[LabelledImage]) -> list[LabelledImage]:
-    """A copy would vouch for its original while that is held out."""
-    first: dict[int | str, LabelledImage] = {}
-    for item, checksum in zip(items, checksums_of([each.image for each in items]), strict=True):
-        if (same := first.setdefault(checksum or item.image.key, item)).label != item.label:
-            copy = "" if same.image.key == item.image.key else f", a copy of {same.image.name},"
-            raise InputError(
-                f"{item.image.name}{copy} is given as good and as defective. Remove it from one."
-            )
-    if copies := len({item.image.key for item in items}) - len(first):
-        console.say(f"{copies:,} examples are copies of others, and count once.")
-    return list(first.values())
 
 
 def _is_table(path: Path) -> bool:

@@ -13,7 +13,7 @@ from twinlens.model.patches.gallery import Gallery
 from twinlens.model.prediction import ReviewedPrediction
 from twinlens.questions.defects.head import ANOMALOUS, GOOD
 from twinlens.questions.defects.heat import heat_gallery, score_of
-from twinlens.questions.defects.outcome import DefectLesson, DefectOutcome, DefectTest
+from twinlens.questions.defects.outcome import DefectLesson, DefectOutcome
 from twinlens.questions.exhibits import Caption, Exhibit, Overlays, Spread, TradeOffs
 from twinlens.questions.results import Results
 from twinlens.questions.scorecard import (
@@ -30,7 +30,6 @@ from twinlens.questions.shared.audits import scoring
 from twinlens.questions.shared.audits.auditing import AuditResult
 from twinlens.questions.shared.audits.evidence import Evidence, audit_evidence
 from twinlens.questions.shared.patches.outcome import Quality
-from twinlens.questions.shared.patches.question import PatchQuestion
 from twinlens.questions.shared.patches.results import detail_of, of_encoder, patch_results
 
 _FALSE_ALARMS = Metric(
@@ -61,21 +60,21 @@ _SCORES = Caption(
 )
 
 
-class DefectsResults(PatchQuestion[DefectLesson, DefectTest]):
-    def galleries(self, lesson: DefectLesson) -> dict[str, Gallery]:
-        limit = lesson.threshold.value
-        return {
-            "The worst": heat_gallery(_WORST, lambda score: score if score > limit else None),
-            "Just above the threshold": heat_gallery(_NEAR, lambda s: -s if s > limit else None),
-            "The worst that count as good": heat_gallery(_NEAR, lambda s: None if s > limit else s),
-        }
+def galleries_for(lesson: DefectLesson) -> dict[str, Gallery]:
+    limit = lesson.threshold.value
+    return {
+        "The worst": heat_gallery(_WORST, lambda score: score if score > limit else None),
+        "Just above the threshold": heat_gallery(_NEAR, lambda s: -s if s > limit else None),
+        "The worst that count as good": heat_gallery(_NEAR, lambda s: None if s > limit else s),
+    }
 
-    def results(self, fitted: DefectOutcome) -> Results:
-        head, audited, tested = fitted.lesson.head, fitted.lesson.audited, _test_evidence(fitted)
-        head.decisions = scoring.decisions_of(audited)
-        evidence = audit_evidence(audited, fitted.points) or tested
-        exhibits = [*_exhibits(fitted), TradeOffs(evidence, head.decisions.rule.review_below)]
-        return patch_results(fitted, _scorecard(fitted, evidence, tested), exhibits)
+
+def results_of(fitted: DefectOutcome) -> Results:
+    head, audited, tested = fitted.lesson.head, fitted.lesson.audited, _test_evidence(fitted)
+    head.decisions = scoring.decisions_of(audited)
+    evidence = audit_evidence(audited, fitted.points) or tested
+    exhibits = [*_exhibits(fitted), TradeOffs(evidence, head.decisions.rule.review_below)]
+    return patch_results(fitted, _scorecard(fitted, evidence, tested), exhibits)
 
 
 def _test_evidence(outcome: DefectOutcome) -> Evidence | None:
@@ -89,7 +88,7 @@ def _test_evidence(outcome: DefectOutcome) -> Evidence | None:
 
 def _scorecard(outcome: DefectOutcome, best: Evidence | None, tested: Evidence | None) -> Scorecard:
     audited, predictions = outcome.lesson.audited, outcome.predictions.values()
-    labelled = Counter(item.label for item in outcome.examples)
+    labelled = Counter(item.answer for item in outcome.examples)
     predicted, measures = Counter(each.label for each in predictions), _measures(outcome)
     measures += scoring.review_measures(tested.judged, audited.ruling.rule) if tested else []
     card = Scorecard(

@@ -7,7 +7,6 @@ import scipy
 import torch
 from torch import Tensor
 
-from twinlens.data.tables.labels import LabelledImage
 from twinlens.model.patches.gallery import shrunk
 from twinlens.model.patches.reading import PatchReader
 from twinlens.model.prediction import for_path
@@ -17,6 +16,7 @@ from twinlens.questions.defects.heat import heat_gallery
 from twinlens.questions.defects.outcome import DefectTest
 from twinlens.questions.shared.patches.examples import required
 from twinlens.questions.shared.patches.outcome import Quality
+from twinlens.runs.examples import Example
 
 _BASELINE_PATCHES = 16_384
 _MISTAKES = 8
@@ -36,7 +36,7 @@ def auroc(good: np.ndarray, defective: np.ndarray) -> Quality | None:
 
 
 def examine(
-    reader: PatchReader, head: DefectFinder, good_patches: Tensor, test: Sequence[LabelledImage]
+    reader: PatchReader, head: DefectFinder, good_patches: Tensor, test: Sequence[Example[str]]
 ) -> DefectTest:
     """The baseline scores a patch by the nearest of `good_patches`, at the deepest level."""
     width = head.level_widths[-1]
@@ -54,10 +54,10 @@ def examine(
     ):
         read = required(found)
         prediction, drawn = head.answer_to(read.field[:1], shrunk(read.canvas), True)
-        gallery = alarms if item.label == GOOD else missed
+        gallery = alarms if item.answer == GOOD else missed
         gallery.offer(for_path(prediction, item.image.name), read.canvas, drawn)
         scores.append(image_scores(read.field).numpy())
-    is_good = np.array([item.label == GOOD for item in test])
+    is_good = np.array([item.answer == GOOD for item in test])
     (good, plain_good), (defective, plain) = (
         np.array(scores)[is_good].T,
         np.array(scores)[~is_good].T,

@@ -1,7 +1,7 @@
 """--masks: finding each mask's image, and refusing those that do not fit one."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,11 +18,10 @@ from twinlens.data.marks.drawing import Painter
 from twinlens.data.marks.exports import SUFFIXES, WHAT_MASKS_IS, Drawing, read_export
 from twinlens.data.marks.marks import Legend, Marks
 from twinlens.data.marks.masks import read_masks
-from twinlens.data.tables.labels import LabelledImage
 from twinlens.data.tables.matching import Matcher
 from twinlens.errors import InputError
+from twinlens.runs.examples import Example
 
-MARKED = "marked"
 _MASK_WORD = re.compile(
     r"^(?:mask|label)[-_ ](?=[^/]+$)|[-_. ](?:masks?|labels?|gt|seg|(?:simple )?segmentation)$",
     re.IGNORECASE,
@@ -37,12 +36,11 @@ class Naming:
 
     listed: Legend | None
     own: Legend | None = None  # of the run's marks, which also says what their values stand for
-    own_for: Collection[str] | None = None  # the keys of the images that it is for; None for any
 
-    def legend_for(self, images: Sequence[ImageRef]) -> Legend | None:
-        is_for = self.own_for is None or all(image.key in self.own_for for image in images)
+    @property
+    def legend(self) -> Legend | None:
         adds_none = {c.name for c in self.listed or ()} <= {c.name for c in self.own or ()}
-        return self.own if self.own and is_for and adds_none else self.listed
+        return self.own if self.own and adds_none else self.listed
 
 
 def class_list_in(source: Path) -> Path | None:
@@ -72,12 +70,12 @@ def mask_files(source: Path, reading: ReadingSettings) -> list[ImageRef]:
 
 def read_marked(
     source: Path, images: ImageSet, naming: Naming, reading: ReadingSettings, flag: str
-) -> list[LabelledImage]:
+) -> list[Example[Marks]]:
     if not source.exists():
         raise InputError(f"{flag} {source} does not exist. {WHAT_MASKS_IS}")
     files = mask_files(source, reading)
-    masks = {each.key for each in files}
-    images = replace(images, images=[each for each in images.images if each.key not in masks])
+    masks = {each.place for each in files}
+    images = replace(images, images=[each for each in images.images if each.place not in masks])
     found = (
         _from_masks(files, images, naming, reading, flag)
         if files
@@ -85,12 +83,12 @@ def read_marked(
     )
     items, first = [], dict[str, str]()
     for name, image, marks in found:
-        if image.key in first:
+        if image.place in first:
             raise InputError(
-                f"{image.name} is marked twice, in {first[image.key]} and {name}. Keep one of them."
+                f"{image.name} is marked twice, in {first[image.place]} and {name}. Keep one."
             )
-        first[image.key] = name
-        items.append(LabelledImage(image, MARKED, marks=marks))
+        first[image.place] = name
+        items.append(Example(image, marks))
     if not items:
         raise InputError(f"{flag} {source} holds no marks. {WHAT_MASKS_IS}")
     return items
@@ -108,7 +106,7 @@ def _from_masks(
         stem = _stem(file.name)
         fitting = matcher.in_set(stem) or matcher.in_set(_MASK_WORD.sub("", stem))
         own.append(_the_one(fitting, f"The mask {file.name}", stem, matcher, flag))
-    marks, notices = read_masks(files, naming.legend_for(own), reading)
+    marks, notices = read_masks(files, naming.legend, reading)
     for file, image, each in zip(files, own, marks, strict=True):
         _require_size(each.numbers().shape[::-1], image, f"The mask {file.name}", reading)
         yield file.name, image, each
@@ -131,16 +129,16 @@ def _from_exports(
     for drawing, what in zip(drawings, told, strict=True):
         matcher = matchers[drawing.file.parent]
         own.append(_the_one(_drawn_on(drawing, matcher), what, drawing.image, matcher, flag))
-    painter = Painter.of(exports, naming.legend_for(own), is_open=naming.listed is None)
+    painter = Painter.of(exports, naming.legend, is_open=naming.listed is None)
     for drawing, what, image in zip(drawings, told, own, strict=True):
         if size := _require_size(drawing.size, image, what, reading):
             yield drawing.file.name, image, painter.paint(drawing, size)
     beside = search([source], reading).images if source.is_dir() else []
-    keys = {each.key for each in (*images.images, *own)}
+    keys = {each.place for each in (*images.images, *own)}
     if others := [
         e.name
         for e in beside
-        if e.key not in keys and formats.suffix_of(e.name) not in ("jpg", "jpeg")
+        if e.place not in keys and formats.suffix_of(e.name) not in ("jpg", "jpeg")
     ]:
         console.warn(
             f"{flag} {source} holds polygons, so its {len(others):,} pictures, such as "
@@ -153,12 +151,14 @@ def _from_exports(
 
 
 def _drawn_on(drawing: Drawing, matcher: Matcher) -> list[ImageRef]:
-    """An export may come with copies of its images, or with paths from another machine."""
+    """The picture beside an export is the one that was marked. A path may be from elsewhere."""
     path = plain_path(drawing.image)
+    if len(beside := matcher.from_table(path)) == 1:
+        return beside
     if len(own := matcher.in_set(path)) == 1:
         return own
-    beside, named = matcher.find(path), matcher.in_set(path.rpartition("/")[2])
-    return named if len(named) == 1 else beside or named or matcher.in_set(drawing.file.stem)
+    found, named = matcher.find(path), matcher.in_set(path.rpartition("/")[2])
+    return named if len(named) == 1 else found or named or matcher.in_set(drawing.file.stem)
 
 
 def _the_one(

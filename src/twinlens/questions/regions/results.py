@@ -22,7 +22,6 @@ from twinlens.questions.scorecard import (
     Scorecard,
     Step,
 )
-from twinlens.questions.shared.patches.question import PatchQuestion
 from twinlens.questions.shared.patches.results import detail_of, of_encoder, patch_results
 
 _IOU = Metric(
@@ -50,37 +49,33 @@ _OVERLAP = Caption(
 )
 
 
-class RegionsResults(PatchQuestion[RegionLesson, RegionTest]):
-    def galleries(self, lesson: RegionLesson) -> dict[str, Gallery]:
-        def note(prediction: Prediction) -> str:
-            return f"{prediction.confidence:.0%} sure, mostly {prediction.label}"
+def galleries_for(lesson: RegionLesson) -> dict[str, Gallery]:
+    def note(prediction: Prediction) -> str:
+        return f"{prediction.confidence:.0%} sure, mostly {prediction.label}"
 
-        palette = lesson.head.palette()
-        return {
-            "The least sure first": Gallery(_LEAST_SURE, palette, lambda p: -p.confidence, note),
-            "A random sample": Gallery(
-                _SAMPLED, palette, lambda p: zlib.crc32(ascii(p.path).encode()), note
-            ),
-        }
+    palette = lesson.head.palette()
+    return {
+        "The least sure first": Gallery(_LEAST_SURE, palette, lambda p: -p.confidence, note),
+        "A random sample": Gallery(
+            _SAMPLED, palette, lambda p: zlib.crc32(ascii(p.path).encode()), note
+        ),
+    }
 
-    def results(self, fitted: RegionOutcome) -> Results:
-        lesson, head, test = fitted.lesson, fitted.lesson.head, fitted.test
-        found = [each for each in fitted.predictions.values() if isinstance(each, RegionPrediction)]
-        areas = {
-            name: float(np.mean([each.areas[name] for each in found])) for name in head.classes
-        }
-        colours = dict(zip(head.classes, map(hex_colour, head.colours.tolist()), strict=True))
-        card = _scorecard(fitted, areas)
-        shown = {title: gallery.overlays for title, gallery in fitted.galleries.items()}
-        worst = {
-            "Examples, the worst first: marked, then predicted": lesson.held_out.worst.overlays,
-            "Test images, the worst first: marked, then predicted": test.worst.overlays
-            if test
-            else [],
-        }
-        exhibits = [Overlays(_REGIONS, shown, colours, areas)]
-        exhibits += [Overlays(_OVERLAP, worst, colours, table=_IOU)] * bool(card.measures)
-        return patch_results(fitted, card, exhibits)
+
+def results_of(fitted: RegionOutcome) -> Results:
+    lesson, head, test = fitted.lesson, fitted.lesson.head, fitted.test
+    found = [each for each in fitted.predictions.values() if isinstance(each, RegionPrediction)]
+    areas = {name: float(np.mean([each.areas[name] for each in found])) for name in head.classes}
+    colours = dict(zip(head.classes, map(hex_colour, head.colours.tolist()), strict=True))
+    card = _scorecard(fitted, areas)
+    shown = {title: gallery.overlays for title, gallery in fitted.galleries.items()}
+    worst = {
+        "Examples, the worst first: marked, then predicted": lesson.held_out.worst.overlays,
+        "Test images, the worst first: marked, then predicted": test.worst.overlays if test else [],
+    }
+    exhibits = [Overlays(_REGIONS, shown, colours, areas)]
+    exhibits += [Overlays(_OVERLAP, worst, colours, table=_IOU)] * bool(card.measures)
+    return patch_results(fitted, card, exhibits)
 
 
 def _scorecard(outcome: RegionOutcome, areas: dict[str, float]) -> Scorecard:

@@ -3,29 +3,21 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypedDict
+from typing import Any
 
 import numpy as np
 
 from twinlens.core.settings.refit import Kept
-from twinlens.data.tables.labels import LabelledImage
 from twinlens.model.classify.suggesting import choose_images
+from twinlens.questions.scorecard import Measure
+from twinlens.runs.examples import Example
 from twinlens.runs.points import PointSet
 
 
 @dataclass(frozen=True)
 class Guesses:
-    label_at: Callable[[int], str]
+    answer_at: Callable[[int], Any]
     confidence: np.ndarray  # (points,)
-
-
-class Accuracy(TypedDict):
-    """Of held-out labels."""
-
-    tested: int
-    accuracy: float
-    low: float
-    high: float
 
 
 class Guide(ABC):
@@ -35,12 +27,12 @@ class Guide(ABC):
         self.points, self.kept, self.space = points, kept, points.spaces[kept]
 
     @abstractmethod
-    def guess(self, labels: Sequence[LabelledImage]) -> Guesses | None:
+    def guess(self, labels: Sequence[Example[Any]]) -> Guesses | None:
         """None until there are two kinds of label. It may use what `estimate` last learnt."""
 
     @abstractmethod
-    def estimate(self, labels: Sequence[LabelledImage]) -> Accuracy | None:
-        """None with too few labels."""
+    def estimate(self, labels: Sequence[Example[Any]]) -> Measure | None:
+        """The accuracy on held-out labels. None with too few."""
 
     def choose(
         self, count: int, taken: Sequence[int], skipped: Sequence[int], guesses: Guesses | None

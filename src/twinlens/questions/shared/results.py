@@ -81,25 +81,25 @@ def _predictions(answered: Answered, kept: Kept) -> tuple[Table, int]:
     The run's test images are no points, and are answered here.
     """
     run, head, sure = answered.run, answered.head, answered.colouring
-    images, ids, rule = run.manifest.own, np.array(run.manifest.own_ids), head.decisions.rule
-    rows = np.searchsorted(ids, answered.points.rows)  # of the table
-    said, confidence = np.empty(len(images), object), np.empty(len(images))
-    said[rows], confidence[rows] = answered.labels[: len(rows)], sure.confidence[: len(rows)]
-    tested = np.setdiff1d(np.arange(len(images)), rows)
-    embeddings = np.hstack([run.embeddings(name).read(ids[tested]) for name in ENCODERS_OF[kept]])
+    images, rule, points = run.manifest.own, head.decisions.rule, answered.points
+    tested = [each.image.key for each in points.tested]
+    ids = [run.manifest.own_id[key] for key in tested]
+    embeddings = np.hstack([run.embeddings(name).read(ids) for name in ENCODERS_OF[kept]])
     found = Judged.unknown(rule, head.probabilities(embeddings))
-    said[tested], confidence[tested] = [*map(head.label_of, found.said)], found.confidence
-    labelled = rows[sure.labelled[sure.labelled < len(rows)]]
+    labels = [*answered.labels, *map(head.label_of, found.said)]
+    confidence = np.r_[sure.confidence, found.confidence].astype(float)
     review = confidence < (rule.review_below or 0)
-    confidence[labelled], review[labelled] = 1, False
-    header, numbers = Prediction.columns(), [confidence.tolist()]
+    confidence[sure.labelled], review[sure.labelled] = 1, False
+    place = points.position_of | {key: at for at, key in enumerate(tested, len(points.images))}
+    rows = [place[image.key] for image in images]  # copies share one
+    header, numbers = Prediction.columns(), [confidence[rows].tolist()]
     if rule.review_below is not None:
-        header, numbers = [*header, "review"], [*numbers, review.tolist()]
+        header, numbers = [*header, "review"], [*numbers, review[rows].tolist()]
     table = (
-        [image.name, label, *map(table_cell, own)]
-        for image, label, *own in zip(images, said, *numbers, strict=True)
+        [image.name, labels[row], *map(table_cell, own)]
+        for image, row, *own in zip(images, rows, *numbers, strict=True)
     )
-    return (header, table), int(review.sum())
+    return (header, table), int(review[rows].sum())
 
 
 def _galleries(answered: Answered, kept: Kept) -> list[ClassGallery]:

@@ -2,15 +2,15 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from twinlens.data.tables.labels import LabelledImage
-from twinlens.data.tables.tags import names_in
 from twinlens.model.classify.suggesting import likeness
 from twinlens.model.spaces.by_encoder import SpaceName
-from twinlens.runs.label_store import LIKE_IMAGE
+from twinlens.runs.examples import Example, NamedAnswers
 from twinlens.runs.points import PointSet
+from twinlens.runs.said import LIKE_IMAGE
 
 
 @dataclass(frozen=True)
@@ -19,13 +19,13 @@ class Search:
 
     points: PointSet
     kept: SpaceName
-    labels: Sequence[LabelledImage]
-    refused: Sequence[LabelledImage]  # each is no member of the class that it names
-    tags: bool
+    labels: Sequence[Example[Any]]
+    refused: Sequence[Example[str]]  # each is no member of the class that it names
+    answers: NamedAnswers[Any]
 
     def members(self, name: str) -> list[int]:
         return self._positions(
-            [item for item in self.labels if name in names_in(item.label, self.tags)]
+            [item for item in self.labels if name in self.answers.names_in(item.answer)]
         )
 
     def sought(self, name: str | None, example: int | None) -> str:
@@ -40,7 +40,7 @@ class Search:
         shown = [] if example is None else [example]
         labelled = self._positions(self.labels)
         sought = self.sought(name, example)
-        passed = self._positions([item for item in self.refused if item.label == sought])
+        passed = self._positions([item for item in self.refused if item.answer == sought])
         others = np.setdiff1d([*labelled, *passed] if name else passed, [*members, *shown])
         space = self.points.spaces[self.kept]
         scores = likeness(space, members, others.astype(int).tolist(), example)
@@ -48,5 +48,5 @@ class Search:
         free = np.setdiff1d(np.arange(len(self.points.rows)), taken)
         return free[np.argsort(-scores[free], kind="stable")[:count]].tolist()
 
-    def _positions(self, items: Sequence[LabelledImage]) -> list[int]:
+    def _positions(self, items: Sequence[Example[Any]]) -> list[int]:
         return self.points.positions(item.image for item in items)

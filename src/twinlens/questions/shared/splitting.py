@@ -1,6 +1,7 @@
 """The splitter for a run's examples, and which other images are the same as one of them."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -8,21 +9,33 @@ from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.settings.refit import START
 from twinlens.data.datasets.sources import ImageRef
 from twinlens.data.images.likeness import Sketch, same_picture
-from twinlens.data.tables.labels import LabelledImage
 from twinlens.model.spaces.neighbours import nearest
+from twinlens.model.spaces.space import Space
 from twinlens.model.splitting import ORDINARY_NEIGHBOUR, Splitter
+from twinlens.runs.examples import Example
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet
 
 _COPY = 0.5  # of the distance to an ordinary neighbour; look-alikes on a line come to about 0.6
 
 
-def splitter_of(points: PointSet, items: Sequence[LabelledImage]) -> Splitter:
-    """All of `items` are among the points."""
-    return Splitter.of(points.spaces[START], points.positions(i.image for i in items), items)
+def splitter_of(
+    points: PointSet, items: Sequence[Example[Any]], space: Space | None = None
+) -> Splitter:
+    """All of `items` are among the points. If they share one group, each is one of its own."""
+    rows, groups = np.array(points.positions(i.image for i in items)), groups_of(items)
+    return Splitter(
+        space or points.spaces[START], rows, groups if groups.any() else np.arange(len(items))
+    )
 
 
-def unlabelled_rows(points: PointSet, known: Sequence[LabelledImage]) -> np.ndarray:
+def groups_of(items: Sequence[Example[Any]]) -> np.ndarray:
+    """Numbers from 0. An image with no group is one of its own."""
+    names = [f"group {item.group}" if item.group else item.image.name for item in items]
+    return np.unique(names, return_inverse=True)[1]
+
+
+def unlabelled_rows(points: PointSet, known: Sequence[Example[Any]]) -> np.ndarray:
     """The positions of the run's own images that have no label."""
     taken = [points.position_of.get(item.image.key, -1) for item in known]
     return np.setdiff1d(np.arange(len(points.rows)), taken)
@@ -31,8 +44,8 @@ def unlabelled_rows(points: PointSet, known: Sequence[LabelledImage]) -> np.ndar
 def already_taught(
     run: FitRun,
     points: PointSet,
-    taught: Sequence[LabelledImage],
-    test: Sequence[LabelledImage],
+    taught: Sequence[Example[Any]],
+    test: Sequence[Example[Any]],
     ids: Sequence[int],
     reading: ReadingSettings,
 ) -> np.ndarray:
@@ -54,7 +67,7 @@ def already_taught(
 def are_copies(
     run: FitRun,
     points: PointSet,
-    examples: Sequence[LabelledImage],
+    examples: Sequence[Example[Any]],
     images: Sequence[ImageRef],
     placed: np.ndarray,
     reading: ReadingSettings,

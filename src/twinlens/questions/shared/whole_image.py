@@ -1,46 +1,34 @@
 """What the questions that read a whole image's embedding share: fit's plan, and suggestions."""
 
-from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 from twinlens.core.settings.fit import FitSettings
 from twinlens.core.settings.reading import ReadingSettings
-from twinlens.core.settings.refit import START, Kept
+from twinlens.core.settings.refit import START
 from twinlens.data.datasets.sources import ImageRef
-from twinlens.data.tables.labels import LabelledImage
 from twinlens.encoders.encoder import Encoder
 from twinlens.errors import InputError
-from twinlens.questions.base import Question
+from twinlens.questions.base import Question, Suggestive, Tunable
 from twinlens.questions.results import Fitted
-from twinlens.questions.shared.guiding import Guide
-from twinlens.runs.answers import Answers
+from twinlens.runs.examples import Answer, NamedAnswers
 from twinlens.runs.fit_run import FitRun
-from twinlens.runs.points import PointSet, load_points
+from twinlens.runs.points import load_points
 from twinlens.training.adapt.plan import FitPlan
 from twinlens.training.adapt.resolution import lost_detail_text
 
 
-class WholeImageQuestion(Question[Fitted]):
+class WholeImageQuestion(Question[Answer, Fitted], Tunable, Suggestive):
+    answers: NamedAnswers[Answer]
     learns_from_audit = True
 
-    @abstractmethod
-    def guide(self, points: PointSet, kept: Kept) -> Guide: ...
-
-    @abstractmethod
-    def best_untuned(self, run: FitRun, points: PointSet, labels: Sequence[LabelledImage]) -> Kept:
-        """The space that these labels alone would keep, of those that no label trained."""
-
     def suggest(self, run: FitRun, count: int, reading: ReadingSettings) -> list[ImageRef]:
-        answers = Answers(run, reading)
-        labels = answers.with_audited()
-        points = load_points(run, labels, reading, run.labels.test_beside(labels))
+        said, labels = run.said, run.said.known
+        points = load_points(run, labels, reading, said.tested)
         guide = self.guide(points, run.record.kept)
         guide.estimate(labels)
-        taken, skipped = (
-            points.positions(i.image for i in labels),
-            points.positions(answers.skipped()),
-        )
+        taken = points.positions(each.image for each in labels)
+        skipped = points.positions(said.skipped.values())
         chosen = guide.choose(count, sorted(taken), skipped, guide.guess(labels))
         return [points.images[position] for position in chosen]
 

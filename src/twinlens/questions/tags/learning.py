@@ -9,8 +9,6 @@ import scipy
 from scipy import special
 
 from twinlens.core.settings.refit import TUNED, WITH_TUNED, Kept
-from twinlens.data.tables.labels import LabelledImage
-from twinlens.data.tables.tags import label_marks
 from twinlens.model.choosing import Choice, HeldOut, TrainingRisks, choose, choose_tuned
 from twinlens.model.classify.candidates import single_threaded_blas
 from twinlens.model.classify.cross_fitting import Answering, probabilities_at
@@ -18,9 +16,10 @@ from twinlens.model.classify.label_index import LabelIndex
 from twinlens.model.classify.ridge import Ridge, Setting
 from twinlens.model.spaces.by_encoder import UNADAPTED, SpaceName, Spaces
 from twinlens.model.spaces.space import Space
-from twinlens.model.splitting import FEWEST_TO_JUDGE, HeldFold, Splitter
-from twinlens.questions.tags.examples import tags_of
+from twinlens.model.splitting import FEWEST_TO_JUDGE, HeldFold
+from twinlens.questions.shared.splitting import splitter_of
 from twinlens.questions.tags.head import Tagger
+from twinlens.runs.examples import TAG_SETS, Example, TagSet
 from twinlens.runs.points import PointSet
 
 _SETTING = Setting(0.5, surroundings=True)
@@ -40,11 +39,11 @@ class Tagged:
     units: np.ndarray  # (l,)
 
     @classmethod
-    def of(cls, points: PointSet, labels: Sequence[LabelledImage], space: Space) -> Self:
+    def of(cls, points: PointSet, labels: Sequence[Example[TagSet]], space: Space) -> Self:
         """Near-copies are sought in `space`."""
-        items, tags = points.in_order(labels), tags_of(labels)
-        splitter = Splitter.of(space, points.positions(item.image for item in items), items)
-        marks = label_marks([item.label for item in items], tags, exclusive=False)
+        items, tags = points.in_order(labels), TAG_SETS.names(labels)
+        splitter = splitter_of(points, items, space)
+        marks = TAG_SETS.as_array([item.answer for item in items], tags)
         return cls(tuple(tags), splitter.rows, marks, splitter.folds(), splitter.units)
 
     def only(self, chosen: np.ndarray) -> Self:

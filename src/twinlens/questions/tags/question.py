@@ -1,29 +1,42 @@
 """Which tags apply? Taught by --labels with --tags."""
 
+import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import compress
+from pathlib import Path
 
 import numpy as np
 from scipy import special
 
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.settings.refit import START, Kept
-from twinlens.data.tables.labels import LabelledImage
-from twinlens.data.tables.tags import NO_TAGS, label_marks
+from twinlens.core.system import console
+from twinlens.core.system.console import counted, listed_briefly
+from twinlens.data.tables.audits import read_audit_table
+from twinlens.data.tables.class_names import first_with_tags, lookalikes
+from twinlens.data.tables.labels import LabelledImage, read_labels
+from twinlens.data.tables.tags import NONE
+from twinlens.errors import InputError
 from twinlens.model.choosing import Comparison
 from twinlens.model.classify.baseline import baseline_scores, held_out_baseline
 from twinlens.model.classify.candidates import single_threaded_blas
 from twinlens.model.classify.cross_fitting import probabilities_at
 from twinlens.model.decisions.audit import Judged
-from twinlens.model.decisions.confidence import wilson
 from twinlens.model.decisions.rule import Rule
 from twinlens.model.spaces.by_encoder import ENCODERS_OF
 from twinlens.model.splitting import FEWEST_TO_JUDGE
-from twinlens.questions.base import Examples
+from twinlens.questions.base import Examples, ExampleSource
+from twinlens.questions.results import Results
+from twinlens.questions.scorecard import Basis, Measure
 from twinlens.questions.shared.audits.auditing import audit, cross_fitted
 from twinlens.questions.shared.audits.evidence import Evidence, Source, audit_evidence
-from twinlens.questions.shared.guiding import Accuracy, Guesses, Guide
+from twinlens.questions.shared.audits.scoring import rate
+from twinlens.questions.shared.guiding import Guesses, Guide
+from twinlens.questions.shared.splitting import groups_of
+from twinlens.questions.shared.whole_image import WholeImageQuestion
 from twinlens.questions.tags.learning import (
     FEWEST_FOR_ESTIMATE,
     Tagged,
@@ -33,42 +46,81 @@ from twinlens.questions.tags.learning import (
     tag_answers,
 )
 from twinlens.questions.tags.outcome import TagOutcome
-from twinlens.questions.tags.reading import TagsReading
-from twinlens.questions.tags.results import TagsResults
+from twinlens.questions.tags.results import TAG_ACCURACY, results_of
+from twinlens.runs.examples import TAG_SETS, Example, TagSet
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet
-from twinlens.training.adapt.resolution import index_in_order
+
+_OF_NEW = {
+    "--add": "{} is new to the run, whose other labels count as lacking it. Correct those that "
+    "have it.",
+    "--audit": "No label has the audit's {}, which now counts as a tag.",
+    "--test": "No label has the test's {}, which is not scored.",
+}
 
 
 class TagGuide(Guide):
-    def guess(self, labels: Sequence[LabelledImage]) -> Guesses | None:
+    def guess(self, labels: Sequence[Example[TagSet]]) -> Guesses | None:
         if (known := self._known(labels)) is None:
             return None
         head, every = learn_tags(self.space, known)[0], np.arange(len(self.points.images))
         found = Judged.unknown(head.decisions.rule, probabilities_at(self.space, head, every))
-        return Guesses(lambda at: head.label_of(found.said[at]) or NO_TAGS, found.confidence)
+        return Guesses(lambda at: tuple(compress(known.tags, found.said[at])), found.confidence)
 
-    def estimate(self, labels: Sequence[LabelledImage]) -> Accuracy | None:
+    def estimate(self, labels: Sequence[Example[TagSet]]) -> Measure | None:
         if (known := self._known(labels)) is None or len(known.rows) < FEWEST_FOR_ESTIMATE:
             return None
         marks = known.marks[known.scoring(self.space)]
         if len(marks) < FEWEST_TO_JUDGE:
             return None
         right = ((learn_tags(self.space, known)[1] >= 0) == marks).all(axis=1)
-        low, high = wilson(accuracy := float(right.mean()), len(right))
-        return Accuracy(tested=len(right), accuracy=accuracy, low=low, high=high)
+        return rate(TAG_ACCURACY, Basis.HELD_OUT, right)
 
-    def _known(self, labels: Sequence[LabelledImage]) -> Tagged | None:
+    def _known(self, labels: Sequence[Example[TagSet]]) -> Tagged | None:
         usable = self.points.in_order(labels)
-        is_varied = len({item.label for item in usable}) > 1
+        is_varied = len({item.answer for item in usable}) > 1
         return Tagged.of(self.points, usable, self.space) if is_varied else None
 
 
-class Tags(TagsReading, TagsResults):
-    absence_is_an_answer = True
+class Tags(WholeImageQuestion[TagSet, TagOutcome]):
+    answers = TAG_SETS
+
+    def read(self, source: ExampleSource[TagSet]) -> Sequence[Example[TagSet | None]]:
+        known = self.names(source.known)
+        rows = self.answers.examples(
+            _audit(source, known) if source.flag == "--audit" else _table(source)
+        )
+        counts = Counter(tag for each in rows for tag in each.answer or ())
+        new = sorted(counts.keys() - set(known)) if known and source.flag in _OF_NEW else []
+        listed = first_with_tags(sorted(counts))
+        if listed and (set(listed) & set(",|") or all(len(e.answer or ()) < 2 for e in rows)):
+            raise _several(listed, source.path)
+        for name in new if source.flag == "--add" else ():
+            if len(parts := re.split(r"\s*[,|]\s*|\s+", name)) > 1 and set(parts) <= set(known):
+                raise _several(name, source.path)
+        answered = counted(sum(each.answer is not None for each in rows), "image")
+        named = listed_briefly([f"{tag} ({count:,})" for tag, count in sorted(counts.items())])
+        console.say(
+            f"{source.flag} {source.path}: {answered} with {counted(len(counts), 'tag')}: {named}."
+        )
+        for warning in lookalikes(counts) if source.flag == "--audit" else ():
+            console.warn(warning)
+        if new:
+            console.warn(_OF_NEW[source.flag].format(listed_briefly(new)))
+        return rows
+
+    def require_enough(self, examples: Sequence[Example[TagSet]], source: str) -> None:
+        if len({each.answer for each in examples}) < 2:
+            raise InputError(
+                f"The readable images in {source} all have the same tags, so there is nothing to "
+                "learn. Add images with other tags, or with none."
+            )
+
+    def next_step(self, table: str) -> tuple[str, str]:
+        return f"Fill in their tags, joined by semicolons, or {NONE}", table
 
     def fit_head(
-        self, run: FitRun, points: PointSet, examples: Examples, reading: ReadingSettings
+        self, run: FitRun, points: PointSet, examples: Examples[TagSet], reading: ReadingSettings
     ) -> TagOutcome:
         known = Tagged.of(points, examples.taught, points.spaces[START])
         choice = choose_space(points.spaces, known, run.record.risks, examples.keep)
@@ -81,7 +133,7 @@ class Tags(TagsReading, TagsResults):
             probabilities = probabilities_at(space, head, np.arange(len(points.images)))
             answers = tag_answers(points.spaces, known)
             answer = partial(cross_fitted, points, choice, head, answers)
-            audited = audit(head, examples, points, run.labels, answer)
+            audited = audit(head, examples, points, answer)
             if len(known.rows) >= FEWEST_FOR_ESTIMATE and len(logits) >= FEWEST_TO_JUDGE:
                 scored = known.only(scoring := known.scoring(space))
                 judged = Judged.of(head.decisions.rule, special.expit(logits), scored.marks)
@@ -98,10 +150,10 @@ class Tags(TagsReading, TagsResults):
         return TagOutcome(run, points, known, choice, head, probabilities, audited, found)
 
     def score(
-        self, fitted: TagOutcome, test: Sequence[LabelledImage], ids: list[int]
+        self, fitted: TagOutcome, test: Sequence[Example[TagSet]], ids: list[int]
     ) -> TagOutcome:
         run, tags = fitted.run, fitted.known.tags
-        truth = label_marks([item.label for item in test], tags, exclusive=False)
+        truth = TAG_SETS.as_array([item.answer for item in test], tags)
 
         def judged_in(kept: Kept, rule: Rule) -> Judged:
             embeddings = np.hstack([run.embeddings(name).read(ids) for name in ENCODERS_OF[kept]])
@@ -114,7 +166,7 @@ class Tags(TagsReading, TagsResults):
             before, after = (
                 judged_in(e, Rule(False)).right for e in (fitted.choice.untuned.kept, tuned)
             )
-            tuning = Comparison.of(before, after, index_in_order(test).groups)
+            tuning = Comparison.of(before, after, groups_of(test))
         start, known = fitted.points.spaces.features[START], fitted.known
         embeddings = run.embeddings(START).read(ids)
         baseline = baseline_scores(start, known.rows, known.marks, len(tags), embeddings)
@@ -125,9 +177,45 @@ class Tags(TagsReading, TagsResults):
     def guide(self, points: PointSet, kept: Kept) -> TagGuide:
         return TagGuide(points, kept)
 
-    def best_untuned(self, run: FitRun, points: PointSet, labels: Sequence[LabelledImage]) -> Kept:
+    def best_untuned(
+        self, run: FitRun, points: PointSet, labels: Sequence[Example[TagSet]]
+    ) -> Kept:
         known = Tagged.of(points, labels, points.spaces[START])
         return choose_untuned(points.spaces, known, run.record.risks, None).kept
+
+    def results(self, fitted: TagOutcome) -> Results:
+        return results_of(fitted)
+
+
+def _table(source: ExampleSource[TagSet]) -> list[LabelledImage]:
+    """An empty cell means no tag. Where twinlens has asked, or with --add, it means no answer."""
+    table = read_labels(
+        source.path, source.images, source.settings, flag=source.flag, keep_blank=True, tags=True
+    )
+    empty = (
+        set() if table.tool or source.flag == "--add" else {i for i in table.items if not i.label}
+    )
+    blank = {row for row in empty if row.image.place not in source.suggested}
+    if 2 * len(blank) > len(table.items):
+        raise InputError(
+            f"{len(blank):,} of the {len(table.items):,} rows of {source.path} are empty. Write "
+            f"{NONE} where no tag applies, and remove the rows that you have not looked at."
+        )
+    if blank:
+        console.say(f"No tag is taken to apply to {counted(len(blank), 'empty row')}.")
+    table.tell()
+    return [replace(row, label=NONE) if row in blank else row for row in table.items]
+
+
+def _audit(source: ExampleSource[TagSet], known: Sequence[str]) -> list[LabelledImage]:
+    rows = read_audit_table(source.path, source.images, source.settings, known, tags=True)
+    if not all(row.label for row in rows):
+        console.say(f"An empty row is no answer. Write {NONE} where no tag applies.")
+    return rows
+
+
+def _several(name: str, source: Path) -> InputError:
+    return InputError(f"The tag {name} in {source} looks like several. Join tags with semicolons.")
 
 
 QUESTION = Tags()

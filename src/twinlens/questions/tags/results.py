@@ -20,7 +20,6 @@ from twinlens.questions.scorecard import (
 from twinlens.questions.shared.audits import scoring
 from twinlens.questions.shared.audits.evidence import Evidence
 from twinlens.questions.shared.results import Answered, detail_of, gain
-from twinlens.questions.shared.whole_image import WholeImageQuestion
 from twinlens.questions.tags.learning import beats_guessing
 from twinlens.questions.tags.outcome import TagOutcome
 
@@ -30,18 +29,15 @@ _AVERAGE_PRECISION = Metric("mean_average_precision", class_key="average_precisi
 _FEWEST_OF_EACH = 3  # images with a tag, and without it
 
 
-class TagsResults(WholeImageQuestion[TagOutcome]):
-    def results(self, fitted: TagOutcome) -> Results:
-        head, known, points = fitted.head, fitted.known, fitted.points
-        found = Judged.unknown(fitted.audit.ruling.rule, fitted.probabilities)
-        leading = (found.said + fitted.probabilities / 2).argmax(axis=1)
-        found.said[known.rows] = known.marks
-        labels, members = [*map(head.label_of, found.said)], [*map(np.flatnonzero, found.said.T)]
-        colouring = Colouring(known.tags, leading, found.confidence, known.rows)
-        answered = Answered(
-            fitted.run, points, head, labels, members, colouring, fitted.probabilities
-        )
-        return answered.results(_scorecard(fitted), fitted.audit, fitted.best)
+def results_of(fitted: TagOutcome) -> Results:
+    head, known, points = fitted.head, fitted.known, fitted.points
+    found = Judged.unknown(fitted.audit.ruling.rule, fitted.probabilities)
+    leading = (found.said + fitted.probabilities / 2).argmax(axis=1)
+    found.said[known.rows] = known.marks
+    labels, members = [*map(head.label_of, found.said)], [*map(np.flatnonzero, found.said.T)]
+    colouring = Colouring(known.tags, leading, found.confidence, known.rows)
+    answered = Answered(fitted.run, points, head, labels, members, colouring, fitted.probabilities)
+    return answered.results(_scorecard(fitted), fitted.audit, fitted.best)
 
 
 def _scorecard(outcome: TagOutcome) -> Scorecard:

@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 
-from twinlens.data.tables.labels import LabelledImage
 from twinlens.encoders.encoder import Encoder
-from twinlens.model.classify.label_index import LabelIndex
 
 _PATCHES_A_SIDE = (5, 7, 9, 12)  # fewer than 5 was clearly worse
 _LOSES_DETAIL = 2  # images shrunk by this factor or more get a word about it
@@ -16,11 +14,6 @@ def size_ladder(encoder: Encoder) -> list[int]:
     native = max(encoder.spec.size // encoder.size_step, 1) * encoder.size_step
     smaller = (n * step for n in _PATCHES_A_SIDE if n * step < native)
     return [*filter(encoder.takes, smaller), native]
-
-
-def index_in_order(items: Sequence[LabelledImage]) -> LabelIndex:
-    labels, groups = [item.label for item in items], [item.group for item in items]
-    return LabelIndex.of(list(range(len(items))), labels, groups)
 
 
 def lost_detail_text(image_size: Sequence[int], size: int) -> str | None:

@@ -61,7 +61,11 @@ def read_sets(
     """Paths in the two may also be relative to `images`."""
     train_flag, test_flag = flags
     learnt = read_labels_aloud(train, images, reading, train_flag)
-    scored = as_tested(read_labels_aloud(test, images, reading, test_flag), learnt, test_flag)
+    scored = as_tested(
+        read_labels_aloud(test, images, reading, test_flag),
+        {item.label for item in learnt},
+        test_flag,
+    )
     classes = tuple(sorted({item.label for item in learnt}))
     if len(classes) < 2:
         raise InputError(f"{train_flag} has only the class {classes[0]}. Give two classes or more.")

@@ -1,6 +1,6 @@
 """tuning.json, beside the tuned encoder's weights: which labels it saw, and what was done."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -36,7 +36,7 @@ class Account:
     steps: int  # these two over all the commands that went on with it
     seconds: float
 
-    def agrees_with(self, labels: Mapping[int | None, str]) -> bool:
+    def agrees_with(self, labels: Mapping[int | None, Hashable]) -> bool:
         """Whether these labels, by id, still say what it learnt, under whatever names."""
         now = {(each.label, labels.get(each.id)) for each in self.seen}
         return len(now) == len(dict(now)) and None not in dict(now).values()

@@ -70,7 +70,7 @@ def tasks_text(answers: Sequence[Answer], address: str) -> str:
             ],
             "data": {
                 _IMAGE: address + quote(image.name, errors="surrogateescape"),
-                _PATH: image.key,
+                _PATH: image.place,
             },
         }
         for image, labels, confidence in answers

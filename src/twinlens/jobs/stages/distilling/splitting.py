@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from twinlens.core.system import console
-from twinlens.data.cache.fingerprints import checksums_of
 from twinlens.data.datasets.sources import gone_among
-from twinlens.data.tables.labels import LabelledImage
 from twinlens.errors import InputError
 from twinlens.model.spaces.features import Features
 from twinlens.model.spaces.space import build_space
 from twinlens.model.splitting import hold_out
+from twinlens.runs.examples import Example
 from twinlens.runs.fit_run import FitRun
 
 _FEWEST_IMAGES = 20
@@ -27,19 +27,13 @@ class Split:
     judging: np.ndarray
 
 
-def split_images(run: FitRun, test: Sequence[LabelledImage], most: int, seed: int) -> Split:
+def split_images(run: FitRun, test: Sequence[Example[Any]], most: int, seed: int) -> Split:
     """A random sample judges, so the student sees neither it nor its near-copies and groups.
     Labelled images are the last to judge, since the run only repeats their labels."""
     manifest, tested = run.manifest, {item.image.key for item in test}
-    labelled = {item.image.key: item.group for item in run.labels.with_audited(run.labels.train)}
+    labelled = {item.image.key: item.group for item in run.said.known}
     candidates = [n for key, n in manifest.own_id.items() if key not in tested]
-    tested_files = set(checksums_of([item.image for item in test])) - {0}
-    others = [n for n in candidates if manifest.entries[n].checksum not in tested_files]
-    if left_out := len(candidates) - len(others):
-        console.say(
-            f"{left_out:,} of the run's images are copies of test images, and do not teach."
-        )
-    ids = _present(run, others)
+    ids = _present(run, candidates)
     is_labelled = np.array([manifest.entries[n].image.key in labelled for n in ids])
     order = np.random.default_rng(seed).permutation(len(ids))
     order = order[np.argsort(~is_labelled[order], kind="stable")][: max(most, 2 * len(labelled))]

@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -14,7 +14,6 @@ from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.settings.values import PathLike, Precision
 from twinlens.core.system import console
 from twinlens.data.datasets.sources import ImageRef
-from twinlens.data.tables.labels import LabelledImage
 from twinlens.errors import InputError
 from twinlens.model.classify.classifier import Classifier
 from twinlens.model.decisions.confidence import wilson
@@ -22,6 +21,8 @@ from twinlens.model.loading import load
 from twinlens.model.model import Model, answers_of
 from twinlens.model.spaces.by_encoder import ENCODERS_OF
 from twinlens.model.spaces.features import chunks
+from twinlens.questions.base import Auditable, able
+from twinlens.runs.examples import Example
 from twinlens.runs.fit_run import FitRun
 from twinlens.training.distill.verdict import Accuracy, Agreement, Pair
 
@@ -103,7 +104,7 @@ def _chance_of(said: np.ndarray, probabilities: np.ndarray, exclusive: bool) -> 
 
 
 def accuracy(
-    teacher: Teacher, student: Model, test: Sequence[LabelledImage], reading: ReadingSettings
+    teacher: Teacher, student: Model, test: Sequence[Example[Any]], reading: ReadingSettings
 ) -> Accuracy | None:
     found = student.apply([item.image for item in test], reading, head=student.head)
     if lost := found.skipped:
@@ -118,8 +119,10 @@ def accuracy(
     )
 
 
-def _right(head: Classifier, probabilities: np.ndarray, items: Sequence[LabelledImage]) -> float:
-    truth = head.said_by([item.label for item in items])
+def _right(head: Classifier, probabilities: np.ndarray, items: Sequence[Example[Any]]) -> float:
+    truth = able(head.question, Auditable, "--test").answers.as_array(
+        [e.answer for e in items], head.classes
+    )
     return float((head.said(probabilities) == truth).all(axis=1).mean())
 
 

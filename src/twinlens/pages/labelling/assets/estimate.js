@@ -1,6 +1,6 @@
 // The estimated accuracy, and its course.
 
-import { counted, fill, part, percent, say } from "./dom.js";
+import { fill, part, percent, say } from "./dom.js";
 import { state } from "./link.js";
 
 const SVG = "http://www.w3.org/2000/svg";
@@ -23,13 +23,7 @@ export function drawEstimate(estimates) {
     return;
   }
   say("accuracy", percent(last.accuracy));
-  say("interval", `95% interval ${percent(last.low)} to ${percent(last.high)}`);
-  say(
-    "basis",
-    `From ${counted(last.tested, "label")}, each guessed without its own answer. ` +
-      (state.tags ? "An image counts if all its tags are right. " : "") +
-      "Chosen images are no random sample, and the grid's are the easy ones, so the rest may differ.",
-  );
+  say("basis", `${last.text} Chosen images are no random sample, and the grid's are the easy ones, so the rest may differ.`);
   fill("chart", estimates, () => chart(estimates));
 }
 

@@ -1,14 +1,11 @@
 """From an audit and what was asked to a head's decisions, for every question that has audits."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
-from twinlens.data.datasets.sources import ImageRef
-from twinlens.data.tables.labels import LabelledImage
-from twinlens.data.tables.tags import label_marks
 from twinlens.model.choosing import Choice
 from twinlens.model.classify.classifier import Classifier
 from twinlens.model.classify.cross_fitting import Answering, cross_fit, probabilities_at
@@ -26,9 +23,9 @@ from twinlens.model.decisions.shares import Pool
 from twinlens.model.head import ClassHead
 from twinlens.model.spaces.features import sample_positions
 from twinlens.model.splitting import Splitter
-from twinlens.questions.base import Examples
+from twinlens.questions.base import Auditable, Examples, able
 from twinlens.questions.shared.splitting import splitter_of, unlabelled_rows
-from twinlens.runs.label_store import LabelStore
+from twinlens.runs.examples import Example
 from twinlens.runs.points import PointSet
 
 _MOST_PASSED_OVER = 0.1
@@ -77,24 +74,23 @@ class AuditResult:
 
 def audit(
     head: ClassHead,
-    examples: Examples,
+    examples: Examples[Any],
     points: PointSet,
-    store: LabelStore,
     answer: Callable[[Audited], tuple[Audit, np.ndarray]],
 ) -> AuditResult:
     """`answer` gives what models that were never taught the sample say of it, and the head's
     probabilities for some of the other images."""
     classes, rule, answers, doubt = head.classes, Rule(head.exclusive), None, None
-    if sample := _among(points, examples, store, classes, rule):
+    if sample := _among(points, examples, classes):
         answers, others = answer(sample)
         doubt = _doubt(sample, answers, others, classes, rule)
     answers = None if doubt else answers
-    recall = {classes.index(name): rate for name, rate in (examples.flags["recall"] or {}).items()}
-    ruling = decide(answers, rule, recall, examples.flags["max_error"])
+    recall = {classes.index(name): rate for name, rate in examples.wishes.recall.items()}
+    ruling = decide(answers, rule, recall, examples.wishes.max_error)
 
-    known, count = points.in_order(examples.with_audited), len(points.rows)
+    known, count = points.in_order(examples.known), len(points.rows)
     own = [item for item in known if points.position_of[item.image.key] < count]
-    marks = label_marks([item.label for item in (*own, *points.tested)], classes, rule.exclusive)
+    marks = _marks(examples, [*own, *points.tested], classes)
     unlabelled = unlabelled_rows(points, known)
     pool = Pool(marks, len(unlabelled), np.zeros(len(classes)))
     return AuditResult(classes, ruling, unlabelled, pool, sample, doubt, answers)
@@ -111,39 +107,44 @@ def cross_fitted(
     return Audit(sample.truth, sample.answered, folds, reference, *alone), reference
 
 
-def _among(
-    points: PointSet, examples: Examples, store: LabelStore, classes: Sequence[str], rule: Rule
-) -> Audited | None:
+def _among(points: PointSet, examples: Examples[Any], classes: Sequence[str]) -> Audited | None:
     items, place, images = (
-        points.in_order(examples.audit or ()),
+        points.in_order(examples.audit),
         points.position_of,
         len(points.rows),
     )
-    answered = np.array([bool(item.label) for item in items], bool)
+    answered = np.array([item.answer is not None for item in items], bool)
     if not answered.any():
         return None
 
-    def overlap(others: Sequence[ImageRef]) -> tuple[np.ndarray, bool]:
-        keys = {image.key for image in others if place.get(image.key, images) < images}
+    def overlap(others: Iterable[str]) -> tuple[np.ndarray, bool]:
+        keys = {key for key in others if place.get(key, images) < images}
         both = np.array([item.image.key in keys for item in items])
         return both, overlaps_by_chance(int(both.sum()), len(keys), len(items), images)
 
     # Unless the audit was given as labels too, one that had a label is counted exactly.
-    labelled, by_chance = overlap([item.image for item in examples.train])
-    known: dict[str, LabelledImage] = {}
+    labelled, by_chance = overlap(item.image.key for item in examples.train)
+    known: dict[str, Example[Any]] = {}
     for item in (*examples.train, *items):  # either table may name the group
         if item.group or item.image.key not in known:
             known[item.image.key] = item
     return Audited(
         np.array([place[item.image.key] for item in items]),
-        label_marks([item.label for item in items], classes, rule.exclusive),
+        _marks(examples, items, classes),
         answered,
         answered & ~labelled if by_chance and (answered & ~labelled).any() else answered,
-        bool(overlap(store.drawn)[0].all()),
-        not overlap(store.suggested)[1],
+        bool(overlap(examples.drawn)[0].all()),
+        not overlap(examples.suggested)[1],
         splitter_of(points, points.in_order(known.values())),
         unlabelled_rows(points, [*known.values()]),
     )
+
+
+def _marks(
+    examples: Examples[Any], items: Sequence[Example[Any]], classes: Sequence[str]
+) -> np.ndarray:
+    answers = able(examples.asked.question, Auditable, "--audit").answers
+    return answers.as_array([item.answer for item in items], classes)
 
 
 def _doubt(

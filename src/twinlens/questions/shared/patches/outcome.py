@@ -1,18 +1,18 @@
 """What a question with a patch head found."""
 
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import scipy
 
 from twinlens.core.settings.refit import Kept
-from twinlens.data.tables.labels import LabelledImage
 from twinlens.model.patches.gallery import Gallery
 from twinlens.model.patches.head import PatchHead
 from twinlens.model.patches.layout import Layout
 from twinlens.model.patches.reading import PatchReader
 from twinlens.model.prediction import Prediction
+from twinlens.runs.examples import Example
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet
 
@@ -61,7 +61,7 @@ TestT = TypeVar("TestT", bound=Examined)
 class PatchOutcome(Generic[LessonT, TestT]):
     run: FitRun
     points: PointSet
-    examples: list[LabelledImage]
+    examples: list[Example[Any]]
     typical: tuple[int, int]  # the images' size
     kept: Kept
     reader: PatchReader
@@ -79,7 +79,7 @@ class PatchOutcome(Generic[LessonT, TestT]):
                 kinds[at], confidence[at] = classes.index(found.label), found.confidence
         labelled = np.array([points.position_of[item.image.key] for item in self.examples])
         for at, item in zip(labelled, self.examples, strict=True):
-            kinds[at] = classes.index(item.label) if item.label in classes else kinds[at]
+            kinds[at] = classes.index(item.answer) if item.answer in classes else kinds[at]
         return kinds.clip(0), confidence, labelled[kinds[labelled] >= 0]
 
 

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import compress
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -12,8 +12,7 @@ from twinlens.core.settings.fit import FitSettings
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.settings.refit import ADAPTED, START, Kept
 from twinlens.core.system import console, storage
-from twinlens.data.datasets.sources import ImageRef, Skipped
-from twinlens.data.tables.labels import LabelledImage
+from twinlens.data.datasets.sources import ImageRef, Skipped, gone_among
 from twinlens.encoders.encoder import Encoder
 from twinlens.errors import InputError
 from twinlens.model.classify.suggesting import choose_images
@@ -23,8 +22,7 @@ from twinlens.model.patches.head import PatchHead
 from twinlens.model.patches.layout import Layout
 from twinlens.model.patches.reading import PatchReader, TokenFiles, levels_of
 from twinlens.model.prediction import Prediction, for_path
-from twinlens.questions.base import Examples, Question
-from twinlens.questions.shared.patches.examples import require_files
+from twinlens.questions.base import Examples, Question, Suggestive
 from twinlens.questions.shared.patches.outcome import (
     LessonT,
     PatchOutcome,
@@ -32,15 +30,17 @@ from twinlens.questions.shared.patches.outcome import (
     shrinking_text,
 )
 from twinlens.questions.shared.splitting import are_copies, unlabelled_rows
+from twinlens.runs.examples import Answer, Example
 from twinlens.runs.fit_run import FitRun
-from twinlens.runs.label_store import LabelStore
 from twinlens.runs.points import PointSet, load_points
+from twinlens.runs.record import Asked
 from twinlens.training.adapt.plan import FitPlan
 
 _OVERVIEW_PATCHES = 7  # a side, for the embeddings that only `suggest` and the report's map use
 
 
-class PatchQuestion(Question[PatchOutcome[LessonT, TestT]]):
+class PatchQuestion(Question[Answer, PatchOutcome[LessonT, TestT]], Suggestive):
+    reads_pixels = True
     depths: ClassVar[tuple[float, ...]]  # of the blocks that it reads, as shares of the encoder
 
     @abstractmethod
@@ -49,14 +49,14 @@ class PatchQuestion(Question[PatchOutcome[LessonT, TestT]]):
         run: FitRun,
         points: PointSet,
         reader: PatchReader,
-        examples: Sequence[LabelledImage],
+        examples: Sequence[Example[Answer]],
         unlabelled: Sequence[ImageRef],
         typical: tuple[int, int],
     ) -> LessonT: ...
 
     @abstractmethod
     def examine(
-        self, reader: PatchReader, lesson: LessonT, test: Sequence[LabelledImage]
+        self, reader: PatchReader, lesson: LessonT, test: Sequence[Example[Answer]]
     ) -> TestT: ...
 
     @abstractmethod
@@ -67,9 +67,8 @@ class PatchQuestion(Question[PatchOutcome[LessonT, TestT]]):
         self,
         lesson: LessonT,
         reader: PatchReader,
-        examples: Examples,
+        examples: Examples[Answer],
         points: PointSet,
-        store: LabelStore,
     ) -> LessonT:
         """With the head that the audit and the promises make of it."""
         return lesson
@@ -95,24 +94,24 @@ class PatchQuestion(Question[PatchOutcome[LessonT, TestT]]):
         reasons = [*plan.reasons, *filter(None, [shrinking_text(layout, typical)])]
         return replace(plan, patch_side=settings.size, reasons=reasons)
 
-    def settled(self, run: FitRun, flags: dict[str, Any]) -> dict[str, Any]:
-        _require_one_encoder(flags["keep"])
-        tile = run.record.resolved.get("tile") if flags["tile"] is None else flags["tile"]
-        return flags | {"tile": tile or None, "size": run.plan.patch_side}
+    def settled(self, run: FitRun, asked: Asked) -> Asked:
+        _require_one_encoder(asked.keep)
+        tile = run.record.asked.tile if asked.tile is None else asked.tile
+        return replace(asked, tile=tile or None, size=run.plan.patch_side)
 
     def fit_head(
-        self, run: FitRun, points: PointSet, examples: Examples, reading: ReadingSettings
+        self, run: FitRun, points: PointSet, examples: Examples[Answer], reading: ReadingSettings
     ) -> PatchOutcome[LessonT, TestT]:
         train = [item for item in examples.train if item.image.key in points.position_of]
-        require_files(train, run.manifest.own)
-        audit = [item for item in examples.audit or () if item.image.key in points.position_of]
+        _require_files(run.manifest.own)
+        audit = [item for item in examples.audit if item.image.key in points.position_of]
         unlabelled = _others_than(train + audit, run, points, reading)
         typical = run.typical_size(reading) or (run.plan.size, run.plan.size)
-        files = TokenFiles(run.folder.patches, run.record.resolved["cache_gb"] * 1e9)
+        files = TokenFiles(run.folder.patches, run.record.given.cache_gb * 1e9)
         kept = examples.keep or START
-        reader = self._reader(run, kept, examples.flags["tile"], reading, files)
+        reader = self._reader(run, kept, examples.asked.tile, reading, files)
         lesson = self.learn(run, points, reader, train, unlabelled, typical)
-        lesson = self.decided(lesson, reader, examples, points, run.labels)
+        lesson = self.decided(lesson, reader, examples, points)
         galleries = self.galleries(lesson)
         predictions = _answer_all(run, reader, lesson.head, galleries)
         if not examples.test:
@@ -134,7 +133,7 @@ class PatchQuestion(Question[PatchOutcome[LessonT, TestT]]):
         )
 
     def score(
-        self, fitted: PatchOutcome[LessonT, TestT], test: Sequence[LabelledImage], ids: list[int]
+        self, fitted: PatchOutcome[LessonT, TestT], test: Sequence[Example[Answer]], ids: list[int]
     ) -> PatchOutcome[LessonT, TestT]:
         tested = self.examine(fitted.reader, fitted.lesson, test)
         if files := fitted.reader.files:
@@ -143,19 +142,25 @@ class PatchQuestion(Question[PatchOutcome[LessonT, TestT]]):
 
     def suggest(self, run: FitRun, count: int, reading: ReadingSettings) -> list[ImageRef]:
         """Typical images of the kinds that no example covers, and more so where it is in doubt."""
-        train = run.labels.with_audited(run.labels.train)
-        points = load_points(run, train, reading, run.labels.test_beside(train))
+        train = run.said.known
+        points = load_points(run, train, reading, run.said.tested)
         stored, ids = storage.read_cache(run.folder.confidence), run.manifest.own_ids
         by_id = np.ones(len(run.manifest.entries))
         by_id[stored.get("ids", [])] = stored.get("values", [])
         # By rank, since a mean over pixels varies little from one image to the next.
         ranks = np.searchsorted(np.sort(by_id[ids]), by_id[points.rows], "right") / len(ids)
-        taken = [
-            points.position_of[i.image.key] for i in train if i.image.key in points.position_of
-        ]
+        taken = points.positions(each.image for each in train)
         outside = np.arange(len(points.rows), len(points.images))
         chosen = choose_images(points.spaces[run.record.kept], count, taken, ranks, outside)
         return [points.images[position] for position in chosen]
+
+
+def _require_files(own: Sequence[ImageRef]) -> None:
+    if 2 * len(gone := gone_among(own)) > len(own):
+        raise InputError(
+            f"Defects and regions are found in the image files, and {gone[0].path} is gone. Put "
+            "the images back, or repeat the fit command with their new place."
+        )
 
 
 def _require_one_encoder(keep: Kept | None) -> None:
@@ -164,7 +169,7 @@ def _require_one_encoder(keep: Kept | None) -> None:
 
 
 def _others_than(
-    examples: Sequence[LabelledImage], run: FitRun, points: PointSet, reading: ReadingSettings
+    examples: Sequence[Example[Answer]], run: FitRun, points: PointSet, reading: ReadingSettings
 ) -> list[ImageRef]:
     """Nor their copies: people copy their examples into a folder, and leave the originals."""
     rows = unlabelled_rows(points, examples)

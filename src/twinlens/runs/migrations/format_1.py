@@ -1,12 +1,7 @@
-"""Runs of format 1, in the present format.
-
-Reading changes nothing, so a read-only run stays usable. `write` makes only new files and new
-rows, then run.json, and only then removes the old files: killed at any point, it loses nothing.
-"""
+"""The files of a run of format 1, as format 6 would have held them."""
 
 import csv
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,78 +11,83 @@ from twinlens.data.cache.arrays import DiskArray
 from twinlens.data.datasets.sources import ImageRef
 from twinlens.data.datasets.text import unguarded
 from twinlens.data.images.preprocessing import Preprocessing
-from twinlens.data.tables.labels import LabelledImage
 from twinlens.model.checkpoint import read_checkpoint_encoder
 from twinlens.runs.folder import RunFolder
-from twinlens.runs.label_store import Answer, LabelStore
-from twinlens.runs.manifest import Entry, Manifest, read_rows
+from twinlens.runs.manifest import Manifest, read_lines
+from twinlens.runs.migrations.models import upgraded_preprocessing
 from twinlens.runs.record import RunEncoder, RunRecord
 from twinlens.training.state import Checkpoints
 
-ANSWERS = "labelling.json"
-_FILES = (ANSWERS, "embeddings/images.jsonl.gz", "embeddings/labels.json", "embeddings/test.json")
+_ANSWERS, _IMAGES = "labelling.json", "embeddings/images.jsonl.gz"
+_LABELS, _TEST = "embeddings/labels.json", "embeddings/test.json"
 
 
-def read(folder: RunFolder, content: dict[str, Any]) -> tuple[RunRecord, Manifest, LabelStore]:
-    """From what run.json holds, and the files beside it."""
-    with storage.explained_damage(folder.path):
-        state, labels, entries = content["state"], read_answers(folder), []
-        fields = _fit_fields if content["twinlens_run"] == "fit" else _pretrain_fields
-        record = RunRecord.of(content | fields(folder, state), folder.record)
-        if state.get("embedded"):
-            named = {image.name: image for image, _ in read_rows(folder.path / _FILES[1])}
-            labels = _with_examples(labels, folder, state, named)
-            if record.resolved["labels"] == record.settings["labels"]:
-                labels = replace(labels, of_fit=labels.train)
-            # Format 1 counted the images that were held out of training, without naming them.
-            tested = {item.image.name for item in labels.test} & named.keys()
-            held = tested if len(tested) <= state["held_out"] else set()
-            entries = [Entry(named[n], "held out" if n in held else "learnt") for n in named]
-    return record, Manifest(entries), labels
+def files(folder: RunFolder) -> list[Path]:
+    """Those that the present format lacks."""
+    named = [folder.path / name for name in (_ANSWERS, _IMAGES, _LABELS, _TEST)]
+    return [*named, *folder.embeddings.glob("outside-*.npz")]
 
 
-def read_answers(folder: RunFolder) -> LabelStore:
-    if not (old := _json(folder.path / ANSWERS)):
-        return LabelStore()
-    with storage.explained_damage(folder.path / ANSWERS):
-        answers, undo = (
-            [Answer(ImageRef.from_json(image), *rest) for image, *rest in old[part]]
-            for part in ("answers", "before")
-        )
-        kept = {"table": old["table"], "digests": old["digests"], "fingerprint": old["images"]}
-        return LabelStore(answers=answers, undo=undo, **kept)
+def record(folder: RunFolder, content: dict[str, Any]) -> dict[str, Any]:
+    fields = _fit_fields if content["twinlens_run"] == "fit" else _pretrain_fields
+    return content | fields(folder, content["state"])
 
 
-def write(folder: RunFolder, record: RunRecord, manifest: Manifest, labels: LabelStore) -> None:
-    """The caller holds the lock."""
-    examples = [item.image for item in (*labels.train, *labels.test)]
-    keys = [f"{image.key}\n{image.stamp}" for image in examples]
-    id_of = dict(zip(keys, manifest.add(examples), strict=True))
-    if manifest.entries:
-        manifest.write(folder.manifest)
-    # Outside images' files may be gone, so their rows move over.
+def manifest(folder: RunFolder, content: dict[str, Any]) -> list[list[Any]]:
+    if not (state := content["state"]).get("embedded"):
+        return []
+    own, store = _images(folder), label_store(folder, content)
+    # Format 1 counted the images that were held out of training, without naming them.
+    tested = {row[0][0] for row in store["test"]} & own.keys()
+    held = tested if len(tested) <= state["held_out"] else set()
+    outside = {r[0][0]: r[0] for r in (*store["train"], *store["test"]) if r[0][0] not in own}
+    rows = [[*own[name], "held out" if name in held else "learnt", 0] for name in own]
+    return rows + [[*image, "outside", 0] for image in outside.values()]
+
+
+def label_store(folder: RunFolder, content: dict[str, Any]) -> dict[str, Any]:
+    store, state = {}, content["state"]
+    if old := _json(folder.path / _ANSWERS):
+        store = old | {"undo": old["before"], "fingerprint": old["images"]}
+    if not state.get("embedded"):
+        return store
+    own = _images(folder)
+
+    def row(image: list[Any], label: str, group: str | None = None) -> list[Any]:
+        """By name, since format 1 left labels on the old paths when the images moved."""
+        return [own.get(image[0], image), label, group]
+
+    store.setdefault("fingerprint", state["fingerprint"])
+    store["train"] = [row(**each) for each in _json(folder.path / _LABELS).get("labels", [])]
+    store["test"] = [row(*each) for each in _json(folder.path / _TEST).get("test", [])]
+    if state["resolved"]["labels"] == content["settings"]["labels"]:
+        store["of_fit"] = store["train"]
+    return store | {k: [own[n] for n in state.get(k, ())] for k in ("suggested", "last_suggested")}
+
+
+def move_outside_embeddings(folder: RunFolder, record: RunRecord, manifest: Manifest) -> None:
+    """Their files may be gone."""
+    named = {row[0]: row for part in _stored_outside(folder) for row in part}
+    id_of = {
+        f"{ImageRef.from_json([*named[e.image.name], '']).place}\n{named[e.image.name][3]}": at
+        for at, e in enumerate(manifest.entries)
+        if e.role == "outside"
+    }
     for encoder in record.encoders if manifest.entries else ():
         cached = storage.read_cache(folder.embeddings / f"outside-{encoder.name}.npz")
         pairs = zip(cached.get("keys", ()), cached.get("embeddings", ()), strict=True)
         with DiskArray.open(folder.embeddings_of(encoder.name)) as array:
             array.put({id_of[key]: row for key, row in pairs if key in id_of})
-    labels.write(folder.label_store, ImageRef.to_json)
-    record.write(folder.record)
-    for path in [*(folder.path / name for name in _FILES), *folder.embeddings.glob("outside-*")]:
-        path.unlink(missing_ok=True)
 
 
-def _with_examples(
-    labels: LabelStore, folder: RunFolder, state: dict[str, Any], named: dict[str, ImageRef]
-) -> LabelStore:
-    def item(image: list[Any], label: str, group: str | None = None) -> LabelledImage:
-        """By name, since format 1 left labels on the old paths when the images moved."""
-        return LabelledImage(named.get(image[0]) or ImageRef.from_json(image), label, group)
+def _stored_outside(folder: RunFolder) -> list[list[Any]]:
+    train = [each["image"] for each in _json(folder.path / _LABELS).get("labels", [])]
+    return [train, [each[0] for each in _json(folder.path / _TEST).get("test", [])]]
 
-    train = [item(**row) for row in _json(folder.path / _FILES[2]).get("labels", [])]
-    test = [item(*row) for row in _json(folder.path / _FILES[3]).get("test", [])]
-    every, last = ([named[n] for n in state.get(k, ())] for k in ("suggested", "last_suggested"))
-    return replace(labels, train=train, test=test, suggested=every, last_suggested=last)
+
+def _images(folder: RunFolder) -> dict[str, list[Any]]:
+    _, *lines = read_lines(folder.path / _IMAGES)
+    return {row[0]: row[:4] for line in lines for row in line}
 
 
 def _fit_fields(folder: RunFolder, state: dict[str, Any]) -> dict[str, Any]:
@@ -96,7 +96,7 @@ def _fit_fields(folder: RunFolder, state: dict[str, Any]) -> dict[str, Any]:
 
     def encoder(name: str) -> dict[str, Any]:
         (saved,) = _json(folder.encoders / name / "config.json", newest=2)["encoders"]
-        preprocessing = Preprocessing.from_json(saved["preprocessing"])
+        preprocessing = Preprocessing.from_json(upgraded_preprocessing(saved["preprocessing"]))
         return saved | {
             "preprocessing": preprocessing,
             "whitening": 0.0 if plan["familiar"] else 0.4,

@@ -1,0 +1,293 @@
+"""What `refit` is told, as steps of the run's log. They are saved with its results."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from twinlens.core.settings.reading import ReadingSettings
+from twinlens.core.settings.refit import RefitSettings, source_flag
+from twinlens.core.settings.values import as_path, as_paths, flag_name
+from twinlens.core.system import console
+from twinlens.core.system.console import counted, listed_briefly
+from twinlens.core.system.destinations import is_same
+from twinlens.data.datasets.sources import ImageRef
+from twinlens.data.tables.labels import NoLabels
+from twinlens.data.tables.renaming import new_names
+from twinlens.data.tables.writing import digest_of, keep_edited
+from twinlens.errors import InputError, nearest_name_hint
+from twinlens.jobs.stages.examples import answered, asked_by, read_examples, read_test, take_edits
+from twinlens.questions.base import Auditable, ExampleSource, Labellable, able, question_named
+from twinlens.runs.examples import Example
+from twinlens.runs.exports import is_edited, keep_earlier_audit, table_of
+from twinlens.runs.fit_run import FitRun
+from twinlens.runs.record import Asked
+from twinlens.runs.said import (
+    LIKE_IMAGE,
+    Change,
+    Exported,
+    Keyed,
+    Put,
+    Refuse,
+    Rename,
+    Replace,
+    Said,
+    Wish,
+    Wishes,
+    differing,
+    keyed,
+)
+
+_OVERRULES = "The audit, which --audit or --add would change, overrules the label of"
+
+
+def revise(run: FitRun, settings: RefitSettings) -> Asked:
+    """--rename comes after the command's tables, and so applies to them too."""
+    if (
+        settings.add is not None
+        and settings.question not in (None, run.said.question)
+        and run.said.teach
+    ):
+        raise InputError(
+            f"{settings.run} finds {run.said.question}, and --add keeps the question. To ask for "
+            f"{settings.question}, give them all with {flag_name(source_flag(settings.question))}."
+        )
+    asked = asked_by(settings, replace(run.record.asked, question=run.said.question))
+    take_edits_or_set_aside(run, settings) if settings.sources else take_edits(run, settings)
+    rows = _read(run, settings, asked.question)
+    if asked.question != run.said.question:
+        if run.said.wishes != Wishes():
+            console.say("--max-error and --recall belonged to the earlier question, and are off.")
+        run.log.note(question=asked.question)
+    if settings.drop_audit:
+        run.log.note(Replace("audit"))
+    new = _new_names(run, settings, rows)
+    if settings.sources:
+        _replace(run, answered(rows), new, str(as_paths(getattr(settings, settings.sources[0]))[0]))
+    elif settings.add is not None:
+        _add(run, rows, str(settings.add))
+        asked = replace(asked, flags={source_flag(asked.question): str(settings.add)} | asked.flags)
+    known = [*run.said.with_names(run.said.known, new), *run.said.known]
+    if settings.audit is not None:
+        _audit(run, settings, known)
+        known = [*known, *run.said.known]
+        asked = replace(asked, flags=asked.flags | {"audit": str(settings.audit)})
+    if settings.test is not None:
+        test = read_test(asked.question, settings, run.images, known, run)
+        run.log.note(Replace("test", test), origin=str(settings.test))
+    if new:
+        run.log.note(Rename(new))
+    _wish(run, settings)
+    return asked
+
+
+def take_edits_or_set_aside(run: FitRun, reading: ReadingSettings) -> None:
+    """For a command that brings other examples, which a table that cannot be read must not stop."""
+    try:
+        take_edits(run, reading)
+    except InputError as error:
+        console.warn(str(error))
+        for role in [role for role in run.said.exports if is_edited(run, role)]:
+            keep_edited(table := table_of(run, role), run.folder.earlier_tables / table.name)
+            run.log.note(Exported(role, table.name, digest_of(table)))
+
+
+def settle_audit(run: FitRun) -> None:
+    """Set it aside if the names have changed under it. A promise needs its class."""
+    said = run.said
+    if not isinstance(question := question_named(said.question), Auditable):
+        return
+    now = set(question.names(said.train))
+    if said.audit and (
+        new := sorted(now - said.names_at_audit - set(question.names(said.audited)))
+    ):
+        if gone := _lacking(said, now):
+            _set_aside(run, f"the new labels lack {listed_briefly(gone)}")
+        elif not question.answers.exclusive:
+            _set_aside(run, f"it says nothing of {listed_briefly(new)}")
+        elif set(new) - set(question.names(run.log.as_learnt.train)):
+            console.warn(
+                f"The audit has no {listed_briefly(new)}. If it calls such images something else, "
+                "its figures are wrong: correct its table, or add --drop-audit."
+            )
+    names, recall = question.names(said.known), said.wishes.recall
+    if lost := [name for name in recall if name not in names]:
+        console.say(f"--recall is off for {listed_briefly(lost)}, which the labels now lack.")
+        run.log.note(
+            Wish(replace(said.wishes, recall={n: recall[n] for n in recall if n in names}))
+        )
+
+
+def give_way_to_a_draw(run: FitRun) -> None:
+    """An audit that is no random sample cannot go on as one."""
+    if not (run.record.audit_seems_chosen and run.said.audit) or run.said.drawn:
+        return
+    if able(run.said.question, Auditable, "An audit").learns_from_audit:
+        console.say("The earlier audit was no random sample, and becomes ordinary labels.")
+        run.log.note(Put("teach", list(run.said.audit.values())), origin="the audit")
+    run.log.note(Replace("audit"))
+    keep_earlier_audit(run, run.log.as_saved)
+
+
+def _read(run: FitRun, settings: RefitSettings, question: str) -> list[Example[Any]]:
+    name, said = next(iter(settings.sources), "add"), run.said
+    if (given := getattr(settings, name)) is None:
+        return []
+    known = said.known if question == said.question else []
+    suggested = {image.place for image in said.suggested.values()}
+    source = ExampleSource(
+        as_paths(given), flag_name(name), run.images, settings, known, suggested, said.question
+    )
+    try:
+        rows = read_examples(question, source, run)
+    except NoLabels as refusal:  # a round of suggest --like may hold no member
+        rows = [Example(run.known(row.image), None) for row in refusal.blank]
+        if name != "add" or not (said.sought and rows and keyed(rows).keys() <= _keys(said.listed)):
+            raise
+    news = {e.image.key for e in differing(keyed(answered(rows)), said.teach)}
+    if news and news <= _keys(said.awaited) and settings.audit is None:
+        console.warn(
+            f"{source.path} answers suggest --audit, but is read as plain labels. For the audit's "
+            "figures, give it to --audit."
+        )
+    return rows
+
+
+def _new_names(
+    run: FitRun, settings: RefitSettings, rows: Sequence[Example[Any]]
+) -> dict[str, str]:
+    if settings.rename is None:
+        return {}
+    question, said = able(run.said.question, Labellable, "--rename"), run.said
+    names = question.names([*(() if settings.sources else said.train), *said.audited, *rows])
+    is_tags = not question.answers.exclusive
+    if run.was_interrupted and (last := run.log.last_renaming()):
+        with suppress(InputError):
+            if new_names(settings.rename, last, is_tags) == last:
+                console.say("The interrupted command has made that change of names already.")
+                return {}
+    new = new_names(settings.rename, names, is_tags)
+    merged = Counter(new.get(name, name) for name in names)
+    for name in dict.fromkeys(new.values()):
+        olds = listed_briefly([old for old in new if new[old] == name])
+        console.say(
+            f"Merging {olds} into {name}." if merged[name] > 1 else f"{olds} is now {name}."
+        )
+    return new
+
+
+def _replace(run: FitRun, rows: list[Example[Any]], new: Mapping[str, str], origin: str) -> None:
+    said = run.said
+    if isinstance(question := question_named(said.question), Labellable):
+        now = set(question.names(said.with_names(rows, new)))
+        now |= {old for old in new if new[old] in now}
+        if gone := _lacking(said, now):
+            _set_aside(run, f"the new labels lack {listed_briefly(gone)}")
+        if (tested := set(question.names(said.tested))) and not tested & now:
+            console.say("The run's test has none of the new names, and is no longer scored.")
+            run.log.note(Replace("test"))
+    _tell_corrections(_OVERRULES, said, keyed(rows), said.audit)
+    if differing(keyed(rows), said.teach) or len(rows) != len(said.teach):
+        run.log.note(Replace("teach", rows), origin=origin)
+
+
+def _add(run: FitRun, rows: list[Example[Any]], origin: str) -> None:
+    said, given = run.said, answered(rows)
+    groups = {key: each.group for key, each in said.teach.items()}
+    given = [replace(e, group=e.group or groups.get(e.image.key)) for e in given]
+    news = differing(keyed(given), said.teach)
+    corrected = sum(each.image.key in said.teach for each in news)
+    counts = {
+        "corrected": corrected,
+        "unchanged": len(given) - len(news),
+        "new": len(news) - corrected,
+    }
+    told = ", ".join(f"{count:,} {fate}" for fate, count in counts.items() if count) or "no member"
+    console.say(f"Laid over the run's {counted(len(said.teach), 'example')}: {told}.")
+    _tell_corrections("The audit takes the new label of", said, said.audit, keyed(news))
+    # A file has one answer, also if it holds another picture now.
+    places = {each.image.place for each in news}
+    outdated = [Example(e.image, None) for e in said.train if e.image.place in places]
+    changes: list[Change] = [Put("teach", outdated + news)] if news else []
+    listed = _keys(said.listed if said.sought else ())
+    if said.sought and (
+        passed := [e.image for e in rows if e.answer is None and e.image.key in listed]
+    ):
+        found = said.names(each for each in given if each.image.key in listed)
+        named = found if said.sought.startswith(LIKE_IMAGE) and len(found) == 1 else []
+        changes += [Refuse(passed, name) for name in (*named, said.sought)]
+    run.log.note(*changes, origin=origin)
+
+
+def _audit(run: FitRun, settings: RefitSettings, known: Sequence[Example[Any]]) -> None:
+    """Answers to the run's draw are added to its audit, and any other table replaces that."""
+    assert settings.audit is not None
+    said, table = run.said, as_path(settings.audit)
+    able(said.question, Auditable, "--audit")
+    rows = read_examples(
+        said.question, ExampleSource([table], "--audit", run.images, settings, known), run
+    )
+    for each in (each for each in rows if each.image.key not in run.manifest.own_id):
+        raise InputError(
+            f"--audit {table} has {each.image.name}, which is none of the run's images. An audit "
+            "is a sample of those, as twinlens suggest --audit draws it. Give others to --test."
+        )
+    given, origin = keyed(answered(rows)), os.fspath(table.resolve())
+    _tell_corrections(_OVERRULES, said, said.teach, given)
+    if given.keys() <= _keys(said.sample if said.drawn else said.awaited):
+        # An empty row takes back an answer that an earlier version of the same table gave.
+        own = {key for key, each in said.audit.items() if is_same(each.origin, table)}
+        rows = [each for each in rows if each.image.key in given or each.image.key in own]
+        run.log.note(Put("audit", rows), origin=origin)
+    else:
+        last = max((at for at, each in enumerate(rows) if each.answer is not None), default=-1)
+        run.log.note(Replace("audit", rows[: last + 1]), origin=origin)
+    count = len(said.audit)
+    in_all = f", which makes {count:,} with the earlier ones" if count > len(given) else ""
+    console.say(f"--audit {table}: {counted(len(given), 'answer')}{in_all}.")
+
+
+def _wish(run: FitRun, settings: RefitSettings) -> None:
+    said, recall = run.said, settings.wanted_recalls()
+    if not recall and settings.max_error is None:
+        return
+    names = able(said.question, Auditable, "--recall" if recall else "--max-error").names(
+        said.known
+    )
+    for name in (name for name in recall if name not in names):
+        raise InputError(
+            f"--recall names {name}, and the run has only {listed_briefly(names)}."
+            f"{nearest_name_hint(name, names)} Give one of those."
+        )
+    rates = {name: rate for name, rate in {**said.wishes.recall, **recall}.items() if rate}
+    run.log.note(Wish(Wishes(settings.wanted_error(said.wishes.max_error), rates)))
+
+
+def _lacking(said: Said, now: set[str]) -> list[str]:
+    """The audit's names that were labels' too, and are no longer. All, if none is left."""
+    audited = set(said.names(said.audited))
+    return (
+        sorted((audited & said.names_at_audit if audited & now else audited) - now) if now else []
+    )
+
+
+def _set_aside(run: FitRun, why: str) -> None:
+    console.say(f"The audit is set aside, since {why}.")
+    run.log.note(Replace("audit"))
+
+
+def _tell_corrections(words: str, said: Said, earlier: Keyed, later: Keyed) -> None:
+    pairs = ((each, later[key]) for key, each in earlier.items() if key in later)
+    text = said.answers.text
+    if changed := [
+        f"{old.image.name} ({text(old.answer)}, now {text(new.answer)})"
+        for old, new in pairs
+        if old.answer != new.answer
+    ]:
+        console.say(f"{words} {listed_briefly(changed, 3)}.")
+
+
+def _keys(images: Iterable[ImageRef]) -> set[str]:
+    return {image.key for image in images}

@@ -1,0 +1,140 @@
+"""An example is an image with a typed answer. A question says how its answers are kept."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Generic, TypeVar
+
+import numpy as np
+from pydantic import JsonValue
+
+from twinlens.data.datasets.sources import ImageRef
+from twinlens.data.tables.collecting import LabelledImage
+from twinlens.data.tables.tags import NONE, TAG_SEPARATOR, tags_in
+from twinlens.data.tables.writing import write_table
+
+Answer = TypeVar("Answer")
+TagSet = tuple[str, ...]  # sorted
+
+
+@dataclass(frozen=True)
+class Example(Generic[Answer]):
+    """Where a list has images that wait for an answer, or have lost it, theirs is None."""
+
+    image: ImageRef
+    answer: Answer
+    group: str | None = None
+    """The slide, patient or scene that the image comes from."""
+    origin: str = field(default="", compare=False)
+    """The table or folder that gave it, or the page."""
+
+    def says_as(self, other: "Example[Answer] | None") -> bool:
+        return other is not None and (self.answer, self.group) == (other.answer, other.group)
+
+
+class AnswerFormat(Generic[Answer]):
+    """For answers that JSON holds as they are, such as numbers. Others override it."""
+
+    def stored(self, answer: Answer) -> JsonValue:
+        return answer  # type: ignore[return-value]
+
+    def loaded(self, stored: JsonValue) -> Answer:
+        return stored  # type: ignore[return-value]
+
+    def text(self, answer: Answer) -> str:
+        """As a table's cell."""
+        return str(answer)
+
+    def export_name(self, stem: str) -> str:
+        return f"{stem}.csv"
+
+    def export(self, path: Path, examples: Sequence[Example[Answer]]) -> str | None:
+        """Write them as the question reads them back. Returns a file's digest."""
+        width = 3 if any(each.group for each in examples) else 2
+        rows = (
+            (each.image.name, "" if each.answer is None else self.text(each.answer), each.group)
+            for each in examples
+        )
+        return write_table(path, ("path", "label", "group")[:width], (r[:width] for r in rows))
+
+
+class NamedAnswers(AnswerFormat[Answer], ABC):
+    """Answers that consist of names, so that they can be typed, counted and renamed."""
+
+    exclusive: bool  # one name an image
+
+    @abstractmethod
+    def names_in(self, answer: Answer) -> Sequence[str]: ...
+
+    @abstractmethod
+    def of_names(self, names: Iterable[str]) -> Answer | None:
+        """None if they make no answer."""
+
+    @abstractmethod
+    def parse(self, text: str) -> Answer | None:
+        """None for an empty cell."""
+
+    def examples(self, rows: Iterable[LabelledImage]) -> list[Example[Answer | None]]:
+        return [Example(row.image, self.parse(row.label), row.group) for row in rows]
+
+    def names(self, examples: Iterable[Example[Answer]]) -> list[str]:
+        answers = {each.answer for each in examples if each.answer is not None}
+        return sorted({name for answer in answers for name in self.names_in(answer)})
+
+    def joined(self, answer: Answer) -> str:
+        """Never empty: the separator alone stands for no name."""
+        return TAG_SEPARATOR.join(self.names_in(answer)) or TAG_SEPARATOR
+
+    def renamed(self, answer: Answer, new: Mapping[str, str]) -> Answer | None:
+        return self.of_names(new.get(name, name) for name in self.names_in(answer))
+
+    def as_array(self, answers: Sequence[Answer | None], names: Sequence[str]) -> np.ndarray:
+        """(answers, names) bool."""
+        place = {name: at for at, name in enumerate(names)}
+        marks = np.zeros((len(answers), len(names)), bool)
+        for row, answer in enumerate(answers):
+            own = () if answer is None else self.names_in(answer)
+            marks[row, [place[name] for name in own if name in place]] = True
+        return marks
+
+
+class ClassNames(NamedAnswers[str]):
+    exclusive = True
+
+    def names_in(self, answer: str) -> Sequence[str]:
+        return (answer,)
+
+    def of_names(self, names: Iterable[str]) -> str | None:
+        return next(iter(names), None)
+
+    def parse(self, text: str) -> str | None:
+        return text or None
+
+
+class TagSets(NamedAnswers[TagSet]):
+    """An answer denies every tag that it lacks."""
+
+    exclusive = False
+
+    def names_in(self, answer: TagSet) -> Sequence[str]:
+        return answer
+
+    def of_names(self, names: Iterable[str]) -> TagSet:
+        trimmed = {name.strip() for name in names}
+        return tuple(sorted(name for name in trimmed if name.casefold() not in ("", NONE)))
+
+    def parse(self, text: str) -> TagSet | None:
+        return self.of_names(tags_in(text)) if text else None
+
+    def text(self, answer: TagSet) -> str:
+        return TAG_SEPARATOR.join(answer) or NONE
+
+    def stored(self, answer: TagSet) -> JsonValue:
+        return list(answer)
+
+    def loaded(self, stored: JsonValue) -> TagSet:
+        return tuple(stored)  # type: ignore[arg-type]
+
+
+CLASS_NAMES, TAG_SETS = ClassNames(), TagSets()

@@ -1,0 +1,289 @@
+"""What the user has said so far, and the changes by which the log arrives at it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from twinlens.data.datasets.sources import ImageRef
+from twinlens.runs.examples import AnswerFormat, Example, NamedAnswers
+
+Role = Literal["teach", "test", "audit"]
+Rows = Sequence[Example[Any]]
+Keyed = dict[str, Example[Any]]  # by `ImageRef.key`
+PAGE, AUDIT_PAGE, EDIT = "the page", "the audit's page", "an edit"  # origins that are no file
+LIKE_IMAGE = "\t"  # and a name: in place of a class, for a search from an image without a label
+
+
+@dataclass(frozen=True)
+class Wishes:
+    max_error: float | None = None
+    recall: Mapping[str, float] = field(default_factory=dict)
+
+
+@dataclass
+class Said:
+    """An image that is both taught and audited has the same answer in both."""
+
+    question: str
+    answers: AnswerFormat[Any]
+    teach: Keyed = field(default_factory=dict)
+    test: Keyed = field(default_factory=dict)
+    audit: Keyed = field(default_factory=dict)
+    sample: list[ImageRef] = field(default_factory=list)  # the audit's images, in their order
+    drawn: set[str] = field(default_factory=set)  # those of them that twinlens drew
+    names_at_audit: set[str] = field(default_factory=set)  # that the auditor could know
+    wishes: Wishes = Wishes()
+    skipped: dict[str, ImageRef] = field(default_factory=dict)
+    suggested: dict[str, ImageRef] = field(default_factory=dict)  # and so no random sample
+    sought: str | None = None  # the class of the last list, if --like made it
+    listed: Sequence[ImageRef] = ()
+    refused: list[Example[str]] = field(default_factory=list)  # each is no member of that class
+    keys: Sequence[str] = ()  # the classes, in the order of the page's keys
+    of_fit: Keyed = field(default_factory=dict)  # the examples as `fit` last read them
+    renamed: Mapping[str, str] = field(default_factory=dict)  # since then
+    is_restarted: bool = False
+    exports: dict[Role, tuple[str, str | None]] = field(default_factory=dict)  # name and digest
+
+    @property
+    def train(self) -> list[Example[Any]]:
+        return list(self.teach.values())
+
+    @property
+    def known(self) -> list[Example[Any]]:
+        """The examples, and the audit's answers for other images."""
+        return [*self.train, *(each for key, each in self.audit.items() if key not in self.teach)]
+
+    @property
+    def tested(self) -> list[Example[Any]]:
+        """An image whose answer is known cannot also test the model."""
+        return [
+            e for key, e in self.test.items() if key not in self.teach and key not in self.audit
+        ]
+
+    @property
+    def audit_rows(self) -> list[Example[Any]]:
+        """The whole sample, with None where there is no answer."""
+        return [self.audit.get(image.key) or Example(image, None) for image in self.sample]
+
+    @property
+    def audited(self) -> list[Example[Any]]:
+        """The first part of a random sample is one too. An image before its end was passed over."""
+        rows = self.audit_rows
+        return rows[: max((at + 1 for at, e in enumerate(rows) if e.answer is not None), default=0)]
+
+    @property
+    def awaited(self) -> list[ImageRef]:
+        return [image for image in self.sample if image.key not in self.audit]
+
+    def names(self, examples: Iterable[Example[Any]]) -> list[str]:
+        return self.answers.names(examples) if isinstance(self.answers, NamedAnswers) else []
+
+    def with_names(self, examples: Iterable[Example[Any]], new: Mapping[str, str]) -> Rows:
+        if not new or not isinstance(answers := self.answers, NamedAnswers):
+            return list(examples)
+        return [
+            each if each.answer is None else replace(each, answer=answers.renamed(each.answer, new))
+            for each in examples
+        ]
+
+    def teaches_as(self, other: "Said") -> bool:
+        """Whether a model of the one is a model of the other."""
+        pairs = (self.teach, other.teach), (self.audit, other.audit), (self.test, other.test)
+        return all(not differing(*pair) and not differing(*pair[::-1]) for pair in pairs)
+
+    def asked(self, question: str, answers: AnswerFormat[Any]) -> "Said":
+        """Another question has no use for these answers."""
+        return Said(question, answers, of_fit=self.of_fit, exports=self.exports, is_restarted=True)
+
+
+def keyed(examples: Iterable[Example[Any]]) -> Keyed:
+    return {each.image.key: each for each in examples}
+
+
+def differing(examples: Keyed, others: Keyed) -> list[Example[Any]]:
+    """Those that the others lack, or answer otherwise."""
+    return [each for key, each in examples.items() if not each.says_as(others.get(key))]
+
+
+@dataclass(frozen=True)
+class Put:
+    """Answers laid over the earlier ones, also as corrections. None takes an answer away."""
+
+    role: Literal["teach", "audit"]
+    rows: Rows
+
+    def apply(self, said: Said) -> None:
+        own, other = (said.teach, said.audit) if self.role == "teach" else (said.audit, said.teach)
+        if not said.audit:
+            said.names_at_audit = set(said.names(said.train) if own is said.audit else ())
+        for each in self.rows:
+            earlier = own.pop(key := each.image.key, None)  # so that the latest comes last
+            if each.origin == PAGE and not earlier and each.answer is not None:
+                said.suggested[key] = each.image
+            if each.answer is not None:
+                own[key] = each
+                said.skipped.pop(key, None)
+                if key in other:
+                    other[key] = replace(other[key], answer=each.answer)
+
+
+@dataclass(frozen=True)
+class Replace:
+    """A role's examples, in place of the earlier ones. An audit's include the unanswered."""
+
+    role: Role
+    rows: Rows = ()
+
+    def apply(self, said: Said) -> None:
+        if self.role == "test":
+            said.test = keyed(self.rows)
+        elif self.role == "audit":
+            said.audit, said.drawn, said.sample = {}, set(), [each.image for each in self.rows]
+            Put("audit", self.rows).apply(said)
+        else:
+            said.teach, said.is_restarted = {}, False
+            _teach_beside_audit(said, self.rows)
+
+
+@dataclass(frozen=True)
+class FitTable:
+    """The examples that `fit` read. Rows that it has read before overrule no later answer."""
+
+    rows: Rows
+
+    def apply(self, said: Said) -> None:
+        table, before = keyed(self.rows), said.of_fit
+        if said.is_restarted:  # only what was given on the page outlives --overwrite
+            own = {key: e for key, e in said.teach.items() if e.origin in (PAGE, EDIT)}
+            said.teach, said.renamed = table | own, {}
+        else:
+            said.teach = {k: e for k, e in said.teach.items() if k in table or k not in before}
+        _teach_beside_audit(said, said.with_names(differing(table, before), said.renamed))
+        said.of_fit, said.is_restarted = table, False
+
+
+@dataclass(frozen=True)
+class Restart:
+    """A new run has taken the earlier one's place."""
+
+    def apply(self, said: Said) -> None:
+        Replace("audit").apply(said)
+        said.test, said.suggested, said.listed, said.sought = {}, {}, (), None
+        said.wishes, said.is_restarted = Wishes(), True
+
+
+@dataclass(frozen=True)
+class Rename:
+    """All names change at once, so that two can be swapped. Two that get one name are merged."""
+
+    new: Mapping[str, str]
+
+    def apply(self, said: Said) -> None:
+        def name(old: str) -> str:
+            return self.new.get(old, old)
+
+        said.teach, said.test, said.audit = (
+            keyed(said.with_names(each.values(), self.new))
+            for each in (said.teach, said.test, said.audit)
+        )
+        said.names_at_audit = set(map(name, said.names_at_audit))
+        said.wishes = replace(
+            said.wishes, recall={name(n): r for n, r in said.wishes.recall.items()}
+        )
+        said.refused = [replace(each, answer=name(each.answer)) for each in said.refused]
+        said.sought = said.sought and name(said.sought)
+        said.renamed = {**self.new, **{old: name(new) for old, new in said.renamed.items()}}
+        # A class keeps its key. One that joins another leaves its key unused.
+        taken, keys = set(said.keys) - self.new.keys(), []
+        for old in said.keys:
+            keys.append("" if old in self.new and name(old) in taken else name(old))
+            taken.add(name(old))
+        said.keys = keys
+
+
+@dataclass(frozen=True)
+class Draw:
+    """The audit's whole sample, of which twinlens has drawn those that are new to it."""
+
+    images: Sequence[ImageRef]
+
+    def apply(self, said: Said) -> None:
+        keys = {image.key for image in self.images}
+        said.drawn = keys - ({image.key for image in said.sample} - said.drawn)
+        said.sample, said.audit = (
+            list(self.images),
+            {k: e for k, e in said.audit.items() if k in keys},
+        )
+
+
+@dataclass(frozen=True)
+class Wish:
+    wishes: Wishes
+
+    def apply(self, said: Said) -> None:
+        said.wishes = self.wishes
+
+
+@dataclass(frozen=True)
+class Skip:
+    images: Sequence[ImageRef]
+    undone: bool = False
+
+    def apply(self, said: Said) -> None:
+        for image in self.images:
+            said.skipped.pop(image.key, None)
+        said.skipped |= {} if self.undone else {image.key: image for image in self.images}
+
+
+@dataclass(frozen=True)
+class Offer:
+    """Images that twinlens picked for the user."""
+
+    images: Sequence[ImageRef]
+    sought: str | None = None
+
+    def apply(self, said: Said) -> None:
+        said.suggested |= {image.key: image for image in self.images}
+        said.listed, said.sought = self.images, self.sought
+
+
+@dataclass(frozen=True)
+class Refuse:
+    """Images that were offered as that class, and passed over."""
+
+    images: Sequence[ImageRef]
+    name: str
+
+    def apply(self, said: Said) -> None:
+        said.refused += [Example(image, self.name) for image in self.images]
+
+
+@dataclass(frozen=True)
+class Keys:
+    order: Sequence[str]
+
+    def apply(self, said: Said) -> None:
+        said.keys = self.order
+
+
+@dataclass(frozen=True)
+class Exported:
+    """The run's table of that role is as twinlens knows it while it has this digest."""
+
+    role: Role
+    name: str
+    digest: str | None
+
+    def apply(self, said: Said) -> None:
+        said.exports = said.exports | {self.role: (self.name, self.digest)}
+
+
+Answering = Put | Replace | FitTable | Restart | Rename | Skip | Refuse
+Change = Answering | Draw | Wish | Offer | Keys | Exported
+
+
+def _teach_beside_audit(said: Said, rows: Rows) -> None:
+    """The audit overrules a whole table."""
+    for each in rows:
+        audited = said.audit.get(each.image.key)
+        said.teach[each.image.key] = replace(each, answer=audited.answer) if audited else each

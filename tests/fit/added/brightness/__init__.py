@@ -1,0 +1,1 @@
+"""A question from another package, whose answer is a number."""
