@@ -20,7 +20,7 @@ from twinlens.cli import main
 from twinlens.encoders.building import first_blocks
 from twinlens.jobs.stages.demo_images import write_fabric
 from twinlens.jobs.stages.distilling.splitting import split_images
-from twinlens.model.export import quantising
+from twinlens.model.export import onnx_file
 from twinlens.runs.fit_run import FitRun
 from twinlens.training.batches import CachedBatches
 from twinlens.training.distill.student import with_rare_ones_repeated
@@ -232,7 +232,7 @@ def test_an_int8_file_gives_the_students_labels(taught, colours, tmp_path):
 
 
 def test_an_int8_file_that_answers_otherwise_is_not_kept(taught, tmp_path):
-    real, flags = quantising.quantised, {"format": "onnx", "precision": "int8"}
+    real, flags = onnx_file._quantised, {"format": "onnx", "precision": "int8"}
 
     def badly(traced, pixels):
         graph = onnx.load_model_from_string(real(traced, pixels))
@@ -243,7 +243,7 @@ def test_an_int8_file_that_answers_otherwise_is_not_kept(taught, tmp_path):
         return graph.SerializeToString()
 
     with (
-        mock.patch.object(quantising, "quantised", badly),
+        mock.patch.object(onnx_file, "_quantised", badly),
         pytest.raises(twinlens.TwinlensError, match="int8 changes this model too much"),
     ):
         twinlens.export(taught.run, out=tmp_path / "m.onnx", **flags)

@@ -16,9 +16,8 @@ from twinlens.data.images.preprocessing import load_shown, skipping, within
 from twinlens.data.images.reading import Source
 from twinlens.errors import InputError
 from twinlens.jobs.stages.distilling.folder import run_of_student
-from twinlens.model.export import folders, onnx_file, quantising
-from twinlens.model.export.timm_layout import as_timm
-from twinlens.model.export.transformers_layout import as_transformers
+from twinlens.model.export import folders, onnx_file
+from twinlens.model.export.layouts import as_timm, as_transformers
 from twinlens.model.loading import load
 from twinlens.model.model import Model
 from twinlens.model.patches.head import PatchHead
@@ -37,7 +36,7 @@ class Export:
     path: Path
     snippet: str
     """Python code that loads the export and runs it on one image."""
-    int8: quantising.Int8Check | None = None
+    int8: onnx_file.Int8Check | None = None
     """How far an int8 file is from the model, and how much smaller and faster."""
 
 

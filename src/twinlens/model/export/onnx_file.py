@@ -1,11 +1,14 @@
-"""The whole model as one ONNX file, which is run once before it is kept."""
+"""The whole model as one ONNX file, in fp32 or int8, which is run before it is kept."""
 
 import json
 import logging
+import statistics
+import tempfile
+import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -17,15 +20,51 @@ from torch.export import Dim
 
 from twinlens.core.system import console, destinations, replacing, storage
 from twinlens.errors import InputError, TwinlensError, import_extra
-from twinlens.model.export import quantising
 from twinlens.model.export.folders import EXAMPLE_IMAGE, as_comments, input_notes
 from twinlens.model.export.graphs import Graph, graph_of
-from twinlens.model.export.quantising import Int8Check, Pixels
+from twinlens.model.head import ClassHead
 from twinlens.model.model import Model
+from twinlens.model.spaces.space import unit
 
 FORMAT_VERSION = 1  # a new question has outputs of its own, and changes no others
 _OPSET = 18
 _LARGEST_FILE = 2**31 - 2**24  # protobuf's limit, less room for the graph
+_CALIBRATING = 4  # every so-manieth image sets int8's scales, and the others check the result
+_LEAST_AGREEMENT, _LEAST_COSINE = 0.97, 0.95
+_TIMED_IMAGES, _ROUNDS = 16, 3
+_QUANTISED_NODES = "Conv", "Add", "Relu", "MaxPool"  # of a convolutional network
+
+Pixels = Sequence[np.ndarray]  # each (h, w, 3) uint8
+
+
+@dataclass(frozen=True)
+class Int8Check:
+    """Of the file against the model in fp32, on images that did not set its scales."""
+
+    images: int
+    agreement: float | None
+    """The share of like labels; None without a classifier."""
+    cosine: float
+    """Of the embeddings, about their mean."""
+    megabytes: float
+    fp32_megabytes: float
+    times_faster: float
+    """Than the fp32 file, under ONNX Runtime on this machine."""
+
+    @property
+    def closeness(self) -> str:
+        labels = f"gives the model's label for {self.agreement or 0:.1%}, and "
+        return (
+            f"on {self.images} images it {labels * (self.agreement is not None)}has a mean cosine "
+            f"of {self.cosine:.3f} to the model's embeddings"
+        )
+
+    @property
+    def text(self) -> str:
+        return (
+            f"The file is in int8: {self.closeness}. It takes {self.megabytes:.1f} MB instead of "
+            f"{self.fp32_megabytes:.1f}, and here runs {self.times_faster:.1f} times as fast."
+        )
 
 
 def check_destination(path: Path, inputs: list[Path]) -> None:
@@ -65,8 +104,8 @@ def write(model: Model, path: Path, pixels: Pixels = ()) -> tuple[str, Int8Check
         _check(content, graph)
         if model.precision == "int8":
             with _quiet_exporter():
-                exact, content = content, quantising.quantised(traced, pixels)
-            check = quantising.require_faithful(model, exact, content, pixels)
+                exact, content = content, _quantised(traced, pixels)
+            check = _require_faithful(model, exact, content, pixels)
             graph.notes.append(check.text)
         storage.write_bytes(path, content)
         bar.advance()
@@ -102,7 +141,7 @@ def _trace(graph: Graph) -> Any:
 
 def _check(content: bytes, graph: Graph) -> None:
     """Another batch and size than those traced must give what torch does."""
-    images, session, at = _noise(1, 50, 23), quantising.session_of(content), graph.smooth_output
+    images, session, at = _noise(1, 50, 23), _session(content), graph.smooth_output
     found = session.run(None, {"images": images.numpy()})[at]
     expected = graph(images, **graph.more_inputs(images))[at].numpy()
     if not np.linalg.norm(found - expected) <= 0.02 * np.linalg.norm(expected):
@@ -110,6 +149,86 @@ def _check(content: bytes, graph: Graph) -> None:
             "The ONNX graph does not compute what the model does, so it was not written. "
             "Upgrade torch, onnxscript and onnxruntime, or use --format timm."
         )
+
+
+def _quantised(traced: Any, pixels: Pixels) -> bytes:
+    """The resizing and the classifier stay in fp32.
+
+    Weights take 7 bits, since CPUs without VNNI would overflow with 8.
+    """
+    from onnxruntime import quantization as ort
+
+    class Calibration(ort.CalibrationDataReader):
+        feeds = ({"images": each[None]} for each in pixels[::_CALIBRATING])
+
+        def get_next(self) -> dict[str, np.ndarray] | None:
+            return next(self.feeds, None)
+
+    nodes = traced.graph.node
+    head, convolutions = _after(nodes, ["embeddings"]), [n for n in nodes if n.op_type == "Conv"]
+    how = {"per_channel": True, "reduce_range": True, "weight_type": ort.QuantType.QInt8}
+    with tempfile.TemporaryDirectory() as scratch:  # the quantiser leaves files beside its own
+        source, target = Path(scratch, "fp32.onnx"), Path(scratch, "int8.onnx")
+        source.write_bytes(traced.SerializeToString())
+        if len(convolutions) < 2:  # a transformer, whose activations need scales of their own
+            ort.quantize_dynamic(source, target, ["MatMul"], nodes_to_exclude=[*head], **how)
+        else:
+            inner = _after(nodes, [name for node in convolutions for name in node.output]) - head
+            inner |= {node.name for node in convolutions}
+            chosen = [n.name for n in nodes if n.name in inner and n.op_type in _QUANTISED_NODES]
+            how |= {"nodes_to_quantize": chosen, "activation_type": ort.QuantType.QUInt8}
+            ort.quantize_static(source, target, Calibration(), **how)
+        return target.read_bytes()
+
+
+def _after(nodes: Sequence[Any], values: Collection[str]) -> set[str]:
+    """The names of the nodes that depend on these values. ONNX lists nodes in their order."""
+    reached, names = set(values), set()
+    for node in nodes:
+        if reached.intersection(node.input):
+            reached.update(node.output)
+            names.add(node.name)
+    return names
+
+
+def _require_faithful(model: Model, exact: bytes, small: bytes, pixels: Pixels) -> Int8Check:
+    others = [each for at, each in enumerate(pixels) if at % _CALIBRATING]
+    slow, fast = _session(exact), _session(small)
+
+    def embedded(session: Any, images: Pixels) -> np.ndarray:
+        return np.vstack([session.run(["embeddings"], {"images": x[None]})[0] for x in images])
+
+    def seconds(session: Any) -> float:
+        started = time.perf_counter()
+        embedded(session, others[:_TIMED_IMAGES])
+        return time.perf_counter() - started
+
+    expected = Model(model.branches, precision="fp32").embed(others)
+    found, centre, agreement = embedded(fast, others), expected.mean(axis=0), None
+    if isinstance(head := model.head, ClassHead):
+        said, wanted = (head.said(head.probabilities(each)) for each in (found, expected))
+        agreement = float((said == wanted).all(axis=1).mean())
+    gains = [seconds(slow) / seconds(fast) for _ in range(_ROUNDS)]
+    cosine = float((unit(found - centre) * unit(expected - centre)).sum(axis=1).mean())
+    megabytes = len(small) / 1e6, len(exact) / 1e6
+    check = Int8Check(len(others), agreement, cosine, *megabytes, statistics.median(gains))
+    is_faithful = cosine >= _LEAST_COSINE if agreement is None else agreement >= _LEAST_AGREEMENT
+    if is_faithful:
+        return check
+    raise TwinlensError(
+        f"int8 changes this model too much, so no file was written: {check.closeness}. "
+        "Leave out --precision, or export a student from twinlens distill."
+    )
+
+
+def _session(content: bytes) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    # Or an idle session's threads would slow the next one down.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
 
 
 def _noise(count: int, height: int, width: int) -> Tensor:
