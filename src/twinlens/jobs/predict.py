@@ -5,23 +5,30 @@ from pathlib import Path
 from typing import cast
 
 from twinlens.core.settings.predict import PredictSettings
-from twinlens.core.settings.values import as_path, flag_name
+from twinlens.core.settings.values import as_path, as_paths, flag_name
 from twinlens.core.system import console, destinations, distributed, storage
-from twinlens.data.datasets.sources import ImageRef
+from twinlens.data.datasets.discovery import find_images
+from twinlens.data.datasets.sources import ImageRef, Skipped
 from twinlens.data.tables.listing import keep_corrections, require_replaceable, table_text
 from twinlens.data.tables.tags import names_in
 from twinlens.data.tables.tools import cvat, label_studio
 from twinlens.data.tables.writing import write_table
 from twinlens.errors import InputError
-from twinlens.model.applying import predict_images
+from twinlens.jobs.embed import gathered, tell_skipped, with_choices_for
 from twinlens.model.head import ClassHead, Head
-from twinlens.model.image_folders import copy_into_classes, require_usable_folder
+from twinlens.model.image_folders import (
+    MapFolder,
+    copy_into_classes,
+    require_apart,
+    require_usable_folder,
+)
 from twinlens.model.loading import load
-from twinlens.model.model import Model, reads_as_audited
+from twinlens.model.model import Model, answers_of, reads_as_audited
 from twinlens.model.prediction import (
     BasePrediction,
     Prediction,
     ReviewedPrediction,
+    for_path,
     prediction_table,
 )
 from twinlens.runs.protected import protected_by
@@ -46,13 +53,15 @@ def _work(settings: PredictSettings) -> list[BasePrediction]:
     _require_abilities(model, settings)
     if distributed.is_first():
         _require_destinations(model.require_head(), settings)
-    images, predictions = predict_images(model, settings)
+    images, predictions = _predicted(model, settings)
     labelled = [each for each in predictions if isinstance(each, Prediction)]
     if labelled:
         _tell_decisions(model, labelled, settings)
     if settings.maps is not None:
         console.say(f"Wrote {len(predictions):,} maps to {os.fspath(settings.maps)}.")
-    if distributed.is_first() and settings.out is not None:
+    if not distributed.is_first():
+        return predictions
+    if settings.out is not None:
         out = as_path(settings.out)
         if settings.format != "csv":
             _write_for_tool(out, model.require_classes("--format"), images, labelled, settings)
@@ -60,10 +69,39 @@ def _work(settings: PredictSettings) -> list[BasePrediction]:
             if labelled:
                 keep_corrections(out, prediction_table(labelled)[1])
             write_table(out, *prediction_table(predictions))
-    if distributed.is_first() and settings.sort_into is not None:
+    if settings.sort_into is not None:
         copy_into_classes(images, [each.label for each in labelled], as_path(settings.sort_into))
         console.say(f"Copied the images into class folders in {os.fspath(settings.sort_into)}.")
     return predictions
+
+
+def _predicted(
+    model: Model, settings: PredictSettings
+) -> tuple[list[ImageRef], list[BasePrediction]]:
+    """The readable images and their predictions. Their maps are written on the way."""
+    given = as_paths(settings.images)
+    if settings.maps is not None:
+        require_apart(as_path(settings.maps), given)
+    outputs = [as_path(each) for each in (settings.sort_into, settings.maps) if each is not None]
+    found = find_images(given, settings, outputs)
+    maps = None if settings.maps is None else MapFolder(as_path(settings.maps), found.images)
+    distributed.barrier()
+    model = with_choices_for(found.images, model, settings)
+    own = found.images[distributed.share(len(found.images))]
+    caption = "Mapping" if maps else "Embedding"
+    images, predictions, skipped = [], [], []
+    for each in answers_of(model, own, settings, settings.tile, maps is not None, caption):
+        if isinstance(each, Skipped):
+            skipped.append(each)
+            continue
+        images.append(image := own[each.position])
+        predictions.append(for_path(each.prediction, image.name, settings.probabilities))
+        if maps is not None and each.drawn is not None:
+            maps.write(image, model.require_classes("--maps").as_picture(each.drawn))
+        del each  # before the next large map is made
+    images = gathered(images)
+    tell_skipped(found.skipped + gathered(skipped), any_read=bool(images))
+    return images, gathered(predictions)
 
 
 def _require_abilities(model: Model, settings: PredictSettings) -> None:
