@@ -72,7 +72,7 @@ def figures(trial: Trial, question: Question) -> dict[str, float]:
     found = {
         "Baseline": question.score(truth, plain.predict(class_tokens(start, trial.test["start"]))),
         "Groups alone": question.score(
-            truth, names[fit_linear(space, known).logits(scaled).argmax(1)]
+            truth, names[fit_linear(space, known).scores(scaled).argmax(1)]
         ),
         "twinlens": question.score(truth, answer.test),
         "Calibration error": expected_calibration_error(

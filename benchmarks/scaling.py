@@ -89,7 +89,7 @@ def million(scratch: Path, options) -> None:
     marks.append(time.perf_counter())
     known = LabelIndex.of(list(range(40)), [str(row % CLASSES) for row in range(40)])
     rule, parts = fit_linear(space, known), chunks(len(stored))
-    predicted = np.concatenate([rule.logits(space.scaled_at(rows)).argmax(1) for rows in parts])
+    predicted = np.concatenate([rule.scores(space.scaled_at(rows)).argmax(1) for rows in parts])
     marks.append(time.perf_counter())
     chosen = choose_images(space, 40, known.rows)
     marks.append(time.perf_counter())

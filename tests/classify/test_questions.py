@@ -8,7 +8,6 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LogisticRegression
 
 from twinlens.model.classify.baseline import Baseline
-from twinlens.model.classify.calibration import calibrated_classifier
 from twinlens.model.classify.candidates import Candidates, Problem
 from twinlens.model.classify.label_index import LabelIndex
 from twinlens.model.classify.linear import fit_linear
@@ -33,7 +32,7 @@ def across_groups(seed=0):
 def test_labels_that_cut_across_the_groups_are_obeyed():
     points, truth = across_groups()
     space = build_space([Features(points)])
-    by_groups = fit_linear(space, known_of(truth[:6])).logits(space.scaled(points)).argmax(axis=1)
+    by_groups = fit_linear(space, known_of(truth[:6])).scores(space.scaled(points)).argmax(axis=1)
     assert (by_groups == truth).mean() < 0.8  # so the task is one that the groups get wrong
     assert accuracy(points, truth, 40) > 0.97
 
@@ -123,7 +122,7 @@ def test_a_blend_scores_as_the_weighted_sum_of_its_candidates():
     candidates = Candidates(problem, everything)
     each = candidates.scores(everything)
     weights = np.random.default_rng(0).dirichlet(np.ones(len(each)))
-    classifier = calibrated_classifier(problem, candidates.blend(weights), None)
+    classifier = candidates.blend(weights)
     embeddings = torch.from_numpy(np.hstack([blobs(seed=1)[0], points])[:30])
     found = classifier.scores(embeddings, torch.from_numpy(space.points[:30]), None)
     np.testing.assert_allclose(found, np.tensordot(weights, each, 1), atol=1e-3)

@@ -28,7 +28,7 @@ def test_the_rule_is_the_discriminant_of_the_directly_inverted_covariance():
     means = [np.vstack([members[k], *[labels[k] @ axes] * 2]).mean(axis=0) for k in range(3)]
     apart = points[:, None] - np.array(means)
     expected = -0.5 * np.einsum("nck,kl,ncl->nc", apart, precision, apart)
-    logits = rule.logits(values)
+    logits = rule.scores(values)
     np.testing.assert_allclose(logits - logits[:, :1], expected - expected[:, :1], atol=1e-3)
 
 
@@ -46,7 +46,7 @@ def test_weak_axes_settle_what_the_main_ones_leave_open(monkeypatch, held_whole)
     known = LabelIndex.of(list(range(8)), [str(each) for each in truth[:8]])
     result = classify(main, known, None)
     rule = linear.fit_linear(main, known)
-    said = rule.logits(main.scaled(values[2000:])).argmax(axis=1)
+    said = rule.scores(main.scaled(values[2000:])).argmax(axis=1)
     plain = LinearDiscriminantAnalysis().fit(main.points, truth[:2000])  # with every label
     assert (said == truth[2000:]).mean() > plain.score(main.place(values[2000:]), truth[2000:])
     stored = result.classifier.group_logits(torch.from_numpy(values[2000:])).argmax(dim=1)

@@ -1,6 +1,7 @@
 """What a question leaves in the model: a small network from embeddings to its answer."""
 
-from collections.abc import Sequence
+import inspect
+from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -53,8 +54,13 @@ class ClassHead(Head):
     labels_images: ClassVar[bool] = True  # otherwise the label only sums up a map
     probabilities = Head.values
 
-    def __init__(self, classes: Sequence[str]) -> None:
+    def __init__(self, classes: Sequence[str], arrays: Mapping[str, Tensor]) -> None:
+        """`arrays` has the buffers: every attribute that its class annotates as a `Tensor`."""
         super().__init__()
+        for kind in reversed(type(self).mro()):
+            for name, annotation in inspect.get_annotations(kind).items():
+                if annotation is Tensor:
+                    self.register_buffer(name, arrays[name].detach().contiguous())
         self.classes = tuple(classes)
         self.decisions = Decisions(Rule(self.exclusive))
 

@@ -18,7 +18,7 @@ from twinlens.model.choosing import (
     choose_tuned,
 )
 from twinlens.model.classify import findings
-from twinlens.model.classify.calibration import calibrated_classifier
+from twinlens.model.classify.calibration import calibrated
 from twinlens.model.classify.candidates import Candidates, Problem, single_threaded_blas
 from twinlens.model.classify.classifier import BlendedClassifier
 from twinlens.model.classify.estimate import Estimate
@@ -75,7 +75,8 @@ class Assessment:
     def like_for_like(self, other: Estimate) -> Estimate:
         """On the labels behind the kept classifier's estimate."""
         assert self.classification is not None and self.classification.estimate is not None
-        return other.on_labels_of(self.classification.estimate)
+        shared = np.isin(other.held_out.rows, self.classification.estimate.held_out.rows)
+        return Estimate(other.held_out.only(shared), other.folds[shared], other.logits[shared])
 
 
 def fit_classifier(
@@ -86,7 +87,7 @@ def fit_classifier(
     with single_threaded_blas():
         candidates = Candidates(problem, np.ones(len(known.rows), bool))
     blend = candidates.blend(posterior(candidates.prior(), 0.0 if support is None else support))
-    return calibrated_classifier(problem, blend, estimate)
+    return calibrated(blend, problem, estimate)
 
 
 def classify(

@@ -1,10 +1,10 @@
 """What a capable person does with a frozen encoder: logistic regression on its class token."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
+from twinlens.model.classify.linear import LinearHead
 from twinlens.model.spaces.features import Features
 from twinlens.model.spaces.space import unit
 from twinlens.model.splitting import HeldFold
@@ -12,10 +12,8 @@ from twinlens.model.splitting import HeldFold
 _INVERSE_PENALTY = 30
 
 
-@dataclass(frozen=True)
-class Baseline:
-    weight: np.ndarray  # (classes, token width)
-    bias: np.ndarray  # (classes,)
+class Baseline(LinearHead):
+    """What a capable person does with a frozen encoder: logistic regression on its class token."""
 
     @classmethod
     def fit(cls, tokens: np.ndarray, targets: np.ndarray, class_count: int) -> "Baseline":
@@ -41,9 +39,6 @@ class Baseline:
         else:
             bias[present] = 0
         return cls(weight, bias)
-
-    def scores(self, tokens: np.ndarray) -> np.ndarray:
-        return tokens @ self.weight.T + self.bias
 
 
 def baseline_scores(

@@ -5,7 +5,7 @@ import scipy
 import torch
 from scipy import special
 
-from twinlens.model.classify.candidates import GROUP_SOFTENING, Blend, Problem
+from twinlens.model.classify.candidates import Problem
 from twinlens.model.classify.classifier import BlendedClassifier
 from twinlens.model.classify.estimate import Estimate
 from twinlens.model.decisions.confidence import wilson
@@ -14,14 +14,13 @@ from twinlens.model.spaces.neighbours import nearest
 
 _AGREEMENT_WORTH = 80  # held-out labels
 _NEIGHBOURS = 10
-_LEAST_REACH = 0.5  # so that another number format still finds a labelled image among its copies
 
 
-def calibrated_classifier(
-    problem: Problem, blend: Blend, estimate: Estimate | None
+def calibrated(
+    classifier: BlendedClassifier, problem: Problem, estimate: Estimate | None
 ) -> BlendedClassifier:
+    """So that its mean confidence is the accuracy that can be expected of it."""
     space, classes = problem.space, problem.known.classes
-    classifier = BlendedClassifier(classes, _arrays(problem, blend))
     scores = np.empty((len(space.points), len(classes)), np.float32)
     for rows in chunks(len(scores)):
         given = side_by_side(space.parts, rows), space.points[rows], space.anchor_links[rows]
@@ -36,39 +35,6 @@ def calibrated_classifier(
         expected = float(np.clip(blended, *wilson(accuracy, count, z=1)))
     classifier.gain *= _gain_for_confidence(scores[problem.sample], expected)
     return classifier
-
-
-def _arrays(problem: Problem, blend: Blend) -> dict[str, np.ndarray]:
-    space, known, centres = problem.space, problem.known, problem.ridge.centres
-    examples = known.only(np.r_[centres, np.setdiff1d(np.arange(len(known.rows)), centres)])
-    anchors, smoothed = space.anchors
-    landmarks, familiar_range = space.familiarity
-    first = len(space.centre) - space.parts[-1].width
-    token = slice(first, first + problem.tokens.shape[1])
-    token_mask = np.zeros(len(space.centre))
-    token_weight = np.zeros((len(known.classes), len(space.centre)))
-    token_mask[token], token_weight[:, token] = 1, blend.baseline.weight
-    links = space.anchor_links.shape[1]
-    return {
-        "centre": space.centre,
-        "projection": space.projection,
-        "group_weight": GROUP_SOFTENING * blend.rule.weight,
-        "bias": GROUP_SOFTENING * blend.rule.bias,
-        "landmarks": landmarks,
-        "familiar_range": familiar_range,
-        "group_share": np.array([blend.groups]),
-        "examples": space.points[examples.rows],
-        "example_scores": blend.ridge[: len(centres)],
-        "example_targets": examples.targets,
-        "example_reach": np.maximum(space.reach(examples.rows, _NEIGHBOURS), _LEAST_REACH),
-        "anchors": anchors,
-        "anchor_scores": smoothed @ blend.ridge[len(centres) : -1],
-        "anchor_shares": np.full(links, 1 / links),
-        "token_mask": token_mask,
-        "token_weight": token_weight,
-        "offset": blend.ridge[-1] + blend.baseline.bias,
-        "gain": np.ones(1),
-    }
 
 
 def _agreement(problem: Problem, predicted: np.ndarray) -> float:

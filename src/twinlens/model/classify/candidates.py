@@ -9,21 +9,23 @@ Every candidate is a sum of the same few parts, and so is any blend of them.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
 from threadpoolctl import threadpool_limits
 
 from twinlens.model.classify.baseline import Baseline, class_tokens
+from twinlens.model.classify.classifier import BlendedClassifier
 from twinlens.model.classify.label_index import LabelIndex
-from twinlens.model.classify.linear import LinearHead, fit_linear
+from twinlens.model.classify.linear import fit_linear
 from twinlens.model.classify.ridge import Ridge, Setting
 from twinlens.model.spaces.features import chunks, sample_positions
 from twinlens.model.spaces.space import Space
 
-GROUP_SOFTENING = 0.2  # the discriminant's own probabilities are nearly all 0 or 1
+_GROUP_SOFTENING = 0.2  # the discriminant's own probabilities are nearly all 0 or 1
 _NEIGHBOUR = 5  # the one that shows how scattered an answer is
+_REACHED = 10  # the neighbour at whose distance a label no longer pulls
+_LEAST_REACH = 0.5  # so that another number format still finds a labelled image among its copies
 _SAMPLE = 2500
 BASELINE = -1  # its position among the candidates
 
@@ -45,16 +47,6 @@ _SPREAD = 0.04
 _BASELINE_LABELS = 12  # below about this many labels in all, the baseline is the safer guess
 _BASELINE_PRIOR = (0.03, 0.97)  # with many labels and with few, unless the groups are the classes
 _LEAST_BASELINE = 0.005
-
-
-@dataclass(frozen=True)
-class Blend:
-    """Scores = groups × their probabilities + the ridge's columns × `ridge` + the baseline's."""
-
-    rule: LinearHead
-    groups: float
-    ridge: np.ndarray  # (columns, classes)
-    baseline: Baseline
 
 
 def single_threaded_blas() -> threadpool_limits:
@@ -107,17 +99,34 @@ class Candidates:
         labels, classes = len(self._known.rows), len(self._known.classes)
         return candidate_prior(labels, classes, agreement, lambda: self._rivalry(groups))
 
-    def blend(self, weights: np.ndarray) -> Blend:
+    def blend(self, weights: np.ndarray) -> BlendedClassifier:
+        """Its scores are the weighted sum of the candidates'. Its confidence is not yet scaled."""
         of_ridges = weights[:BASELINE].reshape(len(GROUP_SHARES), len(SETTINGS))
         groups = GROUP_SHARES @ of_ridges  # (settings,)
         ridge = np.tensordot(of_ridges.sum(axis=0), self._of_labels, 1)
         ridge -= np.tensordot(groups, self._of_groups, 1)
-        own, baseline = weights[BASELINE], self._baseline
-        scaled = Baseline(own * baseline.weight, own * baseline.bias)
-        return Blend(self._rule, float(groups.sum()), ridge, scaled)
+        problem, space, known = self._problem, self._problem.space, self._problem.known
+        centres = problem.ridge.centres
+        examples = known.only(np.r_[centres, np.setdiff1d(np.arange(len(known.rows)), centres)])
+        last, token = space.parts[-1].width, problem.tokens.shape[1]
+        around_token = len(space.centre) - last, last - token
+        own = weights[BASELINE]
+        arrays = problem.ridge.arrays(ridge) | {
+            "group_weight": _GROUP_SOFTENING * self._rule.weight,
+            "bias": _GROUP_SOFTENING * self._rule.bias,
+            "group_share": groups.sum(keepdims=True),
+            "examples": space.points[examples.rows],
+            "example_targets": examples.targets,
+            "example_reach": np.maximum(space.reach(examples.rows, _REACHED), _LEAST_REACH),
+            "token_mask": np.pad(np.ones(token), around_token),
+            "token_weight": np.pad(own * self._baseline.weight, [(0, 0), around_token]),
+            "offset": ridge[-1] + own * self._baseline.bias,
+            "gain": np.ones(1),
+        }
+        return BlendedClassifier(known.classes, arrays)
 
     def _groups(self, scaled: np.ndarray) -> np.ndarray:
-        return special.softmax(GROUP_SOFTENING * self._rule.logits(scaled), axis=1)
+        return special.softmax(_GROUP_SOFTENING * self._rule.scores(scaled), axis=1)
 
     def _groups_at(self, rows: np.ndarray) -> np.ndarray:
         scaled = (self._problem.space.scaled_at(rows[some]) for some in chunks(len(rows)))

@@ -15,35 +15,22 @@ _SAME_PICTURE = 1e-5  # cosines this close differ by rounding alone
 
 
 class Classifier(ClassHead):
-    """Logistic regression on whitened unit vectors, less sure of images unlike the set's own."""
+    """Reads whitened unit vectors, and is less sure of images unlike the set's own."""
 
     question = "classes"
-    arrays: tuple[str, ...] = (
-        "centre",
-        "projection",
-        "weight",
-        "bias",
-        "landmarks",
-        "familiar_range",
-    )
     centre: Tensor  # (d,)
     projection: Tensor  # (d, r)
-    weight: Tensor  # (classes, r)
-    bias: Tensor  # (classes,)
     landmarks: Tensor  # (m, d): the centres of the set's clusters, minus `centre`
     familiar_range: Tensor  # (2,): from one distance to the other, trust falls from all to none
 
     def __init__(self, classes: Sequence[str], arrays: Mapping[str, Tensor | np.ndarray]) -> None:
-        super().__init__(classes)
-        for name in self.arrays:
-            self.register_buffer(name, torch.as_tensor(arrays[name]).float().contiguous())
+        super().__init__(classes, {name: torch.as_tensor(a).float() for name, a in arrays.items()})
 
-    def forward(self, embeddings: Tensor) -> Tensor:
-        """(n, d) to probabilities (n, classes)."""
-        return self._doubted(self.logits(embeddings).softmax(dim=1), embeddings)
-
-    def logits(self, embeddings: Tensor) -> Tensor:
-        return F.linear(self.points(embeddings), self.weight, self.bias)
+    def forward(self, embeddings: Tensor, *links: Tensor) -> Tensor:
+        """(n, d) to probabilities (n, classes). `links` are for a ridge."""
+        logits = self.logits(embeddings, *links)
+        found = logits.softmax(dim=1) if self.exclusive else logits.sigmoid()
+        return self._doubted(found, embeddings)
 
     def points(self, embeddings: Tensor) -> Tensor:
         """(n, r) unit vectors, in the space where the labels spread."""
@@ -56,54 +43,60 @@ class Classifier(ClassHead):
         return trust * probabilities + (1 - trust) / (len(self.classes) if self.exclusive else 2)
 
 
-class LinearTagger(Classifier):
-    """A logistic regression for each tag, as a distilled student has."""
+class LinearClassifier(Classifier):
+    """Logistic regression, as a distilled student has."""
 
-    question = "tags"
-    exclusive = False
+    weight: Tensor  # (classes, r)
+    bias: Tensor  # (classes,)
 
-    def forward(self, embeddings: Tensor) -> Tensor:
-        return self._doubted(self.logits(embeddings).sigmoid(), embeddings)
+    def logits(self, embeddings: Tensor) -> Tensor:
+        return F.linear(self.points(embeddings), self.weight, self.bias)
 
 
-class BlendedClassifier(Classifier):
-    """The blend of `candidates.py`, with `group_weight` and `bias` as its groups' rule.
+class LinearTagger(LinearClassifier):
+    question, exclusive = "tags", False
+
+
+class RidgeClassifier(Classifier):
+    """Kernel ridge regression. `links` (n, k) are the images' nearest anchors, if already known."""
+
+    examples: Tensor  # (l, r): the labelled images' points
+    example_scores: Tensor  # (m, classes): what the Gaussian around each of the first m adds
+    anchors: Tensor  # (a, r): points of the run's images
+    anchor_scores: Tensor  # (a, classes)
+    anchor_shares: Tensor  # (k,): how much each of an image's k nearest anchors counts
+    offset: Tensor  # (classes,)
+
+    def logits(self, embeddings: Tensor, links: Tensor | None = None) -> Tensor:
+        return self.scores(embeddings, self.points(embeddings), links)
+
+    def scores(self, embeddings: Tensor, points: Tensor, links: Tensor | None = None) -> Tensor:
+        if links is None:
+            links = (points @ self.anchors.T).topk(len(self.anchor_shares)).indices
+        gaussians = (points @ self.examples[: len(self.example_scores)].T - 1).exp()
+        around = (F.embedding(links, self.anchor_scores) * self.anchor_shares[:, None]).sum(dim=1)
+        return gaussians @ self.example_scores + around + self.offset
+
+
+class BlendedClassifier(RidgeClassifier):
+    """The blend of `candidates.py`: the ridge, the groups and the baseline.
 
     A labelled image gets its label, and so do its near-copies. Copies that were given different
     labels share the answer.
     """
 
-    arrays = (
-        *(name for name in Classifier.arrays if name != "weight"),
-        *(
-            "group_weight",
-            "group_share",
-            "examples",
-            "example_scores",
-            "example_targets",
-            "example_reach",
-        ),
-        *("anchors", "anchor_scores", "anchor_shares", "token_mask", "token_weight"),
-        *("offset", "gain"),
-    )
     group_weight: Tensor  # (classes, d): on the whole embedding, centred and divided as its point
+    bias: Tensor  # (classes,): the groups'
     group_share: Tensor  # (1,)
-    examples: Tensor  # (l, r): the labelled images' points
-    example_scores: Tensor  # (m, classes): what the Gaussian around each of the first m adds
     example_targets: Tensor  # (l,)
     example_reach: Tensor  # (l,): the distance at which its label no longer pulls
-    anchors: Tensor  # (a, r): points of the run's images
-    anchor_scores: Tensor  # (a, classes)
-    anchor_shares: Tensor  # (k,): how much each of an image's k nearest anchors counts
     token_mask: Tensor  # (d,): 1 for the baseline's class token, else 0
     token_weight: Tensor  # (classes, d)
-    offset: Tensor  # (classes,)
     gain: Tensor  # (1,): from scores to logits
 
-    def forward(self, embeddings: Tensor, links: Tensor | None = None) -> Tensor:
-        """`links` (n, k) are the images' nearest anchors, if they are known already."""
+    def forward(self, embeddings: Tensor, *links: Tensor) -> Tensor:
         points = self.points(embeddings)
-        probabilities = (self.gain * self.scores(embeddings, points, links)).softmax(dim=1)
+        probabilities = (self.gain * self.scores(embeddings, points, *links)).softmax(dim=1)
         cosines = points @ self.examples.T
         cosine, example = cosines.max(dim=1)
         distance = (2 - 2 * cosine).clamp_min(0).sqrt()
@@ -113,21 +106,15 @@ class BlendedClassifier(Classifier):
         label = F.normalize(votes, p=1, dim=1)
         return self._doubted(pull * label + (1 - pull) * probabilities, embeddings)
 
-    def logits(self, embeddings: Tensor) -> Tensor:
-        return self.gain * self.scores(embeddings, self.points(embeddings), None)
+    def logits(self, embeddings: Tensor, links: Tensor | None = None) -> Tensor:
+        return self.gain * super().logits(embeddings, links)
 
     def group_logits(self, embeddings: Tensor) -> Tensor:
         centred = embeddings - self.centre
         length = (centred @ self.projection).norm(dim=1, keepdim=True).clamp_min(1e-12)
         return centred @ self.group_weight.T / length + self.bias
 
-    def scores(self, embeddings: Tensor, points: Tensor, links: Tensor | None) -> Tensor:
-        if links is None:
-            links = (points @ self.anchors.T).topk(len(self.anchor_shares)).indices
-        return (
-            self.group_share * self.group_logits(embeddings).softmax(dim=1)
-            + (points @ self.examples[: len(self.example_scores)].T - 1).exp() @ self.example_scores
-            + (F.embedding(links, self.anchor_scores) * self.anchor_shares[:, None]).sum(dim=1)
-            + F.normalize(embeddings * self.token_mask, dim=1) @ self.token_weight.T
-            + self.offset
-        )
+    def scores(self, embeddings: Tensor, points: Tensor, links: Tensor | None = None) -> Tensor:
+        groups = self.group_share * self.group_logits(embeddings).softmax(dim=1)
+        baseline = F.normalize(embeddings * self.token_mask, dim=1) @ self.token_weight.T
+        return groups + super().scores(embeddings, points, links) + baseline

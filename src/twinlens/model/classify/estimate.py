@@ -71,10 +71,6 @@ class Estimate:
     def margins(self) -> np.ndarray:
         return margins(self.logits, self.held_out.targets)
 
-    def on_labels_of(self, other: "Estimate") -> "Estimate":
-        shared = np.isin(self.held_out.rows, other.held_out.rows)
-        return Estimate(self.held_out.only(shared), self.folds[shared], self.logits[shared])
-
     def weighted(self, shares: np.ndarray) -> tuple[float, float]:
         """The accuracy if the classes had these relative sizes, and how many independent labels
         that figure is worth. Labels of one group count for less as far as they fail together."""

@@ -29,7 +29,7 @@ class LinearHead:
     weight: np.ndarray  # (classes, d)
     bias: np.ndarray  # (classes,)
 
-    def logits(self, values: np.ndarray) -> np.ndarray:
+    def scores(self, values: np.ndarray) -> np.ndarray:
         return values @ self.weight.T + self.bias
 
 
@@ -51,7 +51,7 @@ def fit_linear(space: Space, known: LabelIndex) -> LinearHead:
         return detailed_discriminant(detail, guesses, label_sums, extra.sum(axis=1))
 
     # One more round is enough: with so many axes, the rule soon repeats the guesses.
-    return fitted(fitted(guesses).logits(detail.values).argmax(axis=1))
+    return fitted(fitted(guesses).scores(detail.values).argmax(axis=1))
 
 
 def _relinked(space: Space, metric: np.ndarray) -> sparse.csr_array:
@@ -100,7 +100,7 @@ def _within_class_metric(space: Space, known: LabelIndex) -> np.ndarray:
     for _ in range(_SELF_TRAINING_ROUNDS):
         guesses[labelled] = known.targets
         rule, metric = _discriminant(points, scatter, guesses, weights, class_count)
-        guesses = rule.logits(points).argmax(axis=1)
+        guesses = rule.scores(points).argmax(axis=1)
     return metric
 
 

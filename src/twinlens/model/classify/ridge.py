@@ -67,6 +67,23 @@ class Ridge:
             found.append(linalg.cho_solve(factor, moments, check_finite=False))
         return np.array(found, np.float32)
 
+    def arrays(self, coefficients: np.ndarray) -> dict[str, np.ndarray]:
+        """Those of the `RidgeClassifier` with these coefficients (columns, k)."""
+        space, count = self._space, len(self.centres)
+        (anchors, smoothed), links = space.anchors, space.anchor_links.shape[1]
+        return {
+            "centre": space.centre,
+            "projection": space.projection,
+            "landmarks": space.familiarity[0],
+            "familiar_range": space.familiarity[1],
+            "examples": self._centre_points,
+            "example_scores": coefficients[:count],
+            "anchors": anchors,
+            "anchor_scores": smoothed @ coefficients[count:-1],
+            "anchor_shares": np.full(links, 1 / links),
+            "offset": coefficients[-1],
+        }
+
     def _gram_of(self, labels: np.ndarray) -> np.ndarray:
         width = len(self.centres) + self._space.points.shape[1] + 1
         gram = np.zeros((width, width))

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import ClassVar
 
 import numpy as np
 import torch
@@ -23,16 +22,13 @@ class PatchHead(ClassHead):
     Windows' fields are stitched into one for the image, (channels, rows, columns), which is small.
     """
 
-    arrays: ClassVar[tuple[str, ...]] = ("cut", "levels", "widths", "learnt_scale")
     cut: Tensor  # (4,): the layout's step, fewest, most and tile
     levels: Tensor  # (l,): the encoder's blocks that it reads
     widths: Tensor  # (l,): of each level's part of a token
     learnt_scale: Tensor  # (): by which its examples were typically enlarged
 
     def __init__(self, classes: Sequence[str], arrays: Mapping[str, Tensor]) -> None:
-        super().__init__(classes)
-        for name in self.arrays:
-            self.register_buffer(name, arrays[name].detach().contiguous())
+        super().__init__(classes, arrays)
         self.layout = Layout(*self.cut.tolist())
         self.level_widths: list[int] = self.widths.tolist()
 

@@ -44,15 +44,14 @@ def nearest(queries: np.ndarray, points: np.ndarray, count: int) -> tuple[np.nda
 def neighbours_within(points: np.ndarray, count: int) -> np.ndarray:
     """The rows of each point's nearest others, (n, count), nearest first."""
     # On macOS, faiss and torch each bring an OpenMP runtime, and two in one process crash it.
-    if len(points) <= EXACT_UP_TO or sys.platform == "darwin":
-        return without_self(nearest(points, points, count + 1)[1])
-    if importlib.util.find_spec("faiss") is None:
+    if len(points) > EXACT_UP_TO and sys.platform != "darwin":
+        if importlib.util.find_spec("faiss"):
+            return without_self(indexed_neighbours(points, count + 1)[0])
         console.say(
             f"Searching {len(points):,} images' neighbours exactly, which is slow at this size. "
             "The 'large' extra installs faiss, which is much faster."
         )
-        return without_self(nearest(points, points, count + 1)[1])
-    return without_self(indexed_neighbours(points, count + 1)[0])
+    return without_self(nearest(points, points, count + 1)[1])
 
 
 def indexed_neighbours(points: np.ndarray, count: int) -> tuple[np.ndarray, float]:

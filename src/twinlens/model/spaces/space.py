@@ -1,7 +1,7 @@
 """The space in which labels spread: unit vectors of the embeddings' main axes, with neighbours."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -62,6 +62,7 @@ class Space:
     detailed_axes: np.ndarray  # (d, k): like `projection`, with the weaker axes too
     was_taught: Callable[[np.ndarray], np.ndarray] = lambda rows: np.zeros(len(rows), bool)
     """Whether these points' labels trained one of its encoders."""
+    _details: dict[int, WeakAxes] = field(default_factory=dict)  # by their count of images
 
     def may_score(self, rows: np.ndarray, groups: np.ndarray) -> np.ndarray:
         """Which of these labels are of a group that trained none of its encoders."""
@@ -142,10 +143,6 @@ class Space:
             self._details[count] = WeakAxes.of(rows, self.scaled_at(rows), self.detailed_axes)
         return self._details[count]
 
-    @cached_property
-    def _details(self) -> dict[int, WeakAxes]:
-        return {}
-
     def _smooth(self, steps: int) -> np.ndarray:
         smoothed = self.points
         for _ in range(steps):
@@ -158,14 +155,11 @@ def build_space(parts: Sequence[Features]) -> Space:
     """Several encoders' embeddings stand side by side, with equal weight."""
     count = len(parts[0])
     sample = sample_positions(count, _FITTED_ON)
-    spectra = [_Spectrum.of(part.read(sample), part.whitening) for part in parts]
-    projection, detailed = (
-        linalg.block_diag(*(each.projection(axes) for each in spectra))
-        for axes in (AXES, _DETAILED_AXES)
-    )
+    found = (principal_axes(p.read(sample), p.whitening, AXES, _DETAILED_AXES) for p in parts)
+    centres, *projections = zip(*found, strict=True)
+    projection, detailed = (linalg.block_diag(*each) for each in projections)
     points = np.empty((count, projection.shape[1]), np.float32)
-    centre = np.concatenate([each.centre for each in spectra])
-    space = Space(tuple(parts), centre, projection, points, detailed)
+    space = Space(tuple(parts), np.concatenate(centres), projection, points, detailed)
     for positions in chunks(count):
         points[positions] = space.place(side_by_side(parts, positions))
     return space
@@ -184,36 +178,25 @@ def familiarity_of(centred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def principal_axes(
-    sample: np.ndarray, whitening: float, axes: int = AXES
-) -> tuple[np.ndarray, np.ndarray]:
-    """The mean (d,), and a projection (d, r) after which the sample's mean square length is 1.
+    sample: np.ndarray, whitening: float, axes: int = AXES, *more_axes: int
+) -> tuple[np.ndarray, ...]:
+    """The mean (d,), and for each number of axes a projection (d, r).
 
-    Each axis is divided by its spread to the power `whitening`.
+    Each axis is divided by its spread to the power `whitening`, and all by one factor, so that the
+    sample's mean square length is 1.
     """
-    spectrum = _Spectrum.of(sample, whitening)
-    return spectrum.centre, spectrum.projection(axes)
+    centre = sample.mean(axis=0)
+    centred, kept = sample - centre, max(len(sample) - 1, 1)
+    covariance = (centred.T @ centred).astype(np.float64) / len(sample)
+    variances, directions = (each[..., ::-1][..., :kept] for each in np.linalg.eigh(covariance))
+    variances = np.maximum(variances, max(1e-6 * variances[0], 1e-12))
 
+    def projection(count: int) -> np.ndarray:
+        gains = variances[:count] ** (-whitening / 2)
+        gains /= np.sqrt((variances[:count] * gains**2).sum())
+        return (directions[:, :count] * gains).astype(np.float32)
 
-@dataclass(frozen=True)
-class _Spectrum:
-    centre: np.ndarray
-    variances: np.ndarray  # the largest first
-    directions: np.ndarray  # in columns
-    whitening: float
-
-    @classmethod
-    def of(cls, sample: np.ndarray, whitening: float) -> "_Spectrum":
-        centre = sample.mean(axis=0)
-        centred, kept = sample - centre, max(len(sample) - 1, 1)
-        covariance = (centred.T @ centred).astype(np.float64) / len(sample)
-        variances, directions = (each[..., ::-1][..., :kept] for each in np.linalg.eigh(covariance))
-        floor = max(1e-6 * variances[0], 1e-12)
-        return cls(centre, np.maximum(variances, floor), directions, whitening)
-
-    def projection(self, axes: int) -> np.ndarray:
-        gains = self.variances[:axes] ** (-self.whitening / 2)
-        gains /= np.sqrt((self.variances[:axes] * gains**2).sum())
-        return (self.directions[:, :axes] * gains).astype(np.float32)
+    return centre, *map(projection, (axes, *more_axes))
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:

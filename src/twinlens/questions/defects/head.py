@@ -46,7 +46,6 @@ class DefectFinder(PatchHead):
         'maps, scores = session.run(None, {"images": images})  # (n, h, w) up to 65535, and (n,)',
         'print("anomalous" if scores[0] > json.loads(facts["threshold"]) else "good", scores[0])',
     )
-    arrays = (*PatchHead.arrays, "centres", "spreads", "threshold", "good_spread")
     centres: Tensor  # (k, d)
     spreads: Tensor  # (levels, k)
     threshold: Tensor  # (): an image with a higher score is anomalous, unless --recall moves it

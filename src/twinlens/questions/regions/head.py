@@ -26,16 +26,6 @@ class RegionFinder(PatchHead):
         'maps, areas = session.run(None, {"images": images})  # class numbers (n, h, w); shares',
         'print(dict(zip(json.loads(facts["classes"]), areas[0].tolist())))',
     )
-    arrays = (
-        *PatchHead.arrays,
-        "numbers",
-        "colours",
-        "learnt",
-        "token_weight",
-        "token_bias",
-        "filter_weight",
-        "hidden_weight",
-    )
     numbers: Tensor  # (classes,) uint8: in maps
     colours: Tensor  # (classes, 3) uint8
     learnt: Tensor  # (k,): the classes that have marks

@@ -81,20 +81,7 @@ def learn_tags(space: Space, known: Tagged) -> tuple[Tagger, np.ndarray]:
         held_out[members] = ridge.describe(rows) @ coefficients(~np.isin(known.rows, rows))
     held_out = held_out[scoring := known.scoring(space)]
     gain = _gain(held_out, known.marks[scoring])
-    weights, centres = gain * coefficients(np.ones(count, bool)), len(ridge.centres)
-    (anchors, smoothed), links = space.anchors, space.anchor_links.shape[1]
-    arrays = {
-        "centre": space.centre,
-        "projection": space.projection,
-        "landmarks": space.familiarity[0],
-        "familiar_range": space.familiarity[1],
-        "examples": space.points[known.rows[ridge.centres]],
-        "example_scores": weights[:centres],
-        "anchors": anchors,
-        "anchor_scores": smoothed @ weights[centres:-1],
-        "anchor_shares": np.full(links, 1 / links),
-        "offset": weights[-1],
-    }
+    arrays = ridge.arrays(gain * coefficients(np.ones(count, bool)))
     return Tagger(known.tags, arrays), gain * held_out
 
 

@@ -20,7 +20,7 @@ from twinlens.encoders.building import first_blocks
 from twinlens.encoders.encoder import Encoder
 from twinlens.errors import InputError
 from twinlens.methods.base import Batch, Method, Outputs
-from twinlens.model.classify.classifier import Classifier, LinearTagger
+from twinlens.model.classify.classifier import Classifier, LinearClassifier, LinearTagger
 from twinlens.model.loading import load
 from twinlens.model.model import Model, whole_patches
 from twinlens.model.spaces.space import familiarity_of
@@ -197,7 +197,7 @@ class Distillation(Method):
             "landmarks": landmarks,
             "familiar_range": familiar_range,
         }
-        return (Classifier if self.exclusive else LinearTagger)(classes, arrays)
+        return (LinearClassifier if self.exclusive else LinearTagger)(classes, arrays)
 
     @torch.no_grad()
     def _fit_head(self, points: Tensor, probabilities: Tensor) -> None:
