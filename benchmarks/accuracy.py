@@ -20,9 +20,9 @@ from sklearn.metrics import balanced_accuracy_score, f1_score
 from trials import Trial, draw_rows
 
 import twinlens
-from twinlens.model.classify.baseline import class_tokens
-from twinlens.model.classify.calibration import expected_calibration_error
+from twinlens.model.classify.candidates import class_tokens
 from twinlens.model.classify.linear import fit_linear
+from twinlens.model.classify.validation import expected_calibration_error
 from twinlens.model.spaces.by_encoder import ENCODERS_OF
 
 

@@ -8,8 +8,7 @@ from trials import Trial, draw_rows
 
 from twinlens.core.system import storage
 from twinlens.model.choosing import TrainingRisks
-from twinlens.model.classify.assessment import assess
-from twinlens.model.classify.cross_fitting import class_answers, cross_fit, probabilities_at
+from twinlens.model.classify.assessment import assess, class_answers, cross_fit, probabilities_at
 from twinlens.model.classify.label_index import LabelIndex
 from twinlens.model.decisions.audit import REFERENCE, Fold
 from twinlens.model.spaces.by_encoder import Spaces

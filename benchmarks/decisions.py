@@ -19,10 +19,9 @@ from trials import Trial
 
 from twinlens.model.decisions.audit import REFERENCE, Audit, Judged
 from twinlens.model.decisions.confidence import wilson
-from twinlens.model.decisions.counting import Correction
 from twinlens.model.decisions.promises import decide
 from twinlens.model.decisions.rule import Rule
-from twinlens.model.decisions.shares import Pool, estimate_shares
+from twinlens.model.decisions.shares import Correction, Pool, estimate_shares
 from twinlens.model.spaces.features import sample_positions
 
 ERRORS, RECALLS, BATCH = (0.02, 0.05, 0.1), (0.7, 0.9), 1000

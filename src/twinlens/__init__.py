@@ -32,7 +32,7 @@ if TYPE_CHECKING:  # what editors and type checkers see of the names that load o
     from twinlens.jobs import suggest as _suggest
     from twinlens.methods.base import Batch as Batch
     from twinlens.methods.base import Method as Method
-    from twinlens.model.decisions.counting import Share as Share
+    from twinlens.model.decisions.shares import Share as Share
     from twinlens.model.embedder import Embedder as Embedder
     from twinlens.model.loading import load as load
     from twinlens.model.model import Model as Model
@@ -68,7 +68,7 @@ _HOME_OF = {
     "Prediction": "twinlens.model.prediction",
     "RegionPrediction": "twinlens.model.prediction",
     "ReviewedPrediction": "twinlens.model.prediction",
-    "Share": "twinlens.model.decisions.counting",
+    "Share": "twinlens.model.decisions.shares",
     "TwinlensError": "twinlens.errors",
     "View": "twinlens.core.settings.views",
     "load": "twinlens.model.loading",

@@ -7,11 +7,9 @@ from point_clouds import blobs, judged, known_of
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LogisticRegression
 
-from twinlens.model.classify.baseline import Baseline
-from twinlens.model.classify.candidates import Candidates, Problem
+from twinlens.model.classify.candidates import Baseline, Candidates, Problem, Ridge, Setting
 from twinlens.model.classify.label_index import LabelIndex
 from twinlens.model.classify.linear import fit_linear
-from twinlens.model.classify.ridge import Ridge, Setting
 from twinlens.model.spaces import space as spaces
 from twinlens.model.spaces.features import Features
 from twinlens.model.spaces.space import build_space, unit

@@ -5,13 +5,18 @@ import pytest
 import torch
 from scipy import special, stats
 
-from twinlens.model.decisions import sampling
-from twinlens.model.decisions.audit import Audit, Fold, Judged
+from twinlens.model.decisions.audit import (
+    Audit,
+    Fold,
+    Judged,
+    is_dealt_evenly,
+    lopsided,
+    unusually_sure,
+)
 from twinlens.model.decisions.confidence import allowed_along, allowed_mistakes, fewest_to_prove
-from twinlens.model.decisions.counting import Correction
 from twinlens.model.decisions.promises import decide, recall_bar, review_cut
 from twinlens.model.decisions.rule import Rule
-from twinlens.model.decisions.shares import Pool, estimate_shares
+from twinlens.model.decisions.shares import Correction, Pool, estimate_shares
 
 SHARES = np.array([0.55, 0.3, 0.13, 0.02])
 
@@ -195,11 +200,11 @@ def test_chosen_samples_are_told_from_random_ones():
     every = Judged.of(Rule(), chances, truth)
     for _ in range(30):
         drawn = every.only(generator.choice(3000, 150, replace=False))
-        assert sampling.lopsided(drawn, every, "abc") is None
-        assert not sampling.unusually_sure(drawn, every)
+        assert lopsided(drawn, every, "abc") is None
+        assert not unusually_sure(drawn, every)
     surest = every.only(np.argsort(every.confidence)[1500::10])
-    assert sampling.unusually_sure(surest, every).sign == "surer"
+    assert unusually_sure(surest, every).sign == "surer"
     enriched = np.r_[np.flatnonzero(truth[:, 2])[:50], np.arange(100)]
-    assert sampling.lopsided(every.only(enriched), every, "abc").name == "c"
-    assert sampling.is_dealt_evenly(np.full(10, 4))
-    assert not sampling.is_dealt_evenly(np.array([50, 50]))  # 8% of fair draws
+    assert lopsided(every.only(enriched), every, "abc").name == "c"
+    assert is_dealt_evenly(np.full(10, 4))
+    assert not is_dealt_evenly(np.array([50, 50]))  # 8% of fair draws

@@ -153,7 +153,7 @@ def test_shuffled_labels_give_chance_even_if_they_are_learnt_by_heart(marked, pl
         summary = twinlens.refit(plain, keep="tuned", **BRIEF)
     assert summary["estimate"]["accuracy"] < 0.7 and not summary["beats_guessing"]
     # The control: an estimate that forgot what the encoder saw would be fooled.
-    with mock.patch("twinlens.model.spaces.taught.Taught.includes", lambda _, rows: rows < 0):
+    with mock.patch("twinlens.model.spaces.by_encoder.Taught.includes", lambda _, rows: rows < 0):
         assert twinlens.refit(plain)["estimate"]["accuracy"] > 0.75
     audit = [each.path for each in twinlens.suggest(plain, audit=True, count=100, seed=0)]
     audited = twinlens.refit(plain, audit={name: shuffled[name] for name in audit})

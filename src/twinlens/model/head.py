@@ -10,8 +10,8 @@ from PIL import Image
 from torch import Tensor, nn
 
 from twinlens.data.tables.tags import TAG_SEPARATOR, label_marks
+from twinlens.model.decisions.promises import Decisions
 from twinlens.model.decisions.rule import Rule
-from twinlens.model.decisions.stored import Decisions
 from twinlens.model.prediction import BasePrediction, Prediction, with_review
 
 _ROWS_AT_ONCE = 1024

@@ -19,7 +19,7 @@ from twinlens.encoders.encoder import Encoder
 from twinlens.encoders.frozen import freeze
 from twinlens.errors import InputError
 from twinlens.model.answering import Answers, ImageReader
-from twinlens.model.decisions.counting import Share
+from twinlens.model.decisions.shares import Share
 from twinlens.model.head import ClassHead, Head
 from twinlens.model.patches.head import PatchHead
 from twinlens.model.prediction import Prediction, for_path

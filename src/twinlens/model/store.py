@@ -18,7 +18,7 @@ from twinlens.data.images.preprocessing import Preprocessing
 from twinlens.encoders.building import encoder_with_weights
 from twinlens.encoders.loading import read_safetensors
 from twinlens.encoders.spec import EncoderSpec
-from twinlens.model.decisions.stored import Decisions
+from twinlens.model.decisions.promises import Decisions
 from twinlens.model.head import ClassHead
 from twinlens.model.model import Branch, Model
 

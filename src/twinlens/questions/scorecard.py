@@ -11,8 +11,8 @@ from pydantic import JsonValue
 
 from twinlens.core.settings.refit import Kept
 from twinlens.model.choosing import Decision, Effect
-from twinlens.model.classify.signal import Signal
-from twinlens.model.decisions.sampling import AuditDoubt
+from twinlens.model.classify.findings import Signal
+from twinlens.model.decisions.audit import AuditDoubt
 from twinlens.runs.summary import Advice
 
 Interval = tuple[float, float]  # 95%

@@ -12,9 +12,8 @@ from twinlens.core.system import console
 from twinlens.data.cache.arrays import DiskArray
 from twinlens.data.datasets.sources import ImageRef
 from twinlens.model.classify.label_index import LabelIndex
-from twinlens.model.spaces.by_encoder import SpaceName, Spaces
+from twinlens.model.spaces.by_encoder import Seen, SpaceName, Spaces
 from twinlens.model.spaces.features import Features
-from twinlens.model.spaces.taught import Seen
 from twinlens.runs.examples import Example
 from twinlens.runs.fit_run import FitRun
 

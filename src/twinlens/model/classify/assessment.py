@@ -1,6 +1,6 @@
 """From embeddings and labels to a classifier, and to what can honestly be said about it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
@@ -17,17 +17,36 @@ from twinlens.model.choosing import (
     choose,
     choose_tuned,
 )
-from twinlens.model.classify import findings
-from twinlens.model.classify.calibration import calibrated
 from twinlens.model.classify.candidates import Candidates, Problem, single_threaded_blas
-from twinlens.model.classify.classifier import BlendedClassifier
+from twinlens.model.classify.classifier import BlendedClassifier, Classifier
 from twinlens.model.classify.estimate import Estimate
+from twinlens.model.classify.findings import (
+    ConfusedClasses,
+    DoubtfulLabel,
+    Signal,
+    UnreachedGroup,
+    beats_guessing,
+    confused_classes,
+    doubtful_labels,
+    find_signal,
+    unreached_groups,
+)
 from twinlens.model.classify.label_index import LabelIndex
-from twinlens.model.classify.signal import Signal, beats_guessing, find_signal
-from twinlens.model.classify.validation import Validation, cross_validate, posterior, scored_labels
+from twinlens.model.classify.validation import (
+    Validation,
+    calibrated,
+    cross_validate,
+    posterior,
+    scored_labels,
+)
+from twinlens.model.decisions.audit import Fold
 from twinlens.model.spaces.by_encoder import SpaceName, Spaces
 from twinlens.model.spaces.features import chunks, side_by_side
 from twinlens.model.spaces.space import Space
+from twinlens.model.splitting import HeldFold, Splitter
+
+Answering = Callable[[Kept, np.ndarray, np.ndarray], np.ndarray]
+"""From a space, the points whose labels are withheld, and other points to their probabilities."""
 
 
 @dataclass(frozen=True)
@@ -61,9 +80,9 @@ class Assessment:
     """Labels that were held out together with a near-copy of theirs."""
     all_alike: list[str] = field(default_factory=list)
     """Classes whose labels are all near-copies of each other."""
-    doubtful: list[findings.DoubtfulLabel] = field(default_factory=list)
-    confused: list[findings.ConfusedClasses] = field(default_factory=list)
-    unreached: list[findings.UnreachedGroup] = field(default_factory=list)
+    doubtful: list[DoubtfulLabel] = field(default_factory=list)
+    confused: list[ConfusedClasses] = field(default_factory=list)
+    unreached: list[UnreachedGroup] = field(default_factory=list)
 
     @property
     def decision(self) -> Decision:
@@ -190,12 +209,69 @@ def with_findings(assessment: Assessment, space: Space, known: LabelIndex) -> As
     if assessment.signal == "absent":
         return assessment
     if result.estimate and assessment.signal == "found":
-        doubtful = findings.doubtful_labels(
-            space, result.estimate, result.classifier, result.predicted
-        )
+        doubtful = doubtful_labels(space, result.estimate, result.classifier, result.predicted)
     return replace(
         assessment,
         doubtful=doubtful,
-        confused=findings.confused_classes(space, known, result.predicted),
-        unreached=findings.unreached_groups(space, known),
+        confused=confused_classes(space, known, result.predicted),
+        unreached=unreached_groups(space, known),
     )
+
+
+def cross_fit(
+    spaces: Spaces,
+    choice: Choice,
+    answers: Answering,
+    splitter: Splitter,
+    audited: np.ndarray,
+    reference: np.ndarray,
+) -> list[Fold]:
+    """What a head would say of the `audited` points if it had never been told their labels.
+
+    Each fold gets a whole head of its own, whose encoder too is chosen without the fold. It lacks
+    the labels of the fold's images, of their groups and of their near-copies.
+    """
+    trained_on = splitter.rows[spaces.taught.includes(splitter.rows) if spaces.taught else []]
+    known_to_tuned = splitter.related_to(trained_on)
+
+    def fold(held: HeldFold) -> Fold:
+        rows, count = np.r_[audited[held.members], reference], len(held.members)
+        kept, untuned = (each.kept for each in choice.without(held.withheld))
+        found = answers(kept, held.withheld, rows)
+        # An image that the tuned encoder knows is answered for without that encoder.
+        if kept in WITH_TUNED and len(at := np.flatnonzero(np.isin(rows, known_to_tuned))):
+            found[at] = answers(untuned, held.withheld, rows[at])
+        return Fold(held.members, found[:count], found[count:])
+
+    with single_threaded_blas(), ThreadPoolExecutor(torch.get_num_threads()) as threads:
+        return list(threads.map(fold, splitter.folds_of(audited)))
+
+
+def class_answers(spaces: Spaces, known: LabelIndex, assessment: Assessment) -> Answering:
+    def answers(kept: Kept, withheld: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        others = known.only(~np.isin(known.rows, withheld))
+        present = np.unique(others.targets)
+        found = np.zeros((len(rows), len(known.classes)), np.float32)
+        if len(present) < 2:
+            found[:, present] = 1
+            return found
+        names = [others.classes[at] for at in others.targets]
+        own = LabelIndex.of(others.rows.tolist(), names, [*map(str, others.groups)])
+        support, estimate, validation = None, None, assessment.validation_of(kept)
+        if validation and (usable := np.isin(validation.estimate.held_out.rows, own.rows)).any():
+            support = validation.support(usable)
+            # The estimate only sets the scale of the confidence.
+            estimate = validation.estimate if own.classes == known.classes else None
+        classifier = fit_classifier(spaces[kept], own, support, estimate)
+        found[:, present] = probabilities_at(spaces[kept], classifier, rows)
+        return found
+
+    return answers
+
+
+def probabilities_at(space: Space, classifier: Classifier, rows: np.ndarray) -> np.ndarray:
+    parts = [
+        classifier.probabilities(side_by_side(space.parts, rows[at]), space.anchor_links[rows[at]])
+        for at in chunks(len(rows))
+    ]
+    return np.concatenate(parts) if parts else np.empty((0, len(classifier.classes)), np.float32)

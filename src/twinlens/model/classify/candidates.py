@@ -1,26 +1,35 @@
 """The ways to answer from a few labels.
 
 - The natural groups (`linear.py`), which the labels only name. Best where they are the classes.
-- Ridge regression (`ridge.py`), in a few settings. It starts from some share of the groups' answer
-  and fits what the labels say otherwise, so the groups count for less as labels grow denser.
-- The baseline (`baseline.py`), which has the least to get wrong.
+- Ridge regression, in a few settings. It starts from some share of the groups' answer and fits
+  what the labels say otherwise, so the groups count for less as labels grow denser.
+- The baseline, which has the least to get wrong.
 
 Every candidate is a sum of the same few parts, and so is any blend of them.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
+from scipy import linalg, special
 from threadpoolctl import threadpool_limits
 
-from twinlens.model.classify.baseline import Baseline, class_tokens
 from twinlens.model.classify.classifier import BlendedClassifier
 from twinlens.model.classify.label_index import LabelIndex
-from twinlens.model.classify.linear import fit_linear
-from twinlens.model.classify.ridge import Ridge, Setting
-from twinlens.model.spaces.features import chunks, sample_positions
-from twinlens.model.spaces.space import Space
+from twinlens.model.classify.linear import LinearHead, fit_linear
+from twinlens.model.spaces.features import Features, chunks, sample_positions
+from twinlens.model.spaces.space import Space, unit
+from twinlens.model.splitting import HeldFold
+
+# The Gaussians sit on a quarter of the labels, within these limits. Every label is still fitted
+# (Nyström's approximation).
+_CENTRES = (500, 2000)
+_JITTER = 1e-4
+_GAUSSIAN_SHARE = 2 / 3  # of the kernel
+_UNUSED = 1e6  # a penalty that switches the surroundings off
+
+_INVERSE_PENALTY = 30  # the baseline's
 
 _GROUP_SOFTENING = 0.2  # the discriminant's own probabilities are nearly all 0 or 1
 _NEIGHBOUR = 5  # the one that shows how scattered an answer is
@@ -28,9 +37,6 @@ _REACHED = 10  # the neighbour at whose distance a label no longer pulls
 _LEAST_REACH = 0.5  # so that another number format still finds a labelled image among its copies
 _SAMPLE = 2500
 BASELINE = -1  # its position among the candidates
-
-SETTINGS = [Setting(0.05, True), Setting(0.05, False), Setting(0.5, True), Setting(0.5, False)]
-_SETTING_PRIOR = np.array([0.55, 0.15, 0.22, 0.08])
 
 GROUP_SHARES = np.array([0.0, 0.25, 0.5, 1.0])
 _SHARES_IF_NATURAL = np.array([0.1, 0.35, 0.35, 0.2])
@@ -47,6 +53,149 @@ _SPREAD = 0.04
 _BASELINE_LABELS = 12  # below about this many labels in all, the baseline is the safer guess
 _BASELINE_PRIOR = (0.03, 0.97)  # with many labels and with few, unless the groups are the classes
 _LEAST_BASELINE = 0.005
+
+
+@dataclass(frozen=True)
+class Setting:
+    penalty: float
+    surroundings: bool
+
+
+SETTINGS = [Setting(0.05, True), Setting(0.05, False), Setting(0.5, True), Setting(0.5, False)]
+_SETTING_PRIOR = np.array([0.55, 0.15, 0.22, 0.08])
+
+
+class Ridge:
+    """Kernel ridge regression, which obeys the labels however they cut across the groups.
+
+    One part of the kernel is Gaussian in the points, so a class may have many looks. The other is
+    linear in their surroundings in the graph, so a label also speaks for the images around it.
+    All folds of a set of labels share it. Its coefficients apply to `describe`'s columns.
+    """
+
+    def __init__(self, space: Space, known: LabelIndex) -> None:
+        self._space, self._rows = space, known.rows
+        most = int(np.clip(len(known.rows) // 4, *_CENTRES))
+        self.centres = sample_positions(len(known.rows), most)  # among the labels
+        self._centre_points = points = space.points[known.rows[self.centres]]
+        cosines = points.astype(np.float64) @ points.T
+        self._between_centres = np.exp(cosines - 1) + _JITTER * np.eye(len(points))
+        # Each class weighs the same, however many labels it has.
+        sizes = np.bincount(known.targets)
+        self._weights = len(known.rows) / np.count_nonzero(sizes) / sizes[known.targets]
+        self._gram = self._gram_of(np.arange(len(known.rows)))
+
+    def describe(self, rows: np.ndarray) -> np.ndarray:
+        """(n, centres + r + 1): the Gaussian of each centre, the surroundings, and a 1."""
+        gaussians = np.exp(self._space.points[rows] @ self._centre_points.T - 1)
+        ones = np.ones((len(rows), 1), np.float32)
+        return np.hstack([gaussians, self._space.surroundings(rows), ones])
+
+    def fit(self, used: np.ndarray, wanted: np.ndarray, settings: list[Setting]) -> np.ndarray:
+        """Coefficients (settings, columns, k) for `wanted` (k values for each `used` label)."""
+        gram, labels = self._gram - self._gram_of(np.flatnonzero(~used)), np.flatnonzero(used)
+        weighted = wanted * self._weights[labels, None]
+        moments = sum(
+            self.describe(self._rows[labels[at]]).T @ weighted[at] for at in chunks(len(labels))
+        )
+        count, found = len(self.centres), []
+        for setting in settings:
+            share = _GAUSSIAN_SHARE if setting.surroundings else 1
+            linear = setting.penalty / (1 - share) if setting.surroundings else _UNUSED
+            system = gram.copy()
+            system[:count, :count] += setting.penalty / share * self._between_centres
+            rest = np.arange(count, len(system))
+            system[rest, rest] += np.append(np.full(len(rest) - 1, linear), setting.penalty)
+            factor = linalg.cho_factor(system.T, overwrite_a=True, check_finite=False)
+            found.append(linalg.cho_solve(factor, moments, check_finite=False))
+        return np.array(found, np.float32)
+
+    def arrays(self, coefficients: np.ndarray) -> dict[str, np.ndarray]:
+        """Those of the `RidgeClassifier` with these coefficients (columns, k)."""
+        space, count = self._space, len(self.centres)
+        (anchors, smoothed), links = space.anchors, space.anchor_links.shape[1]
+        return {
+            "centre": space.centre,
+            "projection": space.projection,
+            "landmarks": space.familiarity[0],
+            "familiar_range": space.familiarity[1],
+            "examples": self._centre_points,
+            "example_scores": coefficients[:count],
+            "anchors": anchors,
+            "anchor_scores": smoothed @ coefficients[count:-1],
+            "anchor_shares": np.full(links, 1 / links),
+            "offset": coefficients[-1],
+        }
+
+    def _gram_of(self, labels: np.ndarray) -> np.ndarray:
+        width = len(self.centres) + self._space.points.shape[1] + 1
+        gram = np.zeros((width, width))
+        for some in (labels[at] for at in chunks(len(labels))):
+            columns = self.describe(self._rows[some]) * np.sqrt(self._weights[some, None])
+            gram += columns.T @ columns
+        return gram
+
+
+class Baseline(LinearHead):
+    """What a capable person does with a frozen encoder: logistic regression on its class token."""
+
+    @classmethod
+    def fit(cls, tokens: np.ndarray, targets: np.ndarray, class_count: int) -> "Baseline":
+        """Scaled so that a labelled image's class leads by 1 on average, as in the ridge."""
+        from sklearn.linear_model import LogisticRegression
+
+        weight = np.zeros((class_count, tokens.shape[1]), np.float32)
+        bias = np.full(class_count, -1, np.float32)  # stays for a class without labels
+        present, places = np.unique(targets, return_inverse=True)
+        if len(present) > 1:
+            # scikit-learn warns of classes with one label. Each twice is the same fit, in silence.
+            copies = 2 if 2 * len(present) > len(targets) else 1
+            model = LogisticRegression(
+                C=_INVERSE_PENALTY / copies, max_iter=500, class_weight="balanced"
+            ).fit(np.tile(tokens, (copies, 1)), np.tile(targets, copies))
+            slopes, offsets = model.coef_, model.intercept_
+            if len(present) == 2:
+                slopes, offsets = np.vstack([-slopes, slopes]), np.append(-offsets, offsets)
+            logits = tokens @ slopes.T + offsets
+            own = logits[np.arange(len(places)), places].mean()
+            lead = max((own - logits.mean()) * len(present) / (len(present) - 1), 1e-3)
+            weight[present], bias[present] = slopes / lead, offsets / lead
+        else:
+            bias[present] = 0
+        return cls(weight, bias)
+
+
+def baseline_scores(
+    start: Features, rows: np.ndarray, answers: np.ndarray, count: int, embeddings: np.ndarray
+) -> np.ndarray:
+    """(n, count) for `embeddings`, from the `answers` at `rows`: positions among `count` classes
+    (l,), or tags (l, count), each of which then applies from 0."""
+    labelled, tokens = (class_tokens(start, each) for each in (start.read(rows), embeddings))
+    if answers.ndim == 1:
+        return Baseline.fit(labelled, answers, count).scores(tokens)
+    fitted = (Baseline.fit(labelled, marks.astype(int), 2) for marks in answers.T)
+    return np.hstack([np.diff(each.scores(tokens)) for each in fitted])
+
+
+def held_out_baseline(
+    start: Features,
+    rows: np.ndarray,
+    answers: np.ndarray,
+    count: int,
+    asked: np.ndarray,
+    folds: Sequence[HeldFold],
+) -> np.ndarray:
+    """The same for the points `asked`, each fold without the answers that it withholds."""
+    scores = np.zeros((len(asked), count), np.float32)
+    for members, withheld in folds:
+        used, embeddings = ~np.isin(rows, withheld), start.read(asked[members])
+        scores[members] = baseline_scores(start, rows[used], answers[used], count, embeddings)
+    return scores
+
+
+def class_tokens(features: Features, embeddings: np.ndarray) -> np.ndarray:
+    """Of unit length, from embeddings of the kind that `features` holds."""
+    return unit(embeddings[:, : features.token_width])
 
 
 def single_threaded_blas() -> threadpool_limits:

@@ -1,19 +1,36 @@
-"""What deserves a look: doubtful labels, confused classes, and images that no label is near."""
+"""What the labels show: whether they have to do with what the encoder sees, which are doubtful,
+which classes are confused, and which images no label is near."""
 
+import math
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
+import scipy
 import torch
-from scipy import sparse
+from scipy import sparse, special
 from scipy.sparse import csgraph
 
 from twinlens.model.classify.candidates import kappa
 from twinlens.model.classify.classifier import BlendedClassifier
-from twinlens.model.classify.estimate import Estimate
+from twinlens.model.classify.estimate import Estimate, Scores
 from twinlens.model.classify.label_index import LabelIndex
-from twinlens.model.spaces.features import chunks, side_by_side
+from twinlens.model.decisions.confidence import wilson
+from twinlens.model.spaces.features import chunks, sample_positions, side_by_side
 from twinlens.model.spaces.neighbours import nearest
 from twinlens.model.spaces.space import Space
+
+# Finding none is no evidence that there is none; that is "unproven".
+Signal = Literal["found", "unproven", "absent"]
+
+_SHUFFLES = 1999
+_SHUFFLED_LABELS = 400
+_FOUND_LEVEL = 0.004  # shuffled labels pass one test for real ones this often
+_HINT_LEVEL = 0.05 / 3  # for each of three tests
+_MIDDLING = 1 / 3  # of the way from chance to perfect
+_LEAST_ARRANGEMENTS = 30  # with fewer ways to shuffle them, no labels could stand out
+_ONE_SIDED_95 = 1.645
+_ROUNDING = 1e-4
 
 _DOUBTING_NEIGHBOURS = 20
 _CLEAR_LEAD, _MANY_AHEAD = 0.55, 3  # over a doubtful label: in scores; or so many classes
@@ -22,6 +39,73 @@ _CONFUSED_SHARE = 0.1  # of the smaller class's links
 _UNLIKE = 0.4  # cosine between smoothed points
 _LARGE_GROUP = 0.03  # of all images
 _EXAMPLES = 12
+
+
+def find_signal(
+    space: Space, known: LabelIndex, estimate: Estimate, baseline: Estimate
+) -> Signal | None:
+    """None if there are too few labels for any arrangement of them to stand out.
+
+    "absent" takes no hint of a signal, and enough labels to rule out even a middling classifier.
+    """
+    embeddings = side_by_side(space.parts, known.rows)
+    if np.ptp(embeddings, axis=0).max() <= _ROUNDING * np.abs(embeddings).max():
+        return "absent"  # the encoder sees one picture, whatever the label
+    if beats_guessing(estimate.scores):
+        return "found"
+    known = known.only(sample_positions(len(known.rows), _SHUFFLED_LABELS))
+    if (ways := _log_arrangements(known)) < math.log(_LEAST_ARRANGEMENTS):
+        return None
+    by_shuffling = _odds_of_shuffling(space, known)
+    if by_shuffling <= max(_FOUND_LEVEL, 2.5 * math.exp(-ways)):
+        return "found"
+    chance = 1 / len(np.unique(estimate.held_out.targets))
+    accuracy, count = estimate.weighted(np.ones(len(known.classes)))
+    at_best = wilson(max(accuracy, chance), count, _ONE_SIDED_95)[1]
+    has_hint = (
+        min(by_shuffling, *(_odds_of_guessing(e.scores) for e in (estimate, baseline)))
+        < _HINT_LEVEL
+    )
+    return "unproven" if has_hint or at_best >= chance + _MIDDLING * (1 - chance) else "absent"
+
+
+def beats_guessing(scores: Scores) -> bool:
+    # Folds share their labels, which widens the count's spread; hence the stricter level.
+    return _odds_of_guessing(scores) < _FOUND_LEVEL / 10
+
+
+def _odds_of_guessing(scores: Scores) -> float:
+    """How often guesses that ignore the images are right so many times."""
+    chance = scores.confusion.sum(axis=0) @ scores.confusion.sum(axis=1) / scores.count**2
+    chance = max(chance, 1 / len(scores.confusion))
+    return float(scipy.stats.binom.sf(np.trace(scores.confusion) - 1, scores.count, chance))
+
+
+def _log_arrangements(known: LabelIndex) -> float:
+    sizes = np.bincount(known.targets)
+    # Classes of equal size may swap names without changing which images belong together.
+    swaps = special.gammaln(np.bincount(sizes[sizes > 0]) + 1).sum()
+    return float(special.gammaln(len(known.rows) + 1) - special.gammaln(sizes + 1).sum() - swaps)
+
+
+def _odds_of_shuffling(space: Space, known: LabelIndex) -> float:
+    """How often shuffled labels put the images of one class as near each other as these do."""
+    points = space.points[known.rows]
+    comparable = known.groups[:, None] != known.groups
+    # For each label, the others ranked from 1, the farthest.
+    nearness = scipy.stats.rankdata(np.where(comparable, points @ points.T, np.inf), axis=1)
+    # Squared, so that the nearest few weigh most: a class may have several looks.
+    weight = (nearness / np.maximum(comparable.sum(axis=1, keepdims=True), 1)) ** 2
+
+    def togetherness(targets: np.ndarray) -> float:
+        same = comparable & (targets[:, None] == targets)
+        return float(weight[same].mean()) if same.any() else 0.0
+
+    generator, observed = np.random.default_rng(0), togetherness(known.targets)
+    as_high = sum(
+        togetherness(generator.permutation(known.targets)) >= observed for _ in range(_SHUFFLES)
+    )
+    return (as_high + 1) / (_SHUFFLES + 1)
 
 
 @dataclass(frozen=True)

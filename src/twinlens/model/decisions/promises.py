@@ -1,9 +1,9 @@
-"""Thresholds that an audit shows to keep a promise."""
+"""Thresholds that an audit shows to keep a promise, and how a model stores them."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from twinlens.model.decisions.confidence import (
     fewest_to_prove,
 )
 from twinlens.model.decisions.rule import REVIEW_ALL, Rule
+from twinlens.model.decisions.shares import Correction
 
 _SLACK = 1e-3  # in log odds, so that rounding cannot lose the image that placed a bar
 _GROWTHS = 1.25 ** np.arange(1, 14)  # of the audit, that are tried
@@ -111,3 +112,36 @@ def _unaudited(rule: Rule, recall: Mapping[int, float], max_error: float | None)
         return Ruling(rule, promises, None)
     review = Promise(max_error, "no audit", fewest_to_prove(max_error, REVIEW_CONFIDENCE))
     return Ruling(replace(rule, review_below=REVIEW_ALL), promises, review)
+
+
+@dataclass(frozen=True)
+class Decisions:
+    """What a model keeps of its run's decisions."""
+
+    rule: Rule = field(default_factory=Rule)
+    correction: Correction | None = None
+    promises: tuple[str, ...] = ()  # in words, also those that could not be made
+
+    @property
+    def are_plain(self) -> bool:
+        return not self.promises and self.correction is None
+
+    def to_json(self, classes: Sequence[str]) -> dict[str, Any] | None:
+        if self.are_plain:
+            return None
+        return {
+            "bars": [[classes[kind], bar] for kind, bar in self.rule.bars],
+            "review_below": self.rule.review_below,
+            "confusions": self.correction and self.correction.confusions.tolist(),
+            "promises": list(self.promises),
+        }
+
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any], classes: Sequence[str], exclusive: bool) -> Self:
+        bars = tuple((classes.index(name), float(bar)) for name, bar in content["bars"])
+        confusions = content["confusions"]
+        return cls(
+            Rule(exclusive, bars, content["review_below"]),
+            Correction(np.array(confusions), exclusive) if confusions else None,
+            tuple(content["promises"]),
+        )

@@ -10,12 +10,12 @@ from scipy import special
 from twinlens.core.settings.refit import ADAPTED, START, TUNED
 from twinlens.model.choosing import Comparison, Effect
 from twinlens.model.classify.assessment import Assessment, fit_classifier, with_findings
-from twinlens.model.classify.baseline import baseline_scores
-from twinlens.model.classify.calibration import expected_calibration_error
+from twinlens.model.classify.candidates import baseline_scores
 from twinlens.model.classify.classifier import Classifier
 from twinlens.model.classify.estimate import Scores
+from twinlens.model.classify.findings import beats_guessing
 from twinlens.model.classify.label_index import LabelIndex
-from twinlens.model.classify.signal import beats_guessing
+from twinlens.model.classify.validation import expected_calibration_error
 from twinlens.model.decisions.audit import Judged
 from twinlens.model.decisions.rule import Rule
 from twinlens.model.spaces.by_encoder import ENCODERS_OF, SpaceName

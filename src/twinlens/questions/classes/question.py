@@ -19,13 +19,13 @@ from twinlens.model.choosing import choose
 from twinlens.model.classify.assessment import (
     Assessment,
     assess,
+    class_answers,
     classify,
     held_out_in,
+    probabilities_at,
     validate_each,
 )
-from twinlens.model.classify.baseline import held_out_baseline
-from twinlens.model.classify.candidates import single_threaded_blas
-from twinlens.model.classify.cross_fitting import class_answers, probabilities_at
+from twinlens.model.classify.candidates import held_out_baseline, single_threaded_blas
 from twinlens.model.classify.label_index import LabelIndex
 from twinlens.model.decisions.audit import Judged
 from twinlens.model.spaces.by_encoder import UNADAPTED

@@ -10,7 +10,7 @@ from twinlens.core.settings.values import as_paths
 from twinlens.data.datasets.sources import ImageRef
 from twinlens.errors import InputError
 from twinlens.model.decisions.audit import Audit
-from twinlens.model.decisions.stored import Decisions
+from twinlens.model.decisions.promises import Decisions
 from twinlens.model.patches.gallery import Gallery
 from twinlens.model.patches.head import reading_arrays
 from twinlens.model.patches.reading import PatchReader, Read

@@ -10,10 +10,9 @@ from scipy import special
 
 from twinlens.core.settings.refit import TUNED, WITH_TUNED, Kept
 from twinlens.model.choosing import Choice, HeldOut, TrainingRisks, choose, choose_tuned
-from twinlens.model.classify.candidates import single_threaded_blas
-from twinlens.model.classify.cross_fitting import Answering, probabilities_at
+from twinlens.model.classify.assessment import Answering, probabilities_at
+from twinlens.model.classify.candidates import Ridge, Setting, single_threaded_blas
 from twinlens.model.classify.label_index import LabelIndex
-from twinlens.model.classify.ridge import Ridge, Setting
 from twinlens.model.spaces.by_encoder import UNADAPTED, SpaceName, Spaces
 from twinlens.model.spaces.space import Space
 from twinlens.model.splitting import FEWEST_TO_JUDGE, HeldFold

@@ -21,9 +21,12 @@ from twinlens.data.tables.labels import LabelledImage, read_labels
 from twinlens.data.tables.tags import NONE
 from twinlens.errors import InputError
 from twinlens.model.choosing import Comparison
-from twinlens.model.classify.baseline import baseline_scores, held_out_baseline
-from twinlens.model.classify.candidates import single_threaded_blas
-from twinlens.model.classify.cross_fitting import probabilities_at
+from twinlens.model.classify.assessment import probabilities_at
+from twinlens.model.classify.candidates import (
+    baseline_scores,
+    held_out_baseline,
+    single_threaded_blas,
+)
 from twinlens.model.decisions.audit import Judged
 from twinlens.model.decisions.rule import Rule
 from twinlens.model.spaces.by_encoder import ENCODERS_OF

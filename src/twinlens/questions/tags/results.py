@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from twinlens.model.classify.signal import Signal
+from twinlens.model.classify.findings import Signal
 from twinlens.model.decisions.audit import Judged
 from twinlens.questions.exhibits import Colouring
 from twinlens.questions.results import Results

@@ -16,7 +16,7 @@ from twinlens.encoders.embedding import FromCache, embed_while_training
 from twinlens.encoders.encoder import Encoder
 from twinlens.jobs.stages.distilling.splitting import Split, leave_out
 from twinlens.jobs.stages.distilling.teacher import Teacher
-from twinlens.model.decisions.stored import Decisions
+from twinlens.model.decisions.promises import Decisions
 from twinlens.model.model import Branch, Model
 from twinlens.model.spaces.features import sample_positions
 from twinlens.pages.student import NO_PROMISE

@@ -7,18 +7,20 @@ from typing import Any, Self
 import numpy as np
 
 from twinlens.model.choosing import Choice
+from twinlens.model.classify.assessment import Answering, cross_fit, probabilities_at
 from twinlens.model.classify.classifier import Classifier
-from twinlens.model.classify.cross_fitting import Answering, cross_fit, probabilities_at
-from twinlens.model.decisions.audit import REFERENCE, Audit, Judged
-from twinlens.model.decisions.promises import Ruling, decide
-from twinlens.model.decisions.rule import Rule
-from twinlens.model.decisions.sampling import (
+from twinlens.model.decisions.audit import (
+    REFERENCE,
+    Audit,
     AuditDoubt,
+    Judged,
     is_dealt_evenly,
     lopsided,
     overlaps_by_chance,
     unusually_sure,
 )
+from twinlens.model.decisions.promises import Ruling, decide
+from twinlens.model.decisions.rule import Rule
 from twinlens.model.decisions.shares import Pool
 from twinlens.model.head import ClassHead
 from twinlens.model.spaces.features import sample_positions

@@ -16,11 +16,9 @@ from twinlens.model.decisions.confidence import (
     lowest_provable,
     wilson,
 )
-from twinlens.model.decisions.counting import Correction
-from twinlens.model.decisions.promises import Promise
+from twinlens.model.decisions.promises import Decisions, Promise
 from twinlens.model.decisions.rule import Rule
-from twinlens.model.decisions.shares import estimate_shares
-from twinlens.model.decisions.stored import Decisions
+from twinlens.model.decisions.shares import Correction, estimate_shares
 from twinlens.questions.scorecard import (
     ACCURACY,
     BALANCED_ACCURACY,
