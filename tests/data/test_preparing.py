@@ -16,7 +16,7 @@ from twinlens import InputError, read_image
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.data.cache.arrays import DiskArray
 from twinlens.data.cache.preparing import Share, prepare, prepare_whole
-from twinlens.data.cache.thumbnails import open_thumbnails
+from twinlens.data.cache.stores import open_thumbnails
 from twinlens.data.datasets.discovery import find_images
 from twinlens.data.images import decoders
 from twinlens.data.images.preprocessing import (
@@ -147,8 +147,16 @@ def test_an_interrupted_or_cut_cache_is_made_again(folder, tmp_path, monkeypatch
 def test_many_processes_share_the_work(folder, tmp_path, decodings, count):
     barrier, images = threading.Barrier(count, timeout=20), listed(folder)
 
+    offered = [None] * count
+
     def part(rank):
-        share = Share(rank, count, barrier.wait)
+        def gather(value):
+            barrier.wait()
+            offered[rank] = value
+            barrier.wait()
+            return list(offered)
+
+        share = Share(rank, count, gather)
         return prepare(images, tmp_path / "c", [LARGE], READING, thumbnails=True, share=share)
 
     with ThreadPoolExecutor(count) as pool:

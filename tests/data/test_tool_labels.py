@@ -8,12 +8,12 @@ import zipfile
 import datasets
 import pytest
 from PIL import Image
+from twinlens.questions.tags.examples import read_tags
 
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.data.datasets.discovery import find_images
 from twinlens.data.tables.labels import read_labels
 from twinlens.errors import InputError
-from twinlens.questions.tags.examples import read_tags
 
 CLASSES = {"a.jpg": ["cat"], "b (2).jpg": ["sea lion"], "sub/c.jpg": ["cat"], "d.jpg": []}
 TAGS = CLASSES | {"a.jpg": ["cat", "sea lion"]}

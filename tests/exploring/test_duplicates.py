@@ -8,7 +8,7 @@ from tiny_runs import read_rows, tiny_encoder, write_labels
 
 import twinlens
 from twinlens.cli import main
-from twinlens.data.cache.thumbnails import encode_thumbnail
+from twinlens.data.cache.stores import encode_thumbnail
 from twinlens.data.images.likeness import Sketch, same_picture
 
 GROUPS = [

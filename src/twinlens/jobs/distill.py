@@ -11,7 +11,7 @@ from twinlens.core.settings.refit import RefitSettings
 from twinlens.core.system import console, distributed
 from twinlens.core.system.hardware import Hardware, choose_hardware
 from twinlens.core.system.stopwatch import Stopwatch
-from twinlens.data.cache.fingerprints import digest
+from twinlens.data.datasets.sources import digest
 from twinlens.data.images.preprocessing import stream_pixels
 from twinlens.encoders.encoder import Encoder
 from twinlens.jobs.stages.distilling.folder import check_destination, save_student, working_beside

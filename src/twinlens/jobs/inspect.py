@@ -14,7 +14,7 @@ from twinlens.core.system import console
 from twinlens.core.system.console import format_duration
 from twinlens.data.datasets.discovery import find_images
 from twinlens.data.datasets.sources import ImageRef, ImageSet, Skipped, storage_position
-from twinlens.data.images.decoded import UnreadableImage
+from twinlens.data.images.decoders import UnreadableImage
 from twinlens.data.images.parallel import in_tasks, map_in_threads
 from twinlens.data.images.reading import decode_source, named_errors
 from twinlens.data.images.rendering import band_count

@@ -14,7 +14,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.system import console
 from twinlens.data.datasets.sources import ImageRef
-from twinlens.data.images.decoded import UnreadableImage
+from twinlens.data.images.decoders import UnreadableImage
 from twinlens.data.images.likeness import SIGNATURE_SIDE, Sketch, orientations, same_picture
 from twinlens.data.images.parallel import map_in_threads
 from twinlens.data.images.preprocessing import load_thumbnail

@@ -14,11 +14,10 @@ from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.settings.refit import ADAPTED, TUNED, Kept, RefitSettings
 from twinlens.core.settings.values import PathLike, as_json
 from twinlens.core.system import distributed
-from twinlens.data.cache.arrays import DiskArray
-from twinlens.data.cache.packs import PackReader, add_pack
-from twinlens.data.cache.thumbnails import SIDE, encode_thumbnail, open_thumbnails
+from twinlens.data.cache.arrays import DiskArray, PackReader, add_pack
+from twinlens.data.cache.stores import THUMBNAIL_SIDE, encode_thumbnail, open_thumbnails
 from twinlens.data.datasets.sources import ImageRef
-from twinlens.data.images.decoded import UnreadableImage
+from twinlens.data.images.decoders import UnreadableImage
 from twinlens.data.images.preprocessing import load_thumbnail
 from twinlens.data.images.survey import survey
 from twinlens.encoders.embedding import InMemory
@@ -147,7 +146,9 @@ class FitRun(Run):
         if image.key in self.manifest.own_id:
             return self.thumbnails.read(self.manifest.own_id[image.key])
         with suppress(UnreadableImage):
-            return encode_thumbnail(load_thumbnail(image, self.start.preprocessing, reading, SIDE))
+            return encode_thumbnail(
+                load_thumbnail(image, self.start.preprocessing, reading, THUMBNAIL_SIDE)
+            )
         return None
 
     def flags(self) -> Flags:

@@ -10,10 +10,9 @@ from dataclasses import dataclass, field, replace
 
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.system import console
-from twinlens.data.cache.fingerprints import identified
-from twinlens.data.cache.thumbnails import SIDE, encode_thumbnail
+from twinlens.data.cache.stores import THUMBNAIL_SIDE, encode_thumbnail
 from twinlens.data.datasets.discovery import relative_name
-from twinlens.data.datasets.sources import ImageRef, ImageSet, Skipped
+from twinlens.data.datasets.sources import ImageRef, ImageSet, Skipped, identified
 from twinlens.data.images.parallel import in_tasks, map_in_threads
 from twinlens.data.images.preprocessing import load_shown, skipping
 from twinlens.data.images.reading import Source
@@ -69,7 +68,7 @@ def embed_arrivals(run: FitRun, arrivals: Arrivals, reading: ReadingSettings) ->
     thumbnails: dict[int, bytes] = {}
     if not arrivals.new:
         return added
-    way = replace(run.start.preprocessing, size=SIDE, resize="pad")
+    way = replace(run.start.preprocessing, size=THUMBNAIL_SIDE, resize="pad")
 
     def look(image: Source) -> tuple[bytes, tuple[int, int]]:
         shown, size = load_shown(image, way, reading, way.shrink)

@@ -4,8 +4,7 @@ import os
 from dataclasses import replace
 
 from twinlens.core.settings.reading import ReadingSettings
-from twinlens.data.cache.fingerprints import as_found
-from twinlens.data.datasets.sources import ImageRef
+from twinlens.data.datasets.sources import ImageRef, as_found
 from twinlens.data.datasets.text import unguarded
 from twinlens.data.tables.matching import Matcher
 from twinlens.errors import InputError

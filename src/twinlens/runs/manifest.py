@@ -16,8 +16,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from twinlens.core.system import replacing, storage
-from twinlens.data.cache.fingerprints import is_intact
-from twinlens.data.datasets.sources import CHECKSUM_DIGITS, ImageRef
+from twinlens.data.datasets.sources import CHECKSUM_DIGITS, ImageRef, is_intact
 from twinlens.data.images.parallel import in_tasks
 
 FORMAT_VERSION = 4

@@ -13,8 +13,7 @@ import numpy as np
 from twinlens.core.settings.values import PathLike
 from twinlens.core.system import distributed, replacing, storage
 from twinlens.core.system.stopwatch import Stopwatch
-from twinlens.data.cache.fingerprints import fingerprint_of, identified
-from twinlens.data.datasets.sources import ImageRef, ImageSet
+from twinlens.data.datasets.sources import ImageRef, ImageSet, fingerprint_of, identified
 from twinlens.data.tables.writing import write_table
 from twinlens.errors import InputError
 from twinlens.runs.folder import RunFolder

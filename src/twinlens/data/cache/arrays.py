@@ -1,4 +1,7 @@
-"""Arrays on disk, read and written by rows, so that resident memory never follows the data."""
+"""Arrays on disk, read and written by rows, so that resident memory never follows the data.
+
+Records of differing lengths are packed, into one file for each process that wrote them.
+"""
 
 import errno
 import math
@@ -6,7 +9,7 @@ import os
 import threading
 import weakref
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +20,10 @@ from numpy.typing import ArrayLike, DTypeLike
 from twinlens.core.system import failures, storage
 from twinlens.errors import InputError
 
+INDEX = "index.npy"
+"""(records, 3) int64: which pack, the offset in it, and the length."""
 Rows = slice | Sequence[int] | np.ndarray
+_open_files: weakref.WeakSet["PositionedFile"] = weakref.WeakSet()
 
 
 class PositionedFile:
@@ -56,9 +62,6 @@ class PositionedFile:
                 os.fsync(self._file.fileno())
 
 
-_open_files: weakref.WeakSet[PositionedFile] = weakref.WeakSet()
-
-
 def close_files_in(place: Path) -> None:
     """Before it is removed or renamed, which Windows refuses while a file there is open."""
     for file in list(_open_files):
@@ -66,7 +69,7 @@ def close_files_in(place: Path) -> None:
             file.close()
 
 
-class DiskArray:
+class DiskArray(AbstractContextManager["DiskArray"]):
     """A .npy file. Threads and processes may write disjoint rows at the same time."""
 
     def __init__(self, path: Path, shape: tuple[int, ...], dtype: np.dtype, start: int) -> None:
@@ -120,9 +123,6 @@ class DiskArray:
 
     def __len__(self) -> int:
         return self.shape[0]
-
-    def __enter__(self) -> "DiskArray":
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -178,3 +178,63 @@ def _reserve(descriptor: int, size: int) -> None:
         except OSError as error:
             if error.errno not in (errno.EOPNOTSUPP, errno.EINVAL, errno.ENOSYS):
                 raise
+
+
+class PackWriter:
+    def __init__(self, folder: Path, pack: int) -> None:
+        self._pack, path = pack, _pack_path(folder, pack)
+        with failures.explained_write_errors(path):
+            path.write_bytes(b"")
+        self._file = PositionedFile(path)
+        self._index = DiskArray.open(folder / INDEX)
+        self._end = 0
+
+    def write(self, start_row: int, records: list[bytes]) -> None:
+        lengths = np.array([len(record) for record in records], np.int64)
+        offsets = self._end + np.cumsum(lengths) - lengths
+        self._file.write(memoryview(b"".join(records)), self._end)
+        self._index.write(start_row, np.c_[np.full_like(lengths, self._pack), offsets, lengths])
+        self._end += int(lengths.sum())
+
+    def flush(self) -> None:
+        self._file.flush()
+        self._index.flush()
+
+    def close(self) -> None:
+        self._file.close()
+        self._index.close()
+
+
+class PackReader:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._index = DiskArray.open(folder / INDEX)
+        self._packs: dict[int, PositionedFile] = {}
+
+    def read(self, row: int) -> bytes:
+        pack, offset, length = self._index.read([row])[0].tolist()
+        path = _pack_path(self._folder, pack)
+        if not 0 <= length < 1 << 31 or offset < 0 or not (pack in self._packs or path.exists()):
+            raise InputError(f"{self._folder} is damaged. Restore it from a copy.")
+        if pack not in self._packs:
+            self._packs.setdefault(pack, PositionedFile(path))
+        record = bytearray(length)
+        self._packs[pack].read_into(memoryview(record), offset)
+        return bytes(record)
+
+
+def add_pack(folder: Path, records: Mapping[int, bytes]) -> None:
+    """Give these rows a record, in a new pack. The index grows, with empty records in its gaps."""
+    with DiskArray.open(folder / INDEX) as stored:
+        index = stored.read(slice(None))
+    pack = int(index[:, 0].max(initial=0)) + 1
+    index = np.pad(index, [(0, max(max(records) + 1 - len(index), 0)), (0, 0)])
+    lengths = np.array([len(record) for record in records.values()], np.int64)
+    index[list(records)] = np.c_[np.full_like(lengths, pack), lengths.cumsum() - lengths, lengths]
+    close_files_in(folder)
+    storage.write_bytes(_pack_path(folder, pack), b"".join(records.values()))
+    storage.write_arrays(folder / INDEX, index=index)
+
+
+def _pack_path(folder: Path, pack: int) -> Path:
+    return folder / f"pack-{pack}.bin"

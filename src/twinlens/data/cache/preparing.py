@@ -4,7 +4,6 @@ Each store is a folder. Its manifest is written last and names the files that we
 store that was interrupted, or whose images have changed, is made again.
 """
 
-import hashlib
 import json
 import shutil
 from collections.abc import Callable, Collection, Sequence
@@ -17,9 +16,7 @@ import numpy as np
 
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.system import console, distributed, failures, storage
-from twinlens.data.cache import packs
-from twinlens.data.cache.arrays import DiskArray, close_files_in
-from twinlens.data.cache.fingerprints import contents_of, digest, fingerprint_of
+from twinlens.data.cache.arrays import DiskArray, PackReader, close_files_in
 from twinlens.data.cache.stores import (
     PIXELS,
     PixelCache,
@@ -28,11 +25,19 @@ from twinlens.data.cache.stores import (
     ThumbnailStore,
     WholeCache,
     WholeStore,
+    seal_thumbnails,
 )
-from twinlens.data.cache.thumbnails import seal_thumbnails
-from twinlens.data.datasets.sources import ImageRef, ImageSet, Skipped, storage_position
+from twinlens.data.datasets.sources import (
+    ImageRef,
+    ImageSet,
+    Skipped,
+    contents_of,
+    digest,
+    fingerprint_of,
+    storage_position,
+)
 from twinlens.data.images import decoders
-from twinlens.data.images.decoded import UnreadableImage
+from twinlens.data.images.decoders import UnreadableImage
 from twinlens.data.images.parallel import in_tasks, map_in_threads
 from twinlens.data.images.preprocessing import Preprocessing
 from twinlens.data.images.reading import named_errors
@@ -48,15 +53,15 @@ Pixels = TypeVar("Pixels")
 
 @dataclass(frozen=True)
 class Share:
-    """This process's part in a job of many. `wait` returns when all have called it."""
+    """This process's part in a job of many. `gather` waits for every process's value."""
 
     rank: int = 0
     count: int = 1
-    wait: Callable[[], object] = field(default=lambda: None)
+    gather: Callable[[Any], list[Any]] = field(default=lambda value: [value])
 
     @classmethod
     def of_job(cls) -> "Share":
-        return cls(distributed.rank(), distributed.count(), distributed.barrier)
+        return cls(distributed.rank(), distributed.count(), distributed.gather_objects)
 
 
 _ALONE = Share()
@@ -119,7 +124,7 @@ def prepare_whole(
     own, typical = folder / f"whole-{shown.size}-{_tag(shown)}", survey(images, reading, shown)
     store = WholeStore(own, replace(shown, resize="stretch"), typical.median_size)
     filling = _Filling(images, [store], reading, share)
-    return filling.prepared(lambda rows: WholeCache(rows, packs.PackReader(own)))
+    return filling.prepared(lambda rows: WholeCache(rows, PackReader(own)))
 
 
 class _Filling:
@@ -144,8 +149,8 @@ class _Filling:
 
     def prepared(self, opened: Callable[[np.ndarray], Pixels]) -> Prepared[Pixels]:
         # Stores that disagree on what is readable, as after a network fault, are all made again.
-        found = {self._valid_fingerprint(store.folder) for store in self.stores}
-        self.share.wait()
+        own = {self._valid_fingerprint(store.folder) for store in self.stores}
+        found = set().union(*self.share.gather(own))
         if len(found) > 1 or None in found:
             self._build()
         first = self.stores[0].folder
@@ -162,18 +167,15 @@ class _Filling:
 
     def _build(self) -> None:
         share, count = self.share, len(self.images)
-        parts = [self.folder / f"unreadable-{rank}.json" for rank in range(share.count)]
         if share.rank == 0:
             self._make_room()
-        share.wait()
+        share.gather(None)
         own = range(count * share.rank // share.count, count * (share.rank + 1) // share.count)
-        storage.write_text(parts[share.rank], json.dumps(self._decode(own)))
-        share.wait()
+        unreadable = share.gather(self._decode(own))
         if share.rank == 0:
-            self._seal(dict(pair for part in parts for pair in json.loads(part.read_bytes())))
-            for scratch in (self.folder / _FACTS, *parts):
-                scratch.unlink()
-        share.wait()
+            self._seal(dict(pair for part in unreadable for pair in part))
+            (self.folder / _FACTS).unlink()
+        share.gather(None)
 
     def _make_room(self) -> None:
         folder, count = self.folder, len(self.images)
@@ -207,7 +209,8 @@ class _Filling:
                     paged.extend([image.name] * decoded.more_pages)
                     shown = self.shown.render(decoded)
                     records = [store.encode(shown, decoded, file) for store in self.stores]
-                    return [[*_as_numbers(contents_of(file)), *decoded.upright_size], *records]
+                    contents = np.frombuffer(bytes.fromhex(contents_of(file)), ">u4").tolist()
+                    return [[*contents, *decoded.upright_size], *records]
             except UnreadableImage as error:
                 if self.reading.strict:
                     raise Skipped(image.name, error.reason).refusal() from error
@@ -259,9 +262,5 @@ class _Filling:
         return readable, np.delete(np.argsort(np.array(self.order, np.int64)), list(unreadable))
 
 
-def _as_numbers(contents: str) -> list[int]:
-    return np.frombuffer(bytes.fromhex(contents), ">u4").tolist()
-
-
 def _tag(settings: object) -> str:
-    return hashlib.sha256(repr(settings).encode()).hexdigest()[:8]
+    return digest([repr(settings)])[:8]

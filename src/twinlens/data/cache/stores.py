@@ -12,11 +12,14 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image
 
-from twinlens.data.cache import packs, thumbnails
-from twinlens.data.cache.arrays import DiskArray, Rows
-from twinlens.data.images.decoded import Decoded
-from twinlens.data.images.preprocessing import Preprocessing, resized, scaled
+from twinlens.core.system import storage
+from twinlens.data.cache.arrays import INDEX, DiskArray, PackReader, PackWriter, Rows
+from twinlens.data.images.decoders import Decoded
+from twinlens.data.images.preprocessing import Preprocessing, resized, scaled, within
 
+THUMBNAIL_SIDE = 96
+THUMBNAIL_BYTES = 4000  # typically
+_THUMBNAILS, _FORMAT_VERSION = "thumbnails.json", 1
 PIXELS = "pixels.npy"
 _SHAPE = struct.Struct("<II")
 # A panorama is squeezed to this aspect, since one such image sets the size of its whole batch.
@@ -35,10 +38,10 @@ class Store(ABC):
         return self.preprocessing.shrink(width, height)
 
     def create(self, count: int) -> None:
-        DiskArray.create(self.folder / packs.INDEX, (count, 3), np.int64).close()
+        DiskArray.create(self.folder / INDEX, (count, 3), np.int64).close()
 
-    def writer(self, rank: int) -> "packs.PackWriter | _SquareWriter":
-        return packs.PackWriter(self.folder, rank)
+    def writer(self, rank: int) -> "PackWriter | _SquareWriter":
+        return PackWriter(self.folder, rank)
 
     @abstractmethod
     def bytes_per_image(self) -> int: ...
@@ -93,10 +96,10 @@ class WholeStore(Store):
 
 class ThumbnailStore(Store):
     def shrink(self, width: int, height: int) -> float:
-        return max(width, height) / thumbnails.SIDE
+        return max(width, height) / THUMBNAIL_SIDE
 
     def bytes_per_image(self) -> int:
-        return thumbnails.TYPICAL_BYTES
+        return THUMBNAIL_BYTES
 
     def encode(self, image: Image.Image, decoded: Decoded, file: BinaryIO) -> bytes:
         # A small JPEG is its own thumbnail, unless it has metadata that a browser would apply
@@ -104,13 +107,13 @@ class ThumbnailStore(Store):
         if (
             decoded.format == "JPEG"
             and image is decoded.content
-            and max(decoded.size) <= thumbnails.SIDE
+            and max(decoded.size) <= THUMBNAIL_SIDE
             and all(key.startswith(("jfif", "dpi", "progress")) for key in map(str, image.info))
             and isinstance(file, io.BytesIO)
             and len(own := file.getvalue()) <= _OWN_THUMBNAIL_BYTES
         ):
             return own
-        return thumbnails.encode_thumbnail(image)
+        return encode_thumbnail(image)
 
 
 @dataclass(frozen=True)
@@ -129,7 +132,7 @@ class PixelCache:
 @dataclass(frozen=True)
 class WholeCache:
     stored_rows: np.ndarray
-    records: packs.PackReader
+    records: PackReader
 
     def __len__(self) -> int:
         return len(self.stored_rows)
@@ -159,3 +162,21 @@ def padded(images: Sequence[np.ndarray]) -> np.ndarray:
     for row, image in zip(pixels, images, strict=True):
         row[: image.shape[0], : image.shape[1]] = image
     return pixels
+
+
+def seal_thumbnails(folder: Path, rows: np.ndarray) -> None:
+    """They are opened without the cache, so their index is put in the images' order."""
+    storage.write_arrays(folder / INDEX, index=np.load(folder / INDEX)[rows])
+    storage.write_json(folder / _THUMBNAILS, {"format_version": _FORMAT_VERSION})
+
+
+def open_thumbnails(folder: Path) -> PackReader:
+    """Row i is the JPEG of the image with that id."""
+    storage.read_versioned_json(folder / _THUMBNAILS, _FORMAT_VERSION)
+    return PackReader(folder)
+
+
+def encode_thumbnail(image: Image.Image) -> bytes:
+    buffer = io.BytesIO()
+    within(image, THUMBNAIL_SIDE).save(buffer, "JPEG", quality=85, comment=b"")
+    return buffer.getvalue()

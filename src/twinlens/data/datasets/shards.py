@@ -257,8 +257,7 @@ class _Parquet(NamedTuple):
     file: Any
     image_column: str | None
     name_column: str | None
-    first_rows: list[int]
-    """Of each row group."""
+    first_rows: list[int]  # of each row group
 
 
 def _list_parquet(listing: Listing, path: str) -> list[str]:

@@ -1,14 +1,20 @@
-"""Where an image's bytes are: in a file, or inside a shard."""
+"""An image: where its bytes are, in a file or a shard, and the digest that it is known by."""
 
+import hashlib
 import io
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import zlib
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import numpy as np
+
 from twinlens.data.datasets import shards
 from twinlens.data.datasets.shards import Member
+from twinlens.data.images.parallel import map_in_threads
 from twinlens.errors import InputError
 
 # Smaller files are fetched in one read, which is what a network mount is good at.
@@ -117,3 +123,45 @@ def gone_among(images: Sequence[ImageRef]) -> list[ImageRef]:
     """Those whose files are no longer there, each once."""
     paths = {path for path in {image.path for image in images} if not Path(path).exists()}
     return list({image.place: image for image in images if image.path in paths}.values())
+
+
+def contents_of(file: BinaryIO) -> str:
+    """24 hex digits: the CRC-32, which a set's fingerprint uses, and 64 bits of the SHA-256."""
+    file.seek(0)
+    checksum, hashed = 0, hashlib.sha256()
+    while chunk := file.read(1 << 22):
+        checksum = zlib.crc32(chunk, checksum)
+        hashed.update(chunk)
+    return f"{checksum:08x}{hashed.hexdigest()[:16]}"
+
+
+def as_found(image: ImageRef) -> ImageRef:
+    """With what its file holds now. One that cannot be opened stays as it is."""
+    with suppress(OSError, ValueError):
+        stamp = stamp_of(Path(image.path).stat())
+        if not image.contents or stamp != image.found_stamp:
+            with image.open() as file:
+                return replace(image, found_stamp=stamp, contents=contents_of(file))
+    return image
+
+
+def identified(images: Sequence[ImageRef]) -> list[ImageRef]:
+    return list(map_in_threads(as_found, images))
+
+
+def is_intact(image: ImageRef) -> bool:
+    """Whether its file is there, and still holds this image."""
+    return Path(image.path).exists() and image.agrees_with(as_found(image))
+
+
+def fingerprint_of(images: Iterable[ImageRef], checksums: np.ndarray) -> str:
+    """Of names and contents, so copying or moving the images leaves it the same."""
+    contents = hashlib.sha256(checksums.astype("<u4").tobytes()).hexdigest()
+    return digest([digest(image.name for image in images), contents])
+
+
+def digest(texts: Iterable[str]) -> str:
+    hashed = hashlib.sha256()
+    for text in texts:
+        hashed.update(text.encode("utf-8", "surrogatepass") + b"\0")
+    return hashed.hexdigest()[:32]

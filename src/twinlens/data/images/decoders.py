@@ -5,27 +5,22 @@ import io
 import logging
 import os
 import struct
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import BinaryIO
 
 import numpy as np
 from PIL import Image, ImageFile
 
 from twinlens.data.datasets import formats
-from twinlens.data.images.decoded import (
-    Decoded,
-    Samples,
-    UnreadableImage,
-    alpha_is_plausible,
-    has_bands_first,
-    require_pixels_within,
-)
+from twinlens.errors import InputError
+
+MOST_BANDS = 32  # an axis that is longer may as well be the height or the width
 
 Shrink = Callable[[int, int], float]
 """From an image's width and height to the factor by which the caller will at least shrink it."""
 
-_WIDTH_TAG, _HEIGHT_TAG, _ORIENTATION_TAG = 256, 257, 274
+_ORIENTATION_TAG = 274
 _ZEROS, _END_OF_JPEG = bytes(16), b"\xff\xd9"
 _ANIMATED_FORMATS = ("PNG", "GIF", "WebP", "AVIF")
 _HEIC_MODULES = ("pillow_heif", "pi_heif")  # the same decoder, with and without an encoder
@@ -37,6 +32,87 @@ _PNG_METADATA = (b"iCCP", b"tEXt", b"zTXt", b"iTXt")
 # A damaged file is reported once, in skipped.csv, and not also by logging's last resort.
 for _library in ("tifffile", "imagecodecs", "PIL"):
     logging.getLogger(_library).addHandler(logging.NullHandler())
+
+
+class UnreadableImage(InputError):
+    """One image cannot be used. `reason` is the clause that skipped.csv shows."""
+
+    def __init__(self, reason: str, name: str = "the image") -> None:
+        super().__init__(f"Cannot read {name}: {reason}.")
+        self.reason, self.name = reason, name
+
+    def __reduce__(self) -> tuple[type, tuple[str, str]]:
+        return type(self), (self.reason, self.name)
+
+
+class BandsNeeded(UnreadableImage):
+    """The image is sound, but --bands must say what to show of it."""
+
+
+@dataclass
+class Samples:
+    """Stored values that Pillow cannot hold: more than 8 bits, or bands that are not colours."""
+
+    values: np.ndarray
+    """(height, width, bands)."""
+    has_alpha: bool = False
+    """Whether the last band is opacity."""
+    premultiplied: bool = False
+    no_data: float | None = None
+    white_is_zero: bool = False
+    usual_range: tuple[float, float] | None = None
+    """Black and white by custom, for when no range is given."""
+
+    def __post_init__(self) -> None:
+        if self.values.size == 0:  # as tifffile gives them for a bit depth that it does not know
+            raise UnreadableImage("it has no pixels of a type that can be read")
+
+
+@dataclass
+class Decoded:
+    content: Image.Image | Samples
+    format: str
+    size: tuple[int, int]
+    """Width and height as stored, before any turn or reduced-size decoding."""
+    bits: int = 8
+    orientation: int = 1
+    """The EXIF orientation still to be applied."""
+    more_pages: bool = False
+
+    @property
+    def upright_size(self) -> tuple[int, int]:
+        return (self.size[1], self.size[0]) if self.orientation >= 5 else self.size
+
+
+def require_pixels_within(width: int, height: int, max_pixels: int, bands: int = 1) -> None:
+    """Refuse before decoding. Every four bands count as one image."""
+    if width <= 0 or height <= 0 or bands <= 0:
+        raise UnreadableImage("it has no pixels")
+    if width * height * max(bands, 4) > 4 * max_pixels:
+        layers = f" in {bands} bands" if bands > 4 else ""
+        raise UnreadableImage(
+            f"it has {width:,} x {height:,} pixels{layers}, over the limit of {max_pixels:,}; "
+            "raise --max-pixels to read it"
+        )
+
+
+def has_bands_first(shape: Sequence[int]) -> bool:
+    """Whether three axes are (bands, height, width), as torch and rasterio have them."""
+    first, height, width = shape
+    if width <= 4:
+        return False
+    return (
+        first <= 4 < height or first <= MOST_BANDS < min(height, width) or height == width != first
+    )
+
+
+def alpha_is_plausible(last_band: np.ndarray) -> bool:
+    """Deep data that is nowhere near opaque is a band, whatever it is marked as."""
+    if last_band.dtype == np.uint8:
+        return True
+    if last_band.dtype.kind == "f":
+        return bool(last_band.min() >= 0 and last_band.max() == 1)
+    return last_band.dtype == np.uint16 and (last_band.max() >= 1 << 15 or not last_band.any())
 
 
 def decode(
@@ -60,14 +136,13 @@ def decode(
         if kind == "TIFF":
             from twinlens.data.images.tiff import decode_tiff
 
-            with_pillow = partial(_decode_tiff_colours, file, max_pixels)
-            return decode_tiff(file, max_pixels, with_pillow, max(bands or [1]) > 1)
+            return decode_tiff(file, max_pixels, max(bands or [1]) > 1)
         if kind == "PNG":
             try:
                 return _decode_png(file, max_pixels, bits=head[24])
             except ValueError:  # Pillow's limits on metadata are globals of the caller's program
                 return _decode_png(_without_metadata(file), max_pixels, bits=head[24])
-        image = _open(kind, file, max_pixels)
+        image = open_with_pillow(kind, file, max_pixels)
         if kind == "JPEG 2000":
             return _decode_jpeg_2000(image, file)
         if kind == "PNM":
@@ -136,7 +211,7 @@ def _usual_range(values: np.ndarray) -> tuple[float, float] | None:
     return None
 
 
-def _open(kind: str, file: BinaryIO, max_pixels: int) -> ImageFile.ImageFile:
+def open_with_pillow(kind: str, file: BinaryIO, max_pixels: int) -> ImageFile.ImageFile:
     # Not Image.open, whose pixel limit is one global that belongs to the caller's program.
     file.seek(0)
     plugin = _PILLOW_PLUGINS.get(kind, kind.title())
@@ -153,15 +228,6 @@ def _orientation(image: Image.Image) -> int:
     except (SyntaxError, ValueError, OSError, TypeError, struct.error):
         return 1  # Viewers show a picture whose metadata is broken.
     return int(orientation) if orientation in range(1, 9) else 1
-
-
-def _decode_tiff_colours(file: BinaryIO, max_pixels: int) -> Decoded:
-    image = _open("TIFF", file, max_pixels)
-    # Given its memory, Pillow does not apply its own, lower limit on pixels.
-    stored_size = image.tag_v2[_WIDTH_TAG], image.tag_v2[_HEIGHT_TAG]  # type: ignore[attr-defined]
-    image.im = Image.new(image.mode, stored_size).im
-    image.load()  # Pillow turns a TIFF upright as it loads.
-    return Decoded(image, "TIFF", image.size)
 
 
 def _decode_jpeg(image: ImageFile.ImageFile, file: BinaryIO, shrink: Shrink | None) -> Decoded:
@@ -185,7 +251,7 @@ def _decode_jpeg(image: ImageFile.ImageFile, file: BinaryIO, shrink: Shrink | No
 
 
 def _decode_png(file: BinaryIO, max_pixels: int, bits: int) -> Decoded:
-    image = _open("PNG", file, max_pixels)
+    image = open_with_pillow("PNG", file, max_pixels)
     if bits == 16 and image.mode in ("RGB", "RGBA", "LA"):
         import imagecodecs  # Pillow would keep only the high byte.
 

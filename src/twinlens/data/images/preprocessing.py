@@ -11,8 +11,7 @@ from PIL import Image
 from twinlens.core.settings.reading import ReadingSettings, parse_bands, parse_value_range
 from twinlens.core.settings.values import Resize
 from twinlens.data.datasets.sources import ImageRef, Skipped, storage_position
-from twinlens.data.images.decoded import Decoded, UnreadableImage
-from twinlens.data.images.decoders import Shrink
+from twinlens.data.images.decoders import Decoded, Shrink, UnreadableImage
 from twinlens.data.images.parallel import in_tasks, map_in_threads
 from twinlens.data.images.reading import Source, decode_source, named_errors
 from twinlens.data.images.rendering import Alpha, ValueRange, render

@@ -15,7 +15,7 @@ from twinlens.core.settings.reading import MAX_PIXELS, parse_bands, parse_value_
 from twinlens.data.datasets import formats
 from twinlens.data.datasets.sources import ImageRef, open_file
 from twinlens.data.images import decoders
-from twinlens.data.images.decoded import Decoded, Samples, UnreadableImage, require_pixels_within
+from twinlens.data.images.decoders import Decoded, Samples, UnreadableImage, require_pixels_within
 from twinlens.data.images.rendering import ValueRange, render, upright
 from twinlens.errors import InputError
 

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from PIL import Image
 
-from twinlens.data.images.decoded import BandsNeeded, Decoded, Samples
+from twinlens.data.images.decoders import BandsNeeded, Decoded, Samples
 
 ValueRange = tuple[float, float]
 Alpha = Literal["auto", "opacity", "data"]

@@ -14,7 +14,7 @@ from twinlens.core.settings.reading import ReadingSettings
 from twinlens.data.datasets import formats
 from twinlens.data.datasets.sources import ImageRef
 from twinlens.data.images import rendering
-from twinlens.data.images.decoded import BandsNeeded, Decoded, Samples, UnreadableImage
+from twinlens.data.images.decoders import BandsNeeded, Decoded, Samples, UnreadableImage
 from twinlens.data.images.parallel import map_in_threads
 from twinlens.data.images.preprocessing import Preprocessing
 from twinlens.data.images.reading import decode_source, named_errors

@@ -2,24 +2,25 @@
 
 import itertools
 import math
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 import numpy as np
 import tifffile
+from PIL import Image
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from twinlens.data.datasets import formats
 from twinlens.data.datasets.sources import ImageRef
-from twinlens.data.images.decoded import (
+from twinlens.data.images.decoders import (
     MOST_BANDS,
     Decoded,
     Samples,
     UnreadableImage,
     alpha_is_plausible,
     has_bands_first,
+    open_with_pillow,
     require_pixels_within,
 )
 
@@ -28,9 +29,7 @@ _PHOTOMETRIC_TAG, _ORIENTATION_TAG, _GDAL_NO_DATA_TAG = 262, 274, 42113
 _MOST_PAGES_AS_BANDS, _MOST_OVERVIEWS = 1024, 32
 
 
-def decode_tiff(
-    file: BinaryIO, max_pixels: int, with_pillow: Callable[[], Decoded], wants_bands: bool
-) -> Decoded:
+def decode_tiff(file: BinaryIO, max_pixels: int, wants_bands: bool) -> Decoded:
     """The first page, or the first plane's channels. Pillow gets palettes, inks and fax codes."""
     with tifffile.TiffFile(file, name="image.tif", _multifile=False) as tiff:
         page = tiff.pages.first
@@ -46,8 +45,11 @@ def decode_tiff(
         if channels is None and wants_bands and page.samplesperpixel == 1 and bits >= 8:
             channels = _pages_as_bands(tiff, max_pixels)
         if channels is None and _needs_colour_conversion(page, bits):
-            decoded = with_pillow()
-            decoded.bits = bits
+            image = open_with_pillow("TIFF", file, max_pixels)
+            # Given its memory, Pillow does not apply its own, lower limit on pixels.
+            image.im = Image.new(image.mode, (width, height)).im
+            image.load()  # Pillow turns a TIFF upright as it loads.
+            decoded = Decoded(image, "TIFF", image.size, bits)
         else:
             samples = _samples(page) if channels is None else Samples(channels)
             samples.no_data = _no_data(page)

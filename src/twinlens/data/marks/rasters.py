@@ -7,7 +7,7 @@ from PIL import Image
 
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.data.datasets.sources import ImageRef
-from twinlens.data.images.decoded import Samples
+from twinlens.data.images.decoders import Samples
 from twinlens.data.images.reading import decode_source, named_errors
 from twinlens.data.images.rendering import upright
 from twinlens.data.marks.marks import UNMARKED, Colour

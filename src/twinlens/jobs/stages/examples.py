@@ -11,9 +11,8 @@ from twinlens.core.settings.refit import RefitSettings, source_flag
 from twinlens.core.settings.values import as_json, as_path, flag_name
 from twinlens.core.system import console
 from twinlens.core.system.console import counted, listed_briefly
-from twinlens.data.cache.fingerprints import identified
 from twinlens.data.datasets.discovery import is_run_folder
-from twinlens.data.datasets.sources import ImageRef, ImageSet
+from twinlens.data.datasets.sources import ImageRef, ImageSet, identified
 from twinlens.data.tables.labels import NoLabels, read_labels
 from twinlens.data.tables.matching import Matcher
 from twinlens.data.tables.writing import digest_of, keep_edited

@@ -9,7 +9,7 @@ from typing import Any
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.settings.refit import WITH_TUNED
 from twinlens.core.system import console
-from twinlens.data.cache.fingerprints import is_intact
+from twinlens.data.datasets.sources import is_intact
 from twinlens.errors import InputError
 from twinlens.jobs.stages.examples import require_enough
 from twinlens.jobs.stages.points import points_for, require_kept

@@ -13,8 +13,7 @@ from twinlens.core.settings.refit import TUNED, WITH_TUNED
 from twinlens.core.settings.training import LoopFlags
 from twinlens.core.system import console, distributed, storage
 from twinlens.data.cache.arrays import DiskArray
-from twinlens.data.cache.fingerprints import digest
-from twinlens.data.datasets.sources import gone_among
+from twinlens.data.datasets.sources import digest, gone_among
 from twinlens.errors import InputError
 from twinlens.jobs.stages.results import points_for, require_kept
 from twinlens.jobs.stages.teaching import Teaching

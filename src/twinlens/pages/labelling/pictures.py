@@ -3,9 +3,8 @@
 import io
 
 from twinlens.core.settings.reading import ReadingSettings
-from twinlens.data.cache.fingerprints import is_intact
-from twinlens.data.datasets.sources import ImageRef
-from twinlens.data.images.decoded import UnreadableImage
+from twinlens.data.datasets.sources import ImageRef, is_intact
+from twinlens.data.images.decoders import UnreadableImage
 from twinlens.data.images.preprocessing import load_thumbnail
 from twinlens.runs.fit_run import FitRun
 

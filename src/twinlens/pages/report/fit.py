@@ -11,9 +11,9 @@ from PIL import Image
 from twinlens.core.settings.methods import adaptation_settings
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.settings.refit import TUNED
-from twinlens.data.cache.thumbnails import SIDE, encode_thumbnail
+from twinlens.data.cache.stores import THUMBNAIL_SIDE, encode_thumbnail
 from twinlens.data.datasets.sources import ImageRef
-from twinlens.data.images.decoded import UnreadableImage
+from twinlens.data.images.decoders import UnreadableImage
 from twinlens.data.images.preprocessing import Preprocessing, load_thumbnail
 from twinlens.model.spaces.by_encoder import ENCODERS_OF
 from twinlens.model.spaces.features import sample_positions
@@ -86,7 +86,7 @@ def _page_images(run: FitRun, images: Sequence[ImageRef], reading: ReadingSettin
     affordable = iter(range(_LARGE_PIXELS // max(width * height, 1)))
 
     def large(at: int) -> bytes | None:
-        if max(width, height) > SIDE and next(affordable, None) is not None:
+        if max(width, height) > THUMBNAIL_SIDE and next(affordable, None) is not None:
             with suppress(UnreadableImage):
                 shown = load_thumbnail(images[at], run.start.preprocessing, reading, LARGE_SIDE)
                 return as_jpeg(shown, 80)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from PIL import Image
 
-from twinlens.data.cache.thumbnails import SIDE
+from twinlens.data.cache.stores import THUMBNAIL_SIDE
 from twinlens.data.datasets.sources import ImageRef
 from twinlens.data.images.parallel import in_tasks, map_in_threads
 from twinlens.data.images.preprocessing import within
@@ -77,7 +77,9 @@ def from_jpeg(jpeg: bytes) -> Image.Image:
 def _shrunk(jpeg: bytes, most: int) -> bytes:
     if len(jpeg) > most:
         image = from_jpeg(jpeg)
-        for side, quality in (e for e in _SIDES_AND_QUALITIES if e[0] <= max(*image.size, SIDE)):
+        for side, quality in (
+            e for e in _SIDES_AND_QUALITIES if e[0] <= max(*image.size, THUMBNAIL_SIDE)
+        ):
             jpeg = as_jpeg(within(image, side), quality)
             if len(jpeg) <= most:
                 break

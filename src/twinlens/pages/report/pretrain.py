@@ -12,8 +12,7 @@ from twinlens.core.settings.training import OPERATIONAL_FLAGS
 from twinlens.core.settings.values import spelled_command
 from twinlens.core.system.hardware import Hardware
 from twinlens.data.cache.preparing import Prepared
-from twinlens.data.cache.stores import WholeCache
-from twinlens.data.cache.thumbnails import encode_thumbnail
+from twinlens.data.cache.stores import WholeCache, encode_thumbnail
 from twinlens.encoders.embedding import FromCache, embed_while_training
 from twinlens.encoders.encoder import Encoder
 from twinlens.methods.base import Method

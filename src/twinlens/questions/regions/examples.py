@@ -12,7 +12,7 @@ from twinlens.data.datasets import formats
 from twinlens.data.datasets.discovery import search
 from twinlens.data.datasets.sources import ImageRef, ImageSet
 from twinlens.data.datasets.text import plain_path
-from twinlens.data.images.decoded import UnreadableImage
+from twinlens.data.images.decoders import UnreadableImage
 from twinlens.data.images.reading import decode_source, named_errors
 from twinlens.data.marks.drawing import Painter
 from twinlens.data.marks.exports import SUFFIXES, WHAT_MASKS_IS, Drawing, read_export

@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from twinlens.core.settings.reading import ReadingSettings
-from twinlens.data.cache.fingerprints import as_found
 from twinlens.data.datasets.discovery import relative_name
-from twinlens.data.datasets.sources import ImageRef, ImageSet
+from twinlens.data.datasets.sources import ImageRef, ImageSet, as_found
 from twinlens.data.tables.labels import read_labels
 from twinlens.data.tables.writing import digest_of
 from twinlens.errors import InputError

@@ -14,8 +14,7 @@ from typing import Any
 import numpy as np
 
 from twinlens.core.system import storage
-from twinlens.data.cache.fingerprints import fingerprint_of, identified
-from twinlens.data.datasets.sources import ImageRef
+from twinlens.data.datasets.sources import ImageRef, fingerprint_of, identified
 from twinlens.errors import InputError
 from twinlens.runs.folder import RunFolder
 from twinlens.runs.log import Log

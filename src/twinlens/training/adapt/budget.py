@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from twinlens.data.cache import thumbnails
+from twinlens.data.cache.stores import THUMBNAIL_BYTES
 from twinlens.data.images.parallel import decoding_threads
 from twinlens.training.adapt.plan import FOCAL_SIDE, MASK_RATIO, TUNED_SHARE, most_useful_steps
 
@@ -76,7 +76,7 @@ def disk_bytes(
 ) -> tuple[int, int]:
     """What a run needs only while it lasts, and what it keeps, apart from weights."""
     cache = pixel_bytes(images, sizes) + trained_on * training_bytes(token_bytes, width)
-    return cache, images * (3 * 4 * width + thumbnails.TYPICAL_BYTES)
+    return cache, images * (3 * 4 * width + THUMBNAIL_BYTES)
 
 
 @dataclass(frozen=True)
