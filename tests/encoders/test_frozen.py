@@ -15,8 +15,7 @@ import twinlens
 from twinlens.core.settings.values import DEFAULT_ENCODER
 from twinlens.core.system.hardware import Hardware, choose_hardware
 from twinlens.encoders.building import build_encoder, spec_of_architecture
-from twinlens.encoders.frozen import as_images, freeze, run_frozen
-from twinlens.encoders.int8 import Int8NormLinear
+from twinlens.encoders.frozen import Int8NormLinear, as_images, freeze, run_frozen
 from twinlens.encoders.loading import load_encoder
 
 CPU = Hardware(torch.device("cpu"))

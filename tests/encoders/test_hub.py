@@ -13,7 +13,7 @@ from huggingface_hub.utils import _http
 from random_weights import assert_same_features, normalised, random_images, scramble
 from safetensors.torch import save, save_file
 
-from twinlens.encoders import hub, loading
+from twinlens.encoders import loading
 from twinlens.encoders.loading import load_encoder
 from twinlens.errors import InputError, TwinlensError
 
@@ -94,7 +94,9 @@ def test_no_network_on_first_use_names_the_remedy(server):
     server.reachable = False
     with pytest.raises(InputError, match="Connect to the network"):
         load_encoder("facebook/dinov2-small")
-    assert any(hub.PINNED_REVISIONS["facebook/dinov2-small"] in path for path in server.requests)
+    assert any(
+        loading.PINNED_REVISIONS["facebook/dinov2-small"] in path for path in server.requests
+    )
 
 
 @pytest.mark.parametrize("name", ["owner/other", "a/b/c", "owner/mo del"])
@@ -144,7 +146,7 @@ def test_a_cache_that_transformers_filled_gains_the_processor(server, tmp_path, 
     for name in server.files:
         huggingface_hub.hf_hub_download("owner/model", name)
     if has_processor:
-        server.files[hub.PROCESSOR] = b'{"image_mean": [0.1, 0.2, 0.3]}'
+        server.files[loading.PROCESSOR] = b'{"image_mean": [0.1, 0.2, 0.3]}'
     for _ in range(2):
         server.requests.clear()
         assert load_encoder("owner/model").spec.mean[0] == (0.1 if has_processor else 0.5)

@@ -4,8 +4,7 @@ import transformers
 from random_weights import assert_same_features, normalised, random_images, scramble
 
 from twinlens.core.settings.values import DEFAULT_ENCODER
-from twinlens.encoders.hub import PINNED_REVISIONS
-from twinlens.encoders.loading import load_encoder
+from twinlens.encoders.loading import PINNED_REVISIONS, load_encoder
 from twinlens.errors import InputError
 
 VIT = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "patch_size": 4}

@@ -10,7 +10,7 @@ from twinlens.core.system.hardware import Hardware
 from twinlens.encoders.building import build_encoder, spec_of_architecture
 from twinlens.training.evaluate import supervised
 from twinlens.training.evaluate.frozen import draw_split, low_shot_scores, quick_probe
-from twinlens.training.evaluate.supervised import SupervisedData, probe_schedule, train_probe
+from twinlens.training.evaluate.supervised import SupervisedData, probe_schedule, train_on
 from twinlens.training.optimisers import Larc
 
 CPU = Hardware(torch.device("cpu"))
@@ -105,9 +105,8 @@ def test_a_probe_is_its_papers_descent_whatever_the_passes(name, descent, micro_
 
     def probe(epochs, lr):
         schedule = probe_schedule(name, encoder).fitted(7, epochs, None, lr)
-        return train_probe(
-            name, encoder, SupervisedData(pixels, labels, 3, 32, schedule, CPU, 0, micro_batch)
-        )
+        data = SupervisedData(pixels, labels, 3, 32, schedule, CPU, 0, micro_batch)
+        return train_on(data, partial(supervised.LinearProbe, name, encoder)).encoder
 
     expected = probe(1, 1e-30)  # its starting weights
     features = encoder(torch.tensor(pixels.images(slice(7))).permute(0, 3, 1, 2) / 255).detach()
@@ -123,7 +122,7 @@ def test_a_probe_is_its_papers_descent_whatever_the_passes(name, descent, micro_
 
 def test_layer_decay_slows_each_earlier_block():
     data = SupervisedData(Colours(7), np.arange(7) % 2, 2, 32, supervised.FINE_TUNING, CPU)
-    method = supervised.FineTuning(small_vit(), data, layer_decay=0.5)
+    method = supervised.FineTuning(small_vit(), 0.5, None, data)
     found, vit = method.parameter_rates(), method.encoder.backbone
     assert len(found) == len([*vit.parameters()])  # the head follows the recipe
     assert [found[b.mlp.fc1.weight] for b in vit.blocks] == [
@@ -137,7 +136,8 @@ def test_fine_tuning_trains_a_copy_at_the_decayed_rates_and_repeats():
     encoder, schedule = small_vit(), supervised.FINE_TUNING.fitted(7, 4, None, 0.01)
     course = SupervisedData(Colours(7), np.arange(7) % 2, 2, 32, schedule, CPU)
     before = torch.random.get_rng_state()
-    tuned, again = (supervised.fine_tune(encoder, course, 0.1)[0] for _ in range(2))
+    make = partial(supervised.FineTuning, encoder, 0.1, None)
+    tuned, again = (train_on(course, make).encoder for _ in range(2))
     moved = [
         (new.mlp.fc1.weight - old.mlp.fc1.weight).abs().mean()
         for new, old in zip(tuned.backbone.blocks, encoder.backbone.blocks, strict=True)

@@ -5,8 +5,8 @@ import torch
 from sklearn.datasets import load_digits
 
 from twinlens.core.system.hardware import Hardware
-from twinlens.training.adapt import probes
 from twinlens.training.adapt.budget import Budget, Disk, Speeds, disk_bytes, training_bytes
+from twinlens.training.adapt.start import settled_views
 from twinlens.training.timed import Clock, Pace, timed
 
 SIZES = [70, 98, 126, 168, 224]
@@ -109,7 +109,7 @@ def test_digits_may_not_be_turned_or_flipped_and_blobs_may():
     stained = noise * torch.tensor([1.0, 0.2, 0.6]).view(1, 3, 1, 1)
 
     def settled(images, asked=(None, None, None)):
-        return probes.settled_views(asked, images, flat(images), flat)
+        return settled_views(asked, images, flat(images), flat)
 
     assert settled(digits) == (False, False, "mild")
     assert settled(noise) == (True, True, "strong")

@@ -116,6 +116,6 @@ def test_a_tuned_encoder_is_kept_only_if_it_is_no_worse(alone, beside, kept):
 )
 def test_fit_tunes_if_there_are_enough_labels_and_time(colours, tmp_path, labels, flags, tunes):
     table = write_labels(tmp_path / "labels.csv", list(colours.truth.items())[:labels])
-    with mock.patch("twinlens.training.adapt.probes.FAMILIAR_BELOW", -1):
+    with mock.patch("twinlens.training.adapt.start.FAMILIAR_BELOW", -1):
         summary = colours.fit(tmp_path / "run", labels=table, steps=None, batch_size=48, **flags)
     assert ("tuning" in summary) == ("tuning" in summary["stage_seconds"]) == tunes

@@ -3,8 +3,9 @@
 import json
 import tempfile
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -16,12 +17,14 @@ from twinlens.data.cache.arrays import close_files_in
 from twinlens.data.cache.preparing import prepare_whole
 from twinlens.data.images.survey import pages_notices, survey
 from twinlens.encoders.embedding import FromFiles, InMemory, embed
+from twinlens.encoders.encoder import Encoder
 from twinlens.errors import InputError, TwinlensError
 from twinlens.model.loading import load
 from twinlens.model.model import Model, reader_of
 from twinlens.training.evaluate import frozen, supervised
 from twinlens.training.evaluate.frozen import MaskedLikeness, through_masks
 from twinlens.training.evaluate.labelled_sets import LabelledSet, read_sets
+from twinlens.training.evaluate.supervised import FineTuning, LinearProbe, SupervisedData, train_on
 from twinlens.training.tune.account import warn_if_tuned
 
 _CROP_FRACTION = 224 / 256
@@ -202,7 +205,7 @@ def _by_training(
         console.say(
             f"Training for {epochs:,} epochs, {batch_size:,} images a step, at lr {lr:.3g}."
         )
-        data = supervised.SupervisedData(
+        data = SupervisedData(
             *(prepared.pixels, labels, len(train.classes), preprocessing.size),
             *(schedule, hardware, settings.seed, settings.micro_batch),
         )
@@ -213,9 +216,9 @@ def _by_training(
                     "This probe was tuned on 1.28 million images, and may barely start on "
                     f"{len(labels):,}. Raise --lr or --epochs, or use --probe quick."
                 )
-            head = supervised.train_probe(probe, branch.encoder, data)
+            head = train_on(data, partial(LinearProbe, probe, branch.encoder)).encoder
         else:
-            choices["layer_decay"] = settings.layer_decay or supervised.LAYER_DECAY
+            choices["layer_decay"] = decay = settings.layer_decay or supervised.LAYER_DECAY
             choices["precision"] = hardware.precision
             start = None
             if len(labels) < _SMALL_SET:
@@ -224,7 +227,8 @@ def _by_training(
                     features, embedded.with_every_class().labels, settings.seed
                 )
             choices["head_start"] = "quick probe" if start else "zero"
-            tuned, head = supervised.fine_tune(branch.encoder, data, choices["layer_decay"], start)
+            method = train_on(data, partial(FineTuning, branch.encoder, decay, start))
+            tuned, head = cast(Encoder, method.encoder), method.head
             model = Model([replace(branch, encoder=tuned)], precision=hardware.precision)
         close_files_in(Path(folder))
     scored, test = _embed(model, test, settings)

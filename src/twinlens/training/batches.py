@@ -35,7 +35,9 @@ class ReadAhead(Generic[Stored]):
 
     def __init__(self, read: Callable[[int, slice], Stored], device: torch.device) -> None:
         self._read, self._device = read, device
-        self._threads = ThreadPoolExecutor(_STEPS_AHEAD, "twinlens-read")
+        # A new thread starts on GPU 0, where pinning memory would open a second context.
+        settle = torch.cuda.set_device if device.type == "cuda" else lambda _: None
+        self._threads = ThreadPoolExecutor(_STEPS_AHEAD, "twinlens-read", settle, (device,))
         self._asked: dict[tuple[int, int, int], Future[Stored]] = {}
 
     def __call__(self, step: int, rows: slice) -> Stored:
@@ -44,14 +46,8 @@ class ReadAhead(Generic[Stored]):
         self._asked = {key: each for key, each in self._asked.items() if key[0] >= step}
         for later in range(step, step + _STEPS_AHEAD + 1):
             if (key := (later, rows.start, rows.stop)) not in self._asked:
-                self._asked[key] = self._threads.submit(self._on_own_device, later, rows)
+                self._asked[key] = self._threads.submit(self._read, later, rows)
         return self._asked[step, rows.start, rows.stop].result()
-
-    def _on_own_device(self, step: int, rows: slice) -> Stored:
-        """A new thread starts on GPU 0, where pinning memory would open a second context."""
-        if self._device.type == "cuda":
-            torch.cuda.set_device(self._device)
-        return self._read(step, rows)
 
 
 class DataClock:

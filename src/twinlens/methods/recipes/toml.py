@@ -11,7 +11,6 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-import tomli_w
 from pydantic import JsonValue, TypeAdapter, ValidationError
 
 from twinlens.core.settings.explanations import explanations
@@ -248,8 +247,7 @@ def _lines(table: Table, explained_by: type | None) -> list[str]:
     return lines
 
 
-def _spelled(value: Any) -> str:
-    if isinstance(value, list):
-        return f"[{', '.join(map(_spelled, value))}]"
-    text = tomli_w.dumps({"value": value}).removeprefix("value = ").removesuffix("\n")
-    return "".join(each if each.isascii() else f"\\U{ord(each):08x}" for each in text)
+def _spelled(value: JsonValue) -> str:
+    """JSON's plain values are TOML's too, but for its escapes beyond ASCII."""
+    text = json.dumps(value, ensure_ascii=False)
+    return re.sub(r"[^ -~]", lambda found: f"\\U{ord(found[0]):08x}", text)

@@ -17,7 +17,6 @@ from twinlens.data.images.survey import Survey
 from twinlens.encoders.building import require_blocks
 from twinlens.encoders.frozen import as_images, run_frozen
 from twinlens.errors import InputError
-from twinlens.training.adapt import probes
 from twinlens.training.adapt.budget import Budget, Disk, Speeds, TimeSplit, training_bytes
 from twinlens.training.adapt.plan import (
     BATCH_SIZE,
@@ -28,7 +27,13 @@ from twinlens.training.adapt.plan import (
     most_useful_steps,
 )
 from twinlens.training.adapt.resolution import size_ladder
-from twinlens.training.adapt.start import Start
+from twinlens.training.adapt.start import (
+    FAMILIAR_BELOW,
+    Start,
+    mean_likeness,
+    read_sample,
+    settled_views,
+)
 from twinlens.training.timed import frozen_pass, training_seconds
 
 _SMALL_SAMPLE, _LARGE_SAMPLE, _TRAINED_SAMPLE = 96, 48, 32  # images, on a CPU
@@ -72,14 +77,14 @@ class Planner:
         small = self._sizes[0]
         large = small if exact else max(encoder.spec.size, *self._sizes)
         look = functools.cache(self._look)
-        likeness = probes.mean_likeness(look(large)[1])
-        familiar = likeness < probes.FAMILIAR_BELOW
+        likeness = mean_likeness(look(large)[1])
+        familiar = likeness < FAMILIAR_BELOW
         trains = settings.steps != 0 and (not familiar or self._must_train)
         turns, flips, colour = bool(settings.turns), bool(settings.flips), settings.colour or "mild"
         if trains:
             asked = settings.turns, settings.flips, settings.colour
             embed = functools.partial(run_frozen, self._frozen, hardware=self._hardware)
-            turns, flips, colour = probes.settled_views(asked, *look(small)[:2], embed)
+            turns, flips, colour = settled_views(asked, *look(small)[:2], embed)
         machines = processes // distributed.local_count()
         speeds = Speeds(
             small=(small, look(small)[2] / processes),
@@ -134,7 +139,7 @@ class Planner:
         """A sample of the images, its features, and the seconds for an image."""
         count = (_SMALL_SAMPLE if size == self._sizes[0] else _LARGE_SAMPLE) * self._factor
         way = replace(self._survey.shown, resize=self._settings.resize, size=size)
-        pixels = probes.read_sample(self._images, count, way, self._settings)
+        pixels = read_sample(self._images, count, way, self._settings)
         sample = as_images(pixels, self._hardware)
         return sample, *frozen_pass(self._frozen, sample, self._hardware)
 

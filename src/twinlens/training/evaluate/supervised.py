@@ -1,8 +1,9 @@
 """Training on labelled random views: the papers' linear probes, and MSN's fine-tuning."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self, cast
+from typing import Self, TypeVar
 
 import numpy as np
 import torch
@@ -14,7 +15,7 @@ from torchvision.transforms import v2
 from torchvision.transforms.v2.functional import pil_to_tensor, to_pil_image
 
 from twinlens.core.settings.evaluate import ProbeName
-from twinlens.core.settings.training import Optimisation, TrainingFlags
+from twinlens.core.settings.training import LoopFlags, Optimisation
 from twinlens.core.settings.views import View
 from twinlens.core.system import console
 from twinlens.core.system.hardware import Hardware
@@ -31,6 +32,8 @@ from twinlens.training.evaluate.frozen import Logistic
 from twinlens.training.gradients import forked_generators
 from twinlens.training.loop import train
 from twinlens.training.schedules import Plan
+
+Trained = TypeVar("Trained", bound=Method)
 
 _LEAST_STEPS_AN_EPOCH = 16
 _LEAST_BATCH = 16
@@ -76,18 +79,18 @@ class SupervisedData:
         return [View(self.size, crop_area=(0.08, 1.0), flip=0.5)]
 
 
-def train_on(data: SupervisedData, method: Method) -> None:
+def train_on(data: SupervisedData, make: Callable[[SupervisedData], Trained]) -> Trained:
+    """A method that is drawn from the seed and trained. It ends on the CPU."""
     schedule, device, count = data.schedule, data.hardware.device, len(data.labels)
-    batch_size = schedule.batch_size
-    steps = schedule.epochs * steps_per_epoch(count, batch_size)
-    source = PixelBatches(
-        data.pixels, method.views, batch_size, data.seed, device, targets=data.labels
-    )
+    size = schedule.batch_size
+    plan = Plan(schedule.optimisation, schedule.epochs * steps_per_epoch(count, size), size, count)
+    source = PixelBatches(data.pixels, data.views, size, data.seed, device, targets=data.labels)
     budget = _PIXELS_A_PASS.get(device.type, _PIXELS_A_PASS["other"])
-    flags = TrainingFlags(micro_batch=data.micro_batch or max(budget // data.size**2, 2))
-    train(
-        method, source, Plan(schedule.optimisation, steps, batch_size, count), data.hardware, flags
-    )
+    flags = LoopFlags(micro_batch=data.micro_batch or max(budget // data.size**2, 2))
+    with forked_generators(device, derived_seed(data.seed)):
+        method = make(data)
+        train(method, source, plan, data.hardware, flags)
+    return method.cpu().eval()
 
 
 def probe_schedule(name: ProbeName, encoder: Encoder) -> Schedule:
@@ -112,7 +115,12 @@ class LinearProbe(Method):
     supervised = True
 
     def __init__(self, name: ProbeName, encoder: Encoder, data: SupervisedData) -> None:
-        super().__init__(_head(name, encoder.width, data.classes), data.views)
+        head: nn.Module = nn.Linear(encoder.width, data.classes)
+        nn.init.normal_(head.get_parameter("weight"), std=0.01)
+        nn.init.zeros_(head.get_parameter("bias"))
+        if name == "msn":  # its code has this norm; its paper does not
+            head = nn.Sequential(nn.LayerNorm(encoder.width), _UnitLength(), head)
+        super().__init__(head, data.views)
         self._features = partial(run_frozen, freeze(encoder, data.hardware), hardware=data.hardware)
 
     def forward(self, batch: Batch) -> Outputs:
@@ -123,25 +131,9 @@ class LinearProbe(Method):
         return F.cross_entropy(self.encoder(outputs["features"]), outputs["targets"])
 
 
-def train_probe(name: ProbeName, encoder: Encoder, data: SupervisedData) -> nn.Module:
-    """A head, on the CPU, from the encoder's features to logits."""
-    with forked_generators(data.hardware.device, derived_seed(data.seed)):
-        probe = LinearProbe(name, encoder, data)
-    train_on(data, probe)
-    return probe.encoder.cpu().eval()
-
-
 class _UnitLength(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         return F.normalize(features, dim=1)
-
-
-def _head(name: ProbeName, width: int, classes: int) -> nn.Module:
-    linear = nn.Linear(width, classes)
-    nn.init.normal_(linear.weight, std=0.01)
-    nn.init.zeros_(linear.bias)
-    # MSN's code has this norm; its paper does not.
-    return nn.Sequential(nn.LayerNorm(width), _UnitLength(), linear) if name == "msn" else linear
 
 
 # The paper has 0.002 at a batch of 1024. The weight decay is our choice.
@@ -153,15 +145,20 @@ FINE_TUNING = Schedule(
 
 
 class FineTuning(Method):
-    """MSN's (arXiv 2204.07141): every weight learns, and the early ones learn least."""
+    """MSN's (arXiv 2204.07141): every weight of a copy learns, and the early ones learn least."""
 
     supervised = True
 
-    def __init__(self, start: Encoder, data: SupervisedData, layer_decay: float) -> None:
+    def __init__(
+        self, start: Encoder, layer_decay: float, probe: Logistic | None, data: SupervisedData
+    ) -> None:
+        """The head starts as `probe`, or at zero. A small set has too few steps to grow one."""
         encoder = _with_drop_path(start.spec)
         encoder.load_state_dict(start.state_dict())
         super().__init__(encoder, data.views)
         self.head = nn.Linear(encoder.width, data.classes)
+        for name, values in self.head.state_dict().items():
+            values.copy_(torch.as_tensor(getattr(probe, name) if probe else 0))
         self._layer_decay = layer_decay
         fill = tuple(round(255 * each) for each in start.spec.mean)
         self._distort = rand_augment_transform(_RAND_AUGMENT, {"img_mean": fill})
@@ -190,21 +187,6 @@ class FineTuning(Method):
             for group in param_groups_layer_decay(backbone, 1.0, undecayed, layer_decay=decay)
             for weight in group["params"]
         }
-
-
-def fine_tune(
-    start: Encoder, data: SupervisedData, layer_decay: float, probe: Logistic | None = None
-) -> tuple[Encoder, nn.Module]:
-    """A trained copy of the encoder, and a head on the CPU from its features to logits.
-
-    The head starts as `probe`, or at zero. A small set has too few steps to grow one from zero.
-    """
-    with forked_generators(data.hardware.device, derived_seed(data.seed)):
-        method = FineTuning(start, data, layer_decay)
-        for name, values in method.head.state_dict().items():
-            values.copy_(torch.as_tensor(getattr(probe, name) if probe else 0))
-        train_on(data, method)
-    return cast(Encoder, method.encoder).eval(), method.head.cpu()
 
 
 def _with_drop_path(spec: EncoderSpec) -> Encoder:

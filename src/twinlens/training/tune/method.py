@@ -1,7 +1,7 @@
 """How labels, and guesses on which neighbours agree, train the encoder."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -13,8 +13,6 @@ from twinlens.core.settings.views import View
 from twinlens.data.augment.sampling import batch_indices, derived_seed
 from twinlens.methods.base import Batch, Method, Outputs
 from twinlens.model.spaces.space import Space, principal_axes
-from twinlens.training.adapt.adapting import large_view
-from twinlens.training.adapt.plan import FitPlan
 
 _NEIGHBOURS = 10
 _AGREEING = 0.8  # of the neighbours, for a guess to be learnt
@@ -25,7 +23,6 @@ _MOST_LABELLED = 0.75
 UNKNOWN = -1
 _PENALTY, _HEAD_ROUNDS = 2e-5, 60
 _LEARNING_RATE = 3e-5
-_LEAST_CROP, _LEAST_CROP_OF_TAGS = 0.5, 0.8  # a tag may rest on one corner
 
 
 @dataclass(frozen=True)
@@ -85,11 +82,6 @@ def make_lesson(
     usable, marks = is_sure.sum(axis=1) > 0, np.where(is_sure, said, UNKNOWN).astype(np.int8)
     set_aside = int((~is_sure[rows]).any(axis=1).sum())
     return Lesson(rows[usable[rows]], unlabelled[usable[unlabelled]], marks, exclusive, set_aside)
-
-
-def training_view(plan: FitPlan, exclusive: bool) -> View:
-    area = _LEAST_CROP if exclusive else _LEAST_CROP_OF_TAGS
-    return replace(large_view(plan), crop_area=(area, 1.0), mask_ratio=0.0)
 
 
 def optimisation(batch_size: int, lr: float | None) -> Optimisation:

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.settings.training import LoopFlags
+from twinlens.core.settings.views import View
 from twinlens.core.system import console, distributed
 from twinlens.core.system.console import format_duration
 from twinlens.core.system.hardware import Hardware, choose_hardware
@@ -24,15 +25,16 @@ from twinlens.encoders.frozen import as_images, freeze, images_a_pass, run_froze
 from twinlens.errors import InputError
 from twinlens.model.spaces.features import sample_positions
 from twinlens.model.store import read_model
-from twinlens.training.adapt import probes
+from twinlens.training.adapt.adapting import large_view
 from twinlens.training.adapt.budget import concluding_seconds, tuning_seconds
 from twinlens.training.adapt.plan import TUNED_SHARE, FitPlan, most_useful_steps
 from twinlens.training.adapt.resolution import size_ladder
+from twinlens.training.adapt.start import Changes, settled_views
 from twinlens.training.batches import CachedBatches
 from twinlens.training.schedules import Plan
 from twinlens.training.timed import Clock, SavedProgress, StepPlan, frozen_pass, timed_training
 from twinlens.training.tune.account import marked_as_tuned
-from twinlens.training.tune.method import Lesson, PseudoLabelling, optimisation, training_view
+from twinlens.training.tune.method import Lesson, PseudoLabelling, optimisation
 
 # Images that the steps must still see. Pixels are worth more than steps, up to one size beyond the
 # parent's. Further ones were not measured, and are bought only with time to spare.
@@ -40,6 +42,7 @@ _ENOUGH_IMAGES, _ENOUGH_FURTHER = 1000, 20_000
 _FEWEST_STEPS = 10
 _BATCH, _BATCH_WHEN_LARGE, _LARGE = 32, 16, 112
 _MOST_TIMED = 256
+_LEAST_CROP, _LEAST_CROP_OF_TAGS = 0.5, 0.8  # a tag may rest on one corner
 _PROBED, _COMPARED = 64, 32  # images
 
 
@@ -124,7 +127,7 @@ class TuningJob:
     parent: Path
     preprocessing: Preprocessing  # the parent's
     run_plan: FitPlan
-    changes: probes.Changes
+    changes: Changes
     progress: SavedProgress
     is_timed: bool
     files: TuningFiles
@@ -192,11 +195,8 @@ def _train(
     """The last blocks of `encoder`, in place."""
     plan, lesson, flags = job.progress.plan, job.lesson, job.flags
     frozen = freeze(encoder, fastest)
-    views = distributed.broadcast(
-        _views(job, frozen, pixels, fastest) if distributed.is_first() else None
-    )
-    assert views is not None
-    view = training_view(views, lesson.exclusive)
+    view = _view(job, frozen, pixels, fastest) if distributed.is_first() else View(plan.size)
+    view = distributed.broadcast(view)
     features = job.features
     if plan.size != job.preprocessing.size:  # much of what another size changes is a shift
         some = sample_positions(len(features), _COMPARED)
@@ -220,13 +220,14 @@ def _train(
     return timed_training(method, batches, course, clock, most, job.files, flags).steps
 
 
-def _views(job: TuningJob, frozen: Encoder, pixels: PixelCache, hardware: Hardware) -> FitPlan:
-    """The run's plan at this size. One that trained nothing has not looked for symmetries."""
+def _view(job: TuningJob, frozen: Encoder, pixels: PixelCache, hardware: Hardware) -> View:
+    """The run's own, unmasked. A run that trained nothing has not looked for symmetries."""
     turns, flips, colour = job.changes
     if turns is None or flips is None or colour is None:
         images = as_images(pixels.read(sample_positions(len(pixels), _PROBED)), hardware)
         small = F.interpolate(images, min(size_ladder(frozen)[0], images.shape[2]), mode="area")
         look = partial(run_frozen, frozen.with_spec(pooling="cls"), hardware=hardware)
-        turns, flips, colour = probes.settled_views(job.changes, small, look(small), look)
-    size = job.progress.plan.size
-    return replace(job.run_plan, size=size, turns=turns, flips=flips, colour=colour)
+        turns, flips, colour = settled_views(job.changes, small, look(small), look)
+    view = large_view(replace(job.run_plan, turns=turns, flips=flips, colour=colour))
+    area = _LEAST_CROP if job.lesson.exclusive else _LEAST_CROP_OF_TAGS
+    return replace(view, size=job.progress.plan.size, crop_area=(area, 1.0), mask_ratio=0.0)
