@@ -99,15 +99,33 @@ def test_low_shot_gives_the_mean_and_spread_of_its_splits(sets, tmp_path):
     assert 0 < found.accuracy_std == pytest.approx(np.std(found.split_accuracies, ddof=1))
 
 
+def test_copies_of_training_images_are_not_scored(sets, tmp_path, capsys):
+    """The two new images are filed wrongly, so only the copies could be answered rightly."""
+    copies = shutil.copytree(sets["train"], tmp_path / "copies")
+    for path in list(copies.rglob("*.png")):
+        path.rename(path.with_stem(f"renamed-{path.stem}"))
+    with pytest.raises(twinlens.InputError, match="Every image of --test is in --train"):
+        twinlens.evaluate(sets["model"], train=sets["train"], test=copies)
+    shutil.copy(sets["test"] / "red" / "0.png", copies / "blue")
+    shutil.copy(sets["test"] / "blue" / "0.png", copies / "red")
+    found = twinlens.evaluate(sets["model"], train=sets["train"], test=copies)
+    assert (found.train_images, found.test_images, found.accuracy) == (18, 2, 0)
+    assert "18 images of --test are left out" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("flags", ["", "--protocol linear --probe msn --epochs 20 --lr 1"])
-def test_unreadable_images_are_skipped_without_shifting_the_labels(sets, flags, tmp_path, capsys):
+def test_unreadable_images_are_skipped_without_shifting_the_labels(
+    sets, flags, tmp_path, tmp_path_factory, capsys
+):
     shutil.copytree(sets["train"], tmp_path, dirs_exist_ok=True)
     for number in range(5):
         (tmp_path / "blue" / f"broken{number}.png").write_bytes(b"no image")
-    assert main(command(sets, *flags.split(), train=tmp_path, test=tmp_path)) == 0
+    test = shutil.copytree(sets["test"], tmp_path_factory.mktemp("test"), dirs_exist_ok=True)
+    (test / "blue" / "broken.png").write_bytes(b"no image either")
+    assert main(command(sets, *flags.split(), train=tmp_path, test=test)) == 0
     printed = capsys.readouterr()
-    assert "accuracy: 100.0%" in printed.out and "18 training and 18 test images" in printed.out
-    assert "5 unreadable images" in printed.err and "in both --train and --test" in printed.err
+    assert "accuracy: 100.0%" in printed.out and "18 training and 12 test images" in printed.out
+    assert "5 unreadable images" in printed.err and "1 unreadable images" in printed.err
     for path in (tmp_path / "red").iterdir():
         path.write_bytes(b"no image")
     assert main(command(sets, *flags.split(), train=tmp_path)) == 2
@@ -161,9 +179,13 @@ def multispectral(tmp_path_factory):
 
 
 @pytest.mark.parametrize("flags", [{}, {"protocol": "fine-tune", "epochs": 1, "lr": 1e-6}])
-def test_a_run_is_scored_on_the_bands_that_it_learnt_from(multispectral, flags):
+def test_a_run_is_scored_on_the_bands_that_it_learnt_from(multispectral, flags, tmp_path):
     images, run = multispectral
-    found = twinlens.evaluate(run, train=images, test=images, **flags)
+    test = shutil.copytree(images, tmp_path / "test")
+    for path in test.rglob("*.tif"):
+        flipped = tifffile.imread(path)[::-1]
+        tifffile.imwrite(path, flipped, photometric="minisblack", planarconfig="contig")
+    found = twinlens.evaluate(run, train=images, test=test, **flags)
     assert found.accuracy == 1
     assert found.settings["precision"] != "int8"  # a ResNet has no blocks for that
 

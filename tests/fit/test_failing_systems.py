@@ -11,7 +11,7 @@ import numpy as np
 import psutil
 import pytest
 from image_files import pngs, write_files
-from tiny_runs import contents, write_labels
+from tiny_runs import colour_images, contents, write_labels
 
 import twinlens
 from twinlens.cli import main
@@ -115,7 +115,8 @@ def test_no_open_file_is_removed_or_renamed(colours, tmp_path, monkeypatch):
         twinlens.embed(run, colours.pool, out=tmp_path / "e.npz")
         twinlens.export(run, format="timm", out=tmp_path / "exported")
         twinlens.pretrain(colours.pool, out=own, overwrite=overwrite, **recipe)
-    twinlens.evaluate(run, protocol="fine-tune", epochs=1, train=colours.test, test=colours.test)
+    colour_images(train := tmp_path / "train", each=5, seed=7, in_classes=True)
+    twinlens.evaluate(run, protocol="fine-tune", epochs=1, train=train, test=colours.test)
     assert offences == [] and not (own / "cache").exists()
 
 

@@ -15,6 +15,7 @@ import pytest
 import rich.style  # noqa: F401 (importing it draws a random number)
 import threadpoolctl
 import torch
+from tiny_runs import colour_images
 
 import twinlens
 from twinlens.core.system.hardware import Hardware
@@ -50,7 +51,8 @@ def test_the_process_is_left_as_it_was_found(colours, finished, tmp_path, monkey
         before = process_state()
         assert "1 threads" in colours.fit(tmp_path / "run")["hardware"]
         twinlens.load(tmp_path / "run").predict(colours.pool / "000.png")
-        sets = {"train": colours.test, "test": colours.test}
+        colour_images(tmp_path / "train", each=5, seed=7, in_classes=True)
+        sets = {"train": tmp_path / "train", "test": colours.test}
         twinlens.evaluate(colours.encoder, protocol="fine-tune", epochs=1, **sets)
         flags = {"encoder": "test_resnet", "steps": 1, "batch_size": 4}
         twinlens.pretrain(colours.pool, recipe="simclr-cifar", out=tmp_path / "own", **flags)

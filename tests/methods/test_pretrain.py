@@ -25,6 +25,12 @@ SMALL_VIT = ["encoder.width=24", "encoder.depth=1", "encoder.heads=2"]
 QUICK = {"recipe": "simclr-cifar", "encoder": "test_resnet", "batch_size": 8, "steps": 4}
 
 
+@pytest.fixture
+def some(pictures, tmp_path_factory):
+    folder, others = tmp_path_factory.mktemp("some"), shutil.ignore_patterns("[1-3]*")
+    return shutil.copytree(pictures, folder, ignore=others, dirs_exist_ok=True)
+
+
 def weights(run):
     return (run / "model" / "model.safetensors").read_bytes()
 
@@ -86,9 +92,11 @@ def test_an_edited_recipe_file_runs_for_its_epochs_and_lists_what_it_skips(pictu
     assert summary == json.loads((images / "run" / "summary.json").read_text())
 
 
-def test_following_knn_and_being_interrupted_change_no_weight(pictures, tmp_path, monkeypatch):
+def test_following_knn_and_being_interrupted_change_no_weight(
+    pictures, some, tmp_path, monkeypatch
+):
     twinlens.pretrain(pictures, out=tmp_path / "plain", **QUICK)
-    watched = {"knn_train": pictures, "knn_test": pictures, "knn_every": 2, "checkpoint_every": 1}
+    watched = {"knn_train": some, "knn_test": pictures, "knn_every": 2, "checkpoint_every": 1}
     accuracy, calls = KnnMonitor._measure, []
 
     def interrupted_once(monitor):
@@ -194,13 +202,13 @@ def test_a_continued_run_counts_its_earlier_seconds(pictures, tmp_path):
     assert summary["seconds"] > summary["stage_seconds"]["training"] == 5000
 
 
-def test_tensorboard_gets_knn_accuracy_from_the_start(pictures, tmp_path, capsys):
-    watched = {"knn_train": pictures, "knn_test": pictures, "knn_every": 2}
+def test_tensorboard_gets_knn_accuracy_from_the_start(pictures, some, tmp_path, capsys):
+    watched = {"knn_train": some, "knn_test": pictures, "knn_every": 2}
     summary = twinlens.pretrain(pictures, out=tmp_path, tensorboard=True, **QUICK, **watched)
     points = EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("knn_accuracy")
     assert [point.step for point in points] == [0, 2, 4]
     assert points[0].value == pytest.approx(summary["knn"]["start_accuracy"])
-    assert "in both --knn-train and --knn-test" in capsys.readouterr().err
+    assert "images of --knn-test are left out" in capsys.readouterr().err
 
 
 def test_what_cannot_be_watched_is_refused_first(pictures, tmp_path, monkeypatch):

@@ -215,7 +215,8 @@ def test_hundreds_of_classes_of_noise_with_long_names_stay_under_10_mb(tmp_path,
 def test_pretrain_has_a_report_whose_command_repeats_the_run(browser, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     colour_images(tmp_path / "images", each=8, in_classes=True)
-    run, knn = tmp_path / "run", {"knn_train": "images", "knn_test": "images"}
+    colour_images(tmp_path / "others", each=3, seed=1, in_classes=True)
+    run, knn = tmp_path / "run", {"knn_train": "images", "knn_test": "others"}
     options = {"steps": 2, "batch_size": 8, "set": TINY_VIT, "seed": 3, "me_max": False}
     twinlens.pretrain("images", recipe="msn-cifar", out=run, **options, **knn)
     assert sections(run) == [

@@ -28,7 +28,7 @@ from twinlens.questions.shared.audits.evidence import Evidence
 from twinlens.questions.shared.audits.scoring import audit_steps, decisions_of, with_audit
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet
-from twinlens.training.adapt.resolution import lost_detail_text
+from twinlens.training.adapt.budget import lost_detail_text
 
 _MOST_GALLERIES = 500
 _EXAMPLES, _EXAMPLES_IN_ALL = 6, 500  # of each sort

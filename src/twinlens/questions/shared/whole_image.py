@@ -14,8 +14,8 @@ from twinlens.questions.results import Fitted
 from twinlens.runs.examples import Answer, NamedAnswers
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import load_points
+from twinlens.training.adapt.budget import lost_detail_text
 from twinlens.training.adapt.plan import FitPlan
-from twinlens.training.adapt.resolution import lost_detail_text
 
 
 class WholeImageQuestion(Question[Answer, Fitted], Tunable, Suggestive):

@@ -21,6 +21,7 @@ _SMALLEST_SIZE, _LARGEST_SIZE = 70, 224
 _ENOUGH_WITH_DETAIL, _ENOUGH_WHEN_ENLARGING = 9_000, 25_000
 _FEWEST_STEPS = 4
 _HOLDS_DETAIL = 0.85  # of the image's side
+_LOSES_DETAIL = 2  # images shrunk by this factor or more get a word about it
 _START_SHARE = 0.25  # of the time, for the starting encoder at a size larger than the training's
 _DETAIL_SHARE = 0.5  # the same, for a size that it takes to hold the images' detail
 _SAFETY = 0.85  # a single long pass cannot be corrected on the way, so it leaves a margin
@@ -107,6 +108,17 @@ def _matrix_flop_per_second() -> float:
 
 def holds_detail(size: int, image_side: int) -> bool:
     return size >= _HOLDS_DETAIL * image_side
+
+
+def lost_detail_text(image_size: Sequence[int], size: int) -> str | None:
+    width, height = image_size
+    if max(width, height) < _LOSES_DETAIL * size:
+        return None
+    return (
+        f"The images are about {width}×{height} px, and are shrunk to {size} px and described as "
+        "a whole, so small details are lost. If the classes turn on those, raise --size, or read "
+        "large images in pieces with --tile."
+    )
 
 
 @dataclass(frozen=True)

@@ -26,13 +26,13 @@ from twinlens.training.adapt.plan import (
     StepsSetBy,
     most_useful_steps,
 )
-from twinlens.training.adapt.resolution import size_ladder
 from twinlens.training.adapt.start import (
     FAMILIAR_BELOW,
     Start,
     mean_likeness,
     read_sample,
     settled_views,
+    size_ladder,
 )
 from twinlens.training.timed import frozen_pass, training_seconds
 

@@ -32,6 +32,7 @@ FAMILIAR_BELOW = 0.25
 # Separability is 0.5 if changed images are like the set's own, and 1 if they are unmistakable.
 # Colour is often the signal itself, so a change of hue has to be all but invisible.
 _SHAPE_STANDS_OUT, _HUE_STANDS_OUT = 0.72, 0.58
+_PATCHES_A_SIDE = (5, 7, 9, 12)  # fewer than 5 was clearly worse
 _FEWEST_TO_JUDGE = 16
 _HUE_SHIFT = 0.1  # of the colour wheel
 _MOST_SAMPLE_PIXELS = 1 << 26
@@ -112,6 +113,14 @@ class TokenCache:
             return [run_frozen(top, tokens, hardware).nan_to_num(0, 0, 0).cpu().numpy(), before]
 
         return network
+
+
+def size_ladder(encoder: Encoder) -> list[int]:
+    """From the smallest size that works to the one that the encoder was made for."""
+    step = encoder.size_step if encoder.size_step > 1 else 16
+    native = max(encoder.spec.size // encoder.size_step, 1) * encoder.size_step
+    smaller = (n * step for n in _PATCHES_A_SIDE if n * step < native)
+    return [*filter(encoder.takes, smaller), native]
 
 
 def read_sample(

@@ -26,7 +26,7 @@ from twinlens.model.model import Model, whole_patches
 from twinlens.model.spaces.space import familiarity_of
 from twinlens.training.adapt.budget import holds_detail
 from twinlens.training.adapt.plan import FitPlan
-from twinlens.training.adapt.resolution import size_ladder
+from twinlens.training.adapt.start import size_ladder
 from twinlens.training.timed import StepPlan, training_seconds
 
 _RIDGE, _LEAST_PROBABILITY = 1e-3, 1e-4

@@ -9,7 +9,7 @@ import numpy as np
 
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.system import console
-from twinlens.data.datasets.sources import ImageRef, ImageSet, Skipped
+from twinlens.data.datasets.sources import ImageRef, ImageSet, Skipped, identified
 from twinlens.data.tables.class_names import as_tested
 from twinlens.data.tables.labels import LabelledImage, read_labels_aloud
 from twinlens.errors import InputError
@@ -42,6 +42,16 @@ class LabelledSet:
         row_of = {image: row for row, image in enumerate(self.images)}
         return self.readable([row_of[image] for image in images], skipped)
 
+    def without_copies_of(self, learnt: Self) -> Self:
+        """They would flatter the accuracy, under whatever name."""
+        known = {image.key for image in identified(learnt.images)}
+        new = [row for row, image in enumerate(identified(self.images)) if image.key not in known]
+        if not new:
+            raise InputError(f"Every image of {self.flag} is in {learnt.flag} too. Give others.")
+        if copies := len(self.images) - len(new):
+            console.warn(f"{copies:,} images of {self.flag} are left out: {learnt.flag} has them.")
+        return self.take(new)
+
     def with_every_class(self) -> Self:
         for number in np.setdiff1d(np.arange(len(self.classes)), self.labels):
             raise InputError(
@@ -61,12 +71,8 @@ def read_sets(
     """Paths in the two may also be relative to `images`."""
     train_flag, test_flag = flags
     learnt = read_labels_aloud(train, images, reading, train_flag)
-    scored = as_tested(
-        read_labels_aloud(test, images, reading, test_flag),
-        {item.label for item in learnt},
-        test_flag,
-    )
     classes = tuple(sorted({item.label for item in learnt}))
+    scored = as_tested(read_labels_aloud(test, images, reading, test_flag), {*classes}, test_flag)
     if len(classes) < 2:
         raise InputError(f"{train_flag} has only the class {classes[0]}. Give two classes or more.")
     if unknown := sorted({item.label for item in scored}.difference(classes)):
@@ -74,15 +80,11 @@ def read_sets(
             f"{test_flag} has classes that {train_flag} lacks: {', '.join(unknown[:5])}. "
             "Give two sets with the same class names."
         )
-    if shared := {item.image.key for item in learnt} & {item.image.key for item in scored}:
-        console.warn(
-            f"{len(shared):,} images are in both {train_flag} and {test_flag}, "
-            "so the accuracy is too high."
-        )
     numbers = {name: number for number, name in enumerate(classes)}
 
     def numbered(flag: str, items: list[LabelledImage]) -> LabelledSet:
         labels = np.array([numbers[item.label] for item in items], np.int64)
         return LabelledSet(flag, [item.image for item in items], labels, classes)
 
-    return numbered(train_flag, learnt), numbered(test_flag, scored)
+    known = numbered(train_flag, learnt)
+    return known, numbered(test_flag, scored).without_copies_of(known)

@@ -28,8 +28,7 @@ from twinlens.model.store import read_model
 from twinlens.training.adapt.adapting import large_view
 from twinlens.training.adapt.budget import concluding_seconds, tuning_seconds
 from twinlens.training.adapt.plan import TUNED_SHARE, FitPlan, most_useful_steps
-from twinlens.training.adapt.resolution import size_ladder
-from twinlens.training.adapt.start import Changes, settled_views
+from twinlens.training.adapt.start import Changes, settled_views, size_ladder
 from twinlens.training.batches import CachedBatches
 from twinlens.training.schedules import Plan
 from twinlens.training.timed import Clock, SavedProgress, StepPlan, frozen_pass, timed_training
