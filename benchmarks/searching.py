@@ -17,7 +17,7 @@ from processes import print_table
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.model.spaces.by_encoder import Spaces
 from twinlens.questions.shared.seeking import Search
-from twinlens.runs.examples import Example
+from twinlens.runs.examples import CLASS_NAMES, Example
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet, load_points
 
@@ -35,9 +35,9 @@ def thinned(points: PointSet, is_member: np.ndarray, generator) -> tuple[PointSe
 def found_by_search(points: PointSet, encoder: str, is_member: np.ndarray, example: int) -> int:
     labels = [Example(points.images[example], "rare")]
     for _ in range(SEEN // ROUND):
-        listed = Search(points, encoder, labels, [], tags=False).likeliest("rare", None, ROUND)
+        listed = Search(points, encoder, labels, [], CLASS_NAMES).likeliest("rare", None, ROUND)
         labels += [Example(points.images[at], "rare" if is_member[at] else "no") for at in listed]
-    return sum(item.label == "rare" for item in labels) - 1
+    return sum(item.answer == "rare" for item in labels) - 1
 
 
 def found_by_distance(points: PointSet, encoder: str, is_member: np.ndarray, example: int) -> int:

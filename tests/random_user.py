@@ -330,7 +330,7 @@ class User:
         if said.question not in WITH_NAMES:
             return None
         before = copy.deepcopy((said.teach, said.test, said.audit, said.names, said.from_page))
-        free = [p for p in self.some(1, [*said.teach, *said.audit, *said.test])]
+        free = self.some(1, [*said.teach, *said.audit, *said.test])
         free = [p for p in free if names_in({0: self.answer(p)}) <= names_in(said.teach)]
         kind = self.chance.choice(["answer", "grid", "skip", "rename", "undo", "undo", "nothing"])
         answers = {picture: self.answer(picture) for picture in free[: 3 if kind == "grid" else 1]}

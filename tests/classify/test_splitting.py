@@ -84,8 +84,9 @@ def test_twins_do_not_lift_an_estimate_above_chance(twins, run, tags):
 @pytest.mark.parametrize("question", ["classes", "tags"])
 def test_nor_the_labelling_pages(twins, question):
     points = load_points(FitRun.open(twins.run), [], READING)
-    labels = [Example(image, twins.labels[image.name]) for image in points.images[:200]]
-    assert question_named(question).guide(points, "start").estimate(labels)["accuracy"] < 0.65
+    parse = question_named(question).answers.parse
+    labels = [Example(image, parse(twins.labels[image.name])) for image in points.images[:200]]
+    assert question_named(question).guide(points, "start").estimate(labels).value < 0.65
 
 
 @pytest.mark.parametrize("tags", [False, True])

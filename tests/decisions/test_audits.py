@@ -70,8 +70,8 @@ def test_the_table_python_and_onnx_decide_alike(made, decided, tmp_path):
     assert (
         sum(row["review"] == "true" for row in rows) == summary["decisions"]["max_error"]["review"]
     )
-    stored = FitRun.open(run).labels
-    labelled = {item.image.name for item in (*stored.train, *stored.audit)}
+    stored = FitRun.open(run).said
+    labelled = {item.image.name for item in stored.known}
     assert all(
         (r["label"], r["review"]) == (made.truth[r["path"]], "false")
         for r in rows
@@ -258,7 +258,9 @@ def test_only_the_audits_own_table_changes_its_answers(made, run, tmp_path):
     twinlens.refit(run, audit=write_labels(table, edited))
     summary = twinlens.refit(run, labels=write_labels(tmp_path / "old.csv", wrong[:5] + wrong[7:]))
     assert list(summary["classes"]) == ["blue", "green", "red"]
-    stored = [(item.image.name, item.answer) for item in FitRun.open(run).said.audited]
+    stored = [
+        (item.image.name, item.answer) for item in FitRun.open(run).said.audited if item.answer
+    ]
     assert stored == rows[:5] + rows[7:]
 
 

@@ -95,8 +95,10 @@ def test_a_table_that_is_mostly_empty_is_refused(made, run, tmp_path):
 def test_an_empty_answer_to_suggest_is_no_answer(made, run, tmp_path):
     asked = [each.path for each in twinlens.suggest(run, count=8)]
     rows = [(name, (made.truth[name] or "none") if at < 3 else "") for at, name in enumerate(asked)]
-    summary = twinlens.refit(run, labels=write_labels(tmp_path / "t.csv", rows), tags=True)
-    assert summary["labels"] == 53 and twinlens.refit(run)["question"] == "tags"
+    table = write_labels(tmp_path / "t.csv", rows)
+    assert twinlens.refit(run, add=table)["labels"] == 53
+    assert twinlens.refit(run, labels=table, tags=True)["labels"] == 3
+    assert twinlens.refit(run)["question"] == "tags"
 
 
 def test_recall_review_and_shares_serve_a_tag_everywhere(made, run, tmp_path):

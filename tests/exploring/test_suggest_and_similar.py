@@ -26,11 +26,11 @@ def test_rounds_of_suggestions_cover_the_classes_and_add_up(colours, tmp_path):
         assert [row["label"] for row in read_rows(out)] == [""] * 4
         assert not set(names) & set(offered)
         offered += names
-        summary = twinlens.refit(colours.run, labels=colours.table(out, names))
+        summary = twinlens.refit(colours.run, add=colours.table(out, names))
     assert {colours.truth[name] for name in offered[:3]} == {"red", "green", "blue"}
     assert summary["labels"] == 8
-    store = FitRun.open(colours.run).labels
-    assert [image.name for image in store.suggested] == offered
+    store = FitRun.open(colours.run).said
+    assert [image.name for image in store.suggested.values()] == offered
     assert [Path(item.origin).stem for item in store.train] == ["round-0"] * 4 + ["round-1"] * 4
     # No one table holds both rounds, so the command that repeats the run names the export.
     assert f"--labels {colours.run / 'labels.csv'}" in summary["command"]

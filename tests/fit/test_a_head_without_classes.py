@@ -44,7 +44,7 @@ class Gauge(Head):
 def gauge(tmp_path, monkeypatch):
     module = SimpleNamespace(stored_head=lambda _, arrays: Gauge(arrays["weight"]))
     monkeypatch.setitem(sys.modules, "twinlens.questions.amounts.head", module)
-    monkeypatch.setattr(questions, "QUESTIONS", [*questions.QUESTIONS, "amounts"])
+    monkeypatch.setattr(questions, "_BUILT_IN", ["amounts"])
     pool, encoder = tmp_path / "pool", twinlens.load(tiny_encoder(tmp_path / "encoder"))
     paths = [pool / name for name in sorted(colour_images(pool, each=2))]
     weight = torch.linspace(-1, 1, encoder.width)

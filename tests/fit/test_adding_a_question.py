@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -118,7 +119,7 @@ def test_the_run_keeps_its_own_flag(done):
     "name", ["label", "audit", "suggest", "rename", "tune", "promise", "sort", "distill"]
 )
 def test_a_verb_that_needs_an_ability_refuses(done, name):
-    assert done[name].status == 2 and "brightness" in done[name].text
+    assert done[name].status == 2 and re.search("finds brightness|gives lux", done[name].text)
 
 
 def test_its_flags_are_checked_like_the_others(done):

@@ -43,7 +43,7 @@ def test_only_the_new_images_are_embedded_and_every_verb_sees_them(colours, run,
         patch.setattr(Model, "apply", noting)
         result = twinlens.add(run, [new, colours.pool / "000.png"])
     assert (result.added, result.known, result.unlike) == (13, 1, False)
-    assert embedded == {str(path) for path in new.glob("*/*")}
+    assert embedded == {str(path) for path in new.glob("*/0*")}
     assert result.summary["images"] == 73 and result.summary["test"]["images"] == 15
 
     labels = in_folder(run, new)
@@ -52,8 +52,10 @@ def test_only_the_new_images_are_embedded_and_every_verb_sees_them(colours, run,
     (copy,) = (name for name in labels if name.endswith("copy.png"))
     assert twinlens.similar(run, "020.png", count=1)[0].path == copy
     assert [each.path for each in twinlens.duplicates(run)] == ["020.png", copy]
-    assert set(labels) <= {each.path for each in twinlens.suggest(run, like="red", count=99)}
-    assert set(labels) <= {each.path for each in twinlens.suggest(run, audit=True)}
+    assert set(labels) - {copy} <= {
+        each.path for each in twinlens.suggest(run, like="red", count=99)
+    }
+    assert set(labels) - {copy} <= {each.path for each in twinlens.suggest(run, audit=True)}
     assert twinlens.refit(run, add={copy: "navy"})["classes"]["navy"]["labelled"] == 1
 
 

@@ -112,15 +112,6 @@ def test_fewer_images_than_the_batch_and_a_broken_one(colours, tmp_path):
     assert [row["path"] for row in read_rows(tmp_path / "run/predictions.csv")] == list(truth)
 
 
-def test_identical_images_do_not_break_the_classifier(colours, tmp_path):
-    (tmp_path / "pool").mkdir()
-    for number in range(20):
-        Image.new("RGB", (16, 16), "grey").save(tmp_path / f"pool/{number}.png")
-    labels = write_labels(tmp_path / "labels.csv", [(f"{n}.png", n % 2) for n in range(10)])
-    summary = colours.fit(tmp_path / "run", tmp_path / "pool", labels=labels)
-    assert "no better than chance" in summary["verdict"]["text"]
-
-
 def test_images_outside_the_training_sample_get_the_same_embeddings_as_predict(colours, tmp_path):
     colours.fit(tmp_path, train_images=20, keep="both", precision="fp32")
     stored = np.hstack([np.load(tmp_path / f"embeddings/{n}.npy") for n in ("adapted", "start")])
@@ -167,3 +158,13 @@ def test_two_processes_label_every_image_once_with_the_same_encoder(colours, tmp
     np.testing.assert_allclose(two, one, atol=2e-3)
     rows = read_rows(tmp_path / "two/predictions.csv")
     assert [(row["path"], row["label"]) for row in rows] == list(colours.truth.items())
+
+
+def test_copies_of_one_image_are_refused_as_that(colours, tmp_path):
+    (tmp_path / "pool").mkdir()
+    for number in range(20):
+        Image.new("RGB", (16, 16), "grey").save(tmp_path / f"pool/{number}.png")
+    labels = write_labels(tmp_path / "labels.csv", [(f"{n}.png", n % 2) for n in range(10)])
+    for given in (labels, None):
+        with pytest.raises(twinlens.InputError, match="Give images that differ"):
+            colours.fit(tmp_path / "run", tmp_path / "pool", labels=given)

@@ -111,7 +111,7 @@ def test_arrays_pil_images_and_a_dataset_give_the_folders_predictions(colours, t
         ({"labels": 3}, "type int.*dict.*pairs.*DataFrame"),
         ({"labels": ["red", "blue"]}, "type list.*dict.*pairs.*DataFrame"),
         ({"labels": {"000.png": ["a", "b"]}}, "tags=True"),
-        ({"labels": {"000.png": "red"}}, "in labels have only the class red"),
+        ({"labels": {"000.png": "red"}}, "given as labels have only the class red"),
         ({"images": 3}, "type int.*array.*PIL.*Hugging Face"),
         ({"images": {"train": []}}, "type dict.*one split"),
         ({"images": [(np.zeros((8, 8)), 1)]}, "holds a value of type tuple"),

@@ -22,7 +22,9 @@ SAME = {"blank": np.zeros((32, 32, 3), np.uint8), "the same picture": picture()}
 @pytest.mark.parametrize("steps", [0, 3])
 @pytest.mark.parametrize("kind", SAME)
 def test_images_that_are_all_alike_get_no_confident_label(colours, tmp_path, capsys, kind, steps):
-    pool = write_files(tmp_path / "pool", {f"{n}.png": encoded(SAME[kind]) for n in range(24)})
+    pool = write_files(
+        tmp_path / "pool", {f"{n}.png": encoded(SAME[kind]) + bytes(n) for n in range(24)}
+    )  # no two are the same file
     labels = write_labels(tmp_path / "l.csv", [(f"{n}.png", "ab"[n % 2]) for n in range(8)])
     summary = colours.fit(tmp_path / "run", pool, labels=labels, steps=steps)
     assert f"24 of 24 sampled images are {kind}" in capsys.readouterr().err

@@ -67,4 +67,8 @@ def test_new_images_are_not_taken_for_the_runs_namesakes(run, tmp_path):
         twinlens.refit(run, add=out)
     twinlens.refit(run, add=out.rename(new / "a.xml"))
     assert before.items() <= labels(run).items()
-    assert [label for name, label in labels(run).items() if "/new/" in name] == ["x", "y", "blue"]
+    assert [label for name, label in sorted(labels(run).items()) if "/new/" in name] == [
+        "x",
+        "y",
+        "blue",
+    ]

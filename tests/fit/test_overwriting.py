@@ -71,10 +71,9 @@ def test_a_run_can_be_its_own_successors_encoder(colours, run):
 def test_answers_outlive_it_and_follow_their_image_to_its_new_id(colours, run):
     answered(run)
     colours.fit(run, [*colours.pool.glob("0[2-5]*")], overwrite=True, labels=None, steps=0)
-    store = FitRun.open(run).labels
-    assert [(each.image.name, each.label) for each in store.answers] == [("030.png", "pink")]
-    assert FitRun.open(run).manifest.id_of(store.answers[0].image) == 10
-    assert not store.train and not store.test
+    said = (opened := FitRun.open(run)).said
+    assert [(each.image.name, each.answer) for each in said.train] == [("030.png", "pink")]
+    assert opened.manifest.id_of(said.train[0].image) == 10 and not said.test
 
 
 def test_the_users_arrays_beside_the_runs_own_stay(colours, run):

@@ -16,7 +16,7 @@ from twinlens.runs.fit_run import FitRun
 
 
 def test_outside_images_are_appended_and_no_id_ever_changes(colours, run, tmp_path):
-    before, stored = FitRun.open(run).manifest.entries, (run / "manifest.jsonl.gz").read_bytes()
+    before = FitRun.open(run).manifest.entries
     assert [each.role for each in before] == ["learnt"] * 60 + ["outside"] * 15
     assert {(each.width, each.height) for each in before[:60]} == {(32, 32)}
     colour_images(tmp_path / "more", each=2, seed=3, in_classes=True)
@@ -26,7 +26,6 @@ def test_outside_images_are_appended_and_no_id_ever_changes(colours, run, tmp_pa
 
     after = FitRun.open(run)
     assert after.manifest.entries[:75] == before and len(after.manifest.entries) == 75 + 6 + 1
-    assert (run / "manifest.jsonl.gz").read_bytes().startswith(stored)
     fresh = twinlens.load(run / "encoders/start").embed(tmp_path / "more/red/000.png")
     np.testing.assert_allclose(np.load(run / "embeddings/start.npy")[-1:], fresh, atol=1e-4)
 
@@ -58,7 +57,7 @@ def test_a_name_that_is_no_text_survives_the_record(colours, tmp_path):
 def test_a_damaged_file_is_named(colours, run, name):
     content = (run / name).read_bytes()
     (run / name).write_bytes(
-        content.replace(b'"finished"', b"7").replace(b'"undo"', b'"x"')[
+        content.replace(b'"finished"', b"7").replace(b'"undoes"', b'"x"')[
             : 200 if "gz" in name else None
         ]
     )

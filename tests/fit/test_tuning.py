@@ -192,13 +192,14 @@ def test_copies_of_its_images_do_not_score_it(marked, tuned, tmp_path):
     for name, label in marked.labels.items():
         (tmp_path / "copies" / label).mkdir(parents=True, exist_ok=True)
         shutil.copy(marked.pool / name, tmp_path / "copies" / label)
-    assert twinlens.refit(tuned, test=tmp_path / "copies")["test"]["images"] == 120 - len(seen)
+    with pytest.raises(twinlens.InputError, match="is a copy of one"):
+        twinlens.refit(tuned, test=tmp_path / "copies")
     twinlens.refit(tuned, add=tmp_path / "copies")
     run = FitRun.open(tuned)
     points = load_points(run, run.said.train, ReadingSettings())
     taught = points.spaces["tuned"].was_taught(np.arange(len(points.images)))
     assert taught.tolist() == [image.name[-7:] in seen for image in points.images]
-    assert taught.sum() == 2 * len(seen)
+    assert taught.sum() == len(seen)
     others = dict(list(marked.truth.items())[120:])
     summary = twinlens.refit(tuned, labels=others, test=tmp_path / "copies")
     assert summary["test"]["images"] == 120 - len(seen)
@@ -355,7 +356,7 @@ def test_the_other_verbs_work_on_a_tuned_run(marked, tuned, tmp_path):
     assert twinlens.refit(tuned, time="20s", lr=1e-9, batch_size=200)["tuning"]["steps"] > 150
     assert len(read_rows(tuned / "predictions.csv")) == 203
     good = [marked.pool / name for name in list(marked.truth)[:10:2]]
-    with pytest.raises(twinlens.InputError, match="not for defects"):
+    with pytest.raises(twinlens.InputError, match="not for a run that finds defects"):
         twinlens.refit(tuned, good=good, **BRIEF)
     summary = twinlens.refit(tuned, good=good)
     assert summary["verdict"]["kept"] == "start" and "--tuning-steps" not in summary["command"]

@@ -11,7 +11,7 @@ from tiny_runs import read_rows
 import twinlens
 from twinlens.core.settings.label import LabelSettings
 from twinlens.jobs.label import open_page
-from twinlens.pages.labelling.base import KEYS
+from twinlens.pages.labelling.base import KEYS, placed
 
 TILES = "#tiles [role=checkbox]"
 BOTH_WIDTHS = pytest.mark.parametrize("size", [DESKTOP, PHONE], ids=["desktop", "phone"])

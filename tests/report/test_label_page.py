@@ -98,7 +98,7 @@ def test_a_round_from_no_labels_survives_a_restart(colours):
             expect(page.locator("#progress")).to_contain_text("5 labels · 3 classes")
             more = label_by_keys(page, colours.truth, 4)
             assert not set(more) & {*given, skipped}
-            expect(page.locator("#basis")).to_contain_text("From 9 labels")
+            expect(page.locator("#basis")).to_contain_text("going by 9 of your examples")
             expect(page.locator("#accuracy")).to_have_text("100%")
             expect(page.locator("#neighbours img")).to_have_count(8)
             name = page.inner_text("#name")
@@ -134,7 +134,7 @@ def test_only_the_page_itself_is_answered_and_only_with_the_runs_images(colours)
             assert ask(address, "/actions/label", {"id": 0, "label": label})[0] == 400
         assert ask(address, "/actions/label", {"id": "0", "label": "red"})[0] == 404
         assert ask(address, "/actions/label", [])[0] == ask(address, "/actions/save", {})[0] == 400
-        assert not desk.answers.labels()
+        assert not desk.labels
         assert ask(address, "/actions/label", answer, Origin=f"http://{parts.netloc}")[0] == 200
         with pytest.raises(twinlens.InputError, match="Another twinlens process"):
             twinlens.suggest(colours.run)

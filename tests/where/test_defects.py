@@ -181,7 +181,7 @@ def test_refusals_leave_the_run_as_it_was(fabric, copy):
     before = contents(run)
     for flags, message in [
         ({"good": images[:2]}, "at least 4"),
-        ({"good": images[:5], "defective": images[4]}, "as good and as defective"),
+        ({"good": images[:5], "defective": images[4]}, "is given two answers"),
         ({"good": fabric.good, "labels": fabric.good}, "different questions"),
         ({"defective": images[2]}, "goes with --good"),
         ({"test": fabric.root / "images"}, "in one named good"),
@@ -199,7 +199,7 @@ def test_answers_to_suggest_are_added(fabric, copy, tmp_path):
     run = copy(fabric)
     names = [each.path for each in twinlens.suggest(run, count=6)]
     rows = [(name, "anomalous" if is_defective(name) else "good") for name in names]
-    summary = twinlens.refit(run, good=write_labels(tmp_path / "checked.csv", rows))
+    summary = twinlens.refit(run, add=write_labels(tmp_path / "checked.csv", rows))
     assert summary["labels"] == 16 + 6 and summary["test"]["images"] == 24
     assert summary["classes"]["anomalous"]["labelled"] == sum(map(is_defective, names))
 

@@ -102,7 +102,7 @@ def test_marks_of_suggested_images_are_added_under_the_runs_names(cells, copy, t
     names = [each.path for each in twinlens.suggest(run, count=2)]
     assert len(names) == 2 and not set(names) & {path.name for path in cells.masks.iterdir()}
     twinlens.predict(run, [cells.root / "images" / name for name in names], maps=new)
-    summary = twinlens.refit(run, masks=new)
+    summary = twinlens.refit(run, add=new)
     assert summary["labels"] == 7 and list(summary["classes"]) == NAMES
 
 
@@ -181,7 +181,7 @@ def test_a_later_round_reads_255_as_the_first_did(cells, copy, tmp_path):
     Image.fromarray(np.where(strokes, np.zeros((64, 64)), 255).astype(np.uint8)).save(
         tmp_path / name
     )
-    classes = twinlens.refit(run, masks=tmp_path / name)["classes"]
+    classes = twinlens.refit(run, add=tmp_path / name)["classes"]
     assert {name: each["labelled"] for name, each in classes.items()} == {"0": 6, "1": 5}
 
 

@@ -31,7 +31,9 @@ class Said:
     audit: Keyed = field(default_factory=dict)
     sample: list[ImageRef] = field(default_factory=list)  # the audit's images, in their order
     drawn: set[str] = field(default_factory=set)  # those of them that twinlens drew
-    names_at_audit: set[str] = field(default_factory=set)  # that the auditor could know
+    taught_names: set[str] = field(default_factory=set)  # of the examples, when the audit began
+    auditors_names: set[str] = field(default_factory=set)  # those, and any that the audit brought
+    withdrawn: set[str] = field(default_factory=set)  # examples, on the page or by an edit
     wishes: Wishes = Wishes()
     skipped: dict[str, ImageRef] = field(default_factory=dict)
     suggested: dict[str, ImageRef] = field(default_factory=dict)  # and so no random sample
@@ -114,10 +116,15 @@ class Put:
 
     def apply(self, said: Said) -> None:
         own, other = (said.teach, said.audit) if self.role == "teach" else (said.audit, said.teach)
-        if not said.audit:
-            said.names_at_audit = set(said.names(said.train) if own is said.audit else ())
+        if self.role == "audit":
+            if not said.audit:
+                said.taught_names, said.auditors_names = set(said.names(said.train)), set()
+            said.auditors_names |= {*said.taught_names, *said.names(self.rows)}
         for each in self.rows:
             earlier = own.pop(key := each.image.key, None)  # so that the latest comes last
+            said.withdrawn.discard(key)
+            if each.answer is None and each.origin in (PAGE, EDIT):
+                said.withdrawn.add(key)
             if each.origin == PAGE and not earlier and each.answer is not None:
                 said.suggested[key] = each.image
             if each.answer is not None:
@@ -141,7 +148,7 @@ class Replace:
             said.audit, said.drawn, said.sample = {}, set(), [each.image for each in self.rows]
             Put("audit", self.rows).apply(said)
         else:
-            said.teach, said.is_restarted = {}, False
+            said.teach, said.withdrawn, said.is_restarted = {}, set(), False
             _teach_beside_audit(said, self.rows)
 
 
@@ -155,7 +162,8 @@ class FitTable:
         table, before = keyed(self.rows), said.of_fit
         if said.is_restarted:  # only what was given on the page outlives --overwrite
             own = {key: e for key, e in said.teach.items() if e.origin in (PAGE, EDIT)}
-            said.teach, said.renamed = table | own, {}
+            said.teach = {k: e for k, e in table.items() if k not in said.withdrawn} | own
+            said.renamed, before = {}, before or table
         else:
             said.teach = {k: e for k, e in said.teach.items() if k in table or k not in before}
         _teach_beside_audit(said, said.with_names(differing(table, before), said.renamed))
@@ -186,7 +194,8 @@ class Rename:
             keyed(said.with_names(each.values(), self.new))
             for each in (said.teach, said.test, said.audit)
         )
-        said.names_at_audit = set(map(name, said.names_at_audit))
+        said.taught_names = set(map(name, said.taught_names))
+        said.auditors_names = set(map(name, said.auditors_names))
         said.wishes = replace(
             said.wishes, recall={name(n): r for n, r in said.wishes.recall.items()}
         )

@@ -99,19 +99,7 @@ def settle_audit(run: FitRun) -> None:
     said = run.said
     if not isinstance(question := question_named(said.question), Auditable):
         return
-    now = set(question.names(said.train))
-    if said.audit and (
-        new := sorted(now - said.names_at_audit - set(question.names(said.audited)))
-    ):
-        if gone := _lacking(said, now):
-            _set_aside(run, f"the new labels lack {listed_briefly(gone)}")
-        elif not question.answers.exclusive:
-            _set_aside(run, f"it says nothing of {listed_briefly(new)}")
-        elif set(new) - set(question.names(run.log.as_learnt.train)):
-            console.warn(
-                f"The audit has no {listed_briefly(new)}. If it calls such images something else, "
-                "its figures are wrong: correct its table, or add --drop-audit."
-            )
+    _check_audit(run, question, set(question.names(said.train)), False)
     names, recall = question.names(said.known), said.wishes.recall
     if lost := [name for name in recall if name not in names]:
         console.say(f"--recall is off for {listed_briefly(lost)}, which the labels now lack.")
@@ -182,10 +170,10 @@ def _replace(run: FitRun, rows: list[Example[Any]], new: Mapping[str, str], orig
     said = run.said
     if isinstance(question := question_named(said.question), Labellable):
         now = set(question.names(said.with_names(rows, new)))
-        now |= {old for old in new if new[old] in now}
-        if gone := _lacking(said, now):
-            _set_aside(run, f"the new labels lack {listed_briefly(gone)}")
-        if (tested := set(question.names(said.tested))) and not tested & now:
+        _check_audit(run, question, now, True, new)
+        if (tested := set(question.names(said.tested))) and not {
+            new.get(name, name) for name in tested
+        } & now:
             console.say("The run's test has none of the new names, and is no longer scored.")
             run.log.note(Replace("test"))
     _tell_corrections(_OVERRULES, said, keyed(rows), said.audit)
@@ -265,17 +253,32 @@ def _wish(run: FitRun, settings: RefitSettings) -> None:
     run.log.note(Wish(Wishes(settings.wanted_error(said.wishes.max_error), rates)))
 
 
-def _lacking(said: Said, now: set[str]) -> list[str]:
-    """The audit's names that were labels' too, and are no longer. All, if none is left."""
-    audited = set(said.names(said.audited))
-    return (
-        sorted((audited & said.names_at_audit if audited & now else audited) - now) if now else []
+def _check_audit(
+    run: FitRun, question: Auditable, now: set[str], replaces: bool, new: Mapping[str, str] = {}
+) -> None:
+    """Against the names that the labels have `now`, which are `new` for some of the run's."""
+    said = run.said
+    audited, taught, known = (
+        {new.get(name, name) for name in each}
+        for each in (question.names(said.audited), said.taught_names, said.auditors_names)
     )
-
-
-def _set_aside(run: FitRun, why: str) -> None:
-    console.say(f"The audit is set aside, since {why}.")
-    run.log.note(Replace("audit"))
+    unseen = sorted(now - known - audited if question.answers.exclusive else now - known)
+    gone = sorted((audited & taught if audited & now else audited) - now)
+    if not said.audit or not (unseen or (gone and replaces)):
+        return
+    if gone or not question.answers.exclusive:
+        why = (
+            f"the new labels lack {listed_briefly(gone)}"
+            if gone
+            else f"it says nothing of {listed_briefly(unseen)}"
+        )
+        console.say(f"The audit is set aside, since {why}.")
+        run.log.note(Replace("audit"))
+    elif not replaces and set(unseen) - set(question.names(run.log.as_learnt.train)):
+        console.warn(
+            f"The audit has no {listed_briefly(unseen)}. If it calls such images something else, "
+            "its figures are wrong: correct its table, or add --drop-audit."
+        )
 
 
 def _tell_corrections(words: str, said: Said, earlier: Keyed, later: Keyed) -> None:

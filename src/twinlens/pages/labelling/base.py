@@ -67,9 +67,11 @@ class PageState(ABC):
 
     @property
     def can_save(self) -> bool:
-        said = self.run.said
-        asked = Asked(said.question)
-        return not said.teaches_as(self._learnt) and Examples.of(said, asked).are_enough
+        return not self.run.said.teaches_as(self._learnt) and self._examples.are_enough
+
+    @property
+    def _examples(self) -> Examples[Any]:
+        return Examples.of(self.run.said, Asked(self.run.said.question))
 
     @abstractmethod
     def image_at(self, position: int) -> ImageRef | None:
@@ -123,6 +125,7 @@ class PageState(ABC):
     def save_model(self) -> None:
         with self.lock:
             self._require_readable()
+            (examples := self._examples).question.require_enough(examples.taught, str(self.table))
             try:
                 self.summary = self._conclude()
             finally:
@@ -154,7 +157,7 @@ class PageState(ABC):
     def _follow(self) -> None:
         said = self.run.said
         classes = self.question.names(said.known)
-        if (keys := _placed(said.keys, classes)) != list(said.keys):
+        if (keys := placed(said.keys, self._classes, classes)) != list(said.keys):
             self.run.log.note(Keys(keys))
             self.run.log.save()
         self._classes, self.revision = classes, self.revision + 1
@@ -188,13 +191,15 @@ class PageState(ABC):
         }
 
 
-def _placed(order: Sequence[str], now: Collection[str]) -> list[str]:
+def placed(order: Sequence[str], before: Collection[str], now: Collection[str]) -> list[str]:
     """The `order` of the keys, with a place for each class that there is `now`.
 
     A class that has gone keeps its place, since an undo may bring it back, until keys run short.
     """
-    order = list(order)
-    for name in sorted(set(now) - set(order)):
+    order, new, gone = list(order), sorted(set(now) - set(order)), set(before) - set(now)
+    if len(new) == len(gone) == 1 and gone <= set(order):  # it has taken that one's place
+        order[order.index(gone.pop())] = new.pop()
+    for name in new:
         unused = [at for at, each in enumerate(order[: len(KEYS)]) if each not in now]
         if len(order) >= len(KEYS) and unused:
             order[unused[0]] = name

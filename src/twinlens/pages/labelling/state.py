@@ -249,4 +249,10 @@ class LabellingState(PageState):
 
 def _shown(estimate: Measure) -> Shown:
     low, high = estimate.interval or (0, 1)
-    return {"accuracy": estimate.value, "low": low, "high": high, "text": statement(estimate)}
+    return {
+        "tested": estimate.images,
+        "accuracy": estimate.value,
+        "low": low,
+        "high": high,
+        "text": statement(estimate),
+    }

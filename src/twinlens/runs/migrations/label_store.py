@@ -45,13 +45,14 @@ _Held = tuple[ImageRef, Any, bool]  # an image's answer on the page, and whether
 def log_of(
     folder: RunFolder, record: dict[str, Any], store: dict[str, Any], manifest: Manifest
 ) -> Log:
-    """Images that only the store names join the manifest."""
     log, is_finished = Log(folder.log), record.get("stage") == "finished"
     if not store:
         return log
+    by_name = {entry.image.name: entry.image for entry in reversed(manifest.entries)}
     by_place = {image.place: image for image in manifest.own}
 
     def image(stored: int | list[Any]) -> ImageRef:
+        """While --overwrite replaced the manifest, and in format 1, it is a whole reference."""
         found = (
             manifest.entries[stored].image
             if isinstance(stored, int)
@@ -59,12 +60,11 @@ def log_of(
         )
         if found.place in by_place and found.agrees_with(by_place[found.place]):
             return by_place[found.place]
-        if not isinstance(stored, int) and record.get("fingerprint", "") not in (
-            "",
-            store["fingerprint"],
-        ):
-            found = as_found(replace(found, name=relative_name(found.place, manifest.root)))
-        return manifest.known(found) or found
+        if isinstance(stored, int):
+            return manifest.known(found) or found
+        if record.get("fingerprint") in ("", store["fingerprint"]):  # the same images, maybe moved
+            return by_name.get(found.name) or as_found(found)
+        return as_found(replace(found, name=relative_name(found.place, manifest.root)))
 
     def examples(part: str, question: str) -> list[Example[Any]]:
         answers = answers_of(question)
