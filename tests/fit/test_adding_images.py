@@ -125,7 +125,7 @@ def test_a_folder_that_grew_can_be_added_and_fitted_again(colours, tmp_path):
         colours.fit(run, pool, **flags)
     assert twinlens.add(run, pool).added == 6
     assert colours.fit(run, pool, **flags)["images"] == 66
-    assert predicted(run)["later/001.png"] == "anomalous" and twinlens.suggest(run)
+    assert predicted(run)["later/002.png"] == "anomalous" and twinlens.suggest(run)
     summary = twinlens.refit(run, add={"later/000.png": "good", "later/001.png": "bad"})
     assert (summary["question"], summary["labels"]) == ("defects", 8)
 

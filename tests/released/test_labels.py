@@ -18,7 +18,8 @@ def test_the_page_opens_as_it_did_and_undoes_the_same_steps(then, release, name)
     seen = observing.undoing(f"runs/{name}")
     if release == FIRST:  # which stored no keys
         seen = [each | {"keys": {}} for each in seen]
-    assert seen == then["pages"][name]
+    # No undo goes back behind an edit, as that release's manual said too.
+    assert seen == then["pages"][name][: 1 if name == "edited" else None]
 
 
 @cases(

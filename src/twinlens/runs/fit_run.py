@@ -11,7 +11,7 @@ import numpy as np
 
 from twinlens.core.settings.questions import example_flags
 from twinlens.core.settings.reading import ReadingSettings
-from twinlens.core.settings.refit import ADAPTED, TUNED, Kept, RefitSettings
+from twinlens.core.settings.refit import ADAPTED, TUNED, Kept, RefitSettings, source_flag
 from twinlens.core.settings.values import PathLike, as_json
 from twinlens.core.system import distributed
 from twinlens.data.cache.arrays import DiskArray, PackReader, add_pack
@@ -156,11 +156,9 @@ class FitRun(Run):
         asked, wishes, said = self.record.asked, self.said.wishes, self.said
         unasked = {each.name: each.default for each in example_flags(RefitSettings)}
         flags = self.record.resolved | as_json(unasked) | {"audit": None} | asked.flags
-        if (
-            "teach" in said.exports
-            and len({each.origin for each in said.train} | {flags["labels"]}) > 1
-        ):
-            flags["labels"] = str(self.folder.path / said.exports["teach"][0])
+        source = source_flag(asked.question)
+        if "teach" in said.exports and any(each.origin != flags[source] for each in said.train):
+            flags[source] = str(self.folder.path / said.exports["teach"][0])
         flags |= {"keep": asked.keep, "tile": asked.tile, "size": asked.size}
         return flags | {"max_error": wishes.max_error, "recall": dict(wishes.recall) or None}
 

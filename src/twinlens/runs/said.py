@@ -95,7 +95,8 @@ class Said:
 
     def asked(self, question: str, answers: AnswerFormat[Any]) -> "Said":
         """Another question has no use for these answers."""
-        return Said(question, answers, of_fit=self.of_fit, exports=self.exports, is_restarted=True)
+        exports = self.exports if isinstance(answers, NamedAnswers) else {}
+        return Said(question, answers, of_fit=self.of_fit, exports=exports, is_restarted=True)
 
 
 def keyed(examples: Iterable[Example[Any]]) -> Keyed:

@@ -185,13 +185,9 @@ def _edited_rows(run: Run, role: Role, reading: ReadingSettings) -> tuple[list[E
         )
     except NoLabels:
         return [], True
-    rows = said.answers.examples(read.items)
-    if role == "audit":
-        source = ExampleSource(
-            [table], "--audit", images, RefitSettings(run.folder.path), said.known
-        )
-        rows = answered(question_named(said.question).read(source))
-    now = keyed(rows)
+    flag = "--add" if role == "teach" else "--audit"
+    source = ExampleSource([table], flag, images, RefitSettings(run.folder.path), said.known)
+    now = keyed(answered(question_named(said.question).read(source)))
     changed = differing(now, before)
     found = known_to(run, identified([each.image for each in changed]))
     changed = [replace(each, image=image) for each, image in zip(changed, found, strict=True)]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from twinlens.core.settings.reading import ReadingSettings
-from twinlens.core.settings.refit import WITH_TUNED
+from twinlens.core.settings.refit import WITH_TUNED, source_flag
 from twinlens.core.system import console
 from twinlens.data.datasets.sources import is_intact
 from twinlens.errors import InputError
@@ -16,14 +16,13 @@ from twinlens.jobs.stages.points import points_for, require_kept
 from twinlens.jobs.stages.publishing import publish
 from twinlens.jobs.stages.revising import settle_audit
 from twinlens.jobs.stages.tuning import Request, tune
-from twinlens.questions.base import Auditable, Examples, Labellable, question_named
+from twinlens.questions.base import Examples, question_named
 from twinlens.questions.shared.splitting import already_taught
-from twinlens.runs.examples import Example
+from twinlens.runs.examples import Example, NamedAnswers
 from twinlens.runs.exports import export, keep_earlier_examples, keep_edited_predictions, table_of
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet, embed_examples
 from twinlens.runs.record import Asked
-from twinlens.runs.said import Role
 from twinlens.runs.summary import Summary
 from twinlens.training.state import DeferredInterrupts
 
@@ -119,12 +118,12 @@ def _write(
     run: FitRun, examples: Examples[Any], points: PointSet, fitted: Any, reading: ReadingSettings
 ) -> Summary:
     question, said = examples.question, run.said
-    roles: list[Role] = (
-        ["audit"] if "audit" in said.exports and isinstance(question, Auditable) else []
-    )
-    is_mixed = len({each.origin for each in said.train} | {examples.asked.flags.get("labels")}) > 1
-    if isinstance(question, Labellable) and (is_mixed or "teach" in said.exports):
-        roles.append("teach")  # once no one table holds them all
+    roles, source = list(said.exports), examples.asked.flags.get(source_flag(said.question))
+    origins = {each.origin for each in said.train} | {
+        source[0] if isinstance(source, list) else source
+    }
+    if isinstance(said.answers, NamedAnswers) and len(origins) > 1 and "teach" not in roles:
+        roles.append("teach")  # no one table holds them all
     tables = [table_of(run, role) for role in roles]
     with run.timing("results"), DeferredInterrupts(), run.replacing_results(tables):
         keep_earlier_examples(run)
