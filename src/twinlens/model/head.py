@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from twinlens.data.tables.tags import TAG_SEPARATOR, label_marks
+from twinlens.data.tables.tags import TAG_SEPARATOR
 from twinlens.model.decisions.promises import Decisions
 from twinlens.model.decisions.rule import Rule
 from twinlens.model.prediction import BasePrediction, Prediction, with_review
@@ -91,10 +91,6 @@ class ClassHead(Head):
 
     def label_of(self, said: np.ndarray) -> str:
         return TAG_SEPARATOR.join(self.classes[kind] for kind in np.flatnonzero(said))
-
-    def said_by(self, labels: Sequence[str]) -> np.ndarray:
-        """The reverse, for many: (n, classes) bool."""
-        return label_marks(labels, self.classes, self.exclusive)
 
     def decided_by(self, outputs: Sequence[Tensor]) -> Tensor:
         """The probabilities for the rule, from an export's outputs."""

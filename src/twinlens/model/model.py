@@ -14,6 +14,7 @@ from twinlens.core.settings.values import Pooling, Precision, require_tile
 from twinlens.core.system import console
 from twinlens.core.system.hardware import Hardware, choose_hardware
 from twinlens.data.images.preprocessing import Preprocessing
+from twinlens.data.tables.tags import label_marks
 from twinlens.encoders.embedding import InMemory
 from twinlens.encoders.encoder import Encoder
 from twinlens.encoders.frozen import freeze
@@ -150,7 +151,8 @@ class Model:
         The classes may be mixed otherwise than in the audit, but each has to look as it did.
         """
         head = self.require_classes("shares")
-        said, correction = head.said_by([p.label for p in predictions]), head.decisions.correction
+        said = label_marks([each.label for each in predictions], head.classes, head.exclusive)
+        correction = head.decisions.correction
         counts = map(Share, said.sum(axis=0).tolist())
         found = correction.shares(said) if correction and len(said) else counts
         return dict(zip(head.classes, found, strict=True))
