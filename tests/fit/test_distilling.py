@@ -77,16 +77,19 @@ def test_agreement_is_that_on_images_it_never_saw(taught, tmp_path):
 def test_neither_copies_of_the_judging_images_nor_test_images_teach(colours, tmp_path):
     truth = colour_images(tmp_path / "pool")
     for name in truth:
-        shutil.copy(tmp_path / "pool" / name, tmp_path / "pool" / f"copy-{name}")
+        shutil.copy(path := tmp_path / "pool" / name, path.with_name(f"copy-{name}"))
+        Image.open(path).save(path.with_name(f"saved-again-{name}"), compress_level=0)
     colours.fit(tmp_path / "run", tmp_path / "pool", labels=dict(list(truth.items())[:6]), steps=0)
     run = FitRun.open(tmp_path / "run")
+    assert len(run.manifest.own_id) == 2 * len(truth)  # other bytes make a near-copy
     test = [SimpleNamespace(image=image) for image in run.manifest.own[10:20]]
     split = split_images(run, test, 1000, seed=0)
     teaching, judging = (
         {run.manifest.own[n].name[-7:] for n in ids} for ids in (split.teaching, split.judging)
     )
     assert len(judging) >= 8 and not teaching & judging
-    assert not {item.image.name for item in test} & (teaching | judging)
+    used = {run.manifest.own[n].read_bytes() for n in (*split.teaching, *split.judging)}
+    assert not used & {item.image.read_bytes() for item in test}
 
 
 @pytest.mark.parametrize(

@@ -47,8 +47,8 @@ def read(tmp_path):
         images = find_images([tmp_path / "images"], READING)
         (item,) = read_marked(path.parent, images, Naming(given), READING, "--masks")
         assert item.image.name == "deep/a.v2.jpg"
-        return item.marks.numbers().tolist(), [
-            each.name for each in item.marks.legend if each != LEFT_OUT
+        return item.answer.numbers().tolist(), [
+            each.name for each in item.answer.legend if each != LEFT_OUT
         ]
 
     return read
