@@ -77,7 +77,7 @@ def test_ordinary_names_get_one_line(said, labels):
         ("a,0.png\nb,1.png", "no header, and labels are read from column 1"),
         ("file,split,type\n0.png,train,a\n1.png,test,b", "from type, not split"),
         ("path,label\n0,a\n1.PNG,b", "2 paths in"),
-        ("choice,id,image\na,1,/data/upload/1/3fa85f61-0.png\nb,0,x/0a1b2c3d-1.png", "prefix"),
+        ("choice,id,image\na,1,/data/upload/1/3fa85f61-0.png\nb,0,x/0a1b2c3d-1.png", "to 0.png"),
     ],
 )
 def test_guessed_columns_and_paths_are_printed(said, text, notice):

@@ -8,12 +8,12 @@ import zipfile
 import datasets
 import pytest
 from PIL import Image
-from twinlens.questions.tags.examples import read_tags
 
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.data.datasets.discovery import find_images
 from twinlens.data.tables.labels import read_labels
 from twinlens.errors import InputError
+from twinlens.questions.base import ExampleSource, question_named
 
 CLASSES = {"a.jpg": ["cat"], "b (2).jpg": ["sea lion"], "sub/c.jpg": ["cat"], "d.jpg": []}
 TAGS = CLASSES | {"a.jpg": ["cat", "sea lion"]}
@@ -32,12 +32,10 @@ def read(tmp_path):
         path, reading = tmp_path / "export" / name, ReadingSettings()
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
         images = find_images([tmp_path / "images"], reading)
-        found = (
-            read_tags(path, images, reading, "")
-            if tags
-            else read_labels(path, images, reading).items
-        )
-        return {item.image.name: item.label for item in found if item.label}
+        if not tags:
+            return {row.image.name: row.label for row in read_labels(path, images, reading).items}
+        found = question_named("tags").read(ExampleSource([path], "--labels", images, reading))
+        return {each.image.name: ";".join(each.answer) for each in found if each.answer is not None}
 
     return read
 

@@ -12,7 +12,7 @@ from PIL import Image
 import twinlens
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.data.datasets.discovery import find_images
-from twinlens.data.marks.class_list import read_class_list
+from twinlens.data.marks.marks import read_class_list
 from twinlens.data.marks.masks import LEFT_OUT
 from twinlens.data.marks.shapes import Polygon
 from twinlens.questions.regions.examples import Naming, read_marked

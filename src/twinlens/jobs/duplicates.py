@@ -10,8 +10,7 @@ from twinlens.core.system import console
 from twinlens.data.datasets.discovery import find_images, relative_name
 from twinlens.data.datasets.sources import ImageRef
 from twinlens.data.tables.labels import read_labels_aloud
-from twinlens.data.tables.listing import require_replaceable, table_text
-from twinlens.data.tables.writing import write_table
+from twinlens.data.tables.writing import require_replaceable, table_text, write_table
 from twinlens.runs.copies import Copies
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.protected import protected_by

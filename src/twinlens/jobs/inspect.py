@@ -19,7 +19,7 @@ from twinlens.data.images.parallel import in_tasks, map_in_threads
 from twinlens.data.images.reading import decode_source, named_errors
 from twinlens.data.images.rendering import band_count
 from twinlens.data.images.survey import pages_notices, survey
-from twinlens.data.tables.labels import examine_labels
+from twinlens.data.tables.labels import read_labels
 from twinlens.data.tables.tags import names_in
 from twinlens.errors import InputError
 from twinlens.training.adapt.budget import forecasts
@@ -133,7 +133,7 @@ def _tally(values: Iterable[object]) -> dict[str, int]:
 
 
 def _labels(source: PathLike, found: ImageSet, settings: InspectSettings) -> dict[str, Any]:
-    labels = examine_labels(Path(source), found, settings, tags=settings.tags)
+    labels = read_labels(Path(source), found, settings, tags=settings.tags, refuse=False)
     classes = Counter(name for item in labels.items for name in names_in(item.label, settings.tags))
     inside = {image.place for image in found.images}
     if len(classes) == 1 and not settings.tags:

@@ -9,10 +9,14 @@ from twinlens.core.settings.values import as_path, as_paths, flag_name
 from twinlens.core.system import console, destinations, distributed, storage
 from twinlens.data.datasets.discovery import find_images
 from twinlens.data.datasets.sources import ImageRef, Skipped
-from twinlens.data.tables.listing import keep_corrections, require_replaceable, table_text
 from twinlens.data.tables.tags import names_in
 from twinlens.data.tables.tools import cvat, label_studio
-from twinlens.data.tables.writing import write_table
+from twinlens.data.tables.writing import (
+    keep_corrections,
+    require_replaceable,
+    table_text,
+    write_table,
+)
 from twinlens.errors import InputError
 from twinlens.jobs.embed import gathered, tell_skipped, with_choices_for
 from twinlens.model.head import ClassHead, Head
@@ -122,7 +126,9 @@ def _require_destinations(head: Head, settings: PredictSettings) -> None:
     if settings.out is not None:
         out, inputs = as_path(settings.out), protected_by(settings.model)
         if settings.format == "csv":
-            require_replaceable(out, head.predicts.columns(), inputs)
+            require_replaceable(
+                out, head.predicts.columns(), inputs, may_add=BasePrediction.may_have
+            )
         else:
             destinations.require_replaceable(out, _was_written_for_tool, inputs)
 

@@ -6,7 +6,7 @@ from dataclasses import astuple, dataclass, replace
 import numpy as np
 
 from twinlens.core.settings.similar import SimilarSettings
-from twinlens.data.tables.listing import table_text
+from twinlens.data.tables.writing import table_text
 from twinlens.errors import InputError
 from twinlens.model.spaces.by_encoder import ENCODERS_OF
 from twinlens.model.spaces.neighbours import nearest

@@ -10,8 +10,7 @@ from twinlens.core.settings.suggest import SuggestSettings
 from twinlens.core.system import console
 from twinlens.data.datasets.sources import ImageRef
 from twinlens.data.datasets.text import composed
-from twinlens.data.tables.listing import require_replaceable, table_text
-from twinlens.data.tables.writing import write_table
+from twinlens.data.tables.writing import require_replaceable, table_text, write_table
 from twinlens.errors import InputError, nearest_name_hint
 from twinlens.jobs.stages.examples import take_edits
 from twinlens.jobs.stages.revising import give_way_to_a_draw

@@ -22,6 +22,13 @@ class BasePrediction:
         """Those that every table of this kind has."""
         return [each.name for each in fields(cls) if "each" not in each.metadata]
 
+    @classmethod
+    def may_have(cls, column: str) -> bool:
+        """Whether a table of this kind, or of one that extends it, may have the column."""
+        prefixes = tuple(f"{f.metadata['each']}(" for f in fields(cls) if "each" in f.metadata)
+        is_own = column in cls.columns() or (column.startswith(prefixes) and column.endswith(")"))
+        return is_own or any(kind.may_have(column) for kind in cls.__subclasses__())
+
     def cells(self) -> dict[str, object]:
         found: dict[str, object] = {}
         for each in sorted(fields(self), key=lambda each: not each.repr):

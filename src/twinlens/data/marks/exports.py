@@ -1,9 +1,9 @@
-"""The files of COCO, LabelMe and CVAT, as shapes with class names."""
+"""The files of COCO, LabelMe and CVAT: shapes with class names, and the marks that they give."""
 
 import base64
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,9 +15,14 @@ import numpy as np
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.data.datasets import text
 from twinlens.data.images.reading import read_image
+from twinlens.data.marks.marks import NO_MARK, UNMARKED, Legend, MarkClass, Marks
+from twinlens.data.marks.masks import LEFT_OUT
 from twinlens.data.marks.shapes import Polygon, Runs, Shape, Stroke, ellipse, points_of, rectangle
 from twinlens.errors import InputError
 
+_BACKGROUND = "background"
+_IGNORED = NO_MARK, "__ignore__"
+_MALFORMED = LookupError, TypeError, AttributeError, ValueError, SyntaxError, RecursionError
 SUFFIXES = ".json", ".xml"
 WHAT_MASKS_IS = (
     "Give a folder of masks, a COCO .json, a CVAT for images .xml, or a folder of LabelMe files."
@@ -33,23 +38,21 @@ class Drawing:
 
 
 @dataclass(frozen=True)
-class Export:
+class Drawings:
     classes: list[str]  # in the tool's order, if it has one
     drawings: list[Drawing]
     undrawn: int = 0  # listed images, of which nobody can tell whether they were looked at
 
 
-def read_export(path: Path, reading: ReadingSettings) -> Export:
+def read_export(path: Path, reading: ReadingSettings) -> Drawings:
     content = text.read_limited(path, reading)
     if content.startswith(b"PK\x03\x04"):
         raise InputError(f"{path} is a zip archive. Unpack it, and give what it holds.")
     decoded = text.decode_text(content)
     written = decoded.content.lstrip() if decoded else ""
     with explained_faults(path):
-        if (
-            written.startswith("<")
-            and (root := ElementTree.fromstring(written)).tag == "annotations"
-        ):
+        root = ElementTree.fromstring(written) if written.startswith("<") else None
+        if root is not None and root.tag == "annotations":
             return _cvat(root, path)
         found = json.loads(written) if written.startswith("{") else {}
         if "shapes" in found:
@@ -63,16 +66,7 @@ def read_export(path: Path, reading: ReadingSettings) -> Export:
 def explained_faults(path: Path) -> Iterator[None]:
     try:
         yield
-    except InputError:
-        raise
-    except (
-        LookupError,
-        TypeError,
-        AttributeError,
-        ValueError,
-        SyntaxError,
-        RecursionError,
-    ) as error:
+    except _MALFORMED as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         raise InputError(f"Cannot read {path} ({cause[:200]}). Export it again.") from error
 
@@ -92,7 +86,7 @@ def _inner_last(shapes: list[tuple[str, Shape]]) -> list[tuple[str, Shape]]:
     return [shapes[at] for at in np.argsort(depths, kind="stable")]
 
 
-def _coco(content: dict[str, Any], path: Path) -> Export:
+def _coco(content: dict[str, Any], path: Path) -> Drawings:
     names = {each["id"]: _name(each["name"]) for each in content["categories"]}
     drawings = {
         each["id"]: Drawing(path, str(each["file_name"]), _size(each, "width", "height"), [])
@@ -104,7 +98,7 @@ def _coco(content: dict[str, Any], path: Path) -> Export:
         name = names[each["category_id"]]
         drawings[each["image_id"]].shapes.extend((name, shape) for shape in _coco_shapes(each))
     drawn = [replace(d, shapes=_inner_last(d.shapes)) for d in drawings.values() if d.shapes]
-    return Export([names[key] for key in sorted(names)], drawn, len(drawings) - len(drawn))
+    return Drawings([names[key] for key in sorted(names)], drawn, len(drawings) - len(drawn))
 
 
 def _coco_shapes(annotation: dict[str, Any]) -> list[Shape]:
@@ -134,12 +128,11 @@ def _unpacked(counts: str) -> list[int]:
     return lengths
 
 
-def _labelme(content: dict[str, Any], path: Path) -> Export:
+def _labelme(content: dict[str, Any], path: Path) -> Drawings:
     shapes = [(_name(s["label"]), shape) for s in content["shapes"] for shape in _labelme_shapes(s)]
     size = _size(content, "imageWidth", "imageHeight")
-    return Export(
-        [], [Drawing(path, str(content.get("imagePath") or path.stem), size, _inner_last(shapes))]
-    )
+    image = str(content.get("imagePath") or path.stem)
+    return Drawings([], [Drawing(path, image, size, _inner_last(shapes))])
 
 
 def _labelme_shapes(shape: dict[str, Any]) -> list[Shape]:
@@ -165,11 +158,15 @@ def _labelme_shapes(shape: dict[str, Any]) -> list[Shape]:
             raise ValueError(f"its shape {other} is unknown")
 
 
-def _cvat(root: ElementTree.Element, path: Path) -> Export:
+def cvat_images(root: ElementTree.Element, path: Path) -> list[ElementTree.Element]:
     if root.find("image") is None and root.find("track") is not None:
         raise InputError(f"{path} describes a video. Export it as CVAT for images.")
+    return root.findall("image")
+
+
+def _cvat(root: ElementTree.Element, path: Path) -> Drawings:
     drawings = []
-    for image in root.iterfind("image"):
+    for image in cvat_images(root, path):
         layers = defaultdict[int, list[tuple[str, Shape]]](list)
         for each in image:
             named = [(_name(each.attrib["label"]), shape) for shape in _cvat_shapes(each)]
@@ -179,7 +176,7 @@ def _cvat(root: ElementTree.Element, path: Path) -> Export:
         drawings.append(Drawing(path, image.attrib["name"], size, shapes))
     drawn = [each for each in drawings if each.shapes]
     names = [_name(each.text) for each in root.iterfind("meta//labels/label/name")]
-    return Export(names, drawn, len(drawings) - len(drawn))
+    return Drawings(names, drawn, len(drawings) - len(drawn))
 
 
 def _cvat_shapes(element: ElementTree.Element) -> list[Shape]:
@@ -209,3 +206,61 @@ def _cvat_shapes(element: ElementTree.Element) -> list[Shape]:
 def _size(fields: dict[str, Any], width: str, height: str) -> tuple[int, int] | None:
     is_given = fields.get(width) and fields.get(height)
     return (int(float(fields[width])), int(float(fields[height]))) if is_given else None
+
+
+@dataclass(frozen=True)
+class Painter:
+    legend: Legend
+    outside: MarkClass | None
+
+    @classmethod
+    def of(cls, exports: Sequence[Drawings], given: Legend | None, is_open: bool) -> "Painter":
+        """If it `is_open`, classes that `given` lacks are added to it."""
+        shapes = [(n, s, d.file) for e in exports for d in e.drawings for n, s in d.shapes]
+        drawn = {name: file for name, _, file in shapes if name not in _IGNORED}
+        # Someone who marks the background, or only draws lines, has left the rest out.
+        is_sparse = all(isinstance(shape, Stroke) for _, shape, _ in shapes)
+        given = given and tuple(each for each in given if each != LEFT_OUT)
+        legend = list(given or ())
+        if given is None:
+            names = [name for each in exports for name in each.classes if name in drawn]
+            names = sorted(dict.fromkeys([*names, *sorted(drawn)]), key=_is_foreground)
+            names[:0] = [] if is_sparse or not all(map(_is_foreground, names)) else [_BACKGROUND]
+        else:
+            names = sorted(drawn.keys() - {each.name for each in given})
+            if names and not is_open:
+                raise InputError(
+                    f"{drawn[names[0]]} marks {names[0]}, which --classes does not list. "
+                    "Add it there, or leave --classes out."
+                )
+            if len(drawn) == 1 and [each.name for each in given] == list(drawn):
+                names.append(_BACKGROUND)
+        free = [n for n in range(UNMARKED) if n not in {each.value for each in legend}]
+        if len(names) > len(free):
+            raise InputError(f"{shapes[0][2]} has over {UNMARKED} classes. Merge some of them.")
+        legend += map(MarkClass, names, free, free)
+        first = min(legend, key=lambda each: each.number != UNMARKED and _is_foreground(each.name))
+        is_left_out = is_sparse or first.name in drawn or first.number == UNMARKED
+        return cls(tuple(legend), None if is_left_out else first)
+
+    @property
+    def notice(self) -> str:
+        if self.outside is None:
+            return "What lies outside the shapes is taken as unmarked."
+        return (
+            f"What lies outside the shapes is taken as {self.outside.name}. If the images are only "
+            f"partly marked, mark some {self.outside.name} too, or give --classes with {NO_MARK} "
+            "as its first line."
+        )
+
+    def paint(self, drawing: Drawing, size: tuple[int, int]) -> Marks:
+        numbers = np.full(size[::-1], self.outside.number if self.outside else UNMARKED, np.uint8)
+        number_of = {each.name: each.number for each in self.legend}
+        with explained_faults(drawing.file):
+            for name, shape in drawing.shapes:
+                shape.draw(numbers, number_of.get(name, UNMARKED))
+        return Marks.of(self.legend, numbers)
+
+
+def _is_foreground(name: str) -> bool:
+    return name.strip("_").casefold() != _BACKGROUND

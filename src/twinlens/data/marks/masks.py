@@ -4,12 +4,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from PIL import Image
 
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.system.console import listed_briefly
 from twinlens.data.datasets.sources import ImageRef
-from twinlens.data.marks.class_list import NO_MARK
+from twinlens.data.images.decoders import Samples
+from twinlens.data.images.reading import decode_source, named_errors
+from twinlens.data.images.rendering import upright
 from twinlens.data.marks.marks import (
+    NO_MARK,
     UNMARKED,
     Colour,
     Legend,
@@ -18,23 +22,42 @@ from twinlens.data.marks.marks import (
     counts_of,
     hex_colour,
 )
-from twinlens.data.marks.rasters import CLEAR, Raster, Shade, read_raster
 from twinlens.errors import InputError
 
+_AS_PNG = "Export it as PNG, with one flat value for each class and no smoothed edges."
+_WHITE_16_BIT, _TRANSPARENT = 65535, -1
 _MOST_UNNAMED = 32  # more are smoothed edges, or a number for each object
-_TWO_NAMES = "background", "foreground"
 LEFT_OUT = MarkClass(NO_MARK, UNMARKED, UNMARKED)
 """In a legend, it keeps later masks of only 0 and 255 from being read as two classes."""
+_TWO_NAMES = "background", "foreground"
 _BLACK = 0, 0, 0
 _MOSTLY = 0.75
 _VISIBLY_APART = 8  # grey levels that were chosen to be seen, and are no class numbers
 
 
 @dataclass(frozen=True)
+class Shade:
+    """What some of a mask's pixels hold. A transparent pixel has neither."""
+
+    value: int | None  # a grey level or a palette's index
+    colour: Colour | None
+
+
+CLEAR = Shade(None, None)
+
+
+@dataclass(frozen=True)
+class Raster:
+    shades: list[Shade]
+    places: np.ndarray  # (height, width) uint8: each pixel's place in `shades`
+    has_palette: bool = False
+
+
+@dataclass(frozen=True)
 class _Meaning:
     legend: Legend
     numbers: Mapping[Shade, int]  # any other is unmarked
-    notice: str | None = None
+    notice: str = ""
 
 
 def read_masks(
@@ -44,13 +67,15 @@ def read_masks(
     first_in: dict[Shade, str] = {}
     of_palettes: set[Shade] = set()
     for file in files:
-        raster = read_raster(file, reading)
+        raster = _read_raster(file, reading)
         first_in = dict.fromkeys(raster.shades, file.name) | first_in
         of_palettes.update(raster.shades if raster.has_palette else ())
     meaning = _meaning(first_in, of_palettes, given)
     marks, counts = [], np.zeros(256, np.int64)
     for file in files:  # read again, so that only one is held at its full size
-        numbers = _numbers(read_raster(file, reading), meaning)
+        raster = _read_raster(file, reading)
+        table = [meaning.numbers.get(each, UNMARKED) for each in raster.shades]
+        numbers = np.array(table, np.uint8)[raster.places]
         counts += counts_of(numbers)
         marks.append(Marks.of(meaning.legend, numbers))
     notices = [meaning.notice] if meaning.notice else []
@@ -62,11 +87,6 @@ def read_masks(
     if np.count_nonzero(counts[:UNMARKED]) > 3 and not given:
         notices.append("Each value is a class. If they number objects, make all the objects 1.")
     return marks, notices
-
-
-def _numbers(raster: Raster, meaning: _Meaning) -> np.ndarray:
-    table = np.array([meaning.numbers.get(each, UNMARKED) for each in raster.shades], np.uint8)
-    return table[raster.places]
 
 
 def _meaning(first_in: dict[Shade, str], of_palettes: set[Shade], given: Legend | None) -> _Meaning:
@@ -90,9 +110,8 @@ def _meaning(first_in: dict[Shade, str], of_palettes: set[Shade], given: Legend 
         meaning = _by_value(shades, {s: s.value for s in shades}, given)
     elif all(colour and len(set(colour)) == 1 for colour in colours):
         # A program that shrinks grey PNGs gives them a palette, in any order.
-        meaning = _by_value(
-            shades, {s: s.colour[0] if s.colour else s.value for s in shades}, given
-        )
+        greys = {s: s.colour[0] if s.colour else s.value for s in shades}
+        meaning = _by_value(shades, greys, given)
     elif len(indexes) == len(of_palettes):
         meaning = _by_value(shades, {s: s.value for s in shades}, given)
         own = {meaning.numbers.get(s): s.colour for s in of_palettes}
@@ -100,11 +119,8 @@ def _meaning(first_in: dict[Shade, str], of_palettes: set[Shade], given: Legend 
         meaning = replace(meaning, legend=tuple(legend))
     else:  # the palettes disagree
         meaning = _by_colour(shades, given)
-    if CLEAR not in first_in:
-        return meaning
-    return replace(
-        meaning, notice=f"Transparent pixels are unmarked. {meaning.notice or ''}".strip()
-    )
+    clear = "Transparent pixels are unmarked. " if CLEAR in first_in else ""
+    return replace(meaning, notice=f"{clear}{meaning.notice}".strip())
 
 
 def _two_classes(given: Legend | None) -> Legend | None:
@@ -119,7 +135,7 @@ def _by_value(
     first_in: dict[Shade, str], value_of: Mapping[Shade, int | None], given: Legend | None
 ) -> _Meaning:
     values = sorted({value for value in value_of.values() if value is not None})
-    plain, notice = [value for value in values if value != UNMARKED], None
+    plain, notice = [value for value in values if value != UNMARKED], ""
     listed = {each.value for each in given or ()}
     if UNMARKED in values and UNMARKED not in listed and plain in ([], [0]):
         if two := _two_classes(given):
@@ -149,11 +165,11 @@ def _by_value(
                 f"The mask {first_in[shade]} holds {value}, which is no class. {remedy}"
             )
     if UNMARKED in values and UNMARKED not in number_of:
-        notice = f"{notice or ''} 255 is taken as unmarked. To make it a class, number the lines of"
-        notice = f"{notice} --classes, as in: 255 NAME".strip()
+        notice += " 255 is taken as unmarked. To make it a class, number the lines of --classes,"
+        notice += " as in: 255 NAME"
         legend = (*legend, LEFT_OUT)
     numbers = {shade: number_of[value] for shade, value in value_of.items() if value in number_of}
-    return _Meaning(legend, numbers, notice)
+    return _Meaning(legend, numbers, notice.strip())
 
 
 def _with_values(classes: Iterable[MarkClass], values: Sequence[int]) -> Legend:
@@ -161,7 +177,7 @@ def _with_values(classes: Iterable[MarkClass], values: Sequence[int]) -> Legend:
 
 
 def _by_colour(first_in: dict[Shade, str], given: Legend | None) -> _Meaning:
-    colours, notice = sorted({each.colour or _BLACK for each in first_in}), None
+    colours, notice = sorted({each.colour or _BLACK for each in first_in}), ""
     voc = {_voc_colour(number): number for number in range(256)}
     if not given:
         given = tuple(MarkClass(hex_colour(c), at, at, c) for at, c in enumerate(colours))
@@ -191,3 +207,58 @@ def _voc_colour(number: int) -> Colour:
         sum((number >> 3 * turn + band & 1) << 7 - turn for turn in range(3)) for band in range(3)
     )
     return red, green, blue
+
+
+def _read_raster(file: ImageRef, reading: ReadingSettings) -> Raster:
+    with named_errors(file):
+        decoded = decode_source(file, reading.max_pixels)
+    if decoded.format == "JPEG":
+        raise InputError(f"The mask {file.name} is a JPEG, which blurs its values. {_AS_PNG}")
+    if decoded.more_pages:
+        raise InputError(f"The mask {file.name} has several pages. {_AS_PNG}")
+    content = decoded.content
+    palette = content.getpalette() if isinstance(content, Image.Image) else None
+    codes, is_colour = (np.asarray(content), False) if palette else _codes(content, file)
+    found = np.unique(codes)
+    if len(found) > 256:
+        raise InputError(f"The mask {file.name} has {len(found):,} different values. {_AS_PNG}")
+    places = np.empty(codes.shape, np.uint8)
+    for row, own in zip(places, codes, strict=True):  # by rows, as an index takes 8 bytes
+        row[:] = np.searchsorted(found, own)
+
+    def shade(code: int) -> Shade:
+        if palette:
+            red, green, blue = palette[3 * code : 3 * code + 3] or (0, 0, 0)
+            return Shade(code, (red, green, blue))
+        if code == _TRANSPARENT:
+            return CLEAR
+        if is_colour:
+            return Shade(None, (code >> 16, code >> 8 & 255, code & 255))
+        code = UNMARKED if code == _WHITE_16_BIT else code
+        return Shade(code, (code, code, code) if code <= 255 else None)
+
+    turned = np.asarray(upright(Image.fromarray(places), decoded.orientation))
+    return Raster([shade(int(code)) for code in found], turned, bool(palette))
+
+
+def _codes(content: Image.Image | Samples, file: ImageRef) -> tuple[np.ndarray, bool]:
+    """One whole number for each pixel, and whether it is a packed colour."""
+    if isinstance(content, Image.Image):
+        mode = "L" if content.mode in ("1", "L", "LA") else "RGB"
+        mode += "A" * content.has_transparency_data
+        bands = np.atleast_3d(np.asarray(content.convert(mode)))
+        content = Samples(bands, has_alpha=mode.endswith("A"))
+    values = content.values[..., : content.values.shape[2] - content.has_alpha]
+    is_colour = bool((values[..., 1:] != values[..., :1]).any())
+    if is_colour and (values.shape[2] != 3 or values.dtype != np.uint8):
+        raise InputError(f"The mask {file.name} is neither grey nor 8-bit colour. {_AS_PNG}")
+    codes = values[..., 0]
+    if codes.dtype.kind == "f" and (np.nan_to_num(codes) % 1).any():
+        raise InputError(f"The mask {file.name} holds fractions, not class numbers. {_AS_PNG}")
+    if codes.dtype.kind != "u":  # no data: NaN, or a negative number
+        codes = np.where(codes >= 0, codes, UNMARKED).clip(max=2**30).astype(np.int32)
+    if is_colour:
+        codes = (codes.astype(np.int32) << 8 | values[..., 1]) << 8 | values[..., 2]
+    if content.has_alpha:
+        codes = np.where(content.values[..., -1] == 0, _TRANSPARENT, codes.astype(np.int32))
+    return codes, is_colour

@@ -25,9 +25,8 @@ class Polygon:
             rows = np.arange(*np.ceil(np.sort([y0, y1]) - 0.5).clip(top, bottom).astype(int))
             if len(rows):
                 across = x0 + (rows + 0.5 - y0) * (x1 - x0) / (y1 - y0)
-                crossings[
-                    rows - top, np.ceil(across - 0.5).clip(left, right).astype(int) - left
-                ] ^= 1
+                columns = np.ceil(across - 0.5).clip(left, right).astype(int)
+                crossings[rows - top, columns - left] ^= 1
         inside = np.bitwise_xor.accumulate(crossings, axis=1)[:, :-1].view(bool)
         target[top:bottom, left:right][inside] = number
 
@@ -66,12 +65,8 @@ class Runs:
         left, top, width, height = self.box
         if width > target.shape[1] + 1 or height > target.shape[0] + 1:
             raise ValueError("a mask is larger than its image")
-        lengths = [
-            *self.lengths,
-            *[0] * (len(self.lengths) % 2),
-            width * height - sum(self.lengths),
-        ]
-        inside = np.repeat(np.arange(len(lengths)) % 2 == 1, lengths)
+        inside = np.repeat(np.arange(len(self.lengths)) % 2 == 1, self.lengths)
+        inside = np.pad(inside, (0, width * height - len(inside)))
         inside = inside.reshape((height, width), order="F" if self.by_columns else "C")
         part = target[top : top + height, left : left + width]
         part[inside[: part.shape[0], : part.shape[1]]] = number

@@ -1,22 +1,21 @@
-"""Likely mistakes in the names of classes. Labels are text, so these are warned of, not mended."""
+"""The names of classes. Labels are text, so likely mistakes are warned of, and not mended."""
 
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal
-from typing import TYPE_CHECKING
 
+from twinlens.core.settings.refit import Renames
 from twinlens.core.system import console
 from twinlens.core.system.console import listed_briefly
 from twinlens.data.datasets import formats
 from twinlens.data.datasets.text import composed, trimmed
+from twinlens.data.tables.collecting import LabelledImage
+from twinlens.data.tables.sheets import cell_text
 from twinlens.data.tables.tags import NONE, TAG_SEPARATOR, tags_in
-from twinlens.errors import InputError
-
-if TYPE_CHECKING:
-    from twinlens.data.tables.collecting import LabelledImage
+from twinlens.errors import InputError, nearest_name_hint
 
 _NUMBER = re.compile(r"[+-]?[0-9]{1,30}(?:\.[0-9]{0,30})?")
 _WHOLE = re.compile(r"[+-]?[0-9]{1,30}(?:\.0{0,30})?")
@@ -66,14 +65,14 @@ def lookalikes(classes: Iterable[str]) -> list[str]:
 
 
 def as_tested(
-    items: Sequence["LabelledImage"], names: Collection[str], flag: str
-) -> list["LabelledImage"]:
+    items: Sequence[LabelledImage], names: Collection[str], flag: str
+) -> list[LabelledImage]:
     """Test classes in the labels' spelling, where just one class differs in nothing else."""
     known, tested = set(names), {item.label for item in items if item.label}
     return _respelled(items, known - tested, tested - known, flag)
 
 
-def as_audited(items: Sequence["LabelledImage"], known: Collection[str]) -> list["LabelledImage"]:
+def as_audited(items: Sequence[LabelledImage], known: Collection[str]) -> list[LabelledImage]:
     """In the spelling of the `known` classes. A word such as "?" is no answer."""
     given = {item.label for item in items if item.label} - set(known)
     if unsure := sorted(name for name in given if name.casefold() in _NO_ANSWER):
@@ -83,8 +82,8 @@ def as_audited(items: Sequence["LabelledImage"], known: Collection[str]) -> list
 
 
 def as_added(
-    items: Sequence["LabelledImage"], names: Collection[str], flag: str
-) -> list["LabelledImage"]:
+    items: Sequence[LabelledImage], names: Collection[str], flag: str
+) -> list[LabelledImage]:
     """Answers beside a run's labels. A whole number keeps its class; other spellings stay."""
     known, given = set(names), {item.label for item in items if item.label}
     added = _respelled(items, known, set(filter(_WHOLE.fullmatch, given - known)), flag)
@@ -96,8 +95,8 @@ def as_added(
 
 
 def _respelled(
-    items: Sequence["LabelledImage"], known: Collection[str], others: Collection[str], flag: str
-) -> list["LabelledImage"]:
+    items: Sequence[LabelledImage], known: Collection[str], others: Collection[str], flag: str
+) -> list[LabelledImage]:
     spellings = _by_meaning(known)
     new = {n: spellings[_meaning(n)][0] for n in sorted(others) if len(spellings[_meaning(n)]) == 1}
     if new:
@@ -157,3 +156,30 @@ def _no_classes(classes: Sequence[str], count: int) -> list[str]:
                 "that the column of classes is named label."
             )
     return warnings
+
+
+def new_names(given: Renames, names: Collection[str], tags: bool) -> dict[str, str]:
+    """--rename: by the old name, which may hold an equals sign of its own."""
+    if isinstance(given, Mapping):
+        pairs = [(cell_text(old), cell_text(new)) for old, new in given.items()]
+    else:
+        words = given if isinstance(given, list | tuple) else [given]
+        pairs = [_split(str(word), names) for word in words or [""]]
+    found: dict[str, str] = {}
+    for typed, new in pairs:
+        if (old := typed if typed in names else class_name(typed)) not in names:
+            raise InputError(
+                f"--rename names {old}, and the run has only {listed_briefly(sorted(names))}."
+                f"{nearest_name_hint(old, names)} Give one of those."
+            )
+        if found.setdefault(old, class_name(new, tags)) != class_name(new):
+            raise InputError(f"--rename gives {old} two names, {found[old]} and {new}. Give one.")
+    return {old: new for old, new in found.items() if old != new}
+
+
+def _split(word: str, names: Collection[str]) -> tuple[str, str]:
+    splits = [(word[:at], word[at + 1 :]) for at, letter in enumerate(word) if letter == "="]
+    splits = [(old, new) for old, new in splits if old.strip() and new.strip()]
+    if not splits:
+        raise InputError("--rename takes an old and a new name. Write it as --rename sea=water.")
+    return next((each for each in reversed(splits) if each[0] in names), splits[0])

@@ -7,7 +7,6 @@ from twinlens.core.system import console
 from twinlens.data.datasets.sources import ImageRef
 
 WHAT_LABELS_IS = "Give a table with path and label columns, or a folder of class folders."
-BY = " by annotator "
 
 
 @dataclass(frozen=True)
@@ -29,6 +28,7 @@ class Unmatched:
 
 @dataclass
 class Labels:
+    source: Path
     items: list[LabelledImage] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     """What was guessed, and what goes unused."""
@@ -42,37 +42,33 @@ class Labels:
     header: list[str] = field(default_factory=list)
     tool: str = ""
     """What they were converted from. An empty label is then no answer, even for tags."""
+    garbled: str = ""
+    """The warning, if a code page had to be guessed. It may explain a problem."""
+    _first: dict[str, tuple[LabelledImage, str]] = field(default_factory=dict, repr=False)
+
+    def add(self, item: LabelledImage, place: str, annotator: str = "") -> None:
+        """An image counts once. A label replaces an empty one, and a second label is a problem."""
+        place += f" by annotator {annotator}" if annotator else ""
+        first, first_place = self._first.setdefault(item.image.place, (item, place))
+        if first is item:
+            self.items.append(item)
+        elif item.label and not first.label:
+            self.items[self.items.index(first)] = item
+            self._first[item.image.place] = item, place
+        elif item.label and first.label != item.label:
+            conflict = " Its annotators are in conflict." if annotator else ""
+            self.problems.append(
+                f"{item.image.name} has two labels in {self.source}: {first.label} in "
+                f"{first_place} and {item.label} in {place}.{conflict} Keep one of them."
+            )
+        elif item.label and first.group != item.group:
+            self.problems.append(
+                f"{item.image.name} has two groups in {self.source}, in {first_place} and "
+                f"{place}. Keep one of them."
+            )
 
     def tell(self) -> None:
         for notice in self.notices:
             console.say(notice)
         for warning in self.warnings:
             console.warn(warning)
-
-
-class Collector:
-    def __init__(self, source: Path, keep_blank: bool, tags: bool, flag: str) -> None:
-        self.labels, self.keep_blank, self.tags = Labels(), keep_blank, tags
-        self._source, self.flag = source, flag
-        self._first: dict[str, tuple[LabelledImage, str]] = {}
-
-    def add(self, item: LabelledImage, place: str) -> None:
-        first, first_place = self._first.setdefault(item.image.place, (item, place))
-        if first is item:
-            self.labels.items.append(item)
-        elif not item.label:
-            return
-        elif not first.label:
-            self.labels.items[self.labels.items.index(first)] = item
-            self._first[item.image.place] = item, place
-        elif first.label != item.label:
-            conflict = " Its annotators are in conflict." * (BY in place)
-            self.labels.problems.append(
-                f"{item.image.name} has two labels in {self._source}: {first.label} in "
-                f"{first_place} and {item.label} in {place}.{conflict} Keep one of them."
-            )
-        elif first.group != item.group:
-            self.labels.problems.append(
-                f"{item.image.name} has two groups in {self._source}, in {first_place} and "
-                f"{place}. Keep one of them."
-            )

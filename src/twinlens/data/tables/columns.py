@@ -3,11 +3,14 @@
 import re
 import statistics
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from pathlib import Path
 
 from twinlens.core.system.console import listed_briefly
 from twinlens.data.datasets import formats
-from twinlens.data.tables.sheets import Row
+from twinlens.data.tables.collecting import WHAT_LABELS_IS
+from twinlens.data.tables.matching import Matcher
+from twinlens.data.tables.sheets import Row, Sheet, sheet_of
 from twinlens.errors import InputError
 
 # In order of preference, in lower case and without spaces or punctuation.
@@ -29,6 +32,10 @@ _OTHER_NAMES = (
 _INDEX_NAMES = ("", "unnamed0", "index")
 _HEADER_WITHIN_ROWS, _PROBED_ROWS = 50, 40
 _MOST_COLUMNS = 256
+_UNLABELLED = "unlabeled"  # Roboflow's column for the images that nobody has looked at
+_MEANING = {"0": False, "1": True, "0.0": False, "1.0": True, "false": False, "true": True}
+
+IsImage = Callable[[str], bool]  # whether a cell names one
 
 
 class NoColumns(InputError):
@@ -46,6 +53,9 @@ class Implied:
 
 @dataclass
 class Columns:
+    where: str
+    """The file, and the sheet if it has several."""
+    sheet: Sheet
     path: int
     label: int | Implied
     group: int | None
@@ -54,7 +64,9 @@ class Columns:
     body: list[Row]
     width: int
     """Rows that have more cells than this were split at a delimiter inside a cell."""
-    notices: list[str] = field(default_factory=list)
+    heading: str
+    """Of the labels."""
+    notices: list[str]
 
     def label_of(self, row: Row) -> str:
         if isinstance(self.label, Implied):
@@ -62,75 +74,84 @@ class Columns:
         return cell(row, self.label)
 
 
-def find_columns(
-    rows: list[Row], is_image: Callable[[str], bool], where: str, implied: Implied | None = None
+def choose_columns(
+    source: Path, sheets: list[Sheet], matcher: Matcher, implied: Implied | None, tags: bool
 ) -> Columns:
-    """Known header names decide. Without them, the paths are the column that names images."""
-    at = _named_header(rows, is_image)
-    if at is None:
-        path = _column_of_images(rows, is_image, where)
-        first = next(i for i, row in enumerate(rows) if _names_image(cell(row, path), is_image))
-        while first > 0 and _continues(rows[first - 1], rows[first:], path):
-            first -= 1
-        titled = first > 0 and sum(map(bool, rows[first - 1].cells)) > 1
-        header, body = rows[first - 1].cells if titled else [], rows[first:]
-    else:
-        header, body = rows[at].cells, rows[at + 1 :]
-        if body and all(len(r.cells) == len(header) + 1 and r.cells[0].isdigit() for r in body):
-            header = ["", *header] if all(row.cells[-1] for row in body) else header  # R's style
-        path = _named_path(header, body, is_image, where)
+    """Of the first sheet that has labels."""
+    if not sheets:
+        raise InputError(f"{source} is empty. {WHAT_LABELS_IS}")
 
-    labels = [column for column in _named(header, _LABEL_NAMES) if column != path]
-    groups = [column for column in _named(header, _GROUP_NAMES) if column != path]
-    width = len(header) or statistics.mode(len(row.cells) for row in body)
-    if implied and not labels:
-        others = [c for c in range(min(width, _MOST_COLUMNS)) if c != path and c not in groups]
-        rows = [Row(0, header), *body]
-        labels = [c for c in others if any(implied.reveals(cell(row, c)) for row in rows)][:1]
-        if not labels:
-            unused = [
-                cell(rows[0], c) or f"column {c + 1}"
-                for c in others
-                if any(cell(row, c) for row in body)
-            ]
-            said = f"{where}: all rows are {implied.label}; {listed_briefly(unused)} is not read."
-            notices = [said] if unused and implied.label else []
-            return Columns(path, implied, next(iter(groups), None), header, body, width, notices)
-    label = labels[0] if labels else _only_other_column(header, body, width, path, where)
-    group = next((column for column in groups if column != label), None)
-    columns = Columns(path, label, group, header, body, width)
-    for other in labels[1:2]:
-        is_twin = _plain(header[other]) == _plain(header[label])
-        if is_twin and any(cell(row, label) != cell(row, other) for row in body):
-            raise InputError(f"{where} has two columns named {header[label]}. Rename one of them.")
-    is_named = label in _named(header, _LABEL_NAMES) and path in _named(header, _PATH_NAMES)
-    columns.notices += _guesses(columns, label, is_named, where)
-    return columns
+    def is_image(text: str) -> bool:
+        return bool(text and (formats.has_image_suffix(text) or matcher.find_renamed(text)))
 
-
-def _guesses(columns: Columns, label: int, is_named: bool, where: str) -> list[str]:
-    """Nothing, if the header says what each column is."""
-    header, used = columns.header, (columns.path, label, columns.group)
-
-    def name(column: int) -> str:
-        return (header[column] if column < len(header) else "") or f"column {column + 1}"
-
-    others = [c for c in range(min(columns.width, _MOST_COLUMNS)) if c not in used]
-    unused = [name(c) for c in others if any(cell(row, c) for row in columns.body)]
-    if is_named and not unused:
-        return []
-    found = "" if is_named else "there is no header, and "
-    if header and not is_named:
-        found = f"{listed_briefly(list(filter(None, header)))} is taken as the header, and "
-    rest = f", not {listed_briefly(unused)}" if unused else ""
-    return [
-        f"{where}: {found}labels are read from {name(label)}{rest}. "
-        f"Paths are read from {name(columns.path)}."
-    ]
+    usable, refusals = [], []
+    for sheet in sheets:
+        where = f"{source}, sheet {sheet.name}" if len(sheets) > 1 else str(source)
+        try:
+            usable.append(_columns_of(sheet, is_image, where, implied))
+        except NoColumns as refusal:
+            refusals.append(refusal)
+            if converted := from_one_hot(sheet, tags):
+                usable.append(_columns_of(converted, is_image, where, implied))
+    if not usable:
+        raise refusals[0]
+    first, *rest = [each for each in usable if any(map(each.label_of, each.body))] or usable[:1]
+    if rest:
+        first.notices.append(f"Labels are read from {first.where}, and not from {rest[0].where}.")
+    return first
 
 
 def cell(row: Row, column: int) -> str:
     return row.cells[column] if column < len(row.cells) else ""
+
+
+def _columns_of(sheet: Sheet, is_image: IsImage, where: str, implied: Implied | None) -> Columns:
+    """Known header names decide. What is guessed without them, or goes unread, gets a notice."""
+    header, body, path = _layout(sheet.rows, is_image, where)
+    titles, width = Row(0, header), len(header) or statistics.mode(len(row.cells) for row in body)
+    group = next((c for c in _named(header, _GROUP_NAMES) if c != path), None)
+    others = [c for c in range(min(width, _MOST_COLUMNS)) if c not in (path, group)]
+    filled = [c for c in others if any(cell(row, c) for row in body)]
+    names = {c: cell(titles, c) or f"column {c + 1}" for c in (path, *range(width))}
+
+    labels = [c for c in _named(header, _LABEL_NAMES) if c != path]
+    is_named = labels and path in _named(header, _PATH_NAMES)
+    twins = [c for c in labels[1:] if _plain(header[c]) == _plain(header[labels[0]])]
+    if any(cell(row, c) != cell(row, labels[0]) for c in twins for row in body):
+        raise InputError(f"{where} has two columns named {names[labels[0]]}. Rename one of them.")
+    if implied and not labels:
+        labels = [c for c in others if any(implied.reveals(cell(r, c)) for r in (titles, *body))]
+    label = labels[0] if labels else implied or _only_label(header, body, filled, path, where)
+
+    unread, notices = listed_briefly([names[c] for c in filled if c != label]), [*sheet.notices]
+    if isinstance(label, Implied):
+        if unread and label.label:
+            notices.append(f"{where}: all rows are {label.label}; {unread} is not read.")
+    elif unread or not is_named:
+        found = f"{listed_briefly([*filter(None, header)])} is taken as the header, and "
+        found = "" if is_named else found if header else "there is no header, and "
+        notices.append(
+            f"{where}: {found}labels are read from {names[label]}{unread and ', not '}{unread}. "
+            f"Paths are read from {names[path]}."
+        )
+    heading = "" if isinstance(label, Implied) else cell(titles, label)
+    return Columns(where, sheet, path, label, group, header, body, width, heading, notices)
+
+
+def _layout(rows: list[Row], is_image: IsImage, where: str) -> tuple[list[str], list[Row], int]:
+    """The header, the rows below it, and the column of paths."""
+    if (at := _named_header(rows, is_image)) is not None:
+        header, body = rows[at].cells, rows[at + 1 :]
+        is_numbered = (len(r.cells) == len(header) + 1 and r.cells[0].isdigit() for r in body)
+        if body and all(is_numbered) and all(row.cells[-1] for row in body):
+            header = ["", *header]  # R gives its row numbers no heading
+        return header, body, _named_path(header, body, is_image, where)
+    path = _column_of_images(rows, is_image, where)
+    first = next(i for i, row in enumerate(rows) if is_image(cell(row, path)))
+    while first > 0 and _continues(rows[first - 1], rows[first:], path):
+        first -= 1
+    is_titled = first > 0 and sum(map(bool, rows[first - 1].cells)) > 1
+    return rows[first - 1].cells if is_titled else [], rows[first:], path
 
 
 def _plain(name: str) -> str:
@@ -143,31 +164,25 @@ def _named(header: Sequence[str], names: Sequence[str]) -> list[int]:
     return [at for name in names for at, each in enumerate(plain) if each in (name, f"{name}s")]
 
 
-def _names_image(text: str, is_image: Callable[[str], bool]) -> bool:
-    return bool(text) and (formats.has_image_suffix(text) or is_image(text))
-
-
-def _named_header(rows: list[Row], is_image: Callable[[str], bool]) -> int | None:
+def _named_header(rows: list[Row], is_image: IsImage) -> int | None:
     """The row that names both columns, or else the last one above the data that names one."""
     partly = None
     for at, row in enumerate(rows[:_HEADER_WITHIN_ROWS]):
         paths, labels = _named(row.cells, _PATH_NAMES), _named(row.cells, _LABEL_NAMES)
         if paths and labels:
             return at
-        if len(row.cells) > 1 and any(_names_image(text, is_image) for text in row.cells):
+        if len(row.cells) > 1 and any(map(is_image, row.cells)):
             break
         if (paths or labels) and len(row.cells) > 1:
             partly = at
     return partly
 
 
-def _named_path(
-    header: list[str], body: list[Row], is_image: Callable[[str], bool], where: str
-) -> int:
+def _named_path(header: list[str], body: list[Row], is_image: IsImage, where: str) -> int:
     """Of `id` and `filename`, say, the one that names images."""
     named = _named(header, _PATH_NAMES)
     for column in named:
-        if any(_names_image(cell(row, column), is_image) for row in body[:_PROBED_ROWS]):
+        if any(is_image(cell(row, column)) for row in body[:_PROBED_ROWS]):
             return column
     try:
         return _column_of_images(body, is_image, where, _named(header, _LABEL_NAMES))
@@ -178,7 +193,7 @@ def _named_path(
 
 
 def _column_of_images(
-    rows: list[Row], is_image: Callable[[str], bool], where: str, but: Sequence[int] = ()
+    rows: list[Row], is_image: IsImage, where: str, but: Sequence[int] = ()
 ) -> int:
     sample = rows[: _HEADER_WITHIN_ROWS + _PROBED_ROWS]
 
@@ -186,7 +201,7 @@ def _column_of_images(
         # Numbers may fit numbered images by chance, so extensions count first.
         texts = {cell(row, column) for row in sample}
         suffixes = sum(map(formats.has_image_suffix, texts))
-        fitting = suffixes or sum(_names_image(text, is_image) for text in texts)
+        fitting = suffixes or sum(map(is_image, texts))
         return suffixes, fitting, not _counts_rows(sample[1:], column)
 
     width = min(max((len(row.cells) for row in sample), default=0), _MOST_COLUMNS)
@@ -218,14 +233,14 @@ def _continues(row: Row, body: list[Row], path: int) -> bool:
     return shares_a_value or bool(re.fullmatch(r"\S*[\d/\\]\S*", cell(row, path)[:300]))
 
 
-def _only_other_column(
-    header: list[str], body: list[Row], width: int, path: int, where: str
+def _only_label(
+    header: list[str], body: list[Row], filled: list[int], path: int, where: str
 ) -> int:
-    others = [c for c in range(width) if c != path and any(cell(row, c) for row in body)]
-    others = [c for c in others if c not in _named(header, (*_GROUP_NAMES, *_OTHER_NAMES))]
-    if (header and others[:1] == [0] and _plain(header[0]) in _INDEX_NAMES) or (
-        len(others) > 1 and others[0] < path and _is_index(body, others[0])
-    ):
+    """The one of the `filled` columns that is no index, and whose name means nothing else."""
+    others = [c for c in filled if c not in _named(header, (*_GROUP_NAMES, *_OTHER_NAMES))]
+    numbers = {cell(row, c) for c in others[:1] for row in body if cell(row, c).isdigit()}
+    is_index = len(others) > 1 and others[0] < path and len(numbers) == len(body)
+    if is_index or (header and others[:1] == [0] and _plain(header[0]) in _INDEX_NAMES):
         others = others[1:]
     if len(others) == 1:
         return others[0]
@@ -238,6 +253,35 @@ def _only_other_column(
     )
 
 
-def _is_index(body: list[Row], column: int) -> bool:
-    texts = [cell(row, column) for row in body]
-    return all(map(str.isdigit, texts)) and len(set(texts)) == len(texts)
+def from_one_hot(sheet: Sheet, tags: bool) -> Sheet | None:
+    """From a column of 0 and 1 for each class, as Roboflow writes it. None for any other table.
+    With `tags`, a row of zeros says that none applies."""
+    first = next((at for at, row in enumerate(sheet.rows) if any(map(_is_mark, row.cells))), 0)
+    if not first:
+        return None
+    header, body = sheet.rows[first - 1].cells, sheet.rows[first:]
+    columns = {at: [cell(row, at) for row in body] for at, name in enumerate(header) if name}
+    marked = [at for at, cells in columns.items() if all(map(_is_mark, cells))]
+    others = [at for at, cells in columns.items() if at not in marked and any(cells)]
+    # A column that is only partly marks may be a class with a slip in it.
+    is_doubtful = any(2 * sum(map(_is_mark, columns[at])) > len(body) for at in others)
+    if len(marked) < 2 or not others or is_doubtful:
+        return None
+    path = next((at for at in others if formats.has_image_suffix(columns[at][0])), others[0])
+    kept = {"path": path} | {name: at for at in others if (name := header[at].lower()) == "group"}
+    records = []
+    for row in body:
+        own = [header[at] for at in marked if _MEANING[row.cells[at].lower()]]
+        given = [name for name in own if name.lower() != _UNLABELLED]
+        record = {name: cell(row, at) for name, at in kept.items()}
+        records.append((row.number, record | {"label": given or (None if own else [])}))
+    found = sheet_of(records, "a column for each class", tags)
+    unread = [header[at] for at in others if at not in kept.values()]
+    notices = [f"Each column of 0 and 1 is a class, and {listed_briefly(unread)} is not read."]
+    return found._replace(
+        name=sheet.name, guessed_encoding=sheet.guessed_encoding, notices=(*notices,) * bool(unread)
+    )
+
+
+def _is_mark(text: str) -> bool:
+    return text.lower() in _MEANING

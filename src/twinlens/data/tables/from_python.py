@@ -6,11 +6,10 @@ from typing import Any
 
 from twinlens.core.system import console
 from twinlens.data.datasets.formats import has_image_suffix
+from twinlens.data.tables.sheets import cell_text
 from twinlens.data.tables.tags import NONE
-from twinlens.data.tables.tools.records import cell_text
 from twinlens.errors import InputError
 
-Table = tuple[list[str], list[list[str]]]
 _HEADER = "path", "label", "group"
 _POSITIONS = "path", "image", "position", "index"
 _TYPES = (
@@ -19,8 +18,10 @@ _TYPES = (
 )
 
 
-def table_of(given: Any, flag: str, names: Sequence[str] | None, tags: bool) -> Table:
-    """`names` are those of the images in the caller's order, if they have one."""
+def table_of(
+    given: Any, flag: str, names: Sequence[str] | None, tags: bool
+) -> tuple[list[str], list[list[str]]]:
+    """The header and the rows. `names` are the images' in the caller's order, if they have one."""
 
     def text(value: Any) -> str:
         value = value.tolist() if hasattr(value, "tolist") else value
@@ -41,24 +42,23 @@ def table_of(given: Any, flag: str, names: Sequence[str] | None, tags: bool) -> 
 
         return header, [[*map(spelled, header, row)] for row in cells]
     is_one = isinstance(given, bytes | bytearray) or getattr(given, "ndim", 1) == 0
+    wrong_type = InputError(f"{flag} is of type {type(given).__name__}. {_TYPES}")
     if is_one or not isinstance(given, Iterable):
-        raise _wrong_type(given, flag)
+        raise wrong_type
     # A dict and a Series have items.
     is_keyed = hasattr(given, "items") and not _is_in_order(given, flag, names)
     items = list(given.items() if is_keyed else given)  # type: ignore[attr-defined]
     if not items:
         raise InputError(f"{flag} is empty. {_TYPES}")
     if not is_keyed and not _are_pairs(items, names, tags):
-        items = _beside_images(given, items, flag, names)
+        if names is None or any(isinstance(each, Mapping) for each in items):
+            raise wrong_type
+        items = _beside_images(items, flag, len(names))
     rows = [
         [_image(key, names, flag), text(label), *map(cell_text, more)]
         for key, label, *more in items
     ]
     return list(_HEADER[: max(map(len, items), default=2)]), rows
-
-
-def _wrong_type(given: object, flag: str) -> InputError:
-    return InputError(f"{flag} is of type {type(given).__name__}. {_TYPES}")
 
 
 def _cells_of(frame: Any) -> tuple[list[str], list[Sequence[Any]]]:
@@ -98,14 +98,10 @@ def _are_pairs(items: list[Any], names: Sequence[str] | None, tags: bool) -> boo
     return len(keys) == len(items) and (not tags or all(is_image))
 
 
-def _beside_images(
-    given: object, labels: list[Any], flag: str, names: Sequence[str] | None
-) -> list[tuple[int, Any]]:
-    if names is None or any(isinstance(each, Mapping) for each in labels):
-        raise _wrong_type(given, flag)
-    if len(labels) != len(names):
+def _beside_images(labels: list[Any], flag: str, count: int) -> list[tuple[int, Any]]:
+    if len(labels) != count:
         raise InputError(
-            f"{flag} has {len(labels):,} values for {len(names):,} images. Give one for each, with "
+            f"{flag} has {len(labels):,} values for {count:,} images. Give one for each, with "
             "None where there is no label, or a dict from an image's position to its label."
         )
     rows = [each.tolist() if hasattr(each, "tolist") else each for each in labels]

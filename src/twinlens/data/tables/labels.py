@@ -1,8 +1,9 @@
 """LABELS to labelled images: a table, or a folder with one subfolder for each class."""
 
 import os
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from twinlens.core.settings.reading import ReadingSettings
@@ -12,23 +13,25 @@ from twinlens.data.datasets import shards
 from twinlens.data.datasets.discovery import search
 from twinlens.data.datasets.sources import ImageSet
 from twinlens.data.datasets.text import composed
-from twinlens.data.tables.class_folders import layout_warnings
-from twinlens.data.tables.class_names import likely_mistakes
-from twinlens.data.tables.collecting import WHAT_LABELS_IS, Collector, Labels
+from twinlens.data.tables.class_names import as_audited, likely_mistakes
+from twinlens.data.tables.collecting import WHAT_LABELS_IS, Labels
 from twinlens.data.tables.collecting import LabelledImage as LabelledImage
 from twinlens.data.tables.columns import Implied
-from twinlens.data.tables.label_rows import NOT_UNICODE, read_table
+from twinlens.data.tables.label_rows import read_table
 from twinlens.data.tables.matching import Matcher
 from twinlens.data.tables.tools.reading import export_in
 from twinlens.errors import InputError
 
-_FILL_IN = "Fill some in."
+_TRAINING = ("train", "training")
+_SPLITS = (*_TRAINING, "test", "testing", "val", "valid", "validation", "dev", "eval", "holdout")
 
 
 class NoLabels(InputError):
     """A table that is sound, but not filled in."""
 
-    blank: Sequence[LabelledImage] = ()
+    def __init__(self, message: str, blank: Sequence[LabelledImage] = ()) -> None:
+        super().__init__(message)
+        self.blank = blank
 
 
 def read_labels(
@@ -40,23 +43,33 @@ def read_labels(
     implied: Implied | None = None,
     keep_blank: bool = False,
     tags: bool = False,
+    refuse: bool = True,
 ) -> Labels:
     """Each labelled image once. Rows without a label are passed over, or with `keep_blank` stay
-    in their place among the items. Other faults are refused."""
-    labels = examine_labels(
-        source, images, reading, flag=flag, implied=implied, keep_blank=keep_blank, tags=tags
+    in their place among the items. Unless it is to `refuse` them, it lists the rows' faults."""
+    source = Path(source).expanduser()
+    if not os.path.exists(source):  # noqa: PTH110 - unlike Path.exists, it never raises
+        raise InputError(f"{flag} {source} does not exist. {WHAT_LABELS_IS}")
+    labels, table = (
+        _read_folders(source, images, reading, flag)
+        if source.is_dir()
+        else (Labels(source), source)
     )
-    if labels.problems:
-        more = len(labels.problems) - 1
-        rest = f" twinlens inspect --labels lists this fault and {more:,} more." if more else ""
-        rest = f" There are {more:,} more such faults." if more and implied else rest
-        causes = [each for each in labels.warnings if NOT_UNICODE in each]
-        message = " ".join([labels.problems[0] + rest, *causes])
-        if not labels.problems[0].endswith(_FILL_IN):
-            raise InputError(message)
-        refusal = NoLabels(message)
-        refusal.blank = labels.blank
-        raise refusal
+    if table:
+        labels = read_table(table, images, reading, flag, implied, keep_blank, tags)
+    given = [item.label for item in labels.items if item.label]
+    labels.warnings += likely_mistakes(given, tags)
+    if not given and not labels.problems:
+        lack = "no rows with both a path and a label" if table else "no subfolders with images"
+        remedy = "Fill some in." if table else WHAT_LABELS_IS
+        labels.problems.append(f"{flag} {source} has {lack}. {remedy}")
+        if table and refuse:
+            raise NoLabels(labels.problems[0], labels.blank)
+    if labels.problems and refuse:
+        first, *more = labels.problems
+        rest = f"twinlens inspect --labels lists this fault and {len(more):,} more."
+        rest = f"There are {len(more):,} more such faults." if implied else rest
+        raise InputError(" ".join(filter(None, [first, rest if more else "", labels.garbled])))
     return labels
 
 
@@ -75,69 +88,84 @@ def read_labels_aloud(
     return labels.items + labels.blank * blanks
 
 
-def examine_labels(
+def read_audit_table(
     source: Path,
-    images: ImageSet | None,
+    images: ImageSet,
     reading: ReadingSettings,
-    *,
-    flag: str = "--labels",
-    implied: Implied | None = None,
-    keep_blank: bool = False,
+    known: Collection[str],
     tags: bool = False,
-) -> Labels:
-    """Like `read_labels`, but lists the faults in single rows instead of refusing the first."""
-    source = Path(source).expanduser()
-    if not os.path.exists(source):  # noqa: PTH110 - unlike Path.exists, it never raises
-        raise InputError(f"{flag} {source} does not exist. {WHAT_LABELS_IS}")
-    collector, table = (
-        Collector(source, keep_blank, tags, flag),
-        None if source.is_dir() else source,
-    )
-    if source.is_dir():
-        _read_folders(source, Matcher(images, source, reading), reading, collector)
-        export, classes = export_in(source), {item.label for item in collector.labels.items}
-        if export and len(classes) < 2:
-            collector, table = Collector(export, keep_blank, tags, flag), export
-        elif export and export != source:
-            collector.labels.notices.append(f"The class folders are read, and not {export}.")
-    if table is not None:
-        read_table(table, images, reading, collector, implied)
-    labels = collector.labels
-    given = [item.label for item in labels.items if item.label]
-    if not given and not labels.problems:
-        labels.problems.append(
-            f"{flag} {source} has no subfolders with images. {WHAT_LABELS_IS}"
-            if table is None
-            else f"{flag} {source} has no rows with both a path and a label. {_FILL_IN}"
+) -> list[LabelledImage]:
+    """In the table's order, with the rows that have no answer. `known` are the run's names."""
+    table = read_labels(source, images, reading, flag="--audit", keep_blank=True, tags=tags)
+    if "confidence" in table.header:
+        raise InputError(
+            f"--audit {source} has a confidence column, so its labels seem to be a model's own. "
+            "If a person has checked every row, remove that column."
         )
-    labels.warnings += likely_mistakes(given, tags)
-    return labels
+    for notice in table.notices:
+        console.say(notice)
+    rows = as_audited(table.items, known)
+    if not any(item.label for item in rows):
+        raise NoLabels(f"--audit {source} has no answers. Fill some in.")
+    return rows
 
 
 def _read_folders(
-    source: Path, matcher: Matcher, reading: ReadingSettings, collector: Collector
-) -> None:
+    source: Path, images: ImageSet | None, reading: ReadingSettings, flag: str
+) -> tuple[Labels, Path | None]:
+    """And a tool's export in the folder, if that is to be read instead."""
     found = search([source], reading, once=False)
     if found.skipped and reading.strict:
         raise found.skipped[0].refusal()
-    loose, names = 0, []
+    labels, matcher, names = Labels(source), Matcher(images, source, reading), []
     for image in found.images:
+        name = image.name.removesuffix(f"/{image.member.name}") if image.member else image.name
         folder, inside, _ = image.name.partition("/")
-        if not inside or (image.member and shards.is_shard(folder)):
-            loose += 1
-            continue
-        own = matcher.adopt(image, f"{found.root}{os.sep}{image.name}")
-        collector.add(LabelledImage(own, composed(folder)), image.name)
-        names.append(
-            image.name.removesuffix(f"/{image.member.name}") if image.member else image.name
+        if inside and not (image.member and shards.is_shard(folder)):
+            own = matcher.adopt(image, f"{found.root}{os.sep}{image.name}")
+            labels.add(LabelledImage(own, composed(folder)), image.name)
+            names.append(name)
+    export = export_in(source)
+    if export and len({item.label for item in labels.items}) < 2:
+        return labels, export
+    labels.warnings += _layout_warnings(source, names, flag)
+    if loose := len(found.images) - len(names):
+        labels.notices.append(
+            f"{loose:,} images in {source} lie in no class folder and have no label."
         )
-    collector.labels.warnings += layout_warnings(source, names, collector.flag)
-    notices = collector.labels.notices
-    if loose:
-        notices.append(f"{loose:,} images in {source} lie in no class folder and have no label.")
-    if found.skipped:
-        first = found.skipped[0]
-        notices.append(
+    for first in found.skipped[:1]:
+        labels.notices.append(
             f"{len(found.skipped):,} files in {source} cannot be used, "
             f"such as {first.name}: {first.reason}."
         )
+    if export and export != source:
+        labels.notices.append(f"The class folders are read, and not {export}.")
+    return labels, None
+
+
+def _layout_warnings(source: Path, names: Sequence[str], flag: str) -> list[str]:
+    """If the classes may be a data set's splits, or lie deeper. `names` are paths in `source`."""
+    paths = [name.split("/") for name in names]
+    classes = sorted({parts[0] for parts in paths})
+    inner = sorted({"/".join(parts[:2]) for parts in paths if len(parts) > 2})
+    splits = [name for name in classes if _split_of(name) in _SPLITS]
+    # One folder named train is a vehicle, unless class folders lie in it.
+    if len(splits) > 1 or any(each.partition("/")[0] in splits for each in inner):
+        wanted = [name for name in splits if (_split_of(name) in _TRAINING) != (flag == "--test")]
+        return [
+            f"The classes are taken to be {listed_briefly(classes)}, which look like the splits "
+            f"of a data set. If the class folders lie inside, give {flag} "
+            f"{source / (wanted or splits)[0]}."
+        ]
+    if not inner:
+        return []
+    return [
+        f"Only the folders directly in {source} are classes. The names of deeper ones, such as "
+        f"{inner[0]}, are not used; if those are the classes, give the folder that holds them."
+    ]
+
+
+def _split_of(folder: str) -> str:
+    """Also from names such as seg_train and test_set2."""
+    words = (word.rstrip("0123456789") for word in re.split("[-_ ]", folder.casefold()))
+    return next((word for word in words if word in _SPLITS), "")

@@ -6,10 +6,11 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from urllib.parse import unquote
 
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.system.destinations import is_same
@@ -19,6 +20,10 @@ from twinlens.data.datasets.sources import ImageRef, ImageSet, stamp_of
 from twinlens.data.datasets.text import composed, from_system, plain_path, to_system, trimmed
 from twinlens.errors import InputError
 
+_UPLOAD_PREFIX = re.compile(r"(?:.*/)?(?:[0-9a-f]{8}-)(?=[^/]+$)")  # Label Studio's
+_LOCAL_FILE = re.compile(r"/data/local-files/?\?d=([^&]*)")
+_ADDRESS = re.compile(r"(?:https?|s3|gs|azure-blob)://[^/]*(/[^?]*)|(/data/upload/.*)")
+_ROBOFLOW = re.compile(r"([^/]+)\.rf\.[0-9A-Za-z]{20,32}\.\w+$")  # a_jpg.rf.HASH.jpg was a.jpg
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 _INDEXED_PARTS = 3
 
@@ -41,7 +46,7 @@ class Matcher:
         self._root = absolute_path(images.root) if images else self._folder
         self._inside = os.path.join(self._root, "")
         self._reading = reading
-        self._by_name = {_as_written(image.name): image for image in self._images}
+        self.by_name = {_as_written(image.name): image for image in self._images}
         self._listings: dict[str, _Endings] = {}
 
     def find(self, written: str) -> list[ImageRef]:
@@ -53,9 +58,30 @@ class Matcher:
             return list(dict.fromkeys(beside + inside))
         path = plain_path(written)
         if found := beside or inside:
-            moved = not self._is_known(found[0]) and self._gone(path)
-            return moved or found
+            # If the set's own file of this name is gone, its folder was moved since.
+            is_new = self.by_name.get(_as_written(found[0].name)) is not found[0]
+            old = self._endings.fitting(path) if is_new and self._has_set and "/" in path else []
+            return old if len(old) == 1 and not os.path.exists(old[0].path) else found
         return self._endings.fitting(path) or self._from("", written) or self._from_elsewhere(path)
+
+    def find_renamed(self, written: str) -> list[ImageRef]:
+        """As `find`, or else by the address or the new name that a labelling tool gave it."""
+        path = written
+        if found := self.find(written):
+            return found
+        if address := _LOCAL_FILE.search(written) or _ADDRESS.match(written):
+            path = unquote(address[address.lastindex or 1], errors="surrogateescape").lstrip("/")
+            if found := self.find(path) or self.find(f"/{path}"):
+                return found
+        if renamed := _ROBOFLOW.search(path):
+            return self._by_letters.get(_letters(renamed[1]), [])
+        name, is_upload = _UPLOAD_PREFIX.subn("", path, 1)
+        return (self.find(name) or self._by_letters.get(_letters(name), [])) if is_upload else []
+
+    def namesakes(self, written: str) -> list[ImageRef]:
+        """The images that were added from a folder of their own, under this path."""
+        added = self._by_letters.get(_letters(written), [])
+        return [i for i in added if i.name.startswith("../") and i.name.endswith(f"/{written}")]
 
     def from_table(self, written: str) -> list[ImageRef]:
         return self._from(self._folder, written)
@@ -63,17 +89,11 @@ class Matcher:
     def in_set(self, written: str) -> list[ImageRef]:
         """The set's images by their path from IMAGES or by its end, without a look at the disk."""
         path = plain_path(written)
-        from_root = f"{self._root}/{path}".replace(os.sep, "/")
-        return self._endings.fitting(from_root) or self._endings.fitting(path)
-
-    def by_name(self, written: str) -> ImageRef | None:
-        """The set's image of just this name, without a look at the disk."""
-        return self._by_name.get(written)
+        return self._endings.fitting(f"{self._root}/{path}") or self._endings.fitting(path)
 
     def nearest(self, written: str) -> str | None:
         """An image with the same name in another folder, or with another extension."""
-        name = plain_path(written).rpartition("/")[2]
-        found = self._endings.fitting(_without_suffix(name))
+        found = self._endings.fitting(_without_suffix(plain_path(written).split("/"))[-1])
         return found[0].name if found else None
 
     def adopt(self, image: ImageRef, path: str) -> ImageRef:
@@ -91,10 +111,11 @@ class Matcher:
 
     @cached_property
     def _by_folded_place(self) -> dict[str, list[ImageRef]]:
-        index = defaultdict(list)
-        for image in self._images:
-            index[_folded(image.place)].append(image)
-        return index
+        return _indexed(self._images, lambda image: _folded(image.place))
+
+    @cached_property
+    def _by_letters(self) -> dict[str, list[ImageRef]]:
+        return _indexed(self._images, lambda image: _letters(image.name))
 
     @cached_property
     def _by_place(self) -> dict[str, ImageRef]:
@@ -106,24 +127,21 @@ class Matcher:
         images = self._images if self._has_set else self._search(self._folder)
         return _Endings(self._root, images)
 
-    def _is_known(self, image: ImageRef) -> bool:
-        return self._by_name.get(_as_written(image.name)) is image
-
     def _from(self, base: str, written: str) -> list[ImageRef]:
         if "\0" in written or not (plain := plain_path(written)):
             return []
         for spelling in dict.fromkeys((written, plain)):
-            if base == self._root and spelling in self._by_name:
-                return [self._by_name[spelling]]
+            if base == self._root and spelling in self.by_name:
+                return [self.by_name[spelling]]
             path = absolute_path(os.path.join(base, os.path.expanduser(to_system(spelling))))
             name = path.removeprefix(self._inside).replace(os.sep, "/")
-            if name in self._by_name:
-                return [self._by_name[name]]
+            if name in self.by_name:
+                return [self.by_name[name]]
             if os.path.isfile(path) and formats.is_image_file(path, path):
                 image = ImageRef("", os.path.realpath(path), None, stamp_of(os.stat(path)))
                 return [self.adopt(image, path)]
         if self._has_set and path.startswith(self._inside):
-            return self._endings.fitting(path.replace(os.sep, "/"))
+            return self._endings.fitting(path)
         return self._in_listing(path)
 
     def _in_listing(self, path: str) -> list[ImageRef]:
@@ -137,7 +155,7 @@ class Matcher:
             self._listings[folder] = (
                 self._listings[shard] if shard else _Endings(self._root, self._files_in(folder))
             )
-        found = self._listings[folder].fitting(path.replace(os.sep, "/"))
+        found = self._listings[folder].fitting(path)
         return list(dict.fromkeys(self.own(image) or image for image in found))
 
     def _files_in(self, folder: str) -> list[ImageRef]:
@@ -161,19 +179,13 @@ class Matcher:
             for image in found.images
         ]
 
-    def _gone(self, path: str) -> list[ImageRef]:
-        """The set's image of this name if its file is gone: the folder was moved since."""
-        found = self._endings.fitting(path) if self._has_set and "/" in path else []
-        return found if len(found) == 1 and not os.path.exists(found[0].path) else []
-
     def _from_elsewhere(self, path: str) -> list[ImageRef]:
         """An absolute path into a folder that is not here fits by the image's name in IMAGES."""
         if not _ABSOLUTE.match(path) or os.path.isdir(os.path.dirname(path)):
             return []
         parts = _parts(path)
         for start in range(1, len(parts)):
-            ending = "/".join(parts[start:])
-            if found := self._endings.fitting(f"{self._root}/{ending}".replace(os.sep, "/")):
+            if found := self._endings.fitting("/".join([self._root, *parts[start:]])):
                 return found
         return []
 
@@ -187,17 +199,21 @@ class _Endings:
 
     def fitting(self, path: str) -> list[ImageRef]:
         """The images whose path ends with this one, or is this one if it is absolute."""
-        wanted = _parts(path)
+        wanted = _parts(path := path.replace(os.sep, "/"))
         if not wanted or not self._images:
             return []
-        index = self._index(min(len(wanted), _INDEXED_PARTS))
         tail = wanted[-_INDEXED_PARTS:]
-        keys = dict.fromkeys((_key(tail), _key([*tail[:-1], _without_suffix(tail[-1])])))
+        if (depth := len(tail)) not in self._indexes:
+            self._indexes[depth] = _indexed(
+                self._images, lambda image: _key(_without_suffix(self._full(image)[-depth:]))
+            )
+        index = self._indexes[depth]
+        keys = dict.fromkeys((_key(tail), _key(_without_suffix(tail))))
         start = 0 if _ABSOLUTE.match(path) else -len(wanted)
         near = [(i, self._full(i)[start:]) for key in keys for i in index.get(key, ())]
         for spell in (composed, _folded, _unpadded):
             target = [spell(part) for part in wanted]
-            for ending in (_whole, _without_last_suffix):
+            for ending in (list, _without_suffix):
                 if found := [i for i, parts in near if list(map(spell, ending(parts))) == target]:
                     return found
         return []
@@ -209,12 +225,14 @@ class _Endings:
             parts = parts[:-1] if part == ".." else [*parts, part]
         return parts
 
-    def _index(self, depth: int) -> dict[str, list[ImageRef]]:
-        if depth not in self._indexes:
-            index = self._indexes[depth] = defaultdict(list)
-            for image in self._images:
-                index[_key(_without_last_suffix(self._full(image)[-depth:]))].append(image)
-        return self._indexes[depth]
+
+def _indexed(
+    images: Iterable[ImageRef], key: Callable[[ImageRef], str]
+) -> dict[str, list[ImageRef]]:
+    index = defaultdict(list)
+    for image in images:
+        index[key(image)].append(image)
+    return index
 
 
 def _as_written(name: str) -> str:
@@ -241,16 +259,10 @@ def _unpadded(part: str) -> str:
     return part.lstrip("0") if part.isdecimal() else _folded(part)
 
 
-def _without_suffix(name: str) -> str:
-    return name.rpartition(".")[0] if formats.has_image_suffix(name) else name
-
-
-def _whole(parts: list[str]) -> list[str]:
+def _without_suffix(parts: list[str]) -> list[str]:
+    if parts and formats.has_image_suffix(parts[-1]):
+        return [*parts[:-1], parts[-1].rpartition(".")[0]]
     return parts
-
-
-def _without_last_suffix(parts: list[str]) -> list[str]:
-    return [*parts[:-1], *map(_without_suffix, parts[-1:])]
 
 
 def _same_bytes(first: ImageRef, second: ImageRef) -> bool:
@@ -258,3 +270,8 @@ def _same_bytes(first: ImageRef, second: ImageRef) -> bool:
         return first.read_bytes() == second.read_bytes()
     except OSError:
         return False
+
+
+def _letters(path: str) -> str:
+    """Of the file's name. Uploading replaces or drops its spaces and punctuation."""
+    return re.sub(r"[\W_]", "", composed(path.rpartition("/")[2]).casefold())

@@ -1,20 +1,33 @@
-"""A table file to rows of text, whatever saved it."""
+"""Tables as rows of text: from text files, whatever saved them, from workbooks, and from values."""
 
 import csv
+import datetime
 import io
 import itertools
+import json
+import math
 import re
-from collections.abc import Callable, Iterable, Iterator
+import warnings
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
+from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.data.datasets import formats, text
-from twinlens.data.datasets.text import unguarded
-from twinlens.data.tables.workbooks import read_workbook
-from twinlens.errors import InputError
+from twinlens.data.tables.tags import NO_TAGS, TAG_SEPARATOR
+from twinlens.errors import InputError, import_extra
 
+ANNOTATOR = "annotator"  # the key of a record that says who gave it
+UNCOMPUTED = "\0formula"
+"""Stands for a formula that failed or was saved without its result. No cell can hold it."""
+
+_EXCEL_ROWS = 1 << 20
+_MERGED = re.compile(rb'<(?:\w+:)?mergeCell [^>]{0,40}ref="([A-Z]{1,3}\d{1,7}:[A-Z]{1,3}\d{1,7})"')
+_FORMULA = re.compile(rb"<(?:\w+:)?f[ >]")
 _DELIMITERS = "\t,;| "
 _SNIFFED_CHARACTERS, _SNIFFED_ROWS = 1 << 16, 200
 _MARKUP = re.compile(
@@ -52,12 +65,11 @@ def read_sheets(
     """Every visible sheet of a workbook, or the one table of a text file. All cells are text.
 
     Spaces split no row of what `may_be_list` of paths, which have spaces of their own.
-    `from_markup` reads JSON and XML, which are otherwise refused.
+    `from_markup` reads JSON and XML.
     """
     content = text.read_limited(path, reading)
     if content.startswith(b"PK\x03\x04"):
-        sheets = read_workbook(content, path, reading)
-        return [Sheet(name, _tidied(cells.items())) for name, cells in sheets.items()]
+        return _read_workbook(content, path, reading)
     if content.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError(f"{path} is an old .xls or a password-protected workbook. {_SAVE_AS}")
     decoded = text.decode_text(content)
@@ -65,10 +77,8 @@ def read_sheets(
         fault = "holds NUL bytes, so it is" if b"\0" in content else "is"
         raise InputError(f"{path} {fault} not text in UTF-8, UTF-16 or Windows-1252. {_SAVE_AS}")
     table = decoded.content
-    if _MARKUP.match(table[:200]):
-        if from_markup is not None:
-            return [from_markup(table)]
-        raise InputError(f"{path} holds JSON, XML or HTML, not a table. {_SAVE_AS}")
+    if from_markup and _MARKUP.match(table[:200]):
+        return [from_markup(table)]
     return [Sheet("", _tidied(_parse(table, path, may_be_list)), decoded.is_guessed)]
 
 
@@ -118,5 +128,109 @@ def _delimiter(sample: str) -> str:
 
 
 def _tidied(rows: Iterable[tuple[int, list[str]]]) -> list[Row]:
-    tidy = (Row(n, [unguarded(text.trimmed(cell)) for cell in cells]) for n, cells in rows)
+    tidy = (Row(n, [text.unguarded(text.trimmed(cell)) for cell in cells]) for n, cells in rows)
     return [row for row in tidy if any(row.cells)]
+
+
+def _read_workbook(content: bytes, path: Path, reading: ReadingSettings) -> list[Sheet]:
+    openpyxl = import_extra("openpyxl", "excel", f"Reading {path}")
+    load, sheets = partial(openpyxl.load_workbook, io.BytesIO(content), read_only=True), []
+    try:
+        archive = zipfile.ZipFile(io.BytesIO(content))
+        parts = [part for part in archive.infolist() if "/media/" not in part.filename]
+        text.require_table_size(path, sum(part.file_size for part in parts), reading)
+        with warnings.catch_warnings(action="ignore"):  # on styles and extensions, unused here
+            for sheet in (s for s in load(data_only=True) if s.sheet_state == "visible"):
+                xml = archive.read(sheet._worksheet_path)
+                cells = _cells(sheet, load()[sheet.title] if _FORMULA.search(xml) else None)
+                for merged in _MERGED.findall(xml):
+                    _fill_down(cells, *openpyxl.utils.range_boundaries(merged.decode()))
+                sheets.append(Sheet(sheet.title, _tidied(cells.items())))
+    except InputError:
+        raise
+    except Exception as error:  # zip, XML and openpyxl errors of every class
+        raise InputError(
+            f"{path} is not a readable .xlsx workbook ({error}). Save it as CSV or .xlsx."
+        ) from error
+    return sheets
+
+
+def _fill_down(cells: dict[int, list[str]], column: int, top: int, _last: int, bottom: int) -> None:
+    """A label in a cell merged over several rows belongs to each of them."""
+    first = cells.get(top, [])
+    if 0 < column <= len(first):
+        for number in range(top + 1, min(bottom, _EXCEL_ROWS) + 1):
+            if row := cells.get(number):
+                row += [""] * (column - len(row))
+                row[column - 1] = first[column - 1]
+
+
+def _cells(sheet: Any, formulas: Any) -> dict[int, list[str]]:
+    """The rows that hold anything, by their number, as Excel shows them."""
+
+    def rows_of(each: Any) -> Any:
+        each.reset_dimensions()  # Some programs state a wrong size.
+        return itertools.islice(each.iter_rows(), _EXCEL_ROWS)
+
+    cells = {}
+    written = rows_of(formulas) if formulas is not None else itertools.repeat(())
+    for number, (row, as_written) in enumerate(zip(rows_of(sheet), written, strict=False), 1):
+        texts = [_shown(each) for each in row]
+        for column, each in enumerate(as_written):
+            result = row[column]
+            lacks_result = result.value is None and result.data_type == "n"
+            if each.data_type == "f" and (lacks_result or result.data_type == "e"):
+                texts[column] = UNCOMPUTED
+        if any(texts):
+            cells[number] = texts
+    return cells
+
+
+def _shown(cell: Any) -> str:
+    value = cell.value
+    if value is None:
+        return ""
+    if isinstance(value, bool):
+        return "TRUE" if value else "FALSE"
+    if isinstance(value, int | float):
+        if digits := re.fullmatch(r"(0{1,30})(?:\.(0{1,30}))?", cell.number_format or ""):
+            decimals = len(digits[2] or "")
+            if round(value, decimals) == value:  # Never merge values that only look alike.
+                return f"{value:0{len(digits[0])}.{decimals}f}"
+        return str(int(value)) if float(value).is_integer() else f"{value:.15g}"
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
+        return value.date().isoformat()
+    return str(value)
+
+
+def cell_text(value: Any) -> str:
+    """A value of JSON, Parquet or Python. Several are joined as tags are. A gap is empty."""
+    value = value.tolist() if hasattr(value, "tolist") else value  # from NumPy or torch
+    if isinstance(value, list | tuple | set | frozenset):
+        return TAG_SEPARATOR.join(sorted(set(map(cell_text, value)) - {""}))
+    if isinstance(value, Mapping):
+        return json.dumps(value, default=str)
+    if value is None or type(value).__name__ in ("NAType", "NaTType"):
+        return ""
+    if isinstance(value, Real) and not isinstance(value, int):
+        number = float(value)  # pandas holds whole numbers so once one is missing
+        return "" if math.isnan(number) else str(int(number) if number.is_integer() else number)
+    return text.trimmed(str(value))
+
+
+def sheet_of(
+    records: Iterable[tuple[int, Mapping[str, Any]]], tool: str, tags: bool = False
+) -> Sheet:
+    """Each comes with its place in the file. For `tags`, an empty list says that none applies."""
+    records = list(records)
+    header = list(dict.fromkeys(key for _, each in records for key in each if key != ANNOTATOR))
+    rows, with_lists = [Row(0, header)], set[str]()
+    for number, record in records:
+        lists = {key: value for key, value in record.items() if isinstance(value, list)}
+        with_lists |= {key for key, value in lists.items() if len(set(map(str, value))) > 1}
+        cells = [
+            NO_TAGS if tags and lists.get(key) == [] else cell_text(record.get(key))
+            for key in header
+        ]
+        rows.append(Row(number, cells, cell_text(record.get(ANNOTATOR))))
+    return Sheet("", rows if records else [], tool=tool, with_lists=frozenset(with_lists))

@@ -2,11 +2,16 @@
 
 import csv
 import hashlib
-from collections.abc import Iterable, Sequence
+import io
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
+from twinlens.core.settings.reading import ReadingSettings
+from twinlens.core.settings.values import PathLike
 from twinlens.core.system import console, destinations, replacing, storage
 from twinlens.data.datasets.text import guarded
+from twinlens.data.tables.sheets import read_sheets
+from twinlens.errors import InputError
 
 
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> str | None:
@@ -36,3 +41,63 @@ def keep_edited(path: Path, name: Path) -> None:
     """Copy a table that is about to be replaced to `name` with a number, and say so."""
     storage.write_bytes(copy := destinations.first_unused(name), path.read_bytes())
     console.say(f"{path} was edited, and is about to be replaced. A copy is kept in {copy}.")
+
+
+def table_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> console.Table:
+    text = io.StringIO()
+    cells = ([guarded(str(cell)) for cell in row] for row in (header, *rows))
+    csv.writer(text, lineterminator="\n").writerows(cells)
+    return console.Table(text.getvalue().removesuffix("\n"))
+
+
+def require_replaceable(
+    out: Path,
+    header: Sequence[str],
+    inputs: Iterable[PathLike],
+    filled: int | None = None,
+    may_add: Callable[[str], bool] = lambda column: False,
+) -> None:
+    """Refuse an --out that holds anything but an earlier table of this kind, as it was written.
+
+    Such a table has the `header`, and the columns that the verb `may_add`. The verb fills the first
+    `filled` columns, or all, so anything further right is the user's work.
+    """
+
+    def is_earlier_table(path: Path) -> bool:
+        with path.open("rb") as file:  # before a large file of another kind is read
+            if header[0].encode() not in file.read(64).replace(b"\0", b""):
+                return False
+        try:
+            found, *rows = _rows_of(path) or [[]]
+        except InputError:
+            return False
+        if [each for each in found if each in header or not may_add(each)] != [*header]:
+            return False
+        if header[0] == "group" and not all(cells[0].isdigit() for cells in rows):
+            return False  # the user's own groups; those of `duplicates` are numbered
+        if any(any(cells[filled or len(found) :]) for cells in rows):
+            raise InputError(
+                f"--out {out} has labels or notes filled in, which would be lost. "
+                "Choose another name."
+            )
+        return True
+
+    destinations.require_replaceable(out, is_earlier_table, inputs)
+
+
+def keep_corrections(out: Path, rows: Iterable[Sequence[object]]) -> None:
+    """Copy a table of predictions aside if a row has another label with the same confidence.
+
+    That was the user's hand, since another model would have given another number.
+    """
+    if not out.is_file() or not out.stat().st_size:
+        return
+    label_of = {(guarded(str(path)), str(sure)): guarded(str(c)) for path, c, sure, *_ in rows}
+    old = ([*map(guarded, cells)] for cells in _rows_of(out) if len(cells) > 2)
+    if any(label_of.get((path, sure), label) != label for path, label, sure, *_ in old):
+        keep_edited(out, out.with_stem(f"{out.stem}-edited"))
+
+
+def _rows_of(path: Path) -> list[list[str]]:
+    sheets = read_sheets(path, ReadingSettings(max_table_mb=path.stat().st_size))
+    return [row.cells for sheet in sheets for row in sheet.rows]

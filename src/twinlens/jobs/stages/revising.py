@@ -14,8 +14,8 @@ from twinlens.core.system import console
 from twinlens.core.system.console import counted, listed_briefly
 from twinlens.core.system.destinations import is_same
 from twinlens.data.datasets.sources import ImageRef
+from twinlens.data.tables.class_names import new_names
 from twinlens.data.tables.labels import NoLabels
-from twinlens.data.tables.renaming import new_names
 from twinlens.data.tables.writing import digest_of, keep_edited
 from twinlens.errors import InputError, nearest_name_hint
 from twinlens.jobs.stages.examples import answered, asked_by, read_examples, read_test, take_edits

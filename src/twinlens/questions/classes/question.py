@@ -10,9 +10,8 @@ from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.settings.refit import START, Kept
 from twinlens.core.system import console
 from twinlens.core.system.console import listed_briefly
-from twinlens.data.tables.audits import read_audit_table
 from twinlens.data.tables.class_names import as_added, as_tested, lookalikes
-from twinlens.data.tables.labels import read_labels_aloud
+from twinlens.data.tables.labels import read_audit_table, read_labels_aloud
 from twinlens.data.tables.tags import TAG_SEPARATOR
 from twinlens.errors import InputError
 from twinlens.model.choosing import choose

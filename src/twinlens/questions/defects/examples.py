@@ -13,9 +13,8 @@ from twinlens.core.system.console import listed_briefly
 from twinlens.data.datasets import formats
 from twinlens.data.datasets.discovery import find_images
 from twinlens.data.datasets.sources import ImageSet
-from twinlens.data.tables.audits import read_audit_table
 from twinlens.data.tables.columns import Implied
-from twinlens.data.tables.labels import LabelledImage, read_labels
+from twinlens.data.tables.labels import LabelledImage, read_audit_table, read_labels
 from twinlens.data.tables.matching import Matcher
 from twinlens.errors import InputError
 from twinlens.questions.defects.head import ANOMALOUS, GOOD

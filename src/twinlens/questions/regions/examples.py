@@ -14,8 +14,7 @@ from twinlens.data.datasets.sources import ImageRef, ImageSet
 from twinlens.data.datasets.text import plain_path
 from twinlens.data.images.decoders import UnreadableImage
 from twinlens.data.images.reading import decode_source, named_errors
-from twinlens.data.marks.drawing import Painter
-from twinlens.data.marks.exports import SUFFIXES, WHAT_MASKS_IS, Drawing, read_export
+from twinlens.data.marks.exports import SUFFIXES, WHAT_MASKS_IS, Drawing, Painter, read_export
 from twinlens.data.marks.marks import Legend, Marks
 from twinlens.data.marks.masks import read_masks
 from twinlens.data.tables.matching import Matcher

@@ -11,8 +11,15 @@ import numpy as np
 from pydantic import JsonValue
 
 from twinlens.core.system import storage
-from twinlens.data.marks.class_list import class_list_text
-from twinlens.data.marks.marks import UNMARKED, Legend, MarkClass, Marks, counts_of, joined_legend
+from twinlens.data.marks.marks import (
+    UNMARKED,
+    Legend,
+    MarkClass,
+    Marks,
+    class_list_text,
+    counts_of,
+    joined_legend,
+)
 from twinlens.model.image_folders import harmless
 from twinlens.questions.regions.sampling import Marked
 from twinlens.runs.examples import AnswerFormat, Example

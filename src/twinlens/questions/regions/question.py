@@ -15,8 +15,7 @@ from twinlens.core.system.console import listed_briefly
 from twinlens.core.system.destinations import is_same
 from twinlens.data.datasets.discovery import find_images
 from twinlens.data.datasets.sources import ImageRef
-from twinlens.data.marks.class_list import read_class_list
-from twinlens.data.marks.marks import UNMARKED, Legend, Marks
+from twinlens.data.marks.marks import UNMARKED, Legend, Marks, read_class_list
 from twinlens.data.marks.masks import LEFT_OUT
 from twinlens.data.tables.matching import Matcher
 from twinlens.errors import InputError

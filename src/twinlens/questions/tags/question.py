@@ -15,9 +15,8 @@ from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.settings.refit import START, Kept
 from twinlens.core.system import console
 from twinlens.core.system.console import counted, listed_briefly
-from twinlens.data.tables.audits import read_audit_table
 from twinlens.data.tables.class_names import first_with_tags, lookalikes
-from twinlens.data.tables.labels import LabelledImage, read_labels
+from twinlens.data.tables.labels import LabelledImage, read_audit_table, read_labels
 from twinlens.data.tables.tags import NONE
 from twinlens.errors import InputError
 from twinlens.model.choosing import Comparison

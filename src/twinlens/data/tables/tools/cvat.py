@@ -4,31 +4,28 @@ from collections.abc import Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
-from twinlens.data.tables.sheets import Sheet
-from twinlens.data.tables.tools.records import Answer, sheet_of
+from twinlens.data.datasets.sources import ImageRef
+from twinlens.data.marks.exports import cvat_images
+from twinlens.data.tables.sheets import Sheet, sheet_of
 from twinlens.errors import InputError
 
 TOOL = "CVAT"
-FILE_NAME = "annotations.xml"
 MARK = "<!--Predictions of twinlens-->"
 
 
 def from_xml(root: ElementTree.Element, path: Path) -> Sheet:
     if root.find("image/tag") is None and root.find("image/*") is not None:
         raise InputError(f"{path} holds shapes, and no tags. To find regions, give it to --masks.")
-    if root.find("image") is None and root.find("track") is not None:
-        raise InputError(f"{path} describes a video. Export it as CVAT for images.")
     records = (
-        {
-            "path": each.attrib["name"],
-            "label": [tag.attrib["label"] for tag in each.iterfind("tag")],
-        }
-        for each in root.iterfind("image")
+        {"path": each.attrib["name"], "label": [tag.attrib["label"] for tag in each.findall("tag")]}
+        for each in cvat_images(root, path)
     )
     return sheet_of(enumerate(records, 1), TOOL)
 
 
-def annotations_text(answers: Sequence[Answer], classes: Sequence[str]) -> str:
+def annotations_text(
+    answers: Sequence[tuple[ImageRef, list[str], float]], classes: Sequence[str]
+) -> str:
     """CVAT has no place for a confidence."""
     root, add = ElementTree.Element("annotations"), ElementTree.SubElement
     add(root, "version").text = "1.1"

@@ -2,34 +2,27 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from twinlens.data.datasets import shards
-from twinlens.data.tables.sheets import Sheet
-from twinlens.data.tables.tools.records import sheet_of
+from twinlens.data.tables.sheets import Sheet, sheet_of
 from twinlens.errors import InputError, import_extra
 
-FILE_NAMES = "metadata.jsonl", "metadata.csv", "metadata.parquet"
 
-
-def from_parquet(paths: Sequence[Path], folder: Path, tags: bool) -> Sheet:
-    """Images in the files are named from `folder`. The rows are counted through all the files."""
-    records = (record for path in paths for record in _records(path, folder))
-    return sheet_of(enumerate(records, 1), "Parquet", tags)
-
-
-def from_split(paths: Sequence[Path], folder: Path, tags: bool, flag: str) -> Sheet:
-    """Shards are named like train-00000-of-00002. Of several splits, the flag's own is read."""
+def from_parquet(paths: Sequence[Path], folder: Path, tags: bool, flag: str) -> Sheet:
+    """Shards are named like train-00000-of-00002. Of several splits, the flag's own is read.
+    Images in the files are named from `folder`. The rows are counted through all the files."""
     wanted = ("test", "validation") if flag == "--test" else ("train",)
     by_split = ([path for path in paths if path.stem.partition("-")[0] == each] for each in wanted)
     chosen = next(filter(None, by_split), paths)
-    other = next((path for path in paths if path not in chosen), None)
-    notices = (
-        (f"{folder}: {chosen[0].name}'s split is read, and not {other.name}'s.",) if other else ()
-    )
-    return from_parquet(chosen, folder, tags)._replace(notices=notices)
+    records = (record for path in chosen for record in _records(path, folder))
+    sheet = sheet_of(enumerate(records, 1), "Parquet", tags)
+    if others := [path.name for path in paths if path not in chosen]:
+        notice = f"{folder}: {chosen[0].name}'s split is read, and not {others[0]}'s."
+        return sheet._replace(notices=(notice,))
+    return sheet
 
 
 def named(value: Any, names: Sequence[str]) -> Any:
@@ -39,7 +32,7 @@ def named(value: Any, names: Sequence[str]) -> Any:
     return None if value is None or value < 0 else names[value]
 
 
-def _records(path: Path, folder: Path) -> Iterator[dict[str, Any]]:
+def _records(path: Path, folder: Path) -> list[dict[str, Any]]:
     arrow = import_extra("pyarrow", "parquet", f"Reading {path}")
     parquet = import_extra("pyarrow.parquet", "parquet", f"Reading {path}")
 
@@ -68,4 +61,4 @@ def _records(path: Path, folder: Path) -> Iterator[dict[str, Any]]:
         shard = ""  # it holds only the images' paths
     for member in members if rows else ():
         rows[member.offset] |= {"path": shard + member.name}
-    yield from rows
+    return list(rows)

@@ -10,8 +10,8 @@ from urllib.parse import quote
 from xml.etree import ElementTree
 
 from twinlens.data.datasets.formats import has_image_suffix
-from twinlens.data.tables.sheets import Sheet
-from twinlens.data.tables.tools.records import ANNOTATOR, Answer, sheet_of
+from twinlens.data.datasets.sources import ImageRef
+from twinlens.data.tables.sheets import ANNOTATOR, Sheet, sheet_of
 from twinlens.errors import InputError
 
 TOOL = "Label Studio"
@@ -56,25 +56,15 @@ def from_flat(records: Sequence[tuple[int, Record]]) -> Sheet:
     return _sheet(tidy)
 
 
-def tasks_text(answers: Sequence[Answer], address: str) -> str:
-    """A task also holds its file's own path, which comes back in every export."""
+def tasks_text(answers: Sequence[tuple[ImageRef, list[str], float]], address: str) -> str:
+    """From labels and confidences. A task also holds its file's path, which every export keeps."""
     control = {"from_name": _CHOICE, "to_name": _IMAGE, "type": "choices"}
-    tasks = [
-        {
-            "predictions": [
-                {
-                    "model_version": "twinlens",
-                    "score": round(confidence, 6),
-                    "result": [control | {"value": {"choices": labels}}] if labels else [],
-                }
-            ],
-            "data": {
-                _IMAGE: address + quote(image.name, errors="surrogateescape"),
-                _PATH: image.place,
-            },
-        }
-        for image, labels, confidence in answers
-    ]
+    tasks = []
+    for image, labels, confidence in answers:
+        result = [control | {"value": {"choices": labels}}] if labels else []
+        prediction = {"model_version": "twinlens", "score": round(confidence, 6), "result": result}
+        data = {_IMAGE: address + quote(image.name, errors="surrogateescape"), _PATH: image.place}
+        tasks.append({"predictions": [prediction], "data": data})
     return "[\n" + ",\n".join(map(json.dumps, tasks)) + "\n]\n"
 
 
@@ -116,11 +106,8 @@ def _answers(task: Record) -> Iterator[Record]:
         by = each.get("completed_by")
         results = (r for r in each.get("result") or [] if r.get("type") in ("choices", "taxonomy"))
         chosen = {r["from_name"]: r["value"] for r in results if "x" not in r["value"]}  # no box's
-        yield (
-            image
-            | chosen
-            | {ANNOTATOR: by.get("email") or by["id"] if isinstance(by, dict) else by}
-        )
+        annotator = by.get("email") or by["id"] if isinstance(by, dict) else by
+        yield image | chosen | {ANNOTATOR: annotator}
 
 
 def _chosen(value: Any) -> Any:
@@ -130,10 +117,7 @@ def _chosen(value: Any) -> Any:
             value = json.loads(value)
     if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict):
         value = value[0]
-    if isinstance(value, dict) and "taxonomy" in value:
-        return ["/".join(path) for path in value["taxonomy"]]
-    if isinstance(value, dict) or (
-        isinstance(value, list) and any(isinstance(v, dict) for v in value)
-    ):
-        return value.get("choices") if isinstance(value, dict) else None  # or it is a region
-    return value
+    if isinstance(value, dict):
+        return [*map("/".join, value["taxonomy"])] if "taxonomy" in value else value.get("choices")
+    are_regions = isinstance(value, list) and any(isinstance(each, dict) for each in value)
+    return None if are_regions else value

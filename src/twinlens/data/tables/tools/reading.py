@@ -9,12 +9,13 @@ from xml.etree import ElementTree
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.data.datasets import formats, text
 from twinlens.data.marks.exports import explained_faults
-from twinlens.data.tables.sheets import Sheet, read_sheets
-from twinlens.data.tables.tools import cvat, hugging_face, label_studio, one_hot
-from twinlens.data.tables.tools.records import sheet_of
+from twinlens.data.tables.columns import from_one_hot
+from twinlens.data.tables.sheets import Sheet, read_sheets, sheet_of
+from twinlens.data.tables.tools import cvat, hugging_face, label_studio
 from twinlens.errors import InputError
 
-_FILE_NAMES = one_hot.FILE_NAME, *hugging_face.FILE_NAMES, cvat.FILE_NAME
+_ROBOFLOW, _CVAT = "_classes.csv", "annotations.xml"
+_FILE_NAMES = _ROBOFLOW, "metadata.jsonl", "metadata.csv", "metadata.parquet", _CVAT
 
 
 def export_in(folder: Path) -> Path | None:
@@ -28,9 +29,9 @@ def read_label_sheets(
 ) -> list[Sheet]:
     """Without the empty ones."""
     if path.is_dir():
-        sheets = [hugging_face.from_split(_shards_in(path), path, tags, flag)]
+        sheets = [hugging_face.from_parquet(_shards_in(path), path, tags, flag)]
     elif formats.suffix_of(path.name) == "parquet":
-        sheets = [hugging_face.from_parquet([path], path.parent, tags)]
+        sheets = [hugging_face.from_parquet([path], path.parent, tags, flag)]
     elif formats.suffix_of(path.name) == "zip":
         sheets = [_from_archive(path, reading)]
     else:
@@ -48,8 +49,8 @@ def _converted(sheet: Sheet, path: Path, tags: bool) -> Sheet:
     if not sheet.tool and label_studio.is_flat(header.cells):
         records = [(row.number, dict(zip(header.cells, row.cells, strict=False))) for row in body]
         return label_studio.from_flat(records) if body else sheet
-    if path.name == one_hot.FILE_NAME and len(header.cells) > 2:  # a class may be called "type"
-        return one_hot.from_columns(sheet, tags) or sheet
+    if path.name == _ROBOFLOW and len(header.cells) > 2:  # a class may be called "type"
+        return from_one_hot(sheet, tags) or sheet
     return sheet
 
 
@@ -57,8 +58,8 @@ def _from_archive(path: Path, reading: ReadingSettings) -> Sheet:
     """As CVAT hands its export out."""
     try:
         with zipfile.ZipFile(path) as archive:
-            text.require_table_size(path, archive.getinfo(cvat.FILE_NAME).file_size, reading)
-            content = archive.read(cvat.FILE_NAME)
+            text.require_table_size(path, archive.getinfo(_CVAT).file_size, reading)
+            content = archive.read(_CVAT)
     except (KeyError, OSError, zipfile.BadZipFile, RuntimeError) as error:
         raise InputError(
             f"{path} is no export of CVAT for images. Unpack it, and give the labels in it."
@@ -79,9 +80,8 @@ def _from_markup(path: Path, tags: bool, content: str) -> Sheet:
         first, end = json.JSONDecoder().raw_decode(content)
         if end < len(content):  # JSON lines
             lines = enumerate(text.split_lines(content), 1)
-            return sheet_of(
-                [(n, json.loads(each)) for n, each in lines if each.strip()], "JSON", tags
-            )
+            numbered = [(at, json.loads(line)) for at, line in lines if line.strip()]
+            return sheet_of(numbered, "JSON", tags)
         if isinstance(first, dict) and ("shapes" in first or "categories" in first):
             raise InputError(
                 f"{path} holds shapes, not labels. To find regions, give it to --masks."
