@@ -140,11 +140,13 @@ class User:
     def start(self):
         """Also with --overwrite, which keeps what was given on the page."""
         old = self.said
-        kept = {p: old.teach[p] for p in old.from_page if old.question == "classes"}
+        own = old.from_page & set(self.on_disk.values())
+        kept = {p: old.teach[p] for p in own if old.question == "classes"}
         if any(self.on_disk[name] != picture for name, picture in list(self.first.items())[:9]):
             return None
         table = {picture: self.colours[picture] for picture in range(9)}
         self.said = Account(files=dict(self.on_disk), teach=table | kept, from_page=set(kept))
+        self.said.is_saved = not kept
         return lambda: self.fit(overwrite=True)
 
     def fit_again(self):

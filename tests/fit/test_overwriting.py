@@ -4,7 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
-from tiny_runs import contents, page_of, write_labels
+from tiny_runs import colour_images, contents, page_of, write_labels
 
 import twinlens
 from twinlens.runs.fit_run import FitRun
@@ -99,3 +99,16 @@ def test_a_refused_demo_writes_nothing_into_another_run(run):
     with pytest.raises(twinlens.InputError, match="other settings"):
         twinlens.demo(out=run)
     assert contents(run) == before
+
+
+def test_the_new_model_is_that_of_its_table_and_other_images_leave_no_answers(
+    colours, run, tmp_path
+):
+    answered(run)
+    assert list(colours.fit(run, overwrite=True, steps=0)["classes"]) == ["blue", "green", "red"]
+    assert "pink" in twinlens.refit(run)["classes"]
+    others = list(colour_images(tmp_path / "others", seed=7).items())[:12]
+    labels = write_labels(tmp_path / "others.csv", others)
+    colours.fit(run, tmp_path / "others", labels=labels, overwrite=True, steps=0)
+    assert "pink" not in twinlens.refit(run)["classes"]
+    assert any("pink" in table.read_text() for table in (run / "earlier-tables").iterdir())

@@ -54,7 +54,7 @@ def _refit(settings: RefitSettings) -> Summary:
         is_searching = (settings.add or settings.rename) and not settings.trains
         if (
             is_searching
-            and not fitted.log.as_learnt.known
+            and not fitted.folder.predictions.exists()
             and not Examples.of(fitted.said, asked).are_enough
         ):
             return _keep_for_later(fitted)

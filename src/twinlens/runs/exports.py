@@ -48,10 +48,10 @@ def export(run: Run, role: Role, saves: bool = True) -> None:
             run.log.save()
 
 
-def keep_earlier_examples(run: Run) -> None:
+def keep_earlier_examples(run: Run, learnt: Said) -> None:
     """Those of the last model, and those said since, if the steps that are unsaved lose any."""
     now = run.said
-    for earlier in (run.log.as_learnt, run.log.as_saved):
+    for earlier in (learnt, run.log.as_saved):
         if (lost := differing(earlier.teach, now.teach)) and (
             table := _keep(run, earlier, "labels", earlier.train)
         ):

@@ -154,7 +154,10 @@ class FitRun(Run):
     def flags(self) -> Flags:
         """Every setting that the results were made with."""
         asked, wishes, said = self.record.asked, self.said.wishes, self.said
-        unasked = {each.name: each.default for each in example_flags(RefitSettings)}
+        unasked = {  # but for a switch that asks this question
+            f.name: f.metadata["asks"] == asked.question if f.default is False else None
+            for f in example_flags(RefitSettings)
+        }
         flags = self.record.resolved | as_json(unasked) | {"audit": None} | asked.flags
         source = source_flag(asked.question)
         if "teach" in said.exports and any(each.origin != flags[source] for each in said.train):

@@ -14,7 +14,7 @@ from twinlens.core.settings.questions import DEFAULT_QUESTION, question_module
 from twinlens.core.system import failures, replacing, storage
 from twinlens.data.datasets.sources import ImageRef
 from twinlens.runs.examples import AnswerFormat, Example
-from twinlens.runs.said import Answering, Change, Put, Rename, Said, Skip, Wishes
+from twinlens.runs.said import Answering, Change, Learn, Put, Rename, Said, Skip, Wishes
 
 FORMAT_VERSION = 1
 _CHANGES = {kind.__name__: kind for kind in get_args(Change)}
@@ -26,7 +26,10 @@ class Step:
     origin: str = ""  # a table or a folder, a page, an edit; empty for twinlens itself
     changes: Sequence[Change] = ()
     undoes: int | None = None  # the place of an earlier step
-    is_learnt: bool = False  # a model was made of all that had been said until here
+
+    @property
+    def is_learnt(self) -> bool:
+        return Learn() in self.changes
 
 
 class Log:
@@ -53,10 +56,6 @@ class Log:
         own = [_with_origin(change, origin) for change in changes]
         self.steps.append(step := Step(question or self.said.question, origin, own))
         self.said = _after(self.said, step)
-
-    def note_learnt(self) -> None:
-        if not self.steps or not self.steps[-1].is_learnt:
-            self.steps.append(Step(self.said.question, is_learnt=True))
 
     def undoable(self, origin: str) -> int | None:
         """The latest answer's place, if it came from there. No undo goes behind another's word."""
@@ -188,4 +187,4 @@ def _loaded(line: dict[str, Any], find: Callable[[ImageRef], ImageRef]) -> Step:
         )
         for each in line["changes"]
     ]
-    return Step(line["question"], line["origin"], changes, line["undoes"], line["is_learnt"])
+    return Step(line["question"], line["origin"], changes, line["undoes"])

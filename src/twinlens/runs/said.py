@@ -33,7 +33,7 @@ class Said:
     drawn: set[str] = field(default_factory=set)  # those of them that twinlens drew
     taught_names: set[str] = field(default_factory=set)  # of the examples, when the audit began
     auditors_names: set[str] = field(default_factory=set)  # those, and any that the audit brought
-    withdrawn: set[str] = field(default_factory=set)  # examples, on the page or by an edit
+    withdrawn: Keyed = field(default_factory=dict)  # examples, on the page or by an edit
     wishes: Wishes = Wishes()
     skipped: dict[str, ImageRef] = field(default_factory=dict)
     suggested: dict[str, ImageRef] = field(default_factory=dict)  # and so no random sample
@@ -44,6 +44,7 @@ class Said:
     of_fit: Keyed = field(default_factory=dict)  # the examples as `fit` last read them
     renamed: Mapping[str, str] = field(default_factory=dict)  # since then
     is_restarted: bool = False
+    waiting: Rows = ()  # from the page, until the new run has made its model of its own table
     exports: dict[Role, tuple[str, str | None]] = field(default_factory=dict)  # name and digest
 
     @property
@@ -123,9 +124,9 @@ class Put:
             said.auditors_names |= {*said.taught_names, *said.names(self.rows)}
         for each in self.rows:
             earlier = own.pop(key := each.image.key, None)  # so that the latest comes last
-            said.withdrawn.discard(key)
+            said.withdrawn.pop(key, None)
             if each.answer is None and each.origin in (PAGE, EDIT):
-                said.withdrawn.add(key)
+                said.withdrawn[key] = each
             if each.origin == PAGE and not earlier and each.answer is not None:
                 said.suggested[key] = each.image
             if each.answer is not None:
@@ -149,7 +150,7 @@ class Replace:
             said.audit, said.drawn, said.sample = {}, set(), [each.image for each in self.rows]
             Put("audit", self.rows).apply(said)
         else:
-            said.teach, said.withdrawn, said.is_restarted = {}, set(), False
+            said.teach, said.withdrawn, said.is_restarted = {}, {}, False
             _teach_beside_audit(said, self.rows)
 
 
@@ -161,19 +162,30 @@ class FitTable:
 
     def apply(self, said: Said) -> None:
         table, before = keyed(self.rows), said.of_fit
-        if said.is_restarted:  # only what was given on the page outlives --overwrite
-            own = {key: e for key, e in said.teach.items() if e.origin in (PAGE, EDIT)}
-            said.teach = {k: e for k, e in table.items() if k not in said.withdrawn} | own
-            said.renamed, before = {}, before or table
+        edited = keyed(differing(table, before) if before or not said.is_restarted else ())
+        if said.is_restarted:
+            own = [*said.withdrawn.values(), *(e for e in said.train if e.origin in (PAGE, EDIT))]
+            said.waiting = [each for each in own if each.image.key not in edited]
+            said.renamed = {}
+            Replace("teach", self.rows).apply(said)
         else:
             said.teach = {k: e for k, e in said.teach.items() if k in table or k not in before}
-        _teach_beside_audit(said, said.with_names(differing(table, before), said.renamed))
-        said.of_fit, said.is_restarted = table, False
+            _teach_beside_audit(said, said.with_names(edited.values(), said.renamed))
+        said.of_fit = table
+
+
+@dataclass(frozen=True)
+class Learn:
+    """A model was made of all that had been said until here."""
+
+    def apply(self, said: Said) -> None:
+        Put("teach", said.waiting).apply(said)
+        said.waiting = ()
 
 
 @dataclass(frozen=True)
 class Restart:
-    """A new run has taken the earlier one's place."""
+    """A new run has taken the earlier one's place. Only the page's answers will outlive it."""
 
     def apply(self, said: Said) -> None:
         Replace("audit").apply(said)
@@ -289,7 +301,7 @@ class Exported:
 
 
 Answering = Put | Replace | FitTable | Restart | Rename | Skip | Refuse
-Change = Answering | Draw | Wish | Offer | Keys | Exported
+Change = Answering | Draw | Wish | Offer | Keys | Exported | Learn
 
 
 def _teach_beside_audit(said: Said, rows: Rows) -> None:

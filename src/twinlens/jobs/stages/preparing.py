@@ -19,10 +19,11 @@ from twinlens.jobs.stages.examples import require_enough, require_others
 from twinlens.jobs.stages.inputs import Inputs
 from twinlens.jobs.stages.revising import take_edits_or_set_aside
 from twinlens.model.spaces.features import sample_positions
+from twinlens.runs.examples import Example
 from twinlens.runs.exports import keep_earlier_audit
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.record import Flags, RunEncoder
-from twinlens.runs.said import Restart
+from twinlens.runs.said import Put, Restart
 from twinlens.training.adapt import adapting
 from twinlens.training.adapt.plan import FitPlan
 from twinlens.training.adapt.start import Start
@@ -63,7 +64,8 @@ def prepare(
     run.adopt(readable, prepared.facts, prepared.fingerprint, held_out)
     if is_new and distributed.is_first() and run.log.steps:  # of the run that this one replaces
         take_edits_or_set_aside(run, settings)
-        run.log.note(Restart())
+        foreign = [Example(e.image, None) for e in run.said.train if e.image.key not in keys]
+        run.log.note(Restart(), Put("teach", foreign))
         keep_earlier_audit(run, run.log.as_saved)
         run.log.save()
     if not run.record.encoders:

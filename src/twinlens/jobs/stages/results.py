@@ -23,6 +23,7 @@ from twinlens.runs.exports import export, keep_earlier_examples, keep_edited_pre
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet, embed_examples
 from twinlens.runs.record import Asked
+from twinlens.runs.said import Learn
 from twinlens.runs.summary import Summary
 from twinlens.training.state import DeferredInterrupts
 
@@ -117,7 +118,12 @@ def _warn_if_trained_on(run: FitRun, test: Sequence[Example[Any]]) -> None:
 def _write(
     run: FitRun, examples: Examples[Any], points: PointSet, fitted: Any, reading: ReadingSettings
 ) -> Summary:
-    question, said = examples.question, run.said
+    question, said, learnt = examples.question, run.said, run.log.as_learnt
+    if waiting := len(said.waiting):
+        console.say(
+            f"{waiting:,} answers from the page are kept. twinlens refit learns from them too."
+        )
+    run.log.note(Learn())
     roles, source = list(said.exports), examples.asked.flags.get(source_flag(said.question))
     origins = {each.origin for each in said.train} | {
         source[0] if isinstance(source, list) else source
@@ -126,11 +132,10 @@ def _write(
         roles.append("teach")  # no one table holds them all
     tables = [table_of(run, role) for role in roles]
     with run.timing("results"), DeferredInterrupts(), run.replacing_results(tables):
-        keep_earlier_examples(run)
+        keep_earlier_examples(run, learnt)
         keep_edited_predictions(run)
         for role in roles:
             export(run, role, saves=False)
-        run.log.note_learnt()
         run.log.save(whole=True)
         run.save_manifest()
         run.update(asked=examples.asked)

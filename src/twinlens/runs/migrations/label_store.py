@@ -26,6 +26,7 @@ from twinlens.runs.said import (
     Exported,
     FitTable,
     Keys,
+    Learn,
     Offer,
     Put,
     Refuse,
@@ -104,7 +105,7 @@ def log_of(
         *(Refuse([image(row[0])], row[1]) for row in store.get("refused", ())),
         Wish(Wishes(used.get("max_error"), used.get("recall") or {})),
     )
-    log.note_learnt()
+    log.note(Learn())
     if store.get("audit_seems_chosen") and drawn:  # the draw was to take its place
         taught = [each for each in audit if each.answer is not None and question != "defects"]
         log.note(Put("teach", taught), Replace("audit"), Draw(drawn))
