@@ -9,7 +9,7 @@ from tiny_runs import contents, tiny_resnet
 
 import twinlens
 from twinlens.pages.plan import choices, training_notices
-from twinlens.runs.migrations.training import upgraded_plan
+from twinlens.runs.migrations.runs import upgraded_plan
 from twinlens.training.adapt.plan import FitPlan, Grounds
 from twinlens.training.state import TrainingResult
 

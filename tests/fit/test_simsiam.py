@@ -9,7 +9,7 @@ from tiny_training import VIEW, TinyEncoder
 
 from twinlens.core.settings.methods import SimSiamSettings, adaptation_settings
 from twinlens.methods.registry import build_method
-from twinlens.runs.migrations.training import upgraded_plan
+from twinlens.runs.migrations.runs import upgraded_plan
 from twinlens.training.adapt import adapting
 
 

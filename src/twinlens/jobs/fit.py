@@ -15,10 +15,8 @@ from twinlens.core.system.hardware import choose_hardware
 from twinlens.core.system.stopwatch import Stopwatch
 from twinlens.jobs.stages.closing import closing_lines
 from twinlens.jobs.stages.given import as_files
-from twinlens.jobs.stages.inputs import Inputs, read_inputs
-from twinlens.jobs.stages.learning import adapt, cache_tokens, embed_adapted, embed_start
-from twinlens.jobs.stages.planning import announce, load_start, make_plan
-from twinlens.jobs.stages.preparing import prepare
+from twinlens.jobs.stages.learning import adapt, cache_tokens, embed_adapted, embed_start, prepare
+from twinlens.jobs.stages.planning import Inputs, announce, load_start, make_plan, read_inputs
 from twinlens.jobs.stages.results import conclude
 from twinlens.jobs.stages.revising import take_edits_or_set_aside
 from twinlens.jobs.stages.tuning import Request, take_part

@@ -1,4 +1,4 @@
-"""Reading the examples that a command brings, and knowing their images by their contents."""
+"""The examples that a command brings: read, known by their contents, and made into points."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -7,7 +7,7 @@ from typing import Any
 
 from twinlens.core.settings.questions import example_flags
 from twinlens.core.settings.reading import ReadingSettings
-from twinlens.core.settings.refit import RefitSettings, source_flag
+from twinlens.core.settings.refit import WITH_TUNED, Kept, RefitSettings, source_flag
 from twinlens.core.settings.values import as_json, as_path, flag_name
 from twinlens.core.system import console
 from twinlens.core.system.console import counted, listed_briefly
@@ -17,12 +17,29 @@ from twinlens.data.tables.labels import NoLabels, read_labels
 from twinlens.data.tables.matching import Matcher
 from twinlens.data.tables.writing import digest_of, keep_edited
 from twinlens.errors import InputError
+from twinlens.model.spaces.by_encoder import ENCODERS_OF
 from twinlens.questions.base import Asking, Examples, ExampleSource, question_named
 from twinlens.runs.examples import Example, NamedAnswers
 from twinlens.runs.exports import is_edited, table_of
+from twinlens.runs.fit_run import FitRun
+from twinlens.runs.points import PointSet, load_points
 from twinlens.runs.record import Asked
 from twinlens.runs.run import Run
 from twinlens.runs.said import EDIT, Exported, Put, Role, differing, keyed
+
+
+def points_for(run: FitRun, examples: Examples[Any], reading: ReadingSettings) -> PointSet:
+    points = load_points(run, examples.taught, reading, run.said.tested)
+    require_enough(examples, (e for e in examples.taught if e.image.key in points.position_of))
+    return points
+
+
+def require_kept(run: FitRun, keep: Kept | None) -> None:
+    if keep is None or set(ENCODERS_OF[keep]) <= run.encoders.keys():
+        return
+    if keep in WITH_TUNED:
+        raise InputError(f"--keep {keep} needs an encoder that labels trained. Add --time 5m.")
+    raise InputError(f"--keep {keep} needs an adapted encoder, and this run trained none.")
 
 
 def asked_by(settings: Asking, earlier: Asked | None = None) -> Asked:

@@ -1,32 +1,108 @@
-"""The last steps before the run folder is claimed: the encoder, the plan and the disk."""
+"""Before the run folder is claimed: `fit`'s inputs, encoder, plan and disk. Nothing here writes."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from twinlens.core.settings.fit import FitSettings
 from twinlens.core.settings.methods import MethodName
-from twinlens.core.settings.refit import ADAPTED, START
-from twinlens.core.settings.values import PathLike
+from twinlens.core.settings.refit import ADAPTED, START, WITH_TUNED
+from twinlens.core.settings.values import PathLike, as_paths, flag_name
 from twinlens.core.system import console, distributed, storage
 from twinlens.core.system.hardware import Hardware
 from twinlens.core.system.stopwatch import Stopwatch
+from twinlens.data.datasets.discovery import find_images
+from twinlens.data.datasets.sources import ImageSet
+from twinlens.data.images.preprocessing import stream_pixels
+from twinlens.data.images.survey import Survey, survey
 from twinlens.encoders.encoder import Encoder
 from twinlens.encoders.frozen import freeze
 from twinlens.errors import InputError
-from twinlens.jobs.stages.inputs import Inputs
+from twinlens.jobs.stages.examples import (
+    answered,
+    asked_by,
+    read_examples,
+    read_test,
+    require_enough,
+)
 from twinlens.model.loading import load
 from twinlens.model.model import whole_patches
 from twinlens.model.spaces.by_encoder import ENCODERS_OF
 from twinlens.pages.plan import choices
-from twinlens.questions.base import Tunable
+from twinlens.questions.base import Examples, ExampleSource, Tunable, able, question_named
+from twinlens.runs.examples import Example
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.folder import RunFolder
 from twinlens.runs.record import RunRecord
+from twinlens.runs.said import keyed
 from twinlens.training.adapt.budget import disk_bytes
 from twinlens.training.adapt.plan import FitPlan
 from twinlens.training.adapt.planning import Planner
 from twinlens.training.adapt.start import Start
 from twinlens.training.tune.account import saw_labels, warn_if_tuned
+
+
+@dataclass(frozen=True)
+class Inputs:
+    found: ImageSet
+    survey: Survey
+    examples: Examples[Any]
+    test: Sequence[Example[Any]]  # as given, also those that are examples too
+    unreadable: set[str]  # the names of such examples outside IMAGES
+
+    @property
+    def held_out(self) -> set[str]:
+        """By their keys, and by their places for files whose contents are not known yet."""
+        return {each for e in self.examples.test for each in (e.image.key, e.image.place)}
+
+
+def read_inputs(settings: FitSettings, earlier: RunRecord | None) -> Inputs:
+    """A run that continues keeps the bands and the range that it began with."""
+    saved = earlier.encoders[0].preprocessing if earlier and earlier.encoders else None
+    found = find_images(as_paths(settings.images), settings)
+    asked = asked_by(settings)
+    if settings.tuning_steps or settings.keep in WITH_TUNED:
+        able(asked.question, Tunable, "Training with labels")
+    given = [getattr(settings, name) for name in (*settings.sources, "test")]
+    sources = [path for each in given if each is not None for path in as_paths(each)]
+    if teaching := question_named(asked.question).own_files(sources, settings):
+        found = replace(found, images=[each for each in found.images if each.place not in teaching])
+    if not found.images:
+        raise InputError("IMAGES holds nothing but the masks. Give the images that they mark.")
+    if len(found.images) < 2:
+        raise InputError(
+            f"There is only one image, {found.images[0].name}, and fit learns from many. Give a "
+            "folder with more images, or use twinlens predict to label this one."
+        )
+    train = []
+    for name in settings.sources:
+        source = ExampleSource[Any](
+            as_paths(getattr(settings, name)), flag_name(name), found, settings
+        )
+        train = answered(read_examples(asked.question, source))
+    require_enough(Examples(asked, train), train)
+    test = [] if settings.test is None else read_test(asked.question, settings, found, train)
+    labelled = keyed(train)
+    examples = Examples(asked, train, [each for each in test if each.image.key not in labelled])
+    seen = survey(found.images, settings, saved)
+    if examples.test:  # now, and not after the training
+        try:
+            survey([item.image for item in examples.test], settings, seen.shown)
+        except InputError as error:
+            raise InputError(f"The --test images cannot be used. {error}") from error
+    return Inputs(found, seen, examples, test, _unreadable_outside(examples, found, seen, settings))
+
+
+def _unreadable_outside(
+    examples: Examples[Any], found: ImageSet, seen: Survey, reading: FitSettings
+) -> set[str]:
+    """The run itself decodes those only after the training, too late for a refusal."""
+    own = {image.place for image in found.images}
+    items = [*examples.train, *(examples.test if reading.strict else ())]
+    outside = [item.image for item in items if item.image.place not in own]
+    batches = stream_pixels(outside, [replace(seen.shown, size=8)], reading, 64)
+    return {each.name for batch in batches for each in batch.skipped}
 
 
 def load_start(

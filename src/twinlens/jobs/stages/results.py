@@ -11,8 +11,7 @@ from twinlens.core.settings.refit import WITH_TUNED, source_flag
 from twinlens.core.system import console
 from twinlens.data.datasets.sources import is_intact
 from twinlens.errors import InputError
-from twinlens.jobs.stages.examples import require_enough
-from twinlens.jobs.stages.points import points_for, require_kept
+from twinlens.jobs.stages.examples import points_for, require_enough, require_kept
 from twinlens.jobs.stages.publishing import publish
 from twinlens.jobs.stages.revising import settle_audit
 from twinlens.jobs.stages.tuning import Request, tune

@@ -21,11 +21,13 @@ from twinlens.errors import InputError, nearest_name_hint
 from twinlens.jobs.stages.examples import answered, asked_by, read_examples, read_test, take_edits
 from twinlens.questions.base import Auditable, ExampleSource, Labellable, able, question_named
 from twinlens.runs.examples import Example
-from twinlens.runs.exports import is_edited, keep_earlier_audit, table_of
+from twinlens.runs.exports import is_edited, keep_earlier_audit, keep_earlier_examples, table_of
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.record import Asked
 from twinlens.runs.said import (
+    EDIT,
     LIKE_IMAGE,
+    PAGE,
     Change,
     Exported,
     Keyed,
@@ -33,6 +35,7 @@ from twinlens.runs.said import (
     Refuse,
     Rename,
     Replace,
+    Restart,
     Said,
     Wish,
     Wishes,
@@ -81,6 +84,16 @@ def revise(run: FitRun, settings: RefitSettings) -> Asked:
         run.log.note(Rename(new))
     _wish(run, settings)
     return asked
+
+
+def restart(run: FitRun, reading: ReadingSettings) -> None:
+    """For --overwrite. The page's answers outlive it, if the new run has their images."""
+    take_edits_or_set_aside(run, reading)
+    on_page = (each.image for each in run.said.train if each.origin in (PAGE, EDIT))
+    foreign = [Example(image, None) for image in on_page if image.key not in run.manifest.own_id]
+    run.log.note(Restart(), Put("teach", foreign))
+    keep_earlier_examples(run, run.log.as_learnt)
+    run.log.save()
 
 
 def take_edits_or_set_aside(run: FitRun, reading: ReadingSettings) -> None:

@@ -1,15 +1,34 @@
 """What the page's scripts ask for, and send."""
 
+import io
 from typing import Any, TypeVar
 
 import flask
 from flask.typing import ResponseReturnValue
 
-from twinlens.data.datasets.sources import ImageRef
+from twinlens.core.settings.reading import ReadingSettings
+from twinlens.data.datasets.sources import ImageRef, is_intact
+from twinlens.data.images.decoders import UnreadableImage
+from twinlens.data.images.preprocessing import load_thumbnail
 from twinlens.errors import InputError
 from twinlens.pages.labelling.base import PageState
-from twinlens.pages.labelling.pictures import SIDES, picture_of
 from twinlens.pages.labelling.state import LabellingState
+from twinlens.runs.fit_run import FitRun
+
+SIDES = {"tiles": 320, "images": 1024, "originals": 4096}  # px, by the route's name
+
+
+def picture_of(run: FitRun, image: ImageRef, side: int, reading: ReadingSettings) -> bytes | None:
+    """A JPEG of the original in the run's bands and range, or any thumbnail if it is gone."""
+    if not is_intact(image):  # an answer is for the picture that the run has
+        return run.thumbnail(image, reading)
+    try:
+        shown = load_thumbnail(image, run.start.preprocessing, reading, side)
+    except UnreadableImage:
+        return run.thumbnail(image, reading)
+    shown.save(buffer := io.BytesIO(), "JPEG", quality=95, subsampling=0)
+    return buffer.getvalue()
+
 
 _MOST_TILES = 100
 Sent = TypeVar("Sent")

@@ -1,6 +1,7 @@
 """What the labelling page shows, and what its keys do."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +10,6 @@ import numpy as np
 from twinlens.core.system import console
 from twinlens.data.datasets.sources import ImageRef
 from twinlens.errors import InputError
-from twinlens.pages.labelling.background import Background
 from twinlens.pages.labelling.base import RECENT, PageState, Shown
 from twinlens.pages.wording import statement
 from twinlens.questions.base import Labellable
@@ -19,6 +19,37 @@ from twinlens.questions.shared.seeking import Search
 from twinlens.runs.examples import Example
 from twinlens.runs.points import load_points
 from twinlens.runs.said import PAGE, Put, Refuse, Rename, Skip
+
+
+class Background:
+    """Runs `work` in a thread whenever asked. Requests made meanwhile become one more run."""
+
+    def __init__(self, work: Callable[[], None]) -> None:
+        self._work, self._thread = work, ThreadPoolExecutor(1, "twinlens-label")
+        self._latest = self._thread.submit(lambda: None)
+        self._latest.result()
+        self.failure: str | None = None  # of the latest run
+
+    @property
+    def busy(self) -> bool:
+        return not self._latest.done()
+
+    def ask(self) -> None:
+        if self._latest.running() or self._latest.done():  # else it has yet to start, and will do
+            self._latest = self._thread.submit(self._run)
+
+    def wait(self) -> None:
+        while self.busy:
+            self._latest.result()
+
+    def _run(self) -> None:
+        try:
+            self._work()
+            self.failure = None
+        except Exception as error:  # labelling can go on, and the answers are safe
+            self.failure = f"The guesses are out of date ({error!r}). Your answers are saved."
+            console.warn(self.failure)
+
 
 _CHOSEN_AHEAD = 12
 _NEIGHBOURS = 8

@@ -6,7 +6,9 @@ run.json in that order, and only then removes the old files: killed at any point
 
 import json
 import os
+import re
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,8 +23,28 @@ from twinlens.runs.log import Log
 from twinlens.runs.manifest import FORMAT_VERSION, Entry, Manifest, read_lines
 from twinlens.runs.migrations import format_1
 from twinlens.runs.migrations.label_store import log_of
-from twinlens.runs.migrations.training import upgraded_plan
 from twinlens.runs.record import RunRecord
+
+# The first release adapted by SimSiam with these heads, which an unfinished run's checkpoints hold.
+_FIRST_SIMSIAM = {
+    "simsiam": {
+        "hidden_layers": 1,
+        "hidden_width": 512,
+        "output_width": 512,
+        "predictor_width": 128,
+    },
+    "learning_rate": 2e-4,
+}
+
+
+def upgraded_plan(plan: Mapping[str, Any], method: str, steps_taken: int) -> dict[str, Any]:
+    """From run.json's `plan`, or format 1's `choices`. Their sentences were made before the
+    training, so they hold an estimate of the steps."""
+    taken = f"{steps_taken:,} steps" if steps_taken else r"\g<0>"
+    reasons = [re.sub(r"about [\d,]+ steps", taken, each) for each in plan.get("reasons", ())]
+    has_first_heads = method == "simsiam" and plan.get("recipe_version", 1) == 1
+    return {**plan, "reasons": reasons, **(_FIRST_SIMSIAM if has_first_heads else {})}
+
 
 _LABEL_STORE = "label-store.json"
 _ASKING = "labels", "tags", "good", "defective", "masks", "classes", "test", "test_images"
