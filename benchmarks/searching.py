@@ -16,7 +16,7 @@ from processes import print_table
 
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.model.spaces.by_encoder import Spaces
-from twinlens.questions.shared.seeking import Search
+from twinlens.questions.shared.guiding import Search
 from twinlens.runs.examples import CLASS_NAMES, Example
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet, load_points

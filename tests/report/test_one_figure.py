@@ -17,7 +17,7 @@ from twinlens.jobs.stages.closing import closing_lines
 from twinlens.jobs.stages.demo_images import write_cells, write_fabric
 from twinlens.jobs.stages.publishing import publish
 from twinlens.questions.results import Results
-from twinlens.questions.scorecard import Basis, Finding, Measure, Metric, Scorecard, Step
+from twinlens.questions.scorecard import Basis, Finding, Measure, Metric, NextStep, Scorecard
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import load_points
 from twinlens.runs.summary import Advice
@@ -129,7 +129,7 @@ def test_a_question_whose_answer_is_a_count_needs_nothing_of_the_pages(tmp_path_
             Measure(error, Basis.TEST, 40, 3.21, (2.5, 4.0), baseline=11.0),
         ],
         findings=[Finding("{number} images are too crowded, such as {names}.", 2, ["{a}.png"])],
-        steps=[Advice("Dot more cells.", "refit", "--points DOTS"), Step.PREDICT],
+        steps=[Advice("Dot more cells.", "refit", "--points DOTS"), NextStep.PREDICT],
         further={"test": {"cells": 812}},
     )
     counts = [(image.name, at) for at, image in enumerate(run.manifest.own)]

@@ -7,8 +7,7 @@ from sklearn.manifold import trustworthiness
 from twinlens.model.spaces.space import unit
 from twinlens.pages.report.curves import draw_curves
 from twinlens.pages.report.galleries import collected_by_prototypes
-from twinlens.pages.report.layout import lay_out, remembered
-from twinlens.pages.report.maps import marker
+from twinlens.pages.report.maps import lay_out, marker, remembered
 from twinlens.pages.report.plots import draw_confusion
 from twinlens.pages.report.views import with_masks
 

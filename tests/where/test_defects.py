@@ -13,10 +13,9 @@ import twinlens
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.data.datasets.discovery import find_images
 from twinlens.jobs.stages.demo_images import draw_fabric
-from twinlens.questions.defects.clusters import cluster
 from twinlens.questions.defects.examples import read_known
-from twinlens.questions.defects.scoring import auroc
-from twinlens.questions.defects.threshold import place_threshold
+from twinlens.questions.defects.learning import cluster
+from twinlens.questions.defects.scoring import auroc, place_threshold
 from twinlens.runs.fit_run import FitRun
 
 READING = ReadingSettings()

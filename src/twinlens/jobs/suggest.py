@@ -16,7 +16,7 @@ from twinlens.jobs.stages.examples import take_edits
 from twinlens.jobs.stages.revising import give_way_to_a_draw
 from twinlens.pages.audit_plan import what_it_buys
 from twinlens.questions.base import Auditable, Suggestive, able, question_named
-from twinlens.questions.shared.seeking import Search
+from twinlens.questions.shared.guiding import Search
 from twinlens.runs.audit_draws import drawn_on
 from twinlens.runs.examples import CLASS_NAMES, Example
 from twinlens.runs.exports import export

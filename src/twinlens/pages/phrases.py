@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from twinlens.model.choosing import Effect, Reason
-from twinlens.questions.scorecard import Basis, Remark, Step
-from twinlens.questions.shared.audits.scoring import EXAMPLE_ERROR
+from twinlens.questions.scorecard import Basis, NextStep, Remark
+from twinlens.questions.shared.auditing import EXAMPLE_ERROR
 from twinlens.training.tune.account import FLATTERED
 
 BASES = {
@@ -94,9 +94,6 @@ ON_THE_ESTIMATE = {
     ),
     Remark.FEW_GOOD: Phrase("That holds for good images like yours. More would narrow the range."),
     Remark.SEEN_ONCE: Phrase("That leaves out {names}, which only one image shows."),
-    Remark.STROKES: Phrase(
-        "Only marked pixels count, and strokes avoid the edges, so whole images will score lower."
-    ),
     Remark.FEW_MASKS: Phrase("Images unlike the marked ones will score lower."),
 }
 HOW_ESTIMATED = {
@@ -124,6 +121,9 @@ CAVEATS = {
         "How many defects it misses is unknown; give some with --defective or --test."
     ),
     Remark.NO_SEPARATION: Phrase("The known defects do not show that the scores beat guessing."),
+    Remark.STROKES: Phrase(
+        "Only marked pixels count, and strokes avoid the edges, so whole images will score lower."
+    ),
     Remark.FLATTERED: Phrase(FLATTERED),
 }
 FAULTS = {
@@ -131,6 +131,10 @@ FAULTS = {
         "Labels worth a second look ({number:,}): {names}.", "{} ({}, looks like {})", "findings"
     ),
     Remark.DOUBTFUL_GOOD: Phrase("Among your good examples, look again at {names}."),
+    Remark.DOUBTFUL_DEFECTS: Phrase(
+        "Look again at your known defects. They helped to place the threshold, but unlike the "
+        "test's they score much as good images do."
+    ),
     Remark.CONFUSED_CLASSES: Phrase(
         "Classes that are hard to tell apart: {names}.", "{} versus {}", "findings"
     ),
@@ -149,6 +153,10 @@ FAULTS = {
     ),
 }
 HOW_DONE = {
+    Remark.COPIES: Phrase(
+        "{number:,} of the files are exact copies. They count in the predictions, but not again in "
+        "examples, audits, figures or shares."
+    ),
     Remark.SIZES_DIFFER: Phrase("As the sizes differ, that does not measure the learning alone."),
     Remark.THRESHOLD: Phrase("An image is anomalous if it scores above {number:.3g}."),
     Remark.MOVED_THRESHOLD: Phrase(
@@ -166,37 +174,45 @@ HOW_DONE = {
 ALARMING = Remark.NO_SEPARATION, Remark.MOSTLY_ANOMALOUS
 
 _AUDIT = "suggest", "--audit --count {count} --out audit-{total}.csv"
-STEPS: dict[Step, tuple[str, ...]] = {  # the words, the verb, and what follows the run
-    Step.START_LABELLING: ("Label a few images of each class in the browser.", "label"),
-    Step.BRING_LABELS: (
+STEPS: dict[NextStep, tuple[str, ...]] = {  # the words, the verb, and what follows the run
+    NextStep.START_LABELLING: ("Label a few images of each class in the browser.", "label"),
+    NextStep.BRING_LABELS: (
         "Or bring a table with the columns path and label.",
         "refit",
         "--labels LABELS",
     ),
-    Step.CHECK_LABELS: (
+    NextStep.CHECK_LABELS: (
         "Check that each label is beside the right path.",
         "refit",
         "--labels LABELS",
     ),
-    Step.CHECK_MASKS: ("Check that each mask belongs to its image.",),
-    Step.LABEL: ("Label the most useful images in the browser.", "label"),
-    Step.ADD_LABELS: ("Or bring more labels in a table.", "refit", "--add LABELS"),
-    Step.CHECK_IMAGES: (
+    NextStep.CHECK_MASKS: ("Check that each mask belongs to its image.",),
+    NextStep.LABEL: ("Label the most useful images in the browser.", "label"),
+    NextStep.ADD_LABELS: ("Or bring more labels in a table.", "refit", "--add LABELS"),
+    NextStep.CHECK_IMAGES: (
         "Check the most useful images, to improve it.",
         "suggest",
         "--out check.csv",
     ),
-    Step.MARK: ("Find the images most worth marking next.", "suggest", "--count 3 --out next.csv"),
-    Step.ENLARGE: ("{loss}",),
-    Step.TILE: ("{loss}", "refit", "--tile 448"),
-    Step.TEST: ("Measure it on other marked images.", "refit", "--test OTHER_MASKS"),
-    Step.AUDIT: ("Label a random sample, as proof.", *_AUDIT),
-    Step.AUDIT_MORE: ("Audit more images, to get the promises.", *_AUDIT),
-    Step.ASK_FOR_REVIEW: (
+    NextStep.MARK: (
+        "Find the images most worth marking next.",
+        "suggest",
+        "--count 3 --out next.csv",
+    ),
+    NextStep.ENLARGE: ("{loss}",),
+    NextStep.TILE: ("{loss}", "refit", "--tile 448"),
+    NextStep.TEST: ("Measure it on other marked images.", "refit", "--test OTHER_MASKS"),
+    NextStep.AUDIT: ("Label a random sample, as proof.", *_AUDIT),
+    NextStep.AUDIT_MORE: ("Audit more images, to get the promises.", *_AUDIT),
+    NextStep.ASK_FOR_REVIEW: (
         "Have the doubtful images marked for review.",
         *("refit", f"--max-error {EXAMPLE_ERROR}"),
     ),
-    Step.REVIEW: ("Check the images that predictions.csv marks in its column review.",),
-    Step.PREDICT: ("Use it on new images.", "predict", "NEW_IMAGES --out new.csv"),
-    Step.PREDICT_MAPS: ("Use it on new images.", "predict", "NEW_IMAGES --out new.csv --maps maps"),
+    NextStep.REVIEW: ("Check the images that predictions.csv marks in its column review.",),
+    NextStep.PREDICT: ("Use it on new images.", "predict", "NEW_IMAGES --out new.csv"),
+    NextStep.PREDICT_MAPS: (
+        "Use it on new images.",
+        "predict",
+        "NEW_IMAGES --out new.csv --maps maps",
+    ),
 }

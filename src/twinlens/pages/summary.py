@@ -8,7 +8,7 @@ from twinlens.core.settings.refit import WITH_TUNED
 from twinlens.core.settings.values import as_json
 from twinlens.pages.plan import choices
 from twinlens.pages.wording import Wording, audit_doubt
-from twinlens.questions.scorecard import Asked, Basis, Measure, Scorecard, Step
+from twinlens.questions.scorecard import Basis, Measure, NextStep, Scorecard, StatedPromise
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.summary import Summary, settings_in_use, summarise
 
@@ -26,7 +26,7 @@ def fit_summary(run: FitRun, card: Scorecard, words: Wording, held: float | None
         "text": words.text,
         "learning": card.learning and card.learning.effect,
     }
-    tile = dict(zip(card.steps, words.advice, strict=True)).get(Step.TILE)
+    tile = dict(zip(card.steps, words.advice, strict=True)).get(NextStep.TILE)
     summary = summarise(run, verdict) | {
         "question": run.record.question,
         "start_size": run.plan.start_size,
@@ -76,7 +76,7 @@ def _scores(measures: Sequence[Measure]) -> dict[str, Any]:
 
 
 def _evidence(card: Scorecard) -> dict[str, Any]:
-    def promise(each: Asked) -> dict[str, Any]:
+    def promise(each: StatedPromise) -> dict[str, Any]:
         return asdict(each) | {"promised": each.obstacle is None}
 
     found: dict[str, Any] = {}

@@ -9,7 +9,6 @@ from twinlens.core.system.console import counted, listed_briefly
 from twinlens.pages import phrases
 from twinlens.pages.phrases import Phrase
 from twinlens.questions.scorecard import (
-    Asked,
     AuditSample,
     Basis,
     ErrorPromise,
@@ -18,10 +17,11 @@ from twinlens.questions.scorecard import (
     Measure,
     Metric,
     Mistake,
+    NextStep,
     RecallPromise,
     Remark,
     Scorecard,
-    Step,
+    StatedPromise,
 )
 from twinlens.runs.summary import Advice
 
@@ -293,7 +293,7 @@ def _line(finding: Finding, phrase: Phrase) -> Line:
     return Line(text, [phrase.section])
 
 
-def _advice(card: Scorecard, step: Step) -> Advice:
+def _advice(card: Scorecard, step: NextStep) -> Advice:
     """An audit's table is named after the size that the audit will have."""
     total = card.to_audit + (card.audit.images if card.audit else 0)
     known = {"count": card.to_audit, "total": total, "loss": card.detail.loss}
@@ -312,7 +312,7 @@ def _shares(card: Scorecard) -> list[str]:
     return ["Shares of the images, corrected by the audit:", *lines] if lines else []
 
 
-def _exactly(promise: Asked) -> str:
+def _exactly(promise: StatedPromise) -> str:
     return f"{100 * promise.asked:.6g}%"
 
 

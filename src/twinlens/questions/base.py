@@ -21,7 +21,7 @@ from twinlens.core.settings.refit import Kept, RefitSettings
 from twinlens.data.datasets.sources import ImageRef, ImageSet
 from twinlens.encoders.encoder import Encoder
 from twinlens.errors import InputError
-from twinlens.questions.results import Fitted, Showing
+from twinlens.questions.results import Results
 from twinlens.questions.shared.guiding import Guide
 from twinlens.runs.examples import Answer, AnswerFormat, Example, NamedAnswers
 from twinlens.runs.fit_run import FitRun
@@ -32,6 +32,7 @@ from twinlens.training.adapt.plan import FitPlan
 
 Asking = FitSettings | RefitSettings
 Ability = TypeVar("Ability")
+Fitted = TypeVar("Fitted")
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ class Examples(Generic[Answer]):
         return False
 
 
-class Question(Showing[Fitted], Generic[Answer, Fitted]):
+class Question(ABC, Generic[Answer, Fitted]):
     answers: AnswerFormat[Answer] = AnswerFormat()
     takes_test_images = False  # whether --test may name no images itself
     reads_pixels = False  # of the examples, for every head; else their embeddings suffice
@@ -140,6 +141,10 @@ class Question(Showing[Fitted], Generic[Answer, Fitted]):
     @abstractmethod
     def score(self, fitted: Fitted, test: Sequence[Example[Answer]], ids: list[int]) -> Fitted:
         """On test images, which have these rows in the run's embeddings."""
+
+    @abstractmethod
+    def results(self, fitted: Fitted) -> Results:
+        """What the run's files are to hold."""
 
 
 class Suggestive(ABC):

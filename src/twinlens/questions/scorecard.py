@@ -4,7 +4,7 @@ The console, the report, the labelling page and summary.json are made from this 
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from pydantic import JsonValue
@@ -41,6 +41,7 @@ class Metric:
 
 
 ACCURACY = Metric("accuracy", "Accuracy", "{} of its answers are right", interval_key="interval")
+TAG_ACCURACY = replace(ACCURACY, claim="All of an image's tags are right in {} of cases")
 BALANCED_ACCURACY = Metric("balanced_accuracy", "Balanced accuracy")
 RECALL, PRECISION = Metric("recall"), Metric("precision")  # by class only
 
@@ -73,7 +74,7 @@ class Gain:
 @dataclass(frozen=True)
 class ClassCount:
     labelled: int
-    predicted: int
+    predicted: int  # files
     share: float | None = None  # corrected by an audit
     share_interval: Interval | None = None
 
@@ -107,7 +108,7 @@ class AuditSample:
 
 
 @dataclass(frozen=True)
-class Asked:
+class StatedPromise:
     """A promise, whether or not it could be made."""
 
     asked: float
@@ -117,12 +118,12 @@ class Asked:
 
 
 @dataclass(frozen=True)
-class ErrorPromise(Asked):
-    review: int  # images that are marked for it
+class ErrorPromise(StatedPromise):
+    review: int  # files that are marked for it
 
 
 @dataclass(frozen=True)
-class RecallPromise(Asked):
+class RecallPromise(StatedPromise):
     needed_of_class: int
     audited: int | None = None  # this and the rest take a random audit
     provable: float | None = None
@@ -138,7 +139,6 @@ class Remark(Enum):
     SUGGESTED = auto()
     FEW_GOOD = auto()
     SEEN_ONCE = auto()
-    STROKES = auto()
     FEW_MASKS = auto()
     # On all figures, or their absence
     NO_LABELS = auto()
@@ -147,10 +147,12 @@ class Remark(Enum):
     TOO_FEW_MASKS = auto()
     NO_DEFECTS = auto()
     NO_SEPARATION = auto()
+    STROKES = auto()
     FLATTERED = auto()
     # What is wrong
     DOUBTFUL_LABELS = auto()
     DOUBTFUL_GOOD = auto()
+    DOUBTFUL_DEFECTS = auto()
     CONFUSED_CLASSES = auto()
     UNREACHED = auto()
     SCARCE_TAGS = auto()
@@ -161,6 +163,7 @@ class Remark(Enum):
     UNSEEN_LABELS = auto()
     GROUPED = auto()
     NEAR_COPIES = auto()
+    COPIES = auto()
     SIZES_DIFFER = auto()
     THRESHOLD = auto()
     MOVED_THRESHOLD = auto()
@@ -177,7 +180,7 @@ class Finding:
     names: Sequence[str | tuple[str, ...]] = ()  # of classes or images
 
 
-class Step(Enum):
+class NextStep(Enum):
     START_LABELLING = auto()
     BRING_LABELS = auto()
     CHECK_LABELS = auto()
@@ -205,10 +208,12 @@ class Detail:
 
 @dataclass(frozen=True, kw_only=True)
 class Scorecard:
+    """Counts of predictions go by files, as predictions.csv does. Elsewhere copies count once."""
+
     headline: str
     """What was done: "500 images sorted into 4 classes." """
     kept: Kept
-    images: int
+    images: int  # files
     examples: int | None = None  # None until the question has been taught
     example_name: str = "labels"
     baseline: str = "a ready-made network with a simple classifier"
@@ -230,36 +235,38 @@ class Scorecard:
     audit: AuditSample | None = None
     max_error: ErrorPromise | None = None
     recall: Mapping[str, RecallPromise] = field(default_factory=dict)  # by class
-    to_audit: int = 0  # images, for `Step.AUDIT` and `Step.AUDIT_MORE`
+    auditable: int = 0  # images that an audit can draw from
+    to_audit: int = 0  # images, for `NextStep.AUDIT` and `NextStep.AUDIT_MORE`
 
     detail: Detail = Detail()
     findings: Sequence[Finding] = ()
-    steps: Sequence[Step | Advice] = ()  # a question from outside may word its own
+    steps: Sequence[NextStep | Advice] = ()  # a question from outside may word its own
     further: Mapping[str, JsonValue] = field(default_factory=dict)
     """For summary.json alone, and merged into it at any depth."""
 
     def measured(self, basis: Basis) -> list[Measure]:
         return [each for each in self.measures if each.basis is basis]
 
+    @property
+    def bases(self) -> list[Basis]:
+        """Those that count, the best first."""
+        tells = self.audit is not None and self.audit.tells
+        return [each for each in Basis if tells or each is not Basis.AUDIT]
+
     def stated(self, metric: Metric) -> Measure | None:
         """The one figure that stands for this metric everywhere."""
-        tells = self.audit is not None and self.audit.tells
-        for basis in (each for each in Basis if tells or each is not Basis.AUDIT):
-            for each in self.measured(basis):
-                if each.metric == metric and (each.value is not None or each.by_class):
-                    return each
-        return None
+        own = (e for basis in self.bases for e in self.measured(basis) if e.metric == metric)
+        return next((each for each in own if each.value is not None or each.by_class), None)
 
     @property
     def figures(self) -> list[Measure]:
         return list(filter(None, map(self.stated, self.leading)))
 
     @property
-    def promises(self) -> list[Asked]:
+    def promises(self) -> list[StatedPromise]:
         return [*self.recall.values(), *filter(None, [self.max_error])]
 
     @property
     def left_to_audit(self) -> int:
-        return self.images - (
-            self.audit.images if self.audit and not self.audit.seems_chosen else 0
-        )
+        audited = self.audit.images if self.audit and not self.audit.seems_chosen else 0
+        return max(self.auditable - audited, 0)

@@ -28,8 +28,10 @@ def publish(
     """The caller replaces the results together."""
     results, folder = question.results(fitted), run.folder
     card, head = results.scorecard, results.head
-    if run.plan.start_saw_labels:
-        card = replace(card, findings=[*card.findings, Finding(Remark.FLATTERED)])
+    copies = len(run.manifest.own) - len(run.manifest.own_id)
+    findings = [*card.findings, *[Finding(Remark.COPIES, copies)] * bool(copies)]
+    findings += [Finding(Remark.FLATTERED)] * run.plan.start_saw_labels
+    card = replace(card, findings=findings)
     seems_chosen = card.audit is not None and card.audit.seems_chosen
     if isinstance(head, ClassHead) and card.promises:
         claims = tuple(claim for claim, _ in promises_of(card))

@@ -14,8 +14,7 @@ from twinlens.pages.labelling.base import RECENT, PageState, Shown
 from twinlens.pages.wording import statement
 from twinlens.questions.base import Labellable
 from twinlens.questions.scorecard import Measure
-from twinlens.questions.shared.guiding import Guesses
-from twinlens.questions.shared.seeking import Search
+from twinlens.questions.shared.guiding import Guesses, Search
 from twinlens.runs.examples import Example
 from twinlens.runs.points import load_points
 from twinlens.runs.said import PAGE, Put, Refuse, Rename, Skip

@@ -20,16 +20,14 @@ from twinlens.model.spaces.features import sample_positions
 from twinlens.model.spaces.neighbours import nearest
 from twinlens.pages.report import galleries
 from twinlens.pages.report.curves import Curve, draw_tuning_curves
-from twinlens.pages.report.layout import MOST_POINTS, lay_out, remembered
-from twinlens.pages.report.maps import Maps, Mark, draw_maps
+from twinlens.pages.report.maps import MOST_POINTS, Maps, Mark, draw_maps, lay_out, remembered
 from twinlens.pages.report.page import Report, grouped, write_page
 from twinlens.pages.report.page_images import LARGE_SIDE, PageImages, as_jpeg, from_jpeg
 from twinlens.pages.report.sections import sections_of
 from twinlens.pages.report.views import SHOWN_IMAGES, ViewRow, view_rows
 from twinlens.pages.summary import choices_of
 from twinlens.pages.wording import Wording
-from twinlens.questions.exhibits import Colouring
-from twinlens.questions.results import Results
+from twinlens.questions.results import Colouring, Results
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet
 from twinlens.runs.summary import settings_in_use

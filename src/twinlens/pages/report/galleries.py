@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from twinlens.model.spaces.space import k_means, unit
-from twinlens.questions.exhibits import most_typical
+from twinlens.questions.results import most_typical
 
 _MOST_GROUPS, _GROUP_EXAMPLES = 10, 12
 _MOST_PROTOTYPES, _PROTOTYPE_EXAMPLES = 64, 4

@@ -10,7 +10,7 @@ from twinlens.model.decisions.audit import Judged
 from twinlens.model.decisions.confidence import wilson
 from twinlens.model.spaces.features import sample_positions
 from twinlens.pages.report.curves import round_levels
-from twinlens.questions.shared.audits.evidence import Evidence
+from twinlens.questions.shared.evidence import Evidence
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 322, 10, 158  # of a plot, in a chart of 340 by 196 px
 _MOST_POINTS = 150

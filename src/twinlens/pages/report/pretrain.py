@@ -21,8 +21,7 @@ from twinlens.model.model import Branch
 from twinlens.model.spaces.features import Features, sample_positions
 from twinlens.model.spaces.space import build_space
 from twinlens.pages.report import galleries
-from twinlens.pages.report.layout import MOST_POINTS, lay_out
-from twinlens.pages.report.maps import draw_maps
+from twinlens.pages.report.maps import MOST_POINTS, draw_maps, lay_out
 from twinlens.pages.report.page import Report, grouped, write_page
 from twinlens.pages.report.page_images import PageImages
 from twinlens.pages.report.views import SHOWN_IMAGES, view_rows

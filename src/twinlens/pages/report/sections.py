@@ -8,17 +8,17 @@ import numpy as np
 from twinlens.data.datasets.sources import ImageRef
 from twinlens.pages import wording
 from twinlens.pages.report import plots
-from twinlens.questions.exhibits import (
+from twinlens.questions.results import (
     ClassGalleries,
     Confusion,
     Exhibit,
     Overlays,
-    Spread,
+    ScoreRows,
     TradeOffs,
     WorthALook,
 )
 from twinlens.questions.scorecard import RECALL, Basis, Scorecard
-from twinlens.questions.shared.audits.evidence import Evidence
+from twinlens.questions.shared.evidence import Evidence
 
 _SHOWN_MISTAKES = 24
 _FEWEST_TO_PLOT = 20  # images
@@ -59,7 +59,7 @@ def sections_of(
             case Overlays(caption, table=metric):
                 values = values | {"measure": metric and card.stated(metric)}
                 yield Section(caption.name.lower(), caption.name, "overlays", values)
-            case Spread(caption, rows, threshold):
+            case ScoreRows(caption, rows, threshold):
                 chart = plots.draw_scores({k: v for k, v in rows.items() if len(v)}, threshold)
                 yield Section(
                     caption.name.lower(), caption.name, "scores", values | {"chart": chart}

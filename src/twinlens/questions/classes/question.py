@@ -1,13 +1,12 @@
-"""Which class is it? Taught by --labels."""
+"""Which class is it? Labelled by --labels."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from twinlens.core.settings.reading import ReadingSettings
-from twinlens.core.settings.refit import START, Kept
+from twinlens.core.settings.refit import START, TUNED, Kept
 from twinlens.core.system import console
 from twinlens.core.system.console import listed_briefly
 from twinlens.data.tables.class_names import as_added, as_tested, lookalikes
@@ -16,27 +15,34 @@ from twinlens.data.tables.tags import TAG_SEPARATOR
 from twinlens.errors import InputError
 from twinlens.model.choosing import choose
 from twinlens.model.classify.assessment import (
-    Assessment,
+    Classification,
     assess,
     class_answers,
     classify,
+    fit_classifier,
     held_out_in,
     probabilities_at,
     validate_each,
+    with_findings,
 )
-from twinlens.model.classify.candidates import held_out_baseline, single_threaded_blas
-from twinlens.model.classify.label_index import LabelIndex
+from twinlens.model.classify.classifier import Classifier
+from twinlens.model.classify.findings import beats_guessing
 from twinlens.model.decisions.audit import Judged
-from twinlens.model.spaces.by_encoder import UNADAPTED
+from twinlens.model.spaces.by_encoder import UNADAPTED, SpaceName
 from twinlens.model.spaces.features import chunks
+from twinlens.model.spaces.space import Space
 from twinlens.questions.base import Examples, ExampleSource
-from twinlens.questions.classes.outcome import ClassOutcome, with_test
-from twinlens.questions.classes.results import results_of
+from twinlens.questions.classes.results import (
+    ClassOutcome,
+    held_out_evidence,
+    results_of,
+    scores_of,
+    without_labels,
+)
 from twinlens.questions.results import Results
 from twinlens.questions.scorecard import ACCURACY, Basis, Measure
-from twinlens.questions.shared.audits.auditing import AuditResult, audit, cross_fitted
 from twinlens.questions.shared.guiding import Guesses, Guide
-from twinlens.questions.shared.whole_image import WholeImageQuestion
+from twinlens.questions.shared.whole_image import Labelled, WholeImageQuestion, cross_fitted_audit
 from twinlens.runs.examples import CLASS_NAMES, Example
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet
@@ -73,7 +79,7 @@ class ClassGuide(Guide):
         return Measure(ACCURACY, Basis.HELD_OUT, scores.count, scores.accuracy, interval)
 
 
-class Classes(WholeImageQuestion[str, ClassOutcome]):
+class Classes(WholeImageQuestion[str, ClassOutcome | Results]):
     answers = CLASS_NAMES
 
     def read(self, source: ExampleSource[str]) -> Sequence[Example[str | None]]:
@@ -106,24 +112,42 @@ class Classes(WholeImageQuestion[str, ClassOutcome]):
             )
 
     def fit_head(
-        self,
-        run: FitRun,
-        points: PointSet,
-        examples: Examples[str],
-        reading: ReadingSettings,
-    ) -> ClassOutcome:
-        known = points.index(examples.taught) if examples.taught else None
-        assessment = assess(points.spaces, known, run.record.risks, examples.keep, run.control)
+        self, run: FitRun, points: PointSet, examples: Examples[str], reading: ReadingSettings
+    ) -> ClassOutcome | Results:
+        spaces, known = points.spaces, points.index(examples.taught) if examples.taught else None
+        found = assess(spaces, known, run.record.risks, examples.keep, run.control)
+        if known is None or (result := found.classification) is None:
+            return without_labels(run, found.decision)
+        head, choice, answers = result.classifier, found.choice, class_answers(spaces, known, found)
+        taught = Labelled(spaces.features[START], known.rows, known.targets, len(known.classes))
+        audited, evidence = cross_fitted_audit(head, examples, points, choice, answers, taught)
+        if audited.sample or audited.ruling.recall:
+            result, total = _ruled(result, spaces[choice.kept], audited.unlabelled)
+            found, audited = replace(found, classification=result), audited.with_mean(total)
+        evidence += filter(None, [held_out_evidence(found, points.images)])
         suggested = any(each.image.key in examples.suggested for each in examples.train)
-        audited = None
-        if known is not None:
-            assessment, audited = _audited(assessment, known, examples, points)
-        return ClassOutcome(run, points, known, assessment, suggested, audited)
+        return ClassOutcome(
+            run, points, choice, head, taught, audited, evidence, known, found, suggested
+        )
 
     def score(
-        self, fitted: ClassOutcome, test: Sequence[Example[str]], ids: list[int]
+        self, fitted: ClassOutcome | Results, test: Sequence[Example[str]], ids: list[int]
     ) -> ClassOutcome:
-        return with_test(fitted, test, ids)
+        """The test changes no choice, but it settles whether the classifier beats guessing."""
+        assert isinstance(fitted, ClassOutcome)
+        found, known, spaces = fitted.assessment, fitted.known, fitted.points.spaces
+
+        def head_in(name: SpaceName) -> Classifier:
+            validation = found.validation_of(name)
+            return fit_classifier(spaces[name], known, validation.support() if validation else None)
+
+        alone: list[SpaceName] = [name for name in spaces.names if name != "both"]
+        alone += [TUNED] if fitted.choice.tuned else []
+        fitted = fitted.with_test(test, ids, self.answers, head_in, alone)
+        in_doubt = found.signal in ("absent", "unproven")
+        if in_doubt and beats_guessing(scores_of(fitted.evidence[-1])):
+            found = with_findings(replace(found, signal="found"), spaces[fitted.choice.kept], known)
+        return replace(fitted, assessment=found)
 
     def guide(self, points: PointSet, kept: Kept) -> ClassGuide:
         return ClassGuide(points, kept)
@@ -134,40 +158,22 @@ class Classes(WholeImageQuestion[str, ClassOutcome]):
         found = validate_each(spaces, names, known.in_units(spaces[START])[0])
         return choose(spaces, run.record.risks, None, held_out_in(found)).kept
 
-    def results(self, fitted: ClassOutcome) -> Results:
-        return results_of(fitted)
+    def results(self, fitted: ClassOutcome | Results) -> Results:
+        return fitted if isinstance(fitted, Results) else results_of(fitted)
 
 
-def _audited(
-    assessment: Assessment,
-    known: LabelIndex,
-    examples: Examples[str],
-    points: PointSet,
-) -> tuple[Assessment, AuditResult]:
-    """The assessment's answers then follow the decisions."""
-    result, spaces, choice = assessment.classification, points.spaces, assessment.choice
-    assert result is not None
-    head, answers = result.classifier, class_answers(spaces, known, assessment)
-    found = audit(head, examples, points, partial(cross_fitted, points, choice, head, answers))
-    if not (found.sample or found.ruling.recall):
-        return assessment, found
-
-    predicted, confidence = result.predicted.copy(), result.confidence.copy()
-    total = np.zeros(len(known.classes))
-    for rows in (found.unlabelled[some] for some in chunks(len(found.unlabelled))):
-        probabilities = probabilities_at(spaces[choice.kept], head, rows)
-        ruled = Judged.unknown(found.ruling.rule, probabilities)
-        predicted[rows], confidence[rows] = ruled.said.argmax(axis=1), ruled.confidence
+def _ruled(
+    result: Classification, space: Space, unlabelled: np.ndarray
+) -> tuple[Classification, np.ndarray]:
+    """With the answers that follow the decisions. Also the sum of those images' probabilities."""
+    head, predicted, sure = result.classifier, result.predicted.copy(), result.confidence.copy()
+    total = np.zeros(len(head.classes))
+    for rows in (unlabelled[some] for some in chunks(len(unlabelled))):
+        probabilities = probabilities_at(space, head, rows)
+        ruled = Judged.unknown(head.decisions.rule, probabilities)
+        predicted[rows], sure[rows] = ruled.said.argmax(axis=1), ruled.confidence
         total += probabilities.sum(axis=0)
-    if (sample := found.sample) and found.answers:
-        folds = sample.splitter.folds_of(sample.rows)
-        taught = spaces.features[START], known.rows, known.targets, len(known.classes)
-        with single_threaded_blas():
-            guesses = held_out_baseline(*taught, sample.rows, folds).argmax(axis=1)
-        right = sample.truth[np.arange(len(guesses)), guesses]
-        found = replace(found, baseline_right=right[sample.answered])
-    decided = replace(result, predicted=predicted, confidence=confidence)
-    return replace(assessment, classification=decided), found.with_mean(total)
+    return replace(result, predicted=predicted, confidence=sure), total
 
 
 QUESTION = Classes()

@@ -1,90 +1,105 @@
 """What a run of classes shows."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from pydantic import JsonValue
+from scipy import special
 
 from twinlens.core.settings.refit import ADAPTED, START, TUNED, WITH_TUNED, Kept
-from twinlens.model.choosing import Comparison, Effect
+from twinlens.data.datasets.sources import ImageRef
+from twinlens.model.choosing import Decision
 from twinlens.model.classify.assessment import Assessment
 from twinlens.model.classify.estimate import Scores
 from twinlens.model.classify.label_index import LabelIndex
+from twinlens.model.classify.validation import expected_calibration_error
+from twinlens.model.decisions.audit import Judged
+from twinlens.model.decisions.rule import Rule
 from twinlens.model.spaces.by_encoder import UNADAPTED, SpaceName
-from twinlens.questions.classes.outcome import ClassOutcome
-from twinlens.questions.exhibits import Colouring, Confusion, WorthALook
-from twinlens.questions.results import Results
+from twinlens.questions.results import Colouring, Confusion, Results, WorthALook
 from twinlens.questions.scorecard import (
     ACCURACY,
-    BALANCED_ACCURACY,
-    RECALL,
     Basis,
     Finding,
+    Gain,
     Measure,
     Metric,
+    NextStep,
     Remark,
     Scorecard,
-    Step,
 )
-from twinlens.questions.shared.audits.auditing import AuditResult
-from twinlens.questions.shared.audits.scoring import audit_measures, review_measures
-from twinlens.questions.shared.results import Answered, detail_of, gain
+from twinlens.questions.shared.evidence import Evidence
+from twinlens.questions.shared.whole_image import Answered, WholeImageOutcome, blank_scorecard
+from twinlens.runs.fit_run import FitRun
 
 _CALIBRATION = Metric("calibration_error", "Calibration error")
 _MANY_NEAR_COPIES = 0.1  # of the labels
 
 
+@dataclass(frozen=True)
+class ClassOutcome(WholeImageOutcome):
+    known: LabelIndex
+    assessment: Assessment
+    suggested: bool  # some of the labels were picked by suggest
+
+
+def held_out_evidence(found: Assessment, images: Sequence[ImageRef] = ()) -> Evidence | None:
+    """`images` are the points'."""
+    result = found.classification
+    if not result or not (estimate := result.estimate) or found.signal is None:
+        return None
+    held, gain = estimate.held_out, float(result.classifier.gain)
+    probabilities = special.softmax(gain * estimate.logits.astype(float), axis=1)
+    judged = Judged.of(Rule(), probabilities, np.arange(len(held.classes)) == held.targets[:, None])
+    shown = [images[row] for row in held.rows if images]
+    baseline = found.like_for_like(found.validations[START].baseline).logits
+    return Evidence(Basis.HELD_OUT, held.classes, True, judged, shown, baseline, held.groups, 0)
+
+
+def scores_of(test: Evidence) -> Scores:
+    truth, said = test.judged.truth.argmax(axis=1), test.judged.said.argmax(axis=1)
+    return Scores.of(truth, said, len(test.classes))
+
+
+def without_labels(run: FitRun, decision: Decision) -> Results:
+    card = blank_scorecard(run, decision.kept)
+    steps = [NextStep.START_LABELLING, NextStep.BRING_LABELS]
+    steps += [NextStep.ENLARGE] * bool(card.detail.loss)
+    findings = [Finding(Remark.NO_LABELS)]
+    return Results(replace(card, decision=decision, findings=findings, steps=steps))
+
+
 def results_of(fitted: ClassOutcome) -> Results:
-    run, found, known, audited = fitted.run, fitted.assessment, fitted.known, fitted.audit
-    card = Scorecard(
-        headline=f"{len(run.manifest.own):,} images are ready to be labelled.",
-        kept=found.decision.kept,
-        images=len(run.manifest.own),
-        decision=found.decision,
-        sizes={name: each.preprocessing.size for name, each in run.encoders.items()},
-        detail=detail_of(run),
-    )
-    if (result := found.classification) is None or known is None or audited is None:
-        steps = [
-            Step.START_LABELLING,
-            Step.BRING_LABELS,
-            *[Step.ENLARGE] * bool(card.detail.loss),
-        ]
-        return Results(replace(card, findings=[Finding(Remark.NO_LABELS)], steps=steps))
-    card = _with_rest(with_assessment(card, found, known, run.control), fitted, audited)
+    found, known, result = fitted.assessment, fitted.known, fitted.assessment.classification
+    assert result is not None
     sizes = np.bincount(result.predicted, minlength=len(known.classes))
     answered = Answered(
-        run,
-        fitted.points,
-        result.classifier,
         [known.classes[kind] for kind in result.predicted],
         np.split(np.argsort(result.predicted, kind="stable"), np.cumsum(sizes)[:-1]),
         Colouring(known.classes, result.predicted, result.confidence, known.rows),
     )
-    results = answered.results(card, audited, fitted.evidence)
+    results = fitted.results(_scorecard(fitted), answered)
     exhibits = list(results.exhibits)
     if found.signal != "absent":
         exhibits.insert(-1, WorthALook(found.doubtful, found.unreached, found.confused))
     if test := fitted.test:
-        exhibits.append(Confusion(test.classes, test.scores.confusion))
+        exhibits.append(Confusion(test.classes, scores_of(test).confusion))
     return replace(results, exhibits=exhibits)
 
 
-def _with_rest(card: Scorecard, outcome: ClassOutcome, audited: AuditResult) -> Scorecard:
-    """What the audit, the test and the tuning show, and what deserves a look."""
-    run, test, choice = outcome.run, outcome.test, outcome.assessment.choice
-    measures, learning = [*audit_measures(audited), *card.measures], card.learning
-    tuning = [gain(Basis.HELD_OUT, choice.labels, choice.comparison)]
+def _scorecard(outcome: ClassOutcome) -> Scorecard:
+    run, test = outcome.run, outcome.test
+    card = outcome.scorecard("{:,} images sorted into {:,} classes.")
+    card = with_assessment(card, outcome.assessment, outcome.known, run.control)
+    audits = [each for each in outcome.evidence if each.basis is Basis.AUDIT]
+    measures = [*card.measures, *(each for audit in audits for each in audit.measures())]
     if test:
-        count, compared = test.scores.count, _encoders(test.accuracies, run.control)
-        measures += _measures(
-            Basis.TEST, test.scores, test.classes, test.baseline, test.against_baseline, compared
-        )
-        measures.append(Measure(_CALIBRATION, Basis.TEST, count, test.calibration_error))
-        measures += review_measures(test.evidence.judged, outcome.rule)
-        learning = gain(Basis.TEST, count, test.learning)
-        tuning.insert(0, gain(Basis.TEST, count, test.tuning))
+        accuracy, *rest = test.measures()
+        accuracies = {name: float(right.mean()) for name, right in test.right_in.items()}
+        measures += [replace(accuracy, by_encoder=_encoders(accuracies, run.control)), *rest]
+        error = expected_calibration_error(test.judged.confidence, test.judged.right)
+        measures.append(Measure(_CALIBRATION, Basis.TEST, accuracy.images, error))
     findings, further = _worth_a_look(outcome)
     findings += [Finding(Remark.SUGGESTED)] * outcome.suggested
     findings += [Finding(Remark.TOKEN_BASELINE, run.plan.start_size)] * bool(measures)
@@ -92,10 +107,10 @@ def _with_rest(card: Scorecard, outcome: ClassOutcome, audited: AuditResult) -> 
     sized = {"estimate": bool(card.measures), "test": bool(test)}
     return replace(
         card,
-        headline=f"{card.images:,} images sorted into {len(audited.classes):,} classes.",
         measures=measures,
-        learning=learning,
-        tuning=list(filter(None, tuning)) if choice.tuned else None,
+        decision=outcome.choice.decision,
+        sizes={name: each.preprocessing.size for name, each in run.encoders.items()},
+        learning=test.gain(run.control, ADAPTED) if test else card.learning,
         findings=[*card.findings, *findings],
         further={"findings": further} | {key: size for key, is_there in sized.items() if is_there},
     )
@@ -107,24 +122,23 @@ def with_assessment(
     """What the labels show by themselves."""
     card = replace(card, examples=len(known.rows), leading=[ACCURACY], signal=found.signal)
     result, is_tuned = found.classification, found.decision.kept in WITH_TUNED
-    if result is None or (estimate := result.estimate) is None or found.signal is None:
+    if not (result and (estimate := result.estimate) and (evidence := held_out_evidence(found))):
         too_few = Remark.TOO_FEW_GROUPS if known.is_grouped else Remark.TOO_FEW_LABELS
         return replace(card, findings=[] if is_tuned else [Finding(too_few)])
     validations = found.validations | (found.tuned_validations if is_tuned else {})
     accuracies = {
         n: found.like_for_like(e.estimate).scores.accuracy for n, e in validations.items()
     }
-    baseline, scores = found.like_for_like(validations[START].baseline), estimate.scores
-    effect = Comparison.of_estimates(baseline, estimate).effect
     compared = _encoders(accuracies, control) | {"both": accuracies.get("both")}
-    first, *rest = _measures(
-        Basis.HELD_OUT, scores, known.classes, baseline.scores, effect, compared
-    )
+    accuracy, *rest = evidence.measures()
+    if found.learning:
+        count = validations[START].estimate.scores.count
+        card = replace(card, learning=Gain(Basis.HELD_OUT, count, **vars(found.learning)))
 
     tested = set(estimate.held_out.targets.tolist())
     untested = [name for at, name in enumerate(known.classes) if at not in tested]
     findings = {
-        Finding(Remark.UNSEEN_LABELS, scores.count): is_tuned,
+        Finding(Remark.UNSEEN_LABELS, accuracy.images): is_tuned,
         Finding(Remark.FOLDS, len(set(estimate.folds.tolist()))): not is_tuned,
         Finding(Remark.GROUPED): known.is_grouped,
         Finding(Remark.UNTESTED_CLASSES, names=tuple(untested)): untested,
@@ -136,8 +150,7 @@ def with_assessment(
     }
     return replace(
         card,
-        measures=[replace(first, interval=result.interval), *rest],
-        learning=gain(Basis.HELD_OUT, validations[START].estimate.scores.count, found.learning),
+        measures=[replace(accuracy, interval=result.interval, by_encoder=compared), *rest],
         findings=[finding for finding, applies in findings.items() if applies],
     )
 
@@ -149,26 +162,6 @@ def _encoders(
     return {name: accuracies.get(name) for name in alone} | {
         UNADAPTED: accuracies[control] if control else None
     }
-
-
-def _measures(
-    basis: Basis,
-    scores: Scores,
-    classes: tuple[str, ...],
-    baseline: Scores,
-    effect: Effect,
-    by_encoder: Mapping[str, float | None],
-) -> list[Measure]:
-    count, recall = scores.count, dict(zip(classes, scores.recall, strict=True))
-    accuracy = Measure(ACCURACY, basis, count, scores.accuracy, scores.interval)
-    balanced = Measure(BALANCED_ACCURACY, basis, count, scores.balanced_accuracy)
-    return [
-        replace(
-            accuracy, baseline=baseline.accuracy, against_baseline=effect, by_encoder=by_encoder
-        ),
-        replace(balanced, baseline=baseline.balanced_accuracy),
-        Measure(RECALL, basis, count, by_class=recall),
-    ]
 
 
 def _worth_a_look(outcome: ClassOutcome) -> tuple[list[Finding], JsonValue]:

@@ -1,45 +1,42 @@
 """Is something wrong, and where? Taught by --good."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import compress
 
 import numpy as np
 import torch
 
+from twinlens.core.settings.reading import ReadingSettings
+from twinlens.core.settings.refit import START
 from twinlens.core.settings.values import as_paths
-from twinlens.data.datasets.sources import ImageRef
 from twinlens.errors import InputError
 from twinlens.model.decisions.audit import Audit
-from twinlens.model.decisions.promises import Decisions
-from twinlens.model.patches.gallery import Gallery
-from twinlens.model.patches.head import reading_arrays
 from twinlens.model.patches.reading import PatchReader, Read
 from twinlens.model.spaces.features import sample_positions
 from twinlens.questions.base import Auditable, Examples, ExampleSource
 from twinlens.questions.defects.examples import read_audited, read_known
 from twinlens.questions.defects.head import ANOMALOUS, GOOD, DefectFinder, image_scores
 from twinlens.questions.defects.learning import Normal, learn_normal, scores_by
-from twinlens.questions.defects.outcome import DefectLesson, DefectOutcome, DefectTest
-from twinlens.questions.defects.results import galleries_for, results_of
-from twinlens.questions.defects.scoring import auroc, examine
-from twinlens.questions.defects.threshold import place_threshold
+from twinlens.questions.defects.results import DefectOutcome, galleries_for, results_of
+from twinlens.questions.defects.scoring import examine, place_threshold
 from twinlens.questions.results import Results
-from twinlens.questions.shared.audits.auditing import Audited, audit
-from twinlens.questions.shared.patches.question import PatchQuestion
-from twinlens.questions.shared.splitting import splitter_of
+from twinlens.questions.shared.auditing import Audited, audit
+from twinlens.questions.shared.patches import PatchQuestion, PatchWork
+from twinlens.questions.shared.splitting import are_copies, splitter_of, unlabelled_rows
 from twinlens.runs.examples import CLASS_NAMES, Example
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet
 
+_DEPTHS = 1 / 2, 5 / 6  # the last blocks say what a thing is, and overlook a scratch on it
 _FEWEST_GOOD = 4
-
 _FOLDS = 4
-
 _COMPARED_WITH = 300  # unlabelled images, for an audit that twinlens did not draw
 
 
-class Defects(PatchQuestion[str, DefectLesson, DefectTest], Auditable):
-    depths = 1 / 2, 5 / 6  # the last blocks say what a thing is, and overlook a scratch on it
+class Defects(PatchQuestion[str, DefectOutcome], Auditable):
     answers = CLASS_NAMES
 
     def read(self, source: ExampleSource[str]) -> Sequence[Example[str | None]]:
@@ -64,70 +61,60 @@ class Defects(PatchQuestion[str, DefectLesson, DefectTest], Auditable):
     def next_step(self, table: str) -> tuple[str, str]:
         return f"Label them {GOOD} or {ANOMALOUS}", table
 
-    def learn(
-        self,
-        run: FitRun,
-        points: PointSet,
-        reader: PatchReader,
-        examples: Sequence[Example[str]],
-        unlabelled: Sequence[ImageRef],
-        typical: tuple[int, int],
-    ) -> DefectLesson:
-        good = sorted((i for i in examples if i.answer == GOOD), key=lambda item: item.image.name)
-        defective = [item.image for item in examples if item.answer == ANOMALOUS]
-        rows, columns = reader.layout.grid(*typical)
-        folds = splitter_of(points, good).folds(_FOLDS)
-        normal = learn_normal(
-            reader, [i.image for i in good], folds, defective, unlabelled, rows * columns
-        )
+    def fit_head(
+        self, run: FitRun, points: PointSet, examples: Examples[str], reading: ReadingSettings
+    ) -> DefectOutcome:
+        """The audit places the threshold and the review. It does not teach what is normal."""
+        work = PatchWork.of(run, points, examples, reading, _DEPTHS)
+        normal = _learn(work, examples.audit, reading)
         threshold = place_threshold(normal.good_scores, normal.defective_scores)
-        arrays = reading_arrays(reader, reader.layout.scale(*typical)) | {
+        arrays = work.reading_arrays | {
             "centres": normal.clusters.centres,
             "spreads": normal.clusters.spreads,
             "threshold": torch.tensor(threshold.value),
             "good_spread": torch.tensor(threshold.good_spread),
         }
-        quality = auroc(normal.good_scores, normal.defective_scores)
-        return DefectLesson(quality, DefectFinder([GOOD, ANOMALOUS], arrays), normal, threshold)
-
-    def decided(
-        self,
-        lesson: DefectLesson,
-        reader: PatchReader,
-        examples: Examples[str],
-        points: PointSet,
-    ) -> DefectLesson:
-        """The audit places the threshold and the review. It does not teach what is normal."""
-        head, normal = lesson.head, lesson.normal
-
-        def answer(sample: Audited) -> tuple[Audit, np.ndarray]:
-            rows = sample.others
-            compared = rows[sample_positions(len(rows), 0 if sample.is_drawn else _COMPARED_WITH)]
-            reads = reader.fields([points.images[row] for row in compared], head)
-            others = [float(image_scores(each.field)) for each in reads if isinstance(each, Read)]
-            own = _sides(head, _untaught_scores(normal, reader, points, sample))
-            return Audit.untaught(sample.truth, sample.answered, own), _sides(
-                head, np.array(others)
-            )
-
-        audited = audit(head, examples, points, answer)
-        head.decisions, threshold = Decisions(audited.ruling.rule), lesson.threshold
+        head = DefectFinder([GOOD, ANOMALOUS], arrays)
+        audited = audit(head, examples, points, partial(_answer, work, head, normal))
         if head.is_moved:
-            threshold = place_threshold(
-                normal.good_scores, normal.defective_scores, head.alarm_above
-            )
-        return replace(lesson, threshold=threshold, audit=audited)
+            scores = normal.good_scores, normal.defective_scores
+            threshold = place_threshold(*scores, at=head.alarm_above)
+        work = work.answered(head, galleries_for(threshold.value))
+        return DefectOutcome(work, head, normal, threshold, audited)
 
-    def examine(
-        self, reader: PatchReader, lesson: DefectLesson, test: Sequence[Example[str]]
-    ) -> DefectTest:
-        return examine(reader, lesson.head, lesson.normal.examples, test)
-
-    def galleries(self, lesson: DefectLesson) -> dict[str, Gallery]:
-        return galleries_for(lesson)
+    def score(
+        self, fitted: DefectOutcome, test: Sequence[Example[str]], ids: list[int]
+    ) -> DefectOutcome:
+        found = examine(fitted.work.reader, fitted.head, fitted.normal.examples, test)
+        return replace(fitted, test=found)
 
     def results(self, fitted: DefectOutcome) -> Results:
         return results_of(fitted)
+
+
+def _learn(work: PatchWork, audited: Sequence[Example[str]], reading: ReadingSettings) -> Normal:
+    points, known = work.points, [*work.examples, *audited]
+    good = sorted((i for i in work.examples if i.answer == GOOD), key=lambda item: item.image.name)
+    defective = [item.image for item in work.examples if item.answer == ANOMALOUS]
+    rows = unlabelled_rows(points, known)
+    others, placed = [points.images[row] for row in rows], points.spaces[START].points[rows]
+    # People copy their examples into a folder, and leave the originals.
+    others = [*compress(others, ~are_copies(work.run, points, known, others, placed, reading))]
+    folds = splitter_of(points, good).folds(_FOLDS)
+    patches = math.prod(work.reader.layout.grid(*work.typical))
+    return learn_normal(work.reader, [i.image for i in good], folds, defective, others, patches)
+
+
+def _answer(
+    work: PatchWork, head: DefectFinder, normal: Normal, sample: Audited
+) -> tuple[Audit, np.ndarray]:
+    count = 0 if sample.is_drawn else _COMPARED_WITH
+    compared = sample.others[sample_positions(len(sample.others), count)]
+    reads = work.reader.fields([work.points.images[row] for row in compared], head)
+    others = [float(image_scores(each.field)) for each in reads if isinstance(each, Read)]
+    scores = _untaught_scores(normal, work.reader, work.points, sample)
+    own, beside = (head.sides(torch.tensor(each).float()).numpy() for each in (scores, others))
+    return Audit.untaught(sample.truth, sample.answered, own), beside
 
 
 def _untaught_scores(
@@ -143,10 +130,6 @@ def _untaught_scores(
         images = [points.images[row] for row in sample.rows[own]]
         scores[own] = np.maximum(scores[own], scores_by(reader, images, clusters))
     return scores
-
-
-def _sides(head: DefectFinder, scores: np.ndarray) -> np.ndarray:
-    return head.sides(torch.from_numpy(scores).float()).numpy()
 
 
 QUESTION = Defects()

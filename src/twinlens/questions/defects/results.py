@@ -1,7 +1,8 @@
 """What a run of defects shows."""
 
 from collections import Counter
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -11,26 +12,23 @@ from twinlens.model.decisions.audit import Judged
 from twinlens.model.decisions.confidence import wilson
 from twinlens.model.patches.gallery import Gallery
 from twinlens.model.prediction import ReviewedPrediction
-from twinlens.questions.defects.head import ANOMALOUS, GOOD
-from twinlens.questions.defects.heat import heat_gallery, score_of
-from twinlens.questions.defects.outcome import DefectLesson, DefectOutcome
-from twinlens.questions.exhibits import Caption, Exhibit, Overlays, Spread, TradeOffs
-from twinlens.questions.results import Results
+from twinlens.questions.defects.head import ANOMALOUS, GOOD, DefectFinder
+from twinlens.questions.defects.learning import Normal
+from twinlens.questions.defects.scoring import DefectTest, Threshold, auroc, heat_gallery, score_of
+from twinlens.questions.results import Caption, Exhibit, Overlays, Results, ScoreRows
 from twinlens.questions.scorecard import (
     Basis,
     ClassCount,
     Finding,
     Measure,
     Metric,
+    NextStep,
     Remark,
     Scorecard,
-    Step,
 )
-from twinlens.questions.shared.audits import scoring
-from twinlens.questions.shared.audits.auditing import AuditResult
-from twinlens.questions.shared.audits.evidence import Evidence, audit_evidence
-from twinlens.questions.shared.patches.outcome import Quality
-from twinlens.questions.shared.patches.results import detail_of, of_encoder, patch_results
+from twinlens.questions.shared.auditing import AuditResult, audit_steps, with_decisions
+from twinlens.questions.shared.evidence import Evidence, rate
+from twinlens.questions.shared.patches import PatchWork
 
 _FALSE_ALARMS = Metric(
     "false_alarms", "False alarms", "It calls {} of good images anomalous", "good"
@@ -60,8 +58,17 @@ _SCORES = Caption(
 )
 
 
-def galleries_for(lesson: DefectLesson) -> dict[str, Gallery]:
-    limit = lesson.threshold.value
+@dataclass(frozen=True)
+class DefectOutcome:
+    work: PatchWork
+    head: DefectFinder
+    normal: Normal
+    threshold: Threshold
+    audit: AuditResult
+    test: DefectTest | None = None
+
+
+def galleries_for(limit: float) -> dict[str, Gallery]:
     return {
         "The worst": heat_gallery(_WORST, lambda score: score if score > limit else None),
         "Just above the threshold": heat_gallery(_NEAR, lambda s: -s if s > limit else None),
@@ -70,109 +77,82 @@ def galleries_for(lesson: DefectLesson) -> dict[str, Gallery]:
 
 
 def results_of(fitted: DefectOutcome) -> Results:
-    head, audited, tested = fitted.lesson.head, fitted.lesson.audited, _test_evidence(fitted)
-    head.decisions = scoring.decisions_of(audited)
-    evidence = audit_evidence(audited, fitted.points) or tested
-    exhibits = [*_exhibits(fitted), TradeOffs(evidence, head.decisions.rule.review_below)]
-    return patch_results(fitted, _scorecard(fitted, evidence, tested), exhibits)
-
-
-def _test_evidence(outcome: DefectOutcome) -> Evidence | None:
-    head, test = outcome.lesson.head, outcome.test
-    if test is None:
-        return None
-    sides = head.sides(torch.from_numpy(np.r_[test.good, test.defective])).numpy()
-    truth = np.eye(2, dtype=bool).repeat([len(test.good), len(test.defective)], axis=0)
-    return Evidence("test", head.classes, True, Judged.of(head.decisions.rule, sides, truth), ())
-
-
-def _scorecard(outcome: DefectOutcome, best: Evidence | None, tested: Evidence | None) -> Scorecard:
-    audited, predictions = outcome.lesson.audited, outcome.predictions.values()
-    labelled = Counter(item.answer for item in outcome.examples)
-    predicted, measures = Counter(each.label for each in predictions), _measures(outcome)
-    measures += scoring.review_measures(tested.judged, audited.ruling.rule) if tested else []
-    card = Scorecard(
-        headline=f"{predicted[ANOMALOUS]:,} of {len(predictions):,} images look anomalous.",
-        kept=outcome.kept,
-        images=len(outcome.run.manifest.own),
-        examples=len(outcome.examples),
+    work, head, audited = fitted.work, fitted.head, fitted.audit
+    evidence, predictions = list(filter(None, [audited.evidence])), work.predictions.values()
+    if test := fitted.test:
+        sides = head.sides(torch.from_numpy(np.r_[test.good, test.defective])).numpy()
+        truth = np.eye(2, dtype=bool).repeat([len(test.good), len(test.defective)], axis=0)
+        judged = Judged.of(head.decisions.rule, sides, truth)
+        evidence.append(Evidence(Basis.TEST, head.classes, True, judged))
+    labelled = Counter(item.answer for item in work.examples)
+    predicted = Counter(each.label for each in predictions)
+    headline = f"{predicted[ANOMALOUS]:,} of {len(predictions):,} images look anomalous."
+    card = replace(
+        work.scorecard(headline, _measures(fitted, evidence), _AUROC),
         example_name="examples",
         baseline="a search for the nearest good patch",
         truths={ANOMALOUS: "defective"},
         leading=[*_RATES, _AUROC],
-        measures=measures,
-        classes={name: ClassCount(labelled[name], predicted[name]) for name in (GOOD, ANOMALOUS)},
-        mistakes=best.mistakes() if best else None,
-        detail=detail_of(outcome),
+        classes={name: ClassCount(labelled[name], predicted[name]) for name in head.classes},
     )
+    found = map(work.predictions.get, work.points.rows[audited.unlabelled].tolist())
+    beyond = sum(p.confidence if p.label == ANOMALOUS else 1 - p.confidence for p in found if p)
+    audited = audited.with_mean(np.array([len(audited.unlabelled) - beyond, beyond]))
     review = sum(isinstance(each, ReviewedPrediction) and each.review for each in predictions)
-    card = _with_findings(scoring.with_audit(card, _with_mean(outcome), review), outcome)
-    return replace(card, steps=_steps(card))
+    card, trade_offs = with_decisions(card, audited, evidence, review)
+    card = _with_findings(card, fitted)
+    return work.results(replace(card, steps=_steps(card)), head, [*_exhibits(fitted), trade_offs])
 
 
-def _steps(card: Scorecard) -> list[Step]:
+def _steps(card: Scorecard) -> list[NextStep]:
     """Finer pictures show more defects, but they do not calm false alarms."""
     alarms, caught = (each.value if each else None for each in map(card.stated, _RATES))
     is_jumpy = (alarms or 0) > (_MOSTLY if caught is None else 1 - caught)
-    tile, audit = [Step.TILE] * bool(card.detail.loss), scoring.audit_steps(card)
+    tile, audit = [NextStep.TILE] * bool(card.detail.loss), audit_steps(card)
     if is_jumpy or Finding(Remark.MOSTLY_ANOMALOUS) in card.findings:
-        return [Step.CHECK_IMAGES, *audit, *tile, Step.PREDICT_MAPS]
-    return [*tile, *audit, Step.CHECK_IMAGES, Step.PREDICT_MAPS]
+        return [NextStep.CHECK_IMAGES, *audit, *tile, NextStep.PREDICT_MAPS]
+    return [*tile, *audit, NextStep.CHECK_IMAGES, NextStep.PREDICT_MAPS]
 
 
-def _measures(outcome: DefectOutcome) -> list[Measure]:
-    lesson, normal, threshold = outcome.lesson, outcome.lesson.normal, outcome.lesson.threshold
-
-    def auroc(basis: Basis, quality: Quality | None, good: int, defective: int) -> Measure:
-        """The jackknife sees no doubt in a perfect score, so the interval is at least Wilson's,
-        for the number of trials that has the variance of a guess's AUROC."""
-        found = Measure(_AUROC, basis, good + defective)
-        if quality:
-            trials = 3 * good * defective // (good + defective)
-            ends = [*quality.interval, *wilson(quality.value, trials)]
-            found = replace(found, value=quality.value, interval=(min(ends), max(ends)))
-        return of_encoder(outcome.kept, found)
-
-    measures = scoring.audit_measures(lesson.audited)
-    if judged := lesson.audited.judged:
-        alarms, is_defective = judged.said[:, 1], judged.truth[:, 1]
-        measures.append(scoring.rate(_FALSE_ALARMS, Basis.AUDIT, alarms[~is_defective]))
-        measures.append(scoring.rate(_CAUGHT, Basis.AUDIT, alarms[is_defective]))
+def _measures(outcome: DefectOutcome, evidence: Sequence[Evidence]) -> list[Measure]:
+    measures, threshold = [], outcome.threshold
+    for each in evidence:
+        alarms, is_defective = each.judged.said[:, 1], each.judged.truth[:, 1]
+        measures += each.measures() if each.basis is Basis.AUDIT else []
+        measures.append(rate(_FALSE_ALARMS, each.basis, alarms[~is_defective]))
+        measures.append(rate(_CAUGHT, each.basis, alarms[is_defective]))
     if test := outcome.test:
-        ranked = auroc(Basis.TEST, test.quality, len(test.good), len(test.defective))
-        measures += [
-            scoring.rate(_FALSE_ALARMS, Basis.TEST, test.good > lesson.head.alarm_above),
-            scoring.rate(_CAUGHT, Basis.TEST, test.defective > lesson.head.alarm_above),
-            replace(ranked, baseline=test.baseline.value if test.baseline else None),
-        ]
-    good, known = len(normal.good_scores), len(normal.defective_scores)
+        ranked = _ranking(Basis.TEST, test.good, test.defective)
+        measures.append(replace(ranked, baseline=test.baseline.value if test.baseline else None))
+    good, known = outcome.normal.good_scores, outcome.normal.defective_scores
     expected = threshold.false_alarms, threshold.false_alarm_interval
     return [
         *measures,
-        Measure(_FALSE_ALARMS, Basis.HELD_OUT, good, *expected),
-        scoring.rate(_CAUGHT, Basis.HELD_OUT, np.arange(known) < (threshold.caught or 0)),
-        auroc(Basis.HELD_OUT, lesson.quality, good, known),
+        Measure(_FALSE_ALARMS, Basis.HELD_OUT, len(good), *expected),
+        rate(_CAUGHT, Basis.HELD_OUT, np.arange(len(known)) < threshold.caught),
+        _ranking(Basis.HELD_OUT, good, known),
     ]
 
 
-def _with_mean(outcome: DefectOutcome) -> AuditResult:
-    audited = outcome.lesson.audited
-    found = map(outcome.predictions.get, outcome.points.rows[audited.unlabelled].tolist())
-    beyond = sum(p.confidence if p.label == ANOMALOUS else 1 - p.confidence for p in found if p)
-    return audited.with_mean(np.array([len(audited.unlabelled) - beyond, beyond]))
+def _ranking(basis: Basis, good: np.ndarray, defective: np.ndarray) -> Measure:
+    """The jackknife sees no doubt in a perfect score, so the interval is at least Wilson's, for
+    the number of trials that has the variance of a guess's AUROC."""
+    count = len(good) + len(defective)
+    if (found := auroc(good, defective)) is None:
+        return Measure(_AUROC, basis, count)
+    ends = [*found.interval, *wilson(found.value, 3 * len(good) * len(defective) // count)]
+    return Measure(_AUROC, basis, count, found.value, (min(ends), max(ends)))
 
 
 def _with_findings(card: Scorecard, outcome: DefectOutcome) -> Scorecard:
-    head, normal, limit = outcome.lesson.head, outcome.lesson.normal, outcome.lesson.threshold.value
+    head, normal, limit = outcome.head, outcome.normal, outcome.threshold.value
     scores, ranked = normal.good_scores, card.stated(_AUROC)
-    odd = [
-        normal.good_images[at].name
-        for at in np.argsort(-scores)
-        if scores[at] > float(head.threshold)
-    ]
+    worst = np.argsort(-scores)[: (scores > float(head.threshold)).sum()]
+    odd = [normal.good_images[at].name for at in worst]
     separates = ranked and ranked.interval and ranked.interval[0] > 0.5
-    is_mostly = card.classes[ANOMALOUS].predicted > _MOSTLY * len(outcome.predictions)
+    is_mostly = card.classes[ANOMALOUS].predicted > _MOSTLY * len(outcome.work.predictions)
     alarms = card.stated(_FALSE_ALARMS)
+    low, high = _ranking(Basis.HELD_OUT, scores, normal.defective_scores).interval or (0, 1)
     findings = {
         Finding(Remark.FEW_GOOD): (
             alarms and alarms.basis is Basis.HELD_OUT and len(scores) < _SURE_ENOUGH
@@ -181,6 +161,7 @@ def _with_findings(card: Scorecard, outcome: DefectOutcome) -> Scorecard:
         Finding(Remark.NO_SEPARATION): ranked and not separates,
         Finding(Remark.MOSTLY_ANOMALOUS): is_mostly and not head.is_moved,
         Finding(Remark.DOUBTFUL_GOOD, names=tuple(odd)): odd,
+        Finding(Remark.DOUBTFUL_DEFECTS): ranked and low <= 0.5 and high < (ranked.value or 0),
         Finding(Remark.MOVED_THRESHOLD if head.is_moved else Remark.THRESHOLD, limit): True,
         Finding(Remark.TAKEN_AS_GOOD, normal.admitted): normal.admitted,
     }
@@ -208,13 +189,13 @@ def _with_findings(card: Scorecard, outcome: DefectOutcome) -> Scorecard:
 
 def _exhibits(outcome: DefectOutcome) -> list[Exhibit]:
     shown, galleries = set[str | None](), {}
-    for title, gallery in outcome.galleries.items():
+    for title, gallery in outcome.work.galleries.items():
         galleries[title] = [each for each in gallery.overlays if each.prediction.path not in shown]
         shown.update(each.prediction.path for each in gallery.overlays)
     rows = {
-        "All images": np.array([*map(score_of, outcome.predictions.values())]),
-        "Good examples": outcome.lesson.normal.good_scores,
-        "Known defects": outcome.lesson.normal.defective_scores,
+        "All images": np.array([*map(score_of, outcome.work.predictions.values())]),
+        "Good examples": outcome.normal.good_scores,
+        "Known defects": outcome.normal.defective_scores,
     }
     exhibits: list[Exhibit] = []
     if test := outcome.test:
@@ -226,5 +207,5 @@ def _exhibits(outcome: DefectOutcome) -> list[Exhibit]:
         lead = f"The test has {len(test.good):,} good and {len(test.defective):,} defective images."
         lead += "" if any(mistakes.values()) else " It made no mistake."
         exhibits.append(Overlays(Caption("Test", "Mistakes on the test images", lead), mistakes))
-    spread = Spread(_SCORES, rows, outcome.lesson.threshold.value)
+    spread = ScoreRows(_SCORES, rows, outcome.threshold.value)
     return [Overlays(_DEFECTS, galleries), spread, *exhibits]

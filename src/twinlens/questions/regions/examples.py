@@ -1,13 +1,19 @@
-"""--masks: finding each mask's image, and refusing those that do not fit one."""
+"""--masks: finding each mask's image, refusing those that fit none, and keeping the marks."""
 
+import base64
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import JsonValue
 
 from twinlens.core.settings.reading import ReadingSettings
-from twinlens.core.system import console
+from twinlens.core.system import console, storage
 from twinlens.data.datasets import formats
 from twinlens.data.datasets.discovery import search
 from twinlens.data.datasets.sources import ImageRef, ImageSet
@@ -15,11 +21,21 @@ from twinlens.data.datasets.text import plain_path
 from twinlens.data.images.decoders import UnreadableImage
 from twinlens.data.images.reading import decode_source, named_errors
 from twinlens.data.marks.exports import SUFFIXES, WHAT_MASKS_IS, Drawing, Painter, read_export
-from twinlens.data.marks.marks import Legend, Marks
+from twinlens.data.marks.marks import (
+    UNMARKED,
+    Legend,
+    MarkClass,
+    Marks,
+    class_list_text,
+    counts_of,
+    joined_legend,
+)
 from twinlens.data.marks.masks import read_masks
 from twinlens.data.tables.matching import Matcher
 from twinlens.errors import InputError
-from twinlens.runs.examples import Example
+from twinlens.model.image_folders import harmless
+from twinlens.questions.regions.sampling import Marked
+from twinlens.runs.examples import AnswerFormat, Example
 
 _MASK_WORD = re.compile(
     r"^(?:mask|label)[-_ ](?=[^/]+$)|[-_. ](?:masks?|labels?|gt|seg|(?:simple )?segmentation)$",
@@ -27,6 +43,49 @@ _MASK_WORD = re.compile(
 )
 _CLASS_LISTS = "classes.txt", "labelmap.txt"
 _VOC_MASKS = "SegmentationClass"
+
+
+def under_one_legend(
+    items: Sequence[Example[Marks]], known: Legend = ()
+) -> tuple[Legend, list[Marked]]:
+    """The legend begins with the `known` classes."""
+    marks = [each.answer for each in items]
+    joined, tables = joined_legend([Marks(known, b""), *marks])
+    legend = (*known, *(each for each in joined if each.name not in {c.name for c in known}))
+    kind_of = np.full(256, UNMARKED, np.uint8)
+    kind_of[[each.number for each in legend]] = np.arange(len(legend))
+
+    def kinds(own: Marks, table: np.ndarray) -> np.ndarray:
+        return kind_of[table][own.numbers()]
+
+    rows = zip(items, marks, tables[1:], strict=True)
+    return legend, [Marked(item.image, partial(kinds, own, table)) for item, own, table in rows]
+
+
+def class_shares(marked: Sequence[Marked]) -> np.ndarray:
+    counts = np.array([counts_of(each.kinds()) for each in marked]).reshape(-1, 256)
+    return counts / counts.sum(axis=1, keepdims=True)
+
+
+class MarkFormat(AnswerFormat[Marks]):
+    def stored(self, answer: Marks) -> JsonValue:
+        legend: Any = [astuple(each) for each in answer.legend]
+        return {"legend": legend, "png": base64.b64encode(answer.png).decode()}
+
+    def loaded(self, stored: Any) -> Marks:
+        legend = (MarkClass(n, k, v, rgb and tuple(rgb)) for n, k, v, rgb in stored["legend"])
+        return Marks(tuple(legend), base64.b64decode(stored["png"], validate=True))
+
+    def export_name(self, stem: str) -> str:
+        return "masks"
+
+    def export(self, path: Path, examples: Sequence[Example[Marks]]) -> None:
+        legend, tables = joined_legend([each.answer for each in examples])
+        for each, table in zip(examples, tables, strict=True):
+            parts = [part for part in f"{each.image.name}.png".split("/") if part.strip(".")]
+            png = Marks.of(legend, table[each.answer.numbers()]).png
+            storage.write_bytes(path.joinpath(*map(harmless, parts)), png)
+        storage.write_text(path / "classes.txt", class_list_text(legend))
 
 
 @dataclass(frozen=True)
@@ -141,8 +200,7 @@ def _from_exports(
     ]:
         console.warn(
             f"{flag} {source} holds polygons, so its {len(others):,} pictures, such as "
-            f"{others[0]}, "
-            "are not read as masks. If they are, give them a folder of their own."
+            f"{others[0]}, are not read as masks. If they are, give them a folder of their own."
         )
     console.say(f"{flag}: {painter.notice}")
     if undrawn := sum(export.undrawn for export in exports):
@@ -166,8 +224,7 @@ def _the_one(
     if len(fitting) > 1:
         raise InputError(
             f"{what} fits {len(fitting):,} images, such as {fitting[0].name} and "
-            f"{fitting[1].name}. "
-            "Name it by its image's whole path from IMAGES."
+            f"{fitting[1].name}. Name it by its image's whole path from IMAGES."
         )
     if not fitting:
         nearest = matcher.nearest(name)

@@ -9,10 +9,8 @@ from torch import Tensor
 
 FILTERS = 14
 _CONTRAST_RADII = 1, 4  # in cells
-_GUIDE_RADIUS, _GUIDE_NOISE = (
-    1,
-    1e-4,
-)  # in cells; a variance of colour below which nothing is an edge
+_GUIDE_RADIUS = 1  # in cells
+_GUIDE_NOISE = 1e-4  # a variance of colour below which nothing is an edge
 
 
 def cell_of(step: int) -> int:

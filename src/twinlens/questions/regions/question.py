@@ -14,32 +14,36 @@ from twinlens.core.system import console
 from twinlens.core.system.console import listed_briefly
 from twinlens.core.system.destinations import is_same
 from twinlens.data.datasets.discovery import find_images
-from twinlens.data.datasets.sources import ImageRef
 from twinlens.data.marks.marks import UNMARKED, Legend, Marks, read_class_list
 from twinlens.data.marks.masks import LEFT_OUT
 from twinlens.data.tables.matching import Matcher
 from twinlens.errors import InputError
-from twinlens.model.patches.gallery import Gallery
-from twinlens.model.patches.head import reading_arrays
-from twinlens.model.patches.reading import PatchReader
-from twinlens.questions.base import Asking, ExampleSource
-from twinlens.questions.regions.examples import Naming, class_list_in, mask_files, read_marked
+from twinlens.questions.base import Asking, Examples, ExampleSource
+from twinlens.questions.regions.examples import (
+    MarkFormat,
+    Naming,
+    class_list_in,
+    class_shares,
+    mask_files,
+    read_marked,
+    under_one_legend,
+)
 from twinlens.questions.regions.learning import fit_baseline, fit_regions
-from twinlens.questions.regions.marked import MarkFormat, class_shares, under_one_legend
-from twinlens.questions.regions.outcome import RegionLesson, RegionOutcome, RegionTest
-from twinlens.questions.regions.results import galleries_for, results_of
+from twinlens.questions.regions.results import RegionOutcome, galleries_for, results_of
 from twinlens.questions.regions.sampling import Changes, PixelSample, allowed_turns, sample_pixels
 from twinlens.questions.regions.scoring import Comparing, Rivals
 from twinlens.questions.results import Results
-from twinlens.questions.shared.patches.question import PatchQuestion
+from twinlens.questions.scorecard import Basis
+from twinlens.questions.shared.patches import PatchQuestion, PatchWork
 from twinlens.questions.shared.splitting import splitter_of
 from twinlens.runs.examples import Example
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet
 
+_DEPTHS = 1 / 3, 1  # texture, and meaning
 
-class Regions(PatchQuestion[Marks, RegionLesson, RegionTest]):
-    depths = 1 / 3, 1  # texture, and meaning
+
+class Regions(PatchQuestion[Marks, RegionOutcome]):
     answers = MarkFormat()
     takes_test_images = True
 
@@ -77,52 +81,41 @@ class Regions(PatchQuestion[Marks, RegionLesson, RegionTest]):
     def next_step(self, table: str) -> tuple[str, str]:
         return "Put their marks in a folder", "MASKS"
 
-    def learn(
-        self,
-        run: FitRun,
-        points: PointSet,
-        reader: PatchReader,
-        examples: Sequence[Example[Marks]],
-        unlabelled: Sequence[ImageRef],
-        typical: tuple[int, int],
-    ) -> RegionLesson:
-        legend, marked = under_one_legend(examples)
-        asked = run.record.given
-        turns = allowed_turns(asked.turns is not False, asked.flips is not False)
-        sample = sample_pixels(reader, marked, Changes(turns, colour=asked.colour != "none"))
-        reading = reading_arrays(reader, reader.layout.scale(*typical))
+    def fit_head(
+        self, run: FitRun, points: PointSet, examples: Examples[Marks], reading: ReadingSettings
+    ) -> RegionOutcome:
+        work, given = PatchWork.of(run, points, examples, reading, _DEPTHS), run.record.given
+        reader, arrays = work.reader, work.reading_arrays
+        legend, marked = under_one_legend(work.examples)
+        turns = allowed_turns(given.turns is not False, given.flips is not False)
+        sample = sample_pixels(reader, marked, Changes(turns, colour=given.colour != "none"))
 
         def fitted(part: PixelSample) -> Rivals:
             with reader.hardware.in_use():
-                return Rivals(
-                    fit_regions(part, legend, reading),
-                    fit_baseline(part, int(reading["widths"][-1])),
-                )
+                head = fit_regions(part, legend, arrays)
+                return Rivals(head, fit_baseline(part, int(arrays["widths"][-1])))
 
-        whole, folds = fitted(sample), splitter_of(points, examples).folds()
-        comparing = Comparing(len(legend), whole.head.palette())
+        whole, folds = fitted(sample), splitter_of(points, work.examples).folds()
+        held_out = Comparing(legend, whole.head.palette())
         with console.progress("Holding out each image", len(marked)) as bar:
             for fold in range(folds.max() + 1):
                 own = [marked[at] for at in np.flatnonzero(folds == fold)]
                 rest = sample.of(torch.from_numpy(folds != fold)[sample.owners])
                 if len(rest.kinds.unique()) > 1:
-                    comparing.add(reader, fitted(rest), own, learnt_only=True)
+                    held_out.add(reader, fitted(rest), own, learnt_only=True)
                 bar.advance(len(own))
-        held_out = _tested(legend, comparing)
-        return RegionLesson(held_out.quality, *whole, legend, class_shares(marked), held_out)
+        work = work.answered(whole.head, galleries_for(whole.head.palette()))
+        return RegionOutcome(work, whole, legend, class_shares(marked), {Basis.HELD_OUT: held_out})
 
-    def examine(
-        self, reader: PatchReader, lesson: RegionLesson, test: Sequence[Example[Marks]]
-    ) -> RegionTest:
-        legend, marked = under_one_legend(test, lesson.legend)
-        comparing = Comparing(len(legend), lesson.head.palette())
-        comparing.add(reader, Rivals(lesson.head, lesson.baseline), marked, learnt_only=False)
-        if (tested := _tested(legend, comparing)).quality is None:
+    def score(
+        self, fitted: RegionOutcome, test: Sequence[Example[Marks]], ids: list[int]
+    ) -> RegionOutcome:
+        legend, marked = under_one_legend(test, fitted.legend)
+        tested = Comparing(legend, fitted.rivals.head.palette())
+        tested.add(fitted.work.reader, fitted.rivals, marked, learnt_only=False)
+        if tested.overlaps()[0].quality is None:
             raise InputError("The --test masks mark nothing. Give masks with classes in them.")
-        return tested
-
-    def galleries(self, lesson: RegionLesson) -> dict[str, Gallery]:
-        return galleries_for(lesson)
+        return replace(fitted, compared=fitted.compared | {Basis.TEST: tested})
 
     def results(self, fitted: RegionOutcome) -> Results:
         return results_of(fitted)
@@ -146,13 +139,6 @@ def _announce(items: Sequence[Example[Marks]], source: str) -> None:
     ]
     rest = f"; {shares[UNMARKED]:.1%} is unmarked" if shares[UNMARKED] else ""
     console.say(f"{source}: {len(items):,} images, with the classes {listed_briefly(told)}{rest}.")
-
-
-def _tested(legend: Legend, comparing: Comparing) -> RegionTest:
-    overlap, baseline = comparing.overlaps()
-    return RegionTest(
-        overlap.quality, tuple(c.name for c in legend), overlap, baseline, comparing.gallery
-    )
 
 
 QUESTION = Regions()

@@ -19,7 +19,7 @@ from twinlens.data.marks.marks import UNMARKED, counts_of
 from twinlens.model.patches.layout import Canvas, Layout, Window
 from twinlens.model.patches.reading import PatchReader
 from twinlens.questions.regions.filters import cell_of, local_features
-from twinlens.questions.shared.patches.examples import required
+from twinlens.questions.shared.patches import required
 
 _PIXELS = 40_000
 _VIEWS, _MOST_WINDOWS = 48, 200  # in all

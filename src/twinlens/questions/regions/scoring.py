@@ -10,15 +10,14 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
-from twinlens.data.marks.marks import UNMARKED
+from twinlens.data.marks.marks import UNMARKED, Legend
 from twinlens.model.patches.gallery import Gallery, shrunk
 from twinlens.model.patches.layout import paint
 from twinlens.model.patches.reading import PatchReader
 from twinlens.model.prediction import for_path
 from twinlens.questions.regions.head import RegionFinder
 from twinlens.questions.regions.sampling import Marked
-from twinlens.questions.shared.patches.examples import example_fields
-from twinlens.questions.shared.patches.outcome import Quality
+from twinlens.questions.shared.patches import Quality, example_fields
 
 _SCORED_SIDE = 2048  # a larger image is scored on an even sample of its pixels
 _COMPARED = 6
@@ -69,8 +68,10 @@ class Rivals(NamedTuple):
 class Comparing:
     """Collects how images come out, and shows the worst beside their marks."""
 
-    def __init__(self, count: int, palette: np.ndarray) -> None:
-        self._count, self._found, self._right = count, list[np.ndarray](), 0.0
+    def __init__(self, legend: Legend, palette: np.ndarray) -> None:
+        self.classes = [each.name for each in legend]
+        self.unmarked: list[float] = []  # the share of each image
+        self._count, self._found, self._right = len(legend), list[np.ndarray](), 0.0
         self.gallery = Gallery(
             _COMPARED,
             palette,
@@ -87,24 +88,17 @@ class Comparing:
         def both(tokens: Tensor) -> Tensor:
             return torch.cat([head(tokens), F.linear(tokens, weight, bias)], dim=2)
 
-        kind_of = np.zeros(256, np.uint8)
-        kind_of[head.numbers.numpy()] = np.arange(len(head.classes))
-        number_of = np.pad(
-            head.numbers.numpy(), (0, 256 - len(head.classes)), constant_values=UNMARKED
-        )
-        for each, read in zip(
-            marked, example_fields(reader, [m.image for m in marked], both), strict=True
-        ):
-            canvas = shrunk(read.canvas, _SCORED_SIDE)
-            truth = np.asarray(
-                Image.fromarray(each.kinds()).resize(canvas.size, Image.Resampling.NEAREST)
-            )
-            prediction, drawn = head.answer_to(read.field[: -len(bias)], canvas, True)
-            plain = paint(
-                np.empty_like(truth),
-                read.field[-len(bias) :],
-                lambda s: head.learnt[s.max(dim=0).indices],
-            )
+        kind_of, number_of = np.zeros(256, np.uint8), np.full(256, UNMARKED, np.uint8)
+        kinds, numbers = np.arange(len(head.classes)), head.numbers.numpy()
+        kind_of[numbers], number_of[kinds] = kinds, numbers
+        reads = example_fields(reader, [each.image for each in marked], both)
+        for each, read in zip(marked, reads, strict=True):
+            canvas, marks = shrunk(read.canvas, _SCORED_SIDE), Image.fromarray(each.kinds())
+            truth = np.asarray(marks.resize(canvas.size, Image.Resampling.NEAREST))
+            field, scores = read.field[: -len(bias)], read.field[-len(bias) :]
+            prediction, drawn = head.answer_to(field, canvas, True)
+            plain = paint(np.empty_like(truth), scores, lambda s: head.learnt[s.max(dim=0).indices])
+            self.unmarked.append(float(np.mean(truth == UNMARKED)))
             counted = np.isin(truth, head.learnt.numpy()) if learnt_only else truth != UNMARKED
             pairs = (
                 truth[counted].astype(int) * self._count + found[counted]

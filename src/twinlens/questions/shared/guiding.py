@@ -1,17 +1,58 @@
 """What helps with labelling whole images, for `suggest` and the page alike."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from twinlens.core.settings.refit import Kept
-from twinlens.model.classify.suggesting import choose_images
+from twinlens.model.classify.suggesting import choose_images, likeness
+from twinlens.model.spaces.by_encoder import SpaceName
 from twinlens.questions.scorecard import Measure
-from twinlens.runs.examples import Example
+from twinlens.runs.examples import Example, NamedAnswers
 from twinlens.runs.points import PointSet
+from twinlens.runs.said import LIKE_IMAGE
+
+
+@dataclass(frozen=True)
+class Search:
+    """For more of one class or tag, or for images like one example, among `points`."""
+
+    points: PointSet
+    kept: SpaceName
+    labels: Sequence[Example[Any]]
+    refused: Sequence[Example[str]]  # each is no member of the class that it names
+    answers: NamedAnswers[Any]
+
+    def members(self, name: str) -> list[int]:
+        return self._positions(
+            [item for item in self.labels if name in self.answers.names_in(item.answer)]
+        )
+
+    def sought(self, name: str | None, example: int | None) -> str:
+        """What an image that is passed over is no member of."""
+        return name or LIKE_IMAGE + self.points.images[example or 0].name
+
+    def likeliest(
+        self, name: str | None, example: int | None, count: int, closed: Collection[int] = ()
+    ) -> list[int]:
+        """Of the run's own images without a label. The example has to be there, or a member."""
+        members = self.members(name) if name else []
+        shown = [] if example is None else [example]
+        labelled = self._positions(self.labels)
+        sought = self.sought(name, example)
+        passed = self._positions([item for item in self.refused if item.answer == sought])
+        others = np.setdiff1d([*labelled, *passed] if name else passed, [*members, *shown])
+        space = self.points.spaces[self.kept]
+        scores = likeness(space, members, others.astype(int).tolist(), example)
+        taken = [*labelled, *passed, *closed, *shown]
+        free = np.setdiff1d(np.arange(len(self.points.rows)), taken)
+        return free[np.argsort(-scores[free], kind="stable")[:count]].tolist()
+
+    def _positions(self, items: Sequence[Example[Any]]) -> list[int]:
+        return self.points.positions(item.image for item in items)
 
 
 @dataclass(frozen=True)

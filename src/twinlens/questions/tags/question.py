@@ -1,10 +1,9 @@
-"""Which tags apply? Taught by --labels with --tags."""
+"""Which tags apply? Labelled by --labels with --tags."""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import compress
 from pathlib import Path
 
@@ -19,26 +18,19 @@ from twinlens.data.tables.class_names import first_with_tags, lookalikes
 from twinlens.data.tables.labels import LabelledImage, read_audit_table, read_labels
 from twinlens.data.tables.tags import NONE
 from twinlens.errors import InputError
-from twinlens.model.choosing import Comparison
 from twinlens.model.classify.assessment import probabilities_at
-from twinlens.model.classify.candidates import (
-    baseline_scores,
-    held_out_baseline,
-    single_threaded_blas,
-)
+from twinlens.model.classify.candidates import held_out_baseline, single_threaded_blas
 from twinlens.model.decisions.audit import Judged
 from twinlens.model.decisions.rule import Rule
-from twinlens.model.spaces.by_encoder import ENCODERS_OF
+from twinlens.model.spaces.by_encoder import SpaceName
 from twinlens.model.splitting import FEWEST_TO_JUDGE
 from twinlens.questions.base import Examples, ExampleSource
 from twinlens.questions.results import Results
-from twinlens.questions.scorecard import Basis, Measure
-from twinlens.questions.shared.audits.auditing import audit, cross_fitted
-from twinlens.questions.shared.audits.evidence import Evidence, Source, audit_evidence
-from twinlens.questions.shared.audits.scoring import rate
+from twinlens.questions.scorecard import TAG_ACCURACY, Basis, Measure
+from twinlens.questions.shared.evidence import Evidence, rate
 from twinlens.questions.shared.guiding import Guesses, Guide
-from twinlens.questions.shared.splitting import groups_of
-from twinlens.questions.shared.whole_image import WholeImageQuestion
+from twinlens.questions.shared.whole_image import Labelled, WholeImageQuestion, cross_fitted_audit
+from twinlens.questions.tags.head import Tagger
 from twinlens.questions.tags.learning import (
     FEWEST_FOR_ESTIMATE,
     Tagged,
@@ -47,8 +39,7 @@ from twinlens.questions.tags.learning import (
     learn_tags,
     tag_answers,
 )
-from twinlens.questions.tags.outcome import TagOutcome
-from twinlens.questions.tags.results import TAG_ACCURACY, results_of
+from twinlens.questions.tags.results import TagOutcome, results_of
 from twinlens.runs.examples import TAG_SETS, Example, TagSet
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet
@@ -124,57 +115,31 @@ class Tags(WholeImageQuestion[TagSet, TagOutcome]):
     def fit_head(
         self, run: FitRun, points: PointSet, examples: Examples[TagSet], reading: ReadingSettings
     ) -> TagOutcome:
-        known = Tagged.of(points, examples.taught, points.spaces[START])
-        choice = choose_space(points.spaces, known, run.record.risks, examples.keep)
-        space, found = points.spaces[choice.kept], dict[Source, Evidence]()
-        start = points.spaces.features[START]
-        baseline = partial(held_out_baseline, start, known.rows, known.marks, len(known.tags))
+        spaces, known = points.spaces, Tagged.of(points, examples.taught, points.spaces[START])
+        choice = choose_space(spaces, known, run.record.risks, examples.keep)
+        space, answers = spaces[choice.kept], tag_answers(spaces, known)
+        taught = Labelled(spaces.features[START], known.rows, known.marks, len(known.tags))
         with single_threaded_blas():
             head, logits = learn_tags(space, known)
             logits = logits if choice.logits is None else choice.logits
             probabilities = probabilities_at(space, head, np.arange(len(points.images)))
-            answers = tag_answers(points.spaces, known)
-            answer = partial(cross_fitted, points, choice, head, answers)
-            audited = audit(head, examples, points, answer)
+            audited, found = cross_fitted_audit(head, examples, points, choice, answers, taught)
             if len(known.rows) >= FEWEST_FOR_ESTIMATE and len(logits) >= FEWEST_TO_JUDGE:
                 scored = known.only(scoring := known.scoring(space))
-                judged = Judged.of(head.decisions.rule, special.expit(logits), scored.marks)
+                judged = Judged.of(Rule(False), special.expit(logits), scored.marks)
                 images = [points.images[row] for row in scored.rows]
-                scores = baseline(known.rows, known.each_fold())[scoring]
-                found["labels"] = Evidence("labels", known.tags, False, judged, images, scores)
-            if (sample := audited.sample) and (told := audit_evidence(audited, points)):
-                folds = sample.splitter.folds_of(sample.rows)
-                scores = baseline(sample.rows, folds)[sample.answered]
-                found["audit"] = replace(told, baseline=scores)
-                right = ((scores > 0) == told.judged.truth).all(axis=1)
-                audited = replace(audited, baseline_right=right)
+                scores = held_out_baseline(*taught, known.rows, known.each_fold())[scoring]
+                found.append(Evidence(Basis.HELD_OUT, known.tags, False, judged, images, scores))
         audited = audited.with_mean(probabilities[audited.unlabelled].sum(axis=0))
-        return TagOutcome(run, points, known, choice, head, probabilities, audited, found)
+        return TagOutcome(run, points, choice, head, taught, audited, found, known, probabilities)
 
     def score(
         self, fitted: TagOutcome, test: Sequence[Example[TagSet]], ids: list[int]
     ) -> TagOutcome:
-        run, tags = fitted.run, fitted.known.tags
-        truth = TAG_SETS.as_array([item.answer for item in test], tags)
+        def head_in(name: SpaceName) -> Tagger:
+            return learn_tags(fitted.points.spaces[name], fitted.known)[0]
 
-        def judged_in(kept: Kept, rule: Rule) -> Judged:
-            embeddings = np.hstack([run.embeddings(name).read(ids) for name in ENCODERS_OF[kept]])
-            space = fitted.points.spaces[kept]
-            head = fitted.head if kept == fitted.kept else learn_tags(space, fitted.known)[0]
-            return Judged.of(rule, head.probabilities(embeddings), truth)
-
-        judged, tuning = judged_in(fitted.kept, fitted.audit.ruling.rule), None
-        if tuned := fitted.choice.tuned:
-            before, after = (
-                judged_in(e, Rule(False)).right for e in (fitted.choice.untuned.kept, tuned)
-            )
-            tuning = Comparison.of(before, after, groups_of(test))
-        start, known = fitted.points.spaces.features[START], fitted.known
-        embeddings = run.embeddings(START).read(ids)
-        baseline = baseline_scores(start, known.rows, known.marks, len(tags), embeddings)
-        tested = Evidence("test", tags, False, judged, [item.image for item in test], baseline)
-        evidence: dict[Source, Evidence] = {**fitted.evidence, "test": tested}
-        return replace(fitted, evidence=evidence, tested_tuning=(tuning, len(test)))
+        return fitted.with_test(test, ids, self.answers, head_in)
 
     def guide(self, points: PointSet, kept: Kept) -> TagGuide:
         return TagGuide(points, kept)

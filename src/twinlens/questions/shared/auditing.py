@@ -1,0 +1,271 @@
+"""From an audit and what was asked to a head's decisions, and to their part of a scorecard."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from twinlens.core.settings.suggest import AUDIT_SIZE
+from twinlens.model.decisions.audit import (
+    Audit,
+    AuditDoubt,
+    Judged,
+    is_dealt_evenly,
+    lopsided,
+    overlaps_by_chance,
+    unusually_sure,
+)
+from twinlens.model.decisions.confidence import (
+    CONFIDENCE,
+    REVIEW_CONFIDENCE,
+    fewest_to_prove,
+    lowest_provable,
+)
+from twinlens.model.decisions.promises import Decisions, Promise, Ruling, decide
+from twinlens.model.decisions.rule import Rule
+from twinlens.model.decisions.shares import Correction, Pool, estimate_shares
+from twinlens.model.head import ClassHead
+from twinlens.model.splitting import Splitter
+from twinlens.questions.base import Auditable, Examples, able
+from twinlens.questions.results import TradeOffs
+from twinlens.questions.scorecard import (
+    FEWEST_TO_TELL,
+    AuditSample,
+    Basis,
+    ErrorPromise,
+    Measure,
+    Metric,
+    NextStep,
+    RecallPromise,
+    Scorecard,
+    StatedPromise,
+)
+from twinlens.questions.shared.evidence import Evidence
+from twinlens.questions.shared.splitting import splitter_of, unlabelled_rows
+from twinlens.runs.examples import Example
+from twinlens.runs.points import PointSet
+
+_MOST_PASSED_OVER = 0.1
+EXAMPLE_ERROR = 0.05  # for `NextStep.ASK_FOR_REVIEW`
+_REVIEW = Metric("review", "Marked for review", spelling=",")
+_UNREVIEWED = Metric("error_without_review", "Wrong without review")
+
+
+@dataclass(frozen=True)
+class Audited:
+    """The audit's images among a run's points."""
+
+    rows: np.ndarray  # in order
+    truth: np.ndarray  # (n, classes) bool
+    answered: np.ndarray
+    for_shares: np.ndarray
+    """Those that stand for the images without a label."""
+    is_drawn: bool  # by twinlens
+    was_suggested: bool  # more of them than chance explains
+    splitter: Splitter  # of them and the examples
+    others: np.ndarray  # the run's images that are neither
+
+    @property
+    def has_gaps(self) -> bool:
+        return bool((~self.answered).mean() > _MOST_PASSED_OVER)
+
+
+@dataclass(frozen=True)
+class AuditResult:
+    classes: Sequence[str]
+    ruling: Ruling
+    points: PointSet
+    unlabelled: np.ndarray  # the run's images that have no answer, among the points
+    pool: Pool  # its mean is unknown until `with_mean`
+    sample: Audited | None
+    doubt: AuditDoubt | None
+    answers: Audit | None  # if the sample seems random
+
+    @property
+    def counts(self) -> AuditSample | None:
+        if (sample := self.sample) is None:
+            return None
+        counts = int(sample.answered.sum()), int((~sample.answered).sum())
+        return AuditSample(*counts, self.doubt, self.doubt is not None and not sample.has_gaps)
+
+    @property
+    def evidence(self) -> Evidence | None:
+        """Of the audited images that have an answer."""
+        sample, ruling = self.sample, self.ruling
+        if not (sample and self.answers and ruling.judged):
+            return None
+        images = [self.points.images[row] for row in sample.rows[sample.answered]]
+        answered = ruling.rule.exclusive, ruling.judged.only(sample.answered), images
+        return Evidence(Basis.AUDIT, self.classes, *answered, worth=self.answers.worth)
+
+    def with_mean(self, total: np.ndarray) -> Self:
+        """From the sum of the head's probabilities for the `unlabelled` images."""
+        return replace(self, pool=replace(self.pool, mean=total / max(len(self.unlabelled), 1)))
+
+
+def audit(
+    head: ClassHead,
+    examples: Examples[Any],
+    points: PointSet,
+    answer: Callable[[Audited], tuple[Audit, np.ndarray]],
+) -> AuditResult:
+    """The head gets its decisions. `answer` gives what models that were never taught the sample
+    say of it, and the head's probabilities for some of the other images."""
+    classes, rule, answers, doubt = head.classes, Rule(head.exclusive), None, None
+    if sample := _among(points, examples, classes):
+        answers, others = answer(sample)
+        doubt = _doubt(sample, answers, others, classes, rule)
+    answers = None if doubt else answers
+    recall = {classes.index(name): rate for name, rate in examples.wishes.recall.items()}
+    ruling = decide(answers, rule, recall, examples.wishes.max_error)
+
+    known, count = points.in_order(examples.known), len(points.rows)
+    own = [item for item in known if points.position_of[item.image.key] < count]
+    marks = _marks(examples, [*own, *points.tested], classes)
+    unlabelled = unlabelled_rows(points, known)
+    pool = Pool(marks, len(unlabelled), np.zeros(len(classes)))
+    found = AuditResult(classes, ruling, points, unlabelled, pool, sample, doubt, answers)
+    correction = Correction.of(found.evidence.judged, rule.exclusive) if found.evidence else None
+    head.decisions = Decisions(ruling.rule, correction)
+    return found
+
+
+def _among(points: PointSet, examples: Examples[Any], classes: Sequence[str]) -> Audited | None:
+    items, place, images = points.in_order(examples.audit), points.position_of, len(points.rows)
+    answered = np.array([item.answer is not None for item in items], bool)
+    if not answered.any():
+        return None
+
+    def overlap(others: Iterable[str]) -> tuple[np.ndarray, bool]:
+        keys = {key for key in others if place.get(key, images) < images}
+        both = np.array([item.image.key in keys for item in items])
+        return both, overlaps_by_chance(int(both.sum()), len(keys), len(items), images)
+
+    # Unless the audit was given as labels too, one that had a label is counted exactly.
+    labelled, by_chance = overlap(item.image.key for item in examples.train)
+    known: dict[str, Example[Any]] = {}
+    for item in (*examples.train, *items):  # either table may name the group
+        if item.group or item.image.key not in known:
+            known[item.image.key] = item
+    return Audited(
+        np.array([place[item.image.key] for item in items]),
+        _marks(examples, items, classes),
+        answered,
+        answered & ~labelled if by_chance and (answered & ~labelled).any() else answered,
+        bool(overlap(examples.drawn)[0].all()),
+        not overlap(examples.suggested)[1],
+        splitter_of(points, points.in_order(known.values())),
+        unlabelled_rows(points, [*known.values()]),
+    )
+
+
+def _marks(
+    examples: Examples[Any], items: Sequence[Example[Any]], classes: Sequence[str]
+) -> np.ndarray:
+    answers = able(examples.asked.question, Auditable, "--audit").answers
+    return answers.as_array([item.answer for item in items], classes)
+
+
+def _doubt(
+    sample: Audited, answers: Audit, others: np.ndarray, classes: Sequence[str], rule: Rule
+) -> AuditDoubt | None:
+    if sample.has_gaps:
+        return AuditDoubt("gaps")
+    if sample.is_drawn:
+        return None
+    if sample.was_suggested:
+        return AuditDoubt("suggested")
+    if sample.truth.sum() == sample.answered.sum() and is_dealt_evenly(sample.truth.sum(axis=0)):
+        return AuditDoubt("even")
+    audited, unknown = answers.judged(rule), Judged.unknown(rule, others)
+    if not len(answers.reference):
+        # Some of the others may have taught what is normal, so their confidence differs rightly.
+        return lopsided(audited, unknown, classes)
+    audited = audited.only(np.asarray(answers.alone))
+    unknown = unknown.only(np.asarray(answers.reference_alone))
+    return lopsided(audited, unknown, classes) or unusually_sure(audited, unknown)
+
+
+def with_decisions(
+    card: Scorecard, audited: AuditResult, evidence: Sequence[Evidence], review: int
+) -> tuple[Scorecard, TradeOffs]:
+    """With the mistakes, the shares and the promises. `review` counts the marked files."""
+    sample, audit, ruling = audited.sample, audited.answers, audited.ruling
+    names, pool, below = audited.classes, audited.pool, ruling.rule.review_below
+    card = replace(card, audit=audited.counts, auditable=len(audited.points.rows))
+    by_basis = {each.basis: each for each in evidence}
+    if best := next(filter(None, map(by_basis.get, card.bases)), None):
+        card = replace(card, mistakes=best.mistakes())
+    if below is not None and (test := by_basis.get(Basis.TEST)):
+        card = replace(card, measures=[*card.measures, *_reviewed(test.judged, below)])
+    if sample and audit and (sample.for_shares.sum() >= FEWEST_TO_TELL or not pool.unlabelled):
+        shares = estimate_shares(audit, sample.for_shares, pool, ruling.rule.exclusive)
+        classes = {
+            name: replace(card.classes[name], share=share, share_interval=tuple(interval))
+            for name, share, interval in zip(names, *(e.tolist() for e in shares), strict=True)
+        }
+        card = replace(card, classes=classes)
+    if ruling.review:
+        stated = _stated(ruling.review, audited, REVIEW_CONFIDENCE)
+        card = replace(card, max_error=ErrorPromise(**vars(stated), review=review))
+    card = replace(card, recall={names[k]: _recall(card, k, audited) for k in ruling.recall})
+    return replace(card, to_audit=_to_audit(card)), TradeOffs(best, below)
+
+
+def _reviewed(test: Judged, below: float) -> list[Measure]:
+    """How --max-error does on the test images."""
+    passed = test.confidence >= below
+    error = float((~test.right[passed]).mean()) if passed.any() else None
+    return [
+        Measure(_REVIEW, Basis.TEST, len(passed), int((~passed).sum())),
+        Measure(_UNREVIEWED, Basis.TEST, len(passed), error),
+    ]
+
+
+def audit_steps(card: Scorecard) -> list[NextStep]:
+    if card.audit is None or not card.audit.tells:
+        return [] if card.audit and card.audit.images >= card.auditable else [NextStep.AUDIT]
+    review, interval = card.max_error, card.measured(Basis.AUDIT)[0].interval
+    steps = {
+        NextStep.AUDIT_MORE: card.to_audit,
+        NextStep.REVIEW: review and not review.obstacle and review.review,
+        NextStep.ASK_FOR_REVIEW: not card.promises and interval and interval[0] < 1 - EXAMPLE_ERROR,
+    }
+    return [step for step, applies in steps.items() if applies]
+
+
+def _to_audit(card: Scorecard) -> int:
+    """For a first word, and for all the promises that could not be made."""
+    audit, least = card.audit, AUDIT_SIZE
+    if audit and audit.tells:
+        least = 0
+    elif audit and audit.doubt and not audit.seems_chosen:
+        least = audit.passed_over
+    return min(max([least, *(each.more_needed or 0 for each in card.promises)]), card.left_to_audit)
+
+
+def _stated(promise: Promise, audited: AuditResult, confidence: float) -> StatedPromise:
+    obstacle = "not random" if audited.doubt else promise.obstacle
+    confident = None if obstacle else confidence
+    return StatedPromise(promise.asked, obstacle, confident, promise.more_needed)
+
+
+def _recall(card: Scorecard, kind: int, audited: AuditResult) -> RecallPromise:
+    promise, evidence, plain = audited.ruling.recall[kind], audited.evidence, audited.ruling.plain
+    needed = fewest_to_prove(1 - promise.asked)
+    found = RecallPromise(**vars(_stated(promise, audited, CONFIDENCE)), needed_of_class=needed)
+    if evidence is None or plain is None or audited.answers is None:
+        predicted = card.classes[audited.classes[kind]].predicted
+        return replace(found, more_needed=math.ceil(needed * card.images / max(predicted, 1)))
+    members, plain = int(evidence.judged.truth[:, kind].sum()), plain.only(audited.answers.answered)
+    false, before = ((each.said & ~each.truth)[:, kind] for each in (evidence.judged, plain))
+    return replace(
+        found,
+        audited=members,
+        provable=math.floor(100 * (1 - lowest_provable(members))) / 100,
+        false_alarm_rate=float(false.sum() / max(len(false) - members, 1)),
+        false_alarms=round(false.mean() * audited.pool.unlabelled),
+        false_alarms_before=round(before.mean() * audited.pool.unlabelled),
+    )

@@ -1,1 +1,0 @@
-"""What the questions that can be audited share: promises, shares, and their part of the report."""

@@ -1,1 +1,0 @@
-"""What the questions that answer with a map share. This folder is no question itself."""
