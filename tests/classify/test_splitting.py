@@ -16,7 +16,7 @@ from tiny_runs import tiny_encoder
 import twinlens
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.data.tables.labels import read_labels
-from twinlens.jobs.stages.distilling.splitting import split_images
+from twinlens.jobs.stages.distilling.training import split_images
 from twinlens.model.spaces.features import Features
 from twinlens.model.spaces.space import build_space
 from twinlens.model.splitting import Splitter, deal, hold_out

@@ -19,7 +19,7 @@ import twinlens
 from twinlens.cli import main
 from twinlens.encoders.building import first_blocks
 from twinlens.jobs.stages.demo_images import write_fabric
-from twinlens.jobs.stages.distilling.splitting import split_images
+from twinlens.jobs.stages.distilling.training import split_images
 from twinlens.model.export import onnx_file
 from twinlens.runs.fit_run import FitRun
 from twinlens.training.batches import CachedBatches

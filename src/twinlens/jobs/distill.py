@@ -1,12 +1,12 @@
 """Teach a small model a run's answers, and judge it."""
 
 import shlex
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
 from twinlens.core.settings.distill import DistillSettings
-from twinlens.core.settings.reading import MAX_PIXELS
+from twinlens.core.settings.reading import MAX_PIXELS, ReadingSettings
 from twinlens.core.settings.refit import RefitSettings
 from twinlens.core.system import console, distributed
 from twinlens.core.system.hardware import Hardware, choose_hardware
@@ -15,18 +15,18 @@ from twinlens.data.datasets.sources import digest
 from twinlens.data.images.preprocessing import stream_pixels
 from twinlens.encoders.encoder import Encoder
 from twinlens.jobs.stages.distilling.folder import check_destination, save_student, working_beside
-from twinlens.jobs.stages.distilling.splitting import Split, split_images
 from twinlens.jobs.stages.distilling.teacher import Teacher, accuracy, agreement, speeds
-from twinlens.jobs.stages.distilling.training import Trained, train_student
+from twinlens.jobs.stages.distilling.training import Split, split_images, train_student
 from twinlens.jobs.stages.examples import read_test
 from twinlens.model.model import Model
 from twinlens.pages.student import Distilled
 from twinlens.runs.examples import Example
+from twinlens.runs.fit_run import FitRun
 from twinlens.runs.folder import RunFolder
 from twinlens.runs.said import keyed
 from twinlens.training.distill.student import plan_student, starting_student
 from twinlens.training.distill.verdict import Pair
-from twinlens.training.timed import Clock, SavedProgress, StepPlan
+from twinlens.training.timed import SavedProgress, StepPlan
 
 _PROGRESS = "progress.json"
 _MOST_IMAGES, _IMAGES_A_SECOND, _ALWAYS_READ = 200_000, 100, 20_000  # reading them takes --time too
@@ -41,29 +41,25 @@ def run(settings: DistillSettings) -> Distilled:
 
 def describe(settings: DistillSettings, result: Distilled) -> str:
     model = shlex.quote(str(settings.out))
-    return "\n".join(
-        [
-            f"\n{result.text}\n\nNext:",
-            f"  twinlens predict {model} NEW_IMAGES --out new.csv",
-            f"  twinlens export {model} --format onnx --precision int8 --out model.onnx",
-        ]
+    return (
+        f"\n{result.text}\n\nNext:\n"
+        f"  twinlens predict {model} NEW_IMAGES --out new.csv\n"
+        f"  twinlens export {model} --format onnx --precision int8 --out model.onnx"
     )
 
 
 def _distill(settings: DistillSettings) -> Distilled | None:
     watch, out = Stopwatch(), Path(settings.out).expanduser()
     teacher = Teacher.open(settings.run, settings.precision)
-    check_destination(out, teacher.path)
+    check_destination(out, teacher.run.folder.path)
     if settings.max_pixels == MAX_PIXELS:
         settings = replace(settings, max_pixels=teacher.run.max_pixels)
-    test, encoder = _test_images(settings, teacher), starting_student(settings)
+    test, encoder = _test_images(settings, teacher.run), starting_student(settings)
     if settings.strict:  # now, and not after the training
-        for _ in stream_pixels(
-            [i.image for i in test], [teacher.run.start.preprocessing], settings, 64
-        ):
+        images, ways = [each.image for each in test], [teacher.run.start.preprocessing]
+        for _ in stream_pixels(images, ways, settings, 64):
             pass
     hardware = replace(choose_hardware(settings.precision), int8=False)
-    result = None
     with hardware.in_use(), working_beside(out) as work:
         planned = None
         if distributed.is_first():
@@ -74,30 +70,38 @@ def _distill(settings: DistillSettings) -> Distilled | None:
         assert planned is not None
         split, progress = planned
         clock = progress.start_clock(work.cache / _PROGRESS)
-        trained = train_student(settings, teacher, encoder, split, work, progress, clock, hardware)
-        if distributed.is_first():
-            result = _judged(settings, teacher, trained, test, clock, hardware)
-            save_student(trained.model, result, teacher.path)
+        student, steps, used = train_student(
+            settings, teacher, encoder, split, work, progress, clock, hardware
+        )
+        if not distributed.is_first():
+            return distributed.broadcast(None)
+        agreed = agreement(teacher, student, used.judging, settings)
+        timed = teacher.images([*used.judging, *used.teaching])
+        rates = speeds(student, teacher.model, timed, settings)
+        result = Distilled(
+            path=out,
+            encoder=_named(student.encoder),
+            size=progress.plan.size,
+            steps=steps,
+            images=len(used.teaching),
+            agreement=agreed,
+            images_per_second=rates,
+            seconds=clock.spent(),  # before the test, which lies outside --time
+            test=accuracy(teacher, student, test, settings),
+            megabytes=Pair(_megabytes(student), _megabytes(teacher.model)),
+            hardware=str(hardware),
+        )
+        save_student(student, result, teacher.run.folder.path)
         return distributed.broadcast(result)
 
 
-def _test_images(settings: DistillSettings, teacher: Teacher) -> list[Example[Any]]:
-    fitted, said = teacher.run, teacher.run.said
+def _test_images(settings: DistillSettings, fitted: FitRun) -> list[Example[Any]]:
+    said = fitted.said
     if settings.test is None:
         return said.tested
-    limits = settings.max_pixels, settings.max_table_mb, settings.max_depth
-    asked = RefitSettings(
-        settings.run,
-        test=settings.test,
-        strict=settings.strict,
-        max_pixels=limits[0],
-        max_table_mb=limits[1],
-        max_depth=limits[2],
-    )
-    test, known = (
-        read_test(said.question, asked, fitted.images, said.known, fitted),
-        keyed(said.known),
-    )
+    reading = {each.name: getattr(settings, each.name) for each in fields(ReadingSettings)}
+    asked, known = RefitSettings(settings.run, test=settings.test, **reading), keyed(said.known)
+    test = read_test(said.question, asked, fitted.images, said.known, fitted)
     return [each for each in test if each.image.key not in known]
 
 
@@ -127,34 +131,6 @@ def _progress(
         f"{len(split.teaching):,} images. {len(split.judging):,} others will judge it. {hardware}."
     )
     return progress
-
-
-def _judged(
-    settings: DistillSettings,
-    teacher: Teacher,
-    trained: Trained,
-    test: list[Example[Any]],
-    clock: Clock,
-    hardware: Hardware,
-) -> Distilled:
-    student, ids = trained.model, trained.used.judging
-    agreed = agreement(teacher, student, ids, settings)
-    images = [teacher.run.manifest.entries[n].image for n in (*ids, *trained.used.teaching)]
-    rates = speeds(student, teacher.model, images, settings)
-    seconds = clock.spent()
-    return Distilled(
-        path=Path(settings.out).expanduser(),
-        encoder=_named(student.encoder),
-        size=student.branches[0].preprocessing.size,
-        steps=trained.steps,
-        images=len(trained.used.teaching),
-        agreement=agreed,
-        test=accuracy(teacher, student, test, settings),
-        images_per_second=rates,
-        megabytes=Pair(_megabytes(student), _megabytes(teacher.model)),
-        hardware=str(hardware),
-        seconds=seconds,
-    )
 
 
 def _named(encoder: Encoder) -> str:

@@ -55,14 +55,12 @@ class Distilled(StudentFigures):
             )
         if review := agreed.review:
             lines.append(f"Review     {review.student:.1%} against {review.run:.1%} of the images")
-        return "\n".join(
-            [
-                *lines,
-                f"Speed      {speed.student:,.0f} against {speed.run:,.0f} images a second from "
-                f"their files, {self.times_faster:.1f} times as fast ({self.hardware})",
-                f"Size       {size.student:,.1f} against {size.run:,.1f} MB",
-                f"Student    {self.encoder}, at {self.size} px",
-                f"Training   {self.steps:,} steps on {self.images:,} images, "
-                f"{format_duration(self.seconds)} in all",
-            ]
-        )
+        lines += [
+            f"Speed      {speed.student:,.0f} against {speed.run:,.0f} images a second from "
+            f"their files, {self.times_faster:.1f} times as fast ({self.hardware})",
+            f"Size       {size.student:,.1f} against {size.run:,.1f} MB",
+            f"Student    {self.encoder}, at {self.size} px",
+            f"Training   {self.steps:,} steps on {self.images:,} images, "
+            f"{format_duration(self.seconds)} in all",
+        ]
+        return "\n".join(lines)

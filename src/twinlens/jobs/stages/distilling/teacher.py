@@ -2,9 +2,8 @@
 
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -51,10 +50,6 @@ class Teacher:
             )
         return cls(run, model, head)
 
-    @property
-    def path(self) -> Path:
-        return self.run.folder.path
-
     def answers(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The probabilities (n, classes) and the points (n, r) of the run's images."""
         stored = [self.run.embeddings(name) for name in ENCODERS_OF[self.run.record.kept]]
@@ -65,18 +60,14 @@ class Teacher:
             points.append(self.head.points(torch.from_numpy(embeddings)).numpy())
         return np.concatenate(probabilities), np.concatenate(points)
 
-    def probabilities(self, images: Sequence[ImageRef], reading: ReadingSettings) -> np.ndarray:
-        """Of any readable images."""
-        entries = [self.run.encoders[name] for name in ENCODERS_OF[self.run.record.kept]]
-        found = [self.run.embed(entry, images, reading).embeddings for entry in entries]
-        return self.head.probabilities(np.hstack(found))
+    def images(self, ids: Iterable[int]) -> list[ImageRef]:
+        return [self.run.manifest.entries[number].image for number in ids]
 
 
 def agreement(
     teacher: Teacher, student: Model, ids: np.ndarray, reading: ReadingSettings
 ) -> Agreement:
-    head, images = teacher.head, [teacher.run.manifest.entries[number].image for number in ids]
-    found = student.apply(images, reading, head=student.head)
+    head, found = teacher.head, student.apply(teacher.images(ids), reading, head=student.head)
     probabilities = teacher.answers(ids[found.positions])[0]
     ours, theirs = (
         head.decisions.rule(torch.from_numpy(each)) for each in (found.embeddings, probabilities)
@@ -113,17 +104,13 @@ def accuracy(
         )
     if not (items := [test[at] for at in found.positions]):
         return None
-    theirs = teacher.probabilities([item.image for item in items], reading)
-    return Accuracy(
-        len(items), *(_right(teacher.head, p, items) for p in (found.embeddings, theirs))
-    )
-
-
-def _right(head: Classifier, probabilities: np.ndarray, items: Sequence[Example[Any]]) -> float:
-    truth = able(head.question, Auditable, "--test").answers.as_array(
-        [e.answer for e in items], head.classes
-    )
-    return float((head.said(probabilities) == truth).all(axis=1).mean())
+    run, head, images = teacher.run, teacher.head, [item.image for item in items]
+    embedded = [run.embed(run.encoders[n], images, reading) for n in ENCODERS_OF[run.record.kept]]
+    theirs = head.probabilities(np.hstack([each.embeddings for each in embedded]))
+    answers = able(head.question, Auditable, "--test").answers
+    truth = answers.as_array([item.answer for item in items], head.classes)
+    right = ((head.said(each) == truth).all(axis=1) for each in (found.embeddings, theirs))
+    return Accuracy(len(items), *(float(each.mean()) for each in right))
 
 
 def speeds(
@@ -133,9 +120,8 @@ def speeds(
 
     def speed(model: Model, count: int) -> float:
         some, started = images[: max(count, _WARMING_IMAGES)], time.perf_counter()
-        return len(list(answers_of(model, some, reading, None, False))) / (
-            time.perf_counter() - started
-        )
+        answered = list(answers_of(model, some, reading, None, False))
+        return len(answered) / (time.perf_counter() - started)
 
     models = student, teacher
     for model in models:
