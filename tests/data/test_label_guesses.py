@@ -6,7 +6,7 @@ from image_files import pngs, write_files
 import twinlens
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.data.datasets.discovery import find_images
-from twinlens.data.tables.labels import read_labels_aloud
+from twinlens.data.tables.labels import read_audit_table, read_labels_aloud
 
 NAMES = [f"{number}.png" for number in range(8)]
 
@@ -123,3 +123,11 @@ def test_folders_that_are_no_classes_are_warned_of(tmp_path, folders, warning):
 
 def test_a_column_that_is_filled_only_far_down_is_pointed_out(said):
     assert "not corrected" in said("path,label,corrected\n" + "0.png,a,\n" * 300 + "1.png,b,c\n")
+
+
+def test_an_audit_in_another_code_page_is_not_read_in_silence(tmp_path, capsys):
+    images = find_images([write_files(tmp_path / "pool", pngs(*NAMES))], ReadingSettings())
+    write_files(tmp_path, {"a.csv": table(["řeka", "les", "?"]).encode("cp1250")})
+    read_audit_table(tmp_path / "a.csv", images, ReadingSettings(), ["řeka", "les"])
+    told = capsys.readouterr().err
+    assert "CSV in UTF-8" in told and "counts as a class" not in told

@@ -128,11 +128,11 @@ def _columns_of(sheet: Sheet, is_image: IsImage, where: str, implied: Implied | 
         if unread and label.label:
             notices.append(f"{where}: all rows are {label.label}; {unread} is not read.")
     elif unread or not is_named:
-        found = f"{listed_briefly([*filter(None, header)])} is taken as the header, and "
-        found = "" if is_named else found if header else "there is no header, and "
+        titled = f"{listed_briefly([*filter(None, header)])} is taken as the header, and "
+        guess = titled if header else "there is no header, and "
         notices.append(
-            f"{where}: {found}labels are read from {names[label]}{unread and ', not '}{unread}. "
-            f"Paths are read from {names[path]}."
+            f"{where}: {'' if is_named else guess}labels are read from {names[label]}"
+            f"{f', not {unread}' if unread else ''}. Paths are read from {names[path]}."
         )
     heading = "" if isinstance(label, Implied) else cell(titles, label)
     return Columns(where, sheet, path, label, group, header, body, width, heading, notices)
@@ -277,10 +277,9 @@ def from_one_hot(sheet: Sheet, tags: bool) -> Sheet | None:
         records.append((row.number, record | {"label": given or (None if own else [])}))
     found = sheet_of(records, "a column for each class", tags)
     unread = [header[at] for at in others if at not in kept.values()]
-    notices = [f"Each column of 0 and 1 is a class, and {listed_briefly(unread)} is not read."]
-    return found._replace(
-        name=sheet.name, guessed_encoding=sheet.guessed_encoding, notices=(*notices,) * bool(unread)
-    )
+    said = f"Each column of 0 and 1 is a class, and {listed_briefly(unread)} is not read."
+    notices = (said,) if unread else ()
+    return found._replace(name=sheet.name, guessed_encoding=sheet.guessed_encoding, notices=notices)
 
 
 def _is_mark(text: str) -> bool:

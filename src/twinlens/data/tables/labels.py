@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from twinlens.core.settings.reading import ReadingSettings
@@ -50,11 +51,9 @@ def read_labels(
     source = Path(source).expanduser()
     if not os.path.exists(source):  # noqa: PTH110 - unlike Path.exists, it never raises
         raise InputError(f"{flag} {source} does not exist. {WHAT_LABELS_IS}")
-    labels, table = (
-        _read_folders(source, images, reading, flag)
-        if source.is_dir()
-        else (Labels(source), source)
-    )
+    table: Path | None = source
+    if source.is_dir():
+        labels, table = _read_folders(source, images, reading, flag)
     if table:
         labels = read_table(table, images, reading, flag, implied, keep_blank, tags)
     given = [item.label for item in labels.items if item.label]
@@ -102,8 +101,8 @@ def read_audit_table(
             f"--audit {source} has a confidence column, so its labels seem to be a model's own. "
             "If a person has checked every row, remove that column."
         )
-    for notice in table.notices:
-        console.say(notice)
+    # Warnings on names do not hold here, where a word such as "?" is no answer.
+    replace(table, warnings=[table.garbled] if table.garbled else []).tell()
     rows = as_audited(table.items, known)
     if not any(item.label for item in rows):
         raise NoLabels(f"--audit {source} has no answers. Fill some in.")
@@ -119,12 +118,12 @@ def _read_folders(
         raise found.skipped[0].refusal()
     labels, matcher, names = Labels(source), Matcher(images, source, reading), []
     for image in found.images:
-        name = image.name.removesuffix(f"/{image.member.name}") if image.member else image.name
         folder, inside, _ = image.name.partition("/")
         if inside and not (image.member and shards.is_shard(folder)):
             own = matcher.adopt(image, f"{found.root}{os.sep}{image.name}")
             labels.add(LabelledImage(own, composed(folder)), image.name)
-            names.append(name)
+            shard = image.member and image.name.removesuffix(f"/{image.member.name}")
+            names.append(shard or image.name)
     export = export_in(source)
     if export and len({item.label for item in labels.items}) < 2:
         return labels, export
@@ -148,7 +147,7 @@ def _layout_warnings(source: Path, names: Sequence[str], flag: str) -> list[str]
     paths = [name.split("/") for name in names]
     classes = sorted({parts[0] for parts in paths})
     inner = sorted({"/".join(parts[:2]) for parts in paths if len(parts) > 2})
-    splits = [name for name in classes if _split_of(name) in _SPLITS]
+    splits = [name for name in classes if _split_of(name)]
     # One folder named train is a vehicle, unless class folders lie in it.
     if len(splits) > 1 or any(each.partition("/")[0] in splits for each in inner):
         wanted = [name for name in splits if (_split_of(name) in _TRAINING) != (flag == "--test")]

@@ -44,7 +44,8 @@ def _records(path: Path, folder: Path) -> list[dict[str, Any]]:
     try:
         with parquet.ParquetFile(path) as file:
             schema = file.schema_arrow
-            rows = file.read([each.name for each in schema if is_plain(each.type)]).to_pylist()
+            table = file.read([each.name for each in schema if is_plain(each.type)])
+        rows: list[dict[str, Any]] = table.to_pylist()
         described = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
         for column, feature in described.get("info", {}).get("features", {}).items():
             inner = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
@@ -61,4 +62,4 @@ def _records(path: Path, folder: Path) -> list[dict[str, Any]]:
         shard = ""  # it holds only the images' paths
     for member in members if rows else ():
         rows[member.offset] |= {"path": shard + member.name}
-    return list(rows)
+    return rows
