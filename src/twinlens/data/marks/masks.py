@@ -1,6 +1,6 @@
 """What the values in a set of masks mean. That is decided for them all together, and said."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -139,7 +139,7 @@ def _by_value(
     listed = {each.value for each in given or ()}
     if UNMARKED in values and UNMARKED not in listed and plain in ([], [0]):
         if two := _two_classes(given):
-            given = _with_values(two, [0, UNMARKED])
+            given = replace(two[0], value=0), replace(two[1], value=UNMARKED)
             notice = f"The masks hold only 0 and 255, so 255 is a class: {two[1].name}."
     elif (
         given
@@ -148,7 +148,7 @@ def _by_value(
         and len(given) in (len(plain), len(values))
         and min(np.diff(values[: len(given)]), default=0) >= _VISIBLY_APART
     ):
-        given = _with_values(given, values[: len(given)])
+        given = tuple(replace(each, value=values[at]) for at, each in enumerate(given))
         notice = "The masks' values are matched to --classes in their order: "
         notice += f"{listed_briefly([f'{each.value} is {each.name}' for each in given])}."
     legend = given or tuple(MarkClass(str(v), v, v) for v in plain if v < UNMARKED)
@@ -170,10 +170,6 @@ def _by_value(
         legend = (*legend, LEFT_OUT)
     numbers = {shade: number_of[value] for shade, value in value_of.items() if value in number_of}
     return _Meaning(legend, numbers, notice.strip())
-
-
-def _with_values(classes: Iterable[MarkClass], values: Sequence[int]) -> Legend:
-    return tuple(replace(each, value=value) for each, value in zip(classes, values, strict=True))
 
 
 def _by_colour(first_in: dict[Shade, str], given: Legend | None) -> _Meaning:
@@ -228,7 +224,7 @@ def _read_raster(file: ImageRef, reading: ReadingSettings) -> Raster:
 
     def shade(code: int) -> Shade:
         if palette:
-            red, green, blue = palette[3 * code : 3 * code + 3] or (0, 0, 0)
+            red, green, blue = palette[3 * code : 3 * code + 3] or _BLACK
             return Shade(code, (red, green, blue))
         if code == _TRANSPARENT:
             return CLEAR

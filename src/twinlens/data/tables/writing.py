@@ -92,8 +92,8 @@ def keep_corrections(out: Path, rows: Iterable[Sequence[object]]) -> None:
     """
     if not out.is_file() or not out.stat().st_size:
         return
-    label_of = {(guarded(str(path)), str(sure)): guarded(str(c)) for path, c, sure, *_ in rows}
-    old = ([*map(guarded, cells)] for cells in _rows_of(out) if len(cells) > 2)
+    label_of = {(str(path), str(sure)): str(label) for path, label, sure, *_ in rows}
+    old = (cells for cells in _rows_of(out) if len(cells) > 2)
     if any(label_of.get((path, sure), label) != label for path, label, sure, *_ in old):
         keep_edited(out, out.with_stem(f"{out.stem}-edited"))
 

@@ -33,7 +33,7 @@ def read_label_sheets(
     elif formats.suffix_of(path.name) == "parquet":
         sheets = [hugging_face.from_parquet([path], path.parent, tags, flag)]
     elif formats.suffix_of(path.name) == "zip":
-        sheets = [_from_archive(path, reading)]
+        sheets = [_from_markup(path, tags, _unpacked(path, reading))]
     else:
         sheets = read_sheets(path, reading, may_be_list, partial(_from_markup, path, tags))
     return [_converted(sheet, path, tags) for sheet in sheets if sheet.rows]
@@ -54,18 +54,16 @@ def _converted(sheet: Sheet, path: Path, tags: bool) -> Sheet:
     return sheet
 
 
-def _from_archive(path: Path, reading: ReadingSettings) -> Sheet:
+def _unpacked(path: Path, reading: ReadingSettings) -> str:
     """As CVAT hands its export out."""
     try:
         with zipfile.ZipFile(path) as archive:
             text.require_table_size(path, archive.getinfo(_CVAT).file_size, reading)
-            content = archive.read(_CVAT)
-    except (KeyError, OSError, zipfile.BadZipFile, RuntimeError) as error:
+            return archive.read(_CVAT).decode("utf-8-sig")
+    except (KeyError, OSError, zipfile.BadZipFile, RuntimeError, UnicodeError) as error:
         raise InputError(
             f"{path} is no export of CVAT for images. Unpack it, and give the labels in it."
         ) from error
-    with explained_faults(path):
-        return cvat.from_xml(ElementTree.fromstring(content), path)
 
 
 def _from_markup(path: Path, tags: bool, content: str) -> Sheet:
