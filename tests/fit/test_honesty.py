@@ -75,11 +75,11 @@ def test_the_baseline_is_the_frozen_class_token_and_is_always_shown(
     assert "<dt>Baseline</dt>" in page and "frozen encoder at 32 px" in printed
 
 
-def test_test_images_overrule_a_doubt_that_the_labels_left(colours, run, monkeypatch):
+def test_test_images_overrule_a_doubt_that_the_labels_left(colours, tmp_path, monkeypatch):
     monkeypatch.setattr("twinlens.model.classify.assessment.find_signal", lambda *_: "unproven")
-    assert "beats guessing" in twinlens.refit(run, labels=colours.labels)["verdict"]["text"]
-    tested = twinlens.refit(run, labels=colours.labels, test=colours.test)
-    assert "beats guessing" not in tested["verdict"]["text"]
+    assert "beats guessing" in colours.fit(tmp_path, steps=0)["verdict"]["text"]
+    tested = twinlens.refit(tmp_path, test=colours.test)
+    assert "beats guessing" not in tested["verdict"]["text"] and tested["beats_guessing"]
 
 
 def test_predict_gives_a_corrected_image_its_label(colours, run, tmp_path):

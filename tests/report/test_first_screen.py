@@ -136,7 +136,9 @@ def large(tmp_path_factory):
     (root / "images").mkdir()
     for number, colour in enumerate(generator.integers(0, 256, (43, 3)).repeat(3, axis=0)):
         rows.append((f"{'long name ' * 12}{number:03d}.png", f"class number {number // 3}"))
-        Image.new("RGB", (300, 300), tuple(colour)).save(root / "images" / rows[-1][0])
+        image = Image.new("RGB", (300, 300), tuple(colour))
+        image.putpixel((number, 0), tuple(255 - colour))  # or a class's images would be one
+        image.save(root / "images" / rows[-1][0])
     labels, encoder = write_labels(root / "labels.csv", rows[::3]), tiny_encoder(root / "encoder")
     flags = QUICK | {"steps": None, "time": 6, "keep": "both"}
     twinlens.fit(root / "images", out=root / "run", labels=labels, encoder=encoder, **flags)

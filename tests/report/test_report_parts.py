@@ -5,10 +5,9 @@ import pytest
 from sklearn.manifold import trustworthiness
 
 from twinlens.model.spaces.space import unit
-from twinlens.pages.report.curves import draw_curves
-from twinlens.pages.report.galleries import collected_by_prototypes
 from twinlens.pages.report.maps import lay_out, marker, remembered
-from twinlens.pages.report.plots import draw_confusion
+from twinlens.pages.report.plots import draw_confusion, draw_curves
+from twinlens.pages.report.sections import collected_by_prototypes
 from twinlens.pages.report.views import with_masks
 
 
@@ -58,16 +57,16 @@ def test_masks_cover_exactly_the_dropped_patches():
 def test_a_long_curve_is_thinned_and_agrees_with_its_axes():
     records = [{"step": step, "loss": 4 - step / 2500} for step in range(5001)]
     (curve,) = draw_curves([*records, {"step": 5001, "loss": None}])
-    height = {float(text): y for y, text in curve.y_ticks}
-    assert len(curve.points) < 300 and (curve.first, curve.last) == ("4", "2")
-    assert (curve.points[0][1], curve.points[-1][1]) == (height[4], height[2])
+    height = {float(text): curve.plot.y(level) for level, text in curve.plot.y_ticks.items()}
+    assert len(curve.plot.line) < 300 and (curve.first, curve.last) == ("4", "2")
+    assert [curve.plot.y(curve.plot.line[at][1]) for at in (0, -1)] == [height[4], height[2]]
     assert height[4] < height[2]
 
 
 @pytest.mark.parametrize("value", [0.0, -1.0, 1e-9, 3e30])
 def test_a_flat_curve_of_one_step_has_distinct_ticks(value):
     for curve in draw_curves([{"step": 1, "loss": value, "lr": abs(value), "mine": value}]):
-        assert len({text for _, text in curve.y_ticks}) == len(curve.y_ticks) > 1
+        assert len({*curve.plot.y_ticks.values()}) == len(curve.plot.y_ticks) > 1
 
 
 def test_a_large_matrix_keeps_its_worst_classes_and_its_totals():
@@ -75,8 +74,8 @@ def test_a_large_matrix_keeps_its_worst_classes_and_its_totals():
     counts[250, 299] = 30
     counts[100:130, 250] = 1
     confusion = draw_confusion(counts, [str(number) for number in range(300)])
-    rows = {row.name: row for row in confusion.rows}
-    assert (len(rows), confusion.left_out) == (20, 280)
+    rows = {row.name: row for row in confusion}
+    assert len(rows) == 20
     assert rows["250"].cells[list(rows).index("299")][0] == 30 and rows["250"].recall == 0.25
     assert all(sum(n for n, _ in row.cells) == counts[int(k)].sum() for k, row in rows.items())
 

@@ -11,8 +11,8 @@ from sklearn.metrics import jaccard_score
 from tiny_runs import read_rows
 
 import twinlens
-from twinlens.questions.regions.filters import along_edges
-from twinlens.questions.regions.sampling import allowed_turns
+from twinlens.questions.regions.head import along_edges
+from twinlens.questions.regions.learning import allowed_turns
 from twinlens.questions.regions.scoring import Overlap
 
 NAMES = ["background", "cell", "nucleus"]

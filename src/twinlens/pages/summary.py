@@ -6,17 +6,22 @@ from typing import Any
 
 from twinlens.core.settings.refit import WITH_TUNED
 from twinlens.core.settings.values import as_json
-from twinlens.pages.plan import choices
+from twinlens.pages.plan import choices, training_notices
 from twinlens.pages.wording import Wording, audit_doubt
 from twinlens.questions.scorecard import Basis, Measure, NextStep, Scorecard, StatedPromise
 from twinlens.runs.fit_run import FitRun
-from twinlens.runs.summary import Summary, settings_in_use, summarise
+from twinlens.runs.summary import Summary, repeating_command, summarise
 
 _KEYS = {Basis.AUDIT: "audit", Basis.TEST: "test", Basis.HELD_OUT: "estimate"}
 
 
 def choices_of(run: FitRun) -> list[str]:
     return choices(run.plan, run.record.training.steps)
+
+
+def notices_of(run: FitRun) -> list[str]:
+    """A run of an earlier release kept its notices as words."""
+    return run.record.notices or training_notices(run.record.training)
 
 
 def fit_summary(run: FitRun, card: Scorecard, words: Wording, held: float | None) -> Summary:
@@ -31,13 +36,13 @@ def fit_summary(run: FitRun, card: Scorecard, words: Wording, held: float | None
         "question": run.record.question,
         "start_size": run.plan.start_size,
         "choices": choices_of(run),
-        "notices": run.record.notices,
-        "command": settings_in_use(run).command,
+        "notices": notices_of(run),
+        "command": repeating_command(run, card.tuning is not None),
         "next": [asdict(each) for each in words.advice],
         "neighbours_held": held,
         "detail": {
-            "image_size": card.detail.image_size,
-            "text": card.detail.loss,
+            "image_size": card.image_size,
+            "text": card.lost_detail,
             "command": tile and tile.command(run.folder.path),
         },
     }
@@ -82,6 +87,7 @@ def _evidence(card: Scorecard) -> dict[str, Any]:
     found: dict[str, Any] = {}
     if audit := card.audit:
         found["audit"] = asdict(audit) | {"is_random": not audit.doubt, "doubt": audit_doubt(audit)}
+        found["audit"]["seems_chosen"] = audit.seems_chosen
     decisions = {
         "max_error": card.max_error and promise(card.max_error),
         "recall": {name: promise(each) for name, each in card.recall.items()},

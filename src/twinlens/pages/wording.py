@@ -296,7 +296,7 @@ def _line(finding: Finding, phrase: Phrase) -> Line:
 def _advice(card: Scorecard, step: NextStep) -> Advice:
     """An audit's table is named after the size that the audit will have."""
     total = card.to_audit + (card.audit.images if card.audit else 0)
-    known = {"count": card.to_audit, "total": total, "loss": card.detail.loss}
+    known = {"count": card.to_audit, "total": total, "loss": card.lost_detail}
     return Advice(*(each.format_map(known) for each in phrases.STEPS[step]))
 
 

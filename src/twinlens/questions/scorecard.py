@@ -100,7 +100,10 @@ class AuditSample:
     images: int
     passed_over: int
     doubt: AuditDoubt | None
-    seems_chosen: bool
+
+    @property
+    def seems_chosen(self) -> bool:
+        return self.doubt is not None and self.doubt.sign != "gaps"
 
     @property
     def tells(self) -> bool:
@@ -200,12 +203,6 @@ class NextStep(Enum):
     PREDICT_MAPS = auto()
 
 
-@dataclass(frozen=True)
-class Detail:
-    image_size: tuple[int, int] | None = None  # the usual one
-    loss: str | None = None  # if shrinking them loses their details
-
-
 @dataclass(frozen=True, kw_only=True)
 class Scorecard:
     """Counts of predictions go by files, as predictions.csv does. Elsewhere copies count once."""
@@ -238,7 +235,8 @@ class Scorecard:
     auditable: int = 0  # images that an audit can draw from
     to_audit: int = 0  # images, for `NextStep.AUDIT` and `NextStep.AUDIT_MORE`
 
-    detail: Detail = Detail()
+    image_size: tuple[int, int] | None = None  # the usual one
+    lost_detail: str | None = None  # if shrinking the images loses their details
     findings: Sequence[Finding] = ()
     steps: Sequence[NextStep | Advice] = ()  # a question from outside may word its own
     further: Mapping[str, JsonValue] = field(default_factory=dict)

@@ -9,10 +9,12 @@ from typing import Any
 from pydantic import BaseModel
 
 from twinlens.core.settings.methods import MethodName
-from twinlens.core.settings.refit import example_flag_names
+from twinlens.core.settings.questions import example_flags
+from twinlens.core.settings.refit import QuestionFlags
 from twinlens.core.settings.values import spelled_command
 from twinlens.core.system import storage
 from twinlens.runs.fit_run import FitRun
+from twinlens.runs.record import Flags
 from twinlens.runs.run import Run
 
 FORMAT_VERSION = 1
@@ -21,10 +23,8 @@ Summary = dict[str, Any]
 """For the user; docs/runs.md explains the keys. The source reads it only through `Recap`."""
 
 _REPEATED_FLAGS = (
-    *example_flag_names(),
     *("tile", "keep", "method", "encoder", "steps", "size", "start_size", "resize"),
     *("features", "blocks", "turns", "flips", "colour", "mask_ratio", "prototypes", "batch_size"),
-    *("tuning_steps", "tuning_size"),
     *("micro_batch", "lr", "train_images", "precision", "seed", "bands", "value_range"),
 )
 
@@ -70,36 +70,29 @@ class Recap(BaseModel, frozen=True):
     knn: Knn | None = None
 
 
-@dataclass(frozen=True)
-class SettingsInUse:
+class Resolved(BaseModel):
+    """What the pages need of the settings in use."""
+
+    images: list[str] | str
+    method: MethodName
+    seed: int
+
+
+def settings_in_use(run: Run) -> Flags:
     """With the automatic choices filled in."""
-
-    values: Mapping[str, Any]
-
-    @property
-    def method(self) -> MethodName:
-        return self.values["method"]
-
-    @property
-    def seed(self) -> int:
-        return self.values["seed"]
-
-    @property
-    def command(self) -> str:
-        """The `fit` that makes every automatic choice explicit."""
-        settings = self.values
-        flags = {name: settings.get(name) for name in _REPEATED_FLAGS}
-        flags |= {name: str(flags[name]) for name in ("turns", "flips") if flags[name] is not None}
-        if not flags["labels"]:
-            flags |= {"tuning_steps": None, "tuning_size": None}
-        flags |= {"tags": settings.get("tags") or None}
-        flags |= {"sinkhorn": settings["sinkhorn"] or None}
-        flags |= {"stop_gradient": None if settings["stop_gradient"] else False}
-        return spelled_command("fit", settings["images"], "NEW", flags)
+    return run.flags() if isinstance(run, FitRun) else run.record.resolved
 
 
-def settings_in_use(run: Run) -> SettingsInUse:
-    return SettingsInUse(run.flags() if isinstance(run, FitRun) else run.record.resolved)
+def repeating_command(run: FitRun, is_tuned: bool) -> str:
+    """The `fit` that makes every automatic choice explicit."""
+    settings, asking = run.flags(), example_flags(QuestionFlags)
+    flags = {e.name: settings[e.name] for e in asking if settings[e.name] != e.default}
+    tuning = ("tuning_steps", "tuning_size") if is_tuned else ()
+    flags |= {name: settings.get(name) for name in (*_REPEATED_FLAGS, *tuning)}
+    flags |= {name: str(flags[name]) for name in ("turns", "flips") if flags[name] is not None}
+    flags |= {"sinkhorn": settings["sinkhorn"] or None}
+    flags |= {"stop_gradient": None if settings["stop_gradient"] else False}
+    return spelled_command("fit", Resolved.model_validate(settings).images, "NEW", flags)
 
 
 def job_seconds(stages: Mapping[str, float]) -> dict[str, float]:
@@ -122,7 +115,7 @@ def summarise(run: Run, verdict: Mapping[str, object]) -> Summary:
         "train_images_per_second": training.images_per_second,
         "data_wait_share": training.data_share,
         "hardware": record.hardware,
-        "settings": settings_in_use(run).values,
+        "settings": settings_in_use(run),
     }
 
 

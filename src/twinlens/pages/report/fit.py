@@ -18,19 +18,18 @@ from twinlens.data.images.preprocessing import Preprocessing, load_thumbnail
 from twinlens.model.spaces.by_encoder import ENCODERS_OF
 from twinlens.model.spaces.features import sample_positions
 from twinlens.model.spaces.neighbours import nearest
-from twinlens.pages.report import galleries
-from twinlens.pages.report.curves import Curve, draw_tuning_curves
 from twinlens.pages.report.maps import MOST_POINTS, Maps, Mark, draw_maps, lay_out, remembered
-from twinlens.pages.report.page import Report, grouped, write_page
+from twinlens.pages.report.page import Report, write_page
 from twinlens.pages.report.page_images import LARGE_SIDE, PageImages, as_jpeg, from_jpeg
-from twinlens.pages.report.sections import sections_of
+from twinlens.pages.report.plots import draw_tuning_curves
+from twinlens.pages.report.sections import Prototypes, collected_by_prototypes, grouped, sections_of
 from twinlens.pages.report.views import SHOWN_IMAGES, ViewRow, view_rows
-from twinlens.pages.summary import choices_of
+from twinlens.pages.summary import choices_of, notices_of
 from twinlens.pages.wording import Wording
 from twinlens.questions.results import Colouring, Results
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet
-from twinlens.runs.summary import settings_in_use
+from twinlens.runs.summary import Resolved, repeating_command
 from twinlens.training.adapt.adapting import training_views
 from twinlens.training.metrics import read_metrics
 
@@ -54,28 +53,21 @@ def write_fit_report(
     else:
         groups, kinds, marks = grouped(points.spaces[run.record.kept].points[sample], sample)
         sections.append(groups)
+    tuning = read_metrics(run.folder.metrics_of(run.tuned.stored_as)) if run.tuned else []
     report = Report(
         run=run,
         words=words,
         page_images=images,
         maps=_maps(run, points, laid_out, kinds, marks),
-        command=settings_in_use(run).command,
+        command=repeating_command(run, results.scorecard.tuning is not None),
         views=_views(run, points, images) if run.record.training.steps else [],
         prototypes=_prototypes(run, points, colouring),
         sections=sections,
         card=results.scorecard,
-        choices=choices_of(run),
-        tuning=run.tuning,
-        tuned_size=run.tuned.preprocessing.size if run.tuned else None,
-        tuning_curves=_tuning_curves(run),
+        choices=[*choices_of(run), *notices_of(run)],
+        tuning_curves=draw_tuning_curves(tuning),
     )
     write_page(report, run.update)
-
-
-def _tuning_curves(run: FitRun) -> list[Curve]:
-    if run.tuned is None:
-        return []
-    return draw_tuning_curves(read_metrics(run.folder.metrics_of(run.tuned.stored_as)))
 
 
 def _page_images(run: FitRun, images: Sequence[ImageRef], reading: ReadingSettings) -> PageImages:
@@ -143,7 +135,7 @@ def _maps(
 
 
 def _views(run: FitRun, points: PointSet, images: PageImages) -> list[ViewRow]:
-    plan, settings = run.plan, settings_in_use(run)
+    plan, settings = run.plan, Resolved.model_validate(run.flags())
     encoder = run.model(run.record.kept).encoder  # it is loaded already, and all have its patches
     method = adaptation_settings(settings.method, plan.train_images, plan.batch_size)
     views = training_views(plan, method.view_count, encoder)
@@ -153,15 +145,11 @@ def _views(run: FitRun, points: PointSet, images: PageImages) -> list[ViewRow]:
     return view_rows(pixels, None, views, encoder.patch_size, settings.seed)
 
 
-def _prototypes(
-    run: FitRun, points: PointSet, colouring: Colouring | None
-) -> galleries.Prototypes | None:
+def _prototypes(run: FitRun, points: PointSet, colouring: Colouring | None) -> Prototypes | None:
     if run.adapted is None or not run.folder.prototypes.exists():
         return None
     scorer = np.load(run.folder.prototypes)
     sample = sample_positions(len(points.rows), _PROTOTYPE_SAMPLE)
     embeddings = run.embeddings(run.adapted.name).read(points.rows[sample])
     labels = [colouring.kinds[kind] for kind in colouring.predicted[sample]] if colouring else None
-    return galleries.collected_by_prototypes(
-        embeddings @ scorer[:, :-1].T + scorer[:, -1], sample, labels
-    )
+    return collected_by_prototypes(embeddings @ scorer[:, :-1].T + scorer[:, -1], sample, labels)

@@ -13,31 +13,18 @@ from markupsafe import Markup
 
 from twinlens.core.system import console, storage
 from twinlens.pages import wording
-from twinlens.pages.report.curves import Curve, draw_curves
-from twinlens.pages.report.galleries import Prototypes, similar_groups
-from twinlens.pages.report.maps import SHAPES, Maps, Mark, marker
+from twinlens.pages.report.maps import SHAPES, Maps, marker
 from twinlens.pages.report.page_images import PageImages, data_address
-from twinlens.pages.report.sections import Section
+from twinlens.pages.report.plots import Curve, draw_curves
+from twinlens.pages.report.sections import Prototypes, Section
 from twinlens.pages.report.views import ViewRow
 from twinlens.questions.scorecard import Scorecard
 from twinlens.runs.run import Run
 from twinlens.runs.summary import job_seconds, settings_in_use
 from twinlens.training.metrics import read_metrics
-from twinlens.training.tune.account import Account
 
 _MOST_BYTES = 9_500_000
 _LONGEST_NAME = 100
-
-
-def grouped(points: np.ndarray, at: np.ndarray) -> tuple[Section, Sequence[str], list[Mark]]:
-    """Where no question has been asked, similar images stand in for classes."""
-    groups, of_group = similar_groups(points, at)
-    marks = [Mark(int(row), int(kind), "") for row, kind in zip(at, of_group, strict=True)]
-    return (
-        Section("groups", "Groups", "groups", {"groups": groups}),
-        [g.name for g in groups],
-        marks,
-    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,10 +38,8 @@ class Report:
     prototypes: Prototypes | None
     sections: Sequence[Section]
     card: Scorecard | None = None
-    choices: Sequence[str] = ()
+    choices: Sequence[str] = ()  # and notices
     first_values: Mapping[str, float] = field(default_factory=dict)  # of the curves, at step 0
-    tuning: Account | None = None
-    tuned_size: int | None = None
     tuning_curves: Sequence[Curve] = ()
 
 
@@ -69,7 +54,7 @@ def write_page(report: Report, stop_clock: Callable[[], None] = lambda: None) ->
     )
     template = _environment().get_template("report.html")
     first = [{"step": 0, **report.first_values}] if report.first_values else []
-    values = vars(report) | {"settings": settings_in_use(report.run).values}
+    values = vars(report) | {"settings": settings_in_use(report.run)}
     values |= {"verb": record.verb, "name": folder.path.resolve().name, "skipped": record.skipped}
     values |= {"style": Markup(style), "script": Markup(script), "policy": policy}
     values["answered"] = all(each.id != "groups" for each in report.sections)

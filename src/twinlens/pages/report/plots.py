@@ -1,37 +1,155 @@
-"""The exhibits that are charts: trade-offs, a confusion matrix, and scores beside a threshold."""
+"""The charts: training curves, trade-offs, a confusion matrix, and scores beside a threshold."""
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from twinlens.model.decisions.audit import Judged
 from twinlens.model.decisions.confidence import wilson
 from twinlens.model.spaces.features import sample_positions
-from twinlens.pages.report.curves import round_levels
 from twinlens.questions.shared.evidence import Evidence
 
+_MOST_CURVES = 12
+_READINGS = {
+    "knn_accuracy": (
+        "kNN accuracy",
+        "How often a test image's nearest labelled images have its class. This is the curve "
+        "that says whether training helps: it should rise.",
+    ),
+    "loss": (
+        "Loss",
+        "How much the views of one image disagree. It should fall and level off, but a fall "
+        "alone does not prove that the encoder got better.",
+    ),
+    "effective_rank": (
+        "Effective rank",
+        "In how many independent ways the outputs differ. It may sink as images gather into "
+        "groups. Near 1 or 2, the encoder has collapsed and no longer tells them apart.",
+    ),
+    "output_std": (
+        "Output spread",
+        "How far apart different images stay. A slide towards 0 means that every image gets "
+        "the same answer.",
+    ),
+    "cross_entropy": (
+        "Cross-entropy",
+        "The part of the loss that asks a partial view to pick the same prototype as the whole "
+        "one. Lower is better.",
+    ),
+    "me_max": (
+        "Prototype imbalance",
+        "The ME-MAX part of the loss. It is 0 when all prototypes are used alike, and climbs "
+        "if a few take all the images.",
+    ),
+    "prior_divergence": (
+        "Gap to the prior",
+        "How far the use of the prototypes is from the long-tailed shares that were asked for. "
+        "Lower is better.",
+    ),
+    "lr": (
+        "Learning rate",
+        "How large each update is. It follows a plan made in advance, and often explains a bend "
+        "in the other curves.",
+    ),
+}
+_LOSS_WITH_LABELS = (
+    "How far the answers for one batch are from its labels and guesses. It jumps about, since "
+    "a batch is small. Only the verdict says whether the encoder got better."
+)
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 322, 10, 158  # of a plot, in a chart of 340 by 196 px
-_MOST_POINTS = 150
+_MOST_POINTS = 200
 _FEWEST_LEFT = 10  # images, below which an error rate is noise
 _FEWEST_OF_CLASS, _MOST_PLOTS = 3, 48
 _MOST_CLASSES, _SHADES = 20, 5  # of a confusion matrix
 _MOST_DOTS = 600  # in a row of scores
+_QUARTERS = {share: f"{share:.0%}" for share in (0, 0.25, 0.5, 0.75, 1)}
+
 
 Point = tuple[float, float]
 
 
 @dataclass(frozen=True)
 class Plot:
+    """`x` and `y` take its values to pixels."""
+
     x_title: str
     y_title: str
-    x_ticks: list[tuple[float, str]]
-    y_ticks: list[tuple[float, str]]
-    line: list[Point]
-    band: list[Point]
+    x_ticks: Mapping[float, str]
+    y_ticks: Mapping[float, str]  # from end to end
+    line: Sequence[Point]
     mark: Point | None  # where the model stands
-    limit: str | None  # the path of what was asked
+    limit: Sequence[Point] = ()  # what was asked
+    band: Sequence[Point] = ()
+    x_end: float = 1
+
+    def x(self, value: float) -> float:
+        return round(_LEFT + (_RIGHT - _LEFT) * float(value / self.x_end), 1)
+
+    def y(self, value: float) -> float:
+        ends = min(self.y_ticks), max(self.y_ticks)
+        return round(float(np.interp(value, ends, (_BOTTOM, _TOP))), 1)
+
+
+@dataclass(frozen=True)
+class Curve:
+    title: str
+    reading: str
+    first: str
+    last: str
+    plot: Plot
+
+
+def draw_curves(records: Sequence[Mapping[str, Any]]) -> list[Curve]:
+    """One for each quantity in the lines of metrics.jsonl."""
+    logged = dict.fromkeys(name for record in records for name in record)
+    names = [name for name in _READINGS | logged if name not in ("step", "epoch")]
+    curves = []
+    for name in names:
+        pairs = [(r["step"], r[name]) for r in records if isinstance(r.get(name), int | float)]
+        if pairs := [pair for pair in pairs if math.isfinite(pair[1])]:
+            curves.append(_curve(name, np.array(pairs, np.float64)))
+    return curves[:_MOST_CURVES]
+
+
+def draw_tuning_curves(records: Sequence[Mapping[str, Any]]) -> list[Curve]:
+    """A classifier's outputs are meant to gather, so their spread says nothing."""
+    shown = [{name: each.get(name) for name in ("step", "loss", "lr")} for each in records]
+    return [
+        replace(each, reading=_LOSS_WITH_LABELS) if each.title == _READINGS["loss"][0] else each
+        for each in draw_curves(shown)
+    ]
+
+
+def _curve(name: str, pairs: np.ndarray) -> Curve:
+    title, reading = _READINGS.get(name, (name, "Logged by the method."))
+    spell = "{:.1%}".format if name == "knn_accuracy" else "{:.3g}".format
+    first, last = spell(pairs[0, 1]), spell(pairs[-1, 1])
+    if len(pairs) > _MOST_POINTS + 2:
+        means = [part.mean(axis=0) for part in np.array_split(pairs[1:-1], _MOST_POINTS)]
+        pairs = np.array([pairs[0], *means, pairs[-1]])
+    steps, values = pairs.T
+    # Collapse is a fall towards 0, which an axis that starts higher would fake.
+    from_zero = name in ("effective_rank", "output_std", "me_max", "lr")
+    levels = round_levels(min(values.min(), 0.0) if from_zero else values.min(), values.max())
+    end = max(steps[-1], 1)
+    x_ticks = {at: f"{at:,.0f}" for at in round_levels(0, end) if at <= end and at == round(at)}
+    y_ticks = {at: f"{100 * at:.4g}%" if name == "knn_accuracy" else f"{at:.4g}" for at in levels}
+    plot = Plot("step", "", x_ticks, y_ticks, pairs.tolist(), tuple(pairs[-1]), x_end=end)
+    return Curve(title, reading, first, last, plot)
+
+
+def round_levels(low: float, high: float) -> list[float]:
+    """A few multiples of 1, 2 or 5 times a power of ten that enclose the range."""
+    if high - low <= 4e-3 * abs(high):
+        slack = 2e-3 * abs(high) or 1.0
+        low, high = low - slack * (low != 0), high + slack
+    power = 10.0 ** math.floor(math.log10((high - low) / 4))
+    stride = next(power * m for m in (1, 2, 5, 10) if (high - low) / (power * m) <= 4 + 1e-9)
+    multiples = range(math.floor(low / stride + 1e-9), math.ceil(high / stride - 1e-9) + 1)
+    return [multiple * stride for multiple in multiples]
 
 
 def error_against_review(judged: Judged, below: float | None, asked: float | None) -> Plot:
@@ -43,16 +161,18 @@ def error_against_review(judged: Judged, below: float | None, asked: float | Non
     lows, highs = np.array([wilson(errors[at], at + 1) for at in shown]).T
     levels = round_levels(0, min(max(1.3 * errors[shown].max(), highs[-1], 1.3 * (asked or 0)), 1))
     reviewed, kept = 1 - left / count, int((judged.confidence >= (below or 0)).sum())
-    band = np.r_[reviewed[shown], reviewed[shown][::-1]], np.r_[highs, lows[::-1]]
-    limit = asked and f"M{_LEFT} {_placed([0], [asked], levels[-1])[0][1]}H{_RIGHT}"
+    upper, line, lower = (
+        [*zip(reviewed[shown], e, strict=True)] for e in (highs, errors[shown], lows)
+    )
     return Plot(
         "share reviewed, the least sure first",
         "wrong among the rest",
-        *_ticks(levels),
-        _placed(reviewed[shown], errors[shown], levels[-1]),
-        _placed(*band, levels[-1]),
-        _placed([1 - kept / count], [errors[kept - 1] if kept else 0], levels[-1])[0],
-        limit or None,
+        _QUARTERS,
+        {level: f"{100 * level:.3g}%" for level in levels},
+        line,
+        (1 - kept / count, errors[kept - 1] if kept else 0),
+        [(0, asked), (1, asked)] if asked else [],
+        upper + lower[::-1],
     )
 
 
@@ -63,67 +183,28 @@ def precision_against_recall(judged: Judged, kind: int, asked: float | None) -> 
     # Each image of the class, and the one before it, where the precision has sunk furthest.
     steps = np.flatnonzero(np.diff(hits, prepend=0))
     shown = _thinned(np.union1d(steps, (steps - 1).clip(0)))
-    found = (truth & said).sum()
-    limit = asked and f"M{_placed([asked], [0])[0][0]} {_TOP}V{_BOTTOM}"
-    return Plot(
-        "recall: share of it that is found",
-        "precision",
-        *_ticks([0, 0.25, 0.5, 0.75, 1]),
-        _placed(np.r_[0, hits[shown] / hits[-1]], np.r_[hits[0], hits[shown] / (shown + 1)]),
-        [],
-        _placed([found / hits[-1]], [found / said.sum()])[0] if said.any() else None,
-        limit or None,
-    )
+    line = [(0, hits[0]), *((hits[at] / hits[-1], hits[at] / (at + 1)) for at in shown)]
+    mark = (said[truth].mean(), truth[said].mean()) if said.any() else None
+    limit = [(asked, 1.0), (asked, 0.0)] if asked else []
+    titles = "recall: share of it that is found", "precision"
+    return Plot(*titles, _QUARTERS, _QUARTERS, line, mark, limit)
 
 
-@dataclass(frozen=True)
-class ClassPlot:
-    name: str
-    images: int
-    recall: float
-    precision: float | None
-    plot: Plot
-
-
-def class_plots(evidence: Evidence, asked: dict[str, float]) -> list[ClassPlot]:
-    """Those with a promise first, and then the weakest."""
+def class_plots(evidence: Evidence, asked: dict[str, float]) -> list[tuple[str, int, Plot]]:
+    """With each class's name and size. Those with a promise come first, and then the weakest."""
     judged, names = evidence.judged, evidence.classes
-    truth, said, hits = (
-        e.sum(axis=0) for e in (judged.truth, judged.said, judged.truth & judged.said)
-    )
-    kinds = sorted(
-        np.flatnonzero(truth >= _FEWEST_OF_CLASS).tolist(),
-        key=lambda kind: (names[kind] not in asked, hits[kind] / (truth[kind] + said[kind])),
-    )
+    sizes = judged.truth.sum(axis=0)
+    overlaps = (judged.truth & judged.said).sum(axis=0) / (sizes + judged.said.sum(axis=0)).clip(1)
+    kinds = np.flatnonzero(sizes >= _FEWEST_OF_CLASS).tolist()
+    kinds.sort(key=lambda kind: (names[kind] not in asked, overlaps[kind]))
     return [
-        ClassPlot(
-            names[kind],
-            int(truth[kind]),
-            hits[kind] / truth[kind],
-            hits[kind] / said[kind] if said[kind] else None,
-            precision_against_recall(judged, kind, asked.get(names[kind])),
-        )
-        for kind in kinds[:_MOST_PLOTS]
+        (names[k], int(sizes[k]), precision_against_recall(judged, k, asked.get(names[k])))
+        for k in kinds[:_MOST_PLOTS]
     ]
 
 
 def _thinned(values: np.ndarray) -> np.ndarray:
     return np.union1d(values[sample_positions(len(values), _MOST_POINTS)], values[[0, -1]])
-
-
-def _placed(
-    across: np.ndarray | list[float], up: np.ndarray | list[float], top: float = 1
-) -> list[Point]:
-    x, y = np.interp(across, (0, 1), (_LEFT, _RIGHT)), np.interp(up, (0, top), (_BOTTOM, _TOP))
-    return list(zip(*np.round([x, y], 1).tolist(), strict=True))
-
-
-def _ticks(levels: list[float]) -> tuple[list[tuple[float, str]], list[tuple[float, str]]]:
-    quarters = [0, 0.25, 0.5, 0.75, 1]
-    return (
-        [(_placed([share], [0])[0][0], f"{share:.0%}") for share in quarters],
-        [(_placed([0], [level], levels[-1])[0][1], f"{100 * level:.3g}%") for level in levels],
-    )
 
 
 @dataclass(frozen=True)
@@ -133,27 +214,20 @@ class ConfusionRow:
     recall: float | None
 
 
-@dataclass(frozen=True)
-class ConfusionTable:
-    rows: list[ConfusionRow]
-    left_out: int
-    """Classes without a row. If there are any, each row's last cell counts them together."""
-
-
-def draw_confusion(counts: np.ndarray, classes: Sequence[str]) -> ConfusionTable:
-    """`counts` is true against predicted. Of many classes, those in the most mistakes are shown."""
+def draw_confusion(counts: np.ndarray, classes: Sequence[str]) -> list[ConfusionRow]:
+    """`counts` is true against predicted. Of many classes, those in the most mistakes are shown,
+    and each row's last cell counts the others together."""
     totals, wrong = counts.sum(axis=1), counts - np.diag(np.diag(counts))
     involved = wrong.sum(axis=0) + wrong.sum(axis=1)
     shown = np.sort(np.argsort(-involved, kind="stable")[:_MOST_CLASSES])
-    left_out, rows = len(classes) - len(shown), []
+    rows = []
     for kind in shown:
         total, own = int(totals[kind]), counts[kind, shown].tolist()
-        own += [total - sum(own)] if left_out else []
+        own += [total - sum(own)] if len(shown) < len(classes) else []
         cells = [(count, math.ceil(_SHADES * count / max(total, 1))) for count in own]
-        rows.append(
-            ConfusionRow(classes[kind], cells, counts[kind, kind] / total if total else None)
-        )
-    return ConfusionTable(rows, left_out)
+        recall = counts[kind, kind] / total if total else None
+        rows.append(ConfusionRow(classes[kind], cells, recall))
+    return rows
 
 
 @dataclass(frozen=True)

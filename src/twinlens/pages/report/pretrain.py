@@ -20,10 +20,10 @@ from twinlens.methods.msn import MaskedSiamese
 from twinlens.model.model import Branch
 from twinlens.model.spaces.features import Features, sample_positions
 from twinlens.model.spaces.space import build_space
-from twinlens.pages.report import galleries
 from twinlens.pages.report.maps import MOST_POINTS, draw_maps, lay_out
-from twinlens.pages.report.page import Report, grouped, write_page
+from twinlens.pages.report.page import Report, write_page
 from twinlens.pages.report.page_images import PageImages
+from twinlens.pages.report.sections import Prototypes, collected_by_prototypes, grouped
 from twinlens.pages.report.views import SHOWN_IMAGES, view_rows
 from twinlens.pages.wording import Figure, Line, Wording
 from twinlens.runs.run import Run
@@ -85,14 +85,14 @@ class PretrainReport:
         return torch.from_numpy(embed_while_training(encoder, pixels, self._hardware))
 
     @torch.no_grad()
-    def _prototypes(self, method: Method) -> galleries.Prototypes | None:
+    def _prototypes(self, method: Method) -> Prototypes | None:
         if not isinstance(method, MaskedSiamese) or not isinstance(method.target_encoder, Encoder):
             return None
         features = self._embed(method.target_encoder).to(method.prototypes.device)
         # With the batch's statistics, as in training: a short run's running ones lag behind.
         outputs = copy.deepcopy(method.target_head).train(len(features) > 1)(features)
         scores = outputs @ torch.nn.functional.normalize(method.prototypes, dim=1).T
-        return galleries.collected_by_prototypes(scores.cpu().numpy(), self._sample)
+        return collected_by_prototypes(scores.cpu().numpy(), self._sample)
 
 
 def _worded(recap: Recap, has_collapsed: bool) -> Wording:

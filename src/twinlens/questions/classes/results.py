@@ -65,7 +65,7 @@ def scores_of(test: Evidence) -> Scores:
 def without_labels(run: FitRun, decision: Decision) -> Results:
     card = blank_scorecard(run, decision.kept)
     steps = [NextStep.START_LABELLING, NextStep.BRING_LABELS]
-    steps += [NextStep.ENLARGE] * bool(card.detail.loss)
+    steps += [NextStep.ENLARGE] * bool(card.lost_detail)
     findings = [Finding(Remark.NO_LABELS)]
     return Results(replace(card, decision=decision, findings=findings, steps=steps))
 

@@ -7,6 +7,7 @@ image has helped neither to make the clusters that score it, nor to choose the u
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -82,12 +83,7 @@ class Normal:
     defective_scores: np.ndarray
     considered: int  # unlabelled images
     admitted: int
-    examples: Tensor  # (n, d): patches of the good images alone, for the baseline
-
-
-class _Seen(NamedTuple):
-    patches: Tensor  # a random sample of its tokens
-    field: Tensor
+    examples: list[Tensor]  # patches (n, d) of each good image, for the baseline
 
 
 def learn_normal(
@@ -114,14 +110,15 @@ def learn_normal(
     of_fold = [
         torch.cat([own[at] for at in np.flatnonzero(folds[:most] == f)]) for f in range(count)
     ]
-    rough = _Rough([cluster(each, widths, MOST_CENTRES // count) for each in of_fold])
-    reads = example_fields(reader, chosen[:most], rough.gaps)
-    good_rough = [rough.scores(read.field)[fold] for read, fold in zip(reads, folds, strict=False)]
+    # A first judgement, from the good images alone.
+    rough = partial(_gaps, [cluster(each, widths, MOST_CENTRES // count) for each in of_fold])
+    reads = example_fields(reader, chosen[:most], rough)
+    good_rough = [_rough_scores(read.field)[fold] for read, fold in zip(reads, folds, strict=False)]
     pool = [unlabelled[at] for at in sample_positions(len(unlabelled), most)]
     quota = 2 * MOST_PATCHES // max(len(pool), 2)
     others = [
-        (each.patches, rough.scores(each.field))
-        for each in _look(reader, pool, rough.gaps, quota, "Looking at unlabelled images")
+        (each.patches, _rough_scores(each.field))
+        for each in _look(reader, pool, rough, quota, "Looking at unlabelled images")
         if not isinstance(each, Skipped)
     ]
 
@@ -132,40 +129,32 @@ def learn_normal(
         kept = [patches for f, patches in enumerate(of_fold) if f != fold]
         return cluster(torch.cat([*kept, *admitted]), widths), len(admitted)
 
-    good_scores, partial = np.empty(len(chosen)), [without(fold)[0] for fold in range(count)]
+    good_scores, lacking = np.empty(len(chosen)), [without(fold)[0] for fold in range(count)]
     for fold in range(count):
         held_out = [chosen[at] for at in np.flatnonzero(folds == fold)]
-        good_scores[folds == fold] = scores_by(reader, held_out, partial[fold])
+        good_scores[folds == fold] = scores_by(reader, held_out, lacking[fold])
     clusters, admitted = without(count)
     defective_scores = np.array(scores_by(reader, defective, clusters))
     return Normal(
-        clusters,
-        chosen,
-        good_scores,
-        folds,
-        partial,
-        defective_scores,
-        len(others),
-        admitted,
-        torch.cat(own),
+        clusters, chosen, good_scores, folds, lacking, defective_scores, len(others), admitted, own
     )
 
 
-@dataclass(frozen=True)
-class _Rough:
-    """A first judgement from the good images alone, with clusters for each fold."""
+class _Seen(NamedTuple):
+    patches: Tensor  # a random sample of its tokens
+    field: Tensor
 
-    of_fold: list[Clusters]
 
-    def gaps(self, tokens: Tensor) -> Tensor:
-        plain = (each._replace(spreads=torch.ones_like(each.spreads)) for each in self.of_fold)
-        return torch.stack([each.distances(tokens) for each in plain], dim=-1)
+def _gaps(of_fold: Sequence[Clusters], tokens: Tensor) -> Tensor:
+    plain = (each._replace(spreads=torch.ones_like(each.spreads)) for each in of_fold)
+    return torch.stack([each.distances(tokens) for each in plain], dim=-1)
 
-    def scores(self, field: Tensor) -> np.ndarray:
-        """An image's score without each fold, and then with them all."""
-        folds = torch.arange(len(field))
-        fields = [field[folds != left_out].amin(dim=0) for left_out in range(len(field) + 1)]
-        return image_scores(torch.stack(fields)).numpy()
+
+def _rough_scores(gaps: Tensor) -> np.ndarray:
+    """An image's score without each fold, and then with them all."""
+    folds = torch.arange(len(gaps))
+    fields = [gaps[folds != left_out].amin(dim=0) for left_out in range(len(gaps) + 1)]
+    return image_scores(torch.stack(fields)).numpy()
 
 
 def _look(

@@ -85,7 +85,7 @@ class Defects(PatchQuestion[str, DefectOutcome], Auditable):
     def score(
         self, fitted: DefectOutcome, test: Sequence[Example[str]], ids: list[int]
     ) -> DefectOutcome:
-        found = examine(fitted.work.reader, fitted.head, fitted.normal.examples, test)
+        found = examine(fitted.work.reader, fitted.head, torch.cat(fitted.normal.examples), test)
         return replace(fitted, test=found)
 
     def results(self, fitted: DefectOutcome) -> Results:

@@ -108,7 +108,7 @@ def _steps(card: Scorecard) -> list[NextStep]:
     """Finer pictures show more defects, but they do not calm false alarms."""
     alarms, caught = (each.value if each else None for each in map(card.stated, _RATES))
     is_jumpy = (alarms or 0) > (_MOSTLY if caught is None else 1 - caught)
-    tile, audit = [NextStep.TILE] * bool(card.detail.loss), audit_steps(card)
+    tile, audit = [NextStep.TILE] * bool(card.lost_detail), audit_steps(card)
     if is_jumpy or Finding(Remark.MOSTLY_ANOMALOUS) in card.findings:
         return [NextStep.CHECK_IMAGES, *audit, *tile, NextStep.PREDICT_MAPS]
     return [*tile, *audit, NextStep.CHECK_IMAGES, NextStep.PREDICT_MAPS]

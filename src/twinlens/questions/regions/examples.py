@@ -34,14 +34,13 @@ from twinlens.data.marks.masks import read_masks
 from twinlens.data.tables.matching import Matcher
 from twinlens.errors import InputError
 from twinlens.model.image_folders import harmless
-from twinlens.questions.regions.sampling import Marked
+from twinlens.questions.regions.learning import Marked
 from twinlens.runs.examples import AnswerFormat, Example
 
 _MASK_WORD = re.compile(
     r"^(?:mask|label)[-_ ](?=[^/]+$)|[-_. ](?:masks?|labels?|gt|seg|(?:simple )?segmentation)$",
     re.IGNORECASE,
 )
-_CLASS_LISTS = "classes.txt", "labelmap.txt"
 _VOC_MASKS = "SegmentationClass"
 
 
@@ -101,10 +100,6 @@ class Naming:
         return self.own if self.own and adds_none else self.listed
 
 
-def class_list_in(source: Path) -> Path | None:
-    return next(filter(Path.is_file, (source / name for name in _CLASS_LISTS)), None)
-
-
 def mask_files(source: Path, reading: ReadingSettings) -> list[ImageRef]:
     """None in an export. If some files are named as masks, the others are the images."""
     if not source.exists() or source.suffix.lower() in SUFFIXES or _export_files(source):
@@ -119,11 +114,8 @@ def mask_files(source: Path, reading: ReadingSettings) -> list[ImageRef]:
         )
     stems = {_stem(each.name) for each in found.images}
     named = [each for each in found.images if _MASK_WORD.search(_stem(each.name))]
-    return (
-        named
-        if any(_MASK_WORD.sub("", _stem(each.name)) in stems for each in named)
-        else found.images
-    )
+    is_beside = any(_MASK_WORD.sub("", _stem(each.name)) in stems for each in named)
+    return named if is_beside else found.images
 
 
 def read_marked(
@@ -134,11 +126,10 @@ def read_marked(
     files = mask_files(source, reading)
     masks = {each.place for each in files}
     images = replace(images, images=[each for each in images.images if each.place not in masks])
-    found = (
-        _from_masks(files, images, naming, reading, flag)
-        if files
-        else _from_exports(source, images, naming, reading, flag)
-    )
+    if files:
+        found = _from_masks(files, images, naming, reading, flag)
+    else:
+        found = _from_exports(source, images, naming, reading, flag)
     items, first = [], dict[str, str]()
     for name, image, marks in found:
         if image.place in first:

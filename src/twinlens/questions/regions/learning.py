@@ -1,23 +1,200 @@
-"""From a sample of marked pixels to a head, and to the plain classifier that it is measured by."""
+"""From a sample of marked pixels to a head, and to the plain classifier that it is measured by.
+
+Each pixel is seen in one of several changed views, so that five images teach more than their look.
+"""
 
 import math
 import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
-from PIL import ImageColor
+from PIL import ImageColor, ImageStat
 from torch import Tensor
 
-from twinlens.data.marks.marks import Colour, Legend
-from twinlens.questions.regions.head import RegionFinder
-from twinlens.questions.regions.sampling import PixelSample
+from twinlens.core.system import console
+from twinlens.data.datasets.sources import ImageRef
+from twinlens.data.marks.marks import UNMARKED, Colour, Legend, counts_of
+from twinlens.model.patches.layout import Canvas, Layout, Window
+from twinlens.model.patches.reading import PatchReader
+from twinlens.questions.regions.head import RegionFinder, cell_of, local_features
+from twinlens.questions.shared.patches import required
 
+_PIXELS = 40_000
+_VIEWS, _MOST_WINDOWS = 48, 200  # in all
+_MOST_MARKS = 1 << 22  # of a window that are looked at
+
+_FAR_FROM_GREY = 0.125
+_NEGATIVES = 0.25  # of the changed views
 _HIDDEN, _STEPS, _BATCH = 32, 300, 256
 # In standard deviations. Five images' tokens are soon learnt by heart; this much noise forces the
 # head to use all of a token's numbers at once, and to lean on the filters where they suffice.
 _TOKEN_NOISE, _FILTER_NOISE = 4.5, 0.2
 _BASELINE_PIXELS = 3000
 _COLOURS = "#0072b2", "#f0e442", "#d55e00", "#009e73", "#e879d0", "#56e4e9", "#5d3a9b", "#e69f00"
+
+
+class Turn(NamedTuple):
+    transposed: bool
+    flipped: tuple[int, ...]  # axes of (channels, rows, columns)
+
+    def apply(self, values: Tensor) -> Tensor:
+        values = values.flip(self.flipped)
+        return values.transpose(1, 2) if self.transposed else values
+
+    def undo(self, values: Tensor) -> Tensor:
+        return (values.transpose(1, 2) if self.transposed else values).flip(self.flipped)
+
+
+def allowed_turns(turns: bool, flips: bool) -> list[Turn]:
+    """The image as it is comes first."""
+    every = [Turn(t, axes) for t in (False, True) for axes in ((), (2,), (1,), (1, 2))]
+    if not turns:
+        return every[: 1 + flips]
+    return [each for each in every if flips or (each.transposed + len(each.flipped)) % 2 == 0]
+
+
+def all_dark_or_all_light(brightness: Sequence[float]) -> bool:
+    """Then no negative looks like a marked image, and negatives prepare the head for the other
+    kind, such as bright field beside fluorescence. Among middling images they would mislead."""
+    return max(brightness) < 0.5 - _FAR_FROM_GREY or min(brightness) > 0.5 + _FAR_FROM_GREY
+
+
+@dataclass(frozen=True)
+class Changes:
+    turns: Sequence[Turn]
+    colour: bool
+    negatives: bool = False
+
+    def views(
+        self, pixels: Tensor, count: int, rng: np.random.Generator
+    ) -> list[tuple[Turn, Tensor]]:
+        """Of (3, height, width) uint8, and not yet turned. The first is the image as it is."""
+        others = self.turns[1:] or self.turns
+        order = np.sort(np.resize(rng.permutation(len(others)), count - 1))  # like shapes together
+        changed = [(others[at], self._recoloured(pixels, rng)) for at in order]
+        return [(self.turns[0], pixels), *changed]
+
+    def _recoloured(self, pixels: Tensor, rng: np.random.Generator) -> Tensor:
+        """Another exposure and white balance."""
+        if not self.colour:
+            return pixels
+        gamma, contrast, brightness = np.exp(rng.normal(0, [0.25, 0.2, 0.15])).tolist()
+        balance = torch.from_numpy(np.exp(rng.normal(0, 0.05, (3, 1, 1)))).float()
+        values = (pixels / 255) ** gamma
+        values = (values.mean() + contrast * (values - values.mean())) * brightness * balance
+        values = 1 - values if rng.random() < _NEGATIVES * self.negatives else values
+        return (255 * values).round().clamp(0, 255).byte()
+
+
+class Marked(NamedTuple):
+    image: ImageRef
+    kinds: Callable[[], np.ndarray]  # (height, width) uint8: positions in the legend, or UNMARKED
+
+
+@dataclass(frozen=True)
+class PixelSample:
+    tokens: Tensor  # (n, d) in half precision, between the patches' centres
+    filters: Tensor  # (n, FILTERS)
+    kinds: Tensor  # (n,)
+    owners: Tensor  # (n,): the image's position
+    is_plain: Tensor  # (n,): from the unchanged view
+
+    def of(self, chosen: Tensor) -> "PixelSample":
+        return PixelSample(*(each[chosen] for each in vars(self).values()))
+
+
+class _Part(NamedTuple):
+    owner: int
+    window: Window
+    areas: np.ndarray  # (256,): of each kind, in patches
+
+
+def sample_pixels(reader: PatchReader, marked: Sequence[Marked], changes: Changes) -> PixelSample:
+    """A class's share of the sample grows with the root of its area, so that rare ones count."""
+    rng = np.random.default_rng(0)
+    parts = list(_parts(marked, reader.layout))
+    if len(parts) > _MOST_WINDOWS:
+        areas = np.array([part.areas for part in parts])
+        worth = (areas / areas.sum(axis=0).clip(1e-9)).sum(axis=1)
+        drawn = rng.choice(len(parts), _MOST_WINDOWS, False, worth / worth.sum())
+        parts = [parts[at] for at in np.sort(drawn)]
+    roots = np.sqrt(np.sum([part.areas for part in parts], axis=0))
+    views = min(max(_VIEWS // len(parts), 1), 8)
+    density = _PIXELS / (views * roots.sum() * roots.clip(1e-9))  # by area, for each kind
+    owners, found = sorted({part.owner for part in parts}), list[tuple[Tensor, ...]]()
+    images = [marked[at].image for at in owners]
+    brightness = [
+        np.mean(ImageStat.Stat(required(each).image).mean) / 255 for each in reader.canvases(images)
+    ]
+    changes = replace(changes, negatives=all_dark_or_all_light(brightness))
+    canvases = map(required, reader.canvases(images))
+    with console.progress("Reading the marked images", len(parts)) as bar:
+        for owner, canvas in zip(owners, canvases, strict=True):
+            kinds = marked[owner].kinds()
+            for part in (each for each in parts if each.owner == owner):
+                quotas = np.ceil(density * part.areas).astype(int)
+                own = _marks_in(kinds, part.window, canvas.grid)
+                found += _in_views(
+                    reader, canvas, part, own, quotas, partial(changes.views, count=views)
+                )
+                bar.advance()
+    return PixelSample(*map(torch.cat, zip(*found, strict=True)))
+
+
+def _parts(marked: Sequence[Marked], layout: Layout) -> Iterator[_Part]:
+    for owner, kinds in enumerate(each.kinds() for each in marked):
+        for window in layout.windows(grid := layout.grid(*kinds.shape[::-1])):
+            own = _marks_in(kinds, window, grid)
+            patches = math.prod(span.stop - span.start for span in window)
+            areas = counts_of(own) * (np.arange(256) != UNMARKED) * patches / max(own.size, 1)
+            if areas.any():
+                yield _Part(owner, window, areas)
+
+
+def _marks_in(kinds: np.ndarray, window: Window, grid: tuple[int, int]) -> np.ndarray:
+    rows, columns = (
+        slice(round(span.start * side / count), round(span.stop * side / count))
+        for span, side, count in zip(window, kinds.shape, grid, strict=True)
+    )
+    stride = math.ceil(math.sqrt(kinds[rows, columns].size / _MOST_MARKS)) or 1
+    return np.ascontiguousarray(kinds[rows, columns][stride // 2 :: stride, stride // 2 :: stride])
+
+
+def _in_views(
+    reader: PatchReader,
+    canvas: Canvas,
+    part: _Part,
+    kinds: np.ndarray,
+    quotas: np.ndarray,
+    views_of: Callable[..., list[tuple[Turn, Tensor]]],
+) -> Iterator[tuple[Tensor, ...]]:
+    pixels = torch.tensor(canvas.pixels(part.window)).permute(2, 0, 1)
+    # Seeded by the window itself, so that its views are found in the cache when others are added.
+    rng = np.random.default_rng(int(pixels.sum()))
+    views = views_of(pixels, rng=rng)
+    marks = {kind: np.flatnonzero(kinds == kind) for kind in np.flatnonzero(quotas)}
+    tokens = reader.tokens(
+        turn.apply(view).permute(1, 2, 0).contiguous().numpy() for turn, view in views
+    )
+    for at, ((turn, view), own) in enumerate(zip(views, tokens, strict=True)):
+        chosen = np.concatenate([rng.choice(each, quotas[kind]) for kind, each in marks.items()])
+        places = (np.stack(np.unravel_index(chosen, kinds.shape), axis=1) + 0.5) / kinds.shape
+        where = torch.from_numpy(2 * places[None, None, :, ::-1] - 1).float()
+        filters = local_features(view[None] / 255, cell_of(canvas.step))
+        at_places = (
+            F.grid_sample(each, where, padding_mode="border", align_corners=False)[0, :, 0].T
+            for each in (turn.undo(own.permute(2, 0, 1))[None], filters)
+        )
+        facts = (
+            torch.from_numpy(kinds.ravel()[chosen]).long(),
+            torch.full([len(chosen)], part.owner),
+        )
+        yield next(at_places).half(), next(at_places), *facts, torch.full([len(chosen)], at == 0)
 
 
 def fit_regions(sample: PixelSample, legend: Legend, reading: dict[str, Tensor]) -> RegionFinder:
@@ -76,12 +253,8 @@ def fit_baseline(sample: PixelSample, width: int) -> tuple[Tensor, Tensor]:
 
     plain, count = sample.of(sample.is_plain), len(sample.kinds.unique())
     order = torch.randperm(len(plain.kinds), generator=torch.Generator().manual_seed(0))
-    rows = torch.cat(
-        [
-            order[plain.kinds[order] == kind][: math.ceil(_BASELINE_PIXELS / count)]
-            for kind in plain.kinds.unique()
-        ]
-    )
+    quota = math.ceil(_BASELINE_PIXELS / count)
+    rows = torch.cat([order[plain.kinds[order] == kind][:quota] for kind in plain.kinds.unique()])
     weight, bias = torch.zeros(count, sample.tokens.shape[1]), torch.zeros(count)
     if count > 1:
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):

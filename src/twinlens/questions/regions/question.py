@@ -22,15 +22,20 @@ from twinlens.questions.base import Asking, Examples, ExampleSource
 from twinlens.questions.regions.examples import (
     MarkFormat,
     Naming,
-    class_list_in,
     class_shares,
     mask_files,
     read_marked,
     under_one_legend,
 )
-from twinlens.questions.regions.learning import fit_baseline, fit_regions
+from twinlens.questions.regions.learning import (
+    Changes,
+    PixelSample,
+    allowed_turns,
+    fit_baseline,
+    fit_regions,
+    sample_pixels,
+)
 from twinlens.questions.regions.results import RegionOutcome, galleries_for, results_of
-from twinlens.questions.regions.sampling import Changes, PixelSample, allowed_turns, sample_pixels
 from twinlens.questions.regions.scoring import Comparing, Rivals
 from twinlens.questions.results import Results
 from twinlens.questions.scorecard import Basis
@@ -40,6 +45,7 @@ from twinlens.runs.examples import Example
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet
 
+_CLASS_LISTS = "classes.txt", "labelmap.txt"
 _DEPTHS = 1 / 3, 1  # texture, and meaning
 
 
@@ -124,7 +130,7 @@ class Regions(PatchQuestion[Marks, RegionOutcome]):
 def _listed(source: Path, settings: Asking) -> Legend | None:
     if settings.classes is not None:
         return read_class_list(Path(settings.classes).expanduser(), settings)
-    if (found := class_list_in(source)) is None:
+    if (found := next(filter(Path.is_file, map(source.joinpath, _CLASS_LISTS)), None)) is None:
         return None
     console.say(f"The class names are read from {found}.")
     return read_class_list(found, settings)

@@ -113,7 +113,7 @@ def _scorecard(outcome: RegionOutcome, areas: dict[str, float]) -> Scorecard:
     findings[Finding(Remark.NEVER_MARKED, names=never)] = bool(never)
     steps = {
         NextStep.CHECK_MASKS: card.signal == "absent",
-        NextStep.TILE: card.detail.loss,
+        NextStep.TILE: card.lost_detail,
         NextStep.MARK: True,
         NextStep.TEST: Basis.TEST not in compared,
         NextStep.PREDICT_MAPS: True,

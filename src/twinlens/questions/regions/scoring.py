@@ -16,7 +16,7 @@ from twinlens.model.patches.layout import paint
 from twinlens.model.patches.reading import PatchReader
 from twinlens.model.prediction import for_path
 from twinlens.questions.regions.head import RegionFinder
-from twinlens.questions.regions.sampling import Marked
+from twinlens.questions.regions.learning import Marked
 from twinlens.questions.shared.patches import Quality, example_fields
 
 _SCORED_SIDE = 2048  # a larger image is scored on an even sample of its pixels

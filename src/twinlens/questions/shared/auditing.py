@@ -67,10 +67,6 @@ class Audited:
     splitter: Splitter  # of them and the examples
     others: np.ndarray  # the run's images that are neither
 
-    @property
-    def has_gaps(self) -> bool:
-        return bool((~self.answered).mean() > _MOST_PASSED_OVER)
-
 
 @dataclass(frozen=True)
 class AuditResult:
@@ -80,15 +76,8 @@ class AuditResult:
     unlabelled: np.ndarray  # the run's images that have no answer, among the points
     pool: Pool  # its mean is unknown until `with_mean`
     sample: Audited | None
-    doubt: AuditDoubt | None
+    counts: AuditSample | None
     answers: Audit | None  # if the sample seems random
-
-    @property
-    def counts(self) -> AuditSample | None:
-        if (sample := self.sample) is None:
-            return None
-        counts = int(sample.answered.sum()), int((~sample.answered).sum())
-        return AuditSample(*counts, self.doubt, self.doubt is not None and not sample.has_gaps)
 
     @property
     def evidence(self) -> Evidence | None:
@@ -113,11 +102,12 @@ def audit(
 ) -> AuditResult:
     """The head gets its decisions. `answer` gives what models that were never taught the sample
     say of it, and the head's probabilities for some of the other images."""
-    classes, rule, answers, doubt = head.classes, Rule(head.exclusive), None, None
+    classes, rule, answers, counts = head.classes, Rule(head.exclusive), None, None
     if sample := _among(points, examples, classes):
         answers, others = answer(sample)
         doubt = _doubt(sample, answers, others, classes, rule)
-    answers = None if doubt else answers
+        counts = AuditSample(int(sample.answered.sum()), int((~sample.answered).sum()), doubt)
+        answers = None if doubt else answers
     recall = {classes.index(name): rate for name, rate in examples.wishes.recall.items()}
     ruling = decide(answers, rule, recall, examples.wishes.max_error)
 
@@ -126,7 +116,7 @@ def audit(
     marks = _marks(examples, [*own, *points.tested], classes)
     unlabelled = unlabelled_rows(points, known)
     pool = Pool(marks, len(unlabelled), np.zeros(len(classes)))
-    found = AuditResult(classes, ruling, points, unlabelled, pool, sample, doubt, answers)
+    found = AuditResult(classes, ruling, points, unlabelled, pool, sample, counts, answers)
     correction = Correction.of(found.evidence.judged, rule.exclusive) if found.evidence else None
     head.decisions = Decisions(ruling.rule, correction)
     return found
@@ -171,7 +161,7 @@ def _marks(
 def _doubt(
     sample: Audited, answers: Audit, others: np.ndarray, classes: Sequence[str], rule: Rule
 ) -> AuditDoubt | None:
-    if sample.has_gaps:
+    if (~sample.answered).mean() > _MOST_PASSED_OVER:
         return AuditDoubt("gaps")
     if sample.is_drawn:
         return None
@@ -247,7 +237,7 @@ def _to_audit(card: Scorecard) -> int:
 
 
 def _stated(promise: Promise, audited: AuditResult, confidence: float) -> StatedPromise:
-    obstacle = "not random" if audited.doubt else promise.obstacle
+    obstacle = "not random" if audited.counts and audited.counts.doubt else promise.obstacle
     confident = None if obstacle else confidence
     return StatedPromise(promise.asked, obstacle, confident, promise.more_needed)
 

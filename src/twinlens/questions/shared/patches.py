@@ -24,7 +24,7 @@ from twinlens.model.patches.reading import PatchReader, Read, TokenFiles, levels
 from twinlens.model.prediction import Prediction, for_path, prediction_table
 from twinlens.questions.base import Examples, Fitted, Question, Suggestive
 from twinlens.questions.results import Colouring, Exhibit, Results
-from twinlens.questions.scorecard import Detail, Measure, Metric, Scorecard
+from twinlens.questions.scorecard import Measure, Metric, Scorecard
 from twinlens.runs.examples import Answer, Example
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet, load_points
@@ -137,7 +137,8 @@ class PatchWork:
                 replace(e, by_encoder=unknown | {self.kept: e.value}) if e.metric is main else e
                 for e in measures
             ],
-            detail=Detail(self.typical, _shrinking_text(self.reader.layout, self.typical)),
+            image_size=self.typical,
+            lost_detail=_shrinking_text(self.reader.layout, self.typical),
         )
 
     def results(self, card: Scorecard, head: PatchHead, exhibits: Sequence[Exhibit]) -> Results:

@@ -36,7 +36,7 @@ from twinlens.questions.results import (
     Table,
     most_typical,
 )
-from twinlens.questions.scorecard import Basis, ClassCount, Detail, Gain, NextStep, Scorecard
+from twinlens.questions.scorecard import Basis, ClassCount, Gain, NextStep, Scorecard
 from twinlens.questions.shared.auditing import (
     Audited,
     AuditResult,
@@ -219,13 +219,15 @@ def blank_scorecard(run: FitRun, kept: Kept) -> Scorecard:
     """Of a run that has no labels yet."""
     typical, plan, count = run.typical_size(ReadingSettings()), run.plan, len(run.manifest.own)
     size = max(plan.start_size, plan.size)
-    detail = Detail(typical, lost_detail_text(typical, size) if typical and not plan.tile else None)
+    lost = lost_detail_text(typical, size) if typical and not plan.tile else None
     headline = f"{count:,} images are ready to be labelled."
-    return Scorecard(headline=headline, kept=kept, images=count, detail=detail)
+    return Scorecard(
+        headline=headline, kept=kept, images=count, image_size=typical, lost_detail=lost
+    )
 
 
 def _steps(card: Scorecard) -> list[NextStep]:
-    enlarge = [NextStep.ENLARGE] * bool(card.detail.loss)
+    enlarge = [NextStep.ENLARGE] * bool(card.lost_detail)
     if card.signal == "absent":
         return [NextStep.CHECK_LABELS, *enlarge]
     improve, audit = [NextStep.LABEL, NextStep.ADD_LABELS, *enlarge], audit_steps(card)
