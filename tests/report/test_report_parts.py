@@ -6,9 +6,9 @@ from sklearn.manifold import trustworthiness
 
 from twinlens.model.spaces.space import unit
 from twinlens.pages.report.maps import lay_out, marker, remembered
+from twinlens.pages.report.pictures import with_masks
 from twinlens.pages.report.plots import draw_confusion, draw_curves
 from twinlens.pages.report.sections import collected_by_prototypes
-from twinlens.pages.report.views import with_masks
 
 
 def test_the_layout_keeps_neighbours_and_parts_clusters():

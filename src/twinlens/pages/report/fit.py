@@ -20,10 +20,17 @@ from twinlens.model.spaces.features import sample_positions
 from twinlens.model.spaces.neighbours import nearest
 from twinlens.pages.report.maps import MOST_POINTS, Maps, Mark, draw_maps, lay_out, remembered
 from twinlens.pages.report.page import Report, write_page
-from twinlens.pages.report.page_images import LARGE_SIDE, PageImages, as_jpeg, from_jpeg
+from twinlens.pages.report.pictures import (
+    LARGE_SIDE,
+    SHOWN_IMAGES,
+    PageImages,
+    ViewRow,
+    as_jpeg,
+    from_jpeg,
+    view_rows,
+)
 from twinlens.pages.report.plots import draw_tuning_curves
 from twinlens.pages.report.sections import Prototypes, collected_by_prototypes, grouped, sections_of
-from twinlens.pages.report.views import SHOWN_IMAGES, ViewRow, view_rows
 from twinlens.pages.summary import choices_of, notices_of
 from twinlens.pages.wording import Wording
 from twinlens.questions.results import Colouring, Results

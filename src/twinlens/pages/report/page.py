@@ -14,10 +14,9 @@ from markupsafe import Markup
 from twinlens.core.system import console, storage
 from twinlens.pages import wording
 from twinlens.pages.report.maps import SHAPES, Maps, marker
-from twinlens.pages.report.page_images import PageImages, data_address
+from twinlens.pages.report.pictures import PageImages, ViewRow, data_address
 from twinlens.pages.report.plots import Curve, draw_curves
 from twinlens.pages.report.sections import Prototypes, Section
-from twinlens.pages.report.views import ViewRow
 from twinlens.questions.scorecard import Scorecard
 from twinlens.runs.run import Run
 from twinlens.runs.summary import job_seconds, settings_in_use

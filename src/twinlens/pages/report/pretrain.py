@@ -22,9 +22,8 @@ from twinlens.model.spaces.features import Features, sample_positions
 from twinlens.model.spaces.space import build_space
 from twinlens.pages.report.maps import MOST_POINTS, draw_maps, lay_out
 from twinlens.pages.report.page import Report, write_page
-from twinlens.pages.report.page_images import PageImages
+from twinlens.pages.report.pictures import SHOWN_IMAGES, PageImages, view_rows
 from twinlens.pages.report.sections import Prototypes, collected_by_prototypes, grouped
-from twinlens.pages.report.views import SHOWN_IMAGES, view_rows
 from twinlens.pages.wording import Figure, Line, Wording
 from twinlens.runs.run import Run
 from twinlens.runs.summary import Advice, Recap
