@@ -203,7 +203,7 @@ class User:
         said = self.said
         if said.question == "regions":
             return None
-        drawn = [each.path for each in twinlens.suggest(RUN, audit=True, count=12)]
+        drawn = [each.path for each in twinlens.suggest(RUN, audit=True, count=12, seed=0)]
         pictures = [said.files[name] for name in drawn]
         assert len(set(pictures)) == len(pictures)
         assert not set(pictures) & {*said.audit, *(said.test.keys() - said.teach.keys())}
@@ -365,7 +365,9 @@ class User:
 
     def audit_on_the_page(self):
         said = self.said
-        if said.question == "regions" or not (drawn := twinlens.suggest(RUN, audit=True, count=1)):
+        if said.question == "regions" or not (
+            drawn := twinlens.suggest(RUN, audit=True, count=1, seed=0)
+        ):
             return None
         answer = self.answer(picture := said.files[drawn[0].path])
         if said.question == "defects" and self.on_disk[drawn[0].path] != picture:
