@@ -115,8 +115,9 @@ def what_is_scored_was_never_taught(said, summary):
 def a_promise_belongs_to_this_model_and_these_images(said, summary, model):
     decision = summary.get("decisions", {}).get("max_error", {})
     assert decision.get("asked") == said.max_error
-    assert bool(model.promises) == bool(decision.get("promised"))
-    if model.promises:
+    made = [each for each in model.promises if not each.startswith("No promise")]
+    assert bool(made) == bool(decision.get("promised"))
+    if made:
         audit = summary["audit"]
         assert (
             audit["is_random"]
