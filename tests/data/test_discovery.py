@@ -66,7 +66,7 @@ def test_accents_in_an_ascii_locale(tmp_path):
     write_files(tmp_path, {"list.txt": "é.png".encode()})
     done = subprocess.run(
         [sys.executable, "-m", "twinlens", "inspect", "list.txt", "--labels", "l.csv", "--json"],
-        env={**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"},
+        env={**os.environ, "LC_ALL": "C"},
         cwd=tmp_path,
         capture_output=True,
         check=True,

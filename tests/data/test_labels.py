@@ -37,6 +37,11 @@ def test_a_table_of_one_short_row_keeps_its_letters(read, label, encoding):
     assert by_name(read(f"a.png;{label}".encode(encoding))) == {"a.png": label}
 
 
+def test_utf_8_rows_in_a_windows_1252_table_are_refused(read):
+    with pytest.raises(InputError, match="mixes UTF-8 and Windows-1252, so año reads as aÃ±o"):
+        read("a.png,año\n".encode("cp1252") + "b.png,año\n".encode())
+
+
 def by_name(labels):
     return {item.image.name: item.label for item in labels.items}
 

@@ -14,7 +14,6 @@ from PIL import Image, PngImagePlugin
 from twinlens.core.system import console, destinations, failures, replacing, storage
 from twinlens.data.datasets.formats import has_image_suffix
 from twinlens.data.datasets.sources import ImageRef
-from twinlens.data.datasets.text import to_system
 from twinlens.data.images.tiff import read_georeferencing
 from twinlens.errors import InputError
 
@@ -95,7 +94,7 @@ def require_apart(folder: Path, images: Sequence[Path]) -> None:
 class MapFolder:
     def __init__(self, folder: Path, images: Sequence[ImageRef]) -> None:
         """Refuses at once to replace anything but earlier maps."""
-        self._paths = {name: folder / to_system(own) for name, own in _map_names(images).items()}
+        self._paths = {name: folder / own for name, own in _map_names(images).items()}
         with failures.explained_write_errors(folder):
             folder.mkdir(parents=True, exist_ok=True)
             for image in images:

@@ -51,7 +51,8 @@ def export(run: Run, role: Role, saves: bool = True) -> None:
 def keep_earlier_examples(run: Run, learnt: Said) -> None:
     """Those of the last model, and those said since, if the steps that are unsaved lose any."""
     now = run.said
-    for earlier in (learnt, run.log.as_saved):
+    saved = run.log.as_saved
+    for earlier in [learnt] if saved.teaches_as(learnt) else [learnt, saved]:
         if (lost := differing(earlier.teach, now.teach)) and (
             table := _keep(run, earlier, "labels", earlier.train)
         ):

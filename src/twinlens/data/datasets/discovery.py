@@ -80,7 +80,7 @@ def absolute_path(path: str | Path) -> str:
 
 def relative_name(path: str, root: str | Path) -> str:
     try:
-        return text.from_system(os.path.relpath(text.to_system(path), root)).replace(os.sep, "/")
+        return os.path.relpath(path, root).replace(os.sep, "/")
     except ValueError:  # on another drive
         return path.replace(os.sep, "/")
 
@@ -164,7 +164,7 @@ class _Search:
             for name, is_link, is_folder in entries:
                 if formats.is_clutter(name):
                     continue
-                path, shown = inside + name, prefix + text.from_system(name)
+                path, shown = inside + name, prefix + name
                 if is_link:
                     self.links.append((path, shown, depth))
                 elif is_folder:
@@ -273,7 +273,7 @@ def _existing(folder: str, line: str, written: str) -> str | None:
     for base in (folder, ""):
         for spelling in dict.fromkeys(spellings):
             if "\0" not in spelling and os.path.lexists(
-                path := os.path.join(base, os.path.expanduser(text.to_system(spelling)))
+                path := os.path.join(base, os.path.expanduser(spelling))
             ):
                 return path
     return None

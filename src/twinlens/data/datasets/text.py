@@ -1,9 +1,7 @@
 """Text files as Windows, macOS and spreadsheets save them."""
 
 import itertools
-import os
 import re
-import sys
 import unicodedata
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +14,6 @@ from twinlens.errors import InputError
 
 # With more code pages to choose from, a short table's "año" is taken for Cyrillic or Chinese.
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-_ASCII_LOCALE = sys.getfilesystemencoding() == "ascii"
 _INVISIBLE = "\x1a\ufeff\u200b\u200e\u200f\u2060\u202a\u202c"
 _SPACES = " \t\r\n\v\f\xa0\u2002\u2003\u2007\u2009\u202f\u3000"
 # Text that already starts with apostrophes gets one more, so that removing one is always right.
@@ -81,16 +78,6 @@ def plain_path(written: str) -> str:
     if path.lower().startswith("file://"):
         path = re.sub(r"^(?:localhost)?(?:/(?=[A-Za-z]:))?", "", unquote(path[7:]))
     return path.replace("\\", "/")
-
-
-def from_system(name: str) -> str:
-    """A file's name as text. In an ASCII locale, Python leaves a UTF-8 name undecoded."""
-    return os.fsencode(name).decode("utf-8", "surrogateescape") if _ASCII_LOCALE else name
-
-
-def to_system(path: str) -> str:
-    """The inverse of `from_system`."""
-    return os.fsdecode(path.encode("utf-8", "surrogateescape")) if _ASCII_LOCALE else path
 
 
 def composed(text: str) -> str:

@@ -18,6 +18,7 @@ from twinlens.data.tables.sheets import UNCOMPUTED, Row
 from twinlens.data.tables.tags import NO_TAGS, TAG_SEPARATOR, joined_tags, tags_in
 from twinlens.data.tables.tools import cvat
 from twinlens.data.tables.tools.reading import read_label_sheets
+from twinlens.errors import InputError
 
 _PLURALS = "tags", "labels", "attribute_ids"
 _LONGEST_LIST = 10_000  # characters
@@ -42,10 +43,16 @@ def read_table(
     paths = [cell(row, columns.path) for row in rows]
     written = [*map(columns.label_of, rows)]
     texts = (text for text in (*written, *paths) if not text.isascii())
-    if columns.sheet.guessed_encoding and (doubtful := [*dict.fromkeys(texts)][:3]):
+    if columns.sheet.guessed_encoding and (doubtful := [*dict.fromkeys(texts)]):
+        for text in doubtful:  # a row in UTF-8 would make a second, garbled class
+            if "\ufffd" not in (meant := text.encode("cp1252", "replace").decode(errors="replace")):
+                raise InputError(
+                    f"{where} mixes UTF-8 and Windows-1252, so {meant} reads as {text}. Save each "
+                    "table that it was joined from as CSV in UTF-8, and join them again."
+                )
         labels.garbled = (
             f"{where} is not Unicode, and is read as Windows-1252, which gives "
-            f"{listed_briefly(doubtful)}. If that is garbled, save it as CSV in UTF-8."
+            f"{listed_briefly(doubtful[:3])}. If that is garbled, save it as CSV in UTF-8."
         )
         labels.warnings.append(labels.garbled)
     if tags:

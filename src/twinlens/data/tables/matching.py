@@ -17,7 +17,7 @@ from twinlens.core.system.destinations import is_same
 from twinlens.data.datasets import formats, shards
 from twinlens.data.datasets.discovery import absolute_path, relative_name, search
 from twinlens.data.datasets.sources import ImageRef, ImageSet, stamp_of
-from twinlens.data.datasets.text import composed, from_system, plain_path, to_system, trimmed
+from twinlens.data.datasets.text import composed, plain_path, trimmed
 from twinlens.errors import InputError
 
 _UPLOAD_PREFIX = re.compile(r"(?:.*/)?(?:[0-9a-f]{8}-)(?=[^/]+$)")  # Label Studio's
@@ -133,7 +133,7 @@ class Matcher:
         for spelling in dict.fromkeys((written, plain)):
             if base == self._root and spelling in self.by_name:
                 return [self.by_name[spelling]]
-            path = absolute_path(os.path.join(base, os.path.expanduser(to_system(spelling))))
+            path = absolute_path(os.path.join(base, os.path.expanduser(spelling)))
             name = path.removeprefix(self._inside).replace(os.sep, "/")
             if name in self.by_name:
                 return [self.by_name[name]]
@@ -241,9 +241,7 @@ def _as_written(name: str) -> str:
 
 
 def _parts(path: str) -> list[str]:
-    return [
-        trimmed(part) for part in from_system(to_system(path)).split("/") if part not in ("", ".")
-    ]
+    return [trimmed(part) for part in path.split("/") if part not in ("", ".")]
 
 
 def _key(parts: Iterable[str]) -> str:

@@ -129,6 +129,7 @@ def _write(
     }
     if isinstance(said.answers, NamedAnswers) and len(origins) > 1 and "teach" not in roles:
         roles.append("teach")  # no one table holds them all
+    outdated = run.log.as_saved.exports
     tables = [table_of(run, role) for role in roles]
     with run.timing("results"), DeferredInterrupts(), run.replacing_results(tables):
         keep_earlier_examples(run, learnt)
@@ -138,4 +139,7 @@ def _write(
         run.log.save(whole=True)
         run.save_manifest()
         run.update(asked=examples.asked)
-        return publish(run, question, fitted, points, reading)
+        summary = publish(run, question, fitted, points, reading)
+    for role in outdated.keys() - said.exports.keys():  # of a question that had tables
+        (run.folder.path / Path(outdated[role][0]).name).unlink(missing_ok=True)
+    return summary

@@ -71,11 +71,15 @@ class RidgeClassifier(Classifier):
         return self.scores(embeddings, self.points(embeddings), links)
 
     def scores(self, embeddings: Tensor, points: Tensor, links: Tensor | None = None) -> Tensor:
+        near, around = self._ridge(points, links)
+        return near + around + self.offset
+
+    def _ridge(self, points: Tensor, links: Tensor | None) -> tuple[Tensor, Tensor]:
         if links is None:
             links = (points @ self.anchors.T).topk(len(self.anchor_shares)).indices
         gaussians = (points @ self.examples[: len(self.example_scores)].T - 1).exp()
         around = (F.embedding(links, self.anchor_scores) * self.anchor_shares[:, None]).sum(dim=1)
-        return gaussians @ self.example_scores + around + self.offset
+        return gaussians @ self.example_scores, around
 
 
 class BlendedClassifier(RidgeClassifier):
@@ -117,4 +121,5 @@ class BlendedClassifier(RidgeClassifier):
     def scores(self, embeddings: Tensor, points: Tensor, links: Tensor | None = None) -> Tensor:
         groups = self.group_share * self.group_logits(embeddings).softmax(dim=1)
         baseline = F.normalize(embeddings * self.token_mask, dim=1) @ self.token_weight.T
-        return groups + super().scores(embeddings, points, links) + baseline
+        near, around = self._ridge(points, links)
+        return groups + near + around + baseline + self.offset
