@@ -1,6 +1,6 @@
 """The verbs, and how a verb's settings class becomes a Python function.
 
-Verb `name` is the class `NameSettings` in `settings/name.py`, and the functions `run(settings)`
+Verb `name` is the class `NameSettings` in `core/settings/name.py`, and the functions `run(settings)`
 and, if the command line should print something, `describe(settings, result)` in `jobs/name.py`.
 """
 

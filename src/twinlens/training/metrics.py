@@ -111,7 +111,7 @@ class CollapseWatch:
         vars(self).update(state)
 
 
-def read_metrics(path: Path) -> list[dict[str, Any]]:
+def read_metrics(path: Path) -> list[dict[str, float]]:
     """The whole lines. A crash may have torn the last."""
     records = []
     for line in path.read_bytes().splitlines() if path.exists() else []:

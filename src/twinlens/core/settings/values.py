@@ -7,11 +7,14 @@ import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import tyro
 
 from twinlens.errors import InputError
+
+if TYPE_CHECKING:  # the command's help should not wait for pydantic
+    from pydantic import JsonValue
 
 DEFAULT_ENCODER = "facebook/dinov2-small"
 LARGEST_SIZE = 8192
@@ -78,7 +81,7 @@ def parse_duration(duration: Duration) -> float:
     return seconds
 
 
-def as_json(settings: Mapping[str, Any]) -> dict[str, Any]:
+def as_json(settings: Mapping[str, object]) -> dict[str, "JsonValue"]:
     """As a file would give them back: paths as text, and tuples as lists."""
 
     def spelled(value: object) -> str:
@@ -97,11 +100,12 @@ def spelled_command(verb: str, images: Paths, out: str, flags: Mapping[str, Any]
     for name, value in flags.items():
         if isinstance(value, bool):
             words.append(flag_name(name if value else f"no_{name}"))
-        elif name in ("good", "defective", "test_images") and isinstance(value, tuple | list):
-            words += [flag_name(name), *map(str, value)]
+        elif name == "set":
+            words += [word for each in value for word in _flag_words(name, each)]
+        elif isinstance(value, tuple | list) and name in ("bands", "value_range"):
+            words += _flag_words(name, ",".join(map(str, value)))
         elif isinstance(value, tuple | list):
-            values = value if name == "set" else [",".join(map(str, value))]
-            words += [word for each in values for word in _flag_words(name, each)]
+            words += [flag_name(name), *map(str, value)]
         elif value is not None:
             words += _flag_words(name, str(value))
     return shlex.join(words)
