@@ -15,7 +15,7 @@ from PIL import Image
 from twinlens import InputError, read_image
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.data.cache.arrays import DiskArray
-from twinlens.data.cache.preparing import Share, prepare, prepare_whole
+from twinlens.data.cache.preparing import JobShare, prepare, prepare_whole
 from twinlens.data.cache.stores import open_thumbnails
 from twinlens.data.datasets.discovery import find_images
 from twinlens.data.images import decoders
@@ -156,7 +156,7 @@ def test_many_processes_share_the_work(folder, tmp_path, decodings, count):
             barrier.wait()
             return list(offered)
 
-        share = Share(rank, count, gather)
+        share = JobShare(rank, count, gather)
         return prepare(images, tmp_path / "c", [LARGE], READING, thumbnails=True, share=share)
 
     with ThreadPoolExecutor(count) as pool:

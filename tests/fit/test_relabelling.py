@@ -151,3 +151,17 @@ def test_the_test_is_scored_after_any_new_labels(colours, first):
     twinlens.refit("run", test=colours.test)
     assert refit(list(colours.truth.items())[20:29])["test"]["images"] == 15
     assert "test" not in refit({name: f"not {label}" for name, label in first.items()})
+
+
+def test_a_test_that_later_labels_have_taught_stops_no_refit(colours, first, capsys):
+    def table(name, rows):
+        lines = [f"{path},{label},slide" for path, label in rows]
+        Path(name).write_text("\n".join(["path,label,group", *lines]))
+        return name
+
+    rows = list(colours.truth.items())
+    assert twinlens.refit("run", test=table("test.csv", rows[30:36]))["test"]["images"] == 6
+    assert "test" not in twinlens.refit("run", add=table("more.csv", rows[40:42]))
+    assert "6 test images are not scored" in capsys.readouterr().err
+    with pytest.raises(twinlens.InputError, match="by its group"):
+        twinlens.refit("run", test=table("test.csv", rows[50:56]))

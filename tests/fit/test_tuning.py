@@ -183,7 +183,7 @@ def test_with_only_its_own_labels_left_it_is_not_kept(marked, tuned):
     own = {name: marked.labels[name] for name in seen_by(tuned)}
     summary = twinlens.refit(tuned, labels=own)
     assert summary["verdict"]["kept"] in ("start", "adapted", "both")
-    assert "cannot be judged" in summary["verdict"]["text"]
+    assert "not used, since too few labels are left to judge it" in summary["verdict"]["text"]
     assert twinlens.refit(tuned, keep="tuned")["estimate"] is None
 
 

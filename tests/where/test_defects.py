@@ -74,13 +74,16 @@ def test_a_defect_that_most_images_have_does_not_become_normal(fabric, tmp_path)
     assert "Most images are anomalous" in summary["verdict"]["text"]
 
 
-def test_good_images_called_defective_do_not_beat_guessing(fabric, copy):
+def test_good_images_called_defective_do_not_beat_guessing(fabric, copy, tmp_path):
     others = [
         p for p in sorted((fabric.root / "images").iterdir())[24:] if not is_defective(p.name)
     ]
     good = [fabric.root / row["path"] for row in read_rows(fabric.good)]
-    summary = twinlens.refit(copy(fabric), good=good, defective=others[:10])
-    assert "do not show that the scores beat guessing" in summary["verdict"]["text"]
+    untested = fabric.fit(tmp_path / "untested", good=good, defective=others[:10])
+    assert "do not show that the scores beat guessing" in untested["verdict"]["text"]
+    tested = twinlens.refit(copy(fabric), good=good, defective=others[:10])["verdict"]["text"]
+    assert "Look again at your known defects" in tested and "beat guessing" not in tested
+    assert "Look again at your known defects" not in fabric.summary["verdict"]["text"]
 
 
 def test_what_is_kept_of_normal_has_a_fixed_size():

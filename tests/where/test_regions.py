@@ -67,13 +67,19 @@ def test_strokes_are_enough_and_the_verdict_says_that_they_flatter(cells, copy, 
     asked = changed_masks(
         cells, tmp_path / "m", lambda _, m: np.where(strokes, m, 255).astype(np.uint8)
     )
-    run = copy(cells)
-    assert "Only marked pixels count" in twinlens.refit(run, **asked)["verdict"]["text"]
-    tested = twinlens.refit(run, test=cells.root / "test-masks", test_images=cells.root / "test")
-    assert tested["test"]["mean_iou"] > 0.7
+    run, caveat = copy(cells), "Only marked pixels count"
+    assert caveat in cells.fit(tmp_path / "untested", **asked)["verdict"]["text"]
+    tested = twinlens.refit(run, **asked)  # on whole masks, which flatter nothing
+    assert tested["test"]["mean_iou"] > 0.7 and caveat not in tested["verdict"]["text"]
     assert (pixels_in(run / "earlier-tables/masks-1") == pixels_in(cells.masks)).all()
     restored = twinlens.refit(run, masks=run / "earlier-tables/masks-1")
     assert restored["estimate"] == cells.summary["estimate"]
+    (sparse := tmp_path / "sparse").mkdir()
+    for path in (cells.root / "test-masks").iterdir():
+        marks = np.where(strokes, Image.open(path), 255).astype(np.uint8)
+        Image.fromarray(marks).save(sparse / path.name)
+    tested = twinlens.refit(run, test=sparse, test_images=cells.root / "test")
+    assert caveat in tested["verdict"]["text"]
 
 
 def test_the_estimate_holds_out_whole_images(cells, copy, tmp_path):
@@ -87,9 +93,11 @@ def test_the_estimate_holds_out_whole_images(cells, copy, tmp_path):
 
 def test_a_class_in_one_image_has_no_estimate(cells, copy, tmp_path):
     asked = changed_masks(cells, tmp_path / "m", lambda at, m: m if at == 0 else m.clip(0, 1))
-    summary = twinlens.refit(copy(cells), **asked)
+    summary = cells.fit(tmp_path / "untested", **asked)
     assert summary["estimate"]["iou"]["nucleus"] is None
     assert "leaves out nucleus" in summary["verdict"]["text"]
+    tested = twinlens.refit(copy(cells), **asked)
+    assert tested["test"]["iou"]["nucleus"] > 0 and "leaves out" not in tested["verdict"]["text"]
 
 
 def test_one_marked_image_gives_a_model_and_no_estimate(cells, copy):

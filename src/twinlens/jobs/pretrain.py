@@ -17,7 +17,7 @@ from twinlens.core.settings.values import as_json
 from twinlens.core.system import console, distributed, storage
 from twinlens.core.system.hardware import Hardware, choose_hardware, to_device
 from twinlens.core.system.stopwatch import Stopwatch
-from twinlens.data.cache.preparing import Share, prepare, prepare_whole
+from twinlens.data.cache.preparing import JobShare, prepare, prepare_whole
 from twinlens.encoders.embedding import FromCache, embed_while_training
 from twinlens.encoders.encoder import Encoder
 from twinlens.errors import InputError
@@ -97,7 +97,7 @@ def _train(run: Run, setup: Setup, watch: Stopwatch) -> None:
     if run.record.encoders:  # a run that continues keeps the range and the bands that it began with
         setup = replace(setup, preprocessing=run.record.encoders[0].preprocessing)
     whole, is_first = replace(setup.preprocessing, size=recipe.stored_side), distributed.is_first()
-    prepared = prepare_whole(setup.found.images, folder.cache, whole, settings, Share.of_job())
+    prepared = prepare_whole(setup.found.images, folder.cache, whole, settings, JobShare.of_job())
     run.adopt(prepared.within(setup.found), prepared.facts, prepared.fingerprint)
     plan = training_plan(settings, recipe, len(prepared.images), prepared.fingerprint)
     method = method_for(settings, recipe, setup.encoder, plan.image_count)

@@ -86,7 +86,7 @@ class RunRecord:
     """Rows that are safe on the disk, by the array's path in the run."""
     training: TrainingResult = field(default_factory=TrainingResult)
     risks: TrainingRisks = field(default_factory=TrainingRisks)
-    notices: list[str] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)  # as an earlier release worded them
     seconds: dict[str, float] = field(default_factory=dict)
     asked: Asked = field(default_factory=Asked)
     audit_seems_chosen: bool = False  # and not drawn at random

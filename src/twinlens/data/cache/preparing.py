@@ -52,7 +52,7 @@ Pixels = TypeVar("Pixels")
 
 
 @dataclass(frozen=True)
-class Share:
+class JobShare:
     """This process's part in a job of many. `gather` waits for every process's value."""
 
     rank: int = 0
@@ -60,11 +60,11 @@ class Share:
     gather: Callable[[Any], list[Any]] = field(default=lambda value: [value])
 
     @classmethod
-    def of_job(cls) -> "Share":
+    def of_job(cls) -> "JobShare":
         return cls(distributed.rank(), distributed.count(), distributed.gather_objects)
 
 
-_ALONE = Share()
+_ALONE = JobShare()
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ def prepare(
     folder: Path,
     preprocessings: Sequence[Preprocessing],
     reading: ReadingSettings,
-    share: Share = _ALONE,
+    share: JobShare = _ALONE,
     thumbnails: bool = False,
 ) -> Prepared[list[PixelCache]]:
     """Squares at each size. Thumbnails go beside `folder`, and outlive it."""
@@ -118,7 +118,7 @@ def prepare_whole(
     folder: Path,
     shown: Preprocessing,
     reading: ReadingSettings,
-    share: Share = _ALONE,
+    share: JobShare = _ALONE,
 ) -> Prepared[WholeCache]:
     """Whole images to crop from, with the short side shrunk to `shown.size`, never enlarged."""
     own, typical = folder / f"whole-{shown.size}-{_tag(shown)}", survey(images, reading, shown)
@@ -135,7 +135,7 @@ class _Filling:
         images: Sequence[ImageRef],
         stores: list[Store],
         reading: ReadingSettings,
-        share: Share,
+        share: JobShare,
     ) -> None:
         self.images, self.stores, self.reading, self.share = images, stores, reading, share
         self.folder, self.shown = stores[0].folder.parent, stores[0].preprocessing.as_asked(reading)

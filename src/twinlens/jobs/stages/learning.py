@@ -26,7 +26,6 @@ from twinlens.jobs.stages.revising import restart
 from twinlens.model.answering import ImageReader, in_tiles
 from twinlens.model.spaces.by_encoder import UNADAPTED
 from twinlens.model.spaces.features import sample_positions
-from twinlens.pages.plan import training_notices
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.record import Flags, RunEncoder
 from twinlens.training.adapt import adapting
@@ -54,7 +53,7 @@ def prepare(
     """Decode every image once, at both sizes. From here on the run holds work."""
     shown, held_out, examples = inputs.survey.shown, inputs.held_out, inputs.examples
     sizes = [replace(shown, size=n, resize=settings.resize) for n in (plan.start_size, plan.size)]
-    images, share = inputs.found.images, preparing.Share.of_job()
+    images, share = inputs.found.images, preparing.JobShare.of_job()
     prepared = preparing.prepare(images, run.folder.cache, sizes, settings, share, True)
     lost = {each.name for each in prepared.skipped} | inputs.unreadable
     readable = prepared.within(inputs.found)
@@ -140,9 +139,8 @@ def adapt(run: FitRun, settings: FitSettings, start: Start, tokens: TokenCache) 
     run.add_encoder(entry, adapted.encoder)
     if plan.start_size != plan.size:
         run.add_encoder(replace(entry, name=UNADAPTED, trained=False))
-    notices = training_notices(result)
     resolved = run.record.resolved | {"steps": result.steps}
-    run.update("trained", training=result, risks=adapted.risks, notices=notices, resolved=resolved)
+    run.update("trained", training=result, risks=adapted.risks, resolved=resolved)
     return adapted.encoder
 
 

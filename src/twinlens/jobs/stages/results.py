@@ -72,18 +72,22 @@ def _fit_head(
         fitted = question.fit_head(run, points, examples, reading)
     if examples.test:
         with run.timing("test"):
-            warning = "The test image {} is not scored"
-            test, ids = embed_examples(run, examples.test, reading, warning)
-            if not test:
-                raise InputError("No --test image can be read. Check them, or give another --test.")
-            scored = ~already_taught(run, points, examples.taught, test, ids, reading)
-            if not scored.any():
-                raise InputError(f"Every --test image {_TAUGHT}. Test on others.")
-            if count := int((~scored).sum()):
-                console.say(f"{count:,} test images are not scored: each {_TAUGHT}.")
-            test, ids = [*compress(test, scored)], [*compress(ids, scored)]
-            fitted = question.score(fitted, test, ids)
+            test, ids = _scored(run, points, examples, reading)
+            fitted = question.score(fitted, test, ids) if test else fitted
     return points, fitted
+
+
+def _scored(
+    run: FitRun, points: PointSet, examples: Examples[Any], reading: ReadingSettings
+) -> tuple[list[Example[Any]], list[int]]:
+    """With their ids. A new test must have some, and the run's own never stops a command."""
+    test, ids = embed_examples(run, examples.test, reading, "The test image {} is not scored")
+    kept = ~already_taught(run, points, examples.taught, test, ids, reading) if test else []
+    if not any(kept) and run.said.test.keys() != run.log.as_saved.test.keys():
+        raise InputError(f"Every --test image is unreadable, or {_TAUGHT}. Test on others.")
+    if count := len(test) - sum(kept):
+        console.say(f"{count:,} test images are not scored: each {_TAUGHT}.")
+    return [*compress(test, kept)], [*compress(ids, kept)]
 
 
 def _with_intact_files(examples: Examples[Any]) -> Examples[Any]:

@@ -92,11 +92,6 @@ def _require_tunable(run: FitRun, examples: Examples[Any]) -> Tunable:
     require_kept(run, None if examples.keep in WITH_TUNED else examples.keep)
     if gone := gone_among([*run.manifest.own, *(item.image for item in examples.taught)]):
         raise UnusableImages.of(len(gone), f"are gone, such as {gone[0].path}")
-    if gone := gone_among([item.image for item in examples.test]):
-        raise InputError(
-            f"A new encoder has to embed the test images, and {len(gone):,} are gone, such as "
-            f"{gone[0].path}. Nothing was changed. Put them back, or give another --test."
-        )
     return question
 
 

@@ -59,8 +59,7 @@ def _read_part(
     if is_table := _is_table(paths[0]):
         table = Implied("" if must_say else implied, lambda cell: _meaning(cell) is not None)
         labels = read_labels(paths[0], images, reading, flag=flag, implied=table)
-        for notice in labels.notices:
-            console.say(notice)
+        replace(labels, warnings=[labels.garbled] if labels.garbled else []).tell()
         named, blank = labels.items, labels.blank
     else:
         named, blank = _by_folder(paths, images, reading, must_say), []

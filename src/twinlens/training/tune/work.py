@@ -170,7 +170,10 @@ def carry_out(job: TuningJob) -> TuningResult:
 
 
 def _prepare(job: TuningJob) -> PixelCache:
-    way, share = replace(job.preprocessing, size=job.progress.plan.size), preparing.Share.of_job()
+    way, share = (
+        replace(job.preprocessing, size=job.progress.plan.size),
+        preparing.JobShare.of_job(),
+    )
     prepared = preparing.prepare(job.images, job.files.cache, [way], job.reading, share)
     if lost := prepared.skipped:
         raise UnusableImages.of(

@@ -130,7 +130,7 @@ def _prepare(
     """The pixels, each row's id, and the images that are still as the teacher saw them."""
     manifest, wanted = teacher.run.manifest, np.union1d(split.teaching, split.judging)
     images = teacher.images(wanted)
-    prepared = preparing.prepare(images, work.cache, [way], settings, preparing.Share.of_job())
+    prepared = preparing.prepare(images, work.cache, [way], settings, preparing.JobShare.of_job())
     ids = np.array([manifest.own_id[image.key] for image in prepared.images])
     same = ids[prepared.unchanged([manifest.entries[number].checksum for number in ids])]
     used = Split(np.intersect1d(split.teaching, same), np.intersect1d(split.judging, same))
