@@ -1,7 +1,8 @@
 """The verbs, and how a verb's settings class becomes a Python function.
 
-Verb `name` is the class `NameSettings` in `core/settings/name.py`, and the functions `run(settings)`
-and, if the command line should print something, `describe(settings, result)` in `jobs/name.py`.
+Verb `name` is the class `NameSettings` in `core/settings/name.py`, and in `jobs/name.py` the
+functions `run(settings)` and, if the command line should print something,
+`describe(settings, result)`.
 """
 
 import importlib

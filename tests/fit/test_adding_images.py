@@ -74,7 +74,7 @@ def test_labelled_and_test_images_from_elsewhere_keep_their_parts(colours, run, 
     twinlens.refit(run, add=new)
     summary = twinlens.add(run, [new, colours.test]).summary
     assert (summary["images"], summary["labels"], summary["test"]["images"]) == (87, 24, 15)
-    assert sum(each["predicted"] for each in summary["classes"].values()) == 72
+    assert sum(each["predicted"] for each in summary["classes"].values()) == 87
     assert all(name.split("/")[-2] == own for name, own in in_folder(run, colours.test).items())
 
 

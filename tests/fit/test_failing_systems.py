@@ -147,7 +147,7 @@ def test_what_the_system_refuses_is_one_line(colours, run, monkeypatch, capsys, 
     def fail(*_):
         raise error
 
-    monkeypatch.setattr(embed, "embed_images", fail)
+    monkeypatch.setattr(embed, "with_choices_for", fail)
     assert main(["embed", str(run), str(colours.pool), "--out", str(run / "e.npz")]) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert told in line

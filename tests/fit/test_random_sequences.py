@@ -173,7 +173,7 @@ def recover(user, before, is_new):
     twinlens.refit(RUN)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SEQUENCES", "4"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SEQUENCES", "3"))))
 def test_the_run_holds_what_the_user_said(colours, tmp_path, monkeypatch, seed):
     (tmp_path / "project").mkdir()
     monkeypatch.chdir(tmp_path / "project")

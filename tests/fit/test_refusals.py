@@ -36,7 +36,7 @@ def refusal(capsys, *words):
         (["--time", "soon"], "--time soon"),
         (["--time", "1m", "--steps", "2"], "--time and --steps"),
         (["--blocks", "9"], "has 3"),
-        (["--no-stop-gradient"], "SimSiam"),
+        (["--no-stop-gradient"], "is not for msn"),
         (["--test", "single.csv"], "Add --labels"),
         (["--cache-gb", "0.00001"], "--cache-gb"),
     ],

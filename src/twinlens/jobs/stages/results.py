@@ -82,7 +82,9 @@ def _scored(
 ) -> tuple[list[Example[Any]], list[int]]:
     """With their ids. A new test must have some, and the run's own never stops a command."""
     test, ids = embed_examples(run, examples.test, reading, "The test image {} is not scored")
-    kept = ~already_taught(run, points, examples.taught, test, ids, reading) if test else []
+    kept: list[bool] = []
+    if test:
+        kept = (~already_taught(run, points, examples.taught, test, ids, reading)).tolist()
     if not any(kept) and run.said.test.keys() != run.log.as_saved.test.keys():
         raise InputError(f"Every --test image is unreadable, or {_TAUGHT}. Test on others.")
     if count := len(test) - sum(kept):
