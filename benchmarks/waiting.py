@@ -72,13 +72,12 @@ def smaller_set(data: LabelledSet, count: int, rounds: int, folder: Path) -> Lab
 
 
 def compare(data: LabelledSet, asked: argparse.Namespace, scratch: Path) -> dict[str, list[Result]]:
-    pool, out, own = data.root / "pool", scratch / "out", {"TWINLENS_CACHE": str(scratch / "cache")}
-
+    pool, out = data.root / "pool", scratch / "out"
     tables = data.draws(4)[: asked.rounds]
 
     def fit(table: Path, time: str):
         flags = ["--labels", table, "--seed", tables.index(table), "--time", time, "--out", out]
-        return python("-m", "twinlens", "fit", pool, *flags, **own)
+        return python("-m", "twinlens", "fit", pool, *flags)
 
     ways = {f"fit --time {t}": lambda table, t=t: fit(table, t) for t in asked.time}
     for size in asked.script:

@@ -1,5 +1,6 @@
 """Work on a released run goes on, in a project that has moved since."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -72,3 +73,21 @@ def test_a_run_takes_a_question_that_its_release_did_not_know(then):
     scores = observing.column("runs/fit/predictions.csv", "score")
     lowest = sorted(scores, key=lambda image: float(scores[image]))[: len(good)]
     assert set(lowest) == {path.name for path in good}
+
+
+@cases("fit")
+def test_copies_of_its_images_are_known_for_that(then):
+    Path("again").mkdir()
+    for path in Path("images").iterdir():
+        shutil.copy(path, f"again/copy-{path.name}")
+    before = set(observing.suggested("runs/fit", audit=True, count=500, seed=0))
+    assert twinlens.add("runs/fit", "again").added == 72
+    assert set(observing.suggested("runs/fit", audit=True, count=500, seed=0)) == before
+
+
+@cases("fit")
+def test_a_file_that_changed_before_the_conversion_is_a_new_image(then):
+    colour_images(Path("other"), each=1, seed=5)
+    shutil.copy("other/000.png", "images/images-020.png")
+    assert twinlens.add("runs/fit", "images").added == 1
+    assert observing.labels_in("runs/fit/predictions.csv")["images-020.png"] == "red"

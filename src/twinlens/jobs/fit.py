@@ -2,8 +2,10 @@
 
 import dataclasses
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from twinlens.core.settings.fit import FitSettings
 from twinlens.core.settings.methods import adaptation_settings, with_stop_gradient
@@ -21,10 +23,11 @@ from twinlens.jobs.stages.results import conclude
 from twinlens.jobs.stages.revising import take_edits_or_set_aside
 from twinlens.jobs.stages.tuning import Request, take_part
 from twinlens.runs.claiming import Claim
+from twinlens.runs.examples import Example
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.folder import RunFolder
 from twinlens.runs.record import RunRecord
-from twinlens.runs.said import EDIT, PAGE, FitTable, Replace, differing, keyed
+from twinlens.runs.said import EDIT, PAGE, FitTable, FitTest, Keyed, differing, keyed
 from twinlens.runs.summary import Summary, read_summary
 
 # The images are compared by their contents instead, so that they and the run may move.
@@ -112,10 +115,18 @@ def _note_tables(run: FitRun, inputs: Inputs, settings: FitSettings) -> None:
     """As far as they have changed. What the run has been told since `fit` last read them stays."""
     take_edits_or_set_aside(run, settings)
     said, asked, is_new = run.said, inputs.examples.asked, not run.record.reached("finished")
-    train, test = (
-        [replace(each, image=run.known(each.image)) for each in rows]
-        for rows in (inputs.examples.train, inputs.test)
-    )
+
+    def as_read_before(rows: Sequence[Example[Any]], earlier: Keyed) -> list[Example[Any]]:
+        """A row that is as it was still speaks of the picture that its file held then."""
+        by_name = {} if is_new else {each.image.name: each for each in earlier.values()}
+        pairs = ((each, by_name.get(each.image.name)) for each in rows)
+        return [
+            old if old and each.says_as(old) else replace(each, image=run.known(each.image))
+            for each, old in pairs
+        ]
+
+    train = as_read_before(inputs.examples.train, said.of_fit)
+    test = as_read_before(inputs.test, said.test_of_fit)
     has_changed = differing(keyed(train), said.of_fit) or len(train) != len(said.of_fit)
     if is_new or (has_changed and said.of_fit):  # which a migrated run may lack
         has_answers = any(each.origin in (PAGE, EDIT) for each in said.train)
@@ -130,8 +141,7 @@ def _note_tables(run: FitRun, inputs: Inputs, settings: FitSettings) -> None:
     if not is_new and (tile := run.record.asked.tile) != (asked.tile or None):
         console.say(f"The run has been given --tile {tile or 0} since then. refit changes that.")
     if test:
-        renamed = run.said.with_names(test, run.said.renamed)
-        run.log.note(Replace("test", renamed), origin=str(settings.test))
+        run.log.note(FitTest(test), origin=str(settings.test))
 
 
 def _tuning_request(run: FitRun, settings: FitSettings) -> Request | None:

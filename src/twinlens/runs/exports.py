@@ -83,11 +83,13 @@ def keep_edited_predictions(run: Run) -> None:
 
 
 def _keep(run: Run, said: Said, stem: str, examples: Sequence[Example[Any]]) -> Path | None:
-    """None if the latest table there holds just these."""
+    """None if a table there holds just these already."""
     name = run.folder.earlier_tables / said.answers.export_name(stem)
     said.answers.export(path := destinations.first_unused(name), examples)
-    latest = name.with_stem(f"{name.stem}-{int(path.stem.rpartition('-')[2]) - 1}")
-    if latest.is_file() and filecmp.cmp(latest, path, shallow=False):
+    others = (
+        each for each in name.parent.glob(f"{name.stem}-*") if each != path and each.is_file()
+    )
+    if path.is_file() and any(filecmp.cmp(each, path, shallow=False) for each in others):
         path.unlink()
         return None
     return path

@@ -16,7 +16,7 @@ from twinlens.core.settings.values import PathLike, as_json
 from twinlens.core.system import distributed
 from twinlens.data.cache.arrays import DiskArray, PackReader, add_pack
 from twinlens.data.cache.stores import THUMBNAIL_SIDE, encode_thumbnail, open_thumbnails
-from twinlens.data.datasets.sources import ImageRef
+from twinlens.data.datasets.sources import ImageRef, Skipped, identified
 from twinlens.data.images.decoders import UnreadableImage
 from twinlens.data.images.preprocessing import load_thumbnail
 from twinlens.data.images.survey import survey
@@ -130,13 +130,19 @@ class FitRun(Run):
         rows = {at: n for at, n in enumerate(ids) if n is not None and n < len(stored)}
         values = np.full((len(images), stored.shape[1]), np.nan, np.float32)
         values[list(rows)], found = stored.read(list(rows.values())), InMemory(stored.shape[1])
-        if new := np.flatnonzero(np.isnan(values).any(axis=1)).tolist():
+        new = np.flatnonzero(np.isnan(values).any(axis=1)).tolist()
+        now = zip(new, identified([images[at] for at in new]), strict=True)
+        changed = {at for at, image in now if not image.agrees_with(images[at])}
+        if new := [at for at in new if at not in changed]:
             is_told = len(new) > 1 and not quietly
             caption = f"Embedding other images ({entry.name})" if is_told else None
             found = self.model_of(entry).apply([images[at] for at in new], reading, caption)
             values[[new[at] for at in found.positions]] = np.nan_to_num(
                 found.embeddings, False, 0, 0, 0
             )
+        found.skipped += [
+            Skipped(images[at].name, "its file has changed") for at in sorted(changed)
+        ]
         found.positions = np.flatnonzero(~np.isnan(values).any(axis=1)).tolist()
         found.embeddings = values[found.positions]
         return found

@@ -12,7 +12,7 @@ from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.system import console
 from twinlens.data.cache.stores import THUMBNAIL_SIDE, encode_thumbnail
 from twinlens.data.datasets.discovery import relative_name
-from twinlens.data.datasets.sources import ImageRef, ImageSet, Skipped, identified
+from twinlens.data.datasets.sources import ImageRef, ImageSet, Skipped, identified, is_intact
 from twinlens.data.images.parallel import in_tasks, map_in_threads
 from twinlens.data.images.preprocessing import load_shown, skipping
 from twinlens.data.images.reading import Source
@@ -20,7 +20,7 @@ from twinlens.runs.audit_draws import drawn_again
 from twinlens.runs.examples import Example
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.manifest import Entry
-from twinlens.runs.said import Put, Replace
+from twinlens.runs.said import EDIT, Put, Replace
 
 _SAVED_EVERY = 512  # images
 
@@ -50,14 +50,25 @@ def sort_arrivals(run: FitRun, found: ImageSet) -> Arrivals:
     ]
     arrivals = Arrivals(skipped=[replace(each, name=named(each.name)) for each in found.skipped])
     for image in identified(unsure):
-        same_file = id_of.get(image.place, by_name.get(image.name))
-        at = alike.get((_file_name(image.name), image.checksum)) if same_file is None else same_file
+        at = id_of.get(image.place)
+        if at is None or not entries[at].image.agrees_with(image):
+            at = alike.get((_file_name(image.name), image.checksum), by_name.get(image.name))
         if at is None or not (own := entries[at].image).agrees_with(image):
-            arrivals.new.append(image)
-            arrivals.replacing |= {} if same_file is None else {image.name: same_file}
-        elif not os.path.exists(own.path):  # noqa: PTH110
+            copied = run.manifest.known(image)  # of which the run may know only the checksum
+            arrivals.new.append(
+                replace(image, contents=(copied or image).contents or image.contents)
+            )
+        elif (own.place, own.member) != (image.place, image.member) and not is_intact(own):
             moved = replace(image, name=own.name, contents=own.contents)
             arrivals.moved[at] = entries[at]._replace(image=moved)
+    for image in arrivals.new:  # which may have the place or the name of one of the run's
+        if (at := id_of.get(image.place, by_name.get(image.name))) is None:
+            continue
+        if is_intact(own := arrivals.moved.get(at, entries[at]).image):
+            elsewhere = replace(own, name=relative_name(own.place, run.manifest.root))
+            arrivals.moved[at] = entries[at]._replace(image=elsewhere)
+        else:
+            arrivals.replacing[image.name] = at
     arrivals.known = len(found.images) - len(arrivals.new)
     return arrivals
 
@@ -99,12 +110,12 @@ def take_in(run: FitRun, arrivals: Arrivals, added: dict[int, Entry]) -> None:
     before = run.manifest
     ids = (arrivals.replacing.get(entry.image.name) for entry in added.values())
     replaced = {at: before.entries[at]._replace(is_replaced=True) for at in ids if at is not None}
-    run.manifest = before.with_entries(added | arrivals.moved | replaced)
-    run.log.save()  # an edit that was taken in
-    del run.log  # which names the images as they were
+    run.change_entries(added | arrivals.moved | replaced)
     gone, said = before.own_id.keys() - run.manifest.own_id.keys(), run.said
     if ended := [Example(e.image, None) for e in said.train if e.image.key in gone]:
         run.log.note(Put("teach", ended))
+    if woken := [each for key, each in said.dormant.items() if key in run.manifest.own_id]:
+        run.log.note(Put("teach", woken), origin=EDIT)
     if gone & said.test.keys():
         run.log.note(Replace("test", [e for key, e in said.test.items() if key not in gone]))
     new = [

@@ -57,6 +57,11 @@ class Log:
         self.steps.append(step := Step(question or self.said.question, origin, own))
         self.said = _after(self.said, step)
 
+    def follow(self, find: Callable[[ImageRef], ImageRef]) -> None:
+        """The images have other names or places now."""
+        self.steps = [_loaded(_stored(step), find) for step in self.steps]
+        self.said = _folded(self.steps)
+
     def undoable(self, origin: str) -> int | None:
         """The latest answer's place, if it came from there. No undo goes behind another's word."""
         undone = {step.undoes for step in self.steps}

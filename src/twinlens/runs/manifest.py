@@ -7,6 +7,7 @@ contents are one image, for which the first stands.
 
 import gzip
 import json
+import math
 import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,6 +22,7 @@ from twinlens.data.images.parallel import in_tasks
 
 FORMAT_VERSION = 4
 _ROWS_A_LINE = 4096
+_CHECKED = 16  # files of a folder that seems to have moved
 
 Role = Literal["learnt", "held out", "added", "outside"]
 
@@ -94,7 +96,9 @@ class Manifest:
                 continue
             images = [entries[at].image for at in ids]
             images = [replace(image, path=new + image.path[len(old) :]) for image in images]
-            if any(map(is_intact, images)):  # and not another folder of that name
+            sample = images[:: math.ceil(len(images) / _CHECKED)]
+            present = [image for image in sample if Path(image.path).exists()]
+            if 2 * sum(map(is_intact, present)) > len(present):  # or it only has that folder's name
                 for at, image in zip(ids, images, strict=True):
                     entries[at] = entries[at]._replace(image=image)
                 root = moved(self.root) if ids[0] < len(self.of_fit) else root

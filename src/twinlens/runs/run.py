@@ -1,7 +1,7 @@
 """A run: its record, its images and its examples. Only the first process of a job writes them."""
 
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import astuple, replace
 from functools import cached_property
@@ -119,6 +119,11 @@ class Run:
     def known(self, image: ImageRef) -> ImageRef:
         """The run's reference to an image with these contents, if it has one."""
         return self.manifest.known(image) or image
+
+    def change_entries(self, by_id: Mapping[int, Entry]) -> None:
+        """In memory, until `save_manifest`."""
+        log, self.manifest = self.log, self.manifest.with_entries(by_id)
+        log.follow(self.known)
 
     def recorded_path(self, given: str) -> Path:
         """It was given here, or where the run was started."""

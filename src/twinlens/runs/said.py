@@ -43,7 +43,9 @@ class Said:
     keys: Sequence[str] = ()  # the classes, in the order of the page's keys
     of_fit: Keyed = field(default_factory=dict)  # the examples as `fit` last read them
     renamed: Mapping[str, str] = field(default_factory=dict)  # since then
+    test_of_fit: Keyed = field(default_factory=dict)
     is_restarted: bool = False
+    dormant: Keyed = field(default_factory=dict)  # from the page, of images that the run lacks now
     waiting: Rows = ()  # from the page, until the new run has made its model of its own table
     exports: dict[Role, tuple[str, str | None]] = field(default_factory=dict)  # name and digest
 
@@ -124,9 +126,11 @@ class Put:
             said.auditors_names |= {*said.taught_names, *said.names(self.rows)}
         for each in self.rows:
             earlier = own.pop(key := each.image.key, None)  # so that the latest comes last
-            said.withdrawn.pop(key, None)
-            if each.answer is None and each.origin in (PAGE, EDIT):
-                said.withdrawn[key] = each
+            if self.role == "teach":
+                said.dormant.pop(key, None)
+                said.withdrawn.pop(key, None)
+                if each.answer is None and each.origin in (PAGE, EDIT):
+                    said.withdrawn[key] = each
             if each.origin == PAGE and not earlier and each.answer is not None:
                 said.suggested[key] = each.image
             if each.answer is not None:
@@ -165,13 +169,31 @@ class FitTable:
         edited = keyed(differing(table, before) if before or not said.is_restarted else ())
         if said.is_restarted:
             own = [*said.withdrawn.values(), *(e for e in said.train if e.origin in (PAGE, EDIT))]
-            said.waiting = [each for each in own if each.image.key not in edited]
+            # The new run has the table's names, also for classes that were renamed since.
+            now = {
+                name: said.renamed.get(name, name)
+                for name in said.names(() if edited else self.rows)
+            }
+            back = {new: old for old, new in now.items() if [*now.values()].count(new) == 1}
+            said.waiting = said.with_names((e for e in own if e.image.key not in edited), back)
             said.renamed = {}
             Replace("teach", self.rows).apply(said)
         else:
             said.teach = {k: e for k, e in said.teach.items() if k in table or k not in before}
-            _teach_beside_audit(said, said.with_names(edited.values(), said.renamed))
+            _teach_beside_audit(said, said.with_names(differing(edited, said.teach), said.renamed))
         said.of_fit = table
+
+
+@dataclass(frozen=True)
+class FitTest:
+    """The test that `fit` read. Unless it has changed, it overrules nothing later."""
+
+    rows: Rows
+
+    def apply(self, said: Said) -> None:
+        table = keyed(self.rows)
+        if differing(table, said.test_of_fit) or len(table) != len(said.test_of_fit):
+            said.test, said.test_of_fit = keyed(said.with_names(self.rows, said.renamed)), table
 
 
 @dataclass(frozen=True)
@@ -187,7 +209,11 @@ class Learn:
 class Restart:
     """A new run has taken the earlier one's place. Only the page's answers will outlive it."""
 
+    images: Sequence[ImageRef] = ()  # of those answers, that it lacks
+
     def apply(self, said: Said) -> None:
+        said.dormant |= keyed(said.teach.pop(i.key) for i in self.images if i.key in said.teach)
+        said.test_of_fit = {}
         Replace("audit").apply(said)
         said.test, said.suggested, said.listed, said.sought = {}, {}, (), None
         said.wishes, said.is_restarted = Wishes(), True
@@ -203,9 +229,9 @@ class Rename:
         def name(old: str) -> str:
             return self.new.get(old, old)
 
-        said.teach, said.test, said.audit = (
+        said.teach, said.test, said.audit, said.dormant = (
             keyed(said.with_names(each.values(), self.new))
-            for each in (said.teach, said.test, said.audit)
+            for each in (said.teach, said.test, said.audit, said.dormant)
         )
         said.taught_names = set(map(name, said.taught_names))
         said.auditors_names = set(map(name, said.auditors_names))
@@ -300,7 +326,7 @@ class Exported:
         said.exports = said.exports | {self.role: (self.name, self.digest)}
 
 
-Answering = Put | Replace | FitTable | Restart | Rename | Skip | Refuse
+Answering = Put | Replace | FitTable | FitTest | Restart | Rename | Skip | Refuse
 Change = Answering | Draw | Wish | Offer | Keys | Exported | Learn
 
 

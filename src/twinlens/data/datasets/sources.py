@@ -51,6 +51,8 @@ class ImageRef:
 
     def agrees_with(self, other: "ImageRef") -> bool:
         """Whether their contents are the same, as far as they are known."""
+        if not (self.contents and other.contents):  # a stamp begins with the file's size
+            return len({each.found_stamp.partition("-")[0] for each in (self, other)} - {""}) < 2
         return self.contents.startswith(other.contents) or other.contents.startswith(self.contents)
 
     @property
@@ -151,7 +153,10 @@ def identified(images: Sequence[ImageRef]) -> list[ImageRef]:
 
 def is_intact(image: ImageRef) -> bool:
     """Whether its file is there, and still holds this image."""
-    return Path(image.path).exists() and image.agrees_with(as_found(image))
+    if not (path := Path(image.path)).exists():
+        return False
+    now = as_found(image)
+    return now.found_stamp == stamp_of(path.stat()) and now.agrees_with(image)
 
 
 def fingerprint_of(images: Iterable[ImageRef], checksums: np.ndarray) -> str:

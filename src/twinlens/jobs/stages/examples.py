@@ -12,7 +12,7 @@ from twinlens.core.settings.values import as_json, as_path, flag_name
 from twinlens.core.system import console
 from twinlens.core.system.console import counted, listed_briefly
 from twinlens.data.datasets.discovery import is_run_folder
-from twinlens.data.datasets.sources import ImageRef, ImageSet, identified
+from twinlens.data.datasets.sources import ImageRef, ImageSet, identified, is_intact
 from twinlens.data.tables.labels import NoLabels, read_labels
 from twinlens.data.tables.matching import Matcher
 from twinlens.data.tables.writing import digest_of, keep_edited
@@ -20,12 +20,12 @@ from twinlens.errors import InputError
 from twinlens.model.spaces.by_encoder import ENCODERS_OF
 from twinlens.questions.base import Asking, Examples, ExampleSource, question_named
 from twinlens.runs.examples import Example, NamedAnswers
-from twinlens.runs.exports import is_edited, table_of
+from twinlens.runs.exports import is_edited, keep_earlier_examples, table_of
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet, load_points
 from twinlens.runs.record import Asked
 from twinlens.runs.run import Run
-from twinlens.runs.said import EDIT, Exported, Put, Role, differing, keyed
+from twinlens.runs.said import EDIT, Change, Exported, Put, Role, differing, keyed
 
 
 def points_for(run: FitRun, examples: Examples[Any], reading: ReadingSettings) -> PointSet:
@@ -70,6 +70,19 @@ def read_examples(
 
 def known_to(run: Run, images: Sequence[ImageRef]) -> list[ImageRef]:
     """The run's own references, where it has these contents."""
+    pairs = ((image, run.manifest.known(image)) for image in images)
+    # The run's file may have been renamed, or have gone since it was copied.
+    if lost := [
+        (i, own) for i, own in pairs if own and own.place != i.place and not is_intact(own)
+    ]:
+        ids, entries = run.manifest.add([own for _, own in lost]), run.manifest.entries
+        run.change_entries(
+            {
+                at: entries[at]._replace(image=replace(image, name=own.name, contents=own.contents))
+                for at, (image, own) in zip(ids, lost, strict=True)
+                if entries[at].image == own and is_intact(image)
+            }
+        )
     manifest, found = run.manifest, [*map(run.known, images)]
     own = ((i, manifest.by_name.get(i.name)) for i in found)
     if changed := [i.name for i, at in own if at is not None and manifest.entries[at].image != i]:
@@ -173,8 +186,9 @@ def _of_another_run(name: str, source: ExampleSource[Any]) -> Sequence[Example[A
 
 def take_edits(run: Run, reading: ReadingSettings, writes: bool = True) -> bool:
     """What was changed by hand in the run's tables becomes steps of its log. True if any was."""
-    edited = [role for role in run.said.exports if is_edited(run, role)]
-    for role in edited:
+    edits: list[Change] = []
+    drops = False
+    for role in [role for role in run.said.exports if is_edited(run, role)]:
         table, digest = table_of(run, role), digest_of(table_of(run, role))
         try:
             rows, has_notes = _edited_rows(run, role, reading)
@@ -184,9 +198,14 @@ def take_edits(run: Run, reading: ReadingSettings, writes: bool = True) -> bool:
             ) from error
         if has_notes and writes:
             keep_edited(table, run.folder.earlier_tables / table.name)
-        changes = [Put("teach" if role == "teach" else "audit", rows)] if rows else []
-        run.log.note(*changes, Exported(role, table.name, digest), origin=EDIT)
-    return bool(edited)
+        drops |= any(each.answer is None for each in rows)
+        edits += [Put("teach" if role == "teach" else "audit", rows)] if rows else []
+        edits.append(Exported(role, table.name, digest))
+    if edits:
+        run.log.note(*edits, origin=EDIT)
+    if drops and writes:  # a spreadsheet may have been opened before those answers were given
+        keep_earlier_examples(run, run.log.as_saved)
+    return bool(edits)
 
 
 def _edited_rows(run: Run, role: Role, reading: ReadingSettings) -> tuple[list[Example[Any]], bool]:

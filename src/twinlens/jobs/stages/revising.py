@@ -87,11 +87,10 @@ def revise(run: FitRun, settings: RefitSettings) -> Asked:
 
 
 def restart(run: FitRun, reading: ReadingSettings) -> None:
-    """For --overwrite. The page's answers outlive it, if the new run has their images."""
+    """For --overwrite. The page's answers outlive it, and wait for any images that it lacks."""
     take_edits_or_set_aside(run, reading)
     on_page = (each.image for each in run.said.train if each.origin in (PAGE, EDIT))
-    foreign = [Example(image, None) for image in on_page if image.key not in run.manifest.own_id]
-    run.log.note(Restart(), Put("teach", foreign))
+    run.log.note(Restart([image for image in on_page if image.key not in run.manifest.own_id]))
     keep_earlier_examples(run, run.log.as_learnt)
     run.log.save()
 

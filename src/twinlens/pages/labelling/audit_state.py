@@ -59,7 +59,9 @@ class AuditState(PageState):
             }
 
     def _show_again(self, image: ImageRef) -> None:
-        self._chosen = [each.key for each in self._sample].index(image.key)
+        self._chosen = next(
+            (at for at, each in enumerate(self._sample) if each.key == image.key), None
+        )
         self._skipped, self._recent = self._skipped - {self._chosen}, self._recent[1:]
 
     def _shown(self, position: int) -> Shown:
