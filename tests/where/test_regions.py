@@ -196,3 +196,10 @@ def test_a_later_round_reads_255_as_the_first_did(cells, copy, tmp_path):
 def test_the_same_masks_again_keep_their_names_and_their_test(cells, copy):
     summary = twinlens.refit(copy(cells), masks=cells.masks)
     assert summary["test"] == cells.summary["test"]
+
+
+def test_the_same_folder_of_masks_may_gain_a_class(cells, copy, tmp_path):
+    folder = changed_masks(cells, tmp_path / "m", lambda _, mask: mask.clip(0, 1))["masks"]
+    assert list(twinlens.refit(run := copy(cells), masks=folder)["classes"]) == ["0", "1"]
+    shutil.copytree(cells.masks, folder, dirs_exist_ok=True)
+    assert list(twinlens.refit(run, masks=folder)["classes"]) == ["0", "1", "2"]

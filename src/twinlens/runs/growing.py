@@ -121,7 +121,8 @@ def take_in(run: FitRun, arrivals: Arrivals, added: dict[int, Entry]) -> None:
     new = [
         i for i in run.manifest.distinct if i.key not in before.own_id and i.key not in said.test
     ]
-    if said.sample and (new or gone):
+    is_random = said.drawn or not run.record.audit_seems_chosen
+    if said.sample and is_random and (new or gone):
         earlier = len(before.own_id.keys() - {each.image.key for each in said.tested})
         run.log.note(drawn_again(said, earlier, new, gone))
 

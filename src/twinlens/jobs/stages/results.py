@@ -108,11 +108,7 @@ def _with_intact_files(examples: Examples[Any]) -> Examples[Any]:
 
 def _warn_if_trained_on(run: FitRun, test: Sequence[Example[Any]]) -> None:
     keys = {each.image.key for each in test}
-    roles = (
-        {e.role for e in run.manifest.entries if e.is_own and e.image.key in keys}
-        if keys
-        else set()
-    )
+    roles = {e.role for e in run.manifest.entries if e.image.key in keys and e.is_own}
     if (run.adapted and "learnt" in roles) or (run.tuned and roles - {"held out"}):
         console.warn(
             "The encoder was adapted on some of these test images, without their labels, which "
@@ -130,10 +126,9 @@ def _write(
         )
     run.log.note(Learn())
     roles, source = list(said.exports), examples.asked.flags.get(source_flag(said.question))
-    origins = {each.origin for each in said.train} | {
-        source[0] if isinstance(source, list) else source
-    }
-    if isinstance(said.answers, NamedAnswers) and len(origins) > 1 and "teach" not in roles:
+    first = source[0] if isinstance(source, list) else source
+    is_mixed = any(each.origin != first for each in said.train)
+    if isinstance(said.answers, NamedAnswers) and is_mixed and "teach" not in roles:
         roles.append("teach")  # no one table holds them all
     outdated = run.log.as_saved.exports
     tables = [table_of(run, role) for role in roles]

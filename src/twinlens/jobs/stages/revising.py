@@ -48,17 +48,17 @@ _OVERRULES = "The audit, which --audit or --add would change, overrules the labe
 
 def revise(run: FitRun, settings: RefitSettings) -> Asked:
     """--rename comes after the command's tables, and so applies to them too."""
-    if (
-        settings.add is not None
-        and settings.question not in (None, run.said.question)
-        and run.said.teach
-    ):
+    asks_another = settings.question != run.said.question
+    if settings.add is not None and settings.question and asks_another and run.said.teach:
         raise InputError(
             f"{settings.run} finds {run.said.question}, and --add keeps the question. To ask for "
             f"{settings.question}, give them all with {flag_name(source_flag(settings.question))}."
         )
     asked = asked_by(settings, replace(run.record.asked, question=run.said.question))
-    take_edits_or_set_aside(run, settings) if settings.sources else take_edits(run, settings)
+    if settings.sources:
+        take_edits_or_set_aside(run, settings)
+    else:
+        take_edits(run, settings)
     rows = _read(run, settings, asked.question)
     if asked.question != run.said.question:
         if run.said.wishes != Wishes():
@@ -115,9 +115,8 @@ def settle_audit(run: FitRun) -> None:
     names, recall = question.names(said.known), said.wishes.recall
     if lost := [name for name in recall if name not in names]:
         console.say(f"--recall is off for {listed_briefly(lost)}, which the labels now lack.")
-        run.log.note(
-            Wish(replace(said.wishes, recall={n: recall[n] for n in recall if n in names}))
-        )
+        kept = {name: rate for name, rate in recall.items() if name in names}
+        run.log.note(Wish(replace(said.wishes, recall=kept)))
 
 
 def give_way_to_a_draw(run: FitRun) -> None:
@@ -183,9 +182,8 @@ def _replace(run: FitRun, rows: list[Example[Any]], new: Mapping[str, str], orig
     if isinstance(question := question_named(said.question), Labellable):
         now = set(question.names(said.with_names(rows, new)))
         _check_audit(run, question, now, True, new)
-        if (tested := set(question.names(said.tested))) and not {
-            new.get(name, name) for name in tested
-        } & now:
+        tested = {new.get(name, name) for name in question.names(said.tested)}
+        if tested and not tested & now:
             console.say("The run's test has none of the new names, and is no longer scored.")
             run.log.note(Replace("test"))
     _tell_corrections(_OVERRULES, said, keyed(rows), said.audit)
@@ -212,9 +210,8 @@ def _add(run: FitRun, rows: list[Example[Any]], origin: str) -> None:
     outdated = [Example(e.image, None) for e in said.train if e.image.place in places]
     changes: list[Change] = [Put("teach", outdated + news)] if news else []
     listed = _keys(said.listed if said.sought else ())
-    if said.sought and (
-        passed := [e.image for e in rows if e.answer is None and e.image.key in listed]
-    ):
+    passed = [each.image for each in rows if each.answer is None and each.image.key in listed]
+    if said.sought and passed:
         found = said.names(each for each in given if each.image.key in listed)
         named = found if said.sought.startswith(LIKE_IMAGE) and len(found) == 1 else []
         changes += [Refuse(passed, name) for name in (*named, said.sought)]
@@ -226,9 +223,8 @@ def _audit(run: FitRun, settings: RefitSettings, known: Sequence[Example[Any]]) 
     assert settings.audit is not None
     said, table = run.said, as_path(settings.audit)
     able(said.question, Auditable, "--audit")
-    rows = read_examples(
-        said.question, ExampleSource([table], "--audit", run.images, settings, known), run
-    )
+    source = ExampleSource([table], "--audit", run.images, settings, known)
+    rows = read_examples(said.question, source, run)
     for each in (each for each in rows if each.image.key not in run.manifest.own_id):
         raise InputError(
             f"--audit {table} has {each.image.name}, which is none of the run's images. An audit "
@@ -253,9 +249,8 @@ def _wish(run: FitRun, settings: RefitSettings) -> None:
     said, recall = run.said, settings.wanted_recalls()
     if not recall and settings.max_error is None:
         return
-    names = able(said.question, Auditable, "--recall" if recall else "--max-error").names(
-        said.known
-    )
+    question = able(said.question, Auditable, "--recall" if recall else "--max-error")
+    names = question.names(said.known)
     for name in (name for name in recall if name not in names):
         raise InputError(
             f"--recall names {name}, and the run has only {listed_briefly(names)}."

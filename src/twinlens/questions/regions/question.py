@@ -14,7 +14,7 @@ from twinlens.core.system import console
 from twinlens.core.system.console import listed_briefly
 from twinlens.core.system.destinations import is_same
 from twinlens.data.datasets.discovery import find_images
-from twinlens.data.marks.marks import UNMARKED, Legend, Marks, read_class_list
+from twinlens.data.marks.marks import UNMARKED, Legend, Marks, hex_colour, read_class_list
 from twinlens.data.marks.masks import LEFT_OUT
 from twinlens.data.tables.matching import Matcher
 from twinlens.errors import InputError
@@ -66,7 +66,14 @@ class Regions(PatchQuestion[Marks, RegionOutcome]):
             if settings.test_images is not None:
                 images = find_images(as_paths(settings.test_images), settings)
         else:
-            goes_on = source.flag == "--add" or any(is_same(e.origin, source.path) for e in known)
+            is_again = any(is_same(each.origin, source.path) for each in known)
+            # Classes that go by their values or colours have no names to keep, and may gain more.
+            are_named = any(
+                c.name not in (str(c.value), c.colour and hex_colour(c.colour))
+                for c in own or ()
+                if c != LEFT_OUT
+            )
+            goes_on = source.flag == "--add" or (is_again and are_named)
             naming = Naming(_listed(source.path, settings), own if goes_on else None)
         found = read_marked(source.path, images, naming, settings, source.flag)
         _announce(found, f"{source.flag} {source.path}")
