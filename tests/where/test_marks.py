@@ -15,7 +15,8 @@ from twinlens.data.datasets.discovery import find_images
 from twinlens.data.marks.marks import read_class_list
 from twinlens.data.marks.masks import LEFT_OUT
 from twinlens.data.marks.shapes import Polygon
-from twinlens.questions.regions.examples import Naming, read_marked
+from twinlens.questions.regions.examples import read_marked
+from twinlens.questions.regions.pairing import Naming
 
 READING = ReadingSettings()
 MASK = np.zeros((12, 16), np.uint8)

@@ -3,8 +3,7 @@
 import base64
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,10 +16,7 @@ from twinlens.core.system import console, storage
 from twinlens.data.datasets import formats
 from twinlens.data.datasets.discovery import search
 from twinlens.data.datasets.sources import ImageRef, ImageSet
-from twinlens.data.datasets.text import plain_path
-from twinlens.data.images.decoders import UnreadableImage
-from twinlens.data.images.reading import decode_source, named_errors
-from twinlens.data.marks.exports import SUFFIXES, WHAT_MASKS_IS, Drawing, Painter, read_export
+from twinlens.data.marks.exports import SUFFIXES, WHAT_MASKS_IS
 from twinlens.data.marks.marks import (
     UNMARKED,
     Legend,
@@ -34,7 +30,9 @@ from twinlens.data.marks.masks import read_masks
 from twinlens.data.tables.matching import Matcher
 from twinlens.errors import InputError
 from twinlens.model.image_folders import harmless
+from twinlens.questions.regions.drawn import export_files, from_exports
 from twinlens.questions.regions.learning import Marked
+from twinlens.questions.regions.pairing import Naming, require_size, the_one
 from twinlens.runs.examples import AnswerFormat, Example
 
 _MASK_WORD = re.compile(
@@ -87,22 +85,9 @@ class MarkFormat(AnswerFormat[Marks]):
         storage.write_text(path / "classes.txt", class_list_text(legend))
 
 
-@dataclass(frozen=True)
-class Naming:
-    """What is known of the classes before the marks are read."""
-
-    listed: Legend | None
-    own: Legend | None = None  # of the run's marks, which also says what their values stand for
-
-    @property
-    def legend(self) -> Legend | None:
-        adds_none = {c.name for c in self.listed or ()} <= {c.name for c in self.own or ()}
-        return self.own if self.own and adds_none else self.listed
-
-
 def mask_files(source: Path, reading: ReadingSettings) -> list[ImageRef]:
     """None in an export. If some files are named as masks, the others are the images."""
-    if not source.exists() or source.suffix.lower() in SUFFIXES or _export_files(source):
+    if not source.exists() or source.suffix.lower() in SUFFIXES or export_files(source):
         return []
     if not source.is_dir() and not formats.has_image_suffix(source.name):
         return []
@@ -127,9 +112,9 @@ def read_marked(
     masks = {each.place for each in files}
     images = replace(images, images=[each for each in images.images if each.place not in masks])
     if files:
-        found = _from_masks(files, images, naming, reading, flag)
+        found = from_masks(files, images, naming, reading, flag)
     else:
-        found = _from_exports(source, images, naming, reading, flag)
+        found = from_exports(source, images, naming, reading, flag)
     items, first = [], dict[str, str]()
     for name, image, marks in found:
         if image.place in first:
@@ -143,7 +128,7 @@ def read_marked(
     return items
 
 
-def _from_masks(
+def from_masks(
     files: Sequence[ImageRef],
     images: ImageSet,
     naming: Naming,
@@ -154,115 +139,13 @@ def _from_masks(
     for file in files:  # all are matched before any is decoded
         stem = _stem(file.name)
         fitting = matcher.in_set(stem) or matcher.in_set(_MASK_WORD.sub("", stem))
-        own.append(_the_one(fitting, f"The mask {file.name}", stem, matcher, flag))
+        own.append(the_one(fitting, f"The mask {file.name}", stem, matcher, flag))
     marks, notices = read_masks(files, naming.legend, reading)
     for file, image, each in zip(files, own, marks, strict=True):
-        _require_size(each.numbers().shape[::-1], image, f"The mask {file.name}", reading)
+        require_size(each.numbers().shape[::-1], image, f"The mask {file.name}", reading)
         yield file.name, image, each
     for notice in notices:
         console.say(f"{flag}: {notice}")
-
-
-def _from_exports(
-    source: Path, images: ImageSet, naming: Naming, reading: ReadingSettings, flag: str
-) -> Iterator[tuple[str, ImageRef, Marks]]:
-    exports = [
-        read_export(path, reading)
-        for path in (_export_files(source) if source.is_dir() else [source])
-    ]
-    if not any(drawing.shapes for export in exports for drawing in export.drawings):
-        return
-    drawings = [drawing for export in exports for drawing in export.drawings]
-    matchers = {at: Matcher(images, at, reading) for at in {each.file.parent for each in drawings}}
-    told, own = [f"{each.image} in {each.file}" for each in drawings], []
-    for drawing, what in zip(drawings, told, strict=True):
-        matcher = matchers[drawing.file.parent]
-        own.append(_the_one(_drawn_on(drawing, matcher), what, drawing.image, matcher, flag))
-    painter = Painter.of(exports, naming.legend, is_open=naming.listed is None)
-    for drawing, what, image in zip(drawings, told, own, strict=True):
-        if size := _require_size(drawing.size, image, what, reading):
-            yield drawing.file.name, image, painter.paint(drawing, size)
-    beside = search([source], reading).images if source.is_dir() else []
-    keys = {each.place for each in (*images.images, *own)}
-    if others := [
-        e.name
-        for e in beside
-        if e.place not in keys and formats.suffix_of(e.name) not in ("jpg", "jpeg")
-    ]:
-        console.warn(
-            f"{flag} {source} holds polygons, so its {len(others):,} pictures, such as "
-            f"{others[0]}, are not read as masks. If they are, give them a folder of their own."
-        )
-    console.say(f"{flag}: {painter.notice}")
-    if undrawn := sum(export.undrawn for export in exports):
-        console.say(f"{flag}: {undrawn:,} listed images have no shapes, and count as unmarked.")
-
-
-def _drawn_on(drawing: Drawing, matcher: Matcher) -> list[ImageRef]:
-    """The picture beside an export is the one that was marked. A path may be from elsewhere."""
-    path = plain_path(drawing.image)
-    if len(beside := matcher.from_table(path)) == 1:
-        return beside
-    if len(own := matcher.in_set(path)) == 1:
-        return own
-    found, named = matcher.find(path), matcher.in_set(path.rpartition("/")[2])
-    return named if len(named) == 1 else found or named or matcher.in_set(drawing.file.stem)
-
-
-def _the_one(
-    fitting: Sequence[ImageRef], what: str, name: str, matcher: Matcher, flag: str
-) -> ImageRef:
-    if len(fitting) > 1:
-        raise InputError(
-            f"{what} fits {len(fitting):,} images, such as {fitting[0].name} and "
-            f"{fitting[1].name}. Name it by its image's whole path from IMAGES."
-        )
-    if not fitting:
-        nearest = matcher.nearest(name)
-        remedy = "Name it as its image is named in IMAGES, or remove it."
-        remedy += (
-            " If the test images lie elsewhere, give --test-images." if flag == "--test" else ""
-        )
-        raise InputError(
-            f"{what} has no image. {f'Did you mean {nearest}? ' if nearest else ''}{remedy}"
-        )
-    return fitting[0]
-
-
-def _require_size(
-    size: tuple[int, ...] | None, image: ImageRef, what: str, reading: ReadingSettings
-) -> tuple[int, int] | None:
-    """The image's size. None if it is unreadable, which is said where it is skipped."""
-    with suppress(UnreadableImage), named_errors(image):
-        decoded = decode_source(image, reading.max_pixels, lambda *_: 8)
-        width, height = decoded.upright_size
-        if size not in (None, (width, height)):
-            turned = " as a viewer turns it" if size == decoded.size else ""
-            raise InputError(
-                f"{what} is for {'×'.join(map(str, size or ()))} px, and its image {image.name} "
-                f"has {width}×{height}{turned}. Mark the image at its own size."
-            )
-        return width, height
-    return None
-
-
-def _export_files(source: Path) -> list[Path]:
-    """Not the sidecars that may lie beside masks."""
-    found = sorted(
-        p
-        for p in source.rglob("*")
-        if p.suffix.lower() in SUFFIXES
-        and not any(map(formats.is_clutter, p.relative_to(source).parts))
-    )
-    return [path for path in found if path.is_file() and _holds_marks(path)]
-
-
-def _holds_marks(path: Path) -> bool:
-    with path.open("rb") as file:
-        head = file.read(1 << 20).replace(b"\0", b"")
-    return bool(
-        re.search(rb'"(?:shapes|annotations|categories|file_name)"\s*:|<annotations>', head)
-    )
 
 
 def _stem(name: str) -> str:

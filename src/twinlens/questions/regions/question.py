@@ -21,7 +21,6 @@ from twinlens.errors import InputError
 from twinlens.questions.base import Asking, Examples, ExampleSource
 from twinlens.questions.regions.examples import (
     MarkFormat,
-    Naming,
     class_shares,
     mask_files,
     read_marked,
@@ -35,6 +34,7 @@ from twinlens.questions.regions.learning import (
     fit_regions,
     sample_pixels,
 )
+from twinlens.questions.regions.pairing import Naming
 from twinlens.questions.regions.results import RegionOutcome, galleries_for, results_of
 from twinlens.questions.regions.scoring import Comparing, Rivals
 from twinlens.questions.results import Results

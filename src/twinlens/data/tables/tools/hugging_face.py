@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from twinlens.data.datasets import shards
+from twinlens.data.datasets.splits import part_for
 from twinlens.data.tables.sheets import Sheet, sheet_of
 from twinlens.errors import InputError, import_extra
 
@@ -14,15 +15,10 @@ from twinlens.errors import InputError, import_extra
 def from_parquet(paths: Sequence[Path], folder: Path, tags: bool, flag: str) -> Sheet:
     """Shards are named like train-00000-of-00002. Of several splits, the flag's own is read.
     Images in the files are named from `folder`. The rows are counted through all the files."""
-    wanted = ("test", "validation") if flag == "--test" else ("train",)
-    by_split = ([path for path in paths if path.stem.partition("-")[0] == each] for each in wanted)
-    chosen = next(filter(None, by_split), paths)
+    chosen, notice = part_for(flag, paths, lambda path: path.stem, folder)
     records = (record for path in chosen for record in _records(path, folder))
     sheet = sheet_of(enumerate(records, 1), "Parquet", tags)
-    if others := [path.name for path in paths if path not in chosen]:
-        notice = f"{folder}: {chosen[0].name}'s split is read, and not {others[0]}'s."
-        return sheet._replace(notices=(notice,))
-    return sheet
+    return sheet._replace(notices=(notice,)) if notice else sheet
 
 
 def named(value: Any, names: Sequence[str]) -> Any:
