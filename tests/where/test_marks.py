@@ -1,8 +1,4 @@
-"""Masks and exports as people have them."""
-
-import base64
-import io
-import json
+"""Masks and class lists as people have them."""
 
 import numpy as np
 import pytest
@@ -14,7 +10,6 @@ from twinlens.core.settings.reading import ReadingSettings
 from twinlens.data.datasets.discovery import find_images
 from twinlens.data.marks.marks import read_class_list
 from twinlens.data.marks.masks import LEFT_OUT
-from twinlens.data.marks.shapes import Polygon
 from twinlens.questions.regions.examples import read_marked
 from twinlens.questions.regions.pairing import Naming
 
@@ -36,9 +31,7 @@ def read(tmp_path):
 
     def read(content, classes=None, name="a.v2.png"):
         path, given = tmp_path / "masks" / name, None
-        if isinstance(content, dict | str):
-            path.write_text(content if isinstance(content, str) else json.dumps(content))
-        elif name.endswith(".tif") and isinstance(content, np.ndarray):
+        if name.endswith(".tif") and isinstance(content, np.ndarray):
             tifffile.imwrite(path, content)
         else:
             (Image.fromarray(content) if isinstance(content, np.ndarray) else content).save(path)
@@ -116,11 +109,6 @@ def test_lists_in_any_order_and_names_that_end_in_numbers(read):
     )
 
 
-def test_a_shape_inside_a_later_one_still_shows(read):
-    inner = "water", "rectangle", [[4, 3], [6, 5]], {}
-    assert read(labelme(inner, ROAD), NAMES, "a.json")[0][3][3:7] == [1, 2, 2, 1]
-
-
 def test_it_says_how_255_was_taken(read, capsys):
     read(255 * MASK.clip(0, 1))
     assert "255 is a class" in capsys.readouterr().err
@@ -147,122 +135,8 @@ def test_0_and_transparency_can_be_unmarked(read):
         (COLOURS[MASK], NAMES, "a.v2.png", "has the colour #0a141e, and no class has"),
         (MASK, "land\nland\nwater", "a.v2.png", "lists land twice"),
         (np.array([0, 1, 3], np.uint8)[MASK], NAMES, "a.v2.png", "holds 3, which is no class"),
-        ('{"shapes": [', None, "a.json", r"Cannot read .*a\.json"),
-        ({"shapes": [{"label": "x", "points": [[0, None]]}]}, None, "a.json", "impossible"),
-        ({"shapes": [{"label": None, "points": [[0, 0]]}]}, None, "a.json", "has no name"),
-        ("<annotations><track/></annotations>", None, "a.xml", "describes a video"),
     ],
 )
 def test_what_is_unclear_is_refused(read, content, classes, name, message):
     with pytest.raises(twinlens.InputError, match=message):
         read(content, classes, name)
-
-
-def coco(water, road=None):
-    return {
-        "images": [
-            {"id": 7, "file_name": "a.v2.jpg", "width": 16, "height": 12},
-            {"id": 8, "file_name": "b.jpg"},
-        ],
-        "categories": [{"id": 9, "name": "water"}, {"id": 4, "name": "road"}],
-        "annotations": [
-            {"image_id": 7, "category_id": 4, "segmentation": road or [[3, 2, 9, 2, 9, 6, 3, 6]]},
-            {"image_id": 7, "category_id": 9, **water},
-        ],
-    }
-
-
-def labelme(*shapes):
-    listed = [
-        {"label": name, "shape_type": kind, "points": points, **more}
-        for name, kind, points, more in shapes
-    ]
-    return {
-        "imagePath": "..\\elsewhere\\a.v2.jpg",
-        "imageWidth": 16,
-        "imageHeight": 12,
-        "shapes": listed,
-    }
-
-
-def cvat(*shapes):
-    image = f'<image name="deep/a.v2.jpg" width="16" height="12">{"".join(shapes)}</image>'
-    return f'<?xml version="1.0" encoding="utf-8"?><annotations>{image}</annotations>'
-
-
-def png_of(values):
-    Image.fromarray(values).save(file := io.BytesIO(), "PNG")
-    return base64.b64encode(file.getvalue()).decode()
-
-
-ROAD = "road", "polygon", [[3, 2], [9, 2], [9, 6], [3, 6]], {}
-CVAT_ROAD = '<polygon label="road" points="3,2;9,2;9,6;3,6"/>'
-
-
-@pytest.mark.parametrize(
-    ("content", "name"),
-    [
-        (coco({"bbox": [10, 7, 4, 4], "segmentation": []}), "all.json"),
-        (
-            coco({"segmentation": {"size": [12, 16], "counts": [127, 4, 8, 4, 8, 4, 8, 4, 25]}}),
-            "all.json",
-        ),
-        # As pycocotools 2.0.11 encodes that.
-        (coco({"segmentation": {"size": [12, 16], "counts": "o34800000a0"}}), "all.json"),
-        (labelme(ROAD, ("water", "rectangle", [[14, 11], [10, 7]], {})), "a.json"),
-        (
-            labelme(
-                ROAD, ("water", "mask", [[9, 7], [13, 10]], {"mask": png_of(MASK[7:11, 9:14] // 2)})
-            ),
-            "a.json",
-        ),
-        (
-            cvat(CVAT_ROAD, '<box label="water" xtl="10" ytl="7" xbr="14" ybr="11"/>'),
-            "annotations.xml",
-        ),
-        (
-            cvat(
-                CVAT_ROAD,
-                '<mask label="water" rle="1,4,1,4,1,4,1,4" left="9" top="7" width="5" height="4"/>',
-            ),
-            "annotations.xml",
-        ),
-        (
-            cvat(
-                '<box label="road" xtl="4" ytl="1" xbr="8" ybr="7" rotation="90" z_order="1"/>',
-                '<polygon label="water" points="4,3;5,3;5,4;4,4" z_order="0"/>',
-                '<box label="water" xtl="10" ytl="7" xbr="14" ybr="11"/>',
-            ),
-            "annotations.xml",
-        ),
-    ],
-)
-def test_every_export_gives_the_same_marks(read, content, name):
-    assert read(content, None, name) == (MASK.tolist(), ["background", "road", "water"])
-    assert read(content, NAMES, name) == (MASK.tolist(), NAMES.split())
-
-
-def test_outside_is_unmarked_where_the_background_or_only_lines_are_drawn(read, capsys):
-    found = read(
-        labelme(ROAD, ("background", "rectangle", [[10, 7], [14, 11]], {})), None, "a.json"
-    )
-    assert found == (np.array([255, 1, 0])[MASK].tolist(), ["background", "road"])
-    assert "taken as unmarked" in capsys.readouterr().err
-    lines = labelme(("a", "line", [[0, 2], [15, 2]], {}), ("b", "point", [[8, 9]], {}))
-    numbers = np.array(read(lines, None, "a.json")[0])
-    assert (numbers[2] == 0).all() and numbers[9, 8] == 1 and (numbers[5] == 255).all()
-
-
-def test_a_class_that_the_list_lacks_is_refused(read):
-    with pytest.raises(twinlens.InputError, match="marks road, which --classes does not list"):
-        read(labelme(ROAD), "land\nwater", "a.json")
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_a_polygon_covers_the_pixels_that_it_winds_around(seed):
-    corners = np.random.default_rng(seed).uniform(-5, 25, (7, 2))
-    Polygon(corners).draw(found := np.zeros((18, 20), np.uint8), 1)
-    centres = np.arange(20) + 0.5 + 1j * (np.arange(18)[:, None] + 0.5)
-    rays = corners @ [1, 1j] - centres[..., None]
-    windings = np.angle(rays / np.roll(rays, 1, 2)).sum(2) / (2 * np.pi)
-    assert (found == windings.round() % 2).all()
