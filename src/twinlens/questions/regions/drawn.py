@@ -1,19 +1,21 @@
-"""--masks as an export of shapes: finding its files, and each drawing's image."""
+"""--masks as an export of shapes: the part that a flag reads, and each drawing's image."""
 
-import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.system import console
 from twinlens.data.datasets import formats
-from twinlens.data.datasets.discovery import search
+from twinlens.data.datasets.discovery import absolute_path, search
 from twinlens.data.datasets.sources import ImageRef, ImageSet
+from twinlens.data.datasets.splits import part_for
 from twinlens.data.datasets.text import plain_path
-from twinlens.data.marks.exports import SUFFIXES, Drawing, Painter, read_export
-from twinlens.data.marks.marks import (
-    Marks,
-)
+from twinlens.data.marks.drawings import Drawing
+from twinlens.data.marks.exports import read_exports
+from twinlens.data.marks.marks import Marks
+from twinlens.data.marks.painting import Painter
+from twinlens.data.marks.shapes import Size
 from twinlens.data.tables.matching import Matcher
 from twinlens.questions.regions.pairing import Naming, require_size, the_one
 
@@ -21,63 +23,85 @@ from twinlens.questions.regions.pairing import Naming, require_size, the_one
 def from_exports(
     source: Path, images: ImageSet, naming: Naming, reading: ReadingSettings, flag: str
 ) -> Iterator[tuple[str, ImageRef, Marks]]:
-    exports = [
-        read_export(path, reading)
-        for path in (export_files(source) if source.is_dir() else [source])
-    ]
-    if not any(drawing.shapes for export in exports for drawing in export.drawings):
+    exports = read_exports(source, reading)
+    listed = [drawing for export in exports for drawing in export.drawings]
+    chosen, which_part = part_for(flag, listed, lambda each: _part_name(each, source), source)
+    if not any(each.figures for each in chosen):
         return
-    drawings = [drawing for export in exports for drawing in export.drawings]
-    matchers = {at: Matcher(images, at, reading) for at in {each.file.parent for each in drawings}}
-    told, own = [f"{each.image} in {each.file}" for each in drawings], []
-    for drawing, what in zip(drawings, told, strict=True):
-        matcher = matchers[drawing.file.parent]
-        own.append(the_one(_drawn_on(drawing, matcher), what, drawing.image, matcher, flag))
-    painter = Painter.of(exports, naming.legend, is_open=naming.listed is None)
-    for drawing, what, image in zip(drawings, told, own, strict=True):
-        if size := require_size(drawing.size, image, what, reading):
-            yield drawing.file.name, image, painter.paint(drawing, size)
+    by_image = defaultdict[object, list[Drawing]](list)
+    for each in chosen:
+        if each.figures is not None:
+            by_image[(each.file, each.image) if each.by_label_studio else id(each)].append(each)
+    matcher = Matcher(images, source if source.is_dir() else source.parent, reading)
+    own, in_file = [], Counter(each.file for each in listed)
+    for first, *_ in by_image.values():
+        fitting = _drawn_on(first, matcher, is_alone=in_file[first.file] == 1)
+        own.append(the_one(fitting, _told(first), first.image, matcher, flag))
+    readable = [
+        (drawings, image, size)
+        for drawings, image in zip(by_image.values(), own, strict=True)
+        if (size := _size_of(max(drawings, key=lambda each: bool(each.size)), image, reading))
+    ]
+    sized = [(each, size) for drawings, _, size in readable for each in drawings]
+    order = [name for export in exports for name in export.classes]
+    painter = Painter.of(sized, order, naming.legend, is_open=naming.listed is None)
+    for drawings, image, size in readable:
+        yield _told(drawings[0]), image, painter.paint(drawings, size)
     beside = search([source], reading).images if source.is_dir() else []
+    named = {plain_path(each.image).rpartition("/")[2] for each in listed}
     keys = {each.place for each in (*images.images, *own)}
     if others := [
         e.name
         for e in beside
-        if e.place not in keys and formats.suffix_of(e.name) not in ("jpg", "jpeg")
+        if e.place not in keys
+        and e.name.rpartition("/")[2] not in named
+        and formats.suffix_of(e.name) not in ("jpg", "jpeg")
     ]:
         console.warn(
             f"{flag} {source} holds polygons, so its {len(others):,} pictures, such as "
             f"{others[0]}, are not read as masks. If they are, give them a folder of their own."
         )
+    if which_part:
+        console.say(f"{flag} {which_part}")
     console.say(f"{flag}: {painter.notice}")
-    if undrawn := sum(export.undrawn for export in exports):
+    if undrawn := sum(each.figures is None for each in chosen):
         console.say(f"{flag}: {undrawn:,} listed images have no shapes, and count as unmarked.")
+    if shared := sum(len(drawings) > 1 for drawings in by_image.values()):
+        console.say(
+            f"{flag}: {shared:,} images have several annotations. What differs is unmarked."
+        )
 
 
-def _drawn_on(drawing: Drawing, matcher: Matcher) -> list[ImageRef]:
+def _told(drawing: Drawing) -> str:
+    return f"{drawing.image} in {drawing.file}"
+
+
+def _part_name(drawing: Drawing, source: Path) -> str:
+    """The innermost name first. A file that is named for its image is not named for a part."""
+    within = drawing.file.relative_to(source)
+    is_for_one = drawing.file.stem == PurePath(plain_path(drawing.image)).stem
+    return " ".join([drawing.subset, *reversed((within.parent if is_for_one else within).parts)])
+
+
+def _drawn_on(drawing: Drawing, matcher: Matcher, is_alone: bool) -> list[ImageRef]:
     """The picture beside an export is the one that was marked. A path may be from elsewhere."""
-    path = plain_path(drawing.image)
-    if len(beside := matcher.from_table(path)) == 1:
-        return beside
-    if len(own := matcher.in_set(path)) == 1:
-        return own
-    found, named = matcher.find(path), matcher.in_set(path.rpartition("/")[2])
-    return named if len(named) == 1 else found or named or matcher.in_set(drawing.file.stem)
+    path, folder, subset = plain_path(drawing.image), drawing.file.parent, drawing.subset
+    # CVAT and COCO keep each subset's images apart, and their names may be the same.
+    of_subset = [f"{above}{subset}" for above in ("images/", "../images/", "../") if subset]
+    for within in (*of_subset, ""):
+        if len(beside := matcher.from_table(absolute_path(folder / within / path))) == 1:
+            return beside
+    for within in (subset, folder.name, ""):
+        if len(own := matcher.in_set(f"{within}/{path}" if within else path)) == 1:
+            return own
+    found, named = matcher.find_renamed(path), matcher.in_set(path.rpartition("/")[2])
+    namesakes = matcher.in_set(drawing.file.stem) if is_alone else []  # renamed together
+    return named if len(named) == 1 else found or named or namesakes
 
 
-def export_files(source: Path) -> list[Path]:
-    """Not the sidecars that may lie beside masks."""
-    found = sorted(
-        p
-        for p in source.rglob("*")
-        if p.suffix.lower() in SUFFIXES
-        and not any(map(formats.is_clutter, p.relative_to(source).parts))
-    )
-    return [path for path in found if path.is_file() and _holds_marks(path)]
-
-
-def _holds_marks(path: Path) -> bool:
-    with path.open("rb") as file:
-        head = file.read(1 << 20).replace(b"\0", b"")
-    return bool(
-        re.search(rb'"(?:shapes|annotations|categories|file_name)"\s*:|<annotations>', head)
-    )
+def _size_of(drawing: Drawing, image: ImageRef, reading: ReadingSettings) -> Size | None:
+    if drawing.by_label_studio and drawing.size:
+        size = require_size(None, image, _told(drawing), reading)
+        if size in (drawing.size, drawing.size[::-1]):
+            return size
+    return require_size(drawing.size, image, _told(drawing), reading)

@@ -16,7 +16,7 @@ from twinlens.core.system import console, storage
 from twinlens.data.datasets import formats
 from twinlens.data.datasets.discovery import search
 from twinlens.data.datasets.sources import ImageRef, ImageSet
-from twinlens.data.marks.exports import SUFFIXES, WHAT_MASKS_IS
+from twinlens.data.marks.exports import SUFFIXES, WHAT_MASKS_IS, export_files
 from twinlens.data.marks.marks import (
     UNMARKED,
     Legend,
@@ -30,7 +30,7 @@ from twinlens.data.marks.masks import read_masks
 from twinlens.data.tables.matching import Matcher
 from twinlens.errors import InputError
 from twinlens.model.image_folders import harmless
-from twinlens.questions.regions.drawn import export_files, from_exports
+from twinlens.questions.regions.drawn import from_exports
 from twinlens.questions.regions.learning import Marked
 from twinlens.questions.regions.pairing import Naming, require_size, the_one
 from twinlens.runs.examples import AnswerFormat, Example

@@ -5,7 +5,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from twinlens.data.datasets.sources import ImageRef
-from twinlens.data.marks.exports import cvat_images
+from twinlens.data.marks.tools.cvat import cvat_images
 from twinlens.data.tables.sheets import Sheet, sheet_of
 from twinlens.errors import InputError
 

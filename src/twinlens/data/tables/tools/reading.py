@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.data.datasets import formats, text
-from twinlens.data.marks.exports import explained_faults
+from twinlens.data.marks.drawings import explained_faults
 from twinlens.data.tables.columns import from_one_hot
 from twinlens.data.tables.sheets import Sheet, read_sheets, sheet_of
 from twinlens.data.tables.tools import cvat, hugging_face, label_studio

@@ -1,0 +1,1 @@
+"""One reader of shapes for each labelling tool."""
