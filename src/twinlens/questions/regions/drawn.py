@@ -77,10 +77,12 @@ def _told(drawing: Drawing) -> str:
 
 
 def _part_name(drawing: Drawing, source: Path) -> str:
-    """The innermost name first. A file that is named for its image is not named for a part."""
-    within = drawing.file.relative_to(source)
-    is_for_one = drawing.file.stem == PurePath(plain_path(drawing.image)).stem
-    return " ".join([drawing.subset, *reversed((within.parent if is_for_one else within).parts)])
+    """A file that is named for its image is not named for a part."""
+    parts = drawing.file.relative_to(source).parts
+    if drawing.file.stem == PurePath(plain_path(drawing.image)).stem:
+        parts = parts[:-1]
+    is_told = any(drawing.subset in part for part in parts[-1:])
+    return "/".join(parts if is_told else [*parts, drawing.subset]).rstrip("/")
 
 
 def _drawn_on(drawing: Drawing, matcher: Matcher, is_alone: bool) -> list[ImageRef]:
