@@ -68,7 +68,9 @@ def main() -> int:
             with contextlib.redirect_stderr(io.StringIO()):
                 images = find_images(paths, reading).images
                 cache = Path(scratch, f"run-{round_number}", "cache")
-                prepared = prepare(images, cache, [preprocessing], reading, thumbnails=True)
+                prepared = prepare(
+                    images, cache, [preprocessing], reading, thumbnails=cache.parent / "thumbnails"
+                )
             ours.append(len(paths) / (time.process_time() - started))
         difference = np.abs(prepared.pixels[0].read(slice(None)).astype(int) - expected).mean()
 

@@ -94,7 +94,13 @@ def test_streaming_skips_or_stops(folder):
 
 def test_one_decoding_fills_every_size_and_is_reused(folder, tmp_path, decodings):
     for _ in range(2):
-        done = prepare(listed(folder), tmp_path / "cache", [SMALL, LARGE], READING, thumbnails=True)
+        done = prepare(
+            listed(folder),
+            tmp_path / "cache",
+            [SMALL, LARGE],
+            READING,
+            thumbnails=tmp_path / "thumbnails",
+        )
         assert len(decodings) == 4
         assert [image.name for image in done.images] == ["a.png", "c.png", "d.png"]
         assert [(each.name, each.reason) for each in done.skipped] == [
@@ -157,7 +163,14 @@ def test_many_processes_share_the_work(folder, tmp_path, decodings, count):
             return list(offered)
 
         share = JobShare(rank, count, gather)
-        return prepare(images, tmp_path / "c", [LARGE], READING, thumbnails=True, share=share)
+        return prepare(
+            images,
+            tmp_path / "c",
+            [LARGE],
+            READING,
+            thumbnails=tmp_path / "thumbnails",
+            share=share,
+        )
 
     with ThreadPoolExecutor(count) as pool:
         results = list(pool.map(part, range(count)))
@@ -183,7 +196,13 @@ def test_only_a_plain_small_jpeg_is_its_own_thumbnail(tmp_path):
     exif[0x010F] = "private"
     files = {"a.jpg": encoded(picture(), "JPEG"), "b.jpg": encoded(picture(), "JPEG", exif=exif)}
     files["c.jpg"] = encoded(picture(size=(300, 200)), "JPEG", comment="private")
-    prepare(listed(write_files(tmp_path, files)), tmp_path / "c", [SMALL], READING, thumbnails=True)
+    prepare(
+        listed(write_files(tmp_path, files)),
+        tmp_path / "c",
+        [SMALL],
+        READING,
+        thumbnails=tmp_path / "thumbnails",
+    )
     thumbnails = open_thumbnails(tmp_path / "thumbnails")
     assert thumbnails.read(0) == files["a.jpg"]
     assert b"private" not in thumbnails.read(1) + thumbnails.read(2)

@@ -33,7 +33,9 @@ def test_a_shard_gives_what_its_files_would(tmp_path, name):
     Manifest([Entry(image, "learnt") for image in found.images]).write(tmp_path / "refs")
     images, small = Manifest.read(tmp_path / "refs").own, Preprocessing(8)
     expected = [load_pixels(picture(list(FILES).index(n)), small, READING) for n in sorted(FILES)]
-    prepared = prepare(images, tmp_path / "run/cache", [small], READING, thumbnails=True)
+    prepared = prepare(
+        images, tmp_path / "run/cache", [small], READING, thumbnails=tmp_path / "run/thumbnails"
+    )
     assert np.array_equal(prepared.pixels[0].read(slice(None)), expected)
     first = load_pixels(open_thumbnails(tmp_path / "run/thumbnails").read(0), small, READING)
     assert np.abs(first.astype(int) - expected[0]).mean() < 5

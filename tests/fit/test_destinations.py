@@ -131,4 +131,4 @@ def test_the_users_own_groups_are_no_table_of_copies():
 
 def test_the_table_may_lie_among_the_sorted_copies():
     twinlens.predict("run", "pool", out="sorted/tables/p.csv", sort_into="sorted")
-    assert len(list(Path("sorted").glob("*/*"))) == 61
+    assert len(list(Path("sorted").glob("*/[!.]*"))) == 61

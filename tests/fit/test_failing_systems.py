@@ -117,7 +117,7 @@ def test_no_open_file_is_removed_or_renamed(colours, tmp_path, monkeypatch):
         twinlens.pretrain(colours.pool, out=own, overwrite=overwrite, **recipe)
     colour_images(train := tmp_path / "train", each=5, seed=7, in_classes=True)
     twinlens.evaluate(run, protocol="fine-tune", epochs=1, train=train, test=colours.test)
-    assert offences == [] and not (own / "cache").exists()
+    assert offences == [] and not (own / ".twinlens/cache").exists()
 
 
 def test_a_printed_table_is_utf_8_on_a_narrow_console(colours, run, tmp_path, monkeypatch):

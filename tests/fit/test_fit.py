@@ -38,7 +38,7 @@ def test_the_run_folder_holds_what_the_manual_lists(colours, finished):
     assert summary["test"]["accuracy"] == summary["test"]["start_accuracy"] == 1
     assert summary["seconds"] > 0 and summary["train_images_per_second"] > 0
     assert "100.0% of its answers are right" in summary["verdict"]["text"]
-    assert (finished / "report.html").exists() and not (finished / "cache").exists()
+    assert (finished / "report.html").exists() and not (finished / ".twinlens/cache").exists()
 
 
 def test_only_the_last_blocks_and_the_norm_are_trained(finished):

@@ -65,7 +65,7 @@ def labels(folder):
 def test_a_run_can_be_its_own_successors_encoder(colours, run):
     colours.fit(run, encoder=run, overwrite=True, keep="adapted", labels=None)
     assert twinlens.load(run).encoder.spec.history == ("adapted by msn",) * 2
-    assert not list(run.glob(".replaced"))
+    assert not list(run.glob(".twinlens/replaced"))
 
 
 def test_answers_outlive_it_and_follow_their_image_to_its_new_id(colours, run):

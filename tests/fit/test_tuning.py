@@ -100,7 +100,9 @@ def test_it_learns_what_the_embeddings_lacked_and_the_model_has_it(marked):
     rest = list(marked.truth)[120:]
     again = twinlens.load(marked.tuned).predict([marked.pool / name for name in rest])
     assert [table[name] for name in rest] == [each.label for each in again]
-    assert not (marked.tuned / "cache").exists() and not list(marked.tuned.glob("checkpoints/*"))
+    assert not (marked.tuned / ".twinlens/cache").exists() and not list(
+        marked.tuned.glob("checkpoints/*")
+    )
 
 
 def test_the_estimate_has_only_labels_that_it_was_not_trained_on(marked):
@@ -240,7 +242,7 @@ def test_a_ruined_encoder_is_not_kept_and_does_not_replace_a_good_one(marked, tu
 def test_a_training_that_diverges_leaves_the_run_as_a_plain_refit_would(plain, capsys):
     summary = twinlens.refit(plain, steps=6, lr=1e30, keep="tuned")
     assert "stopped being finite" in capsys.readouterr().err
-    assert "tuning" not in summary and not (plain / "cache").exists()
+    assert "tuning" not in summary and not (plain / ".twinlens/cache").exists()
 
 
 def test_an_audit_never_trains_it(marked, tuned):

@@ -71,7 +71,7 @@ def test_every_recipe_runs(name, pictures, tmp_path, capsys):
     assert np.isfinite(model.embed([pictures / "red" / "0.png"])).all()
     is_the_papers = "msn" in name and name != "msn-small"
     assert model.encoder.spec.pooling == ("cls-prenorm" if is_the_papers else "cls")
-    assert not (tmp_path / "cache").exists()
+    assert not (tmp_path / ".twinlens/cache").exists()
     if name == "msn-cifar":
         last = twinlens.load(max((tmp_path / "checkpoints").glob("*.safetensors"))).encoder
         images = torch.rand(2, 3, 56, 56)

@@ -7,6 +7,7 @@ from pathlib import Path
 from twinlens.core.settings.duplicates import DuplicatesSettings
 from twinlens.core.settings.values import as_paths
 from twinlens.core.system import console
+from twinlens.core.system.writer import Writer
 from twinlens.data.datasets.discovery import find_images, relative_name
 from twinlens.data.datasets.sources import ImageRef
 from twinlens.data.tables.labels import read_labels_aloud
@@ -44,7 +45,7 @@ def run(settings: DuplicatesSettings) -> list[Duplicate]:
     ]
     found = [each for group in groups for each in group]
     if out is not None:
-        write_table(out, _COLUMNS, _rows(found))
+        write_table(out, _COLUMNS, _rows(found), Writer.beside(out).file)
     _warn_of_leaks(groups)
     return found
 

@@ -12,7 +12,8 @@ import numpy as np
 from twinlens.core.settings.embed import EmbedSettings
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.settings.values import as_path, as_paths
-from twinlens.core.system import console, destinations, distributed, storage
+from twinlens.core.system import console, destinations, distributed
+from twinlens.core.system.writer import Writer
 from twinlens.data.datasets.discovery import find_images
 from twinlens.data.datasets.sources import ImageRef, Skipped
 from twinlens.data.images.survey import pages_notices, survey
@@ -65,7 +66,9 @@ def _work(settings: EmbedSettings) -> Embeddings:
     embeddings = np.concatenate(parts) if len(parts) > 1 else parts[0]
     result = Embeddings([image.name for image in images], embeddings, model.feature_kind)
     if distributed.is_first():
-        storage.write_arrays(as_path(settings.out), **vars(result), format_version=FORMAT_VERSION)
+        out = as_path(settings.out)
+        with Writer.beside(out).file(out) as partial, partial.open("wb") as file:
+            np.savez(file, **vars(result), format_version=FORMAT_VERSION)
     return result
 
 

@@ -7,12 +7,12 @@ from typing import cast
 from twinlens.core.settings.predict import PredictSettings
 from twinlens.core.settings.values import as_path, as_paths, flag_name
 from twinlens.core.system import console, destinations, distributed, storage
+from twinlens.core.system.writer import Writer
 from twinlens.data.datasets.discovery import find_images
 from twinlens.data.datasets.sources import ImageRef, Skipped
 from twinlens.data.tables.tags import names_in
 from twinlens.data.tables.tools import cvat, label_studio
 from twinlens.data.tables.writing import (
-    keep_corrections,
     require_replaceable,
     table_text,
     write_table,
@@ -70,9 +70,7 @@ def _work(settings: PredictSettings) -> list[BasePrediction]:
         if settings.format != "csv":
             _write_for_tool(out, model.require_classes("--format"), images, labelled, settings)
         else:
-            if labelled:
-                keep_corrections(out, prediction_table(labelled)[1])
-            write_table(out, *prediction_table(predictions))
+            write_table(out, *prediction_table(predictions), Writer.beside(out).file)
     if settings.sort_into is not None:
         copy_into_classes(images, [each.label for each in labelled], as_path(settings.sort_into))
         console.say(f"Copied the images into class folders in {os.fspath(settings.sort_into)}.")
@@ -172,12 +170,18 @@ def _write_for_tool(
         for image, each in zip(images, predictions, strict=True)
     ]
     if settings.format == "cvat":
-        storage.write_text(out, console.printable(cvat.annotations_text(answers, head.classes)))
+        storage.write_text(
+            out,
+            console.printable(cvat.annotations_text(answers, head.classes)),
+            Writer.beside(out).file,
+        )
         console.say(
             "Save the corrected export in the folder of these images before you give it to refit "
             "--add. Elsewhere, its names are taken for those of the run's own images."
         )
         return
-    storage.write_text(out, label_studio.tasks_text(answers, settings.image_url))
+    storage.write_text(
+        out, label_studio.tasks_text(answers, settings.image_url), Writer.beside(out).file
+    )
     interface = label_studio.interface(head.classes, head.exclusive)
     console.say(f"Give the project in Label Studio this labelling interface:\n{interface}")

@@ -123,14 +123,14 @@ def _train(run: Run, setup: Setup, watch: Stopwatch) -> None:
         )
     except Diverged:
         if is_first:  # the loop has gone back to the last good weights
-            save_model(Model([trained]), folder.model)
+            save_model(Model([trained]), folder.model, folder.writer.folder)
         raise
     distributed.barrier()
     if report is None:
         return
     for notice in training_notices(result):
         console.say(notice)
-    save_model(Model([trained]), folder.model)
+    save_model(Model([trained]), folder.model, folder.writer.folder)
     resolved = _resolved_settings(settings, recipe, plan, hardware)
     run.update("trained", training=result, resolved=resolved)
     text = (
@@ -151,7 +151,7 @@ def _train(run: Run, setup: Setup, watch: Stopwatch) -> None:
 
     run.write_skipped()
     report.write(run, settings, Recap.model_validate(summary()), method)
-    storage.write_json(folder.summary, summary())
+    storage.write_json(folder.summary, summary(), folder.writer.file)
     run.update("finished")
     folder.remove_cache()
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.settings.suggest import SuggestSettings
 from twinlens.core.system import console
+from twinlens.core.system.writer import Writer
 from twinlens.data.datasets.sources import ImageRef
 from twinlens.data.datasets.text import composed
 from twinlens.data.tables.writing import require_replaceable, table_text, write_table
@@ -45,7 +46,9 @@ def run(settings: SuggestSettings) -> list[Suggestion]:
         listing = _draw if settings.audit else _choose if settings.like is None else _seek
         images = listing(fitted, settings)
         if out is not None:
-            write_table(out, _COLUMNS, ((image.name, "") for image in images))
+            write_table(
+                out, _COLUMNS, ((image.name, "") for image in images), Writer.beside(out).file
+            )
         for role in list(fitted.said.exports):
             export(fitted, role)
         fitted.log.save()

@@ -11,9 +11,10 @@ from pathlib import Path, PurePosixPath
 
 from PIL import Image, PngImagePlugin
 
-from twinlens.core.system import console, destinations, failures, replacing, storage
+from twinlens.core.system import console, destinations, failures, storage
+from twinlens.core.system.writer import Writer, entries_of
 from twinlens.data.datasets.formats import has_image_suffix
-from twinlens.data.datasets.sources import ImageRef
+from twinlens.data.datasets.sources import ImageRef, as_found, digest
 from twinlens.data.images.tiff import read_georeferencing
 from twinlens.errors import InputError
 
@@ -24,12 +25,13 @@ _LONGEST_NAME = 200  # bytes
 _UNFINISHED = ".twinlens-unfinished"  # a folder, which also holds the copy being made
 FORMAT_VERSION = 1
 _MARKER = "twinlens_map"  # a text chunk, with the version and a checksum of the pixels
+_SOURCE = "twinlens_source"  # another, with the digest of the image
 
 
 def require_usable_folder(folder: Path) -> None:
     """A new or empty one, or one whose sorting was interrupted."""
     with failures.explained_write_errors(folder):
-        is_used = folder.exists() and (not folder.is_dir() or any(folder.iterdir()))
+        is_used = folder.exists() and (not folder.is_dir() or bool(entries_of(folder)))
         if is_used and not (folder / _UNFINISHED).is_dir():
             raise InputError(f"--sort-into {folder} is not empty. Give a new or empty folder.")
 
@@ -85,41 +87,63 @@ def require_apart(folder: Path, images: Sequence[Path]) -> None:
         raise InputError(
             f"--maps {folder} holds the images {inside}. Give the maps a folder of their own."
         )
-    if destinations.first_inside([folder], images) is not None:
-        console.warn(
-            f"{folder} lies among the images, so other commands will take the maps for some."
-        )
 
 
 class MapFolder:
     def __init__(self, folder: Path, images: Sequence[ImageRef]) -> None:
-        """Refuses at once to replace anything but earlier maps."""
+        """Refuses at once to replace anything but earlier maps of the same images or files."""
         self._paths = {name: folder / own for name, own in _map_names(images).items()}
+        self._writer = Writer.beside(folder)  # so that the folder holds nothing but maps
         with failures.explained_write_errors(folder):
             folder.mkdir(parents=True, exist_ok=True)
-            for image in images:
-                path = self._paths[image.name]
-                if path.exists():
-                    theirs = None if _is_map(path) else path
-                else:
-                    beside = filter(Path.exists, _sidecars(path))
-                    theirs = next((each for each in beside if read_georeferencing(image)), None)
-                if theirs:
-                    raise InputError(
-                        f"--maps would replace {theirs}, which twinlens did not write, or which "
-                        "has been edited. Give another folder."
-                    )
+            changed = [image for image in images if not self._check(image)]
+        if changed:
+            console.say(
+                f"{len(changed):,} files, such as {changed[0].name}, have changed since their "
+                "maps were made, which are replaced."
+            )
 
     def write(self, image: ImageRef, picture: Image.Image) -> None:
         path, notes = self._paths[image.name], PngImagePlugin.PngInfo()
         notes.add_text(_MARKER, _marker_of(picture))
-        with replacing.atomic_file(path) as partial:
+        notes.add_text(_SOURCE, as_found(image).contents)
+        with self._writer.file(path, about=digest([image.place])) as partial:
             picture.save(partial, "PNG", pnginfo=notes, compress_level=1)
         if placed := read_georeferencing(image):
-            storage.write_text(_sidecars(path)[0], placed.world_file())
+            storage.write_text(_sidecars(path)[0], placed.world_file(), self._writer.file)
             if placed.epsg:  # where GDAL, and so QGIS, looks for a PNG's coordinate system
                 system = f"<PAMDataset><SRS>EPSG:{placed.epsg}</SRS></PAMDataset>\n"
-                storage.write_text(_sidecars(path)[1], system)
+                storage.write_text(_sidecars(path)[1], system, self._writer.file)
+
+    def _check(self, image: ImageRef) -> bool:
+        """False if its map is of what the file held before."""
+        path, writer = self._paths[image.name], self._writer
+        if not path.exists():
+            theirs = (each for each in _sidecars(path) if each.exists() and not writer.is_own(each))
+            for each in (each for each in theirs if read_georeferencing(image)):
+                raise _not_ours(each)
+            return True
+        if not writer.is_own(path):
+            if writer.is_edited(path) or not _is_map(path):
+                raise _not_ours(path)
+            writer.adopt(path)  # it was copied here
+        with PngImagePlugin.PngImageFile(path) as picture:
+            source = picture.info.get(_SOURCE)
+        if source is None or source == as_found(image).contents:
+            return True
+        if writer.about(path) != digest([image.place]):
+            raise InputError(
+                f"--maps would replace {path}, which is the map of another image named "
+                f"{image.name}. Give another folder, or remove the earlier maps."
+            )
+        return False
+
+
+def _not_ours(path: Path) -> InputError:
+    return InputError(
+        f"--maps would replace {path}, which twinlens did not write, or which has been edited. "
+        "Give another folder."
+    )
 
 
 def _sidecars(path: Path) -> tuple[Path, Path]:

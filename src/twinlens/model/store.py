@@ -1,7 +1,6 @@
 """The model folder: config.json and model.safetensors, which work alone and offline."""
 
 import json
-import shutil
 from collections.abc import Mapping
 from dataclasses import asdict
 from importlib.metadata import version
@@ -55,19 +54,18 @@ def stored_model(model: Model) -> tuple[dict[str, Any], dict[str, Tensor]]:
     return config, tensors
 
 
-def save_model(model: Model, folder: Path, notes: Mapping[str, object] | None = None) -> None:
+def save_model(
+    model: Model,
+    folder: Path,
+    opened: replacing.Opener = replacing.atomic_folder,
+    notes: Mapping[str, object] | None = None,
+) -> None:
     """Replace the folder's files in one step, so that they always belong together.
 
     `notes` are further JSON files, by name.
     """
     config, tensors = stored_model(model)
-
-    def ours(at: str, _names: list[str]) -> tuple[str, ...]:
-        return (CONFIG, WEIGHTS) if Path(at) == folder else ()
-
-    with replacing.atomic_folder(folder) as new:
-        if folder.is_dir():  # whatever the user put beside the model stays
-            shutil.copytree(folder, new, symlinks=True, ignore=ours, dirs_exist_ok=True)
+    with opened(folder) as new:
         storage.write_bytes(new / WEIGHTS, save(tensors))
         for name, content in {CONFIG: config, **(notes or {})}.items():
             storage.write_json(new / name, content)

@@ -15,21 +15,12 @@ from twinlens.core.system import console, destinations, distributed, failures, r
 from twinlens.data.cache.arrays import close_files_in
 from twinlens.errors import InputError
 from twinlens.model.store import CONFIG, WEIGHTS, is_model_folder
-from twinlens.runs.exports import keep_edited_predictions
-from twinlens.runs.folder import ARRAYS, RunFolder
+from twinlens.runs.folder import RunFolder
 from twinlens.runs.record import RunRecord, Verb
 from twinlens.runs.run import Run
 from twinlens.training.state import Checkpoints
 
-# All that --overwrite removes. Labels given in the browser are the user's work, and stay.
-_WRITTEN = (
-    *("model/config.json", "model/model.safetensors", "checkpoints/step-*"),
-    *(f"{part}tensorboard/events.out.tfevents.*" for part in ("", "tuning/")),
-    *("thumbnails", *ARRAYS),
-    *("manifest.jsonl.gz", "predictions.csv", "skipped.csv", "metrics.jsonl", "summary.json"),
-    "report.html",
-)
-_REPLACED = ".replaced"
+_REPLACED = "replaced"  # in the hidden folder
 _GIVEN = RunFolder("").given.name
 
 
@@ -80,8 +71,8 @@ class Claim:
                     stack.enter_context(self._starting(record))
             yield distributed.broadcast(record)
             if distributed.is_first():
-                shutil.rmtree(self.folder.path / _REPLACED, ignore_errors=True)
-                _remove_model(self.folder.earlier_model)
+                shutil.rmtree(self.folder.work / _REPLACED, ignore_errors=True)
+                _remove_earlier_model(self.folder)
 
     def _require_results_replaceable(self) -> None:
         if not self.folder.is_run:
@@ -90,7 +81,7 @@ class Claim:
             with self.folder.locked():  # which completes it
                 pass
         replacing.require_not_held(self.folder.results)
-        replaced = set(self.folder.parts) - {self.folder.earlier_tables}
+        replaced = [path for path in self.folder.parts if path.parent != self.folder.model]
         if (given := destinations.first_inside(self._inputs, replaced)) is not None:
             raise InputError(
                 f"{given} is one of the files that this run replaces. Copy it out of "
@@ -125,13 +116,13 @@ class Claim:
 
     @contextmanager
     def _starting(self, record: RunRecord) -> Iterator[None]:
-        folder, aside = self.folder, self.folder.path / _REPLACED
+        folder, aside = self.folder, RunFolder(self.folder.work / _REPLACED)
         replaces = self.overwrite and folder.is_run
-        patterns = (*_WRITTEN, "cache") if replaces else _WRITTEN  # a cache checks itself
-        has_model = is_model_folder(replacing.whole_folder(folder.model))
+        model = replacing.whole_folder(folder.model)
+        has_model = is_model_folder(model)
         with failures.explained_write_errors(folder.path):
             with suppress(InputError):  # a damaged run cannot tell
-                keep_edited_predictions(run := Run.open(folder.path).migrated())
+                run = Run.open(folder.path).migrated()
                 if run.record.added:
                     console.say(
                         "The new run has only IMAGES. Any of the images that were added from "
@@ -140,36 +131,44 @@ class Claim:
                     )
                 if folder.earlier_model.exists() and not run.record.reached("finished"):
                     has_model = False  # that is the finished one, and this a failed try's
+            for path in folder.shown:
+                folder.writer.keep(path)
+            shutil.rmtree(aside.path, ignore_errors=True)
+            aside.work.mkdir(parents=True)
+            for path, copy in zip(_accounts(folder), _accounts(aside), strict=True):
+                if path.exists():
+                    shutil.copy2(path, copy)
             if has_model:
-                with replacing.atomic_folder(folder.earlier_model) as copy:
+                with folder.writer.folder(folder.earlier_model) as copy:
                     for name in (CONFIG, WEIGHTS):
                         with suppress(FileNotFoundError):
-                            shutil.copy2(replacing.whole_folder(folder.model) / name, copy)
-            shutil.rmtree(aside, ignore_errors=True)
-            aside.mkdir()
-            for path in filter(Path.exists, (folder.record, folder.log)):
-                shutil.copy2(path, aside)
+                            shutil.copy2(model / name, copy)
             record.write(folder.record)  # first, so that a crash leaves no stale record
-            _move(folder.path, aside, patterns)
+            _move(folder, aside, [folder.cache] * replaces)  # a cache checks itself
         try:
             yield
         except BaseException as error:
             stage = Run.open(folder.path).record.stage
             untrained = stage == "prepared" and not any(Checkpoints(folder.checkpoints).steps())
             if replaces and (stage == "new" or (untrained and isinstance(error, InputError))):
-                _move(folder.path, aside / _REPLACED, (*patterns, folder.log.name))
-                _move(aside, folder.path, (*patterns, folder.log.name, folder.record.name))
                 if has_model:
-                    _remove_model(folder.earlier_model)
-            shutil.rmtree(aside, ignore_errors=True)
+                    _remove_earlier_model(folder)
+                _move(folder, RunFolder(aside.work / _REPLACED), [folder.cache, folder.log])
+                _move(aside, folder, [aside.cache, *_accounts(aside)])
+            shutil.rmtree(aside.path, ignore_errors=True)
             raise
 
 
-def _remove_model(folder: Path) -> None:
+def _accounts(folder: RunFolder) -> list[Path]:
+    """What a new run goes on with. Labels given in the browser are the user's work, and stay."""
+    return [folder.log, folder.writer.ledger, folder.record]
+
+
+def _remove_earlier_model(folder: RunFolder) -> None:
     with suppress(OSError):
-        for name in (CONFIG, WEIGHTS):
-            (folder / name).unlink(missing_ok=True)
-        folder.rmdir()
+        folder.writer.remove((earlier := folder.earlier_model) / WEIGHTS)
+        folder.writer.remove(earlier / CONFIG)
+        earlier.rmdir()
 
 
 def _require_usable(out: Path) -> None:
@@ -187,16 +186,17 @@ def _require_usable(out: Path) -> None:
     raise InputError(f"--out {out} {cause}. Give a new or empty folder.")
 
 
-def _move(source: Path, target: Path, patterns: tuple[str, ...]) -> None:
-    for path in [path for pattern in patterns for path in source.glob(pattern)]:
-        moved = target / path.relative_to(source)
+def _move(source: RunFolder, target: RunFolder, others: Sequence[Path]) -> None:
+    """All that the run has made, and `others`. Only folders that this empties are removed."""
+    paths = [*source.state, *source.shown, source.patches, *others]
+    for path in filter(Path.exists, paths):
+        moved = target.path / path.relative_to(source.path)
         moved.parent.mkdir(parents=True, exist_ok=True)
         close_files_in(path)
         shutil.move(path, moved)
-    folders = "model", "checkpoints", "tensorboard", "encoders", "embeddings", "patches"
-    for emptied in (*folders, "tuning/tensorboard", "tuning"):
         with suppress(OSError):
-            (source / emptied).rmdir()
+            for name in path.relative_to(source.path).parents[:-1]:
+                (source.path / name).rmdir()
 
 
 def _is_same(key: str, asked: Any, earlier: RunRecord) -> bool:

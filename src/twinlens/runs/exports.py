@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from twinlens.core.system import console, destinations, replacing
-from twinlens.data.tables.writing import digest_of, keep_edited
+from twinlens.core.system.writer import digest_of
 from twinlens.runs.examples import Example
 from twinlens.runs.run import Run
 from twinlens.runs.said import Exported, Role, Said, differing
@@ -38,7 +38,7 @@ def export(run: Run, role: Role, saves: bool = True) -> None:
         theirs = path.with_stem(_STEMS[role])
         console.say(f"{theirs} is your own, and stays as it is. The run's is {path}.")
     replacing.require_not_held([path])
-    with replacing.atomic_file(path) as partial:
+    with run.folder.writer.file(path) as partial:
         digest = said.answers.export(partial, said.train if role == "teach" else said.audit_rows)
         if saves:
             run.log.save()
@@ -73,13 +73,6 @@ def keep_earlier_audit(run: Run, earlier: Said) -> None:
         table := _keep(run, earlier, "audit", earlier.audited)
     ):
         console.say(f"The audit has changed. The earlier one is kept in {table}.")
-
-
-def keep_edited_predictions(run: Run) -> None:
-    """People correct predictions.csv in place."""
-    path = run.folder.predictions
-    if digest_of(path) not in (None, run.record.predictions_digest):
-        keep_edited(path, run.folder.earlier_tables / path.name)
 
 
 def _keep(run: Run, said: Said, stem: str, examples: Sequence[Example[Any]]) -> Path | None:

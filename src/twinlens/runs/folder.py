@@ -1,8 +1,11 @@
 """Where things lie in a run folder, and its lock."""
 
+import itertools
+import os
+import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
@@ -11,25 +14,25 @@ import filelock
 from twinlens.core.settings.refit import ADAPTED, START, TUNED
 from twinlens.core.settings.values import PathLike
 from twinlens.core.system import failures, replacing
+from twinlens.core.system.writer import HIDDEN, Writer
 from twinlens.data.cache.arrays import close_files_in
+from twinlens.data.cache.stores import THUMBNAIL_FILES
 from twinlens.errors import InputError
-from twinlens.model.patches.reading import PATTERN
 from twinlens.model.spaces.by_encoder import UNADAPTED
-from twinlens.model.store import EARLIER_MODEL
+from twinlens.model.store import CONFIG, EARLIER_MODEL, WEIGHTS
 
-_EDITIONS = f"{TUNED}-[0-9]*"
-_NAMES = (START, ADAPTED, UNADAPTED, _EDITIONS)
-_OF_EMBEDDINGS = (
-    *(f"{name}.npy" for name in (*_NAMES, "prototypes")),
-    *("map-*.npz", "trial-*-px.npz", "confidence.npz"),
-)
-ARRAYS = (
-    *(f"encoders/{name}" for name in _NAMES),
-    *(f"embeddings/{name}" for name in _OF_EMBEDDINGS),
-    f"patches/{PATTERN}",
-    "tuning/metrics.jsonl",
-)
-"""What twinlens writes into folders where people keep files of their own too."""
+_EDITION = rf"{TUNED}-\d+"
+_ENCODER = f"(?:{START}|{ADAPTED}|{UNADAPTED}|{_EDITION})"
+_STATE = {
+    "": r"manifest\.jsonl\.gz|metrics\.jsonl",
+    "checkpoints": r"step-\d+\.safetensors",
+    "embeddings": rf"({_ENCODER}|prototypes)\.npy|(map-{_ENCODER}|trial-\d+-px|confidence)\.npz",
+    "encoders/*": r"config\.json|model\.safetensors|tuning\.json|metrics\.jsonl",
+    "thumbnails": THUMBNAIL_FILES.pattern,
+    "tuning": r"metrics\.jsonl",
+    **dict.fromkeys(("tensorboard", "tuning/tensorboard"), r"events\.out\.tfevents\..*"),
+}
+"""The names of what a run has learnt, by folder. These grow in place, so they have no digest."""
 
 
 class RunFolder:
@@ -37,16 +40,37 @@ class RunFolder:
         self.path = path = Path(given).expanduser()
         self.record, self._lock = path / "run.json", path / ".lock"
         self.manifest, self.log = path / "manifest.jsonl.gz", path / "examples.jsonl"
-        self.cache, self.checkpoints = path / "cache", path / "checkpoints"
+        self.work, self.checkpoints = path / HIDDEN, path / "checkpoints"
+        self.cache, self.patches = self.work / "cache", self.work / "patches"
         self.model, self.encoders = path / "model", path / "encoders"
         self.embeddings, self.thumbnails = path / "embeddings", path / "thumbnails"
         self.prototypes, self.metrics = self.embeddings / "prototypes.npy", path / "metrics.jsonl"
-        self.patches, self.confidence = path / "patches", self.embeddings / "confidence.npz"
+        self.confidence = self.embeddings / "confidence.npz"
         self.predictions, self.skipped = path / "predictions.csv", path / "skipped.csv"
         self.tuning_metrics = path / "tuning" / "metrics.jsonl"
         self.given = path / "given"  # images and labels that Python held in memory
         self.summary, self.report = path / "summary.json", path / "report.html"
-        self.earlier_model, self.earlier_tables = path / EARLIER_MODEL, path / "earlier-tables"
+        self.earlier_tables = path / "earlier-tables"
+
+    @property
+    def writer(self) -> Writer:
+        return Writer(self.path, kept_in=self.earlier_tables)
+
+    @property
+    def earlier_model(self) -> Path:
+        """Never a folder in which the user keeps a model."""
+        names = (f"{EARLIER_MODEL}-{n}".removesuffix("-1") for n in itertools.count(1))
+        return next(
+            path
+            for path in map(self.path.joinpath, names)
+            if not os.path.lexists(path) or self.writer.is_own(path / CONFIG)
+        )
+
+    @property
+    def shown(self) -> list[Path]:
+        """The results that people open, and may edit."""
+        told = [self.predictions, self.skipped, self.summary, self.report]
+        return [*told, self.model / CONFIG, self.model / WEIGHTS]
 
     @property
     def results(self) -> list[Path]:
@@ -55,12 +79,20 @@ class RunFolder:
         return [*told, self.model, self.manifest, self.log, self.record]
 
     @property
+    def state(self) -> list[Path]:
+        """Only files of just the right names, since people keep their own in the same folders."""
+        return [
+            path
+            for folder, names in _STATE.items()
+            for path in self.path.glob(f"{folder}/*".lstrip("/"))
+            if re.fullmatch(names, path.name)
+            and (path.parent.parent != self.encoders or re.fullmatch(_ENCODER, path.parent.name))
+        ]
+
+    @property
     def parts(self) -> list[Path]:
-        """All that a run writes, but for the model's folder, where the user may add files."""
-        folders = [self.cache, self.checkpoints, self.thumbnails]
-        folders += [path for pattern in ARRAYS for path in self.path.glob(pattern)]
-        files = [path for path in self.results if path != self.model]
-        return [*folders, *files, self.metrics, self.earlier_tables]
+        """All that a run replaces."""
+        return [self.work, *self.state, *self.shown, self.log, self.record]
 
     @property
     def is_run(self) -> bool:
@@ -96,12 +128,13 @@ class RunFolder:
 
     def remove_editions(self, but: str | None) -> None:
         """Of the tuned encoder: those that were replaced, or never taken in."""
-        for encoder in self.encoders.glob(_EDITIONS):
-            if encoder.name != but and encoder.name.rpartition("-")[2].isdigit():
-                close_files_in(embeddings := self.embeddings_of(encoder.name))
-                embeddings.unlink(missing_ok=True)
-                self.map_of(encoder.name).unlink(missing_ok=True)
-                shutil.rmtree(encoder, ignore_errors=True)
+        for path in self.state:
+            found = re.search(_EDITION, path.relative_to(self.path).as_posix())
+            if found and found[0] != but:
+                close_files_in(path)
+                path.unlink()
+                with suppress(OSError):
+                    (self.encoders / found[0]).rmdir()
 
     @contextmanager
     def locked(self) -> Iterator[bool]:

@@ -19,7 +19,7 @@ def protected_by(model: PathLike) -> list[Path]:
     if not folder.is_run:
         given = Path(model).expanduser()
         return [given] if given.is_file() else [given / CONFIG, given / WEIGHTS]
-    paths = [*folder.parts, folder.model / CONFIG, folder.model / WEIGHTS]
+    paths = [*folder.parts, folder.earlier_tables]
     with suppress(InputError):  # a damaged run's model still serves
         record = Run.open(folder.path).record
         first = [record.settings.get(name) for name in example_flag_names()]

@@ -91,7 +91,6 @@ class RunRecord:
     asked: Asked = field(default_factory=Asked)
     audit_seems_chosen: bool = False  # and not drawn at random
     kept: Kept = START
-    predictions_digest: str | None = None  # as written; any other shows the user's hand
 
     @property
     def question(self) -> str:

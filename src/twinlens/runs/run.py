@@ -135,7 +135,8 @@ class Run:
             self.manifest.write(self.folder.manifest)
 
     def write_skipped(self) -> None:
-        write_table(self.folder.skipped, ("path", "reason"), map(astuple, self.record.skipped))
+        rows = map(astuple, self.record.skipped)
+        write_table(self.folder.skipped, ("path", "reason"), rows, self.folder.writer.file)
 
     def adopt(
         self, found: ImageSet, facts: np.ndarray, fingerprint: str, held_out: Collection[str] = ()

@@ -55,14 +55,14 @@ def first_inside(paths: Iterable[PathLike], places: Iterable[PathLike]) -> PathL
 
 def is_same(first: PathLike, second: PathLike) -> bool:
     with suppress(OSError, ValueError):
-        return Path(first).expanduser().samefile(Path(second).expanduser())
+        return _identity(_real(first)) == _identity(_real(second))
     return os.path.normpath(first) == os.path.normpath(second)
 
 
 def first_unused(path: Path, start: int = 1) -> Path:
     """For labels.csv, the first of labels-1.csv, labels-2.csv and so on that does not exist."""
     numbered = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(start))
-    return next(each for each in numbered if not each.exists())
+    return next(each for each in numbered if not os.path.lexists(each))
 
 
 def _real(path: PathLike) -> Path:
@@ -72,5 +72,6 @@ def _real(path: PathLike) -> Path:
 def _identity(real: Path) -> tuple[int, int] | str:
     with suppress(OSError, ValueError):
         found = real.stat()
-        return found.st_dev, found.st_ino
-    return os.fspath(real)
+        if found.st_ino:  # on Windows, WebDAV and some cloud drives give every file 0
+            return found.st_dev, found.st_ino
+    return os.path.normcase(real)

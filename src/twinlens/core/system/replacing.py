@@ -10,8 +10,8 @@ import re
 import shutil
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
@@ -25,6 +25,9 @@ _PARTIAL = re.compile(r"\..*?(?:\.(\d{1,9})-\d+)?\.partial", re.DOTALL)  # with 
 _JOURNAL = ".replacing.json"
 _LONGEST_NAME = 50  # characters of a name that its hidden sibling repeats
 _WAITS = (0.05, 0.2, 0.75)  # seconds; a virus scanner holds a new file for a moment
+
+Opener = Callable[[Path], AbstractContextManager[Path]]
+"""`atomic_file` or `atomic_folder` for what only twinlens opens, and a `Writer`'s for the rest."""
 
 # Within `together`: each of its paths, and the new contents that wait to replace it.
 _held_back: ContextVar[dict[Path, Path | None] | None] = ContextVar("held_back", default=None)
@@ -47,13 +50,23 @@ def atomic_file(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def atomic_folder(path: Path) -> Iterator[Path]:
-    """Yield an empty scratch folder, which replaces `path` whole if the block finishes."""
+    """Yield an empty scratch folder, whose files replace those of `path` if the block finishes.
+
+    Whatever else lies in `path` stays.
+    """
     with explained_write_errors(path):
         if (previous := whole_folder(path)) != path:
             previous.rename(_real(path))
         with _beside(path) as partial:
             partial.mkdir()
             yield partial
+            new = [each.name for each in partial.iterdir()]
+
+            def replaced(at: str, _names: list[str]) -> list[str]:
+                return new if Path(at) == path else []
+
+            if path.is_dir():
+                shutil.copytree(path, partial, symlinks=True, ignore=replaced, dirs_exist_ok=True)
 
 
 @contextmanager

@@ -12,19 +12,19 @@ from typing import Any
 import numpy as np
 
 from twinlens.core.system.failures import unreadable
-from twinlens.core.system.replacing import atomic_file
+from twinlens.core.system.replacing import Opener, atomic_file
 from twinlens.errors import InputError
 
 _DAMAGE = (OSError, EOFError, LookupError, TypeError, AttributeError, ValueError, RecursionError)
 
 
-def write_bytes(path: Path, content: bytes) -> None:
-    with atomic_file(path) as partial:
+def write_bytes(path: Path, content: bytes, opened: Opener = atomic_file) -> None:
+    with opened(path) as partial:
         partial.write_bytes(content)
 
 
-def write_text(path: Path, text: str) -> None:
-    write_bytes(path, text.encode("utf-8", errors="backslashreplace"))
+def write_text(path: Path, text: str, opened: Opener = atomic_file) -> None:
+    write_bytes(path, text.encode("utf-8", errors="backslashreplace"), opened)
 
 
 def write_arrays(path: Path, **arrays: Any) -> None:
@@ -36,8 +36,9 @@ def write_arrays(path: Path, **arrays: Any) -> None:
             np.savez(file, **arrays)
 
 
-def write_json(path: Path, content: Any) -> None:
-    write_text(path, json.dumps(content, indent=2, ensure_ascii=False, default=os.fspath) + "\n")
+def write_json(path: Path, content: Any, opened: Opener = atomic_file) -> None:
+    text = json.dumps(content, indent=2, ensure_ascii=False, default=os.fspath)
+    write_text(path, text + "\n", opened)
 
 
 def read_versioned_json(path: Path, newest: int) -> dict[str, Any]:

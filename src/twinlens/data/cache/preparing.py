@@ -5,7 +5,6 @@ store that was interrupted, or whose images have changed, is made again.
 """
 
 import json
-import shutil
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
@@ -19,6 +18,7 @@ from twinlens.core.system import console, distributed, failures, storage
 from twinlens.data.cache.arrays import DiskArray, PackReader, close_files_in
 from twinlens.data.cache.stores import (
     PIXELS,
+    THUMBNAIL_FILES,
     PixelCache,
     SquareStore,
     Store,
@@ -102,12 +102,12 @@ def prepare(
     preprocessings: Sequence[Preprocessing],
     reading: ReadingSettings,
     share: JobShare = _ALONE,
-    thumbnails: bool = False,
+    thumbnails: Path | None = None,
 ) -> Prepared[list[PixelCache]]:
-    """Squares at each size. Thumbnails go beside `folder`, and outlive it."""
+    """Squares at each size. Thumbnails outlive `folder`, and so have their own."""
     squares = [SquareStore(folder / f"pixels-{p.size}-{_tag(p)}", p) for p in preprocessings]
     stores: list[Store] = list(dict.fromkeys(squares))
-    stores += [ThumbnailStore(folder.parent / "thumbnails", preprocessings[0])] * thumbnails
+    stores += [ThumbnailStore(thumbnails, preprocessings[0])] if thumbnails else []
     return _Filling(images, stores, reading, share).prepared(
         lambda rows: [PixelCache(rows, DiskArray.open(each.folder / PIXELS)) for each in squares]
     )
@@ -185,7 +185,10 @@ class _Filling:
             for old in {*stale, *(store.folder for store in self.stores)}:
                 close_files_in(old)
                 (old / _MANIFEST).unlink(missing_ok=True)
-                shutil.rmtree(old, ignore_errors=True)
+                for path in self._files_in(old):
+                    path.unlink()
+                with suppress(OSError):
+                    old.rmdir()
         needed = count * sum(store.bytes_per_image() for store in self.stores)
         remedy = "Free some space, choose an --out on a larger disk, or give a smaller --size."
         storage.require_free_space(folder, needed, f"Preparing {count:,} images", remedy)
@@ -245,8 +248,15 @@ class _Filling:
         for store in self.stores:
             if isinstance(store, ThumbnailStore):
                 seal_thumbnails(store.folder, rows)
-            files = {path.name: path.stat().st_size for path in store.folder.iterdir()}
+            files = {path.name: path.stat().st_size for path in self._files_in(store.folder)}
             storage.write_text(store.folder / _MANIFEST, json.dumps(manifest | {"files": files}))
+
+    def _files_in(self, store: Path) -> list[Path]:
+        """The thumbnails lie in the open, where people may keep files too."""
+        is_hidden = store.parent == self.folder
+        return [
+            path for path in store.glob("*") if is_hidden or THUMBNAIL_FILES.fullmatch(path.name)
+        ]
 
     def _valid_fingerprint(self, folder: Path) -> str | None:
         with suppress(InputError, KeyError, OSError):

@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -21,6 +22,7 @@ THUMBNAIL_SIDE = 96
 THUMBNAIL_BYTES = 4000  # typically
 _THUMBNAILS, _FORMAT_VERSION = "thumbnails.json", 1
 PIXELS = "pixels.npy"
+THUMBNAIL_FILES = re.compile(r"(thumbnails|manifest)\.json|index\.npy|pack-\d+\.bin")
 _SHAPE = struct.Struct("<II")
 # A panorama is squeezed to this aspect, since one such image sets the size of its whole batch.
 _LONGEST_ASPECT = 3

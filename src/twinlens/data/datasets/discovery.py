@@ -12,12 +12,14 @@ import unicodedata
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
 
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.settings.values import require_at_least
 from twinlens.core.system import console
+from twinlens.core.system.writer import HIDDEN, Writer
 from twinlens.data.datasets import formats, shards, text
 from twinlens.data.datasets.sources import ImageRef, ImageSet, Skipped, stamp_of
 from twinlens.errors import InputError
@@ -33,9 +35,14 @@ def find_images(
     """Every image under `paths`, once each. Nothing is decoded.
 
     Names are relative to the deepest folder that holds all the paths; a list counts as lying
-    where it does. Run folders, and whatever is under `exclude`, are passed over.
+    where it does. Run folders, whatever is under `exclude`, and maps of `predict` that lie among
+    other images are passed over.
     """
-    found = search(paths, reading, exclude)
+    state = _searched(paths, reading, exclude, once=True)
+    found = state.finish()
+    maps = {os.fspath(path): writer for writer in state.writers for path in writer.paths()}
+    others = [i for i in found.images if not (i.path in maps and maps[i.path].is_own(Path(i.path)))]
+    found = replace(found, images=others or found.images)
     if found.skipped and reading.strict:
         raise found.skipped[0].refusal()
     if not found.images:
@@ -49,6 +56,12 @@ def search(
     paths: Sequence[Path], reading: ReadingSettings, exclude: Sequence[Path] = (), once: bool = True
 ) -> ImageSet:
     """`find_images` without its refusals. Unless `once`, a file is listed under all its names."""
+    return _searched(paths, reading, exclude, once).finish()
+
+
+def _searched(
+    paths: Sequence[Path], reading: ReadingSettings, exclude: Sequence[Path], once: bool
+) -> "_Search":
     require_at_least(reading, 1, "max_pixels", "max_table_mb", "max_depth")
     if not paths:
         raise InputError(f"No images were named. {_WHAT_IMAGES_IS}")
@@ -67,7 +80,7 @@ def search(
     state = _Search(root, reading, exclude, once)
     for given in absolute:
         state.add_given(given, alone=len(paths) == 1)
-    return state.finish()
+    return state
 
 
 def absolute_path(path: str | Path) -> str:
@@ -106,6 +119,7 @@ class _Search:
         # Links wait until the rest is found, so that an image goes by its own name.
         self.links: deque[tuple[str, str, int]] = deque()
         self.shards: list[tuple[ImageRef, bool]] = []
+        self.writers: list[Writer] = []  # of the folders that twinlens has written in
 
     def add_given(self, path: str, alone: bool) -> None:
         """Unless `alone`, the path may come from a shell's *, and is passed over if no use."""
@@ -162,6 +176,8 @@ class _Search:
                 continue
             inside = os.path.join(folder, "")
             for name, is_link, is_folder in entries:
+                if name == HIDDEN:
+                    self.writers.append(Writer(Path(folder)))
                 if formats.is_clutter(name):
                     continue
                 path, shown = inside + name, prefix + name

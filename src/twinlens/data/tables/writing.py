@@ -1,22 +1,27 @@
 """Tables that a spreadsheet opens as text, and that twinlens reads back unchanged."""
 
 import csv
-import hashlib
 import io
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.settings.values import PathLike
-from twinlens.core.system import console, destinations, replacing, storage
+from twinlens.core.system import console, destinations, replacing
+from twinlens.core.system.writer import digest_of
 from twinlens.data.datasets.text import guarded
 from twinlens.data.tables.sheets import read_sheets
 from twinlens.errors import InputError
 
 
-def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> str | None:
+def write_table(
+    path: Path,
+    header: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    opened: replacing.Opener = replacing.atomic_file,
+) -> str | None:
     """Write a UTF-8 CSV, atomically, and return its digest. None is an empty cell."""
-    with replacing.atomic_file(path) as partial:
+    with opened(path) as partial:
         with partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
             plain = csv.writer(file, lineterminator="\n")
             quoted = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL)
@@ -27,20 +32,6 @@ def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[objec
                 splits = any(";" in cell or "\t" in cell or "\r" in cell for cell in cells)
                 (quoted if splits else plain).writerow(cells)
         return digest_of(partial)
-
-
-def digest_of(path: Path) -> str | None:
-    """None if there is no such file."""
-    try:
-        return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else None
-    except OSError:
-        return "unreadable"
-
-
-def keep_edited(path: Path, name: Path) -> None:
-    """Copy a table that is about to be replaced to `name` with a number, and say so."""
-    storage.write_bytes(copy := destinations.first_unused(name), path.read_bytes())
-    console.say(f"{path} was edited, and is about to be replaced. A copy is kept in {copy}.")
 
 
 def table_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> console.Table:
@@ -57,7 +48,7 @@ def require_replaceable(
     filled: int | None = None,
     may_add: Callable[[str], bool] = lambda column: False,
 ) -> None:
-    """Refuse an --out that holds anything but an earlier table of this kind, as it was written.
+    """Refuse an --out that holds anything but an earlier table of this kind.
 
     Such a table has the `header`, and the columns that the verb `may_add`. The verb fills the first
     `filled` columns, or all, so anything further right is the user's work.
@@ -83,19 +74,6 @@ def require_replaceable(
         return True
 
     destinations.require_replaceable(out, is_earlier_table, inputs)
-
-
-def keep_corrections(out: Path, rows: Iterable[Sequence[object]]) -> None:
-    """Copy a table of predictions aside if a row has another label with the same confidence.
-
-    That was the user's hand, since another model would have given another number.
-    """
-    if not out.is_file() or not out.stat().st_size:
-        return
-    label_of = {(str(path), str(sure)): str(label) for path, label, sure, *_ in rows}
-    old = (cells for cells in _rows_of(out) if len(cells) > 2)
-    if any(label_of.get((path, sure), label) != label for path, label, sure, *_ in old):
-        keep_edited(out, out.with_stem(f"{out.stem}-edited"))
 
 
 def _rows_of(path: Path) -> list[list[str]]:

@@ -11,11 +11,11 @@ from twinlens.core.settings.refit import WITH_TUNED, Kept, RefitSettings, source
 from twinlens.core.settings.values import as_json, as_path, flag_name
 from twinlens.core.system import console
 from twinlens.core.system.console import counted, listed_briefly
+from twinlens.core.system.writer import digest_of
 from twinlens.data.datasets.discovery import is_run_folder
 from twinlens.data.datasets.sources import ImageRef, ImageSet, identified, is_intact
 from twinlens.data.tables.labels import NoLabels, read_labels
 from twinlens.data.tables.matching import Matcher
-from twinlens.data.tables.writing import digest_of, keep_edited
 from twinlens.errors import InputError
 from twinlens.model.spaces.by_encoder import ENCODERS_OF
 from twinlens.questions.base import Asking, Examples, ExampleSource, question_named
@@ -191,13 +191,11 @@ def take_edits(run: Run, reading: ReadingSettings, writes: bool = True) -> bool:
     for role in [role for role in run.said.exports if is_edited(run, role)]:
         table, digest = table_of(run, role), digest_of(table_of(run, role))
         try:
-            rows, has_notes = _edited_rows(run, role, reading)
+            rows = _edited_rows(run, role, reading)
         except InputError as error:
             raise InputError(
                 f"{table} was edited, and cannot be read. {error} Or delete it, to undo the edit."
             ) from error
-        if has_notes and writes:
-            keep_edited(table, run.folder.earlier_tables / table.name)
         drops |= any(each.answer is None for each in rows)
         edits += [Put("teach" if role == "teach" else "audit", rows)] if rows else []
         edits.append(Exported(role, table.name, digest))
@@ -208,19 +206,17 @@ def take_edits(run: Run, reading: ReadingSettings, writes: bool = True) -> bool:
     return bool(edits)
 
 
-def _edited_rows(run: Run, role: Role, reading: ReadingSettings) -> tuple[list[Example[Any]], bool]:
-    """Those that differ, and whether the table holds anything that the run does not keep."""
+def _edited_rows(run: Run, role: Role, reading: ReadingSettings) -> list[Example[Any]]:
+    """Those that differ."""
     said, table = run.said, table_of(run, role)
     assert isinstance(said.answers, NamedAnswers)
     before = said.teach if role == "teach" else said.audit
     outside = [e.image for e in before.values() if e.image.key not in run.manifest.own_id]
     images = replace(run.images, images=[*run.manifest.own, *outside])  # whose files may be gone
     try:
-        read = read_labels(
-            table, images, reading, flag="The table", tags=not said.answers.exclusive
-        )
+        read_labels(table, images, reading, flag="The table", tags=not said.answers.exclusive)
     except NoLabels:
-        return [], True
+        return []
     flag = "--add" if role == "teach" else "--audit"
     source = ExampleSource([table], flag, images, RefitSettings(run.folder.path), said.known)
     now = keyed(answered(question_named(said.question).read(source)))
@@ -230,5 +226,4 @@ def _edited_rows(run: Run, role: Role, reading: ReadingSettings) -> tuple[list[E
     sample = {image.key for image in said.sample}
     usable = [each for each in changed if role == "teach" or each.image.key in sample]
     removed = [Example(each.image, None) for key, each in before.items() if key not in now]
-    has_notes = len(usable) < len(changed) or not set(read.header) <= {"path", "label", "group"}
-    return removed + usable, has_notes
+    return removed + usable

@@ -54,7 +54,9 @@ def prepare(
     shown, held_out, examples = inputs.survey.shown, inputs.held_out, inputs.examples
     sizes = [replace(shown, size=n, resize=settings.resize) for n in (plan.start_size, plan.size)]
     images, share = inputs.found.images, preparing.JobShare.of_job()
-    prepared = preparing.prepare(images, run.folder.cache, sizes, settings, share, True)
+    prepared = preparing.prepare(
+        images, run.folder.cache, sizes, settings, share, run.folder.thumbnails
+    )
     lost = {each.name for each in prepared.skipped} | inputs.unreadable
     readable = prepared.within(inputs.found)
     keys = {image.key for image in readable.images}

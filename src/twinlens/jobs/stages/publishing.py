@@ -26,7 +26,7 @@ def publish(
     reading: ReadingSettings,
 ) -> Summary:
     """The caller replaces the results together."""
-    results, folder = question.results(fitted), run.folder
+    results, folder, writer = question.results(fitted), run.folder, run.folder.writer
     card, head = results.scorecard, results.head
     copies = len(run.manifest.own) - len(run.manifest.own_id)
     findings = [*card.findings, *[Finding(Remark.COPIES, copies)] * bool(copies)]
@@ -36,16 +36,16 @@ def publish(
     if isinstance(head, ClassHead) and card.promises:
         claims = tuple(claim for claim, _ in promises_of(card))
         head.decisions = replace(head.decisions, promises=claims)
-    save_model(run.model(card.kept, head), folder.model)
+    save_model(run.model(card.kept, head), folder.model, writer.folder)
     run.update(kept=card.kept, audit_seems_chosen=seems_chosen)
     if results.predictions is not None:
-        run.update(predictions_digest=write_table(folder.predictions, *results.predictions))
+        write_table(folder.predictions, *results.predictions, writer.file)
     run.write_skipped()
     folder.metrics.touch()
     words = worded(card)
     # The report stops the clock, so that every file gives the same times.
     write_fit_report(run, points, replace(results, scorecard=card), words, reading)
     summary = fit_summary(run, card, words, points.spaces.structure_kept)
-    storage.write_json(folder.summary, summary)
+    storage.write_json(folder.summary, summary, writer.file)
     run.update("finished")
     return summary

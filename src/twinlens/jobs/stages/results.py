@@ -18,7 +18,7 @@ from twinlens.jobs.stages.tuning import Request, tune
 from twinlens.questions.base import Examples, question_named
 from twinlens.questions.shared.splitting import already_taught
 from twinlens.runs.examples import Example, NamedAnswers
-from twinlens.runs.exports import export, keep_earlier_examples, keep_edited_predictions, table_of
+from twinlens.runs.exports import export, keep_earlier_examples, table_of
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet, embed_examples
 from twinlens.runs.record import Asked
@@ -134,7 +134,6 @@ def _write(
     tables = [table_of(run, role) for role in roles]
     with run.timing("results"), DeferredInterrupts(), run.replacing_results(tables):
         keep_earlier_examples(run, learnt)
-        keep_edited_predictions(run)
         for role in roles:
             export(run, role, saves=False)
         run.log.save(whole=True)
@@ -142,5 +141,5 @@ def _write(
         run.update(asked=examples.asked)
         summary = publish(run, question, fitted, points, reading)
     for role in outdated.keys() - said.exports.keys():  # of a question that had tables
-        (run.folder.path / Path(outdated[role][0]).name).unlink(missing_ok=True)
+        run.folder.writer.remove(run.folder.path / Path(outdated[role][0]).name)
     return summary

@@ -13,10 +13,10 @@ from twinlens.core.settings.values import as_path, as_paths, flag_name
 from twinlens.core.system import console
 from twinlens.core.system.console import counted, listed_briefly
 from twinlens.core.system.destinations import is_same
+from twinlens.core.system.writer import digest_of
 from twinlens.data.datasets.sources import ImageRef
 from twinlens.data.tables.class_names import new_names
 from twinlens.data.tables.labels import NoLabels
-from twinlens.data.tables.writing import digest_of, keep_edited
 from twinlens.errors import InputError, nearest_name_hint
 from twinlens.jobs.stages.examples import answered, asked_by, read_examples, read_test, take_edits
 from twinlens.questions.base import Auditable, ExampleSource, Labellable, able, question_named
@@ -102,7 +102,7 @@ def take_edits_or_set_aside(run: FitRun, reading: ReadingSettings) -> None:
     except InputError as error:
         console.warn(str(error))
         for role in [role for role in run.said.exports if is_edited(run, role)]:
-            keep_edited(table := table_of(run, role), run.folder.earlier_tables / table.name)
+            run.folder.writer.keep(table := table_of(run, role))
             run.log.note(Exported(role, table.name, digest_of(table)))
 
 

@@ -11,14 +11,15 @@ from typing import Any
 from safetensors.torch import save
 from torch import Tensor
 
-from twinlens.core.system import replacing, storage
+from twinlens.core.system import storage
+from twinlens.core.system.writer import Writer, entries_of, require_unedited
 from twinlens.data.images.preprocessing import PAD_COLOUR, Preprocessing
 from twinlens.encoders.encoder import Encoder
 from twinlens.errors import InputError
 from twinlens.model.model import Model
 
 EXAMPLE_IMAGE = 'image = Image.new("RGB", (320, 240))  # or Image.open("a.jpg").convert("RGB")'
-_MARK = "<!-- twinlens export, format_version 1. The next export to this folder replaces it. -->"
+_MARK = "<!-- twinlens export, format_version 1."
 _FILES = {"README.md", "config.json", "model.safetensors", "preprocessor_config.json"}
 _RESIZING = {
     "stretch": "stretched to a square",
@@ -41,11 +42,13 @@ def check_destination(folder: Path) -> None:
         raise InputError(
             "--out is the current folder, which an export would replace. Name another."
         )
-    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+    if not folder.exists() or (folder.is_dir() and not entries_of(folder)):
         return
+    require_unedited(folder)
     card = folder / "README.md"
     is_export = card.is_file() and _MARK.encode() in card.read_bytes()
-    if not is_export or {path.name for path in folder.iterdir()} - _FILES:
+    is_export |= Writer.beside(folder).is_own(folder / "model.safetensors")
+    if not is_export or {path.name for path in entries_of(folder)} - _FILES:
         raise InputError(
             f"--out {folder} holds something other than an earlier export. "
             "Name a new or empty folder."
@@ -56,11 +59,13 @@ def write(model: Model, converted: Converted, folder: Path) -> str:
     """Write the folder in one step. Returns code that uses it."""
     notes = [_contents(model), *input_notes(model.branches[0].preprocessing)]
     tensors = {key: value.detach().contiguous().clone() for key, value in converted.weights.items()}
-    with replacing.atomic_folder(folder) as new:
+    with (writer := Writer.beside(folder)).folder(folder) as new:
         storage.write_bytes(new / "model.safetensors", save(tensors, {"format": "pt"}))
         for name, configuration in converted.configurations.items():
             storage.write_json(new / name, configuration)
         storage.write_text(new / "README.md", _card(model, converted, notes, folder.name))
+    for name in _FILES - {"README.md", "model.safetensors", *converted.configurations}:
+        writer.remove(folder / name)  # the other library's
     return "\n".join([as_comments(notes), *_code(model, converted, str(folder))])
 
 
@@ -125,7 +130,7 @@ def _card(model: Model, converted: Converted, notes: list[str], name: str) -> st
         "---",
         *(f"{key}: {json.dumps(value).strip(chr(34))}" for key, value in header.items()),
         "---",
-        _MARK,
+        f"{_MARK} -->",
         "",
         "# An image encoder from twinlens",
         "",

@@ -19,6 +19,7 @@ from torch import Tensor
 from torch.export import Dim
 
 from twinlens.core.system import console, destinations, replacing, storage
+from twinlens.core.system.writer import Writer
 from twinlens.errors import InputError, TwinlensError, import_extra
 from twinlens.model.export.folders import EXAMPLE_IMAGE, as_comments, input_notes
 from twinlens.model.export.graphs import Graph, graph_of
@@ -107,7 +108,7 @@ def write(model: Model, path: Path, pixels: Pixels = ()) -> tuple[str, Int8Check
                 exact, content = content, _quantised(traced, pixels)
             check = _require_faithful(model, exact, content, pixels)
             graph.notes.append(check.text)
-        storage.write_bytes(path, content)
+        storage.write_bytes(path, content, Writer.beside(path).file)
         bar.advance()
     return _snippet(model, graph, path), check
 

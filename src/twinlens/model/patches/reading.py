@@ -42,7 +42,9 @@ class TokenFiles:
 
     def __init__(self, folder: Path, most_bytes: float) -> None:
         self._folder, self._used = folder, set[Path]()
-        free = _SHARE_OF_FREE_DISK * shutil.disk_usage(folder.parent).free
+        free = (
+            _SHARE_OF_FREE_DISK * shutil.disk_usage(next(filter(Path.exists, folder.parents))).free
+        )
         self._room = min(most_bytes, _MOST_BYTES, free)
 
     def tokens(

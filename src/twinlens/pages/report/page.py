@@ -77,7 +77,7 @@ def write_page(report: Report, stop_clock: Callable[[], None] = lambda: None) ->
     pictures = report.page_images.encode(wanted, _MOST_BYTES - len(text.encode()))
     stop_clock()
     text = template.render(values, picture=picture)
-    storage.write_text(folder.report, text)
+    storage.write_text(folder.report, text, folder.writer.file)
 
 
 def _environment() -> jinja2.Environment:

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from twinlens.core.settings.reading import ReadingSettings
+from twinlens.core.system.writer import digest_of
 from twinlens.data.datasets.discovery import relative_name
 from twinlens.data.datasets.sources import ImageRef, ImageSet, as_found
 from twinlens.data.tables.labels import read_labels
-from twinlens.data.tables.writing import digest_of
 from twinlens.errors import InputError
 from twinlens.runs.examples import Example, NamedAnswers
 from twinlens.runs.folder import RunFolder

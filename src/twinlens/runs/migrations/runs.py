@@ -16,8 +16,11 @@ from typing import Any
 import numpy as np
 
 from twinlens.core.system import storage
+from twinlens.core.system.writer import HIDDEN, digest_of
 from twinlens.data.datasets.sources import ImageRef, fingerprint_of, identified
 from twinlens.errors import InputError
+from twinlens.model.patches.reading import PATTERN
+from twinlens.model.store import CONFIG, EARLIER_MODEL, WEIGHTS
 from twinlens.runs.folder import RunFolder
 from twinlens.runs.log import Log
 from twinlens.runs.manifest import FORMAT_VERSION, Entry, Manifest, read_lines
@@ -47,6 +50,12 @@ def upgraded_plan(plan: Mapping[str, Any], method: str, steps_taken: int) -> dic
 
 
 _LABEL_STORE = "label-store.json"
+_WORKING = (
+    *(f"cache/{name}" for name in ("tokens.npy", "features.npy", "tuning.json", "tuned.npy")),
+    *(f"cache/{kind}-[0-9]*-{'[0-9a-f]' * 8}" for kind in ("pixels", "whole")),
+    *(f"patches/{PATTERN}", ".replaced"),
+)
+_SECONDS_TO_COPY = 60  # a copied run's files have new times, in any order
 _ASKING = "labels", "tags", "good", "defective", "masks", "classes", "test", "test_images"
 
 
@@ -103,9 +112,36 @@ class OldRun:
             log.save()
         if manifest.entries:
             manifest.write(folder.manifest)
+        self._hide_working_files()
+        self._adopt_results(log)
         self.record.write(folder.record)
         for path in (folder.path / _LABEL_STORE, *format_1.files(folder)):
             path.unlink(missing_ok=True)
+
+    def _hide_working_files(self) -> None:
+        folder = self._folder
+        for path in [path for pattern in _WORKING for path in folder.path.glob(pattern)]:
+            os.renames(path, folder.work / path.relative_to(folder.path).as_posix().lstrip("."))
+        self.record.filled = {
+            re.sub("^cache/", f"{HIDDEN}/cache/", name): rows
+            for name, rows in self.record.filled.items()
+        }
+
+    def _adopt_results(self, log: Log) -> None:
+        """Only some tables had a digest. The rest were written a moment before run.json."""
+        folder, writer = self._folder, self._folder.writer
+        digests = {folder.path / name: digest for name, digest in log.said.exports.values()}
+        digests[folder.predictions] = self._content.get("predictions_digest")
+        latest = folder.record.stat().st_mtime + _SECONDS_TO_COPY
+        untold = [each for each in folder.shown if each not in (*digests, folder.skipped)]
+        if not self.record.reached("finished"):
+            untold += [folder.path / EARLIER_MODEL / name for name in (CONFIG, WEIGHTS)]
+        for path in filter(Path.is_file, untold):
+            if path.stat().st_mtime < latest:
+                writer.adopt(path)
+        for path, digest in digests.items():
+            if digest and digest == digest_of(path):
+                writer.adopt(path)
 
     def _store(self) -> dict[str, Any]:
         if self._first:

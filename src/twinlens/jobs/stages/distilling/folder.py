@@ -9,6 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from twinlens.core.system import destinations, distributed, failures, storage
+from twinlens.core.system.writer import Writer, entries_of, require_unedited
 from twinlens.data.cache.arrays import close_files_in
 from twinlens.errors import InputError, TwinlensError
 from twinlens.model.model import Model
@@ -27,12 +28,13 @@ def check_destination(out: Path, run: Path) -> None:
     destinations.require_no_input(out, [RunFolder(run).model, *protected_by(run)])
     if destinations.is_same(out, Path.cwd()):
         raise InputError("--out is the current folder, which would be replaced. Name another.")
-    if out.exists() and not (out.is_dir() and ((out / _NOTES).is_file() or not any(out.iterdir()))):
+    if out.exists() and not (out.is_dir() and ((out / _NOTES).is_file() or not entries_of(out))):
         raise InputError(
             f"--out {out} holds something other than an earlier student. "
             "Name a new or empty folder."
         )
     with failures.explained_write_errors(out):
+        require_unedited(out)
         out.resolve().parent.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=out.resolve().parent).close()
 
@@ -42,6 +44,7 @@ def working_beside(out: Path) -> Iterator[RunFolder]:
     """Locked. It outlives a training that was cut off, which the same command continues."""
     real = out.resolve()
     work = RunFolder(real.with_name(f".{real.name[:_LONGEST_NAME]}.distilling"))
+    work.cache = work.path / "cache"  # all of it is hidden
     if not distributed.is_first():
         yield work
         return
@@ -63,7 +66,8 @@ def save_student(model: Model, result: Distilled, run: Path) -> None:
     # A student is handed on, so it finds its run only by a path that names no other folder.
     if (run := run.resolve()).parent in (student := result.path.resolve()).parents:
         notes["run"] = Path(os.path.relpath(run, student)).as_posix()
-    save_model(model, result.path, {_NOTES: {"format_version": FORMAT_VERSION, **notes}})
+    notes = {"format_version": FORMAT_VERSION, **notes}
+    save_model(model, result.path, Writer.beside(result.path).folder, {_NOTES: notes})
 
 
 def run_of_student(folder: Path) -> Path | None:
