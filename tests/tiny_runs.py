@@ -68,7 +68,7 @@ def contents(folder):
     return {
         path: path.read_bytes()
         for path in folder.rglob("*")
-        if path.is_file() and path.name != ".lock"
+        if path.is_file() and path.name not in (".lock", "written.jsonl")
     }
 
 

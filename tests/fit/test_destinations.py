@@ -12,7 +12,7 @@ from systems import posix_only
 from tiny_runs import contents, read_rows, write_labels
 
 import twinlens
-from twinlens.core.system import replacing
+from twinlens.core.system import destinations, replacing
 from twinlens.data.datasets.sources import ImageRef
 
 VERBS = {
@@ -113,16 +113,6 @@ def test_an_interrupted_sorting_continues_and_replaces_nothing(colours, monkeypa
     assert {p.name: p.parent.name for p in contents(Path("pool/sorted"))} == colours.truth
 
 
-def test_corrections_to_a_table_of_predictions_are_kept_beside_it():
-    for _ in range(2):
-        twinlens.predict("run", "pool", out="p.csv")
-    assert not list(Path().glob("p-*"))
-    corrected = Path("p.csv").read_bytes().replace(b",red,", b",crimson,", 1)
-    Path("p.csv").write_bytes(corrected)
-    twinlens.predict("run", "pool", out="p.csv")
-    assert Path("p-edited-1.csv").read_bytes() == corrected
-
-
 def test_the_users_own_groups_are_no_table_of_copies():
     Path("groups.csv").write_text("group,path\npatient-1,000.png\n")
     with pytest.raises(twinlens.InputError, match="holds something else"):
@@ -132,3 +122,17 @@ def test_the_users_own_groups_are_no_table_of_copies():
 def test_the_table_may_lie_among_the_sorted_copies():
     twinlens.predict("run", "pool", out="sorted/tables/p.csv", sort_into="sorted")
     assert len(list(Path("sorted").glob("*/[!.]*"))) == 61
+
+
+def test_a_drive_without_inode_numbers_tells_files_apart(monkeypatch):
+    real = Path.stat
+
+    def numberless(path, **options):
+        mode, _, *rest = found = real(path, **options)
+        return os.stat_result((mode, 0, *rest), {"st_mtime_ns": found.st_mtime_ns})
+
+    monkeypatch.setattr(Path, "stat", numberless)
+    assert len(twinlens.predict("run", "pool", out="p.csv")) == 60
+    assert not destinations.is_same("p.csv", "labels.csv")
+    with pytest.raises(twinlens.InputError, match="an input"):
+        twinlens.predict("run", "pool", out="pool/../run/predictions.csv")

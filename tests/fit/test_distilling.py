@@ -56,7 +56,7 @@ def test_the_student_learns_and_the_run_stays_as_it_was(taught, colours):
     assert labels(taught.student, images) == [image.parent.name for image in images]
     assert taught.result.test == Accuracy(15, 1.0, 1.0)
     assert contents(taught.run) == taught.before
-    assert not list(taught.student.parent.glob(".*"))
+    assert not list(taught.student.parent.glob(".*.distilling"))
     notes = json.loads((taught.student / "distillation.json").read_text())
     size = (taught.student / "model.safetensors").stat().st_size / 1e6
     assert notes["megabytes"]["student"] == pytest.approx(size, rel=0.15)

@@ -91,3 +91,11 @@ def test_a_file_that_changed_before_the_conversion_is_a_new_image(then):
     shutil.copy("other/000.png", "images/images-020.png")
     assert twinlens.add("runs/fit", "images").added == 1
     assert observing.labels_in("runs/fit/predictions.csv")["images-020.png"] == "red"
+
+
+@cases("fit")
+def test_only_what_the_user_edited_is_kept_when_its_results_are_replaced(then):
+    table = Path("runs/fit/predictions.csv")
+    table.write_bytes(edited := table.read_bytes().replace(b",red,", b",rust,"))
+    twinlens.refit("runs/fit")
+    assert [path.read_bytes() for path in Path("runs/fit/earlier-tables").iterdir()] == [edited]

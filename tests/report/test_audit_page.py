@@ -40,6 +40,7 @@ def test_an_audit_by_keyboard_shows_no_guess_and_survives_a_kill(colours):
             seen.page.keyboard.press("u")
             expect(seen.page.locator("#progress")).to_have_text("Audit: 5 of 12 images")
             raise Killed
+        assert twinlens.refit(colours.run)["audit"]["images"] == 5
         with open_page(settings) as (state, url), visit(browser, url, PHONE) as seen:
             answer(seen.page, drawn[5:])
             expect(seen.page.locator("#empty")).to_contain_text("last image of the audit")

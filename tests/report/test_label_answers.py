@@ -164,7 +164,7 @@ def test_most_rows_may_be_deleted(colours):
     give(colours, n000="red", n003="red", n006="red", n001="green", n002="blue")
     write_labels(colours.run / "labels.csv", [("001.png", "green"), ("002.png", "blue")])
     assert list(twinlens.refit(colours.run)["classes"]) == ["blue", "green"]
-    assert len(read_rows(colours.run / "earlier-tables/labels-1.csv")) == 5
+    assert len(read_rows(colours.run / "earlier-tables/labels-2.csv")) == 5
 
 
 def test_renamed_answers_outlive_a_new_fit(colours):

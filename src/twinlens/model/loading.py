@@ -41,7 +41,7 @@ def _model_folder(name: str | os.PathLike[str]) -> Path | None:
         return None
     inner = replacing.whole_folder(path / "model")
     if (path / "run.json").is_file():
-        earlier = path / EARLIER_MODEL
+        earlier = max(path.glob(f"{EARLIER_MODEL}-[0-9]"), default=path / EARLIER_MODEL)
         is_whole = all((inner / name).exists() for name in (CONFIG, WEIGHTS))
         if not inner.is_dir() or (earlier.is_dir() and not is_whole):
             raise InputError(

@@ -89,14 +89,14 @@ class Writer:
         marked = Path(top).with_stem(f"{Path(top).stem}-edited")
         usual = self._kept_in / name if self._kept_in else self._folder.joinpath(marked, *rest)
         earlier = usual.parent.glob(f"{glob.escape(usual.stem)}-*")
-        copy = next((each for each in earlier if filecmp.cmp(each, path, shallow=False)), None)
-        if copy is None:
-            with replacing.atomic_file(copy := destinations.first_unused(usual)) as partial:
-                shutil.copyfile(path, partial)
+        if any(filecmp.cmp(each, path, shallow=False) for each in earlier):
+            return
+        with replacing.atomic_file(copy := destinations.first_unused(usual)) as partial:
+            shutil.copyfile(path, partial)
             with suppress(OSError):  # a private file's copy is private
-                shutil.copymode(path, copy)
+                shutil.copymode(path, partial)
         fate = "was edited" if self._note_of(path).digests else "may hold your own work"
-        console.say(f"{path} {fate}, and is about to be replaced. A copy is kept in {copy}.")
+        console.say(f"{path} {fate}. Before it is replaced, a copy is kept in {copy}.")
 
     def _make_way(self, path: Path, new: Path, about: str) -> None:
         digest, old = digest_of(new) or "", digest_of(path)

@@ -196,6 +196,8 @@ def take_edits(run: Run, reading: ReadingSettings, writes: bool = True) -> bool:
             raise InputError(
                 f"{table} was edited, and cannot be read. {error} Or delete it, to undo the edit."
             ) from error
+        if writes:
+            run.folder.writer.keep(table)
         drops |= any(each.answer is None for each in rows)
         edits += [Put("teach" if role == "teach" else "audit", rows)] if rows else []
         edits.append(Exported(role, table.name, digest))
