@@ -1,4 +1,4 @@
-"""Whatever is guessed about labels is said, and a likely mistake is warned of."""
+"""Whatever is guessed about labels is said, and a likely mistake in the layout is warned of."""
 
 import pytest
 from image_files import pngs, write_files
@@ -25,50 +25,6 @@ def said(tmp_path, capsys):
 
 def table(labels):
     return "path,label\n" + "".join(f'{n}.png,"{label}"\n' for n, label in enumerate(labels))
-
-
-@pytest.mark.parametrize(
-    ("labels", "warning"),
-    [
-        (["0", "0.0", "1"], "0 and 0.0"),
-        (["07", "7"], "07 and 7"),
-        (["Sea lake", "sea_lake"], "differ only"),
-        (["cat", "dog", "cat;dog"], "several tags"),
-        (["road, water", "road, field"], "several tags"),
-        (["['a', 'b']", "['a']"], "several tags"),
-        (["haze primary", "primary", "haze water"], "several tags"),
-        (["SeaLake", "sea-lake"], "differ only"),
-        (["cat", "cat?"], "differ only"),
-        (["cat", "['cat']"], "differ only"),
-        (["TRUE", "1", "0"], "1 and TRUE"),
-        (["0", "0,0", "1"], "0 and 0,0"),
-        (["cat;dog", "bird;fish"], "several tags"),
-        (["cat", "dog", "cat and dog"], "several tags"),
-        (["['cat', 'dog']", "['bird']"], "several tags"),
-        (["cat", "#REF!"], "#REF! counts as a class"),
-        (["cat", "nan"], "nan counts as a class"),
-        ([f"0.{n}3" for n in range(8)], "measurements"),
-        ([f"mask{n}.png" for n in range(8)], "file names"),
-    ],
-)
-def test_a_likely_mistake_is_warned_of_and_the_labels_stay_text(said, labels, warning):
-    assert warning in said(table(labels)).partition("Warning: ")[2]
-    assert [item.label for item in said.items] == labels
-
-
-@pytest.mark.parametrize(
-    "labels",
-    [
-        ["oak", "red oak", "white oak"],
-        ["red apple", "green apple", "red pepper", "green pepper"],
-        ["tench, Tinca tinca", "goldfish, Carassius auratus"],
-        ["A+", "A-", "1-2", "12", "salt and pepper"],
-        ["T-shirt/top", "Shirt", "0.5", "1.5"],
-    ],
-)
-def test_ordinary_names_get_one_line(said, labels):
-    (line,) = said(table(labels)).splitlines()
-    assert all(f"{label} (1)" in line for label in labels)
 
 
 @pytest.mark.parametrize(
@@ -111,7 +67,6 @@ def test_another_code_page_is_never_read_in_silence(said, code, name):
         (["Training/cat", "val/cat"], "data/Training."),
         (["seg_train/cat", "seg_test/cat"], "data/seg_train."),
         (["flowers/rose", "flowers/tulip"], "flowers/rose, are not used"),
-        (["cat", "unlabelled"], "unlabelled counts as a class"),
         (["train", "car"], None),
     ],
 )

@@ -130,10 +130,9 @@ def test_refusals_name_the_cause(read, table, message):
         read(table)
 
 
-def test_labels_that_differ_in_case_are_kept_and_pointed_out(read):
+def test_labels_that_differ_in_case_are_kept(read):
     labels = read("path,label\na.png,Cat\n007.png,cat\n")
     assert by_name(labels) == {"a.png": "Cat", "007.png": "cat"}
-    assert "Cat and cat differ only in case" in labels.warnings[0]
     assert read(CLEAN).notices == []
 
 

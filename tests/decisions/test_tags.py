@@ -34,8 +34,8 @@ def marks_of(labels):
 def made(tmp_path_factory):
     root = tmp_path_factory.mktemp("tags")
     truth, new = tagged_images(root / "images", 400, 0), tagged_images(root / "new", 200, 1)
-    labels = write_labels(root / "tags.csv", list(truth.items())[:50])
-    test = write_labels(root / "test.csv", [(f"new/{name}", tags) for name, tags in new.items()])
+    labels = write_labels(root / "tags.csv", [(n, t or "none") for n, t in truth.items()][:50])
+    test = write_labels(root / "test.csv", [(f"new/{n}", t or "none") for n, t in new.items()])
     flags = {"encoder": tiny_encoder(root / "encoder"), "steps": 0, "size": 16, "precision": "fp32"}
     summary = twinlens.fit(
         root / "images", out=root / "run", labels=labels, tags=True, test=test, **flags
@@ -86,10 +86,49 @@ def test_tags_that_are_joined_otherwise_are_refused(made, run, tmp_path, separat
         twinlens.refit(run, labels=write_labels(tmp_path / "t.csv", rows), tags=True)
 
 
-def test_a_table_that_is_mostly_empty_is_refused(made, run, tmp_path):
-    rows = [(name, tags if name < "030" else "") for name, tags in made.truth.items()]
-    with pytest.raises(twinlens.InputError, match="Write none where no tag applies"):
-        twinlens.refit(run, labels=write_labels(tmp_path / "t.csv", rows), tags=True)
+def test_an_empty_row_teaches_nothing_and_the_run_keeps_its_question(made, run, tmp_path):
+    before = (run / "predictions.csv").read_text()
+    rows = [(name, (tags or "none") if name < "050" else "") for name, tags in made.truth.items()]
+    summary = twinlens.refit(run, labels=write_labels(tmp_path / "t.csv", rows))
+    assert (summary["question"], summary["labels"]) == ("tags", 50)
+    assert (run / "predictions.csv").read_text() == before
+    single = {name: tags for name, tags in rows if tags in TAGS}
+    assert twinlens.refit(run, labels=single)["question"] == "tags"
+    with pytest.raises(twinlens.InputError, match=r"several tags.*--tags"):
+        twinlens.refit(run, labels=tmp_path / "t.csv", tags=False)
+    assert twinlens.refit(run, labels=single, tags=False)["question"] == "classes"
+
+
+@pytest.mark.parametrize("only_members", [False, True])
+def test_labels_from_before_a_tag_neither_teach_nor_score_it(made, run, tmp_path, only_members):
+    def without_red(rows):
+        return {n: [tag for tag in tags.split(";") if tag not in ("red", "")] for n, tags in rows}
+
+    rows = list(made.truth.items())
+    tested = ((str(made.root / "new" / name), tags) for name, tags in made.new.items())
+    twinlens.refit(run, labels=without_red(rows[:80]), test=without_red(tested))
+    later = [(n, t or "none") for n, t in rows[80:104] if "red" in t or not only_members]
+    summary = twinlens.refit(run, add=later)
+    assert summary["classes"]["red"]["labelled"] == sum("red" in tags for _, tags in later)
+    assert summary["test"]["precision"]["red"] is None
+    found = read_rows(run / "predictions.csv")
+    right = marks_of(row["label"] for row in found) == marks_of(made.truth.values())
+    assert right[:80, :2].all() and min(right[:80, 2].mean(), right[104:, 2].mean()) > 0.7
+    assert all(float(row["confidence"]) < 1 for row in found[:80])
+
+    # The run's table says what is open, and gives the same model.
+    table = shutil.copy(run / "labels.csv", tmp_path / "own.csv")
+    assert [row["label"].endswith(";red?") for row in read_rows(tmp_path / "own.csv")].count(
+        True
+    ) == 80
+    twinlens.refit(run, labels=table)
+    assert read_rows(run / "predictions.csv") == found
+
+
+def test_a_misspelt_tag_that_is_merged_leaves_nothing_open(made, run):
+    twinlens.refit(run, add={"060.png": ["gren"]})
+    twinlens.refit(run, rename="gren=green")
+    assert "?" not in (run / "labels.csv").read_text()
 
 
 def test_an_empty_answer_to_suggest_is_no_answer(made, run, tmp_path):

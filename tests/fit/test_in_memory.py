@@ -3,6 +3,7 @@
 import datasets
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import torch
 from PIL import Image
@@ -11,6 +12,7 @@ from tiny_runs import contents, read_rows
 import twinlens
 from twinlens.data.images.reading import as_file, customary_range
 from twinlens.data.tables.from_python import table_of
+from twinlens.data.tables.positions import Order, index_of
 from twinlens.runs.fit_run import FitRun
 
 ROWS = [["a.png", "1"], ["b.png", ""], ["c.png", "2"]]
@@ -31,17 +33,76 @@ NAMES = ["a.png", "b.png", "c.png"]
         pd.Series([1, -1, 2]),
         pd.DataFrame({"path": [0, 2], "label": [1, 2]}),
         ["1", None, "2"],
+        [1, pd.NA, 2],
+        np.array([b"1", b"", b"2"]),
+        np.ma.masked_equal([1, 0, 2], 0),
+        torch.tensor([[1.0], [float("nan")], [2.0]]).squeeze(),
+        pd.Categorical([1, None, 2]),
+        pd.Series([1, None, 2], dtype="category").dropna(),
+        pd.DataFrame({"position": [2.0, 0.0], "label": [2, 1]}).iloc[::-1],
+        pa.chunked_array([[1, None], [2]]),
+        pa.table({"path": NAMES, "label": [1, None, 2]}),
     ],
-    ids=range(11),
+    ids=range(20),
 )
 def test_labels_in_any_shape_are_the_same_table(given):
-    header, rows = table_of(given, "labels", NAMES, tags=False)
+    header, rows = table_of(given, "labels", Order(NAMES), tags=False)
     assert header == ["path", "label"] and [row for row in rows if row[1]] == ROWS[::2]
 
 
 def test_two_tags_for_each_image_are_no_pairs():
-    rows = table_of([["x", "y"], ["y", "z"], ["z", "x"]], "labels", NAMES, tags=True)[1]
+    rows = table_of([["x", "y"], ["y", "z"], ["z", "x"]], "labels", Order(NAMES), tags=True)[1]
     assert rows == [["a.png", "x;y"], ["b.png", "y;z"], ["c.png", "x;z"]]
+
+
+FRAME = pd.DataFrame({"label": [*"uvwxyz"], "group": [*"gghhii"]}, [9, 3, 0, 1, 7, 2])
+FILES = [f"{label}.png" for label in FRAME.label]
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        FRAME.index,
+        [*"fedcba"],
+        pd.MultiIndex.from_product([[1, 0], [2, 0, 1]]),
+        pd.date_range("2020", periods=6),
+    ],
+    ids=["numbers", "text", "levels", "dates"],
+)
+def test_a_series_or_a_frame_reaches_the_images_of_its_index(index):
+    frame = FRAME.set_axis(index)
+    order, part = Order(FILES, index_of(frame.label)), frame.iloc[[4, 0, 3]]
+    for given in (part.label, part[["label"]], part, part.assign(id=[0, 1, 2]), frame.sort_index()):
+        rows = table_of(given, "add", order, tags=False)[1]
+        assert len(rows) == len(given) and all(path == f"{label}.png" for path, label, *_ in rows)
+    assert table_of(part, "add", order, tags=False)[1][0] == ["y.png", "y", "i"]
+
+
+@pytest.mark.parametrize(
+    ("given", "order"),
+    [
+        (FRAME.label.reset_index(drop=True), Order(FILES, index_of(FRAME))),
+        (FRAME.label.to_dict(), Order(FILES, index_of(FRAME))),
+        (FRAME.label[:3], Order(FILES, index_of(FRAME), has_grown=True)),
+        (FRAME.label[:2], Order(FILES, [*"993012"])),
+        (FRAME.label[1:4], Order(FILES)),
+        (FRAME[1:4], Order(FILES)),
+        (FRAME.sort_index()[:3].rename_axis("id"), Order(FILES)),
+        (FRAME.reset_index(names="id"), Order(FILES)),
+        (FRAME.label.sort_index(), Order()),
+        (FRAME, Order()),
+    ],
+    ids=range(10),
+)
+def test_an_index_that_may_mean_other_images_is_refused(given, order):
+    with pytest.raises(twinlens.InputError, match=r"index|position"):
+        table_of(given, "add", order, tags=False)
+
+
+def test_a_column_of_names_goes_before_the_index():
+    frame = FRAME.assign(sample=[*"zyxwvu"])
+    header, rows = table_of(frame, "add", Order(FILES, index_of(FRAME), True), tags=False)
+    assert (header, rows[0]) == (["label", "group", "sample"], ["u", "g", "z"])
 
 
 def test_positions_follow_a_list_of_paths_and_a_series_its_index(colours, tmp_path):
@@ -50,9 +111,12 @@ def test_positions_follow_a_list_of_paths_and_a_series_its_index(colours, tmp_pa
     )
     paths = table["name"].map(colours.pool.joinpath)
     colours.fit(tmp_path / "run", paths, labels=table["label"][:20].sort_index(), steps=0)
-    twinlens.refit(tmp_path / "run", add={30: "navy"})
+    twinlens.refit(tmp_path / "run", add={30: "navy"}, test=table["label"][40:].sort_index())
+    twinlens.refit(tmp_path / "run", add=table[["label"]][20:25])
+    tested = {e.image.name: e.answer for e in FitRun.open(tmp_path / "run").said.tested}
+    assert tested == dict(table.to_numpy()[40:])
     held = {item.image.name: item.answer for item in FitRun.open(tmp_path / "run").said.train}
-    assert held == dict(table.to_numpy()[:20]) | {table["name"].iloc[30]: "navy"}
+    assert held == dict(table.to_numpy()[:25]) | {table["name"].iloc[30]: "navy"}
 
 
 def sample(shape, top, kind):

@@ -34,6 +34,7 @@ from twinlens.runs.summary import Summary, read_summary
 _MAY_CHANGE = (
     *OPERATIONAL_FLAGS,
     *("images", "out", "strict", "cache_gb", "max_pixels", "max_table_mb", "max_depth"),
+    "as_written",
 )
 
 

@@ -20,6 +20,7 @@ from twinlens.data.images.reading import decode_source, named_errors
 from twinlens.data.images.rendering import band_count
 from twinlens.data.images.survey import pages_notices, survey
 from twinlens.data.tables.labels import read_labels
+from twinlens.data.tables.slips import doubts, slips
 from twinlens.data.tables.tags import names_in
 from twinlens.errors import InputError
 from twinlens.training.adapt.budget import forecasts
@@ -136,6 +137,9 @@ def _labels(source: PathLike, found: ImageSet, settings: InspectSettings) -> dic
     labels = read_labels(Path(source), found, settings, tags=settings.tags, refuse=False)
     classes = Counter(name for item in labels.items for name in names_in(item.label, settings.tags))
     inside = {image.place for image in found.images}
+    labels.problems += (
+        [] if settings.as_written else slips([*classes.elements()], tags=settings.tags)
+    )
     if len(classes) == 1 and not settings.tags:
         labels.notices.append("There is only one class, and a classifier needs two or more.")
     return {
@@ -145,7 +149,7 @@ def _labels(source: PathLike, found: ImageSet, settings: InspectSettings) -> dic
         "outside": sum(item.image.place not in inside for item in labels.items),
         "unmatched": [dataclasses.asdict(each) for each in labels.unmatched],
         "problems": labels.problems,
-        "notices": labels.notices + labels.warnings,
+        "notices": labels.notices + labels.warnings + doubts(classes, classes, settings.tags),
     }
 
 

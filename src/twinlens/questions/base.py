@@ -44,8 +44,7 @@ class ExampleSource(Generic[Answer]):
     images: ImageSet
     settings: Asking
     known: Sequence[Example[Answer]] = ()  # beside which they are read, or which they replace
-    suggested: Collection[str] = ()  # the places of images that twinlens asked about
-    replaces: str | None = None  # the run's question so far
+    accepted: Sequence[Example[Answer]] = ()  # all that the run holds: their names are no slips
 
     @property
     def path(self) -> Path:

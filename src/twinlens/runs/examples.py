@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -11,11 +11,12 @@ from pydantic import JsonValue
 
 from twinlens.data.datasets.sources import ImageRef
 from twinlens.data.tables.collecting import LabelledImage
-from twinlens.data.tables.tags import NONE, TAG_SEPARATOR, tags_in
+from twinlens.data.tables.tags import NONE, TAG_SEPARATOR, UNSURE, tags_in
 from twinlens.data.tables.writing import write_table
 
 Answer = TypeVar("Answer")
-TagSet = tuple[str, ...]  # sorted
+TagSet = tuple[str, ...]  # those that apply, sorted; then, each after _OPEN, those left unknown
+_OPEN = "\t"  # with which no name begins
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,10 @@ class NamedAnswers(AnswerFormat[Answer], ABC):
     def parse(self, text: str) -> Answer | None:
         """None for an empty cell."""
 
+    def open_in(self, answer: Answer) -> Sequence[str]:
+        """The names that it neither gives nor denies."""
+        return ()
+
     def examples(self, rows: Iterable[LabelledImage]) -> list[Example[Answer | None]]:
         return [Example(row.image, self.parse(row.label), row.group) for row in rows]
 
@@ -91,12 +96,18 @@ class NamedAnswers(AnswerFormat[Answer], ABC):
 
     def as_array(self, answers: Sequence[Answer | None], names: Sequence[str]) -> np.ndarray:
         """(answers, names) bool."""
-        place = {name: at for at, name in enumerate(names)}
-        marks = np.zeros((len(answers), len(names)), bool)
-        for row, answer in enumerate(answers):
-            own = () if answer is None else self.names_in(answer)
-            marks[row, [place[name] for name in own if name in place]] = True
-        return marks
+        return _marks([() if each is None else self.names_in(each) for each in answers], names)
+
+    def open_array(self, answers: Sequence[Answer], names: Sequence[str]) -> np.ndarray:
+        return _marks([*map(self.open_in, answers)], names)
+
+
+def _marks(rows: Sequence[Sequence[str]], names: Sequence[str]) -> np.ndarray:
+    place = {name: at for at, name in enumerate(names)}
+    marks = np.zeros((len(rows), len(names)), bool)
+    for row, own in enumerate(rows):
+        marks[row, [place[name] for name in own if name in place]] = True
+    return marks
 
 
 class ClassNames(NamedAnswers[str]):
@@ -106,19 +117,33 @@ class ClassNames(NamedAnswers[str]):
         return (answer,)
 
     def of_names(self, names: Iterable[str]) -> str | None:
-        return next(iter(names), None)
+        return next(filter(None, names), None)
 
     def parse(self, text: str) -> str | None:
         return text or None
 
 
 class TagSets(NamedAnswers[TagSet]):
-    """An answer denies every tag that it lacks."""
+    """An answer denies every tag that it lacks, and does not leave open."""
 
     exclusive = False
 
     def names_in(self, answer: TagSet) -> Sequence[str]:
-        return answer
+        return [name for name in answer if not name.startswith(_OPEN)]
+
+    def open_in(self, answer: TagSet) -> Sequence[str]:
+        return [name.removeprefix(_OPEN) for name in answer if name.startswith(_OPEN)]
+
+    def left_open(self, answer: TagSet, names: Iterable[str]) -> TagSet:
+        own = self.names_in(answer)
+        return *own, *(_OPEN + name for name in sorted({*self.open_in(answer), *names} - {*own}))
+
+    def renamed(self, answer: TagSet, new: Mapping[str, str]) -> TagSet:
+        """A tag that is merged with one that the answer has judged is judged too."""
+        unknown = self.open_in(answer)
+        judged = {name for old, name in new.items() if old not in unknown}
+        own = self.of_names(new.get(name, name) for name in self.names_in(answer))
+        return self.left_open(own, {new.get(name, name) for name in unknown} - judged - {""})
 
     def of_names(self, names: Iterable[str]) -> TagSet:
         trimmed = {name.strip() for name in names}
@@ -128,7 +153,16 @@ class TagSets(NamedAnswers[TagSet]):
         return self.of_names(tags_in(text)) if text else None
 
     def text(self, answer: TagSet) -> str:
-        return TAG_SEPARATOR.join(answer) or NONE
+        unknown = (name + UNSURE for name in self.open_in(answer))
+        return TAG_SEPARATOR.join([*(self.names_in(answer) or [NONE]), *unknown])
+
+    def export(self, path: Path, examples: Sequence[Example[TagSet]]) -> str | None:
+        """A tag that none of them has any longer is not asked about."""
+        answers = [each.answer for each in examples if each.answer is not None]
+        gone = {name for each in answers for name in self.open_in(each)} - {*self.names(examples)}
+        new = dict.fromkeys(gone, "")
+        rows = [replace(e, answer=e.answer and self.renamed(e.answer, new)) for e in examples]
+        return super().export(path, rows)
 
     def stored(self, answer: TagSet) -> JsonValue:
         return list(answer)

@@ -53,9 +53,13 @@ def keep_earlier_examples(run: Run, learnt: Said) -> None:
     now = run.said
     saved = run.log.as_saved
     for earlier in [learnt] if saved.teaches_as(learnt) else [learnt, saved]:
-        if (lost := differing(earlier.teach, now.teach)) and (
-            table := _keep(run, earlier, "labels", earlier.train)
-        ):
+        lost = differing(earlier.teach, now.teach)
+        if earlier.question == now.question == "tags":  # one that is left open loses nothing
+            own = {key: (now.names([each]), each.group) for key, each in now.teach.items()}
+            lost = [
+                each for each in lost if own.get(each.image.key) != (now.names([each]), each.group)
+            ]
+        if lost and (table := _keep(run, earlier, "labels", earlier.train)):
             dropped = sum(each.image.key not in now.teach for each in lost)
             counts = {"dropped": dropped, "changed": len(lost) - dropped}
             told = " and ".join(f"{count:,} {fate}" for fate, count in counts.items() if count)

@@ -11,7 +11,7 @@ import numpy as np
 
 from twinlens.core.settings.questions import example_flags
 from twinlens.core.settings.reading import ReadingSettings
-from twinlens.core.settings.refit import ADAPTED, TUNED, Kept, RefitSettings, source_flag
+from twinlens.core.settings.refit import ADAPTED, TUNED, Kept, QuestionFlags, source_flag
 from twinlens.core.settings.values import PathLike, as_json
 from twinlens.core.system import distributed
 from twinlens.data.cache.arrays import DiskArray, PackReader, add_pack
@@ -162,7 +162,7 @@ class FitRun(Run):
         asked, wishes, said = self.record.asked, self.said.wishes, self.said
         unasked = {  # but for a switch that asks this question
             f.name: f.metadata["asks"] == asked.question if f.default is False else None
-            for f in example_flags(RefitSettings)
+            for f in example_flags(QuestionFlags)
         }
         flags = self.record.resolved | as_json(unasked) | {"audit": None} | asked.flags
         source = source_flag(asked.question)

@@ -1,11 +1,11 @@
 """What the user has said so far, and the changes by which the log arrives at it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from twinlens.data.datasets.sources import ImageRef
-from twinlens.runs.examples import AnswerFormat, Example, NamedAnswers
+from twinlens.runs.examples import AnswerFormat, Example, NamedAnswers, TagSets
 
 Role = Literal["teach", "test", "audit"]
 Rows = Sequence[Example[Any]]
@@ -119,6 +119,7 @@ class Put:
     rows: Rows
 
     def apply(self, said: Said) -> None:
+        _leave_open(said, self.rows)
         own, other = (said.teach, said.audit) if self.role == "teach" else (said.audit, said.teach)
         if self.role == "audit":
             if not said.audit:
@@ -154,6 +155,7 @@ class Replace:
             said.audit, said.drawn, said.sample = {}, set(), [each.image for each in self.rows]
             Put("audit", self.rows).apply(said)
         else:
+            _leave_open(said, self.rows)
             said.teach, said.withdrawn, said.is_restarted = {}, {}, False
             _teach_beside_audit(said, self.rows)
 
@@ -179,6 +181,7 @@ class FitTable:
             said.renamed = {}
             Replace("teach", self.rows).apply(said)
         else:
+            _leave_open(said, said.with_names(edited.values(), said.renamed), but=table)
             said.teach = {k: e for k, e in said.teach.items() if k in table or k not in before}
             _teach_beside_audit(said, said.with_names(differing(edited, said.teach), said.renamed))
         said.of_fit = table
@@ -229,8 +232,9 @@ class Rename:
         def name(old: str) -> str:
             return self.new.get(old, old)
 
+        every = {each: each for each in said.names(said.known)} | {**self.new}
         said.teach, said.test, said.audit, said.dormant = (
-            keyed(said.with_names(each.values(), self.new))
+            keyed(said.with_names(each.values(), every))
             for each in (said.teach, said.test, said.audit, said.dormant)
         )
         said.taught_names = set(map(name, said.taught_names))
@@ -328,6 +332,20 @@ class Exported:
 
 Answering = Put | Replace | FitTable | FitTest | Restart | Rename | Skip | Refuse
 Change = Answering | Draw | Wish | Offer | Keys | Exported | Learn
+
+
+def _leave_open(said: Said, rows: Rows, but: Collection[str] = ()) -> None:
+    """What was said before these rows brought a tag says nothing of it. The audit is set aside."""
+    if not isinstance(tags := said.answers, TagSets):
+        return
+
+    def lacking(names: Iterable[str], examples: Keyed) -> list[str]:
+        return [name for name in names if not any(name in e.answer for e in examples.values())]
+
+    new = lacking(lacking(tags.names(rows), said.teach), said.audit)
+    for part, names in ((said.teach, new), (said.test, lacking(new, said.test))):
+        for key in [key for key in (part if names else ()) if key not in but]:
+            part[key] = replace(part[key], answer=tags.left_open(part[key].answer, names))
 
 
 def _teach_beside_audit(said: Said, rows: Rows) -> None:

@@ -90,7 +90,7 @@ def repeating_command(run: FitRun, is_tuned: bool) -> str:
     tuning = ("tuning_steps", "tuning_size") if is_tuned else ()
     flags |= {name: settings.get(name) for name in (*_REPEATED_FLAGS, *tuning)}
     flags |= {name: str(flags[name]) for name in ("turns", "flips") if flags[name] is not None}
-    flags |= {"sinkhorn": settings["sinkhorn"] or None}
+    flags |= {name: settings.get(name) or None for name in ("sinkhorn", "as_written")}
     flags |= {"stop_gradient": None if settings["stop_gradient"] else False}
     return spelled_command("fit", Resolved.model_validate(settings).images, "NEW", flags)
 

@@ -24,6 +24,9 @@ class ReadingSettings:
     is the model's, or else is chosen from the images."""
     strict: bool = False
     """Stop at an unreadable image instead of skipping it."""
+    as_written: bool = False
+    """Take every label as a name, even one that looks like a slip: todo, Red beside red, or a
+    measurement. A run needs it only for names that are new to it."""
     max_pixels: int = MAX_PIXELS
     """Refuse an image with more pixels than this."""
     max_table_mb: int = 256

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, Field, dataclass, fields
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from tyro.conf import Positional
+from tyro.conf import DisallowNone, Positional
 
 from twinlens.core.settings.decisions import DecisionFlags
 from twinlens.core.settings.questions import added_flags, example_flag, example_flags
@@ -74,7 +74,11 @@ class QuestionFlags(_AddedFlags):
     def example_flags(self) -> dict[str, object]:
         """Those that were given."""
         own = ((each, getattr(self, each.name)) for each in example_flags(self))
-        return {each.name: value for each, value in own if value is not each.default}
+        return {
+            each.name: value
+            for each, value in own
+            if value is not each.default and value is not False
+        }
 
     @property
     def sources(self) -> list[str]:
@@ -140,6 +144,9 @@ class RefitSettings(ReadingSettings, LoopFlags, DecisionFlags, QuestionFlags):
     run: Positional[PathLike]
     """A folder that fit wrote."""
     _: KW_ONLY
+    tags: DisallowNone[bool | None] = example_flag(asks="tags", needs="labels")  # type: ignore[assignment]
+    """With --labels, a label holds any number of tags, joined by semicolons. A run of tags stays
+    one if the labels have any of its tags, or several in one cell, unless you give --no-tags."""
     add: LabelSource | None = None
     """Examples to lay over the run's: new ones, and corrections. A blank label is ignored."""
     rename: Renames | None = None

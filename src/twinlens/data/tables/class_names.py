@@ -1,32 +1,21 @@
-"""The names of classes. Labels are text, so likely mistakes are warned of, and not mended."""
+"""The names of classes and tags: new ones, those that a table brings, and --rename."""
 
 import re
 import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from decimal import Decimal
 
 from twinlens.core.settings.refit import Renames
 from twinlens.core.system import console
 from twinlens.core.system.console import listed_briefly
-from twinlens.data.datasets import formats
 from twinlens.data.datasets.text import composed, trimmed
 from twinlens.data.tables.collecting import LabelledImage
 from twinlens.data.tables.sheets import cell_text
-from twinlens.data.tables.tags import NONE, TAG_SEPARATOR, tags_in
+from twinlens.data.tables.slips import by_meaning, doubts, meaning, placeholders, slips
+from twinlens.data.tables.tags import NONE, TAG_SEPARATOR
 from twinlens.errors import InputError, nearest_name_hint
 
-_NUMBER = re.compile(r"[+-]?[0-9]{1,30}(?:\.[0-9]{0,30})?")
-_WHOLE = re.compile(r"[+-]?[0-9]{1,30}(?:\.0{0,30})?")
-_LIST = re.compile(r"\w ?[;|] ?\w|^[\[{].*,.*[\]}]$")
-_NO_ANSWER = {
-    *("#value!", "#ref!", "#name?", "#div/0!", "#num!", "#null!"),
-    *("nan", "na", "n/a", "#n/a", "<na>", "null", "nil", "?", "??", "-", "--", "todo", "tbd"),
-    *("unlabelled", "unlabeled", "unsorted", "unknown", "unsure", "skip"),
-}
-_TAG_SEPARATORS = (r"[;|,]", r"[/+&]| and ", r"\s")
-_FEWEST_MEASUREMENTS = 6
+_WHOLE = re.compile(r"[+-]?[0-9]{1,30}(?:[.,]0{0,2})?")
 _LONGEST_NAME = 200
 
 
@@ -44,129 +33,59 @@ def class_name(typed: str, is_tag: bool = False) -> str:
     return name
 
 
-def likely_mistakes(labels: Sequence[str], tags: bool = False) -> list[str]:
-    classes = sorted({name for label in labels for name in tags_in(label)} if tags else set(labels))
-    found = [*lookalikes(classes), *_no_classes(classes, len(labels))]
-    if not tags and (name := first_with_tags(classes)):
-        found.append(
-            f"Labels such as {name} look like several tags in one cell. Each of the "
-            f"{len(classes):,} combinations counts as a class of its own. For tags, add --tags."
+def vetted_names(
+    given: Sequence[str],
+    flag: str,
+    source: object,
+    known: Sequence[str] = (),
+    accepted: Sequence[str] = (),
+    tags: bool = False,
+) -> dict[str, str]:
+    """Refuses `slips`. Gives the `known` spelling of the names that are written otherwise.
+
+    A test or an audit can only mean the known classes. What --add brings may be a new one, unless
+    it is a whole number. A run that tells two spellings apart gets no guess at all.
+    """
+    spellings, new = by_meaning({*known}), {*given} - {*known, *accepted}
+    spelled = {
+        name: spellings[meaning(name)][0]
+        for name in sorted(new if len(spellings) == len({*known}) else ())
+        if meaning(name) in spellings and (flag != "--add" or _WHOLE.fullmatch(name))
+    }
+    if found := slips([spelled.get(name, name) for name in given], known, accepted, tags):
+        more = f" And {len(found) - 3:,} more such." if len(found) > 3 else ""
+        raise InputError(
+            f"In {flag} {source}: {' '.join(found[:3])}{more} If the names are meant as they "
+            "stand, add --as-written."
         )
-    return found
-
-
-def lookalikes(classes: Iterable[str]) -> list[str]:
-    return [
-        f"The labels {' and '.join(alike)} differ only in case, spacing or punctuation, and "
-        "count as separate classes. If they are one class, spell them alike."
-        for alike in _by_meaning(classes).values()
-        if len(alike) > 1
-    ]
-
-
-def as_tested(
-    items: Sequence[LabelledImage], names: Collection[str], flag: str
-) -> list[LabelledImage]:
-    """Test classes in the labels' spelling, where just one class differs in nothing else."""
-    known, tested = set(names), {item.label for item in items if item.label}
-    return _respelled(items, known - tested, tested - known, flag)
+    if spelled:
+        pairs = listed_briefly([f"{name} as {own}" for name, own in spelled.items()])
+        console.warn(f"Names in {flag} are read as the labels spell them: {pairs}.")
+    for doubt in doubts({*given, *known}, new - spelled.keys(), tags):
+        console.warn(doubt)
+    return spelled
 
 
 def as_audited(items: Sequence[LabelledImage], known: Collection[str]) -> list[LabelledImage]:
-    """In the spelling of the `known` classes. A word such as "?" is no answer."""
-    given = {item.label for item in items if item.label} - set(known)
-    if unsure := sorted(name for name in given if name.casefold() in _NO_ANSWER):
+    """A word such as "?" is no answer, unless the run knows it as a name."""
+    given = {item.label for item in items if item.label}
+    if unsure := sorted(placeholders({*given, *known}) - {*known}):
         console.say(f"In --audit, {listed_briefly(unsure)} is taken as no answer.")
-    items = [replace(item, label="") if item.label in unsure else item for item in items]
-    return _respelled(items, known, given, "--audit")
+    return [replace(item, label="") if item.label in unsure else item for item in items]
 
 
-def as_added(
-    items: Sequence[LabelledImage], names: Collection[str], flag: str
-) -> list[LabelledImage]:
-    """Answers beside a run's labels. A whole number keeps its class; other spellings stay."""
-    known, given = set(names), {item.label for item in items if item.label}
-    added = _respelled(items, known, set(filter(_WHOLE.fullmatch, given - known)), flag)
-    told = {*lookalikes(known), *lookalikes(given)}
-    for warning in lookalikes(known | {item.label for item in added if item.label}):
-        if warning not in told:
-            console.warn(warning)
-    return added
-
-
-def _respelled(
-    items: Sequence[LabelledImage], known: Collection[str], others: Collection[str], flag: str
-) -> list[LabelledImage]:
-    spellings = _by_meaning(known)
-    new = {n: spellings[_meaning(n)][0] for n in sorted(others) if len(spellings[_meaning(n)]) == 1}
-    if new:
-        pairs = listed_briefly([f"{name} as {spelled}" for name, spelled in new.items()])
-        console.warn(f"Classes in {flag} are read as the labels spell them: {pairs}.")
-    return [replace(item, label=new.get(item.label, item.label)) for item in items]
-
-
-def _by_meaning(classes: Iterable[str]) -> dict[str | Decimal, list[str]]:
-    spellings = defaultdict(list)
-    for name in sorted(classes):
-        spellings[_meaning(name)].append(name)
-    return spellings
-
-
-def _meaning(name: str) -> str | Decimal:
-    """pandas writes 1 as 1.0 in a column that has a gap, and a spreadsheet 01 as 1."""
-    plain = unicodedata.normalize("NFKC", name).casefold().replace("_", " ")
-    plain = re.sub(r"[.,;?!]$", "", " ".join(plain.split())).strip("[]'\"")
-    plain = re.sub(r"(?<=[^\W\d])[ -](?=[^\W\d])|(?<=\d),0$", "", plain)
-    plain = {"true": "1", "false": "0"}.get(plain, plain)
-    return Decimal(plain) if _NUMBER.fullmatch(plain) else plain
-
-
-def first_with_tags(classes: Sequence[str]) -> str | None:
-    """Names such as "red oak" and "white oak" share a part too, but not all their parts."""
-    for separator in _TAG_SEPARATORS:
-        parts = {
-            name: {part.strip(" []()'\"") for part in re.split(separator, name)} - {""}
-            for name in classes
-        }
-        uses = Counter(part for own in parts.values() for part in own)
-        alone = {part for own in parts.values() if len(own) == 1 for part in own}
-        for name, own in parts.items():
-            shared = [uses[part] > 1 for part in own]
-            is_list = (
-                any(shared) if separator == _TAG_SEPARATORS[0] else all(shared) and own & alone
-            )
-            if len(own) > 1 and (is_list or _LIST.search(name)):
-                return name
-    return None
-
-
-def _no_classes(classes: Sequence[str], count: int) -> list[str]:
-    warnings = []
-    if missing := [name for name in classes if name.casefold() in _NO_ANSWER]:
-        warnings.append(
-            f"{listed_briefly(missing)} counts as a class like any other. If it means that there "
-            "is no label, leave those images out, or their cells empty."
-        )
-    fractions = [n for n in classes if _NUMBER.fullmatch(n) and float(n) % 1]
-    files = list(filter(formats.has_image_suffix, classes))
-    for kind, names in (("measurements", fractions), ("file names", files)):
-        if len(names) >= max(_FEWEST_MEASUREMENTS, count / 2):
-            warnings.append(
-                f"Labels such as {names[0]} look like {kind}, and each counts as a class. Check "
-                "that the column of classes is named label."
-            )
-    return warnings
+def renamings(given: Renames, names: Collection[str]) -> list[tuple[str, str]]:
+    """--rename's old and new names, as typed. An old one may hold an equals sign of its own."""
+    if isinstance(given, Mapping):
+        return [(cell_text(old), cell_text(new)) for old, new in given.items()]
+    words = given if isinstance(given, list | tuple) else [given]
+    return [_split(str(word), names) for word in words or [""]]
 
 
 def new_names(given: Renames, names: Collection[str], tags: bool) -> dict[str, str]:
-    """--rename: by the old name, which may hold an equals sign of its own."""
-    if isinstance(given, Mapping):
-        pairs = [(cell_text(old), cell_text(new)) for old, new in given.items()]
-    else:
-        words = given if isinstance(given, list | tuple) else [given]
-        pairs = [_split(str(word), names) for word in words or [""]]
+    """By the old name."""
     found: dict[str, str] = {}
-    for typed, new in pairs:
+    for typed, new in renamings(given, names):
         if (old := typed if typed in names else class_name(typed)) not in names:
             raise InputError(
                 f"--rename names {old}, and the run has only {listed_briefly(sorted(names))}."

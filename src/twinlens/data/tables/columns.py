@@ -154,6 +154,11 @@ def _layout(rows: list[Row], is_image: IsImage, where: str) -> tuple[list[str], 
     return rows[first - 1].cells if is_titled else [], rows[first:], path
 
 
+def path_columns(header: Sequence[str]) -> list[int]:
+    """Those whose headings may name the images, the likeliest first."""
+    return _named(header, _PATH_NAMES)
+
+
 def _plain(name: str) -> str:
     """Without case, punctuation, or a remark in brackets."""
     return re.sub(r"\([^(]*\)|\[[^\[]*\]|[\W_]", "", name[:100].lower())

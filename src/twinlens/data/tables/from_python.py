@@ -1,15 +1,17 @@
 """Labels that a Python caller holds in memory, as the rows of a table."""
 
-import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from twinlens.core.system import console
 from twinlens.data.datasets.formats import has_image_suffix
-from twinlens.data.tables.sheets import cell_text
+from twinlens.data.tables.columns import path_columns
+from twinlens.data.tables.positions import Order
+from twinlens.data.tables.sheets import cell_text, plain_value
 from twinlens.data.tables.tags import NONE
 from twinlens.errors import InputError
 
+_MARKS = "0", "1", "True", "False"
 _HEADER = "path", "label", "group"
 _POSITIONS = "path", "image", "position", "index"
 _TYPES = (
@@ -18,117 +20,132 @@ _TYPES = (
 )
 
 
-def table_of(
-    given: Any, flag: str, names: Sequence[str] | None, tags: bool
-) -> tuple[list[str], list[list[str]]]:
-    """The header and the rows. `names` are the images' in the caller's order, if they have one."""
-
-    def text(value: Any) -> str:
-        value = value.tolist() if hasattr(value, "tolist") else value
-        is_list = isinstance(value, list | tuple | set | frozenset)
-        if is_list and not tags and len(value) > 1:
-            raise InputError(f"{flag} gives an image several labels, {value!r}. Add tags=True.")
-        return cell_text(value) or (NONE if is_list and tags else "")
-
-    if hasattr(given, "columns"):
-        header, cells = _cells_of(given)
-        if len(header) == 1 and hasattr(given, "iloc"):  # its index numbers the images
-            return table_of(given.iloc[:, 0], flag, names, tags)
-
-        def spelled(column: str, value: Any) -> str:
-            if column in _POSITIONS and hasattr(value, "__index__"):
-                return _image(value, names, flag)
-            return text(value) if "label" in column or "tag" in column else cell_text(value)
-
-        return header, [[*map(spelled, header, row)] for row in cells]
+def table_of(given: Any, flag: str, order: Order, tags: bool) -> tuple[list[str], list[list[str]]]:
+    """The header and the rows."""
+    if hasattr(given, "columns") or hasattr(given, "column_names"):
+        return _of_frame(given, flag, order, tags)
     is_one = isinstance(given, bytes | bytearray) or getattr(given, "ndim", 1) == 0
     wrong_type = InputError(f"{flag} is of type {type(given).__name__}. {_TYPES}")
     if is_one or not isinstance(given, Iterable):
         raise wrong_type
-    # A dict and a Series have items.
-    is_keyed = hasattr(given, "items") and not _is_in_order(given, flag, names)
-    items = list(given.items() if is_keyed else given)  # type: ignore[attr-defined]
+    items: list[Any] = list(given.items() if isinstance(given, Mapping) else plain_value(given))
     if not items:
         raise InputError(f"{flag} is empty. {_TYPES}")
-    if not is_keyed and not _are_pairs(items, names, tags):
-        if names is None or any(isinstance(each, Mapping) for each in items):
-            raise wrong_type
-        items = _beside_images(items, flag, len(names))
+    if hasattr(given, "iloc"):
+        items = _for_each(order.joined(given.index, flag), items, flag)  # type: ignore[attr-defined]
+    elif isinstance(given, Mapping) or _are_pairs(items, order, tags):
+        order.require_positions([item[0] for item in items], flag)
+    elif order.names is None or any(isinstance(each, Mapping) for each in items):
+        raise wrong_type
+    else:
+        items = _for_each(order.each(len(items), flag), items, flag)
     rows = [
-        [_image(key, names, flag), text(label), *map(cell_text, more)]
+        [order.name(key, flag), _text(label, flag, tags), *map(cell_text, more)]
         for key, label, *more in items
     ]
     return list(_HEADER[: max(map(len, items), default=2)]), rows
 
 
-def _cells_of(frame: Any) -> tuple[list[str], list[Sequence[Any]]]:
-    """Of pandas or Polars. An index of names counts as the first column."""
-    if not hasattr(frame, "itertuples"):
-        columns = [list(frame[name]) for name in frame.columns]
-        return [*map(str, frame.columns)], list(zip(*columns, strict=True))
-    if frame.index.dtype.kind not in "iu" and "path" not in frame:
-        named = frame.rename_axis("path") if frame.index.nlevels == 1 else frame
-        frame = named.reset_index(allow_duplicates=True)
-    return [*map(str, frame.columns)], list(frame.itertuples(index=False, name=None))
+def _text(value: Any, flag: str, tags: bool) -> str:
+    is_list = isinstance(value := plain_value(value), list | tuple | set | frozenset)
+    if is_list and not tags and len(value) > 1:
+        raise InputError(f"{flag} gives an image several labels, {value!r}. Add tags=True.")
+    return cell_text(value) or (NONE if is_list and tags else "")
 
 
-def _is_in_order(given: Any, flag: str, names: Sequence[str] | None) -> bool:
-    """Whether it is a Series with one label for each image."""
-    if isinstance(given, Mapping) or names is None or len(given) != len(names):
-        return False
-    if given.index.dtype.kind in "iu" and list(given.index) != list(range(len(names))):
+def _of_frame(frame: Any, flag: str, order: Order, tags: bool) -> tuple[list[str], list[list[str]]]:
+    """Of pandas, Polars or Arrow. Without a column that names the images, its index does."""
+    if has_index := hasattr(frame, "iloc"):
+        header, columns = [*map(str, frame.columns)], [each.tolist() for _, each in frame.items()]
+    else:
+        frame = frame.collect() if hasattr(frame, "collect") else frame
+        header = [*(getattr(frame, "column_names", None) or frame.columns)]
+        columns = [[*plain_value(frame[name])] for name in header]
+    if not (columns and columns[0]):
+        raise InputError(f"{flag} is empty. {_TYPES}")
+    if len(header) == 1 and not order.are_named_by(columns[0]):
+        return table_of(frame.iloc[:, 0] if has_index else columns[0], flag, order, tags)
+    keys, unread = _keys(header, columns, frame.index if has_index else None, flag, order)
+    kept = [(name, columns[at]) for at, name in enumerate(header) if at not in unread]
+    cells = [
+        [_text(x, flag, tags) if tags or "label" in name else cell_text(x) for x in own]
+        for name, own in kept
+    ]
+    header = [name for name, _ in kept]
+    if keys is not None:
+        header, cells = ["path", *header], [[order.name(key, flag) for key in keys], *cells]
+    return header, [[*row] for row in zip(*cells, strict=True)]
+
+
+def _keys(
+    header: list[str], columns: list[list[Any]], index: Any, flag: str, order: Order
+) -> tuple[list[Any] | None, list[int]]:
+    """Each row's image, and the columns that this replaces. None leaves it to the reader."""
+    if index is not None and order.are_named_by(index.tolist()) and "path" not in header:
+        return order.joined(index, flag), []
+    if any(map(order.are_named_by, columns)):
+        return None, []
+    for at in (header.index(name) for name in _POSITIONS if name in header):
+        if all(map(_is_whole, columns[at])):
+            is_index = header[at] == "index" and order.index  # from reset_index()
+            return order.by_index(columns[at], flag) if is_index else [*map(int, columns[at])], [at]
+    ids, is_counted = path_columns(header), index is None or index.dtype.kind in "iu"
+    if order.names is None:
+        has_others = {name.lower() for name in header} - {"label", "group"}
+        if "path" in header or (
+            is_counted and has_others and (ids or not getattr(index, "name", None))
+        ):
+            return None, []
+    elif ids and order.are_files:
+        return None, []
+    elif ids and not (order.index and index is not None):
         raise InputError(
-            f"{flag} is a Series whose index is not 0, 1, 2 and so on. Give {flag}.tolist() if it "
-            f"is in the images' order, or {flag}.to_dict() if its index holds their positions."
+            f"{flag} has the column {header[ids[0]]}, and images in memory have no such names. "
+            "Call it position if it counts them from 0. Else leave it out."
         )
-    return given.index.dtype.kind in "iu"
+    keys = order.each(len(columns[0]), flag) if index is None else order.joined(index, flag)
+    return keys, ids if order.names else []
 
 
-def _are_pairs(items: list[Any], names: Sequence[str] | None, tags: bool) -> bool:
+def _is_whole(value: Any) -> bool:
+    return hasattr(value, "__index__") or (isinstance(value, float) and value.is_integer())
+
+
+def _are_pairs(items: list[Any], order: Order, tags: bool) -> bool:
     """And not a list of tags, or a row of marks, for each image."""
     for item in items:
         if isinstance(item, str | bytes | Mapping | set) or not hasattr(item, "__len__"):
             return False
         if getattr(item, "ndim", 1) != 1 or len(item) not in (2, 3):
             return False
-    if names is None or len(items) != len(names):
+    if order.names is None or len(items) != len(order.names):
         return True
     keys = {cell_text(item[0]) for item in items}
     is_image = (key.isdigit() or has_image_suffix(key) for key in keys)
     return len(keys) == len(items) and (not tags or all(is_image))
 
 
-def _beside_images(labels: list[Any], flag: str, count: int) -> list[tuple[int, Any]]:
-    if len(labels) != count:
-        raise InputError(
-            f"{flag} has {len(labels):,} values for {count:,} images. Give one for each, with "
-            "None where there is no label, or a dict from an image's position to its label."
-        )
-    rows = [each.tolist() if hasattr(each, "tolist") else each for each in labels]
+def _for_each(keys: list[Any], labels: list[Any], flag: str) -> list[tuple[Any, Any]]:
+    rows = [*map(plain_value, labels)]
     widths = {len(row) if isinstance(row, list | tuple) else 0 for row in rows}
-    if len(widths) == 1 and min(widths) > 1 and all(x in (0, 1) for row in rows for x in row):
+    if (
+        len(widths) == 1
+        and min(widths) > 1
+        and all(cell_text(x) in _MARKS for row in rows for x in row)
+    ):
         raise InputError(
             f"{flag} has a row of 0 and 1 for each image, which names no class. Give each image "
             "its label, or a list of its tags."
         )
-    unknown = [not isinstance(each, str) and cell_text(each) == "-1" for each in labels]
+    unknown = [
+        isinstance(key, int) and not isinstance(each, str) and cell_text(each) == "-1"
+        for key, each in zip(keys, rows, strict=True)
+    ]
     if any(unknown):
         console.say(f"In {flag}, -1 is taken as no label.")
     return [
-        (at, each)
-        for at, each in enumerate(rows)
-        if not unknown[at] and (cell_text(each) or isinstance(each, list | tuple | set))
+        (key, each)
+        for key, each, is_unknown in zip(keys, rows, unknown, strict=True)
+        if not is_unknown
+        and (cell_text(each) or isinstance(each, list | tuple | set) or isinstance(key, str))
     ]
-
-
-def _image(key: Any, names: Sequence[str] | None, flag: str) -> str:
-    if isinstance(key, str | os.PathLike):
-        return os.fspath(key)
-    if not hasattr(key, "__index__") or getattr(key, "ndim", 0) > 0:
-        raise InputError(
-            f"{flag} names an image by a value of type {type(key).__name__}. Name it by its path, "
-            "or by its position among the images."
-        )
-    if names is not None and not 0 <= int(key) < len(names):
-        raise InputError(f"{flag} names image {key}. Give a position from 0 to {len(names) - 1:,}.")
-    return str(int(key)) if names is None else names[int(key)]

@@ -1,8 +1,6 @@
 """A table's rows to labelled images."""
 
-import ast
 import re
-from contextlib import suppress
 from pathlib import Path
 
 from twinlens.core.settings.reading import ReadingSettings
@@ -10,18 +8,18 @@ from twinlens.core.system.console import listed_briefly
 from twinlens.data.datasets import formats
 from twinlens.data.datasets.sources import ImageSet
 from twinlens.data.datasets.text import composed, plain_path
-from twinlens.data.tables.class_names import first_with_tags
 from twinlens.data.tables.collecting import LabelledImage, Labels, Unmatched
 from twinlens.data.tables.columns import Columns, Implied, cell, choose_columns
+from twinlens.data.tables.lists import LossyList, listed
 from twinlens.data.tables.matching import Matcher
 from twinlens.data.tables.sheets import UNCOMPUTED, Row
+from twinlens.data.tables.slips import first_with_tags
 from twinlens.data.tables.tags import NO_TAGS, TAG_SEPARATOR, joined_tags, tags_in
 from twinlens.data.tables.tools import cvat
 from twinlens.data.tables.tools.reading import read_label_sheets
 from twinlens.errors import InputError
 
 _PLURALS = "tags", "labels", "attribute_ids"
-_LONGEST_LIST = 10_000  # characters
 _FOOTER = re.compile(r"(?:grand |sub)?(?:totals?|sum|count)\b[^./\\]*", re.IGNORECASE)
 
 
@@ -56,7 +54,7 @@ def read_table(
         )
         labels.warnings.append(labels.garbled)
     if tags:
-        written = _as_tags(written, columns, labels)
+        written = _as_tags(rows, columns, labels)
     elif columns.heading in columns.sheet.with_lists:
         several = max(written, key=lambda each: TAG_SEPARATOR in each, default="")
         labels.problems.append(
@@ -127,8 +125,9 @@ def _labelled_rows(columns: Columns, labels: Labels, keep_blank: bool) -> list[R
     return rows
 
 
-def _as_tags(cells: list[str], columns: Columns, labels: Labels) -> list[str]:
+def _as_tags(rows: list[Row], columns: Columns, labels: Labels) -> list[str]:
     """Each cell's tags in their one spelling. An empty cell stays empty."""
+    cells = [*map(columns.label_of, rows)]
     if labels.tool and (count := cells.count(NO_TAGS)):
         labels.notices.append(f"{columns.where} says of {count:,} images that no tag applies.")
     if not labels.tool and _joins_by_spaces(cells, columns):
@@ -137,19 +136,18 @@ def _as_tags(cells: list[str], columns: Columns, labels: Labels) -> list[str]:
             "own, join the tags with semicolons, or call the column label."
         )
         cells = [TAG_SEPARATOR.join(each.split()) for each in cells]
-    return [each and _tags_of(each) for each in cells]
-
-
-def _tags_of(text: str) -> str:
-    if text.startswith("[") and len(text) < _LONGEST_LIST:  # as pandas writes a list
-        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            return joined_tags(map(str, ast.literal_eval(text)))
-    return joined_tags(tags_in(text))
+    for at, (row, text) in enumerate(zip(rows, cells, strict=True)):
+        try:
+            items = listed(text)
+            cells[at] = text and joined_tags(tags_in(text) if items is None else items)
+        except LossyList as loss:
+            labels.problems.append(f"Row {row.number} of {columns.where} holds {loss}.")
+    return cells
 
 
 def _joins_by_spaces(cells: list[str], columns: Columns) -> bool:
     """As Kaggle's tables do. Under any other heading, a space may be a part of a name."""
-    if any(set(each) & set(";,|[") for each in cells) or columns.heading.lower() not in _PLURALS:
+    if any(set(each) & set(";,|[{(") for each in cells) or columns.heading.lower() not in _PLURALS:
         return False
     has_spaces = any(len(each.split()) > 1 for each in cells)
     is_kaggles = any(re.fullmatch("image.?name", name, re.IGNORECASE) for name in columns.header)

@@ -4,7 +4,6 @@ import os
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from twinlens.core.settings.reading import ReadingSettings
@@ -14,7 +13,7 @@ from twinlens.data.datasets import shards
 from twinlens.data.datasets.discovery import search
 from twinlens.data.datasets.sources import ImageSet
 from twinlens.data.datasets.text import composed
-from twinlens.data.tables.class_names import as_audited, likely_mistakes
+from twinlens.data.tables.class_names import as_audited
 from twinlens.data.tables.collecting import WHAT_LABELS_IS, Labels
 from twinlens.data.tables.collecting import LabelledImage as LabelledImage
 from twinlens.data.tables.columns import Implied
@@ -57,7 +56,6 @@ def read_labels(
     if table:
         labels = read_table(table, images, reading, flag, implied, keep_blank, tags)
     given = [item.label for item in labels.items if item.label]
-    labels.warnings += likely_mistakes(given, tags)
     if not given and not labels.problems:
         lack = "no rows with both a path and a label" if table else "no subfolders with images"
         remedy = "Fill some in." if table else WHAT_LABELS_IS
@@ -101,9 +99,8 @@ def read_audit_table(
             f"--audit {source} has a confidence column, so its labels seem to be a model's own. "
             "If a person has checked every row, remove that column."
         )
-    # Warnings on names do not hold here, where a word such as "?" is no answer.
-    replace(table, warnings=[table.garbled] if table.garbled else []).tell()
-    rows = as_audited(table.items, known)
+    table.tell()
+    rows = table.items if reading.as_written else as_audited(table.items, known)
     if not any(item.label for item in rows):
         raise NoLabels(f"--audit {source} has no answers. Fill some in.")
     return rows

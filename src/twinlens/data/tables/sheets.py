@@ -203,9 +203,17 @@ def _shown(cell: Any) -> str:
     return str(value)
 
 
+def plain_value(value: Any) -> Any:
+    """In Python's own types, from NumPy, torch, pandas, Polars or Arrow."""
+    for way in ("as_py", "to_pylist", "tolist", "to_list"):
+        if hasattr(value, way):
+            return plain_value(getattr(value, way)())
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
 def cell_text(value: Any) -> str:
     """A value of JSON, Parquet or Python. Several are joined as tags are. A gap is empty."""
-    value = value.tolist() if hasattr(value, "tolist") else value  # from NumPy or torch
+    value = plain_value(value)
     if isinstance(value, list | tuple | set | frozenset):
         return TAG_SEPARATOR.join(sorted(set(map(cell_text, value)) - {""}))
     if isinstance(value, Mapping):

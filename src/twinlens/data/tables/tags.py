@@ -7,6 +7,7 @@ import numpy as np
 TAG_SEPARATOR = ";"
 NO_TAGS = TAG_SEPARATOR  # as a label, where an empty one stands for no answer
 NONE = "none"  # the same, as people write it
+UNSURE = "?"  # after a tag, if it is not known whether it applies
 
 
 def tags_in(label: str) -> list[str]:

@@ -49,6 +49,7 @@ def asked_by(settings: Asking, earlier: Asked | None = None) -> Asked:
     is_same = question == earlier.question
     anew = {*given, *(f.name for f in example_flags(settings) if f.metadata["needs"] in given)}
     flags = {name: value for name, value in earlier.flags.items() if is_same and name not in anew}
+    given |= {"as_written": True} if settings.as_written and (given or flags) else {}
     keep = settings.keep or (None if settings.sources else earlier.keep)
     return Asked(question, flags | given, keep, settings.tile)
 
@@ -127,12 +128,13 @@ def read_test(
     images: ImageSet,
     known: Sequence[Example[Any]],
     run: Run | None = None,
+    accepted: Sequence[Example[Any]] = (),
 ) -> list[Example[Any]]:
     """Also those that are `known`, which are not scored while they are."""
     assert settings.test is not None
     if settings.test_images is not None and not question_named(name).takes_test_images:
         raise InputError("--test-images is for masks. Here --test itself names the images.")
-    source = ExampleSource([as_path(settings.test)], "--test", images, settings, known)
+    source = ExampleSource([as_path(settings.test)], "--test", images, settings, known, accepted)
     listed, labelled = answered(read_examples(name, source, run)), keyed(known)
     test = [each.image for each in listed if each.image.key not in labelled]
     if not test:
@@ -220,7 +222,8 @@ def _edited_rows(run: Run, role: Role, reading: ReadingSettings) -> list[Example
     except NoLabels:
         return []
     flag = "--add" if role == "teach" else "--audit"
-    source = ExampleSource([table], flag, images, RefitSettings(run.folder.path), said.known)
+    settings = RefitSettings(run.folder.path, as_written=reading.as_written)
+    source = ExampleSource([table], flag, images, settings, said.known)
     now = keyed(answered(question_named(said.question).read(source)))
     changed = differing(now, before)
     found = known_to(run, identified([each.image for each in changed]))

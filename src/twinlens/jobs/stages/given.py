@@ -5,6 +5,7 @@ is named by its contents, so the same call finds the same run.
 """
 
 import hashlib
+import json
 import os
 import shutil
 import tempfile
@@ -17,10 +18,11 @@ from typing import Any, TypeVar
 from twinlens.core.settings.add import AddSettings
 from twinlens.core.settings.fit import FitSettings
 from twinlens.core.settings.refit import RefitSettings
-from twinlens.core.system import console, failures
+from twinlens.core.system import console, distributed, failures, storage
 from twinlens.data.images.parallel import map_in_threads
 from twinlens.data.images.reading import as_file, customary_range, is_pixels, named_errors
 from twinlens.data.tables.from_python import table_of
+from twinlens.data.tables.positions import Order, index_of
 from twinlens.data.tables.tools.hugging_face import named
 from twinlens.data.tables.writing import write_table
 from twinlens.errors import InputError
@@ -33,6 +35,7 @@ from twinlens.runs.run import Run
 Settings = TypeVar("Settings", FitSettings, RefitSettings, AddSettings)
 
 _TABLES = "labels", "add", "test", "audit"
+_INDEX = ".index.json"  # of a Series of images, for the labels that come later
 _TYPES = (
     "Give a path, a list of paths, an array shaped (images, height, width) or (images, height, "
     "width, bands), a list of arrays or PIL images, or one split of a Hugging Face dataset."
@@ -45,6 +48,8 @@ def as_files(settings: Settings, folder: RunFolder) -> Iterator[Settings]:
     files = _Files(folder)
     try:
         yield replace(settings, **files.write(settings))
+        if isinstance(settings, FitSettings):
+            files.keep_index(index_of(settings.images))
     except InputError as error:
         files.remove()
         for path, flag in files.flags.items():  # which the caller has never seen
@@ -61,18 +66,18 @@ class _Files:
     def write(self, settings: Settings) -> dict[str, Any]:
         given = {flag: getattr(settings, flag, None) for flag in _TABLES}
         changes: dict[str, Any] = {}
-        names, images = None, getattr(settings, "images", "")
+        images = getattr(settings, "images", "")
         if _is_dataset(images):
             images, column = _from_dataset(images, given["labels"])
             given["labels"] = given["labels"] if column is None else column
-        if hasattr(images, "iloc"):
-            given = {flag: _aligned(each, images.index) for flag, each in given.items()}
+        order = Order(index=index_of(images))
         if not _is_path(images):
             listed = _listed(images)
             if all(map(_is_path, listed)):
                 changes["images"], names = listed, [os.path.abspath(each) for each in listed]  # noqa: PTH100
             else:
                 changes["images"], names = self._write_images(listed, settings)
+            order = replace(order, names=names, are_files=changes["images"] is listed)
         tables = {
             flag: each for flag, each in given.items() if not (each is None or _is_path(each))
         }
@@ -80,13 +85,19 @@ class _Files:
         if tables and isinstance(settings, RefitSettings):
             run = FitRun.open(self._folder.path)
             answers = run.said.answers
-            tags |= isinstance(answers, NamedAnswers) and not (
-                answers.exclusive or settings.sources
-            )
-            names = _names_by_position(run)
+            is_tags = isinstance(answers, NamedAnswers) and not answers.exclusive
+            tags = tags or (is_tags and (tags is None or not settings.sources))
+            order = _order_of(run)
         for flag, each in tables.items():
-            changes[flag] = self._write_table(flag, *table_of(each, flag, names, tags))
+            changes[flag] = self._write_table(flag, *table_of(each, flag, order, bool(tags)))
         return changes
+
+    def keep_index(self, index: list[str] | None) -> None:
+        path = self._folder.given / _INDEX
+        if index is not None and distributed.is_first():
+            storage.write_json(path, index)
+        elif index is None:
+            path.unlink(missing_ok=True)
 
     def remove(self) -> None:
         for path in self._made:
@@ -176,30 +187,34 @@ def _bytes_at(path: str | None) -> bytes:
 
 def _listed(images: Any) -> list[Any]:
     is_one = is_pixels(images) and getattr(images, "ndim", 2) == 2
-    if isinstance(images, bytes | Mapping) or is_one or not isinstance(images, Iterable):
+    is_table = hasattr(images, "columns") or hasattr(images, "column_names")
+    if (
+        isinstance(images, bytes | Mapping)
+        or is_one
+        or is_table
+        or not isinstance(images, Iterable)
+    ):
         raise InputError(f"images is of type {type(images).__name__}. {_TYPES}")
     if len(shape := tuple(getattr(images, "shape", ()))) == 3 and shape[-1] <= 4:
         raise InputError(f"images has shape {shape}, which is one image. {_TYPES}")
-    listed = list(images)
+    listed = images.to_pylist() if hasattr(images, "to_pylist") else list(images)
     for each in listed:
         if not (_is_path(each) or is_pixels(each) or isinstance(each, bytes)):
             raise InputError(f"images holds a value of type {type(each).__name__}. {_TYPES}")
     return [str(each) if isinstance(each, str) else each for each in listed]  # not NumPy's text
 
 
-def _aligned(labels: Any, index: Any) -> Any:
-    """A Series of labels beside a Series of images goes by their common index."""
-    is_series = hasattr(labels, "iloc") and labels.ndim == 1
-    if not is_series or not labels.index.isin(index).all():
-        return labels
-    return (labels if labels.index.equals(index) else labels.reindex(index)).tolist()
-
-
-def _names_by_position(run: FitRun) -> list[str] | None:
-    """Of the images that `fit` was given, the unreadable ones too. None if they had no order."""
+def _order_of(run: FitRun) -> Order:
+    """Of the images that `fit` was given, the unreadable ones too."""
+    index, has_grown = None, bool(run.record.added)
+    if (path := run.folder.given / _INDEX).exists():
+        with storage.explained_damage(path):
+            index = [*map(str, json.loads(path.read_bytes()))]
     if len(listed := run.record.given.images) > 1:
-        return [os.path.abspath(run.recorded_path(each)) for each in listed]  # noqa: PTH100
+        names = [os.path.abspath(run.recorded_path(each)) for each in listed]  # noqa: PTH100
+        return Order(names, index, True, has_grown)
     if Path(run.manifest.root).parent.name != run.folder.given.name:
-        return None
+        return Order()
     skipped = [each.name for each in run.record.skipped if "/" not in each.name]
-    return sorted([*(entry.image.name for entry in run.manifest.of_fit), *skipped])
+    names = sorted([*(entry.image.name for entry in run.manifest.of_fit), *skipped])
+    return Order(names, index, False, has_grown)

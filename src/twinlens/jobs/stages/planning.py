@@ -35,6 +35,7 @@ from twinlens.runs.examples import Example
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.folder import RunFolder
 from twinlens.runs.record import RunRecord
+from twinlens.runs.run import Run
 from twinlens.runs.said import keyed
 from twinlens.training.adapt.budget import disk_bytes
 from twinlens.training.adapt.plan import FitPlan
@@ -75,14 +76,21 @@ def read_inputs(settings: FitSettings, earlier: RunRecord | None) -> Inputs:
             f"There is only one image, {found.images[0].name}, and fit learns from many. Give a "
             "folder with more images, or use twinlens predict to label this one."
         )
+    accepted = []
+    if earlier:  # what it was once given is not refused now
+        said = Run.open(settings.out).said
+        accepted = [*said.of_fit.values(), *said.test_of_fit.values()]
+        accepted += [*said.known, *said.test.values()] if said.question == asked.question else []
     train = []
     for name in settings.sources:
         source = ExampleSource[Any](
-            as_paths(getattr(settings, name)), flag_name(name), found, settings
+            as_paths(getattr(settings, name)), flag_name(name), found, settings, accepted=accepted
         )
         train = answered(read_examples(asked.question, source))
     require_enough(Examples(asked, train), train)
-    test = [] if settings.test is None else read_test(asked.question, settings, found, train)
+    test = []
+    if settings.test is not None:
+        test = read_test(asked.question, settings, found, train, accepted=accepted)
     labelled = keyed(train)
     examples = Examples(asked, train, [each for each in test if each.image.key not in labelled])
     seen = survey(found.images, settings, saved)

@@ -14,9 +14,11 @@ from twinlens.core.system import console
 from twinlens.core.system.console import counted, listed_briefly
 from twinlens.core.system.destinations import is_same
 from twinlens.core.system.writer import digest_of
+from twinlens.data.datasets.discovery import is_run_folder
 from twinlens.data.datasets.sources import ImageRef
 from twinlens.data.tables.class_names import new_names
-from twinlens.data.tables.labels import NoLabels
+from twinlens.data.tables.labels import NoLabels, read_labels
+from twinlens.data.tables.tags import tags_in
 from twinlens.errors import InputError, nearest_name_hint
 from twinlens.jobs.stages.examples import answered, asked_by, read_examples, read_test, take_edits
 from twinlens.questions.base import Auditable, ExampleSource, Labellable, able, question_named
@@ -48,6 +50,8 @@ _OVERRULES = "The audit, which --audit or --add would change, overrules the labe
 
 def revise(run: FitRun, settings: RefitSettings) -> Asked:
     """--rename comes after the command's tables, and so applies to them too."""
+    if settings.tags is None and _are_tags_again(run, settings):
+        settings = replace(settings, tags=True)
     asks_another = settings.question != run.said.question
     if settings.add is not None and settings.question and asks_another and run.said.teach:
         raise InputError(
@@ -78,7 +82,7 @@ def revise(run: FitRun, settings: RefitSettings) -> Asked:
         known = [*known, *run.said.known]
         asked = replace(asked, flags=asked.flags | {"audit": str(settings.audit)})
     if settings.test is not None:
-        test = read_test(asked.question, settings, run.images, known, run)
+        test = read_test(asked.question, settings, run.images, known, run, run.said.tested)
         run.log.note(Replace("test", test), origin=str(settings.test))
     if new:
         run.log.note(Rename(new))
@@ -130,15 +134,25 @@ def give_way_to_a_draw(run: FitRun) -> None:
     keep_earlier_audit(run, run.log.as_saved)
 
 
+def _are_tags_again(run: FitRun, settings: RefitSettings) -> bool:
+    """Whether --labels for a run of tags has any of those, or several in a row."""
+    if settings.labels is None or run.said.question != "tags":
+        return False
+    if is_run_folder(os.fspath(path := as_path(settings.labels))):
+        return FitRun.open(path).said.question == "tags"
+    rows = read_labels(path, run.images, settings, tags=True, refuse=False).items
+    own, given = set(run.said.names(run.said.known)), (tags_in(each.label) for each in rows)
+    if is_so := any(len(tags) > 1 or own.intersection(tags) for tags in given):
+        console.say("The run finds tags, and goes on doing so. For classes, add --no-tags.")
+    return is_so
+
+
 def _read(run: FitRun, settings: RefitSettings, question: str) -> list[Example[Any]]:
     name, said = next(iter(settings.sources), "add"), run.said
     if (given := getattr(settings, name)) is None:
         return []
     known = said.known if question == said.question else []
-    suggested = {image.place for image in said.suggested.values()}
-    source = ExampleSource(
-        as_paths(given), flag_name(name), run.images, settings, known, suggested, said.question
-    )
+    source = ExampleSource(as_paths(given), flag_name(name), run.images, settings, known)
     try:
         rows = read_examples(question, source, run)
     except NoLabels as refusal:  # a round of suggest --like may hold no member
@@ -208,6 +222,9 @@ def _add(run: FitRun, rows: list[Example[Any]], origin: str) -> None:
     # A file has one answer, also if it holds another picture now.
     places = {each.image.place for each in news}
     outdated = [Example(e.image, None) for e in said.train if e.image.place in places]
+    # A table that brings a new tag also says which of its unchanged rows lack that.
+    if said.question == "tags" and set(said.names(news)) - set(said.names(said.known)):
+        news = given
     changes: list[Change] = [Put("teach", outdated + news)] if news else []
     listed = _keys(said.listed if said.sought else ())
     passed = [each.image for each in rows if each.answer is None and each.image.key in listed]

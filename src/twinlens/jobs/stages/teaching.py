@@ -86,10 +86,11 @@ class Teaching:
         names, every = self.question.names(self.taught), range(len(points.images))
         guesses = answers.as_array(self._guesses(points, teacher, every), names)
         labels = answers.as_array([item.answer for item in self.taught], names)
+        is_open = answers.open_array([item.answer for item in self.taught], names)
         rows, held = (self._rows(items) for items in (self.taught, self.held_back))
         unlabelled = np.setdiff1d(np.arange(len(points.rows)), np.r_[rows, held])
         return make_lesson(
-            points.spaces[teacher], guesses, rows, labels, unlabelled, answers.exclusive
+            points.spaces[teacher], guesses, rows, labels, unlabelled, answers.exclusive, is_open
         )
 
     def right_before_and_after(self, points: PointSet, kept: Kept | None) -> tuple[int, int]:
@@ -103,7 +104,12 @@ class Teaching:
     def _right_in(self, points: PointSet, kept: Kept) -> int:
         """How many of `against_earlier` the taught labels get right in this space."""
         guesses = self._guesses(points, kept, self._rows(items := self.against_earlier).tolist())
-        return sum(said == item.answer for said, item in zip(guesses, items, strict=True))
+        answers = self.question.answers
+        return sum(
+            {*answers.names_in(said)} - {*answers.open_in(item.answer)}
+            == {*answers.names_in(item.answer)}
+            for said, item in zip(guesses, items, strict=True)
+        )
 
     def _guesses(self, points: PointSet, kept: Kept, rows: Sequence[int]) -> list[Any]:
         guide = self.question.guide(points, kept)

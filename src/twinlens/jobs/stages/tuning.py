@@ -122,7 +122,7 @@ def _job(teaching: Teaching, request: Request, started: float) -> tuple[TuningJo
     files = TuningFiles(run.folder.cache, run.folder.checkpoints, run.folder.tuning_metrics)
     asked = settings.time, request.steps, request.size, flags.seed, flags.lr, flags.batch_size
     labels = (
-        f"{i.image.name}\0{teaching.question.answers.joined(i.answer)}" for i in teaching.taught
+        f"{i.image.name}\0{teaching.question.answers.text(i.answer)}" for i in teaching.taught
     )
     names = (item.image.name for item in (*teaching.held_back, *points.tested))
     key = digest([repr((asked, parent.stored_as, teacher, len(images))), *labels, *names])
@@ -180,7 +180,7 @@ def _take_in(teaching: Teaching, job: TuningJob, parent: RunEncoder, result: Tun
     )
     seen = zip(run.manifest.add([i.image for i in teaching.taught]), teaching.taught, strict=True)
     account = Account(
-        seen=[SeenLabel(n, teaching.question.answers.joined(e.answer), e.group) for n, e in seen],
+        seen=[SeenLabel(n, teaching.question.answers.text(e.answer), e.group) for n, e in seen],
         held_back=len(teaching.held_back),
         set_aside=job.lesson.set_aside,
         pseudo_labels=len(job.lesson.guessed),

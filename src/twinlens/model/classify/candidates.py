@@ -169,11 +169,11 @@ def baseline_scores(
     start: Features, rows: np.ndarray, answers: np.ndarray, count: int, embeddings: np.ndarray
 ) -> np.ndarray:
     """(n, count) for `embeddings`, from the `answers` at `rows`: positions among `count` classes
-    (l,), or tags (l, count), each of which then applies from 0."""
+    (l,), or tags (l, count), each of which then applies from 0. There -1 is unknown."""
     labelled, tokens = (class_tokens(start, each) for each in (start.read(rows), embeddings))
     if answers.ndim == 1:
         return Baseline.fit(labelled, answers, count).scores(tokens)
-    fitted = (Baseline.fit(labelled, marks.astype(int), 2) for marks in answers.T)
+    fitted = (Baseline.fit(labelled[own >= 0], own[own >= 0].astype(int), 2) for own in answers.T)
     return np.hstack([np.diff(each.scores(tokens)) for each in fitted])
 
 

@@ -117,9 +117,9 @@ class LabellingState(PageState):
                     f"{name} into another class instead."
                 )
             rows = [
-                replace(each, answer=self.answers.of_names(set(names) - {name}))
+                replace(each, answer=self.answers.renamed(each.answer, {name: ""}))
                 for each in self.labels
-                if name in (names := self.answers.names_in(each.answer))
+                if name in self.answers.names_in(each.answer)
             ]
             self._say(Put("teach", rows))
 

@@ -9,9 +9,7 @@ from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.settings.refit import START, TUNED, Kept
 from twinlens.core.system import console
 from twinlens.core.system.console import listed_briefly
-from twinlens.data.tables.class_names import as_added, as_tested, lookalikes
 from twinlens.data.tables.labels import read_audit_table, read_labels_aloud
-from twinlens.data.tables.tags import TAG_SEPARATOR
 from twinlens.errors import InputError
 from twinlens.model.choosing import choose
 from twinlens.model.classify.assessment import (
@@ -85,23 +83,15 @@ class Classes(WholeImageQuestion[str, ClassOutcome | Results]):
     def read(self, source: ExampleSource[str]) -> Sequence[Example[str | None]]:
         known, given = self.names(source.known), (source.path, source.images, source.settings)
         if source.flag == "--audit":
-            rows = read_audit_table(*given, known)
+            items = read_audit_table(*given, known)
         else:
-            rows = read_labels_aloud(*given, source.flag, blanks=True)
-        if source.flag in ("--add", "--test"):
-            rows = (as_added if source.flag == "--add" else as_tested)(rows, known, source.flag)
-        names = sorted({row.label for row in rows} - {""})
-        if source.replaces == "tags" and (several := [n for n in names if TAG_SEPARATOR in n]):
-            raise InputError(
-                f"The run finds tags, and {source.flag} {source.path} holds several in one label, "
-                f"such as {several[0]}. Add --tags."
-            )
-        for warning in lookalikes(names) if source.flag == "--audit" else ():
-            console.warn(warning)
+            items = read_labels_aloud(*given, source.flag, blanks=True)
+        rows = self.vetted(source, self.answers.examples(items))
+        names = sorted({row.answer for row in rows if row.answer})
         if known and source.flag in _OF_NEW and (new := [n for n in names if n not in known]):
             tell, words = _OF_NEW[source.flag]
             tell(words.format(listed_briefly(new)))
-        return self.answers.examples(rows)
+        return rows
 
     def require_enough(self, examples: Sequence[Example[str]], source: str) -> None:
         if len(classes := self.names(examples)) < 2:

@@ -111,7 +111,8 @@ def audit(
     recall = {classes.index(name): rate for name, rate in examples.wishes.recall.items()}
     ruling = decide(answers, rule, recall, examples.wishes.max_error)
 
-    known, count = points.in_order(examples.known), len(points.rows)
+    known = points.in_order(each for each in examples.known if _is_whole(examples, each))
+    count = len(points.rows)
     own = [item for item in known if points.position_of[item.image.key] < count]
     marks = _marks(examples, [*own, *points.tested], classes)
     unlabelled = unlabelled_rows(points, known)
@@ -124,7 +125,7 @@ def audit(
 
 def _among(points: PointSet, examples: Examples[Any], classes: Sequence[str]) -> Audited | None:
     items, place, images = points.in_order(examples.audit), points.position_of, len(points.rows)
-    answered = np.array([item.answer is not None for item in items], bool)
+    answered = np.array([_is_whole(examples, item) for item in items], bool)
     if not answered.any():
         return None
 
@@ -149,6 +150,11 @@ def _among(points: PointSet, examples: Examples[Any], classes: Sequence[str]) ->
         splitter_of(points, points.in_order(known.values())),
         unlabelled_rows(points, [*known.values()]),
     )
+
+
+def _is_whole(examples: Examples[Any], item: Example[Any]) -> bool:
+    answers = able(examples.asked.question, Auditable, "--audit").answers
+    return item.answer is not None and not answers.open_in(item.answer)
 
 
 def _marks(

@@ -26,6 +26,7 @@ from twinlens.questions.scorecard import (
 )
 
 _COMMONEST = 10
+_NEVER = -1e9  # a score
 
 
 @dataclass(frozen=True)
@@ -42,12 +43,15 @@ class Evidence:
     worth: float = 1  # of each image, in independent trials; 0 if that is unknown
     right_in: Mapping[SpaceName, np.ndarray] = field(default_factory=dict)
     """Which images the same kind of head gets right in each space."""
+    is_open: np.ndarray | None = None
+    """(n, tags): where the truth is unknown. There a tag is neither true nor said."""
 
     @property
     def plain(self) -> Judged | None:
         """The baseline's answers."""
         if (scores := self.baseline) is None:
             return None
+        scores = scores if self.is_open is None else np.where(self.is_open, _NEVER, scores)
         best = np.arange(len(self.classes)) == scores.argmax(axis=1, keepdims=True)
         return replace(self.judged, said=best if self.exclusive else scores > 0, leads=scores)
 
@@ -75,6 +79,7 @@ class Evidence:
     def mistakes(self) -> Mistakes:
         truth, said = self.judged.truth, self.judged.said
         missed, false = np.nonzero(truth & ~said)[1].tolist(), np.nonzero(said & ~truth)[1].tolist()
+        lacks = ~truth if self.is_open is None else ~truth & ~self.is_open
         pairs: Counter[tuple[int | None, int | None]] = Counter(
             zip(missed, false, strict=True)
             if self.exclusive
@@ -85,7 +90,7 @@ class Evidence:
                 None if given is None else self.classes[given],
                 None if taken is None else self.classes[taken],
                 count,
-                int((~truth[:, taken] if given is None else truth[:, given]).sum()),
+                int((lacks[:, taken] if given is None else truth[:, given]).sum()),
             )
             for (given, taken), count in pairs.most_common(_COMMONEST)
         ]

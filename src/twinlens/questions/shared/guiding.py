@@ -44,7 +44,10 @@ class Search:
         labelled = self._positions(self.labels)
         sought = self.sought(name, example)
         passed = self._positions([item for item in self.refused if item.answer == sought])
-        others = np.setdiff1d([*labelled, *passed] if name else passed, [*members, *shown])
+        judged = [item for item in self.labels if name not in self.answers.open_in(item.answer)]
+        others = np.setdiff1d(
+            [*self._positions(judged), *passed] if name else passed, [*members, *shown]
+        )
         space = self.points.spaces[self.kept]
         scores = likeness(space, members, others.astype(int).tolist(), example)
         taken = [*labelled, *passed, *closed, *shown]

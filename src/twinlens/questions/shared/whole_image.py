@@ -10,6 +10,7 @@ from twinlens.core.settings.fit import FitSettings
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.settings.refit import START, Kept
 from twinlens.data.datasets.sources import ImageRef
+from twinlens.data.tables.class_names import renamings, vetted_names
 from twinlens.encoders.encoder import Encoder
 from twinlens.errors import InputError
 from twinlens.model.choosing import Choice
@@ -26,7 +27,7 @@ from twinlens.model.head import ClassHead
 from twinlens.model.prediction import Prediction, table_cell
 from twinlens.model.spaces.by_encoder import ENCODERS_OF, SpaceName
 from twinlens.model.spaces.features import Features, sample_positions, side_by_side
-from twinlens.questions.base import Examples, Fitted, Question, Suggestive, Tunable
+from twinlens.questions.base import Examples, ExampleSource, Fitted, Question, Suggestive, Tunable
 from twinlens.questions.results import (
     ClassGalleries,
     ClassGallery,
@@ -61,6 +62,31 @@ _WEAK = 0.7  # an accuracy, under which more labels come before an audit
 class WholeImageQuestion(Question[Answer, Fitted], Tunable, Suggestive):
     answers: NamedAnswers[Answer]
     learns_from_audit = True
+
+    def vetted(
+        self, source: ExampleSource[Answer], rows: Sequence[Example[Answer | None]]
+    ) -> Sequence[Example[Answer | None]]:
+        """Refuses names that look like slips, and spells the others as the run does."""
+
+        def names_of(examples: Sequence[Example[Any]]) -> list[str]:
+            answers = (each.answer for each in examples if each.answer is not None)
+            return [name for answer in answers for name in self.answers.names_in(answer)]
+
+        if source.settings.as_written:
+            return rows
+        given, known = names_of(rows), names_of(source.known)
+        accepted = known + names_of(source.accepted)
+        if (rename := getattr(source.settings, "rename", None)) is not None:  # it may mend them
+            new = dict(renamings(rename, {*given, *accepted}))
+            given, known = ([name for name in each if name not in new] for each in (given, known))
+            accepted += new.values()
+        known = [] if source.flag == "--labels" else known
+        tags = not self.answers.exclusive
+        spelled = vetted_names(given, source.flag, source.path, known, accepted, tags)
+        return [
+            e if e.answer is None else replace(e, answer=self.answers.renamed(e.answer, spelled))
+            for e in rows
+        ]
 
     def suggest(self, run: FitRun, count: int, reading: ReadingSettings) -> list[ImageRef]:
         said, labels = run.said, run.said.known
@@ -105,7 +131,7 @@ class Labelled(NamedTuple):
 
     start: Features
     rows: np.ndarray
-    answers: np.ndarray  # positions among the classes, or (labels, tags) bool
+    answers: np.ndarray  # positions among the classes, or (labels, tags) of 1, 0 and -1 for unknown
     kinds: int
 
 
@@ -116,6 +142,8 @@ class Answered(NamedTuple):
     members: Sequence[np.ndarray]  # the positions that have each class
     colouring: Colouring
     probabilities: np.ndarray | None = None  # (points, tags), where an image has several
+    of_labelled: np.ndarray | float = 1.0  # their confidence, which is less if a tag is guessed
+    given: np.ndarray | None = None  # (labelled, tags): those that are not guessed
 
 
 def cross_fitted_audit(
@@ -173,12 +201,13 @@ class WholeImageOutcome:
         new = sorted({*answers.names(test)} - {*head.classes}) if head.exclusive else []
         classes = *head.classes, *new
         truth = answers.as_array([item.answer for item in test], classes)
+        is_open = answers.open_array([item.answer for item in test], classes)
         embeddings = {name: self.run.embeddings(name).read(ids) for name in self.run.encoders}
 
         def judged_in(name: SpaceName, rule: Rule) -> Judged:
             own = head if name == choice.kept else head_in(name)
             found = own.probabilities(np.hstack([embeddings[each] for each in ENCODERS_OF[name]]))
-            return Judged.of(rule, np.pad(found, [(0, 0), (0, len(new))]), truth)
+            return Judged.of(rule, np.pad(found, [(0, 0), (0, len(new))]) * ~is_open, truth)
 
         names = {*compared, *([choice.untuned.kept, choice.tuned] if choice.tuned else [])}
         found = Evidence(
@@ -186,6 +215,7 @@ class WholeImageOutcome:
             images=[item.image for item in test],
             baseline=baseline_scores(*self.taught, embeddings[START]),
             groups=groups_of(test),
+            is_open=None if head.exclusive else is_open,
             right_in={name: judged_in(name, plain).right for name in names},
         )
         return replace(self, evidence=[*self.evidence, found])
@@ -252,14 +282,18 @@ def _predictions(
     labels = [*answered.labels, *map(head.label_of, found.said)]
     confidence = np.r_[sure.confidence, found.confidence].astype(float)
     review = confidence < (rule.review_below or 0)
-    confidence[sure.labelled], review[sure.labelled] = 1, False
+    confidence[sure.labelled], review[sure.labelled] = answered.of_labelled, False
     place = points.position_of | {key: at for at, key in enumerate(tested, len(points.images))}
     rows = [place[image.key] for image in images]  # copies share one
     files = np.bincount(rows, minlength=len(labels))
     of_test = files[len(points.images) :] @ found.said
+    given = [np.isin(own, sure.labelled).sum() for own in answered.members]
+    given = given if answered.given is None else answered.given.sum(axis=0)
     classes = {
-        name: ClassCount(int(np.isin(own, sure.labelled).sum()), int(files[own].sum() + more))
-        for name, own, more in zip(head.classes, answered.members, of_test, strict=True)
+        name: ClassCount(int(labelled), int(files[own].sum() + more))
+        for name, labelled, own, more in zip(
+            head.classes, given, answered.members, of_test, strict=True
+        )
     }
     header, numbers = Prediction.columns(), [confidence[rows].tolist()]
     if rule.review_below is not None:

@@ -24,6 +24,8 @@ from twinlens.runs.points import PointSet
 _SETTING = Setting(0.5, surroundings=True)
 FEWEST_FOR_ESTIMATE = 10  # labelled images
 _USUAL_GAIN, _GAIN_DOUBT = 8.0, 0.5  # from scores to logits; the spread of its logarithm
+_SURELY_RIGHT = 10.0  # a margin
+FEWEST_OF_EACH = 3  # images with a tag, and without it
 _BEYOND_LUCK = 3  # standard errors
 
 
@@ -34,6 +36,7 @@ class Tagged:
     tags: tuple[str, ...]
     rows: np.ndarray  # (l,) positions among the points
     marks: np.ndarray  # (l, tags) bool
+    is_open: np.ndarray  # (l, tags) bool: where a label neither gives the tag nor denies it
     folds: np.ndarray  # (l,)
     units: np.ndarray  # (l,)
 
@@ -42,11 +45,12 @@ class Tagged:
         """Near-copies are sought in `space`."""
         items, tags = points.in_order(labels), TAG_SETS.names(labels)
         splitter = splitter_of(points, items, space)
-        marks = TAG_SETS.as_array([item.answer for item in items], tags)
-        return cls(tuple(tags), splitter.rows, marks, splitter.folds(), splitter.units)
+        answers = [item.answer for item in items]
+        marks, is_open = TAG_SETS.as_array(answers, tags), TAG_SETS.open_array(answers, tags)
+        return cls(tuple(tags), splitter.rows, marks, is_open, splitter.folds(), splitter.units)
 
     def only(self, chosen: np.ndarray) -> Self:
-        parts = self.rows, self.marks, self.folds, self.units
+        parts = self.rows, self.marks, self.is_open, self.folds, self.units
         return type(self)(self.tags, *(each[chosen] for each in parts))
 
     def scoring(self, space: Space) -> np.ndarray:
@@ -61,6 +65,23 @@ class Tagged:
     def without(self, rows: np.ndarray) -> Self:
         return self.only(~np.isin(self.rows, rows))
 
+    def teaching(self, space: Space) -> np.ndarray:
+        """(l, tags) bool: the marks to learn from.
+
+        A tag that hardly any label denies would apply everywhere. So it is taken to be absent from
+        those open images that are nearer to the least like its own than to these.
+        """
+        taught, lacking = ~self.is_open, (~self.marks & ~self.is_open).sum(axis=0)
+        is_short = self.is_open.any(axis=0) & self.marks.any(axis=0) & (lacking < FEWEST_OF_EACH)
+        for tag in np.flatnonzero(is_short):
+            points, own, others = space.points[self.rows], self.marks[:, tag], self.is_open[:, tag]
+            likeness, count = points @ points[own].mean(axis=0), own.sum()
+            low, high = np.quantile(likeness[others], [0.25, 1])
+            if count > 1:  # each without itself
+                high = (likeness[own].mean() * count - 1) / (count - 1)
+            taught[:, tag] |= likeness <= max((low + high) / 2, low)
+        return taught
+
 
 def learn_tags(space: Space, known: Tagged) -> tuple[Tagger, np.ndarray]:
     """Also the logits by the other folds, (l, tags), of the labels that are `scoring`."""
@@ -68,28 +89,38 @@ def learn_tags(space: Space, known: Tagged) -> tuple[Tagger, np.ndarray]:
     ridge = Ridge(space, LabelIndex(("",), known.rows, np.zeros(count, int), np.arange(count)))
 
     def coefficients(used: np.ndarray) -> np.ndarray:
-        shares = known.marks[used].mean(axis=0)
-        (found,) = ridge.fit(used, known.marks[used] - shares, [_SETTING])
-        # A tag applies from halfway between its share of the labels and a half, so that a rare
-        # one is neither never given nor given too freely.
-        found[-1] += shares - (shares + 0.5) / 2
+        taught = np.zeros(known.marks.shape, bool)
+        taught[used] = known.only(used).teaching(space)
+        found = np.zeros((ridge.describe(known.rows[:1]).shape[1], len(known.tags)), np.float32)
+        patterns, pattern_of = np.unique(taught, axis=1, return_inverse=True)
+        for number, labels in enumerate(patterns.T):  # tags that the same labels teach share a fit
+            tags = pattern_of.ravel() == number
+            marks = known.marks[labels][:, tags]
+            shares = marks.sum(axis=0) / max(len(marks), 1)
+            if len(marks):
+                found[:, tags] = ridge.fit(labels, marks - shares, [_SETTING])[0]
+            # A tag applies from halfway between its share of the labels and a half, so that a rare
+            # one is neither never given nor given too freely.
+            found[-1, tags] += shares - (shares + 0.5) / 2
         return found
 
     held_out = np.zeros(known.marks.shape, np.float32)
     for members, rows in known.each_fold():
         held_out[members] = ridge.describe(rows) @ coefficients(~np.isin(known.rows, rows))
     held_out = held_out[scoring := known.scoring(space)]
-    gain = _gain(held_out, known.marks[scoring])
+    is_known = ~known.is_open[scoring]
+    gain = _gain(held_out[is_known], known.marks[scoring][is_known])
     arrays = ridge.arrays(gain * coefficients(np.ones(count, bool)))
     return Tagger(known.tags, arrays), gain * held_out
 
 
-def beats_guessing(marks: np.ndarray, scores: np.ndarray) -> bool:
-    """By the ranks that each tag's images have among all (van Elteren's test)."""
-    count, own = len(marks), marks.sum(axis=0)
-    ranks = scipy.stats.rankdata(scores, axis=0) - (count + 1) / 2
-    variance = (own * (count - own)).sum() * (count + 1) / 12
-    return bool((ranks * marks).sum() > _BEYOND_LUCK * np.sqrt(variance))
+def beats_guessing(marks: np.ndarray, scores: np.ndarray, is_open: np.ndarray | None) -> bool:
+    """By the ranks that each tag's images have among those that say (van Elteren's test)."""
+    scores = scores if is_open is None else np.where(is_open, np.nan, scores)
+    count, own = (~np.isnan(scores)).sum(axis=0), marks.sum(axis=0)
+    ranks = scipy.stats.rankdata(scores, axis=0, nan_policy="omit") - (count + 1) / 2
+    variance = (own * (count - own) * (count + 1)).sum() / 12
+    return bool(ranks[marks].sum() > _BEYOND_LUCK * np.sqrt(variance))
 
 
 def choose_untuned(
@@ -114,7 +145,8 @@ def choose_space(spaces: Spaces, known: Tagged, risks: TrainingRisks, keep: Kept
 
     def has_signal(tuned: Kept) -> bool:
         pair = found[choice.kept], found[tuned]
-        return any(beats_guessing(known.marks[np.isin(known.rows, e.rows)], e.logits) for e in pair)
+        scored = ((known.only(np.isin(known.rows, each.rows)), each.logits) for each in pair)
+        return any(beats_guessing(own.marks, logits, own.is_open) for own, logits in scored)
 
     return choose_tuned(choice, found, has_signal)
 
@@ -123,6 +155,7 @@ def _held_out(space: Space, known: Tagged) -> HeldOut:
     with single_threaded_blas():
         logits, scored = learn_tags(space, known)[1], known.only(known.scoring(space))
     margins = np.where(scored.marks, logits, -logits) / _USUAL_GAIN
+    margins[scored.is_open] = _SURELY_RIGHT  # in every space, so that it favours none
     return HeldOut(scored.rows, scored.units, scored.folds, logits, margins)
 
 

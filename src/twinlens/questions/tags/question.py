@@ -1,11 +1,9 @@
 """Which tags apply? Labelled by --labels with --tags."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
-from pathlib import Path
 
 import numpy as np
 from scipy import special
@@ -14,9 +12,9 @@ from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.settings.refit import START, Kept
 from twinlens.core.system import console
 from twinlens.core.system.console import counted, listed_briefly
-from twinlens.data.tables.class_names import first_with_tags, lookalikes
 from twinlens.data.tables.labels import LabelledImage, read_audit_table, read_labels
-from twinlens.data.tables.tags import NONE
+from twinlens.data.tables.slips import first_with_tags
+from twinlens.data.tables.tags import NONE, UNSURE, tags_in
 from twinlens.errors import InputError
 from twinlens.model.classify.assessment import probabilities_at
 from twinlens.model.classify.candidates import held_out_baseline, single_threaded_blas
@@ -47,6 +45,7 @@ from twinlens.questions.shared.whole_image import (
 from twinlens.questions.tags.head import Tagger
 from twinlens.questions.tags.learning import (
     FEWEST_FOR_ESTIMATE,
+    FEWEST_OF_EACH,
     Tagged,
     beats_guessing,
     choose_space,
@@ -59,10 +58,8 @@ from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet
 
 _AVERAGE_PRECISION = Metric("mean_average_precision", class_key="average_precision")
-_FEWEST_OF_EACH = 3  # images with a tag, and without it
 _OF_NEW = {
-    "--add": "{} is new to the run, whose other labels count as lacking it. Correct those that "
-    "have it.",
+    "--add": "{} is new to the run. Its other labels leave that open, until you give them again.",
     "--audit": "No label has the audit's {}, which now counts as a tag.",
     "--test": "No label has the test's {}, which is not scored.",
 }
@@ -88,15 +85,16 @@ class TagGuide(Guide):
     def estimate(self, labels: Sequence[Example[TagSet]]) -> Measure | None:
         if (known := self._known(labels)) is None or len(known.rows) < FEWEST_FOR_ESTIMATE:
             return None
-        marks = known.marks[known.scoring(self.space)]
-        if len(marks) < FEWEST_TO_JUDGE:
+        scored = known.only(known.scoring(self.space))
+        if len(scored.rows) < FEWEST_TO_JUDGE:
             return None
-        right = ((learn_tags(self.space, known)[1] >= 0) == marks).all(axis=1)
+        said = learn_tags(self.space, known)[1] >= 0
+        right = ((said == scored.marks) | scored.is_open).all(axis=1)
         return rate(TAG_ACCURACY, Basis.HELD_OUT, right)
 
     def _known(self, labels: Sequence[Example[TagSet]]) -> Tagged | None:
         usable = self.points.in_order(labels)
-        is_varied = len({item.answer for item in usable}) > 1
+        is_varied = _differ(usable)
         return Tagged.of(self.points, usable, self.space) if is_varied else None
 
 
@@ -105,33 +103,33 @@ class Tags(WholeImageQuestion[TagSet, TagOutcome]):
 
     def read(self, source: ExampleSource[TagSet]) -> Sequence[Example[TagSet | None]]:
         known = self.names(source.known)
-        rows = self.answers.examples(
-            _audit(source, known) if source.flag == "--audit" else _table(source)
-        )
-        counts = Counter(tag for each in rows for tag in each.answer or ())
-        new = sorted(counts.keys() - set(known)) if known and source.flag in _OF_NEW else []
-        listed = first_with_tags(sorted(counts))
-        if listed and (set(listed) & set(",|") or all(len(e.answer or ()) < 2 for e in rows)):
-            raise _several(listed, source.path)
-        for name in new if source.flag == "--add" else ():
-            if len(parts := re.split(r"\s*[,|]\s*|\s+", name)) > 1 and set(parts) <= set(known):
-                raise _several(name, source.path)
+        items = _audit(source, known) if source.flag == "--audit" else _table(source)
+        rows = self.vetted(source, _examples(items, source, known))
+        tagged = [TAG_SETS.names_in(each.answer) for each in rows if each.answer is not None]
+        counts = Counter(tag for own in tagged for tag in own)
+        new = sorted(counts.keys() - set(known))
+        # Where no row has a semicolon, something else may join the tags.
+        if not source.settings.as_written and all(len(own) < 2 for own in tagged):
+            listed = first_with_tags(sorted(counts))
+            if listed in new and listed not in self.names(source.accepted):
+                raise InputError(
+                    f"The tag {listed} in {source.path} looks like several. Join tags with "
+                    "semicolons, or add --as-written if it is one."
+                )
         answered = counted(sum(each.answer is not None for each in rows), "image")
         named = listed_briefly([f"{tag} ({count:,})" for tag, count in sorted(counts.items())])
         console.say(
             f"{source.flag} {source.path}: {answered} with {counted(len(counts), 'tag')}: {named}."
         )
-        for warning in lookalikes(counts) if source.flag == "--audit" else ():
-            console.warn(warning)
-        if new:
+        if new and known and source.flag in _OF_NEW:
             console.warn(_OF_NEW[source.flag].format(listed_briefly(new)))
         return rows
 
     def require_enough(self, examples: Sequence[Example[TagSet]], source: str) -> None:
-        if len({each.answer for each in examples}) < 2:
+        if not _differ(examples):
             raise InputError(
                 f"The readable images in {source} all have the same tags, so there is nothing to "
-                "learn. Add images with other tags, or with none."
+                f"learn. Add images with other tags, or with {NONE} for a label."
             )
 
     def next_step(self, table: str) -> tuple[str, str]:
@@ -143,7 +141,8 @@ class Tags(WholeImageQuestion[TagSet, TagOutcome]):
         spaces, known = points.spaces, Tagged.of(points, examples.taught, points.spaces[START])
         choice = choose_space(spaces, known, run.record.risks, examples.keep)
         space, answers = spaces[choice.kept], tag_answers(spaces, known)
-        taught = Labelled(spaces.features[START], known.rows, known.marks, len(known.tags))
+        marks = np.where(known.teaching(spaces[START]), known.marks, -1)
+        taught = Labelled(spaces.features[START], known.rows, marks, len(known.tags))
         with single_threaded_blas():
             head, logits = learn_tags(space, known)
             logits = logits if choice.logits is None else choice.logits
@@ -151,10 +150,13 @@ class Tags(WholeImageQuestion[TagSet, TagOutcome]):
             audited, found = cross_fitted_audit(head, examples, points, choice, answers, taught)
             if len(known.rows) >= FEWEST_FOR_ESTIMATE and len(logits) >= FEWEST_TO_JUDGE:
                 scored = known.only(scoring := known.scoring(space))
-                judged = Judged.of(Rule(False), special.expit(logits), scored.marks)
+                judged = Judged.of(
+                    Rule(False), special.expit(logits) * ~scored.is_open, scored.marks
+                )
                 images = [points.images[row] for row in scored.rows]
                 scores = held_out_baseline(*taught, known.rows, known.each_fold())[scoring]
-                found.append(Evidence(Basis.HELD_OUT, known.tags, False, judged, images, scores))
+                held = Evidence(Basis.HELD_OUT, known.tags, False, judged, images, scores)
+                found.append(replace(held, is_open=scored.is_open))
         audited = audited.with_mean(probabilities[audited.unlabelled].sum(axis=0))
         return TagOutcome(run, points, choice, head, taught, audited, found, known, probabilities)
 
@@ -179,31 +181,56 @@ class Tags(WholeImageQuestion[TagSet, TagOutcome]):
         head, known = fitted.head, fitted.known
         found = Judged.unknown(head.decisions.rule, fitted.probabilities)
         leading = (found.said + fitted.probabilities / 2).argmax(axis=1)
-        found.said[known.rows] = known.marks
+        # What a label leaves open is guessed.
+        said = found.said[known.rows] = np.where(known.is_open, found.said[known.rows], known.marks)
+        chances = np.where(said, own := fitted.probabilities[known.rows], 1 - own)
+        sure = np.where(known.is_open, chances, 1).prod(axis=1)
         labels, members = [*map(head.label_of, found.said)], [*map(np.flatnonzero, found.said.T)]
         colouring = Colouring(known.tags, leading, found.confidence, known.rows)
-        answered = Answered(labels, members, colouring, fitted.probabilities)
+        answered = Answered(labels, members, colouring, fitted.probabilities, sure, known.marks)
         return fitted.results(_scorecard(fitted), answered)
 
 
+def _differ(examples: Sequence[Example[TagSet]]) -> bool:
+    return len({tuple(TAG_SETS.names_in(each.answer)) for each in examples}) > 1
+
+
+def _examples(
+    items: Sequence[LabelledImage], source: ExampleSource[TagSet], known: Sequence[str]
+) -> list[Example[TagSet | None]]:
+    """A question mark leaves a tag open, if that is a tag of the table or of the run."""
+    written = {tag for item in items for tag in tags_in(item.label)}
+    marked = {tag: tag[:-1].strip() for tag in written - {*known} if tag.endswith(UNSURE)}
+    unsure = {tag: name for tag, name in marked.items() if name in written or name in known}
+    old = {tag for each in source.accepted for tag in each.answer}
+    for tag in sorted(marked.keys() - unsure.keys() - old):
+        if marked[tag].strip(UNSURE) and not source.settings.as_written:
+            raise InputError(
+                f"In {source.flag} {source.path}, {tag} leaves {marked[tag]} open, but no image "
+                "has that tag. Give it to one, or add --as-written if that is its name."
+            )
+
+    def answer(tags: Sequence[str]) -> TagSet:
+        given = TAG_SETS.of_names(tag for tag in tags if tag not in unsure)
+        return TAG_SETS.left_open(given, (unsure[tag] for tag in tags if tag in unsure))
+
+    return [Example(i.image, answer(tags_in(i.label)) if i.label else None, i.group) for i in items]
+
+
 def _table(source: ExampleSource[TagSet]) -> list[LabelledImage]:
-    """An empty cell means no tag. Where twinlens has asked, or with --add, it means no answer."""
+    """An empty cell is no answer. Only among predictions does it say that no tag applies."""
     table = read_labels(
         source.path, source.images, source.settings, flag=source.flag, keep_blank=True, tags=True
     )
-    empty = (
-        set() if table.tool or source.flag == "--add" else {i for i in table.items if not i.label}
-    )
-    blank = {row for row in empty if row.image.place not in source.suggested}
-    if 2 * len(blank) > len(table.items):
-        raise InputError(
-            f"{len(blank):,} of the {len(table.items):,} rows of {source.path} are empty. Write "
-            f"{NONE} where no tag applies, and remove the rows that you have not looked at."
-        )
-    if blank:
-        console.say(f"No tag is taken to apply to {counted(len(blank), 'empty row')}.")
     table.tell()
-    return [replace(row, label=NONE) if row in blank else row for row in table.items]
+    if "confidence" in table.header and source.flag != "--add":
+        return [replace(row, label=row.label or NONE) for row in table.items]
+    if not table.tool and (empty := sum(not row.label for row in table.items)):
+        console.warn(
+            f"{source.flag} {source.path} has {counted(empty, 'empty row')}, of which nothing is "
+            f"learnt or scored. Write {NONE} where no tag applies."
+        )
+    return table.items
 
 
 def _audit(source: ExampleSource[TagSet], known: Sequence[str]) -> list[LabelledImage]:
@@ -213,21 +240,17 @@ def _audit(source: ExampleSource[TagSet], known: Sequence[str]) -> list[Labelled
     return rows
 
 
-def _several(name: str, source: Path) -> InputError:
-    return InputError(f"The tag {name} in {source} looks like several. Join tags with semicolons.")
-
-
 def _scorecard(outcome: TagOutcome) -> Scorecard:
     card, known = outcome.scorecard("{:,} images, with up to {:,} tags each."), outcome.known
-    trials = [each.judged for each in outcome.evidence if each.basis in card.bases]
+    trials = [each for each in outcome.evidence if each.basis in card.bases]
     findings = [Finding(Remark.TOO_FEW_LABELS)]
     if trials:
-        is_found = any(beats_guessing(each.truth, each.leads) for each in trials)
+        is_found = any(beats_guessing(e.judged.truth, e.judged.leads, e.is_open) for e in trials)
         card = replace(card, signal="found" if is_found else "unproven")
         findings = [Finding(Remark.TOKEN_BASELINE, outcome.run.plan.start_size)]
-    fewer = np.minimum(known.marks.sum(axis=0), (~known.marks).sum(axis=0))
-    if scarce := [known.tags[at] for at in np.flatnonzero(fewer < _FEWEST_OF_EACH)]:
-        findings.append(Finding(Remark.SCARCE_TAGS, _FEWEST_OF_EACH, scarce))
+    fewer = np.minimum(known.marks.sum(axis=0), (~known.marks & ~known.is_open).sum(axis=0))
+    if scarce := [known.tags[at] for at in np.flatnonzero(fewer < FEWEST_OF_EACH)]:
+        findings.append(Finding(Remark.SCARCE_TAGS, FEWEST_OF_EACH, scarce))
     measures = [each for evidence in outcome.evidence for each in _measures(evidence)]
     return replace(card, leading=[TAG_ACCURACY], measures=measures, findings=findings)
 

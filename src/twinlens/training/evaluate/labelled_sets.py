@@ -10,7 +10,7 @@ import numpy as np
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.system import console
 from twinlens.data.datasets.sources import ImageRef, ImageSet, Skipped, identified
-from twinlens.data.tables.class_names import as_tested
+from twinlens.data.tables.class_names import vetted_names
 from twinlens.data.tables.labels import LabelledImage, read_labels_aloud
 from twinlens.errors import InputError
 
@@ -72,7 +72,11 @@ def read_sets(
     train_flag, test_flag = flags
     learnt = read_labels_aloud(train, images, reading, train_flag)
     classes = tuple(sorted({item.label for item in learnt}))
-    scored = as_tested(read_labels_aloud(test, images, reading, test_flag), {*classes}, test_flag)
+    scored = read_labels_aloud(test, images, reading, test_flag)
+    if not reading.as_written:
+        vetted_names(names := [item.label for item in learnt], train_flag, train)
+        spelled = vetted_names([item.label for item in scored], test_flag, test, names)
+        scored = [replace(item, label=spelled.get(item.label, item.label)) for item in scored]
     if len(classes) < 2:
         raise InputError(f"{train_flag} has only the class {classes[0]}. Give two classes or more.")
     if unknown := sorted({item.label for item in scored}.difference(classes)):

@@ -58,13 +58,15 @@ def make_lesson(
     labels: np.ndarray,
     unlabelled: np.ndarray,
     exclusive: bool,
+    is_open: np.ndarray | bool = False,
 ) -> Lesson:
-    """`guesses` (points, classes) and the `labels` of `rows` are bool.
+    """`guesses` (points, classes) and the `labels` of `rows` are bool. Those say nothing where
+    a tag `is_open`.
 
     A label that its neighbours outvote is left out, so that a wrong one is not learnt by heart.
     """
     said = guesses.copy()
-    said[rows] = labels
+    said[rows] = np.where(is_open, guesses[rows], labels)
     neighbours = space.neighbours[:, : space.within_class(_NEIGHBOURS)]
     votes = np.zeros(said.shape, np.float32)
     for column in neighbours.T:
@@ -79,8 +81,10 @@ def make_lesson(
     # Where that goes for most of a class's labels, it is the neighbours that cannot see the class.
     restored = labels & ((labels & ~is_sure[rows]).sum(axis=0) * 2 > labels.sum(axis=0))
     is_sure[rows] |= restored.any(axis=1, keepdims=True) if exclusive else restored
+    set_aside = int((~is_sure[rows] & np.logical_not(is_open)).any(axis=1).sum())
+    if not exclusive:
+        is_sure[rows] &= np.logical_not(is_open)
     usable, marks = is_sure.sum(axis=1) > 0, np.where(is_sure, said, UNKNOWN).astype(np.int8)
-    set_aside = int((~is_sure[rows]).any(axis=1).sum())
     return Lesson(rows[usable[rows]], unlabelled[usable[unlabelled]], marks, exclusive, set_aside)
 
 

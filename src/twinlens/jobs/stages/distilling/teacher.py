@@ -109,7 +109,10 @@ def accuracy(
     theirs = head.probabilities(np.hstack([each.embeddings for each in embedded]))
     answers = able(head.question, Auditable, "--test").answers
     truth = answers.as_array([item.answer for item in items], head.classes)
-    right = ((head.said(each) == truth).all(axis=1) for each in (found.embeddings, theirs))
+    is_open = answers.open_array([item.answer for item in items], head.classes)
+    right = (
+        ((head.said(each) == truth) | is_open).all(axis=1) for each in (found.embeddings, theirs)
+    )
     return Accuracy(len(items), *(float(each.mean()) for each in right))
 
 
