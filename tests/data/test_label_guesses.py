@@ -31,7 +31,7 @@ def table(labels):
     ("text", "notice"),
     [
         ("a,0.png\nb,1.png", "no header, and labels are read from column 1"),
-        ("file,split,type\n0.png,train,a\n1.png,test,b", "from type, not split"),
+        ("file,split,type\n0.png,train,a\n1.png,train,b", "from type, not split"),
         ("path,label\n0,a\n1.PNG,b", "2 paths in"),
         ("choice,id,image\na,1,/data/upload/1/3fa85f61-0.png\nb,0,x/0a1b2c3d-1.png", "to 0.png"),
     ],
@@ -63,9 +63,6 @@ def test_another_code_page_is_never_read_in_silence(said, code, name):
 @pytest.mark.parametrize(
     ("folders", "warning"),
     [
-        (["train/cat", "train/dog", "test/cat"], "data/train."),
-        (["Training/cat", "val/cat"], "data/Training."),
-        (["seg_train/cat", "seg_test/cat"], "data/seg_train."),
         (["flowers/rose", "flowers/tulip"], "flowers/rose, are not used"),
         (["train", "car"], None),
     ],

@@ -6,7 +6,9 @@ import json
 import zipfile
 
 import datasets
+import numpy as np
 import pytest
+from label_studio_sdk.converter import Converter
 from PIL import Image
 
 from twinlens.core.settings.reading import ReadingSettings
@@ -113,14 +115,19 @@ def json_min(labels):
     return "min.json", json.dumps(list(flat(labels)), indent=2)
 
 
-def studio_csv(labels):
+def as_csv(rows):
     rows = [
-        {k: json.dumps(v) if isinstance(v, dict) else v for k, v in r.items()} for r in flat(labels)
+        {k: json.dumps(v) if isinstance(v, dict | list) else v for k, v in r.items()} for r in rows
     ]
-    writer = csv.DictWriter(text := io.StringIO(), sorted(rows[0]), quoting=csv.QUOTE_NONNUMERIC)
+    header = sorted({key for row in rows for key in row})
+    writer = csv.DictWriter(text := io.StringIO(), header, quoting=csv.QUOTE_NONNUMERIC)
     writer.writeheader()
     writer.writerows(rows)
-    return "project.csv", text.getvalue()
+    return text.getvalue()
+
+
+def studio_csv(labels):
+    return "project.csv", as_csv(flat(labels))
 
 
 def json_lines(labels):
@@ -128,7 +135,23 @@ def json_lines(labels):
     return "metadata.jsonl", "\n".join(map(json.dumps, rows)) + "\n"
 
 
+def fiftyone(labels):
+    numbers = {name[:-4]: [NAMES.index(each) for each in own] for name, own in labels.items()}
+    targets = {name: own[0] if len(own) == 1 else own or None for name, own in numbers.items()}
+    return "labels.json", json.dumps({"classes": NAMES, "labels": targets})
+
+
+def fiftyone_with_confidence(labels):
+    targets = {
+        name[:-4]: [{"label": each, "confidence": None} for each in own] or None
+        for name, own in labels.items()
+    }
+    return "labels.json", json.dumps({"classes": None, "labels": targets})
+
+
 WRITERS = [
+    fiftyone,
+    fiftyone_with_confidence,
     roboflow,
     cvat,
     cvat_zip,
@@ -158,6 +181,107 @@ def test_annotators_who_disagree_are_named_unless_one_is_the_ground_truth(read):
         read("p.json", json.dumps(task))
     answers[1]["ground_truth"] = True
     assert read("p.json", json.dumps(task)) == {"a.jpg": "dog"}
+
+
+@pytest.mark.parametrize(
+    "outline",
+    [{"x": 1, "y": 1, "width": 2, "height": 2}, {"points": [[0, 0], [9, 0], [0, 9]]}, {"rle": [0]}],
+)
+def test_a_regions_choice_is_not_the_images(read, outline):
+    region = {"id": "r", "from_name": "cell", "type": "polygon", "value": outline}
+    choice = {"id": "r", "from_name": "label", "type": "choices"}
+    of_region = [region, choice | {"value": outline | {"choices": ["dead"]}}]
+    task = {"data": {"image": "a.jpg"}, "annotations": [{"result": of_region}]}
+    with pytest.raises(InputError, match="no choices for whole images"):
+        read("p.json", json.dumps([task]))
+    of_region += annotation(["cat"])["result"]
+    assert read("p.json", json.dumps([task])) == {"a.jpg": "cat"}
+
+
+INTERFACE = """<View><Image name="image" value="$image"/>
+<Choices name="category" toName="image" choice="multiple">{0}</Choices>
+<Taxonomy name="species" toName="image">{0}</Taxonomy>
+<Polygon name="cell" toName="image"/>
+<Choices name="label" toName="image" perRegion="true" choice="multiple">{0}</Choices></View>"""
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_label_studios_own_converter_changes_nothing(read, tmp_path, seed):
+    generator, listed, wanted = np.random.default_rng(seed), [], {}
+    names = ["cat", "sea lion", 'the "7", ½']
+
+    def chosen():
+        return sorted(generator.choice(names, generator.integers(1, 4), replace=False).tolist())
+
+    for at, name in enumerate(CLASSES):
+        own = chosen()
+        kind, control = ("taxonomy", "species") if seed % 2 else ("choices", "category")
+        value = {kind: [[each] for each in own] if seed % 2 else own}
+        results = [{"id": "i", "from_name": control, "type": kind, "value": value}]
+        for region in range(2 * at if at < 2 else generator.integers(3)):
+            outline = {"points": generator.uniform(0, 100, (3, 2)).tolist()}
+            drawn = {"id": f"r{region}", "original_width": 8, "original_height": 8}
+            results += [
+                drawn | {"from_name": "cell", "type": "polygon", "value": outline},
+                drawn
+                | {
+                    "from_name": "label",
+                    "type": "choices",
+                    "value": outline | {"choices": chosen()},
+                },
+            ]
+        is_done = at < 2 or generator.random() < 0.5
+        done = {"id": at + 1, "completed_by": 1, "lead_time": 2.0, "result": results}
+        cancelled = [done | {"was_cancelled": True}] * int(generator.integers(2))
+        data = {"image": f"/data/upload/1/3fa85f61-{UPLOADED[name]}", "camera": f"c{at}"}
+        listed.append({"id": at + 1, "data": data, "annotations": [done] if is_done else cancelled})
+        wanted |= {name: ";".join(own)} if is_done else {}
+    assert read("p.json", json.dumps(listed), tags=True) == wanted
+    choices = "".join(f"<Choice value='{name}'/>" for name in names)
+    converter = Converter(INTERFACE.format(choices), str(tmp_path))
+    for form, name in (("JSON_MIN", "result.json"), ("CSV", "result.csv"), ("TSV", "result.csv")):
+        converter.convert(str(tmp_path / "export/p.json"), str(tmp_path / form), form, is_dir=False)
+        assert read(name, (tmp_path / form / name).read_bytes(), tags=True) == wanted
+
+
+def flat_rows(*rows):
+    """Each is a task's data, and its answers."""
+    return [
+        {"image": name, **data, "id": at, **answers, "annotator": 1, "annotation_id": at + 1}
+        | {"lead_time": 1.5}
+        for at, (name, (data, answers)) in enumerate(zip(["a.jpg", "d.jpg"], rows, strict=True))
+    ]
+
+
+@pytest.mark.parametrize("write", [json.dumps, as_csv])
+def test_flat_exports_lose_the_outlines_of_regions_choices(read, write):
+    cell = {"points": [[0, 0], [9, 0], [0, 9]], "original_width": 8}
+    one, two = {"cell": [cell], "label": "dead"}, {"cell": [cell, cell], "label": ["dead", "live"]}
+    with pytest.raises(InputError, match="no choices for whole images"):
+        read("p", write(flat_rows(({}, one), ({}, two))))
+    with pytest.raises(InputError, match=r"whole images or about their regions.*as JSON"):
+        read("p", write(flat_rows(({}, one), ({}, one))))
+    rows = flat_rows(({}, {"kind": "cat"}), ({}, two | {"kind": "dog"}))
+    assert read("p", write(rows)) == {"a.jpg": "cat", "d.jpg": "dog"}
+
+
+@pytest.mark.parametrize("control", ["category", "animal"])
+def test_imported_labels_do_not_beat_their_corrections(read, control):
+    rows = flat_rows(({"label": "cat"}, {control: "cat"}), ({"label": "cat"}, {control: "dog"}))
+    assert read("p.json", json.dumps(rows)) == {"a.jpg": "cat", "d.jpg": "dog"}
+    with pytest.raises(InputError, match=r"which came with the tasks.*as JSON"):
+        read("p.csv", as_csv(rows))
+    undone = {"image": "sub/c.jpg", "label": "cat", "id": 3, "annotation_id": None}
+    assert read("p.csv", as_csv([*rows, undone])) == {"a.jpg": "cat", "d.jpg": "dog"}
+
+
+def test_predictions_that_became_annotations_in_bulk_are_no_labels(read):
+    copied = annotation(["cat"], parent_prediction=7, lead_time=None)
+    listed = [
+        {"data": {"image": "a.jpg"}, "annotations": [copied]},
+        {"data": {"image": "d.jpg"}, "annotations": [copied | {"lead_time": 0.8}]},
+    ]
+    assert read("p.json", json.dumps(listed)) == {"d.jpg": "cat"}
 
 
 @pytest.mark.parametrize(

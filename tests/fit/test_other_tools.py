@@ -1,12 +1,16 @@
 """Predictions for Label Studio and CVAT, and their corrections coming back."""
 
 import json
+import shutil
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 from tiny_runs import colour_images
 
 import twinlens
+from twinlens.core.settings.refit import RefitSettings
+from twinlens.questions.base import ExampleSource, question_named
 from twinlens.runs.fit_run import FitRun
 
 
@@ -23,10 +27,7 @@ def test_label_studio_gets_tasks_whose_annotations_come_back(colours, run, tmp_p
         twinlens.refit(run, add=out)
 
     tasks = json.loads(out.read_text())
-    assert tasks[0]["data"] == {
-        "image": "/data/local-files/?d=000.png",
-        "path": str(colours.pool / "000.png"),
-    }
+    assert tasks[0]["data"]["image"] == "/data/local-files/?d=pool/000.png"
     exported = [
         {"id": 1, "annotations": each["predictions"], "data": each["data"]} for each in tasks
     ]
@@ -52,23 +53,84 @@ def test_cvat_gets_tags_that_stay_text(colours, run, tmp_path):
     assert labels(run) == wanted
 
 
-def test_new_images_are_not_taken_for_the_runs_namesakes(run, tmp_path):
-    colour_images(new := tmp_path / "new", each=1, seed=3)
-    before = labels(run)
-    twinlens.predict(run, new, out=(tasks := tmp_path / "t.json"), format="label-studio")
-    tasks.write_text(
-        tasks.read_text().replace("predictions", "annotations").replace('"red"', '"x"')
+def through_cvat(path, old, new, keeps_groups=True):
+    """CVAT keeps an uploaded tag's label and group. The tags `old` are deleted and made anew."""
+    root = ElementTree.Element("annotations")
+    for number, image in enumerate(ElementTree.parse(path).iter("image")):
+        assert int(image.get("id")) < 0  # or a name that fits no frame would go by its place
+        frame = ElementTree.SubElement(root, "image", id=str(number), name=image.get("name"))
+        for tag in image:
+            kept = {"label": tag.get("label"), "source": "file"}
+            kept |= {"group_id": str(int(tag.get("group_id")))} if keeps_groups else {}
+            is_old = tag.get("label") in old
+            frame.append(
+                ElementTree.Element("tag", {"label": new, "source": "manual"} if is_old else kept)
+            )
+    path.write_bytes(ElementTree.tostring(root))
+
+
+@pytest.fixture
+def new(colours, tmp_path):
+    colour_images(tmp_path / "day/new", each=1, seed=3)
+    assert {path.name for path in (tmp_path / "day/new").iterdir()} <= colours.truth.keys()
+    return tmp_path / "day/new"
+
+
+def added(run, table):
+    """What `refit --add` would be told, by each image's folder."""
+    source = ExampleSource([table], "--add", FitRun.open(run).images, RefitSettings(run))
+    found = question_named("classes").read(source)
+    return [(Path(each.image.path).parent.name, each.answer) for each in found]
+
+
+def test_label_studios_corrections_follow_images_that_were_moved(run, new, tmp_path):
+    twinlens.predict(run, new, out=(out := tmp_path / "t.json"), format="label-studio")
+    out.write_text(out.read_text().replace("predictions", "annotations").replace('"red"', '"x"'))
+    assert added(run, out) == [("new", "x"), ("new", "green"), ("new", "blue")]
+    done = new.rename(new.with_name("done"))
+    with pytest.raises(twinlens.InputError, match=r"another picture.*folder of the images"):
+        added(run, out)
+    assert added(run, out.rename(done / "t.json"))[0] == ("done", "x")
+
+
+@pytest.mark.parametrize(
+    ("old", "keeps_groups", "folder"),
+    [
+        (["red"], True, ""),
+        (["red"], True, "day"),
+        (["red"], False, ""),
+        (["red", "green", "blue"], True, "day"),
+    ],
+)
+def test_cvats_corrections_never_reach_the_runs_namesakes(
+    run, new, tmp_path, old, keeps_groups, folder
+):
+    twinlens.predict(run, new, out=(out := tmp_path / folder / "a.xml"), format="cvat")
+    through_cvat(out, old, "x", keeps_groups)
+    wanted = [("new", "x" if name in old else name) for name in ("red", "green", "blue")]
+    if folder and len(old) == 1:  # the other tags show which folder it is
+        assert added(run, out) == wanted
+    else:
+        with pytest.raises(twinlens.InputError, match="folder of the images"):
+            added(run, out)
+    assert added(run, out.rename(new / "a.xml")) == wanted
+
+
+def test_nor_do_those_in_a_table_of_predictions(run, new):
+    twinlens.predict(run, new, out=(out := new.parent / "new.csv"))
+    with pytest.raises(twinlens.InputError, match="also other images in"):
+        added(run, out)
+    assert {folder for folder, _ in added(run, out.rename(new / "new.csv"))} == {"new"}
+
+
+def test_unchecked_predictions_are_no_audit(colours, run, tmp_path):
+    xml, tasks, table, folders = (
+        tmp_path / name for name in ("a.xml", "t.json", "p.csv", "sorted")
     )
-    twinlens.refit(run, add=tasks)
-    twinlens.add(run, new)
-    twinlens.predict(run, new, out=(out := tmp_path / "a.xml"), format="cvat")
-    out.write_text(out.read_text().replace('"green"', '"y"'))
-    with pytest.raises(twinlens.InputError, match=r"fits 2 images.*folder of its images"):
-        twinlens.refit(run, add=out)
-    twinlens.refit(run, add=out.rename(new / "a.xml"))
-    assert before.items() <= labels(run).items()
-    assert [label for name, label in sorted(labels(run).items()) if "/new/" in name] == [
-        "x",
-        "y",
-        "blue",
-    ]
+    twinlens.predict(run, colours.pool, out=xml, format="cvat")
+    twinlens.predict(run, colours.pool, out=tasks, format="label-studio")
+    twinlens.predict(run, colours.pool, out=table, sort_into=folders)
+    through_cvat(shutil.copy(xml, tmp_path / "b.xml"), ["red"], "red")
+    for each in (xml, tmp_path / "b.xml", tasks, table, folders):
+        with pytest.raises(twinlens.InputError, match="--audit"):
+            twinlens.refit(run, audit=each)

@@ -176,12 +176,15 @@ def _write_for_tool(
             Writer.beside(out).file,
         )
         console.say(
-            "Save the corrected export in the folder of these images before you give it to refit "
-            "--add. Elsewhere, its names are taken for those of the run's own images."
+            "CVAT keeps only the images' names, so save the corrected export in their folder "
+            "before you give it to refit --add."
         )
         return
     storage.write_text(
         out, label_studio.tasks_text(answers, settings.image_url), Writer.beside(out).file
     )
+    if settings.image_url is None:
+        folder = label_studio.storage_of(images)
+        console.say(f"Add {folder} as a local storage, with the document root {folder.parent}.")
     interface = label_studio.interface(head.classes, head.exclusive)
     console.say(f"Give the project in Label Studio this labelling interface:\n{interface}")

@@ -17,8 +17,9 @@ class PredictSettings(ApplyingSettings):
     """The CSV file to write, with path, label and confidence. Without it, the table is printed."""
     format: Literal["csv", "label-studio", "cvat"] = "csv"
     """Write --out for a labelling tool to import instead, so that people can correct it there."""
-    image_url: str = "/data/local-files/?d="
-    """For Label Studio, what stands before an image's path in its address."""
+    image_url: str | None = None
+    """For Label Studio, what stands before an image's path in its address. The default suits a
+    local storage of the images' folder, with the folder above it as the document root."""
     probabilities: bool = False
     """Add a column for each class's probability."""
     sort_into: PathLike | None = None

@@ -1,44 +1,138 @@
 """The training, validation and test parts of an export, and which of them a flag reads."""
 
 import re
-from collections.abc import Callable, Sequence
-from typing import Literal, TypeVar
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
+from typing import Literal, NamedTuple, TypeVar
 
+from twinlens.core.system.console import listed_briefly
 from twinlens.errors import InputError
 
 Split = Literal["train", "validation", "test"]
 T = TypeVar("T")
 
-# The words that Hugging Face's `datasets` takes, which cover those of CVAT and Roboflow.
-_WORDS: dict[str, Split] = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("validation", "valid", "dev", "val"), "validation"),
-    **dict.fromkeys(("test", "testing", "eval", "evaluation"), "test"),
+# Mostly the words that Hugging Face's `datasets` takes, which cover those of CVAT and Roboflow.
+_STEMS: dict[Split, tuple[str, ...]] = {
+    "train": ("train", "training", "trainval"),
+    "validation": ("validation", "valid", "dev", "val"),
+    "test": ("test", "testing", "eval", "evaluation", "holdout"),
 }
+_WORDS = {w + end: split for split in _STEMS for w in _STEMS[split] for end in ("", "set", "data")}
+_FILLERS = "set", "data", "split", "images", "of", "default"
+
+
+class Placed(NamedTuple):
+    """Where a file lies in a tree of folders."""
+
+    part: str  # the folder's name, or "" outside any part
+    folders: list[str]  # the others, from the outermost
+    is_beside: bool = False  # in a folder next to the training part, such as ground_truth
 
 
 def split_of(name: str) -> Split | None:
-    """From a word of a file's, a folder's or a subset's name, as in `mnist-test.parquet`."""
-    return next((_WORDS[w] for w in re.findall("[a-z]+", name.lower()) if w in _WORDS), None)
+    """From any word of one name, as in `mnist-test`. `splits_of` is more careful."""
+    return _first(_words(name))
+
+
+def splits_of(names: Iterable[str]) -> dict[str, Split | None]:
+    """For the names of an export's files, folders or subsets, which explain each other.
+
+    A word that they all have says nothing. Without a training part, `blood-test-batch1` is a
+    name like any other, though `Test`, or `cells-test` beside `cells`, is not.
+    """
+    words = {name: Counter(_words(name)) for name in set(names)}
+    worded = [own for name, own in words.items() if name]
+    common = reduce(Counter.__and__, worded) if len({*map(tuple, worded)}) > 1 else Counter()
+    found = {name: _first(own - common) for name, own in words.items()}
+    if "train" in found.values() or all(found.values()):
+        return found
+    plain = {frozenset[str](), *(frozenset(own) for n, own in words.items() if not found[n])}
+
+    def is_clear(name: str) -> bool:
+        is_folder = any(split_of(each) and _is_bare(each) for each in name.split("/"))
+        return is_folder or frozenset(words[name].keys() - _WORDS) in plain
+
+    return {name: split if is_clear(name) else None for name, split in found.items()}
 
 
 def part_for(
-    flag: str, items: Sequence[T], name_of: Callable[[T], str], source: object
+    flag: str,
+    items: Sequence[T],
+    name_of: Callable[[T], str],
+    source: object,
+    is_answered: Callable[[T], object] = lambda _: True,
 ) -> tuple[list[T], str]:
-    """--test reads the test part, or else the validation part. Other flags read the rest.
+    """--test reads the test part, or the validation part if only that has answers. Other flags
+    read the rest. An export of one part is read whole, since the user chose it.
 
-    An export of one part is read whole, since the user chose it. Also gives a notice, or "".
+    Also gives a notice, or "".
     """
-    splits = [split_of(name_of(each)) for each in items]
-    if len(found := set(splits)) < 2 or not found & {"test", "validation"}:
+    names = [*map(name_of, items)]
+    splits = splits_of(names)
+    if len(found := set(splits.values())) < 2 or not found & {"test", "validation"}:
         return list(items), ""
-    wanted: set[Split | None] = {"train", None}
+    read = {name for name in splits if splits[name] in ("train", None)}
     if flag == "--test":
-        wanted = {"test" if "test" in found else "validation"}
-    if not (chosen := [each for each, own in zip(items, splits, strict=True) if own in wanted]):
-        raise InputError(
-            f"{flag} {source} has only a validation and a test part, which are never taught. "
-            "Give its training part, or one part alone."
-        )
-    read, others = (" and ".join(sorted(filter(None, s))) for s in (wanted, found - wanted))
-    return chosen, f"{source}: its {read} part is read, and not the {others or 'other'} part."
+        answered = {name for name, each in zip(names, items, strict=True) if is_answered(each)}
+        parts = ({n for n in answered if splits[n] == each} for each in ("test", "validation"))
+        read = next(filter(None, parts), set())
+    listed = listed_briefly(sorted(name or "the rest" for name in splits.keys() - read))
+    if not read:
+        lack = "no answers in a test or validation part" if flag == "--test" else "no training part"
+        raise InputError(f"{flag} {source} has {lack}. Of {listed}, give one alone to use it.")
+    chosen = [each for name, each in zip(names, items, strict=True) if name in read]
+    own = listed_briefly(sorted(name or "the rest" for name in read))
+    return chosen, f"{flag} {source}: of its parts, {own} is read, and not {listed}."
+
+
+def placed(paths: Sequence[str]) -> list[Placed]:
+    """Each path's outermost folder that is a part, as in `train/cat/` or `cat/train/`.
+
+    One such name among others, as in `car/` and `train/`, is a class, unless the others' names
+    come again inside it.
+    """
+    folders = [tuple(path.split("/")[:-1]) for path in paths]
+    children = defaultdict[tuple[str, ...], set[str]](set)
+    for each in set(folders):
+        for depth, name in enumerate(each):
+            children[each[:depth]].add(name)
+    parts = {}
+    for parent, names in children.items():
+        splits = splits_of(names)
+        named = [name for name in names if splits[name]]
+        if 2 * len(named) < len(names):  # as bullet_train and test_tube are, among many classes
+            splits = {name: splits[name] if _is_bare(name) else None for name in names}
+            named = [name for name in names if splits[name]]
+        inner = {each for name in named for each in children.get((*parent, name), ())}
+        is_alone = len(names) == 1 and inner and _is_bare(*names)
+        if len({splits[name] for name in named}) > 1 or inner & (names - {*named}) or is_alone:
+            parts[parent] = splits
+
+    def place(path: tuple[str, ...]) -> Placed:
+        for depth, name in enumerate(path):
+            splits = parts.get(path[:depth], {})
+            if splits.get(name) and (len(splits) > 1 or depth == 0):
+                # Unpacking train.zip makes train/train/.
+                is_doubled = children.get(path[: depth + 1]) == {name} and len(path) > depth + 2
+                return Placed(name, [*path[:depth], *path[depth + 1 + is_doubled :]])
+            if len(splits) > 1 and {"train"} < set(filter(None, splits.values())):
+                return Placed("", list(path), is_beside=True)
+        return Placed("", list(path))
+
+    places = {each: place(each) for each in set(folders)}
+    return [places[each] for each in folders]
+
+
+def _words(name: str) -> list[str]:
+    """Without numbers, and without the digests in shards' names."""
+    name = re.sub(r"(?<=[a-z])(?=[A-Z])|\b[0-9a-f]{8,}\b", " ", name[:200]).casefold()
+    return [word for word in re.findall(r"[^\W\d_]+", name) if word not in _FILLERS]
+
+
+def _is_bare(name: str) -> bool:
+    return set(_words(name)) <= _WORDS.keys()
+
+
+def _first(words: Iterable[str]) -> Split | None:
+    return next((_WORDS[word] for word in words if word in _WORDS), None)

@@ -42,6 +42,8 @@ class Labels:
     header: list[str] = field(default_factory=list)
     tool: str = ""
     """What they were converted from. An empty label is then no answer, even for tags."""
+    guesses: int = 0
+    """How many labels a tool's file does not show to be a person's."""
     garbled: str = ""
     """The warning, if a code page had to be guessed. It may explain a problem."""
     _first: dict[str, tuple[LabelledImage, str]] = field(default_factory=dict, repr=False)

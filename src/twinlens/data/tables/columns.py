@@ -8,6 +8,7 @@ from pathlib import Path
 
 from twinlens.core.system.console import listed_briefly
 from twinlens.data.datasets import formats
+from twinlens.data.datasets.splits import split_of
 from twinlens.data.tables.collecting import WHAT_LABELS_IS
 from twinlens.data.tables.matching import Matcher
 from twinlens.data.tables.sheets import Row, Sheet, sheet_of
@@ -25,6 +26,7 @@ _LABEL_NAMES = (
     *("diagnosis", "choice", "type", "labelid", "classid", "categoryid"),
 )
 _GROUP_NAMES = ("group", "groupid")
+_PART_NAMES = ("split", "subset", "set", "dataset", "partition", "usage", "phase", "fold")
 _OTHER_NAMES = (
     *("confidence", "score", "probability", "reason", "note", "comment", "split", "fold"),
     *("date", "size", "width", "height", "url", "patient", "slide"),
@@ -103,6 +105,14 @@ def choose_columns(
 
 def cell(row: Row, column: int) -> str:
     return row.cells[column] if column < len(row.cells) else ""
+
+
+def names_labels(heading: str) -> bool:
+    return bool(_named([heading], _LABEL_NAMES))
+
+
+def names_parts(heading: str) -> bool:
+    return bool(_named([heading], _PART_NAMES))
 
 
 def _columns_of(sheet: Sheet, is_image: IsImage, where: str, implied: Implied | None) -> Columns:
@@ -243,6 +253,8 @@ def _only_label(
 ) -> int:
     """The one of the `filled` columns that is no index, and whose name means nothing else."""
     others = [c for c in filled if c not in _named(header, (*_GROUP_NAMES, *_OTHER_NAMES))]
+    parts = [c for c in _named(header, _PART_NAMES) if any(split_of(cell(r, c)) for r in body)]
+    others = [c for c in others if c not in parts]
     numbers = {cell(row, c) for c in others[:1] for row in body if cell(row, c).isdigit()}
     is_index = len(others) > 1 and others[0] < path and len(numbers) == len(body)
     if is_index or (header and others[:1] == [0] and _plain(header[0]) in _INDEX_NAMES):
@@ -274,6 +286,7 @@ def from_one_hot(sheet: Sheet, tags: bool) -> Sheet | None:
         return None
     path = next((at for at in others if formats.has_image_suffix(columns[at][0])), others[0])
     kept = {"path": path} | {name: at for at in others if (name := header[at].lower()) == "group"}
+    kept |= {header[at]: at for at in others if names_parts(header[at])}
     records = []
     for row in body:
         own = [header[at] for at in marked if _MEANING[row.cells[at].lower()]]

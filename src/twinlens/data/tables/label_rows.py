@@ -12,10 +12,11 @@ from twinlens.data.tables.collecting import LabelledImage, Labels, Unmatched
 from twinlens.data.tables.columns import Columns, Implied, cell, choose_columns
 from twinlens.data.tables.lists import LossyList, listed
 from twinlens.data.tables.matching import Matcher
+from twinlens.data.tables.namesakes import images_of
+from twinlens.data.tables.parts import rows_of_part
 from twinlens.data.tables.sheets import UNCOMPUTED, Row
 from twinlens.data.tables.slips import first_with_tags
 from twinlens.data.tables.tags import NO_TAGS, TAG_SEPARATOR, joined_tags, tags_in
-from twinlens.data.tables.tools import cvat
 from twinlens.data.tables.tools.reading import read_label_sheets
 from twinlens.errors import InputError
 
@@ -33,8 +34,9 @@ def read_table(
     tags: bool,
 ) -> Labels:
     matcher = Matcher(images, source if source.is_dir() else source.parent, reading)
-    sheets = read_label_sheets(source, reading, bool(implied), tags, flag)
+    sheets = read_label_sheets(source, reading, bool(implied), tags)
     columns = choose_columns(source, sheets, matcher, implied, tags)
+    columns, elsewhere = rows_of_part(columns, source, flag)
     where, tool = columns.where, columns.sheet.tool
     labels = Labels(source, notices=columns.notices, header=columns.header, tool=tool)
     rows = _labelled_rows(columns, labels, keep_blank)
@@ -63,10 +65,14 @@ def read_table(
     # A table whose every path holds from its own folder was written from there.
     from_table = all(map(matcher.from_table, paths))
     overruled, loosely = None, []
-    for row, path, label in zip(rows, paths, written, strict=True):
-        found = matcher.find_renamed(path)
-        if tool == cvat.TOOL:  # which names an image from whatever folder its task had
-            found = list(dict.fromkeys([*found, *matcher.namesakes(path)]))
+    labels.guesses = sum(row.is_guess for row in rows if columns.label_of(row))
+    if labels.guesses and flag != "--audit":
+        labels.notices.append(
+            f"{where}: {labels.guesses:,} labels are as a model or an upload left them, and count "
+            "as checked."
+        )
+    fitting = images_of(rows, columns, matcher, flag, elsewhere)
+    for row, path, label, found in zip(rows, paths, written, fitting, strict=True):
         if len(found) > 1 and from_table and len(matcher.from_table(path)) == 1:
             found, overruled = matcher.from_table(path), path
         if len(found) == 1:
@@ -79,7 +85,7 @@ def read_table(
             labels.problems.append(
                 f"Row {row.number} of {where} names {path}, which fits {len(found):,} images, "
                 f"such as {found[0].name} and {found[1].name}. Write more of its path"
-                f"{', or save the export in the folder of its images' if tool else ''}."
+                ", or save the file in the folder of its images."
             )
         elif not label and (tool or not formats.has_image_suffix(path)):
             continue  # a remark, or a task that nobody did

@@ -7,6 +7,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -42,8 +43,8 @@ class Matcher:
     def __init__(self, images: ImageSet | None, folder: Path, reading: ReadingSettings) -> None:
         self._has_set = images is not None
         self._images = images.images if images else []
-        self._folder = absolute_path(folder)
-        self._root = absolute_path(images.root) if images else self._folder
+        self.folder = absolute_path(folder)
+        self._root = absolute_path(images.root) if images else self.folder
         self._inside = os.path.join(self._root, "")
         self._reading = reading
         self.by_name = {_as_written(image.name): image for image in self._images}
@@ -53,7 +54,7 @@ class Matcher:
         """Every image that fits best: none, the one, or several if the path is ambiguous."""
         beside, inside = self.from_table(written), self._from(self._root, written)
         if beside and inside and beside != inside:
-            if len(beside) == len(inside) == 1 and _same_bytes(beside[0], inside[0]):
+            if len(beside) == len(inside) == 1 and same_bytes(beside[0], inside[0]):
                 return inside
             return list(dict.fromkeys(beside + inside))
         path = plain_path(written)
@@ -79,12 +80,20 @@ class Matcher:
         return (self.find(name) or self._by_letters.get(_letters(name), [])) if is_upload else []
 
     def namesakes(self, written: str) -> list[ImageRef]:
-        """The images that were added from a folder of their own, under this path."""
-        added = self._by_letters.get(_letters(written), [])
-        return [i for i in added if i.name.startswith("../") and i.name.endswith(f"/{written}")]
+        """The set's images with this file's name, in any folder."""
+        return self._by_letters.get(_letters(plain_path(written)), [])
+
+    @cached_property
+    def folders_near(self) -> list[Path]:
+        """Those beside the table and beside IMAGES."""
+        near: list[Path] = []
+        for parent in dict.fromkeys((self.folder, os.path.dirname(self._root))):
+            with suppress(OSError):
+                near += sorted(Path(each) for each in os.scandir(parent) if each.is_dir())
+        return near
 
     def from_table(self, written: str) -> list[ImageRef]:
-        return self._from(self._folder, written)
+        return self._from(self.folder, written)
 
     def in_set(self, written: str) -> list[ImageRef]:
         """The set's images by their path from IMAGES or by its end, without a look at the disk."""
@@ -124,7 +133,7 @@ class Matcher:
     @cached_property
     def _endings(self) -> "_Endings":
         # With no IMAGES, bare names are looked for under the table's folder.
-        images = self._images if self._has_set else self._search(self._folder)
+        images = self._images if self._has_set else self._search(self.folder)
         return _Endings(self._root, images)
 
     def _from(self, base: str, written: str) -> list[ImageRef]:
@@ -263,7 +272,7 @@ def _without_suffix(parts: list[str]) -> list[str]:
     return parts
 
 
-def _same_bytes(first: ImageRef, second: ImageRef) -> bool:
+def same_bytes(first: ImageRef, second: ImageRef) -> bool:
     try:
         return first.read_bytes() == second.read_bytes()
     except OSError:

@@ -41,6 +41,12 @@ class Row(NamedTuple):
     """As a spreadsheet or an editor shows it, counted from 1."""
     cells: list[str]
     annotator: str = ""
+    part: str = ""
+    """Of an export, such as Train."""
+    checksum: str = ""
+    """Of the image, in a file that `predict` began."""
+    is_guess: bool = False
+    """Nothing shows that a person has looked at this label."""
 
 
 class Sheet(NamedTuple):

@@ -11,26 +11,44 @@ from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.system import console
 from twinlens.core.system.console import listed_briefly
 from twinlens.data.datasets import formats
-from twinlens.data.datasets.discovery import find_images
+from twinlens.data.datasets.discovery import absolute_path, find_images
 from twinlens.data.datasets.sources import ImageSet
-from twinlens.data.tables.columns import Implied
+from twinlens.data.tables.columns import Implied, names_labels
+from twinlens.data.tables.folders import Entry, entries_in, of_part
 from twinlens.data.tables.labels import LabelledImage, read_audit_table, read_labels
 from twinlens.data.tables.matching import Matcher
+from twinlens.data.tables.tools.reading import read_label_sheets
 from twinlens.errors import InputError
+from twinlens.questions.defects.ground_truth import masks_among
 from twinlens.questions.defects.head import ANOMALOUS, GOOD
 
 _GOOD_WORDS = "good", "ok", "okay", "normal", "pass", "passed", "intact", "defectfree", "nodefect"
 _BAD_WORDS = {"anomalous", "anomaly", "abnormal", "defective", "defect", "bad", "faulty"}
-_BAD_WORDS |= {"ng", "nok", "fail", "failed"}
+_BAD_WORDS |= {"ng", "nok", "fail", "failed", "ko"}
+_TABLES = "csv", "tsv", "xlsx", "json", "jsonl", "xml"
 
 
 def read_known(
     paths: Sequence[Path], images: ImageSet, reading: ReadingSettings, flag: str
 ) -> list[LabelledImage]:
     """Labelled good or anomalous, or blank. Labels or folders that say so overrule the flag."""
-    tables = [[path] for path in paths if _is_table(path)]
-    parts = filter(None, [*tables, [path for path in paths if not _is_table(path)]])
-    return [item for part in parts for item in _read_part(part, images, reading, flag)]
+    must_say = flag in ("--test", "--add")
+    tables = [path for path in paths if _is_table(path, reading)]
+    others = [path for path in paths if path not in tables]
+    named, items = list[LabelledImage](), list[LabelledImage]()
+    if others:
+        named, exports = _by_folder(others, images, reading, flag, must_say)
+        tables += exports
+    listed = "" if must_say else ANOMALOUS if flag == "--defective" else GOOD
+    for path in tables:
+        implied = Implied(listed, lambda cell: _meaning(cell) is not None)
+        labels = read_labels(path, images, reading, flag=flag, implied=implied)
+        replace(labels, warnings=[labels.garbled] if labels.garbled else []).tell()
+        items += _judged(labels.items, flag, str(path), is_table=True) + labels.blank
+    if named or not tables:
+        where = f"{others[0]}{' and more' * (len(others) > 1)}"
+        items += _judged(named, flag, where, is_table=False)
+    return items
 
 
 def read_audited(source: Path, images: ImageSet, reading: ReadingSettings) -> list[LabelledImage]:
@@ -47,22 +65,26 @@ def read_audited(source: Path, images: ImageSet, reading: ReadingSettings) -> li
     return [replace(i, label=i.label and (_meaning(i.label) or ANOMALOUS)) for i in rows]
 
 
-def _is_table(path: Path) -> bool:
-    return formats.suffix_of(path.name) in ("csv", "tsv", "xlsx")
+def _is_table(path: Path, reading: ReadingSettings) -> bool:
+    suffix = "" if path.is_dir() else formats.suffix_of(path.name)
+    return suffix in _TABLES or (suffix == "parquet" and _says_which(path, reading))
 
 
-def _read_part(
-    paths: Sequence[Path], images: ImageSet, reading: ReadingSettings, flag: str
+def _says_which(export: Path, reading: ReadingSettings) -> bool:
+    """Other metadata, such as a camera's name, leaves that to the folders and the flag."""
+    try:
+        header, *rows = read_label_sheets(export, reading, False, False)[0].rows
+    except IndexError:
+        return False
+    cells = {cell for row in rows for cell in row.cells}
+    return any(map(names_labels, header.cells)) or any(map(_meaning, cells))
+
+
+def _judged(
+    named: Sequence[LabelledImage], flag: str, where: str, is_table: bool
 ) -> list[LabelledImage]:
     implied = ANOMALOUS if flag == "--defective" else GOOD
     must_say = flag in ("--test", "--add")
-    if is_table := _is_table(paths[0]):
-        table = Implied("" if must_say else implied, lambda cell: _meaning(cell) is not None)
-        labels = read_labels(paths[0], images, reading, flag=flag, implied=table)
-        replace(labels, warnings=[labels.garbled] if labels.garbled else []).tell()
-        named, blank = labels.items, labels.blank
-    else:
-        named, blank = _by_folder(paths, images, reading, must_say), []
     kinds = Counter(item.label for item in named)
     meanings = {_meaning(kind) for kind in kinds}
     if GOOD in meanings or (meanings == {ANOMALOUS} and (is_table or must_say)):
@@ -72,7 +94,7 @@ def _read_part(
     elif must_say or (implied == GOOD and (ANOMALOUS in meanings or is_table)):
         found = listed_briefly([kind for kind in kinds if kind]) or "none"
         raise InputError(
-            f"{flag} {paths[0]} does not say which images are good: its "
+            f"{flag} {where} does not say which images are good: its "
             f"{'labels' if is_table else 'subfolders'} are {found}. "
             + (
                 "Write good in the label column of those that are."
@@ -86,29 +108,51 @@ def _read_part(
     counts = [
         f"{n:,} {kind}" for kind, n in (("good", good), ("defective", len(items) - good)) if n
     ]
-    console.say(
-        f"{flag} {paths[0]}{' and more' * (len(paths) > 1)}: {' and '.join(counts)} images."
-    )
-    return items + blank
+    console.say(f"{flag} {where}: {' and '.join(counts)} images.")
+    return items
 
 
 def _by_folder(
-    paths: Sequence[Path], images: ImageSet, reading: ReadingSettings, by_root: bool
-) -> list[LabelledImage]:
-    """Labelled by the innermost folder whose name means something, or else by the outermost."""
+    paths: Sequence[Path], images: ImageSet, reading: ReadingSettings, flag: str, by_root: bool
+) -> tuple[list[LabelledImage], list[Path]]:
+    """Labelled by the innermost folder whose name means something, or else by the outermost.
+    Also the tools' files that speak for the other images."""
     found = find_images(paths, reading)
     for each in found.skipped[:1]:
         console.warn(
             f"{len(found.skipped):,} examples cannot be used, such as {each.name}: {each.reason}."
         )
+    if masks := masks_among(found.images, reading):
+        console.say(f"{flag}: {len(masks):,} masks, such as {min(masks)}, are passed over.")
+    names = [image.name for image in found.images if image.name not in masks]
+    # A list's folder is no part of what it says.
+    folders = {name: [] if name.startswith("../") else name.split("/")[:-1] for name in names}
+    exports = []
+    for path in filter(Path.is_dir, paths):
+        above = Path(absolute_path(path)).relative_to(found.root).parts
+        prefix = "".join(f"{name}/" for name in above)
+        inside = [name.removeprefix(prefix) for name in folders if name.startswith(prefix)]
+        read, notices = of_part(entries_in(path, inside, reading), path, flag, _is_answered)
+        for notice in notices:
+            console.say(notice)
+        exports += [
+            e for e in dict.fromkeys(e.export for e in read) if e and _says_which(e, reading)
+        ]
+        own = {prefix + e.name: [*above, *e.folders] for e in read if e.export not in exports}
+        folders = {
+            name: each for name, each in folders.items() if not name.startswith(prefix)
+        } | own
     matcher, items = Matcher(images, found.root, reading), []
-    for image in found.images:
-        # A list's folder is no part of what it says.
-        folders = [] if image.name.startswith("../") else image.name.split("/")[:-1]
-        label = next(filter(_meaning, reversed(folders)), "".join(folders[:1]))
+    for image in (image for image in found.images if image.name in folders):
+        own_folders = folders[image.name]
+        label = next(filter(_meaning, reversed(own_folders)), "".join(own_folders[:1]))
         label = label or (found.root.name if by_root and _meaning(found.root.name) else "")
         items.append(LabelledImage(matcher.adopt(image, str(found.root / image.name)), label))
-    return items
+    return items, exports
+
+
+def _is_answered(entry: Entry) -> bool:
+    return bool(entry.export) or any(map(_meaning, entry.folders))
 
 
 def _meaning(label: str) -> str | None:

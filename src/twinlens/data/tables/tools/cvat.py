@@ -4,23 +4,41 @@ from collections.abc import Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
-from twinlens.data.datasets.sources import ImageRef
+from twinlens.data.datasets.sources import ImageRef, identified
 from twinlens.data.marks.tools.cvat import cvat_images
 from twinlens.data.tables.sheets import Sheet, sheet_of
+from twinlens.data.tables.tools.checksums import checksum_in, checksum_of
 from twinlens.errors import InputError
 
 TOOL = "CVAT"
 MARK = "<!--Predictions of twinlens-->"
+_UNTOUCHED = "auto", "file"  # a model's tag, and an uploaded one; an edit changes that
+# If a name fits no frame, CVAT takes the id for the frame's number. With this one it refuses.
+_NO_FRAME = "-1"
+
+
+class HoldsShapes(InputError):
+    """A sound export, but of regions."""
 
 
 def from_xml(root: ElementTree.Element, path: Path) -> Sheet:
     if root.find("image/tag") is None and root.find("image/*") is not None:
-        raise InputError(f"{path} holds shapes, and no tags. To find regions, give it to --masks.")
+        raise HoldsShapes(f"{path} holds shapes, and no tags. To find regions, give it to --masks.")
+    images = [(each, each.findall("tag")) for each in cvat_images(root, path)]
     records = (
-        {"path": each.attrib["name"], "label": [tag.attrib["label"] for tag in each.findall("tag")]}
-        for each in cvat_images(root, path)
+        {"path": each.attrib["name"], "label": [tag.attrib["label"] for tag in tags]}
+        for each, tags in images
     )
-    return sheet_of(enumerate(records, 1), TOOL)
+    sheet = sheet_of(enumerate(records, 1), TOOL)
+    rows = [
+        row._replace(
+            part=image.get("subset", ""),
+            checksum=max((checksum_in(tag.get("group_id")) for tag in tags), default=""),
+            is_guess=any(tag.get("source") in _UNTOUCHED for tag in tags),
+        )
+        for row, (image, tags) in zip(sheet.rows[1:], images, strict=True)
+    ]
+    return sheet._replace(rows=sheet.rows[:1] + rows)
 
 
 def annotations_text(
@@ -36,10 +54,11 @@ def annotations_text(
         label = add(labels, "label")
         add(label, "name").text, add(label, "type").text = name, "tag"
         add(label, "attributes")
-    for number, (source, own, _) in enumerate(answers):
-        image = add(root, "image", id=str(number), name=source.name)
+    sources = identified([source for source, _, _ in answers])
+    for source, (_, own, _) in zip(sources, answers, strict=True):
+        image = add(root, "image", id=_NO_FRAME, name=source.name)
         for each in own:
-            add(image, "tag", label=each, source="auto")
+            add(image, "tag", label=each, source="auto", group_id=checksum_of(source))
     ElementTree.indent(root)
     body = ElementTree.tostring(root, "unicode")
     return f'<?xml version="1.0" encoding="utf-8"?>\n{MARK}\n{body}\n'

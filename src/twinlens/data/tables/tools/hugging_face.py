@@ -7,18 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from twinlens.data.datasets import shards
-from twinlens.data.datasets.splits import part_for
 from twinlens.data.tables.sheets import Sheet, sheet_of
 from twinlens.errors import InputError, import_extra
 
+_DAMAGED = OSError, ValueError, LookupError, AttributeError, TypeError, OverflowError
 
-def from_parquet(paths: Sequence[Path], folder: Path, tags: bool, flag: str) -> Sheet:
-    """Shards are named like train-00000-of-00002. Of several splits, the flag's own is read.
-    Images in the files are named from `folder`. The rows are counted through all the files."""
-    chosen, notice = part_for(flag, paths, lambda path: path.stem, folder)
-    records = (record for path in chosen for record in _records(path, folder))
-    sheet = sheet_of(enumerate(records, 1), "Parquet", tags)
-    return sheet._replace(notices=(notice,)) if notice else sheet
+
+def from_parquet(paths: Sequence[Path], folder: Path, tags: bool) -> Sheet:
+    """A shard's name, such as train-00000-of-00002, is its part. Images in the files are named
+    from `folder`. The rows are counted through all the files."""
+    records = [(path, record) for path in paths for record in _records(path, folder)]
+    sheet = sheet_of(enumerate((record for _, record in records), 1), "Parquet", tags)
+    pairs = zip(sheet.rows[1:], records, strict=True)
+    return sheet._replace(rows=sheet.rows[:1] + [r._replace(part=p.stem) for r, (p, _) in pairs])
 
 
 def named(value: Any, names: Sequence[str]) -> Any:
@@ -47,7 +48,7 @@ def _records(path: Path, folder: Path) -> list[dict[str, Any]]:
             inner = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
             for row in rows if inner.get("_type") == "ClassLabel" else ():
                 row[column] = named(row[column], inner["names"])
-    except (arrow.ArrowException, OSError, ValueError, LookupError, AttributeError) as error:
+    except (arrow.ArrowException, *_DAMAGED) as error:
         raise InputError(f"Cannot read the labels in {path} ({error}). Export it again.") from error
     members = shards.list_members(os.fspath(path), path.name).members
     shard = f"{path.relative_to(folder).as_posix()}/"

@@ -1,25 +1,37 @@
 """Label Studio: its JSON, JSON-MIN and CSV exports in, and tasks with predictions out."""
 
 import json
+import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 from xml.etree import ElementTree
 
 from twinlens.data.datasets.formats import has_image_suffix
-from twinlens.data.datasets.sources import ImageRef
-from twinlens.data.tables.sheets import ANNOTATOR, Sheet, sheet_of
+from twinlens.data.datasets.sources import ImageRef, identified
+from twinlens.data.datasets.splits import split_of
+from twinlens.data.tables.columns import names_labels, names_parts
+from twinlens.data.tables.sheets import ANNOTATOR, Sheet, cell_text, sheet_of
+from twinlens.data.tables.tags import tags_in
+from twinlens.data.tables.tools.checksums import checksum_in, checksum_of
 from twinlens.errors import InputError
 
 TOOL = "Label Studio"
 MARK = '[\n{"predictions": [{"model_version": "twinlens"'  # how `tasks_text` begins
 _OF_EVERY_EXPORT = {"annotation_id", ANNOTATOR, "lead_time"}
-_BOOKKEEPING = {"id", "annotation_id", "created_at", "updated_at", "lead_time", "agreement"}
+_BOOKKEEPING = {*_OF_EVERY_EXPORT, "id", "created_at", "updated_at", "agreement", "history"}
 _IMAGE, _CHOICE = "image", "choice"  # as its template for image classification names them
-_PATH = "path"
+_PATH, _CHECKSUM, _IS_GUESS = "path", "checksum", "\0guess"
+_KINDS = {"choices", "taxonomy"}
+_WHOLE = {*_KINDS, "original_width", "original_height"}
+_OUTLINES = {"x", "points", "rle", "imageDataURL", "vertices"}
+_LOCAL_FILES = "/data/local-files/?d="
+_USE_JSON = "Export the project as JSON, which says so."
 _LOOKS_LIKE_IMAGE = re.compile(r"^/data/|^\w[\w-]*://")
 
 Record = Mapping[str, Any]
@@ -36,36 +48,60 @@ def is_flat(keys: Sequence[str]) -> bool:
 
 def from_tasks(tasks: Sequence[Record], path: Path) -> Sheet:
     """A model's predictions are no labels. A task's ground truth overrules its other answers."""
-    records = [(at, each) for at, task in enumerate(tasks, 1) for each in _answers(task)]
-    is_answered = any(each.keys() - {_PATH, ANNOTATOR} for _, each in records)
-    if not is_answered and any(a.get("result") for task in tasks for a in _annotations(task)):
-        raise InputError(f"{path} holds no choices for whole images. Add Choices to the project.")
-    return _sheet(records)
+    given = [(at, t, each) for at, t in enumerate(tasks, 1) for each in _annotations(t) or [{}]]
+    answers = [_of_whole_image(each.get("result") or []) for _, _, each in given]
+    if not any(answers) and any(each.get("result") for _, _, each in given):
+        raise _no_choices(path)
+    records = []
+    for (number, task, annotation), own in zip(given, answers, strict=True):
+        by = annotation.get("completed_by")
+        annotator = by.get("email") or by["id"] if isinstance(by, dict) else by
+        records.append((number, _about(task["data"]) | own | {ANNOTATOR: annotator}))
+    return _sheet(records, any(answers))
 
 
-def from_flat(records: Sequence[tuple[int, Record]]) -> Sheet:
-    """Here a task's data stands beside its answers, so a column called choice comes first."""
-    has_choice, tidy = any(_CHOICE in each for _, each in records), []
-    for number, each in records:
-        image = _image_field(each)
-        others = {key: v for key, v in each.items() if key not in (*_BOOKKEEPING, image, _IMAGE)}
-        kept = {
-            k: v for k, v in others.items() if not has_choice or k in (_CHOICE, ANNOTATOR, "group")
-        }
-        tidy.append((number, {_PATH: each.get(image)} | (kept if each["annotation_id"] else {})))
-    return _sheet(tidy)
+def from_flat(records: Sequence[tuple[int, Record]], path: Path, in_order: bool) -> Sheet:
+    """Here a task's data stands beside its answers, and a region's choice has lost its outline.
+    JSON-MIN keeps them `in_order`: the data, the task's id, the answers."""
+    rows = [{key: _parsed(value) for key, value in each.items()} for _, each in records]
+    keys = _answer_keys(rows, in_order, path)
+    drawn = {k for row in rows for k, value in row.items() if _has_outline(value)}
+    if drawn and not keys:
+        raise _no_choices(path)
+    plain = [row for row in rows if not any(row.get(key) for key in drawn)]
+    for key in [*filter(names_labels, keys)] or keys:
+        if not any(row.get(key) for row in plain):
+            raise InputError(
+                f"{path} does not say whether {key} is about whole images or about their regions. "
+                f"{_USE_JSON}"
+            )
+    tidy = []
+    for (number, _), row in zip(records, rows, strict=True):
+        own = {key: _chosen(row.get(key)) for key in keys} if row.get("annotation_id") else {}
+        about = _about(row) | {ANNOTATOR: row.get(ANNOTATOR)}
+        is_guess = bool(about[_CHECKSUM]) and row.get("lead_time") in (None, "")
+        tidy.append((number, about | own | {_IS_GUESS: is_guess}))
+    return _sheet(tidy, bool(keys) and any(row.get("annotation_id") for row in rows))
 
 
-def tasks_text(answers: Sequence[tuple[ImageRef, list[str], float]], address: str) -> str:
-    """From labels and confidences. A task also holds its file's path, which every export keeps."""
+def tasks_text(answers: Sequence[tuple[ImageRef, list[str], float]], address: str | None) -> str:
+    """From labels and confidences. A task's data comes back in every export."""
     control = {"from_name": _CHOICE, "to_name": _IMAGE, "type": "choices"}
-    tasks = []
-    for image, labels, confidence in answers:
+    images, tasks = identified([image for image, _, _ in answers]), []
+    root = storage_of(images).parent
+    for image, (_, labels, confidence) in zip(images, answers, strict=True):
         result = [control | {"value": {"choices": labels}}] if labels else []
         prediction = {"model_version": "twinlens", "score": round(confidence, 6), "result": result}
-        data = {_IMAGE: address + quote(image.name, errors="surrogateescape"), _PATH: image.place}
-        tasks.append({"predictions": [prediction], "data": data})
+        name = image.name if address is not None else Path(image.place).relative_to(root).as_posix()
+        url = (_LOCAL_FILES if address is None else address) + quote(name, errors="surrogateescape")
+        data = {_IMAGE: url, _PATH: image.place}
+        tasks.append({"predictions": [prediction], "data": data | {_CHECKSUM: checksum_of(image)}})
     return "[\n" + ",\n".join(map(json.dumps, tasks)) + "\n]\n"
+
+
+def storage_of(images: Sequence[ImageRef]) -> Path:
+    """The folder that holds them all. Label Studio serves it only if its document root is above."""
+    return Path(os.path.commonpath([Path(image.path).parent for image in images]))
 
 
 def interface(classes: Sequence[str], exclusive: bool) -> str:
@@ -80,11 +116,30 @@ def interface(classes: Sequence[str], exclusive: bool) -> str:
     return ElementTree.tostring(view, "unicode")
 
 
-def _sheet(records: Sequence[tuple[int, Record]]) -> Sheet:
-    tidy = [(number, {key: _chosen(v) for key, v in each.items()}) for number, each in records]
-    answered = {key for _, each in tidy for key, value in each.items() if value}
-    unanswered = {} if answered - {_PATH, ANNOTATOR} else {_CHOICE: None}  # or it has no column
-    return sheet_of([(number, each | unanswered) for number, each in tidy], TOOL)
+def _no_choices(path: Path) -> InputError:
+    return InputError(
+        f"{path} holds no choices for whole images. Add Choices to the project, or to find "
+        "regions, give its JSON export to --masks."
+    )
+
+
+def _sheet(records: Sequence[tuple[int, Record]], is_answered: bool) -> Sheet:
+    unanswered = {} if is_answered else {_CHOICE: None}  # or it has no column
+    hidden = _CHECKSUM, _IS_GUESS
+    shown = [(n, {k: v for k, v in r.items() if k not in hidden} | unanswered) for n, r in records]
+    sheet = sheet_of(shown, TOOL)
+    rows = [
+        row._replace(checksum=each[_CHECKSUM], is_guess=bool(each.get(_IS_GUESS)))
+        for row, (_, each) in zip(sheet.rows[1:], records, strict=True)
+    ]
+    return sheet._replace(rows=sheet.rows[:1] + rows)
+
+
+def _about(data: Record) -> dict[str, Any]:
+    """What a task's data says of its image."""
+    kept = {k: v for k, v in data.items() if k == "group" or (names_parts(k) and split_of(str(v)))}
+    checksum = checksum_in(data.get(_CHECKSUM))
+    return {_PATH: data.get(_image_field(data)), _CHECKSUM: checksum} | kept
 
 
 def _image_field(data: Record) -> str:
@@ -95,29 +150,76 @@ def _image_field(data: Record) -> str:
 
 
 def _annotations(task: Record) -> list[Record]:
+    """Without those that were made from predictions in bulk, on which nobody spent any time."""
     given = task.get("annotations") or task.get("completions") or []
     given = [each for each in given if not (each.get("was_cancelled") or each.get("skipped"))]
-    return [each for each in given if each.get("ground_truth")] or given
+    seen = [each for each in given if not each.get("parent_prediction") or each.get("lead_time")]
+    return [each for each in given if each.get("ground_truth")] or seen
 
 
-def _answers(task: Record) -> Iterator[Record]:
-    image = {_PATH: task["data"].get(_image_field(task["data"]))}
-    for each in _annotations(task) or [{}]:
-        by = each.get("completed_by")
-        results = (r for r in each.get("result") or [] if r.get("type") in ("choices", "taxonomy"))
-        chosen = {r["from_name"]: r["value"] for r in results if "x" not in r["value"]}  # no box's
-        annotator = by.get("email") or by["id"] if isinstance(by, dict) else by
-        yield image | chosen | {ANNOTATOR: annotator}
+def _of_whole_image(results: Sequence[Record]) -> dict[str, list[str]]:
+    """By control. A region's choice carries the region's id and its outline."""
+    regions = {each.get("id") for each in results if each.get("type") not in _KINDS} - {None, ""}
+    found = defaultdict[str, list[str]](list)
+    for each in results:
+        is_choice = each.get("type") in _KINDS and each["value"].keys() <= _KINDS
+        if is_choice and each.get("id") not in regions:
+            found[each["from_name"]] += _chosen(each["value"])
+    return {control: chosen for control, chosen in found.items() if chosen}
+
+
+def _answer_keys(rows: Sequence[Record], in_order: bool, path: Path) -> list[str]:
+    """The columns that annotators may have filled. Labels that were imported with the tasks must
+    not be taken for their corrections."""
+    data = {*_BOOKKEEPING, _IMAGE, *(k for row in rows for k in (*_about(row), _image_field(row)))}
+    filled = dict.fromkeys(k for row in rows for k, value in row.items() if value and k not in data)
+    keys = [k for k in filled if not any(_is_of_regions(row.get(k)) for row in rows)]
+    values = {k: {n for row in rows for n in tags_in(cell_text(_chosen(row.get(k))))} for k in keys}
+    named = [key for key in keys if names_labels(key)]
+    if in_order:
+        own = {key for row in rows for key in dropwhile("id".__ne__, row)}
+    else:
+        imported = {k for row in rows if not row.get("annotation_id") for k in row if row[k]}
+        own = {key for key in keys if key not in imported and not key.startswith("_data_")}
+    # In JSON-MIN, a control that has a datum's name stands in the datum's place.
+    answers = [key for key in keys if key in own] or named * in_order
+    best = _CHOICE if _CHOICE in answers else next((k for k in answers if k in named), None)
+    if best:
+        rivals = [
+            k for k in answers if values[k] & values[best] or (k in named and best != _CHOICE)
+        ]
+    else:
+        unlike = [k for k in named * in_order if not any(values[k] & values[a] for a in answers)]
+        rivals = unlike and unlike[:1] + answers
+    if len(rivals) > 1:
+        raise InputError(
+            f"{path} does not say which of {rivals[0]} and {rivals[1]} the annotators chose, and "
+            f"which came with the tasks. {_USE_JSON} Or delete one of the two."
+        )
+    return [best] if best == _CHOICE else answers
+
+
+def _parsed(value: Any) -> Any:
+    """The CSV holds anything but one choice as JSON."""
+    if isinstance(value, str) and value.startswith(('{"', '[{"', '["')):
+        with suppress(ValueError):
+            return json.loads(value)
+    return value
+
+
+def _has_outline(value: Any) -> bool:
+    results = value if isinstance(value, list) else [value]
+    return any(isinstance(each, dict) and each.keys() & _OUTLINES for each in results)
+
+
+def _is_of_regions(value: Any) -> bool:
+    """An image's own control has one result, which holds nothing but what was chosen."""
+    results = value if isinstance(value, list) else [value]
+    return len(results) > 1 or any(isinstance(r, dict) and r.keys() - _WHOLE for r in results)
 
 
 def _chosen(value: Any) -> Any:
-    """Several choices are an object, which the CSV holds as JSON."""
-    if isinstance(value, str) and value.startswith(('{"', '[{"')):
-        with suppress(ValueError):
-            value = json.loads(value)
-    if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict):
-        value = value[0]
+    value = value[0] if isinstance(value, list) and value else value
     if isinstance(value, dict):
-        return [*map("/".join, value["taxonomy"])] if "taxonomy" in value else value.get("choices")
-    are_regions = isinstance(value, list) and any(isinstance(each, dict) for each in value)
-    return None if are_regions else value
+        return [*map("/".join, value.get("taxonomy", ())), *value.get("choices", ())]
+    return value

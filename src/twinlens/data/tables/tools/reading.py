@@ -1,7 +1,9 @@
 """Which tool wrote a file of labels, by its content."""
 
 import json
+import os
 import zipfile
+import zlib
 from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
@@ -9,34 +11,48 @@ from xml.etree import ElementTree
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.data.datasets import formats, text
 from twinlens.data.marks.drawings import explained_faults
-from twinlens.data.tables.columns import from_one_hot
+from twinlens.data.tables.columns import from_one_hot, names_labels
 from twinlens.data.tables.sheets import Sheet, read_sheets, sheet_of
-from twinlens.data.tables.tools import cvat, hugging_face, label_studio
+from twinlens.data.tables.tools import cvat, fiftyone, hugging_face, label_studio
+from twinlens.data.tables.tools.cvat import HoldsShapes
 from twinlens.errors import InputError
 
-_ROBOFLOW, _CVAT = "_classes.csv", "annotations.xml"
-_FILE_NAMES = _ROBOFLOW, "metadata.jsonl", "metadata.csv", "metadata.parquet", _CVAT
+_ROBOFLOW, _CVAT, _FIFTYONE = "_classes.csv", "annotations.xml", "labels.json"
+FILE_NAMES = _ROBOFLOW, "metadata.jsonl", "metadata.csv", "metadata.parquet", _CVAT, _FIFTYONE
+_NO_ZIP = KeyError, OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error
+_NO_LABELS = {"file_name", "text", "caption", "prompt", "description", ""}
 
 
 def export_in(folder: Path) -> Path | None:
     """The file of labels that a tool leaves in its folder, or the folder if it has shards."""
-    named = next(filter(Path.is_file, (folder / name for name in _FILE_NAMES)), None)
+    names = (name for name in FILE_NAMES if name != _FIFTYONE or (folder / "data").is_dir())
+    named = next(filter(os.path.isfile, (folder / name for name in names)), None)
     return named or (folder if _shards_in(folder) else None)
 
 
+def holds_labels(export: Path, reading: ReadingSettings) -> bool:
+    """Then the folders beside it are no classes. Captions and shapes leave them as they are."""
+    try:
+        header = read_label_sheets(export, reading, False, False)[0].rows[0].cells
+    except (HoldsShapes, IndexError):
+        return False
+    return any(map(names_labels, header)) or ("file_name" in header and not {*header} <= _NO_LABELS)
+
+
 def read_label_sheets(
-    path: Path, reading: ReadingSettings, may_be_list: bool, tags: bool, flag: str
+    path: Path, reading: ReadingSettings, may_be_list: bool, tags: bool
 ) -> list[Sheet]:
     """Without the empty ones."""
     if path.is_dir():
-        sheets = [hugging_face.from_parquet(_shards_in(path), path, tags, flag)]
+        sheets = [hugging_face.from_parquet(_shards_in(path), path, tags)]
     elif formats.suffix_of(path.name) == "parquet":
-        sheets = [hugging_face.from_parquet([path], path.parent, tags, flag)]
+        sheets = [hugging_face.from_parquet([path], path.parent, tags)]
     elif formats.suffix_of(path.name) == "zip":
         sheets = [_from_markup(path, tags, _unpacked(path, reading))]
     else:
         sheets = read_sheets(path, reading, may_be_list, partial(_from_markup, path, tags))
-    return [_converted(sheet, path, tags) for sheet in sheets if sheet.rows]
+    with explained_faults(path):
+        return [_converted(sheet, path, tags) for sheet in sheets if sheet.rows]
 
 
 def _shards_in(folder: Path) -> list[Path]:
@@ -48,7 +64,7 @@ def _converted(sheet: Sheet, path: Path, tags: bool) -> Sheet:
     header, *body = sheet.rows
     if not sheet.tool and label_studio.is_flat(header.cells):
         records = [(row.number, dict(zip(header.cells, row.cells, strict=False))) for row in body]
-        return label_studio.from_flat(records) if body else sheet
+        return label_studio.from_flat(records, path, in_order=False) if body else sheet
     if path.name == _ROBOFLOW and len(header.cells) > 2:  # a class may be called "type"
         return from_one_hot(sheet, tags) or sheet
     return sheet
@@ -60,7 +76,7 @@ def _unpacked(path: Path, reading: ReadingSettings) -> str:
         with zipfile.ZipFile(path) as archive:
             text.require_table_size(path, archive.getinfo(_CVAT).file_size, reading)
             return archive.read(_CVAT).decode("utf-8-sig")
-    except (KeyError, OSError, zipfile.BadZipFile, RuntimeError, UnicodeError) as error:
+    except _NO_ZIP as error:
         raise InputError(
             f"{path} is no export of CVAT for images. Unpack it, and give the labels in it."
         ) from error
@@ -80,6 +96,8 @@ def _from_markup(path: Path, tags: bool, content: str) -> Sheet:
             lines = enumerate(text.split_lines(content), 1)
             numbered = [(at, json.loads(line)) for at, line in lines if line.strip()]
             return sheet_of(numbered, "JSON", tags)
+        if isinstance(first, dict) and fiftyone.is_export(first):
+            return fiftyone.from_json(first, path, tags)
         if isinstance(first, dict) and ("shapes" in first or "categories" in first):
             raise InputError(
                 f"{path} holds shapes, not labels. To find regions, give it to --masks."
@@ -90,5 +108,5 @@ def _from_markup(path: Path, tags: bool, content: str) -> Sheet:
         if records and all(map(label_studio.is_task, records)):
             return label_studio.from_tasks(records, path)
         if records and label_studio.is_flat(list(records[0])):
-            return label_studio.from_flat(list(enumerate(records, 1)))
+            return label_studio.from_flat(list(enumerate(records, 1)), path, in_order=True)
         return sheet_of(enumerate(records, 1), "JSON", tags)

@@ -1,0 +1,56 @@
+"""The rows of a table that belong to its training, validation or test part."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from twinlens.data.datasets.splits import part_for, placed, split_of, splits_of
+from twinlens.data.datasets.text import plain_path
+from twinlens.data.tables.columns import Columns, cell, names_parts
+from twinlens.data.tables.tools.reading import FILE_NAMES
+
+_YES, _NO = ("1", "1.0", "true", "yes"), ("0", "0.0", "false", "no")
+
+
+def rows_of_part(columns: Columns, source: Path, flag: str) -> tuple[Columns, set[str]]:
+    """With the rows that the flag reads, each with its part. Also the other rows' paths."""
+    parts = _in_a_column(columns) or [row.part for row in columns.body]
+    if not any(parts) and source.name in FILE_NAMES:  # elsewhere, the user chose each path
+        places = placed([plain_path(cell(row, columns.path)) for row in columns.body])
+        pairs = zip(places, map(columns.label_of, columns.body), strict=True)
+        parts = [place.part if place.part != label else "" for place, label in pairs]
+    if not any(parts):
+        return columns, set()
+    rows = [row._replace(part=part) for row, part in zip(columns.body, parts, strict=True)]
+    read, notice = part_for(flag, rows, lambda row: row.part, columns.where, columns.label_of)
+    own = {row.part for row in read}
+    others = {cell(row, columns.path) for row in rows if row.part not in own}
+    return replace(columns, body=read, notices=[*columns.notices, *filter(None, [notice])]), others
+
+
+def _in_a_column(columns: Columns) -> list[str]:
+    """One whose heading says so, or else the only one that holds nothing but parts."""
+    unnamed = []
+    for column in range(columns.width):
+        if column in (columns.path, columns.label):
+            continue
+        heading = "".join(columns.header[column : column + 1])
+        cells = [cell(row, column) for row in columns.body]
+        cells = _from_marks(heading, cells) or cells
+        found = set(splits_of(set(cells) - {"", heading}).values())
+        if names_parts(heading) and found & {"test", "validation"}:
+            return cells
+        if "train" in found and len(found) > 1 and None not in found and len(set(cells)) < 9:
+            unnamed.append(cells)
+    return unnamed[0] if len(unnamed) == 1 else []
+
+
+def _from_marks(heading: str, cells: list[str]) -> list[str]:
+    """Of a column such as is_test. If most rows are `is_valid`, that speaks of their quality."""
+    split = split_of(heading) if re.match("is[ _]?[tv]", heading, re.IGNORECASE) else None
+    if not split or not {each.lower() for each in cells} <= {*_YES, *_NO}:
+        return []
+    parts = [
+        split if each.lower() in _YES else "test" if split == "train" else "train" for each in cells
+    ]
+    return [] if 2 * parts.count("validation") >= len(parts) else [*parts]
