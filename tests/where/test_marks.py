@@ -1,23 +1,31 @@
-"""Masks and class lists as people have them."""
+"""Masks as people have them."""
+
+import io
+from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import tifffile
-from PIL import Image
+from PIL import Image, ImageFilter, ImageOps
 
 import twinlens
 from twinlens.core.settings.reading import ReadingSettings
+from twinlens.core.settings.refit import RefitSettings
 from twinlens.data.datasets.discovery import find_images
-from twinlens.data.marks.marks import read_class_list
-from twinlens.data.marks.masks import LEFT_OUT
-from twinlens.questions.regions.examples import read_marked
+from twinlens.data.marks.class_list import read_class_list
+from twinlens.data.marks.marks import classes_of, map_colours
+from twinlens.questions.base import ExampleSource
+from twinlens.questions.regions.examples import read_marked, under_one_legend
 from twinlens.questions.regions.pairing import Naming
+from twinlens.questions.regions.question import QUESTION
 
 READING = ReadingSettings()
 MASK = np.zeros((12, 16), np.uint8)
 MASK[2:6, 3:9], MASK[7:11, 10:14] = 1, 2
 NAMES = "land\nroad\nwater\n"
 COLOURS = np.array([(10, 20, 30), (60, 16, 152), (226, 169, 41)], np.uint8)
+INVERTING = [(255 - value,) * 3 for value in range(256)]  # as ImageJ shows binary masks
 VOC = np.array([(0, 0, 0), (128, 0, 0), (0, 128, 0)], np.uint8)
 
 
@@ -42,7 +50,7 @@ def read(tmp_path):
         (item,) = read_marked(path.parent, images, Naming(given), READING, "--masks")
         assert item.image.name == "deep/a.v2.jpg"
         return item.answer.numbers().tolist(), [
-            each.name for each in item.answer.legend if each != LEFT_OUT
+            each.name for each in classes_of(item.answer.legend)
         ]
 
     return read
@@ -72,14 +80,9 @@ def with_palette(indexes, colours):
         (VOC[MASK], NAMES, "a.v2.png"),
         (COLOURS[MASK], "land #0A141E\nroad,60,16,152\nwater:226,169,41::\n", "a.v2.png"),
         (COLOURS[MASK], "land #0a141e\nroad #3c1098\nwater #e2a929", "a.v2.tif"),
-        (MASK, "\ufeff__ignore__\r\n land \r\n\r\nroad\r\nwater", "a.v2.png"),
-        (MASK, "id,name\n0,land\n1,road\n2,water", "a.v2.png"),
-        (MASK, "#classes\nland\nroad\nwater", "mask_a.v2.png"),
-        (MASK, "Class name\nland,0\nroad,1\nwater,2", "a.v2.png"),
-        (MASK, '0 0 0 0 0 0 0 "land"\n1 255 0 0 1 1 1 "road"\n2 0 255 0 1 1 1 "water"', "a.v2.png"),
-        (COLOURS[MASK], "10 20 30 land\n60 16 152\troad\n226 169 41 water", "a.v2.png"),
-        (COLOURS[MASK], "name,r,g,b\nland (10, 20, 30)\nroad,60,16,152\nwater #e2a929", "a.v2.png"),
-        (MASK, "0: land\n1: road\n2: water\n", "a.v2.png"),
+        (np.array([0, 1, 900], np.uint16)[MASK], "0,land\n1,road\n900,water", "a.v2.png"),
+        (with_palette(MASK, [(min(127 * v, 255),) * 3 for v in range(256)]), NAMES, "a.v2.png"),
+        (with_palette(MASK, INVERTING), NAMES, "a.v2.png"),
     ],
 )
 def test_every_form_of_a_mask_gives_the_same_marks(read, content, classes, name):
@@ -91,6 +94,8 @@ def test_every_form_of_a_mask_gives_the_same_marks(read, content, classes, name)
     [
         255 * MASK.clip(0, 1),
         MASK > 0,
+        with_palette(255 * MASK.clip(0, 1), INVERTING),
+        with_palette(1 - MASK.clip(0, 1), [(255, 255, 255), (0, 0, 0)]),
         65535 * MASK.clip(0, 1).astype(np.uint16),
         np.array([(0, 0, 0, 0), (255, 0, 0, 255)], np.uint8)[MASK.clip(0, 1)],
     ],
@@ -130,13 +135,338 @@ def test_0_and_transparency_can_be_unmarked(read):
     [
         (MASK, None, "a.v2.jpg", "is a JPEG"),
         (MASK + 1, NAMES, "a.v2.png", "holds 3, which is no class"),
-        (np.arange(192, dtype=np.uint8).reshape(12, 16), None, "a.v2.png", "smoothed edges"),
+        (np.arange(192, dtype=np.uint8).reshape(12, 16), None, "a.v2.png", "192 different values"),
         (MASK.astype(np.float32) / 4, None, "a.v2.tif", "holds fractions"),
         (COLOURS[MASK], NAMES, "a.v2.png", "has the colour #0a141e, and no class has"),
-        (MASK, "land\nland\nwater", "a.v2.png", "lists land twice"),
         (np.array([0, 1, 3], np.uint8)[MASK], NAMES, "a.v2.png", "holds 3, which is no class"),
     ],
 )
 def test_what_is_unclear_is_refused(read, content, classes, name, message):
     with pytest.raises(twinlens.InputError, match=message):
         read(content, classes, name)
+
+
+def test_stored_values_count_in_tiffs_of_few_bits(read, tmp_path):
+    two = MASK.clip(0, 1).tolist()
+    assert read(MASK > 0, None, "a.v2.tif")[0] == two  # tifffile's True shows black
+    assert read(Image.fromarray(MASK > 0), None, "a.v2.tif")[0] == two
+
+
+BIG = MASK.repeat(4, 0).repeat(4, 1)
+TWO = BIG.clip(0, 1)
+STROKES = np.where(np.arange(48)[:, None] % 16 > 10, BIG, 255).astype(np.uint8)
+
+
+def photograph(seed=0):
+    noise = np.random.default_rng(seed).integers(0, 40, (*BIG.shape, 3))
+    return (60 * BIG[..., None] + 30 + noise).astype(np.uint8)
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Reads round after round of masks as refit does, with nothing fitted."""
+    known = []
+
+    def write(files):
+        for name, content in files.items():
+            (path := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            if isinstance(content, str | bytes):
+                path.write_bytes(content if isinstance(content, bytes) else content.encode())
+            else:
+                (Image.fromarray(content) if isinstance(content, np.ndarray) else content).save(
+                    path
+                )
+
+    def read(flag, folder, files=None, classes=None, images="images"):
+        """Each image's pixels, as class names."""
+        write({f"{folder}/{name}": content for name, content in (files or {}).items()})
+        write({"names.txt": classes or ""})
+        settings = RefitSettings("run", masks=folder, classes=classes and tmp_path / "names.txt")
+        found = find_images([tmp_path / images], READING)
+        rows = QUESTION.read(ExampleSource([tmp_path / folder], flag, found, settings, [*known]))
+        rows = [replace(each, origin=str(tmp_path / folder)) for each in rows]
+        if flag != "--test":
+            known[0 if flag == "--masks" else len(known) :] = rows
+        legend, marked = under_one_legend(rows, under_one_legend(known)[0])
+        names = np.array([each.name for each in legend] + ["?"] * (256 - len(legend)))
+        return {each.image.name: names[each.kinds()].tolist() for each in marked}
+
+    def draw(kinds):
+        """A map, from each pixel's place among the run's classes."""
+        classes, palette = under_one_legend(known)[0], np.zeros((256, 3))
+        palette[numbers := np.array([each.number for each in classes])] = map_colours(classes)
+        return with_palette(numbers[kinds], palette), named(kinds, [c.name for c in classes])
+
+    write({f"images/{name}.png": photograph(at) for at, name in enumerate("abc")})
+    return SimpleNamespace(write=write, read=read, draw=draw, known=known)
+
+
+def named(kinds, names):
+    names = names.split() if isinstance(names, str) else names
+    return np.array(names + ["?"] * (256 - len(names)))[kinds].tolist()
+
+
+def encoded(image, kind, **options):
+    Image.fromarray(image).save(file := io.BytesIO(), kind, **options)
+    return file.getvalue()
+
+
+def geotiff(values, no_data, **options):
+    tags = [(42113, "s", 0, str(no_data), True)]
+    tifffile.imwrite(file := io.BytesIO(), values, extratags=tags, **options)
+    return file.getvalue()
+
+
+def reordered(image):
+    used = np.unique(image)[::-1]
+    return image.remap_palette(used.tolist())
+
+
+RUNS = {
+    "0 and 255": (255 * TWO, None),
+    "0 and 255, named": (255 * TWO, "ground\ncell"),
+    "greys": (np.array([0, 128, 255], np.uint8)[BIG], NAMES),
+    "numbers": (BIG, None),
+    "gaps": (np.array([3, 7, 9], np.uint8)[BIG], None),
+    "strokes on 0": (STROKES + 1, "unmarked\n" + NAMES),
+    "strokes on 255": (STROKES, NAMES),
+    "colours": (COLOURS[BIG], None),
+    "colours, named": (COLOURS[BIG], "land #0a141e\nroad #3c1098\nwater #e2a929"),
+    "palette": (with_palette(BIG, VOC), None),
+    "palette, named": (with_palette(BIG, COLOURS), NAMES),
+    "layer": (np.array([(0, 0, 0, 0), (255, 0, 0, 255)], np.uint8)[TWO], None),
+}
+EDITORS = [lambda m: m, reordered, lambda m: m.convert("RGB"), lambda m: m.convert("RGBA")]
+
+
+@pytest.mark.parametrize(("mask", "classes"), RUNS.values(), ids=RUNS)
+def test_a_map_can_be_given_back_however_it_was_saved(run, mask, classes):
+    first = run.read("--masks", "masks", {"a.png": mask}, classes)
+    kinds = BIG if len(under_one_legend(run.known)[0]) == 3 else TWO
+    start, (drawn, names) = [*run.known], run.draw(kinds[::-1])
+    for at, save in enumerate(EDITORS):
+        given = {"b.png": save(drawn)}
+        for flag in ("--test", "--add", "--masks"):
+            assert run.read(flag, f"maps{at}", given) == {"b.png": names}, (at, flag)
+            run.known[:] = start
+        for folder, listed in (("masks", None), ("masks", classes), ("other", classes)):
+            found = run.read("--masks", folder, given | {"a.png": mask}, listed)
+            assert found == first | {"b.png": names}, (at, folder, listed)
+            run.known[:] = start
+        run.known.clear()  # A new run may have other names. It cannot tell whose palette is right.
+        if not (classes and isinstance(mask, Image.Image) and save is reordered):
+            found = np.ravel([*run.read("--masks", "masks", None, classes).values()])
+            pairs = set(zip(found, np.ravel([first["a.png"], names]), strict=True))
+            assert len(pairs) == len(set(found)) == len(np.unique([first["a.png"], names])), at
+        else:
+            with pytest.raises(twinlens.InputError, match="has the colour"):
+                run.read("--masks", "masks", None, classes)
+        run.known[:] = start
+
+
+@pytest.mark.parametrize(("mask", "classes"), RUNS.values(), ids=RUNS)
+def test_later_masks_and_the_runs_own_are_read_as_the_first(run, tmp_path, mask, classes):
+    first = run.read("--masks", "masks", {"a.png": mask}, classes)
+    corner = np.asarray(mask).copy()
+    corner[:] = corner[0, 0]  # alone, this one would mean something else
+    corner = with_palette(corner, mask.getpalette()) if isinstance(mask, Image.Image) else corner
+    later = {"b.png": first["a.png"], "c.png": [[first["a.png"][0][0]] * 64] * 48}
+    for again in (False, True):
+        assert run.read("--add", "c", {"c.png": corner}) == {"c.png": later["c.png"]}
+        assert run.read("--test", "b", {"b.png": mask}) == {"b.png": later["b.png"]}
+        assert run.read("--add", "b") == {"b.png": later["b.png"]}
+        if not again:
+            QUESTION.answers.export(tmp_path / "kept", run.known)
+            assert run.read("--masks", "kept") == first | later
+    run.known.clear()
+    assert run.read("--masks", "kept") == first | later
+
+
+def test_what_was_erased_or_smoothed_in_a_map_is_unmarked(run):
+    run.read("--masks", "masks", {"a.png": 255 * TWO})
+    drawn, names = run.draw(TWO)
+    erased = np.array(drawn.convert("RGBA"))
+    erased[TWO == 0] = 0
+    assert run.read("--add", "m", {"b.png": erased})["b.png"] == named(
+        255 - 254 * TWO, "- foreground"
+    )
+    soft = drawn.convert("RGB").filter(ImageFilter.GaussianBlur(0.6))
+    found = np.array(run.read("--add", "m", {"b.png": soft})["b.png"])
+    assert ((found == names) | (found == "?")).all() and (found == names).mean() > 0.7
+    assert run.read("--add", "m", {"b.png": np.asarray(drawn)})["b.png"] == names  # bare numbers
+    erased[:8] = 1, 2, 3, 255
+    with pytest.raises(twinlens.InputError, match="has the colour #010203"):
+        run.read("--add", "m", {"b.png": erased})
+
+
+def test_a_map_from_before_a_class_was_gained(run):
+    run.read("--masks", "masks", {"a.png": 2 * TWO})
+    drawn, names = run.draw(TWO)
+    run.read("--masks", "masks", {"a.png": BIG})
+    assert run.read("--add", "maps", {"b.png": drawn}) == {"b.png": names}
+
+
+def test_a_list_overrules_the_run(run):
+    run.read("--masks", "masks", {"a.png": BIG}, NAMES)
+    other = {"b.png": 2 - BIG, "_classes.csv": "Pixel Value, Class\n0, water\n1, road\n2, land"}
+    for flag in ("--test", "--add"):
+        assert run.read(flag, "more", other) == {"b.png": named(BIG, NAMES)}
+    swapped = "land\nwater\nroad"
+    assert run.read("--masks", "masks", None, swapped) == {"a.png": named(BIG, swapped)}
+
+
+def test_one_colour_of_strokes_is_no_whole_mask_in_a_run_of_strokes(run):
+    layer = np.array([(0, 0, 0, 0), (0, 0, 255, 255), (255, 0, 0, 255)], np.uint8)
+    run.read("--masks", "masks", {"a.png": layer[BIG]})
+    assert run.read("--add", "more", {"b.png": layer[TWO]})["b.png"] == named(TWO, "? #0000ff")
+
+
+def test_255_that_may_be_either_is_refused_until_it_is_listed(run):
+    with pytest.raises(twinlens.InputError, match=r"b\.png holds only 0 and 255"):
+        run.read("--masks", "masks", {"a.png": TWO, "b.png": 255 * TWO})
+    found = run.read("--masks", "masks", None, "0 ground\n1 cell\n255 cell")
+    assert found["a.png"] == found["b.png"] == named(TWO, "ground cell")
+
+
+@pytest.mark.parametrize(
+    ("kind", "no_data"),
+    [
+        ("u1", 127),
+        ("u1", 0),
+        ("u2", 9999),
+        ("i2", -9999),
+        ("f4", np.finfo("f4").max),
+        ("f4", np.nan),
+    ],
+)
+def test_a_geotiffs_no_data_is_unmarked(run, kind, no_data):
+    values = np.where(STROKES == 255, no_data, STROKES + 1.0).astype(kind)
+    found = run.read("--masks", "masks", {"a.tif": geotiff(values, float(no_data))})
+    assert found["a.png"] == named(STROKES, "1 2 3")
+    if kind == "u1":
+        colours = np.random.default_rng(0).integers(0, 65535, (3, 256)).astype(np.uint16)
+        run.known.clear()
+        assert (
+            run.read("--masks", "masks", {"a.tif": geotiff(values, no_data, colormap=colours)})
+            == found
+        )
+
+
+def test_no_data_of_0_is_the_background_where_nothing_else_is(run):
+    found = run.read("--masks", "one", {"a.tif": geotiff(TWO, 0)})
+    assert found["a.png"] == named(TWO, "background foreground")
+    found = run.read("--masks", "two", {"a.tif": geotiff(BIG, 0)}, "background\nroad\nwater")
+    assert found["a.png"] == named(BIG, "background road water")
+
+
+def objects(count):
+    """Squares of 2 px, on a grid."""
+    numbers = np.zeros((16, 21), np.uint16)
+    numbers.flat[:count] = np.random.default_rng(count).permutation(count) + 1
+    return np.pad(np.kron(numbers, np.pad(np.ones((2, 2), np.uint16), (0, 1))), ((0, 0), (0, 1)))
+
+
+def test_numbered_objects_are_one_class(run):
+    def two(count, name="foreground"):
+        return named(objects(count).clip(0, 1), ["background", name])
+
+    found = run.read("--masks", "many", {"a.png": objects(300), "b.png": objects(2)})
+    assert found == {"a.png": two(300), "b.png": two(2)}
+    assert run.read("--add", "more", {"c.png": objects(3)}) == {"c.png": two(3)}
+    found = run.read("--masks", "some", {"a.png": objects(12), "b.png": objects(5)})
+    assert found == {"a.png": two(12), "b.png": two(5)}
+    with pytest.raises(twinlens.InputError, match="If they number objects"):
+        run.read("--masks", "few", {"a.png": objects(6)})
+    assert run.read("--masks", "few", None, "cell") == {"a.png": two(6, "cell")}
+    same = run.read("--masks", "organs", {"a.png": objects(6), "b.png": objects(6)})
+    assert len(np.unique(same["a.png"])) == 7
+    assert run.read("--masks", "images", {"a_cp_masks.tif": objects(2)}) == {"a.png": two(2)}
+
+
+def test_blurred_black_and_white_masks(run):
+    soft = np.asarray(Image.fromarray(255 * TWO).filter(ImageFilter.GaussianBlur(0.5)))
+    files = {"a.jpg": encoded(255 * TWO, "JPEG", quality=70), "b.png": soft, "c.jpg": 0 * TWO}
+    two, none = (named(each, "background foreground") for each in (TWO, 0 * TWO))
+    assert run.read("--masks", "masks", files) == {"a.png": two, "b.png": two, "c.png": none}
+    with pytest.raises(twinlens.InputError, match="is a JPEG"):
+        run.read("--masks", "three", {"a.jpg": np.array([0, 128, 255], np.uint8)[BIG]})
+
+
+def test_strokes_on_a_copy_of_the_photograph(run):
+    paints = np.array([(0, 0, 255), (0, 255, 0), (255, 0, 0)] + [(0, 0, 0)] * 253, np.uint8)
+    is_painted = STROKES[..., None] < 255
+    found = run.read("--masks", "m", {"a.png": np.where(is_painted, paints[STROKES], photograph())})
+    assert found["a.png"] == named(STROKES, "#0000ff #00ff00 #ff0000")
+    glazed = np.where(is_painted, paints[STROKES] // 2 + photograph() // 2, photograph())
+    for copy in (glazed, photograph()):
+        with pytest.raises(twinlens.InputError, match="Paint on an empty layer"):
+            run.read("--masks", "m", {"a.png": copy})
+
+
+@pytest.mark.parametrize("orientation", [2, 3, 6])
+def test_a_mask_fits_its_photograph_whether_or_not_exif_was_heeded(run, tmp_path, orientation):
+    (exif := Image.Exif())[274] = orientation
+    run.write({f"turned/{n}.jpg": encoded(photograph(), "JPEG", exif=exif) for n in "ab"})
+    shown = np.asarray(
+        ImageOps.exif_transpose(Image.open(io.BytesIO(encoded(BIG, "PNG", exif=exif))))
+    )
+    found = run.read("--masks", "masks", {"a.png": BIG, "b.png": shown}, images="turned")
+    assert found["a.jpg"] == found["b.jpg"] == named(shown, "0 1 2")
+
+
+@pytest.mark.parametrize(
+    ("image", "mask"),
+    [
+        *(("s.ome.tif", m) for m in ("s_mask.ome.tif", "s-labels.png", "s.png", "s.ome_mask.png")),
+        ("s.tif", "s.ome.tiff"),
+        ("s_img.tif", "s_masks.tif"),
+        ("image_7.png", "mask_7.png"),
+        ("deep/s.png", "deep/mask_s.png"),
+    ],
+)
+def test_a_mask_finds_its_image(run, image, mask):
+    run.write({f"images/{image}": photograph()})
+    assert list(run.read("--masks", "masks", {mask: BIG})) == [image]
+
+
+def test_a_mask_takes_no_namesake_from_another_folder(run):
+    run.write({"images/plate1/s.png": photograph(), "images/train/t.png": photograph()})
+    for at, name in enumerate(("plate2/s.png", "test/t.png")):
+        with pytest.raises(twinlens.InputError, match="has no image"):
+            run.read("--masks", f"masks{at}", {name: BIG})
+    with pytest.raises(twinlens.InputError, match="Export the project as JSON"):
+        run.read("--masks", "brush", {"task-1-annotation-2-by-1-tag-Cell-0.png": BIG})
+
+
+@pytest.mark.parametrize(
+    ("image", "mask", "images", "masks"),
+    [
+        ("{}/1.jpg", "{}/1_mask.png", "", ""),  # Roboflow
+        ("{}/1.jpg", "{}/1_mask.png", "/train", ""),
+        ("{}/images/1.jpg", "{}/masks/1.png", "", ""),
+        ("images/{}/1.jpg", "masks/{}/1.png", "/images", "/masks"),
+        ("images/{}/1.jpg", "annotations/{}/1.png", "/images/train", ""),
+        ("{}_images/1.jpg", "{}_masks/1.png", "", ""),
+    ],
+)
+def test_only_the_training_part_is_taught(run, image, mask, images, masks):
+    for at, part in enumerate(("train", "valid", "test")):
+        run.write(
+            {f"set/{image.format(part)}": photograph(at), f"set/{mask.format(part)}": BIG + at}
+        )
+    listed = "\n".join("abcde")
+    for flag, part, names in (("--masks", "train", "a b c"), ("--test", "test", "c d e")):
+        ((name, found),) = run.read(flag, f"set{masks}", None, listed, f"set{images}").items()
+        assert found == named(BIG, names) and (
+            part in name or (name == "1.jpg" and part == "train")
+        )
+
+
+def test_the_parts_of_a_voc_export(run):
+    files = {
+        f"Segmentation{kind}/{n}.png": COLOURS[BIG] for kind in ("Class", "Object") for n in "ab"
+    }
+    files |= {"ImageSets/Segmentation/Train.txt": "a\n", "ImageSets/Segmentation/Test.txt": "b\n"}
+    files["labelmap.txt"] = "land:10,20,30::\nroad:60,16,152::\nwater:226,169,41::"
+    assert run.read("--masks", "voc", files) == {"a.png": named(BIG, NAMES)}
+    assert run.read("--test", "voc") == {"b.png": named(BIG, NAMES)}

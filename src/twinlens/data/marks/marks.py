@@ -1,47 +1,23 @@
-"""One image's marks as a run keeps them, and their classes as --classes lists them."""
+"""One image's marks as a run keeps them, and what the values and colours of its masks mean."""
 
 import io
-import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
-from PIL import Image, PngImagePlugin
-
-from twinlens.core.settings.reading import ReadingSettings
-from twinlens.core.system import console
-from twinlens.data.datasets import text
-from twinlens.errors import InputError
+from PIL import Image, ImageColor, PngImagePlugin
 
 UNMARKED = 255
 Colour = tuple[int, int, int]
 
 NO_MARK = "unmarked"  # as a class's name
-_WHAT_IT_IS = "Give a text file with one class name a line, from class 0."
-_APART = r"[\s,;:=]+"
-_RGB = "[,\\s]+".join(rf"(?P<{band}>\d{{1,3}})" for band in "rgb")
-_COLOUR = rf"(?:#(?P<hex>[0-9a-f]{{6}})|[(\[]?{_RGB}[)\]]?)"
-_VALUE, _NAME = r"(?P<value>[0-9]{1,5})\.?", r"(?P<name>\S.*?)"
-# The first that every line fits is taken.
-_FORMS = [
-    re.compile(form, re.IGNORECASE)
-    for form in (
-        rf'{_VALUE}\s+{_RGB}(?:\s+[\d.]+){{3}}\s+"{_NAME}"',  # ITK-SNAP's
-        rf"{_COLOUR}{_APART}{_NAME}",
-        rf"{_VALUE}{_APART}{_NAME}(?:{_APART}{_COLOUR})?",
-        rf"{_NAME}{_APART}{_COLOUR}(?::.*)?",  # with CVAT's ending
-        rf"{_NAME}{_APART}{_VALUE}",
-        rf"{_NAME}(?:{_APART}{_COLOUR})?",
-    )
-]
-_HEADER_WORDS = {"class", "classes", "label", "labels", "name", "names", "id", "index", "value"}
-_HEADER_WORDS |= {"colour", "color", "r", "g", "b"}
-# An empty line, a comment, or what LabelMe's lists put before class 0.
-_PASSED_OVER = re.compile(r"$|#(?![0-9a-fA-F]{6}\b)|__ignore__$")
-_LONGEST_LINE = 300
+TWO_NAMES = "background", "foreground"
+# As a class's value: the pixels that are transparent, or that no other entry has; or none at all.
+TRANSPARENT, ANY_OTHER, NO_VALUE = -1, -2, -3
+_COLOURS = "#0072b2", "#f0e442", "#d55e00", "#009e73", "#e879d0", "#56e4e9", "#5d3a9b", "#e69f00"
+_MORE = (f"hsl({at * 137.5 % 360},70%,{35 + at % 3 * 15}%)" for at in range(UNMARKED))
+USUAL_COLOURS = [cast(Colour, ImageColor.getrgb(each)) for each in (*_COLOURS, *_MORE)]
 
 
 @dataclass(frozen=True)
@@ -53,6 +29,9 @@ class MarkClass:
 
 
 Legend = tuple[MarkClass, ...]
+"""A class may have several entries. Of two with one value or colour, the first counts."""
+LEFT_OUT = MarkClass(NO_MARK, UNMARKED, UNMARKED)
+"""In a legend, it keeps later masks of only 0 and 255 from being read as two classes."""
 
 
 @dataclass(frozen=True)
@@ -92,6 +71,19 @@ def joined_legend(marks: Sequence[Marks]) -> tuple[Legend, list[np.ndarray]]:
     return tuple(ordered), [tables[each.legend] for each in marks]
 
 
+def legend_of_all(marks: Sequence[Marks]) -> Legend:
+    """Every entry of every round, the earliest first, under its joined name and number."""
+    joined, tables = joined_legend(marks)
+    names = {each.number: each.name for each in joined} | {UNMARKED: NO_MARK}
+    rounds = {each.legend: table.tolist() for each, table in zip(marks, tables, strict=True)}
+    entries = (
+        replace(each, name=names[table[each.number]], number=table[each.number])
+        for legend, table in rounds.items()
+        for each in legend
+    )
+    return tuple(dict.fromkeys(entries))
+
+
 def counts_of(numbers: np.ndarray) -> np.ndarray:
     """(256,): the pixels of each number. np.bincount would copy a large mask at 8 bytes each."""
     return np.array(Image.fromarray(numbers).histogram())
@@ -101,55 +93,25 @@ def hex_colour(colour: Colour) -> str:
     return "#" + bytes(colour).hex()
 
 
-def read_class_list(path: Path, reading: ReadingSettings) -> Legend:
-    """One name a line from class 0, each perhaps with its number or its colour."""
-    decoded = text.decode_text(text.read_limited(path, reading))
-    if decoded is None or re.match(r'\s*[\[{<]\s*["{?\[]', decoded.content):
-        raise InputError(f"--classes {path} is not plain text. {_WHAT_IT_IS}")
-    lines = [text.trimmed(line).rstrip(",;") for line in text.split_lines(decoded.content)]
-    lines = [line for line in lines if not _PASSED_OVER.match(line)]
-    words = set(re.findall(r"[^\W_]+", "".join(lines[:1]).casefold()))
-    if words <= _HEADER_WORDS and words - {"r", "g", "b"}:
-        console.say(f"--classes {path}: {lines.pop(0)} is taken as a header.")
-    if not 0 < len(lines) <= UNMARKED or max(map(len, lines)) > _LONGEST_LINE:
-        raise InputError(
-            f"--classes {path} has {len(lines):,} lines, and may have 1 to {UNMARKED} of up to "
-            f"{_LONGEST_LINE} characters. {_WHAT_IT_IS}"
-        )
-    rows = next(filter(None, (_rows_in(form, lines) for form in _FORMS)))
-    values = [int(row.get("value") or at) for at, row in enumerate(rows)]
-    names, colours = [*map(_name, rows)], [*map(_colour, rows)]
-    named = [name for name in names if name != NO_MARK]
-    for listed in (named, values, [hex_colour(each) for each in colours if each]):
-        if twice := [each for each, count in Counter(listed).items() if count > 1]:
-            raise InputError(f"--classes {path} lists {twice[0]} twice. Keep one of them.")
-    free = (number for number in range(UNMARKED) if number not in values)
-    numbers = [
-        UNMARKED if name == NO_MARK else value if value < UNMARKED else next(free)
-        for name, value in zip(names, values, strict=True)
-    ]
-    return tuple(map(MarkClass, names, numbers, values, colours))
+def classes_of(legend: Legend) -> Legend:
+    """Each class once, by number."""
+    first = {each.number: each for each in reversed(legend) if each.number != UNMARKED}
+    return tuple(first[number] for number in sorted(first))
 
 
-def class_list_text(legend: Legend) -> str:
-    """For masks of the classes' numbers."""
-    return "".join(f"{each.number} {each.name}\n" for each in legend if each.number != UNMARKED)
+def map_colours(classes: Legend) -> list[Colour]:
+    """The masks' own, if they tell all the classes apart."""
+    own = [each.colour for each in classes if each.colour]
+    return own if len(set(own)) == len(classes) else USUAL_COLOURS[: len(classes)]
 
 
-def _rows_in(form: re.Pattern[str], lines: list[str]) -> list[dict[str, str]] | None:
-    """Names such as "grade 1" and "grade 2" keep their numbers."""
-    rows = [found.groupdict() for line in lines if (found := form.fullmatch(line))]
-    names = [name for name in map(_name, rows) if name != NO_MARK]
-    is_ambiguous = form is _FORMS[-2] and (len(set(names)) < len(names) or len(lines) == 1)
-    return rows if len(rows) == len(lines) and not is_ambiguous else None
+def is_background(name: str) -> bool:
+    return name.strip("_").casefold() == TWO_NAMES[0]
 
 
-def _name(row: dict[str, str]) -> str:
-    name = text.composed(text.trimmed(re.sub(r'^"(.+)"$', r"\1", row["name"])))
-    return NO_MARK if name.casefold() == NO_MARK else name
-
-
-def _colour(row: dict[str, str]) -> Colour | None:
-    bands = [min(int(row[band]), 255) for band in "rgb" if row.get(band)]
-    bands = bands or [*bytes.fromhex(row.get("hex") or "")]
-    return (bands[0], bands[1], bands[2]) if bands else None
+def are_named(legend: Legend) -> bool:
+    """Other classes go by their values or colours."""
+    return any(
+        each.name not in (str(each.value), each.colour and hex_colour(each.colour))
+        for each in classes_of(legend)
+    )

@@ -1,260 +1,224 @@
-"""What the values in a set of masks mean. That is decided for them all together, and said."""
+"""From masks to marks, all by one legend. A run's own maps are known by their colours."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.system.console import listed_briefly
 from twinlens.data.datasets.sources import ImageRef
-from twinlens.data.images.decoders import Samples
-from twinlens.data.images.reading import decode_source, named_errors
-from twinlens.data.images.rendering import upright
 from twinlens.data.marks.marks import (
+    ANY_OTHER,
     NO_MARK,
+    TRANSPARENT,
     UNMARKED,
+    USUAL_COLOURS,
     Colour,
     Legend,
-    MarkClass,
     Marks,
+    are_named,
+    classes_of,
     counts_of,
     hex_colour,
+    map_colours,
+)
+from twinlens.data.marks.meaning import Meaning
+from twinlens.data.marks.rasters import (
+    AS_PNG,
+    BLANK,
+    BLURRED,
+    CLEAR,
+    MOST_UNNAMED,
+    Mask,
+    Shade,
+    are_objects,
+    read_raster,
 )
 from twinlens.errors import InputError
 
-_AS_PNG = "Export it as PNG, with one flat value for each class and no smoothed edges."
-_WHITE_16_BIT, _TRANSPARENT = 65535, -1
-_MOST_UNNAMED = 32  # more are smoothed edges, or a number for each object
-LEFT_OUT = MarkClass(NO_MARK, UNMARKED, UNMARKED)
-"""In a legend, it keeps later masks of only 0 and 255 from being read as two classes."""
-_TWO_NAMES = "background", "foreground"
-_BLACK = 0, 0, 0
 _MOSTLY = 0.75
-_VISIBLY_APART = 8  # grey levels that were chosen to be seen, and are no class numbers
-
-
-@dataclass(frozen=True)
-class Shade:
-    """What some of a mask's pixels hold. A transparent pixel has neither."""
-
-    value: int | None  # a grey level or a palette's index
-    colour: Colour | None
-
-
-CLEAR = Shade(None, None)
-
-
-@dataclass(frozen=True)
-class Raster:
-    shades: list[Shade]
-    places: np.ndarray  # (height, width) uint8: each pixel's place in `shades`
-    has_palette: bool = False
-
-
-@dataclass(frozen=True)
-class _Meaning:
-    legend: Legend
-    numbers: Mapping[Shade, int]  # any other is unmarked
-    notice: str = ""
+_CELLPOSE = re.compile(r"_cp_masks\.[^/]*$")
+# Of values that are one part each: more are doubtful as classes, and more still are objects.
+_FEW_PARTS, _MANY_PARTS = 4, 8
 
 
 def read_masks(
-    files: Sequence[ImageRef], given: Legend | None, reading: ReadingSettings
+    pairs: Sequence[tuple[ImageRef, ImageRef]],
+    listed: Legend | None,
+    own: Legend | None,
+    run: Legend,
+    reading: ReadingSettings,
 ) -> tuple[list[Marks], list[str]]:
-    """Each file's marks, and notices."""
-    first_in: dict[Shade, str] = {}
-    of_palettes: set[Shade] = set()
-    for file in files:
-        raster = _read_raster(file, reading)
-        first_in = dict.fromkeys(raster.shades, file.name) | first_in
-        of_palettes.update(raster.shades if raster.has_palette else ())
-    meaning = _meaning(first_in, of_palettes, given)
-    marks, counts = [], np.zeros(256, np.int64)
-    for file in files:  # read again, so that only one is held at its full size
-        raster = _read_raster(file, reading)
-        table = [meaning.numbers.get(each, UNMARKED) for each in raster.shades]
-        numbers = np.array(table, np.uint8)[raster.places]
+    """The marks of each pair of a mask and its image, and notices.
+
+    `run` is the legend of the run's marks, and `own` too if these masks continue them.
+    """
+    known = {c.colour for c in (*(listed or ()), *run) if c.colour} | {*USUAL_COLOURS}
+    readers = [partial(read_raster, file, image, known, reading) for file, image in pairs]
+    masks = [read()[0] for read in readers]  # only one is held at its full size
+    if any(mask.notice in BLURRED for mask in masks):
+        readers = [partial(read, is_blurred=True) for read in readers]
+        masks = [read()[0] for read in readers]
+    meaning = _known_beforehand(masks, listed, own, run)
+    others = [mask for mask in masks if not _is_map(mask, masks, meaning, run)]
+    _learn_objects(meaning, others, lambda mask: readers[masks.index(mask)]()[1])
+    meaning.learn(others)
+    greys, marks, counts = meaning.are_colours(others), [], np.zeros(256, np.int64)
+    legend, maps = (
+        tuple(dict.fromkeys(meaning.legend)),
+        {m.name for m in masks} - {m.name for m in others},
+    )
+    for mask, read in zip(masks, readers, strict=True):
+        drawn = _drawn_classes(mask, legend, run, bool(own)) if mask.name in maps else {}
+        numbers = np.array(_numbers(mask, meaning, drawn, greys), np.uint8)[read()[1]]
         counts += counts_of(numbers)
-        marks.append(Marks.of(meaning.legend, numbers))
-    notices = [meaning.notice] if meaning.notice else []
-    if counts[0] > _MOSTLY * counts.sum() and np.count_nonzero(counts) > 2 and not given:
+        marks.append(Marks.of(legend, numbers))
+    notices = [*dict.fromkeys(mask.notice for mask in masks if mask.notice), *meaning.notices]
+    if meaning.is_open and counts[0] > _MOSTLY * counts.sum() and np.count_nonzero(counts) > 2:
         notices.append(
             f"Class 0 covers {counts[0] / counts.sum():.0%} of the masks. If it stands for what "
             f"you left out, give --classes with {NO_MARK} as its first line."
         )
-    if np.count_nonzero(counts[:UNMARKED]) > 3 and not given:
-        notices.append("Each value is a class. If they number objects, make all the objects 1.")
+    if meaning.is_open and np.count_nonzero(counts[:UNMARKED]) > 3:
+        notices.append("Each value is a class. If they number objects, give --classes one name.")
     return marks, notices
 
 
-def _meaning(first_in: dict[Shade, str], of_palettes: set[Shade], given: Legend | None) -> _Meaning:
-    shades = {each: name for each, name in first_in.items() if each != CLEAR}
-    if not given and len({s.colour or s.value for s in shades}) > _MOST_UNNAMED:
-        raise InputError(
-            f"The masks have {len(shades):,} different values, as in "
-            f"{next(iter(shades.values()))}. Give one flat value for each class: no smoothed "
-            "edges, and no number for each object. If these are classes, name them with --classes."
-        )
-    if CLEAR in first_in and len(shades) == 1 and (two := _two_classes(given)):
-        (back, front), (shade,) = two, shades
-        front = replace(front, value=shade.value or front.value, colour=shade.colour)
-        notice = f"The masks have one colour, so transparent pixels are taken as {back.name}."
-        return _Meaning((back, front), {CLEAR: back.number, shade: front.number}, notice)
-    named = {each.colour for each in given or () if each.colour}
-    colours, indexes = {s.colour for s in of_palettes}, {s.value for s in of_palettes}
-    if (named and all(s.colour in named for s in shades)) or any(s.value is None for s in shades):
-        meaning = _by_colour(shades, given)
-    elif len(indexes) == len(of_palettes) > len(colours):  # the palette says nothing
-        meaning = _by_value(shades, {s: s.value for s in shades}, given)
-    elif all(colour and len(set(colour)) == 1 for colour in colours):
-        # A program that shrinks grey PNGs gives them a palette, in any order.
-        greys = {s: s.colour[0] if s.colour else s.value for s in shades}
-        meaning = _by_value(shades, greys, given)
-    elif len(indexes) == len(of_palettes):
-        meaning = _by_value(shades, {s: s.value for s in shades}, given)
-        own = {meaning.numbers.get(s): s.colour for s in of_palettes}
-        legend = (replace(c, colour=c.colour or own.get(c.number)) for c in meaning.legend)
-        meaning = replace(meaning, legend=tuple(legend))
-    else:  # the palettes disagree
-        meaning = _by_colour(shades, given)
-    clear = "Transparent pixels are unmarked. " if CLEAR in first_in else ""
-    return replace(meaning, notice=f"{clear}{meaning.notice}".strip())
+def _known_beforehand(
+    masks: Sequence[Mask], listed: Legend | None, own: Legend | None, run: Legend
+) -> Meaning:
+    """A list overrules the run, but one of the run's own classes also means what the run did."""
+    classes = classes_of(run)
+    if not listed:
+        colours = {*map_colours(classes)}
+        has_maps = any(mask.is_coloured and mask.colours <= colours for mask in masks)
+        legend = own or (run if has_maps else ())
+        return Meaning(legend, bool(legend), not own and not are_named(legend))
+    if [(c.name, c.number) for c in classes_of(listed)] != [(c.name, c.number) for c in classes]:
+        return Meaning(listed, False, False)
+    colours_of = {each.number: each.colour for each in classes}
+    first = [replace(each, colour=each.colour or colours_of.get(each.number)) for each in listed]
+    if any(each.value != at or each.colour for at, each in enumerate(listed)):
+        return Meaning((*first, *run), True, False)
+    # It has only names, so what their values are may have been decided by the first masks.
+    if own and {c.value for c in listed if c.number == UNMARKED} <= {c.value for c in own}:
+        return Meaning(run, True, False)
+    return Meaning(tuple(first), False, False)
 
 
-def _two_classes(given: Legend | None) -> Legend | None:
-    """The background and the other. A single name is the other's."""
-    if given is None or len(given) == 1:
-        names = _TWO_NAMES[0], given[0].name if given else _TWO_NAMES[1]
-        return tuple(map(MarkClass, names, (0, 1), (0, 1))) if names[0] != names[1] else None
-    return tuple(sorted(given, key=lambda each: each.value)) if len(given) == 2 else None
+def _is_map(mask: Mask, masks: Sequence[Mask], meaning: Meaning, run: Legend) -> bool:
+    """One in twinlens's colours. A map in the masks' own colours is read as they are."""
+    if not mask.is_coloured:
+        return False
+    usual = {*USUAL_COLOURS} - meaning.by_colour.keys()
+    if meaning.legend:
+        return bool(mask.colours & usual & {*map_colours(classes_of(run or meaning.legend))})
+    # With nothing else to go by, the masks beside it must be such as have no colours for maps.
+    others = [each for each in masks if not (each.is_coloured and each.colours <= usual)]
+    return mask not in others and {True} == {
+        not each.is_coloured or (CLEAR in each.shades and len(each.painted) == 1) for each in others
+    }
 
 
-def _by_value(
-    first_in: dict[Shade, str], value_of: Mapping[Shade, int | None], given: Legend | None
-) -> _Meaning:
-    values = sorted({value for value in value_of.values() if value is not None})
-    plain, notice = [value for value in values if value != UNMARKED], ""
-    listed = {each.value for each in given or ()}
-    if UNMARKED in values and UNMARKED not in listed and plain in ([], [0]):
-        if two := _two_classes(given):
-            given = replace(two[0], value=0), replace(two[1], value=UNMARKED)
-            notice = f"The masks hold only 0 and 255, so 255 is a class: {two[1].name}."
-    elif (
-        given
-        and [each.value for each in given] == list(range(len(given)))
-        and values[:1] == [0]
-        and len(given) in (len(plain), len(values))
-        and min(np.diff(values[: len(given)]), default=0) >= _VISIBLY_APART
-    ):
-        given = tuple(replace(each, value=values[at]) for at, each in enumerate(given))
-        notice = "The masks' values are matched to --classes in their order: "
-        notice += f"{listed_briefly([f'{each.value} is {each.name}' for each in given])}."
-    legend = given or tuple(MarkClass(str(v), v, v) for v in plain if v < UNMARKED)
-    number_of = {each.value: each.number for each in legend}
-    for shade, value in value_of.items():
-        if value not in number_of and value != UNMARKED:
-            remedy = (
-                f"The classes are {listed_briefly([f'{c.value} ({c.name})' for c in legend])}. "
-                f"List them all in --classes, from class 0; the name {NO_MARK} stands for no mark."
-                if given
-                else f"Number the classes from 0 to {UNMARKED - 1}."
-            )
-            raise InputError(
-                f"The mask {first_in[shade]} holds {value}, which is no class. {remedy}"
-            )
-    if UNMARKED in values and UNMARKED not in number_of:
-        notice += " 255 is taken as unmarked. To make it a class, number the lines of --classes,"
-        notice += " as in: 255 NAME"
-        legend = (*legend, LEFT_OUT)
-    numbers = {shade: number_of[value] for shade, value in value_of.items() if value in number_of}
-    return _Meaning(legend, numbers, notice.strip())
+def _drawn_classes(mask: Mask, legend: Legend, run: Legend, by_name: bool) -> dict[Colour, int]:
+    """A map's colours follow the order of the classes, and its palette still knows that order."""
+    classes, number_of = classes_of(run or legend), {c.name: c.number for c in legend}
+    numbers = [each.number for each in classes]
+    if mask.numbers and {*mask.numbers} <= {*numbers}:
+        numbers = mask.numbers
+    now = {c.number: number_of.get(c.name, c.number) if by_name else c.number for c in classes}
+    pairs = zip(USUAL_COLOURS, map(now.__getitem__, numbers), strict=False)
+    return {colour: number for colour, number in pairs if number in number_of.values()}
 
 
-def _by_colour(first_in: dict[Shade, str], given: Legend | None) -> _Meaning:
-    colours, notice = sorted({each.colour or _BLACK for each in first_in}), ""
-    voc = {_voc_colour(number): number for number in range(256)}
-    if not given:
-        given = tuple(MarkClass(hex_colour(c), at, at, c) for at, c in enumerate(colours))
-        notice = "Each colour is a class. Name them in --classes, with lines such as: "
-        notice += f"water {given[-1].name}"
-    elif not any(each.colour for each in given):
-        if {voc.get(colour) for colour in colours} <= {UNMARKED, *(c.value for c in given)}:
-            given = tuple(replace(each, colour=_voc_colour(each.value)) for each in given)
-            notice = "The masks' colours are read as PASCAL VOC's."
-        elif len(given) == len(colours) == 2 and colours[0] == _BLACK:
-            given = tuple(replace(c, colour=rgb) for c, rgb in zip(given, colours, strict=True))
-            notice = f"Black is taken as {given[0].name}."
-    number_of = {_voc_colour(UNMARKED): UNMARKED} | {c.colour: c.number for c in given if c.colour}
-    for shade, name in first_in.items():
-        if (colour := shade.colour or _BLACK) not in number_of:
-            raise InputError(
-                f"The mask {name} has the colour {hex_colour(colour)}, and no class has. The masks "
-                f"have {listed_briefly([*map(hex_colour, colours)])}. Write each after its name in "
-                f"--classes, as in: NAME {hex_colour(colour)}"
-            )
-    return _Meaning(given, {each: number_of[each.colour or _BLACK] for each in first_in}, notice)
-
-
-def _voc_colour(number: int) -> Colour:
-    """The number's bits are dealt out to red, green and blue, from their highest bit down."""
-    red, green, blue = (
-        sum((number >> 3 * turn + band & 1) << 7 - turn for turn in range(3)) for band in range(3)
+def _learn_objects(
+    meaning: Meaning, masks: Sequence[Mask], places: Callable[[Mask], np.ndarray]
+) -> None:
+    """Cellpose, StarDist and napari give each object a number, and those are no classes."""
+    held = [{s.value for s in mask.painted if s.value not in (0, UNMARKED)} for mask in masks]
+    counts = [
+        len(mask.painted) - 1 if None in own else len(own)
+        for mask, own in zip(masks, held, strict=True)
+    ]
+    is_known = all(
+        s.value in meaning.by_value or s.colour in meaning.by_colour or s.value == UNMARKED
+        for mask in masks
+        for s in mask.painted
     )
-    return red, green, blue
+    if not (two := meaning.two_classes()) or is_known or ANY_OTHER in meaning.by_value:
+        return
+    if all(_CELLPOSE.search(mask.name) for mask in masks):
+        meaning.take_as_objects(two)
+        return
+    # Classes are the same in every image, but each image numbers its own objects from 1.
+    are_counted = all(own == {*range(1, len(own) + 1)} for own in held)
+    are_counted &= len({*counts}) > 1 or len(masks) == 1
+    most = max(counts)
+    are_likely = most > MOST_UNNAMED or (not meaning.is_open and most >= _FEW_PARTS)
+    if (are_likely or (are_counted and most > _FEW_PARTS)) and all(
+        mask.has_background and are_objects(places(mask)) for mask in masks
+    ):
+        if not are_likely and (most <= _MANY_PARTS or len(masks) == 1):
+            raise InputError(
+                f"The mask {masks[counts.index(most)].name} has {most} values of one part each. "
+                "If they number objects, give --classes with the one name of them all. If they "
+                "are classes, list them there."
+            )
+        meaning.take_as_objects(two)
 
 
-def _read_raster(file: ImageRef, reading: ReadingSettings) -> Raster:
-    with named_errors(file):
-        decoded = decode_source(file, reading.max_pixels)
-    if decoded.format == "JPEG":
-        raise InputError(f"The mask {file.name} is a JPEG, which blurs its values. {_AS_PNG}")
-    if decoded.more_pages:
-        raise InputError(f"The mask {file.name} has several pages. {_AS_PNG}")
-    content = decoded.content
-    palette = content.getpalette() if isinstance(content, Image.Image) else None
-    codes, is_colour = (np.asarray(content), False) if palette else _codes(content, file)
-    found = np.unique(codes)
-    if len(found) > 256:
-        raise InputError(f"The mask {file.name} has {len(found):,} different values. {_AS_PNG}")
-    places = np.empty(codes.shape, np.uint8)
-    for row, own in zip(places, codes, strict=True):  # by rows, as an index takes 8 bytes
-        row[:] = np.searchsorted(found, own)
+def _numbers(mask: Mask, meaning: Meaning, drawn: Mapping[Colour, int], greys: bool) -> list[int]:
+    """For each of its shades. `drawn` has a map's colours."""
+    by_value, shades = meaning.by_value, mask.painted
+    by_number = {each.number: each.number for each in meaning.legend} | {UNMARKED: UNMARKED}
+    other, clear = by_value.get(ANY_OTHER), by_value.get(TRANSPARENT, UNMARKED)
 
-    def shade(code: int) -> Shade:
-        if palette:
-            red, green, blue = palette[3 * code : 3 * code + 3] or _BLACK
-            return Shade(code, (red, green, blue))
-        if code == _TRANSPARENT:
-            return CLEAR
-        if is_colour:
-            return Shade(None, (code >> 16, code >> 8 & 255, code & 255))
-        code = UNMARKED if code == _WHITE_16_BIT else code
-        return Shade(code, (code, code, code) if code <= 255 else None)
+    def read(table: Mapping[Any, int], keys: Iterable[Any]) -> dict[Shade, int]:
+        return {s: table[key] for s, key in zip(shades, keys, strict=True) if key in table}
 
-    turned = np.asarray(upright(Image.fromarray(places), decoded.orientation))
-    return Raster([shade(int(code)) for code in found], turned, bool(palette))
+    values = [each.value for each in shades]
+    coloured = read(meaning.by_colour | dict(drawn), (each.colour for each in shades))
+    valued, numbered = read(by_value, values), read(by_number, values)
+    if drawn:  # what was erased is unmarked, and another colour may be a number that it lacked
+        clear, other = UNMARKED, None
+        is_in_order = all(numbered.get(each) == number for each, number in coloured.items())
+        found = {s: n for s, n in numbered.items() if is_in_order and not s.is_clear} | coloured
+    elif meaning.keeps_indexes(mask) if mask.is_coloured else not greys:
+        are_numbers = meaning.is_settled and len(valued) < len(numbered) == len(shades)
+        found = numbered if are_numbers and other is None else valued
+    else:
+        found = coloured
+    is_by_value = found is valued
+    found = {s: clear for s in shades if s.is_clear and not is_by_value} | found
+    if other is None and (odd := next((each for each in shades if each not in found), None)):
+        raise _refusal(mask, odd, meaning.legend, is_by_value)
+    found |= {CLEAR: clear, BLANK: UNMARKED}
+    return [found.get(each, other or 0) for each in mask.shades]
 
 
-def _codes(content: Image.Image | Samples, file: ImageRef) -> tuple[np.ndarray, bool]:
-    """One whole number for each pixel, and whether it is a packed colour."""
-    if isinstance(content, Image.Image):
-        mode = "L" if content.mode in ("1", "L", "LA") else "RGB"
-        mode += "A" * content.has_transparency_data
-        bands = np.atleast_3d(np.asarray(content.convert(mode)))
-        content = Samples(bands, has_alpha=mode.endswith("A"))
-    values = content.values[..., : content.values.shape[2] - content.has_alpha]
-    is_colour = bool((values[..., 1:] != values[..., :1]).any())
-    if is_colour and (values.shape[2] != 3 or values.dtype != np.uint8):
-        raise InputError(f"The mask {file.name} is neither grey nor 8-bit colour. {_AS_PNG}")
-    codes = values[..., 0]
-    if codes.dtype.kind == "f" and (np.nan_to_num(codes) % 1).any():
-        raise InputError(f"The mask {file.name} holds fractions, not class numbers. {_AS_PNG}")
-    if codes.dtype.kind != "u":  # no data: NaN, or a negative number
-        codes = np.where(codes >= 0, codes, UNMARKED).clip(max=2**30).astype(np.int32)
-    if is_colour:
-        codes = (codes.astype(np.int32) << 8 | values[..., 1]) << 8 | values[..., 2]
-    if content.has_alpha:
-        codes = np.where(content.values[..., -1] == 0, _TRANSPARENT, codes.astype(np.int32))
-    return codes, is_colour
+def _refusal(mask: Mask, shade: Shade, legend: Legend, is_by_value: bool) -> InputError:
+    if len(mask.shades) > MOST_UNNAMED + len(legend):
+        return InputError(
+            f"The mask {mask.name} has {len(mask.shades):,} different values. {AS_PNG}"
+        )
+    if shade.colour and not is_by_value:
+        return InputError(
+            f"The mask {mask.name} has the colour {hex_colour(shade.colour)}, and no class has. "
+            f"It has {listed_briefly(sorted(map(hex_colour, mask.colours)))}. Paint with the "
+            "classes' colours, or write each after its name in --classes, as in: "
+            f"NAME {hex_colour(shade.colour)}"
+        )
+    listed = dict.fromkeys(
+        f"{c.value if c.value >= 0 else c.number} ({c.name})"
+        for c in legend
+        if c.value != TRANSPARENT
+    )
+    return InputError(
+        f"The mask {mask.name} holds {shade.value}, which is no class. The classes are "
+        f"{listed_briefly([*listed])}. List them all in --classes, with the background; the name "
+        f"{NO_MARK} stands for no mark."
+    )

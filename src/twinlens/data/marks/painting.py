@@ -7,8 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from twinlens.data.marks.drawings import Drawing, Figure, explained_faults
-from twinlens.data.marks.marks import NO_MARK, UNMARKED, Legend, MarkClass, Marks
-from twinlens.data.marks.masks import LEFT_OUT
+from twinlens.data.marks.marks import LEFT_OUT, NO_MARK, UNMARKED, Legend, MarkClass, Marks
 from twinlens.data.marks.shapes import Patch, Size, Stroke
 from twinlens.errors import InputError
 

@@ -1,8 +1,9 @@
-"""--masks: finding each mask's image, refusing those that fit none, and keeping the marks."""
+"""--masks: reading masks or shapes, and keeping their marks under one legend."""
 
 import base64
-import re
-from collections.abc import Iterator, Sequence
+import csv
+import io
+from collections.abc import Sequence
 from dataclasses import astuple, replace
 from functools import partial
 from pathlib import Path
@@ -12,34 +13,26 @@ import numpy as np
 from pydantic import JsonValue
 
 from twinlens.core.settings.reading import ReadingSettings
-from twinlens.core.system import console, storage
-from twinlens.data.datasets import formats
-from twinlens.data.datasets.discovery import search
-from twinlens.data.datasets.sources import ImageRef, ImageSet
-from twinlens.data.marks.exports import SUFFIXES, WHAT_MASKS_IS, export_files
+from twinlens.core.system import storage
+from twinlens.data.datasets.sources import ImageSet
+from twinlens.data.marks.exports import WHAT_MASKS_IS
 from twinlens.data.marks.marks import (
+    NO_MARK,
     UNMARKED,
     Legend,
     MarkClass,
     Marks,
-    class_list_text,
     counts_of,
     joined_legend,
+    legend_of_all,
 )
-from twinlens.data.marks.masks import read_masks
-from twinlens.data.tables.matching import Matcher
 from twinlens.errors import InputError
 from twinlens.model.image_folders import harmless
 from twinlens.questions.regions.drawn import from_exports
 from twinlens.questions.regions.learning import Marked
-from twinlens.questions.regions.pairing import Naming, require_size, the_one
+from twinlens.questions.regions.mask_files import MaskFolder, found_list
+from twinlens.questions.regions.pairing import Naming
 from twinlens.runs.examples import AnswerFormat, Example
-
-_MASK_WORD = re.compile(
-    r"^(?:mask|label)[-_ ](?=[^/]+$)|[-_. ](?:masks?|labels?|gt|seg|(?:simple )?segmentation)$",
-    re.IGNORECASE,
-)
-_VOC_MASKS = "SegmentationClass"
 
 
 def under_one_legend(
@@ -77,30 +70,22 @@ class MarkFormat(AnswerFormat[Marks]):
         return "masks"
 
     def export(self, path: Path, examples: Sequence[Example[Marks]]) -> None:
-        legend, tables = joined_legend([each.answer for each in examples])
+        """Masks of class numbers, with a list that leaves the run's own values their meaning."""
+        legend, tables = joined_legend(marks := [each.answer for each in examples])
+        entries = legend_of_all(marks)
+        taken = {
+            n for each in entries if each.number != UNMARKED for n in (each.value, each.number)
+        }
+        spare = max({*range(256)} - taken, default=UNMARKED)
+        lists_spare = any(each.value != each.number for each in entries)
         for each, table in zip(examples, tables, strict=True):
             parts = [part for part in f"{each.image.name}.png".split("/") if part.strip(".")]
-            png = Marks.of(legend, table[each.answer.numbers()]).png
-            storage.write_bytes(path.joinpath(*map(harmless, parts)), png)
-        storage.write_text(path / "classes.txt", class_list_text(legend))
-
-
-def mask_files(source: Path, reading: ReadingSettings) -> list[ImageRef]:
-    """None in an export. If some files are named as masks, the others are the images."""
-    if not source.exists() or source.suffix.lower() in SUFFIXES or export_files(source):
-        return []
-    if not source.is_dir() and not formats.has_image_suffix(source.name):
-        return []
-    found = search([source / _VOC_MASKS if (source / _VOC_MASKS).is_dir() else source], reading)
-    if found.skipped:
-        raise InputError(
-            f"The mask {found.skipped[0].name} cannot be used: {found.skipped[0].reason}. Repair "
-            "or remove it."
-        )
-    stems = {_stem(each.name) for each in found.images}
-    named = [each for each in found.images if _MASK_WORD.search(_stem(each.name))]
-    is_beside = any(_MASK_WORD.sub("", _stem(each.name)) in stems for each in named)
-    return named if is_beside else found.images
+            numbers = np.where(table == UNMARKED, np.uint8(spare), table)[each.answer.numbers()]
+            lists_spare |= bool(counts_of(numbers)[spare])
+            storage.write_bytes(path.joinpath(*map(harmless, parts)), Marks.of((), numbers).png)
+        rows = [(c.number, c.name) for c in legend] + [(spare, NO_MARK)] * lists_spare
+        csv.writer(table_text := io.StringIO()).writerows([("value", "name"), *rows])
+        storage.write_text(path / "classes.txt", table_text.getvalue())
 
 
 def read_marked(
@@ -108,13 +93,12 @@ def read_marked(
 ) -> list[Example[Marks]]:
     if not source.exists():
         raise InputError(f"{flag} {source} does not exist. {WHAT_MASKS_IS}")
-    files = mask_files(source, reading)
-    masks = {each.place for each in files}
-    images = replace(images, images=[each for each in images.images if each.place not in masks])
-    if files:
-        found = from_masks(files, images, naming, reading, flag)
+    if folder := MaskFolder.of(source, reading):
+        images = replace(images, images=[e for e in images.images if e.place not in folder.places])
+        found = folder.read(images, naming, reading, flag)
     else:
-        found = from_exports(source, images, naming, reading, flag)
+        listed = naming.listed or (None if flag == "--test" else found_list([source], reading))
+        found = from_exports(source, images, replace(naming, listed=listed), reading, flag)
     items, first = [], dict[str, str]()
     for name, image, marks in found:
         if image.place in first:
@@ -126,27 +110,3 @@ def read_marked(
     if not items:
         raise InputError(f"{flag} {source} holds no marks. {WHAT_MASKS_IS}")
     return items
-
-
-def from_masks(
-    files: Sequence[ImageRef],
-    images: ImageSet,
-    naming: Naming,
-    reading: ReadingSettings,
-    flag: str,
-) -> Iterator[tuple[str, ImageRef, Marks]]:
-    matcher, own = Matcher(images, images.root, reading), []
-    for file in files:  # all are matched before any is decoded
-        stem = _stem(file.name)
-        fitting = matcher.in_set(stem) or matcher.in_set(_MASK_WORD.sub("", stem))
-        own.append(the_one(fitting, f"The mask {file.name}", stem, matcher, flag))
-    marks, notices = read_masks(files, naming.legend, reading)
-    for file, image, each in zip(files, own, marks, strict=True):
-        require_size(each.numbers().shape[::-1], image, f"The mask {file.name}", reading)
-        yield file.name, image, each
-    for notice in notices:
-        console.say(f"{flag}: {notice}")
-
-
-def _stem(name: str) -> str:
-    return name.rpartition(".")[0] if formats.has_image_suffix(name) else name

@@ -13,12 +13,12 @@ from typing import NamedTuple
 import numpy as np
 import torch
 import torch.nn.functional as F
-from PIL import ImageColor, ImageStat
+from PIL import ImageStat
 from torch import Tensor
 
 from twinlens.core.system import console
 from twinlens.data.datasets.sources import ImageRef
-from twinlens.data.marks.marks import UNMARKED, Colour, Legend, counts_of
+from twinlens.data.marks.marks import UNMARKED, Legend, counts_of, map_colours
 from twinlens.model.patches.layout import Canvas, Layout, Window
 from twinlens.model.patches.reading import PatchReader
 from twinlens.questions.regions.head import RegionFinder, cell_of, local_features
@@ -35,7 +35,6 @@ _HIDDEN, _STEPS, _BATCH = 32, 300, 256
 # head to use all of a token's numbers at once, and to lean on the filters where they suffice.
 _TOKEN_NOISE, _FILTER_NOISE = 4.5, 0.2
 _BASELINE_PIXELS = 3000
-_COLOURS = "#0072b2", "#f0e442", "#d55e00", "#009e73", "#e879d0", "#56e4e9", "#5d3a9b", "#e69f00"
 
 
 class Turn(NamedTuple):
@@ -233,7 +232,7 @@ def fit_regions(sample: PixelSample, legend: Legend, reading: dict[str, Tensor])
         bias = bias - of_tokens @ token_mean - F.pad(of_filters @ filter_mean, (count, 0))
     arrays = {
         "numbers": torch.tensor([each.number for each in legend], dtype=torch.uint8),
-        "colours": torch.tensor(_colours(legend), dtype=torch.uint8),
+        "colours": torch.tensor(map_colours(legend), dtype=torch.uint8),
         "learnt": learnt,
         "token_weight": of_tokens,
         "token_bias": bias,
@@ -265,11 +264,3 @@ def fit_baseline(sample: PixelSample, width: int) -> tuple[Tensor, Tensor]:
         weight[-len(found.coef_) :, -width:] = torch.from_numpy(found.coef_)
         bias[-len(found.coef_) :] = torch.from_numpy(found.intercept_)
     return weight, bias
-
-
-def _colours(legend: Legend) -> list[Colour | tuple[int, ...]]:
-    """The masks' own, if they tell all the classes apart."""
-    if None not in (own := [each.colour for each in legend]) and len(set(own)) == len(own):
-        return [each for each in own if each]
-    more = (f"hsl({at * 137.5 % 360},70%,{35 + at % 3 * 15}%)" for at in range(len(legend)))
-    return [*map(ImageColor.getrgb, [*_COLOURS, *more][: len(legend)])]

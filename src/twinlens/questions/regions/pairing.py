@@ -2,15 +2,13 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.data.datasets.sources import ImageRef
 from twinlens.data.images.decoders import UnreadableImage
 from twinlens.data.images.reading import decode_source, named_errors
-from twinlens.data.marks.marks import (
-    Legend,
-)
+from twinlens.data.marks.marks import UNMARKED, Legend, classes_of
 from twinlens.data.tables.matching import Matcher
 from twinlens.errors import InputError
 
@@ -20,12 +18,17 @@ class Naming:
     """What is known of the classes before the marks are read."""
 
     listed: Legend | None
-    own: Legend | None = None  # of the run's marks, which also says what their values stand for
+    own: Legend | None = None  # the run's, if the marks continue those that it has
+    run: Legend = ()  # the run's in any case, since its maps may be among them
 
     @property
     def legend(self) -> Legend | None:
+        """For marks that bring their own names: each class once, and whether 0 is unmarked."""
         adds_none = {c.name for c in self.listed or ()} <= {c.name for c in self.own or ()}
-        return self.own if self.own and adds_none else self.listed
+        if not (legend := self.own if self.own and adds_none else self.listed):
+            return None
+        rest = [c for c in legend if c.number == UNMARKED and 0 <= c.value != UNMARKED]
+        return (*rest[:1], *(replace(c, value=c.number) for c in classes_of(legend)))
 
 
 def the_one(

@@ -9,20 +9,19 @@ import numpy as np
 import torch
 
 from twinlens.core.settings.reading import ReadingSettings
-from twinlens.core.settings.values import as_paths
+from twinlens.core.settings.values import as_path, as_paths
 from twinlens.core.system import console
 from twinlens.core.system.console import listed_briefly
 from twinlens.core.system.destinations import is_same
 from twinlens.data.datasets.discovery import find_images
-from twinlens.data.marks.marks import UNMARKED, Legend, Marks, hex_colour, read_class_list
-from twinlens.data.marks.masks import LEFT_OUT
+from twinlens.data.marks.class_list import read_class_list
+from twinlens.data.marks.marks import UNMARKED, Marks, are_named, legend_of_all
 from twinlens.data.tables.matching import Matcher
 from twinlens.errors import InputError
-from twinlens.questions.base import Asking, Examples, ExampleSource
+from twinlens.questions.base import Examples, ExampleSource
 from twinlens.questions.regions.examples import (
     MarkFormat,
     class_shares,
-    mask_files,
     read_marked,
     under_one_legend,
 )
@@ -34,6 +33,7 @@ from twinlens.questions.regions.learning import (
     fit_regions,
     sample_pixels,
 )
+from twinlens.questions.regions.mask_files import MaskFolder
 from twinlens.questions.regions.pairing import Naming
 from twinlens.questions.regions.results import RegionOutcome, galleries_for, results_of
 from twinlens.questions.regions.scoring import Comparing, Rivals
@@ -45,7 +45,6 @@ from twinlens.runs.examples import Example
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet
 
-_CLASS_LISTS = "classes.txt", "labelmap.txt"
 _DEPTHS = 1 / 3, 1  # texture, and meaning
 
 
@@ -54,27 +53,26 @@ class Regions(PatchQuestion[Marks, RegionOutcome]):
     takes_test_images = True
 
     def own_files(self, sources: Sequence[Path], reading: ReadingSettings) -> set[str]:
-        return {file.place for source in sources for file in mask_files(source, reading)}
+        folders = (MaskFolder.of(source, reading) for source in sources)
+        return {place for folder in folders if folder for place in folder.places}
 
     def read(self, source: ExampleSource[Marks]) -> Sequence[Example[Any]]:
         """Further masks, and the run's own once more, mean by their values what the first did."""
         settings, images, known = source.settings, source.images, source.known
-        own = known[-1].answer.legend if known else None
+        run = legend_of_all([each.answer for each in known])
         if source.flag == "--test":
             # Strokes may have taught it, and full masks of 0 and 255 may test it.
-            naming = Naming(None, tuple(each for each in own or () if each != LEFT_OUT))
+            own = tuple(each for each in run if (each.number, each.value) != (UNMARKED, UNMARKED))
+            naming = Naming(None, own, run)
             if settings.test_images is not None:
                 images = find_images(as_paths(settings.test_images), settings)
         else:
-            is_again = any(is_same(each.origin, source.path) for each in known)
             # Classes that go by their values or colours have no names to keep, and may gain more.
-            are_named = any(
-                c.name not in (str(c.value), c.colour and hex_colour(c.colour))
-                for c in own or ()
-                if c != LEFT_OUT
+            is_again = any(is_same(each.origin, source.path) for each in known) and are_named(run)
+            listed = (
+                read_class_list(as_path(path), settings) if (path := settings.classes) else None
             )
-            goes_on = source.flag == "--add" or (is_again and are_named)
-            naming = Naming(_listed(source.path, settings), own if goes_on else None)
+            naming = Naming(listed, run if source.flag == "--add" or is_again else None, run)
         found = read_marked(source.path, images, naming, settings, source.flag)
         _announce(found, f"{source.flag} {source.path}")
         if images is source.images:
@@ -132,15 +130,6 @@ class Regions(PatchQuestion[Marks, RegionOutcome]):
 
     def results(self, fitted: RegionOutcome) -> Results:
         return results_of(fitted)
-
-
-def _listed(source: Path, settings: Asking) -> Legend | None:
-    if settings.classes is not None:
-        return read_class_list(Path(settings.classes).expanduser(), settings)
-    if (found := next(filter(Path.is_file, map(source.joinpath, _CLASS_LISTS)), None)) is None:
-        return None
-    console.say(f"The class names are read from {found}.")
-    return read_class_list(found, settings)
 
 
 def _announce(items: Sequence[Example[Marks]], source: str) -> None:

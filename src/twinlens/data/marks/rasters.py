@@ -1,0 +1,238 @@
+"""One mask's file, as the few shades that were meant and each pixel's place among them."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+from scipy import ndimage
+
+from twinlens.core.settings.reading import ReadingSettings
+from twinlens.data.datasets.sources import ImageRef
+from twinlens.data.images.decoders import Decoded, Samples, UnreadableImage
+from twinlens.data.images.reading import decode_source, named_errors, read_image
+from twinlens.data.images.rendering import upright
+from twinlens.data.marks.marks import UNMARKED, USUAL_COLOURS, Colour
+from twinlens.errors import InputError
+
+AS_PNG = "Paint on an empty layer, in one flat value for each class, and export that as PNG."
+MOST_UNNAMED = 32  # more values are no classes, unless a list names them
+BLACK = 0, 0, 0
+BLURRED = (
+    "The masks are blurred, and are read as black and white.",
+    "The masks' smoothed edges are unmarked.",
+)
+_WHITE_16_BIT, _CLEAR, _BLANK = 65535, -1, -2
+_NEARLY = 32  # grey levels from black or white, as JPEG leaves them
+_SAME = 8  # grey levels by which two programs' decodings of a photograph may differ
+_BLENDS = 6  # fewer values that lie only in thin lines are thin classes
+_PHOTOMETRIC_TAG, _SOFTWARE_TAG, _NO_DATA_TAG = 262, 305, 42113
+
+
+class Shade(NamedTuple):
+    """What some of a mask's pixels hold."""
+
+    value: int | None  # a grey level or a palette's index
+    colour: Colour | None
+    is_clear: bool = False
+
+    @property
+    def is_grey(self) -> bool:
+        return len(set(self.colour or ())) < 2
+
+
+CLEAR = Shade(_CLEAR, None, True)  # transparent, or a no-data value of 0: perhaps the background
+BLANK = Shade(_BLANK, None)  # never a mark
+
+
+@dataclass(frozen=True, eq=False)
+class Mask:
+    name: str
+    shades: list[Shade]
+    has_palette: bool  # of colours
+    numbers: list[int]  # of the classes, if the palette is still that of a map
+    notice: str
+
+    @cached_property
+    def painted(self) -> list[Shade]:
+        return [each for each in self.shades if each not in (CLEAR, BLANK)]
+
+    @property
+    def colours(self) -> set[Colour]:
+        return {each.colour for each in self.shades if each.colour and not each.is_clear}
+
+    @property
+    def has_background(self) -> bool:
+        return any(each == CLEAR or each.value == 0 or each.colour == BLACK for each in self.shades)
+
+    @property
+    def is_coloured(self) -> bool:
+        return self.has_palette or any(each.value is None for each in self.shades)
+
+
+def read_raster(
+    file: ImageRef,
+    image: ImageRef,
+    known: Collection[Colour],
+    reading: ReadingSettings,
+    is_blurred: bool = False,
+) -> tuple[Mask, np.ndarray]:
+    """Also each pixel's place in the shades, upright. `known` colours are never taken as blends.
+
+    If others of its set are blurred, a few blends are enough to show that it is.
+    """
+    with named_errors(file):
+        decoded = decode_source(file, reading.max_pixels)
+    if decoded.more_pages:
+        raise InputError(f"The mask {file.name} has several pages. Save each as a mask of its own.")
+    palette = _palette(content := decoded.content)
+    is_grey = all(len(set(colour)) == 1 for colour in palette)
+    codes, is_colour = _codes(samples := _samples(decoded, palette, is_grey), file)
+    if decoded.orientation > 1:
+        codes = np.asarray(upright(Image.fromarray(codes.astype(np.int32)), decoded.orientation))
+    found, notice, is_jpeg = np.unique(codes), "", decoded.format == "JPEG"
+    has_blends = len(found) >= _BLENDS and np.count_nonzero((found > 127) & (found < 255)) > 1
+    may_be_two = is_grey and not is_colour and (is_jpeg or is_blurred or has_blends)
+    if may_be_two and _is_black_and_white(codes, found, is_jpeg):
+        codes, notice = (codes > 127) * np.uint8(255), BLURRED[0]
+    elif is_jpeg:
+        raise InputError(f"The mask {file.name} is a JPEG, which blurs its values. {AS_PNG}")
+    elif is_colour and (is_blurred or len(found) > _BLENDS):
+        painted = _off_photograph(codes, image, reading) if len(found) > MOST_UNNAMED else codes
+        flat = _flat(painted, known, 0 if painted is not codes else 1 if is_blurred else _BLENDS)
+        if flat is not None:
+            on_image = "The masks are painted on their images, which count as transparent."
+            codes, notice = flat, BLURRED[1] if painted is codes else on_image
+    found = np.unique(codes) if notice else found
+    if samples.no_data is not None and found[0] < 0:
+        notice = f"The masks declare {samples.no_data:g} as no data."
+    if len(found) > _WHITE_16_BIT:
+        raise InputError(f"The mask {file.name} has {len(found):,} different values. {AS_PNG}")
+    places = np.empty(codes.shape, np.min_scalar_type(len(found)))
+    for row, own in zip(places, codes, strict=True):  # by rows, as an index takes 8 bytes
+        row[:] = np.searchsorted(found, own)
+    clear = content.info.get("transparency") if isinstance(content, Image.Image) else None
+    clear = [at for at, a in enumerate(clear) if not a] if isinstance(clear, bytes) else [clear]
+
+    def shade(code: int) -> Shade:
+        if code < 0:
+            return CLEAR if code == _CLEAR else BLANK
+        if not is_grey:
+            return Shade(code, palette[code], code in clear)
+        if is_colour:
+            return Shade(None, (code >> 16, code >> 8 & 255, code & 255))
+        code = UNMARKED if code == _WHITE_16_BIT else code
+        return Shade(code, (code, code, code) if code <= 255 else None)
+
+    numbers = [at for at, colour in enumerate(palette) if colour != BLACK]
+    is_map = [palette[at] for at in numbers] == USUAL_COLOURS[: len(numbers)] and clear == [None]
+    is_map &= isinstance(content, Image.Image) and len(content.getpalette() or ()) == 3 * 256
+    shades = [*map(shade, found.tolist())]
+    return Mask(file.name, shades, not is_grey, numbers if is_map else [], notice), places
+
+
+def are_objects(places: np.ndarray) -> bool:
+    """Whether nearly every shade is one part, and no step of a gradient. Place 0 is neither."""
+    left, right = places[:, :-1], places[:, 1:]
+    steps = np.count_nonzero((left != right) & (left > 0) & (right > 0))
+    if 3 * steps > np.count_nonzero((places > 0) & (places < places.max())):
+        return False
+    spare = 1 + int(places.max()) // 10
+    for at, box in enumerate(ndimage.find_objects(places), 1):
+        spare -= box is not None and ndimage.label(places[box] == at, np.ones((3, 3)))[1] > 1
+        if not spare:
+            return False
+    return True
+
+
+def _palette(content: Image.Image | Samples) -> list[Colour]:
+    """256 colours, or none."""
+    if not isinstance(content, Image.Image) or not (flat := content.getpalette()):
+        return []
+    flat += [0] * (3 * 256 - len(flat))
+    return list(zip(flat[::3], flat[1::3], flat[2::3], strict=True))
+
+
+def _only_shows(greys: list[Colour]) -> bool:
+    """ImageJ's tables invert or stretch the values. A program that shrinks PNGs lists them."""
+    levels = bytes(colour[0] for colour in greys)
+    listed = levels.rstrip(b"\0")
+    return levels == bytes(range(255, -1, -1)) or not len(set(listed)) == len(listed) > 0
+
+
+def _samples(decoded: Decoded, palette: list[Colour], is_grey: bool) -> Samples:
+    """The values that were stored, which need not be those that a viewer shows."""
+    if isinstance(content := decoded.content, Samples):
+        return content
+    tags, no_data = getattr(content, "tag_v2", {}), None
+    with suppress(KeyError, ValueError, TypeError):
+        no_data = float(tags[_NO_DATA_TAG])
+    if palette and (not is_grey or no_data is not None or _only_shows(palette)):
+        return Samples(np.asarray(content.getchannel(0))[..., None], no_data=no_data)
+    if palette:
+        return Samples(np.array(palette, np.uint8)[:, :1][np.asarray(content.getchannel(0))])
+    mode = "L" if content.mode in ("1", "L", "LA") else "RGB"
+    mode += "A" * content.has_transparency_data
+    bands = np.atleast_3d(np.asarray(content.convert(mode)))
+    if tags.get(_PHOTOMETRIC_TAG) == 0 and "tifffile" in str(tags.get(_SOFTWARE_TAG)):
+        bands = ~bands  # it stores True as a 1 that shows black
+    if tags and 1 < decoded.bits < 8:
+        bands = bands // (255 // (2**decoded.bits - 1))  # Pillow has stretched them
+    return Samples(bands, has_alpha=mode.endswith("A"), no_data=no_data)
+
+
+def _codes(content: Samples, file: ImageRef) -> tuple[np.ndarray, bool]:
+    """One whole number for each pixel, and whether it is a packed colour."""
+    values = content.values[..., : content.values.shape[2] - content.has_alpha]
+    is_colour = bool((values[..., 1:] != values[..., :1]).any())
+    if is_colour and (values.shape[2] != 3 or values.dtype != np.uint8):
+        raise InputError(f"The mask {file.name} is neither grey nor 8-bit colour. {AS_PNG}")
+    with np.errstate(all="ignore"):  # the largest float may stand for no data
+        empty = content.no_data is not None and (values == content.no_data).all(axis=2)
+    codes = np.where(empty, 0, values[..., 0]) if np.any(empty) else values[..., 0]
+    if codes.dtype.kind == "f" and (np.nan_to_num(codes, posinf=0).clip(0) % 1).any():
+        raise InputError(f"The mask {file.name} holds fractions, not class numbers. {AS_PNG}")
+    if codes.dtype not in (np.uint8, np.uint16):  # NaN and negative numbers are no marks
+        codes = (
+            np.where(codes >= 0, codes.astype(np.float32), _BLANK).clip(max=2**30).astype(np.int32)
+        )
+    if is_colour:
+        codes = (codes.astype(np.int32) << 8 | values[..., 1]) << 8 | values[..., 2]
+    if np.any(empty):
+        codes = np.where(empty, _BLANK if content.no_data else _CLEAR, codes.astype(np.int32))
+    if content.has_alpha:
+        codes = np.where(content.values[..., -1] == 0, _CLEAR, codes.astype(np.int32))
+    return codes, is_colour
+
+
+def _is_black_and_white(greys: np.ndarray, found: np.ndarray, is_jpeg: bool) -> bool:
+    """With other greys only along the edges. JPEG also leaves them on the plains, but faint."""
+    if found[0] < 0 or not 255 - _NEARLY < found[-1] <= 255:
+        return not found.any()
+    low, high = (_NEARLY, 255 - _NEARLY) if is_jpeg or len(found) > 2 * _BLENDS else (0, 255)
+    return not ndimage.minimum_filter((greys > low) & (greys < high), 5).any()
+
+
+def _off_photograph(codes: np.ndarray, image: ImageRef, reading: ReadingSettings) -> np.ndarray:
+    """With what a copy of the image still shows of it as transparent."""
+    with suppress(UnreadableImage):
+        shown = np.asarray(read_image(image, max_pixels=reading.max_pixels))
+        if shown.shape[:2] == codes.shape:
+            gaps = (abs((codes >> by & 255) - shown[..., at]) for at, by in enumerate((16, 8, 0)))
+            same = np.logical_and.reduce([gap <= _SAME for gap in gaps])
+            if len(np.unique(codes[same])) > MOST_UNNAMED // 2:
+                return np.where(same, _CLEAR, codes)
+    return codes
+
+
+def _flat(codes: np.ndarray, known: Collection[Colour], least: int) -> np.ndarray | None:
+    """Without a soft brush's blends, which fill no square. None if they are few, or nearly all."""
+    is_flat = ndimage.minimum_filter(codes, 3) == ndimage.maximum_filter(codes, 3)
+    flat = [*np.unique(codes[is_flat]), _CLEAR, *(int.from_bytes(bytes(each)) for each in known)]
+    blends = codes[is_blend := ~np.isin(codes, flat)]
+    if len(blends) >= 0.75 * np.count_nonzero(codes >= 0) or len(np.unique(blends)) < least:
+        return None
+    return np.where(is_blend, _BLANK, codes)

@@ -1,0 +1,196 @@
+"""A folder of masks: which files are masks, their part, their images and their class lists."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path, PurePath, PurePosixPath
+
+from twinlens.core.settings.reading import ReadingSettings
+from twinlens.core.system import console
+from twinlens.data.datasets import formats, text
+from twinlens.data.datasets.discovery import absolute_path, search
+from twinlens.data.datasets.sources import ImageRef, ImageSet
+from twinlens.data.datasets.splits import part_for, split_of
+from twinlens.data.marks.class_list import read_class_list
+from twinlens.data.marks.exports import SUFFIXES, export_files
+from twinlens.data.marks.marks import TWO_NAMES, Legend, Marks, are_named, classes_of
+from twinlens.data.marks.masks import read_masks
+from twinlens.data.marks.turning import turned_with_images
+from twinlens.data.tables.matching import Matcher
+from twinlens.errors import InputError
+from twinlens.questions.regions.pairing import Naming, require_size, the_one
+
+_MASK = r"(?:cp_)?masks?|labels?|gt|seg|(?:simple )?segmentations?|ground.?truths?"
+_IMAGE = r"images?|img|raw|sat|ome|geo|cog"
+_MASK_WORD, _ANY_WORD = (
+    re.compile(rf"^(?:{words})[-_ ](?=.)|(?<=.)[-_. ](?:{words})$", re.IGNORECASE)
+    for words in (_MASK, f"{_MASK}|{_IMAGE}")
+)
+_VOC_MASKS, _VOC_PARTS = "SegmentationClass", "ImageSets/Segmentation"
+_MASK_FOLDER = re.compile(rf"(?:.*[-_ ])?(?:{_MASK}|annotations?)(?:[-_ ].*)?|{_VOC_MASKS}", re.I)
+_CLASS_LISTS = "classes.txt", "labelmap.txt", "_classes.csv", "class_names.txt", "class_dict.csv"
+# Pictures that VOC, LabelMe and Cellpose write beside masks, and which are no images either.
+_BY_PRODUCT = re.compile(r"(?:^|/)Segmentation(?:Object|Class\w)\w*/|_cp_(?:output|outlines)\.\w+$")
+_LABEL_STUDIO = re.compile(r"task-\d+-annotation-\d+-by-")
+
+
+@dataclass(frozen=True)
+class MaskFolder:
+    root: Path
+    masks: list[ImageRef]
+    images: list[ImageRef]  # that lie beside them
+    places: set[str]  # of all its pictures that are no images
+
+    @classmethod
+    def of(cls, source: Path, reading: ReadingSettings) -> "MaskFolder | None":
+        """None for an export. If some files are named as masks, the others are the images."""
+        if not source.exists() or source.suffix.lower() in SUFFIXES or export_files(source):
+            return None
+        if not source.is_dir() and not formats.has_image_suffix(source.name):
+            return None
+        found = search([source], reading)
+        pictures = [each for each in found.images if not _BY_PRODUCT.search(each.name)]
+        masks, images = pictures, []
+        for is_mask in (lambda name: _MASK_WORD.search(_stem(name)), _is_in_mask_folder):
+            rest = [each for each in pictures if not is_mask(each.name)]
+            cores, named = {_core(e.name) for e in rest}, [e for e in pictures if is_mask(e.name)]
+            if any(_core(each.name) in cores for each in named):
+                masks, images = named, rest
+                break
+        if lost := [e for e in found.skipped if not images or is_mask(e.name)]:
+            raise InputError(
+                f"The mask {lost[0].name} cannot be used: {lost[0].reason}. Repair or remove it."
+            )
+        places = {each.place for each in found.images} - {each.place for each in images}
+        return cls(found.root, masks, images, places) if masks else None
+
+    def read(
+        self, images: ImageSet, naming: Naming, reading: ReadingSettings, flag: str
+    ) -> Iterator[tuple[str, ImageRef, Marks]]:
+        subsets = self._voc_subsets(reading)
+
+        def part_of(file: ImageRef) -> str:
+            folders = PurePosixPath(file.name).parent.parts
+            return " ".join([subsets.get(_stem(file.name), ""), *folders[::-1]])
+
+        files, which_part = part_for(flag, self.masks, part_of, self.root)
+        pairing, notices = _Pairing(self, images, reading, flag), [which_part]
+        lists = cache(lambda folder: self._list_for(folder, naming, reading))
+        groups = defaultdict[Legend | None, list[tuple[ImageRef, ImageRef]]](list)
+        for file in files:  # all are matched before any is decoded
+            listed = naming.listed or lists(PurePosixPath(file.name).parent)
+            groups[listed].append((file, pairing.image_of(file)))
+        for listed, pairs in groups.items():
+            marks, told = read_masks(pairs, listed, naming.own, naming.run, reading)
+            marks, turns = turned_with_images(marks, [image for _, image in pairs], reading)
+            notices += told + turns
+            for (file, image), each in zip(pairs, marks, strict=True):
+                require_size(each.numbers().shape[::-1], image, f"The mask {file.name}", reading)
+                yield file.name, image, each
+        for notice in filter(None, dict.fromkeys(notices)):
+            console.say(f"{flag}: {notice}")
+
+    def _list_for(
+        self, within: PurePath, naming: Naming, reading: ReadingSettings
+    ) -> Legend | None:
+        """The nearest. Further masks of a run whose classes have no names keep those."""
+        folders = [self.root / each for each in (within, *within.parents)]
+        listed = found_list(folders + [self.root.parent] * (self.root.name == _VOC_MASKS), reading)
+        names = tuple(each.name for each in classes_of(naming.own or ()))
+        has_names = not naming.own or (are_named(naming.own) and names != TWO_NAMES)
+        if listed and not has_names and not {*names} <= {each.name for each in listed}:
+            console.say("The run's classes keep their names. To name them, give --masks.")
+            return None
+        return listed
+
+    def _voc_subsets(self, reading: ReadingSettings) -> dict[str, str]:
+        """VOC and CVAT keep all masks in one folder, and list each part's names."""
+        subsets = {}
+        for path in sorted((self.root / _VOC_PARTS).glob("*.txt")):
+            if split_of(path.stem) and (
+                found := text.decode_text(text.read_limited(path, reading))
+            ):
+                for line in text.split_lines(found.content):
+                    subsets[f"{_VOC_MASKS}/{text.plain_path(line)}"] = path.stem
+        return subsets
+
+
+def found_list(folders: Sequence[Path], reading: ReadingSettings) -> Legend | None:
+    paths = (folder / name for folder in folders for name in _CLASS_LISTS)
+    if (path := next(filter(Path.is_file, paths), None)) is None:
+        return None
+    console.say(f"The class names are read from {path}.")
+    return read_class_list(path, reading)
+
+
+class _Pairing:
+    def __init__(self, folder: MaskFolder, images: ImageSet, reading: ReadingSettings, flag: str):
+        self._root, self._flag, self._images = Path(absolute_path(folder.root)), flag, images
+        self._matcher, self._beside = Matcher(images, images.root, reading), _by_core(folder.images)
+
+    def image_of(self, file: ImageRef) -> ImageRef:
+        """A picture beside the mask is the marked one, unless it is a preview of another."""
+        stem, matcher = _stem(file.name), self._matcher
+        folder, _, name = stem.rpartition("/")
+        bare = str(PurePosixPath(folder, _MASK_WORD.sub("", name, 1)))
+        fitting = matcher.in_set(stem) or matcher.in_set(bare)
+        fitting = self._nearest(file, fitting, self._images.root, True) or self._nearest(
+            file, self._by_core.get(_core(file.name), []), self._images.root
+        )
+        beside = self._nearest(file, self._beside.get(_core(file.name), []), self._root)
+        suffixes = {formats.suffix_of(each.name) for each in (*fitting, *beside)}
+        if len(beside) == 1 and (len(suffixes) == 1 or len(fitting) != 1):
+            return matcher.adopt(beside[0], str(self._root / beside[0].name))
+        if not fitting and _LABEL_STUDIO.match(name):
+            raise InputError(
+                f"The mask {file.name} is from Label Studio's brush export, which does not say "
+                f"which image it marks. Export the project as JSON, and give that to {self._flag}."
+            )
+        return the_one(fitting, f"The mask {file.name}", stem, matcher, self._flag)
+
+    @cached_property
+    def _by_core(self) -> dict[str, list[ImageRef]]:
+        return _by_core(self._images.images)
+
+    def _nearest(
+        self, file: ImageRef, images: Sequence[ImageRef], root: Path, all_fit: bool = False
+    ) -> list[ImageRef]:
+        """Those that share the most folders with it, as train/images does with train/masks."""
+        own, shared = PurePosixPath(file.name).parent.parts, {}
+        for image in images:
+            folders = Path(absolute_path(root / image.name)).parent.parts
+            parts = {*map(split_of, folders[-2:])} - {None}
+            if all_fit or all(
+                each in folders
+                or (parts <= {part} if (part := split_of(each)) else _MASK_FOLDER.fullmatch(each))
+                for each in own
+            ):
+                shared[image] = len({*folders} & {*self._root.parts, *own})
+        return [image for image, count in shared.items() if count == max(shared.values())]
+
+
+def _is_in_mask_folder(name: str) -> bool:
+    return any(map(_MASK_FOLDER.fullmatch, name.split("/")[:-1]))
+
+
+def _stem(name: str) -> str:
+    """Without an image's suffix, and OME-TIFF's part of it."""
+    stem = name.rpartition(".")[0] if formats.has_image_suffix(name) else name
+    return stem[:-4] if stem.lower().endswith(".ome") else stem
+
+
+def _core(name: str) -> str:
+    """What a mask's name shares with its image's: without suffixes, and words such as _mask."""
+    core = text.composed(name.rpartition("/")[2]).casefold()
+    while (shorter := _ANY_WORD.sub("", _stem(core), 1)) != core:
+        core = shorter
+    return core
+
+
+def _by_core(images: Sequence[ImageRef]) -> dict[str, list[ImageRef]]:
+    found = defaultdict(list)
+    for image in images:
+        found[_core(image.name)].append(image)
+    return found
