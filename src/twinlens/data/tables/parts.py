@@ -9,6 +9,7 @@ from twinlens.data.datasets.text import plain_path
 from twinlens.data.tables.columns import Columns, cell, names_parts
 from twinlens.data.tables.tools.reading import FILE_NAMES
 
+_MOST_PARTS = 50
 _YES, _NO = ("1", "1.0", "true", "yes"), ("0", "0.0", "false", "no")
 
 
@@ -37,10 +38,12 @@ def _in_a_column(columns: Columns) -> list[str]:
         heading = "".join(columns.header[column : column + 1])
         cells = [cell(row, column) for row in columns.body]
         cells = _from_marks(heading, cells) or cells
-        found = set(splits_of(set(cells) - {"", heading}).values())
+        if len(names := set(cells) - {"", heading}) > _MOST_PARTS:
+            continue
+        found = set(splits_of(names).values())
         if names_parts(heading) and found & {"test", "validation"}:
             return cells
-        if "train" in found and len(found) > 1 and None not in found and len(set(cells)) < 9:
+        if "train" in found and len(found) > 1 and None not in found:
             unnamed.append(cells)
     return unnamed[0] if len(unnamed) == 1 else []
 

@@ -17,13 +17,15 @@ _UNTOUCHED = "auto", "file"  # a model's tag, and an uploaded one; an edit chang
 _NO_FRAME = "-1"
 
 
-class HoldsShapes(InputError):
-    """A sound export, but of regions."""
+class OtherContent(InputError):
+    """A sound file, but of regions or of something else."""
 
 
 def from_xml(root: ElementTree.Element, path: Path) -> Sheet:
     if root.find("image/tag") is None and root.find("image/*") is not None:
-        raise HoldsShapes(f"{path} holds shapes, and no tags. To find regions, give it to --masks.")
+        raise OtherContent(
+            f"{path} holds shapes, and no tags. To find regions, give it to --masks."
+        )
     images = [(each, each.findall("tag")) for each in cvat_images(root, path)]
     records = (
         {"path": each.attrib["name"], "label": [tag.attrib["label"] for tag in tags]}

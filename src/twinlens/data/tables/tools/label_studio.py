@@ -164,7 +164,7 @@ def _of_whole_image(results: Sequence[Record]) -> dict[str, list[str]]:
     for each in results:
         is_choice = each.get("type") in _KINDS and each["value"].keys() <= _KINDS
         if is_choice and each.get("id") not in regions:
-            found[each["from_name"]] += _chosen(each["value"])
+            found[str(each["from_name"])] += _chosen(each["value"])
     return {control: chosen for control, chosen in found.items() if chosen}
 
 

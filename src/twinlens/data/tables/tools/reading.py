@@ -14,7 +14,7 @@ from twinlens.data.marks.drawings import explained_faults
 from twinlens.data.tables.columns import from_one_hot, names_labels
 from twinlens.data.tables.sheets import Sheet, read_sheets, sheet_of
 from twinlens.data.tables.tools import cvat, fiftyone, hugging_face, label_studio
-from twinlens.data.tables.tools.cvat import HoldsShapes
+from twinlens.data.tables.tools.cvat import OtherContent
 from twinlens.errors import InputError
 
 _ROBOFLOW, _CVAT, _FIFTYONE = "_classes.csv", "annotations.xml", "labels.json"
@@ -33,10 +33,15 @@ def export_in(folder: Path) -> Path | None:
 def holds_labels(export: Path, reading: ReadingSettings) -> bool:
     """Then the folders beside it are no classes. Captions and shapes leave them as they are."""
     try:
-        header = read_label_sheets(export, reading, False, False)[0].rows[0].cells
-    except (HoldsShapes, IndexError):
+        header, *rows = (
+            row.cells for row in read_label_sheets(export, reading, False, False)[0].rows
+        )
+    except (OtherContent, IndexError):
         return False
-    return any(map(names_labels, header)) or ("file_name" in header and not {*header} <= _NO_LABELS)
+    if "file_name" in header:  # as in an imagefolder
+        return not {*header} <= _NO_LABELS
+    has_paths = "path" in header or any(map(formats.has_image_suffix, rows[0] if rows else ()))
+    return has_paths and any(map(names_labels, header))
 
 
 def read_label_sheets(
@@ -86,7 +91,7 @@ def _from_markup(path: Path, tags: bool, content: str) -> Sheet:
     with explained_faults(path):
         if (content := content.strip()).startswith("<"):
             if "<annotations" not in content[:2000]:
-                raise InputError(
+                raise OtherContent(
                     f"{path} holds XML or HTML that is no export of CVAT for images. Save the "
                     "labels as CSV in UTF-8."
                 )
@@ -99,7 +104,7 @@ def _from_markup(path: Path, tags: bool, content: str) -> Sheet:
         if isinstance(first, dict) and fiftyone.is_export(first):
             return fiftyone.from_json(first, path, tags)
         if isinstance(first, dict) and ("shapes" in first or "categories" in first):
-            raise InputError(
+            raise OtherContent(
                 f"{path} holds shapes, not labels. To find regions, give it to --masks."
             )
         if isinstance(first, dict) and not label_studio.is_task(first) and "file_name" not in first:
