@@ -125,10 +125,11 @@ def test_a_model_keeps_its_range_and_says_when_new_images_miss_it(colours, tmp_p
     found = twinlens.embed(model, tmp_path / "pool", out=tmp_path / "e.npz").embeddings
     np.testing.assert_allclose(found, expected, atol=1e-5)
     assert "outside that range" not in capsys.readouterr().err
-    twinlens.predict(model, tmp_path / "other")
+    with pytest.raises(twinlens.InputError, match="far outside the range 0 to 2550"):
+        twinlens.predict(model, tmp_path / "other")
     assert "outside that range" in capsys.readouterr().err
-    twinlens.load(model).predict(np.full((8, 8, 3), 0.3))
-    assert "outside the range 0 to 2550" in capsys.readouterr().err
+    with pytest.raises(twinlens.InputError, match="all black in the range 0 to 2550"):
+        twinlens.load(model).predict(np.full((8, 8, 3), 0.3))
     twinlens.refit(run, labels=labels, value_range="0,9")
     assert "run fit again" in capsys.readouterr().err
     found = twinlens.embed(

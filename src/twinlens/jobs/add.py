@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -50,7 +51,8 @@ def run(settings: AddSettings) -> Addition:
         replacing.require_not_held(fitted.folder.results)
         take_edits(fitted, settings)
         arrivals = sort_arrivals(fitted, _found(fitted, settings))
-        added = embed_arrivals(fitted, arrivals, _as_the_run_shows(fitted, arrivals, settings))
+        _tell_how_shown(fitted, arrivals, settings)
+        added = embed_arrivals(fitted, arrivals, settings)
         if not added and not arrivals.known:
             raise arrivals.skipped[0].like_all_others()
         _tell_left_out(arrivals)
@@ -101,15 +103,11 @@ def _found(fitted: FitRun, settings: AddSettings) -> ImageSet:
     return replace(found, images=images)
 
 
-def _as_the_run_shows(fitted: FitRun, arrivals: Arrivals, settings: AddSettings) -> AddSettings:
-    """Deep images that join a run of 8-bit ones get one range as a set, as in predict."""
-    try:
-        seen = survey(arrivals.new, settings, fitted.start.preprocessing)
-    except InputError:
-        return settings  # each image will be skipped, with its reason
-    for notice in seen.notices:
-        console.say(notice)
-    return replace(settings, value_range=seen.shown.value_range)
+def _tell_how_shown(fitted: FitRun, arrivals: Arrivals, settings: AddSettings) -> None:
+    with suppress(InputError):  # each image will be skipped, with its reason
+        seen = survey(arrivals.new, settings, fitted.start.preprocessing, is_taught=True)
+        for notice in seen.notices:
+            console.say(notice)
 
 
 def _tell_left_out(arrivals: Arrivals) -> None:

@@ -78,16 +78,16 @@ def gathered(own: list[Item]) -> list[Item]:
 
 
 def with_choices_for(images: Sequence[ImageRef], model: Model, reading: ReadingSettings) -> Model:
-    """Says how the images are shown. A model without a range takes one for these as a set."""
+    """Says how the images are shown. An encoder alone takes a range from these, if it has none."""
     saved = model.branches[0].preprocessing
     saved.as_asked(reading)  # a wrong flag is refused, and not taken for an unreadable image
     try:
-        seen = survey(images, reading, saved)
+        seen = survey(images, reading, saved, is_taught=model.head is not None)
     except InputError:
         return model  # each image will be skipped, with its reason
     for notice in seen.notices + pages_notices(seen.with_more_pages):
         console.say(notice)
-    chosen = {name: getattr(seen.shown, name) for name in ("bands", "value_range", "alpha")}
+    chosen = {n: getattr(seen.shown, n) for n in ("bands", "value_range", "known", "alpha")}
     branches = [
         replace(b, preprocessing=replace(b.preprocessing, **chosen)) for b in model.branches
     ]

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -57,19 +57,14 @@ class ImageReader:
 
     def embed(self, sources: Sequence[Source], head: Head | None = None) -> InMemory:
         """The readable images' embeddings or, with `head`, its values. Each is read whole."""
-        encoders, flat = through(self.frozen, self.hardware), 0
-        has_range = self.ways[0].as_asked(self.reading).value_range is not None
+        encoders = through(self.frozen, self.hardware)
 
         def network(read: PixelBatch) -> Sequence[np.ndarray]:
-            nonlocal flat
-            flat += sum(map(_is_flat, read.pixels[0])) if has_range else 0
             return [head.values(np.hstack(encoders(read)))] if head else encoders(read)
 
         width = head.values(np.ones((1, self.width), np.float32)).shape[1] if head else self.width
         files = FromFiles(sources, self.ways, self.reading)
-        found = embed(network, files, InMemory(width), self.hardware, self.caption)
-        self._warn_of_flat(flat)
-        return found
+        return embed(network, files, InMemory(width), self.hardware, self.caption)
 
     def embed_in_tiles(self, sources: Sequence[Source], tile: int) -> InMemory:
         """An image's embedding is the mean of its tiles'."""
@@ -102,17 +97,16 @@ class ImageReader:
         self, head: PatchHead, sources: Sequence[Source], tile: int, with_maps: bool
     ) -> Answers:
         layout, levels = head.layout_for(tile), tuple(head.levels.tolist())
-        encoder, way, factors, flat = self.frozen[0], self.ways[0], [], 0
+        way = replace(self.ways[0], scores_values=head.scores_values)  # older models lack it
+        encoder, factors = self.frozen[0], []
         reader = PatchReader(encoder, levels, layout, way, self.reading, self.hardware)
         for read in reader.fields(sources, head, self.caption):
             if isinstance(read, Skipped):
                 yield read
                 continue
             factors.append(layout.scale(*read.canvas.size) / float(head.learnt_scale))
-            flat += _is_flat(np.array(read.canvas.image.getextrema()))
             yield Predicted(read.position, *head.answer_to(read.field, read.canvas, with_maps))
             del read  # before the next large image is decoded
-        self._warn_of_flat(flat)
         _warn_of_scale(np.array(factors), float(head.learnt_scale), bool(tile))
 
     def _with_evidence(self, head: ClassHead, sources: Sequence[Source]) -> Answers:
@@ -123,13 +117,12 @@ class ImageReader:
                 squares.append(way.apply(image))
             return squares, full_size
 
-        loaded, flat = map_in_threads(skipping(load, self.reading), sources, _SQUARES_AT_ONCE), 0
+        loaded = map_in_threads(skipping(load, self.reading), sources, _SQUARES_AT_ONCE)
         with console.progress(self.caption, len(sources)) as bar:
             for some in in_tasks(enumerate(loaded), _SQUARES_AT_ONCE):
                 yield from (each for _, each in some if isinstance(each, Skipped))
                 if read := {at: each for at, each in some if not isinstance(each, Skipped)}:
                     squares, sizes = zip(*read.values(), strict=True)
-                    flat += sum(_is_flat(each[0]) for each in squares)
                     encoded = self._encoded([*map(np.stack, zip(*squares, strict=True))])
                     found = head.probabilities(np.hstack([each.embeddings for each in encoded]))
                     kinds = head.leading(found)
@@ -137,7 +130,6 @@ class ImageReader:
                     maps = map(saliency.as_map, fields, sizes)
                     yield from map(Predicted, read, map(head.prediction, found), maps)
                 bar.advance(len(some))
-        self._warn_of_flat(flat)
 
     def _from_tiles(
         self, head: Head, sources: Sequence[Source], tile: int, with_maps: bool
@@ -204,23 +196,12 @@ class ImageReader:
                 found.append(saliency.Encoded(way, *(torch.cat(p).float().cpu() for p in passes)))
         return found
 
-    def _warn_of_flat(self, count: int) -> None:
-        if count and (shown := self.ways[0].as_asked(self.reading).value_range):
-            console.warn(
-                f"{count:,} images are all black or all white: their values lie outside the range "
-                f"{shown[0]:g} to {shown[1]:g}. Check that they are on the same scale."
-            )
-
 
 def in_tiles(reader: ImageReader, sources: Sequence[Source], tile: int) -> Network:
     """It reads the files again, and ignores the shrunken pixels that it is given."""
     return lambda read: [
         reader.embed_in_tiles([sources[at] for at in read.positions], tile).embeddings
     ]
-
-
-def _is_flat(pixels: np.ndarray) -> bool:
-    return bool(pixels.max() == 0 or pixels.min() == 255)
 
 
 def _warn_of_scale(factors: np.ndarray, learnt_scale: float, is_tiled: bool) -> None:

@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from twinlens.core.settings.questions import example_flags
+from twinlens.core.settings.questions import DEFECTS, example_flags
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.settings.refit import ADAPTED, TUNED, Kept, QuestionFlags, source_flag
 from twinlens.core.settings.values import PathLike, as_json
@@ -18,7 +18,7 @@ from twinlens.data.cache.arrays import DiskArray, PackReader, add_pack
 from twinlens.data.cache.stores import THUMBNAIL_SIDE, encode_thumbnail, open_thumbnails
 from twinlens.data.datasets.sources import ImageRef, Skipped, identified
 from twinlens.data.images.decoders import UnreadableImage
-from twinlens.data.images.preprocessing import load_thumbnail
+from twinlens.data.images.preprocessing import Preprocessing, load_thumbnail
 from twinlens.data.images.survey import survey
 from twinlens.encoders.embedding import InMemory
 from twinlens.encoders.encoder import Encoder
@@ -103,11 +103,15 @@ class FitRun(Run):
         self.folder.remove_cache()
         Checkpoints(self.folder.checkpoints).remove()
 
+    def way_of(self, entry: RunEncoder) -> Preprocessing:
+        """How it reads images for the question that the run is asked now."""
+        return replace(entry.preprocessing, scores_values=self.said.question == DEFECTS)
+
     def model_of(self, entry: RunEncoder) -> Model:
         """One encoder alone, in the number format of the run where this machine has it."""
         if entry.weights not in self._loaded:
             self._loaded[entry.weights] = read_model(self.folder.encoders / entry.weights).encoder
-        branch = Branch(entry.name, self._loaded[entry.weights], entry.preprocessing)
+        branch = Branch(entry.name, self._loaded[entry.weights], self.way_of(entry))
         return Model([branch], None, "fp32" if self.plan.precision == "fp32" else "auto")
 
     def model(self, kept: Kept, head: Head | None = None) -> Model:
@@ -153,7 +157,7 @@ class FitRun(Run):
             return self.thumbnails.read(self.manifest.own_id[image.key])
         with suppress(UnreadableImage):
             return encode_thumbnail(
-                load_thumbnail(image, self.start.preprocessing, reading, THUMBNAIL_SIDE)
+                load_thumbnail(image, self.way_of(self.start), reading, THUMBNAIL_SIDE)
             )
         return None
 

@@ -79,7 +79,7 @@ def embed_arrivals(run: FitRun, arrivals: Arrivals, reading: ReadingSettings) ->
     thumbnails: dict[int, bytes] = {}
     if not arrivals.new:
         return added
-    way = replace(run.start.preprocessing, size=THUMBNAIL_SIDE, resize="pad")
+    way = replace(run.way_of(run.start), size=THUMBNAIL_SIDE, resize="pad")
 
     def look(image: Source) -> tuple[bytes, tuple[int, int]]:
         shown, size = load_shown(image, way, reading, way.shrink)

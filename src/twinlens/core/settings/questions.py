@@ -13,8 +13,8 @@ from typing import Any, Literal
 
 from twinlens.errors import InputError
 
-DEFAULT_QUESTION = "classes"
-_BUILT_IN = DEFAULT_QUESTION, "tags", "defects", "regions"
+DEFAULT_QUESTION, DEFECTS = "classes", "defects"
+_BUILT_IN = DEFAULT_QUESTION, "tags", DEFECTS, "regions"
 
 
 def example_flag(*, asks: str | None = None, needs: str | None = None, default: Any = None) -> Any:

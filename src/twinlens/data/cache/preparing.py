@@ -143,7 +143,7 @@ class _Filling:
         if any(image.member for image in images):
             self.order.sort(key=lambda position: storage_position(images[position]))
         files = digest(f"{i}\0{images[i].name}\0{images[i].stamp}" for i in self.order)
-        look = self.shown.bands, self.shown.value_range, self.shown.alpha
+        look = self.shown.bands, self.shown.value_range, self.shown.alpha, self.shown.known
         self.key = {"inputs": digest([files, str(reading.max_pixels)]), "look": repr(look)}
         self.key["facts"] = str(_FACT_COUNT)
 

@@ -24,7 +24,6 @@ _ORIENTATION_TAG = 274
 _ZEROS, _END_OF_JPEG = bytes(16), b"\xff\xd9"
 _ANIMATED_FORMATS = ("PNG", "GIF", "WebP", "AVIF")
 _HEIC_MODULES = ("pillow_heif", "pi_heif")  # the same decoder, with and without an encoder
-_OVERSHOOT = 0.1  # of a float picture's range, as resizing leaves it
 _PILLOW_PLUGINS = {"WebP": "WebP", "JPEG 2000": "Jpeg2K", "PNM": "Ppm"}  # the rest are as "Jpeg"
 _PNG_SIGNATURE_BYTES, _PNG_CHUNK = 8, struct.Struct(">I4s")
 _PNG_METADATA = (b"iCCP", b"tEXt", b"zTXt", b"iTXt")
@@ -60,8 +59,6 @@ class Samples:
     premultiplied: bool = False
     no_data: float | None = None
     white_is_zero: bool = False
-    usual_range: tuple[float, float] | None = None
-    """Black and white by custom, for when no range is given."""
 
     def __post_init__(self) -> None:
         if self.values.size == 0:  # as tifffile gives them for a bit depth that it does not know
@@ -111,7 +108,7 @@ def alpha_is_plausible(last_band: np.ndarray) -> bool:
     if last_band.dtype == np.uint8:
         return True
     if last_band.dtype.kind == "f":
-        return bool(last_band.min() >= 0 and last_band.max() == 1)
+        return bool(np.fmin.reduce(last_band, None) >= 0 and np.fmax.reduce(last_band, None) == 1)
     return last_band.dtype == np.uint16 and (last_band.max() >= 1 << 15 or not last_band.any())
 
 
@@ -190,25 +187,11 @@ def from_array(array: np.ndarray, max_pixels: int) -> Decoded:
     values = np.asarray(values, values.dtype.newbyteorder("="))
     if values.dtype == bool:
         values = values.astype(np.uint8) * np.uint8(255)
-    # Python's own integers become int64, whatever their range.
-    elif values.dtype == np.int64 and values.min() >= 0 and values.max() <= 255:
-        values = values.astype(np.uint8)
+    # Python's own integers become int64, in which nothing says what is opaque.
+    elif values.dtype == np.int64 and bands in (2, 4) and values.min() >= 0:
+        values = values.astype(np.uint8) if values.max() == 255 else values
     has_alpha = bands in (2, 4) and alpha_is_plausible(values[..., -1])
-    samples = Samples(values, has_alpha, usual_range=_usual_range(values))
-    return Decoded(samples, "array", (width, height), 8 * values.itemsize)
-
-
-def _usual_range(values: np.ndarray) -> tuple[float, float] | None:
-    """That of an 8-bit picture which was divided by 255, or only given a wider type."""
-    is_colour = values.shape[2] == 3
-    if values.dtype == np.uint8 or (values.dtype in (np.uint16, np.int16) and not is_colour):
-        return None
-    low, high = float(np.fmin.reduce(values, None)), float(np.fmax.reduce(values, None))
-    if values.dtype.kind == "f" and low >= -_OVERSHOOT and 1 / 256 <= high <= 1 + _OVERSHOOT:
-        return 0.0, 1.0
-    if low >= 0 and high <= 255 and ((is_colour and high > 1) or not (values % 1).any()):
-        return 0.0, 255.0
-    return None
+    return Decoded(Samples(values, has_alpha), "array", (width, height), 8 * values.itemsize)
 
 
 def open_with_pillow(kind: str, file: BinaryIO, max_pixels: int) -> ImageFile.ImageFile:

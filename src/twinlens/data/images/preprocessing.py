@@ -11,10 +11,12 @@ from PIL import Image
 from twinlens.core.settings.reading import ReadingSettings, parse_bands, parse_value_range
 from twinlens.core.settings.values import Resize
 from twinlens.data.datasets.sources import ImageRef, Skipped, storage_position
+from twinlens.data.images import ranges
 from twinlens.data.images.decoders import Decoded, Shrink, UnreadableImage
 from twinlens.data.images.parallel import in_tasks, map_in_threads
+from twinlens.data.images.ranges import Known, ValueRange, Values
 from twinlens.data.images.reading import Source, decode_source, named_errors
-from twinlens.data.images.rendering import Alpha, ValueRange, render
+from twinlens.data.images.rendering import Alpha, deep_values, render, with_values
 from twinlens.errors import InputError
 
 # ImageNet's mean colour, which is zero to most encoders.
@@ -43,6 +45,11 @@ class Preprocessing:
     alpha: Alpha = "auto"
     tile: int | None = None
     """An image's embedding is the mean of those of its tiles of this side."""
+    known: Known | None = None
+    """What the images that chose the range were like. Without it, nothing is tinted."""
+    scores_values: bool = False
+    """Whether odd values are the head's to judge. Then no image is skipped for them, and a dead or
+    hot pixel is mended."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.size, int) or self.size < 1:
@@ -57,6 +64,8 @@ class Preprocessing:
     def from_json(cls, stored: Mapping[str, Any]) -> "Preprocessing":
         value_range = tuple(stored["value_range"]) if stored.get("value_range") else None
         own: Any = {**stored, "bands": parse_bands(stored.get("bands")), "value_range": value_range}
+        if known := stored.get("known"):
+            own["known"] = Known(**{name: tuple(each) for name, each in known.items()})
         return cls(**own)
 
     def as_asked(self, reading: ReadingSettings) -> "Preprocessing":
@@ -69,7 +78,20 @@ class Preprocessing:
         return dataclasses.replace(self, bands=bands, value_range=value_range, alpha=alpha)
 
     def render(self, decoded: Decoded) -> Image.Image:
-        return render(decoded, self.bands, self.value_range, self.alpha)
+        """Raises UnreadableImage for one that the range does not fit."""
+        return self.measure(decoded)[0]
+
+    def measure(self, decoded: Decoded) -> tuple[Image.Image, tuple[Values, ValueRange] | None]:
+        """As `render`, with a 16-bit or float image's values and the range that they were given."""
+        if (values := deep_values(decoded, self.bands, self.alpha)) is None:
+            return render(decoded, self.bands, None, self.alpha), None
+        shown = self.value_range or ranges.customary_range(values) or ranges.stretched_range(values)
+        if self.scores_values:
+            values = ranges.without_lone_pixels(values, shown, self.known is not None)
+        elif self.value_range and (reason := ranges.reason_to_skip(values, shown, self.known)):
+            raise UnreadableImage(reason)
+        plain = self.known.plain if self.known else None
+        return render(with_values(decoded, values), None, shown, "opacity", plain), (values, shown)
 
     def shrink(self, width: int, height: int) -> float:
         """By how much a decoder may reduce an image of this size."""
@@ -171,8 +193,8 @@ def load_thumbnail(
     source: Source, preprocessing: Preprocessing, reading: ReadingSettings, side: int
 ) -> Image.Image:
     """The whole image with its long side at most `side`, in the model's bands and range."""
-    fitted = dataclasses.replace(preprocessing, size=side, resize="pad")
-    thumbnail = within(load_shown(source, preprocessing, reading, fitted.shrink)[0], side).copy()
+    fitted = dataclasses.replace(preprocessing, size=side, resize="pad", scores_values=True)
+    thumbnail = within(load_shown(source, fitted, reading, fitted.shrink)[0], side).copy()
     thumbnail.info = {}
     return thumbnail
 

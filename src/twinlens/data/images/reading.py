@@ -14,12 +14,15 @@ from PIL import Image
 from twinlens.core.settings.reading import MAX_PIXELS, parse_bands, parse_value_range
 from twinlens.data.datasets import formats
 from twinlens.data.datasets.sources import ImageRef, open_file
-from twinlens.data.images import decoders
+from twinlens.data.images import decoders, ranges
 from twinlens.data.images.decoders import Decoded, Samples, UnreadableImage, require_pixels_within
-from twinlens.data.images.rendering import ValueRange, render, upright
+from twinlens.data.images.ranges import ValueRange, Values
+from twinlens.data.images.rendering import deep_values, render, upright
 from twinlens.errors import InputError
 
 _SUFFIXES = {"JPEG": "jpg", "JPEG 2000": "jp2", None: "png"}  # what is no image will be skipped
+_USUAL = 0.9
+_ROUNDING = 0.07  # of a level, which float16 leaves
 _OF_PNG = "1", "L", "LA", "P", "RGB", "RGBA"
 
 Source = ImageRef | str | os.PathLike[str] | bytes | BinaryIO | Image.Image | np.ndarray
@@ -44,7 +47,7 @@ def read_image(
         value_range: The stored values to show as black and white in a 16-bit or float image.
             By default, 16-bit data that fills its range is divided by 257, an array that runs
             within 0 to 1 or 0 to 255 keeps that range, and the rest is stretched from its lowest
-            value to its highest.
+            value to its highest. A few odd values change none of these.
         max_pixels: Larger images are refused before they are decoded.
 
     Raises:
@@ -53,7 +56,10 @@ def read_image(
     chosen = parse_bands(bands)
     shown = parse_value_range(value_range)
     with named_errors(source):
-        image = render(decode_source(source, max_pixels, bands=chosen), chosen, shown)
+        decoded = decode_source(source, max_pixels, bands=chosen)
+        if decoded.format == "array" and (values := deep_values(decoded, chosen, "auto")):
+            shown = shown or ranges.customary_range(values)
+        image = render(decoded, chosen, shown)
     # A plain copy, so that no later step finds metadata and turns the image again.
     plain = image.copy()
     plain.info = {}
@@ -126,16 +132,31 @@ def is_pixels(source: object) -> bool:
     return isinstance(source, Image.Image) or getattr(source, "ndim", 0) in (2, 3)
 
 
-def customary_range(sources: Iterable[Any], max_pixels: int) -> ValueRange | None:
-    """0 to 1 or 0 to 255, if all the arrays are such pictures. A black one fits either."""
-    ranges = set()
+def _deep_arrays(sources: Iterable[Any], max_pixels: int) -> Iterator[Values]:
+    """Without the black ones, which fit any range."""
     for source in sources:
         if is_pixels(source) and not isinstance(source, Image.Image):
-            content = decode_source(source, max_pixels).content
+            with named_errors(source):
+                content = decode_source(source, max_pixels).content
             assert isinstance(content, Samples)
             if content.values.dtype != np.uint8 and content.values.any():
-                ranges.add(content.usual_range if content.values.shape[2] in (1, 3) else None)
-    return None if None in ranges else max(filter(None, ranges), default=None)
+                yield Values(content.values)
+
+
+def customary_range(sources: Iterable[Any], max_pixels: int) -> ValueRange | None:
+    """0 to 1 or 0 to 255, if nine in ten of the arrays are such pictures."""
+    kinds, ranks = [*ranges.CUSTOMS, None], []  # each holds those before it
+    for values in _deep_arrays(sources, max_pixels):
+        own = ranges.customary_range(values) if values.stored.shape[2] in (1, 3) else None
+        ranks.append(kinds.index(own if own in kinds else None))
+    return kinds[int(np.quantile(ranks, _USUAL, method="lower"))] if ranks else None
+
+
+def fit_8_bits(sources: Iterable[Any], shown: ValueRange, max_pixels: int) -> bool:
+    """Whether the arrays lose nothing as bytes in this customary range."""
+    scaled = (e.stored * np.float32(255 / shown[1]) for e in _deep_arrays(sources, max_pixels))
+    with np.errstate(all="ignore"):
+        return all((np.abs(each - each.round().clip(0, 255)) < _ROUNDING).all() for each in scaled)
 
 
 def as_file(source: Any, shown: ValueRange | None, max_pixels: int) -> tuple[str, bytes]:

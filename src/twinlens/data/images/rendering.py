@@ -6,9 +6,10 @@ from typing import Literal
 import numpy as np
 from PIL import Image
 
+from twinlens.data.images import ranges
 from twinlens.data.images.decoders import BandsNeeded, Decoded, Samples
+from twinlens.data.images.ranges import ValueRange, Values
 
-ValueRange = tuple[float, float]
 Alpha = Literal["auto", "opacity", "data"]
 """auto judges each image alone."""
 
@@ -27,9 +28,6 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-# GIS tools mark missing floats with values near the type's limit, or with -9999.
-_HUGE_FLOAT, _CUSTOMARY_NO_DATA = 1e30, (-9999, -32768)
-_VALUES_PER_STRIP = 1 << 21
 
 
 def render(
@@ -37,14 +35,18 @@ def render(
     bands: tuple[int, ...] | None,
     value_range: ValueRange | None,
     alpha: Alpha = "auto",
+    plain: ValueRange | None = None,
 ) -> Image.Image:
-    """May return the decoder's own image, so do not draw on the result."""
+    """May return the decoder's own image, so do not draw on the result.
+
+    Lights beyond `plain` are tinted. Without it, they are only clipped.
+    """
     content, blends = decoded.content, _is_opacity(decoded, bands, alpha)
     if isinstance(content, Image.Image) and content.mode in ("RGBA", "LA") and not blends:
         content = Samples(np.asarray(content), has_alpha=True)
     if isinstance(content, Samples):
         image = _render_samples(
-            content if blends else unblended(content, bands), bands, value_range
+            content if blends else unblended(content, bands), bands, value_range, plain
         )
     else:
         image = _over_white(content)
@@ -52,6 +54,25 @@ def render(
             stored = np.asarray(content if content.mode == "RGBA" else image)
             image = _render_samples(Samples(stored, stored.shape[2] == 4), bands, None)
     return upright(image, decoded.orientation)
+
+
+def deep_values(decoded: Decoded, bands: tuple[int, ...] | None, alpha: Alpha) -> Values | None:
+    """What `render` shows of a 16-bit or float image."""
+    samples = decoded.content
+    if not isinstance(samples, Samples) or samples.values.dtype == np.uint8:
+        return None
+    shown = samples if _is_opacity(decoded, bands, alpha) else unblended(samples, bands)
+    values, opacity = chosen_values(shown, bands)
+    return Values(values, samples.no_data, opacity)
+
+
+def with_values(decoded: Decoded, values: Values) -> Decoded:
+    """An image of these bands alone, which `render` blends as "opacity"."""
+    samples = decoded.content
+    assert isinstance(samples, Samples)
+    has_alpha = values.opacity is not None
+    stored = values.stored if values.opacity is None else np.dstack([values.stored, values.opacity])
+    return replace(decoded, content=replace(samples, values=stored, has_alpha=has_alpha))
 
 
 def upright(image: Image.Image, orientation: int) -> Image.Image:
@@ -94,62 +115,32 @@ def chosen_values(
     return values[..., [band - 1 for band in bands]], None if total in bands else alpha
 
 
-def valid_values(values: np.ndarray, no_data: float | None) -> np.ndarray:
-    """A mask of the values that are measurements."""
-    valid = np.ones(values.shape, bool)
-    if values.dtype.kind == "f":
-        valid = np.abs(values) < min(_HUGE_FLOAT, float(np.finfo(values.dtype).max))
-    markers = _CUSTOMARY_NO_DATA if values.dtype.kind in "if" else ()
-    for marker in markers if no_data is None else (no_data,):
-        with np.errstate(over="ignore"):
-            valid &= values != marker
-    return valid
-
-
-def display_range(low: float, high: float, is_uint16: bool) -> ValueRange:
-    """The values to show as black and white, for data that runs from `low` to `high`."""
-    if is_uint16 and high >= 1 << 14 and (high - low >= 1 << 12 or high == low):
-        return 0.0, 65535.0
-    if high > low:
-        return low, high
-    # One flat value has no range to stretch.
-    return (0.0, 1.0) if 0 <= low <= 1 else (low - abs(low), low + abs(low))
-
-
-def _own_range(values: np.ndarray, no_data: float | None) -> ValueRange:
-    measured = values[valid_values(values, no_data)]
-    if measured.size == 0:
-        return 0.0, 1.0
-    return display_range(float(measured.min()), float(measured.max()), values.dtype == np.uint16)
-
-
 def _render_samples(
-    samples: Samples, bands: tuple[int, ...] | None, value_range: ValueRange | None
+    samples: Samples,
+    bands: tuple[int, ...] | None,
+    value_range: ValueRange | None,
+    plain: ValueRange | None = None,
 ) -> Image.Image:
-    values, alpha = chosen_values(samples, bands)
-    height, width, count = values.shape
+    stored, alpha = chosen_values(samples, bands)
+    height, width, count = stored.shape
     shown = np.zeros((height, width, 3), np.uint8)
     target = shown if count == 1 else shown[..., :count]  # Two bands are red and green.
-    is_8_bit = values.dtype == np.uint8
+    is_8_bit = stored.dtype == np.uint8
     if is_8_bit and alpha is None and not samples.white_is_zero:
-        target[:] = values
+        target[:] = stored
         return Image.fromarray(shown)
-    value_range = value_range or samples.usual_range
-    low, high = (0, 255) if is_8_bit else value_range or _own_range(values, samples.no_data)
-    working: np.dtype = np.dtype(np.float32 if values.itemsize <= 2 else np.float64)
-    rows = max(_VALUES_PER_STRIP // (width * count), 1)
-    for top in range(0, height, rows):
-        strip = values[top : top + rows]
-        with np.errstate(all="ignore"):
-            light = np.clip((strip.astype(working) - low) / (high - low), 0, 1)
-        if samples.white_is_zero:
-            light = 1 - light
-        if not is_8_bit:
-            light[~valid_values(strip, samples.no_data)] = 0
+    values = Values(stored, None if is_8_bit else samples.no_data)
+    value_range = (0, 255) if is_8_bit else value_range or ranges.stretched_range(values)
+    for rows in values.strips():
+        lights = values.lights(rows, value_range)
+        light = np.fmax(np.minimum(1 - lights if samples.white_is_zero else lights, 1), 0)
         if alpha is not None:
-            opacity = alpha[top : top + rows, :, None].astype(working) / _opaque_value(alpha)
-            light = np.minimum(light * (1 if samples.premultiplied else opacity) + 1 - opacity, 1)
-        target[top : top + rows] = np.rint(light * 255).astype(np.uint8)
+            opacity = alpha[rows, :, None].astype(light.dtype) / _opaque_value(alpha)
+            light = np.fmin(light * (1 if samples.premultiplied else opacity) + 1 - opacity, 1)
+            lights[alpha[rows] == 0] = np.nan
+        target[rows] = np.rint(light * 255).astype(np.uint8)
+        if plain and not is_8_bit:
+            ranges.tint(shown[rows], lights, plain)
     return Image.fromarray(shown)
 
 

@@ -13,20 +13,20 @@ import numpy as np
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.data.datasets import formats
 from twinlens.data.datasets.sources import ImageRef
-from twinlens.data.images import rendering
+from twinlens.data.images import ranges, rendering
 from twinlens.data.images.decoders import BandsNeeded, Decoded, Samples, UnreadableImage
 from twinlens.data.images.parallel import map_in_threads
 from twinlens.data.images.preprocessing import Preprocessing
+from twinlens.data.images.ranges import Known, ValueRange, Values
 from twinlens.data.images.reading import decode_source, named_errors
-from twinlens.data.images.rendering import ValueRange
 from twinlens.errors import InputError
 
 _CLIPPED = 0.01  # of the set's values, at each end
-_HOT_PIXEL_SHARE = 1e-4
 _MOST_VALUES, _POINTS = 1 << 20, 1001
+_EDGE = round(_CLIPPED * (_POINTS - 1))
 # An image does not count if it reaches this many times as far as nine in ten do.
 _FAR, _USUAL = 3.0, 0.9
-_SATURATED = (32767, 65535)  # what sensors write for it, and tiling for the fill
+_ROOM = 0.5  # of the span of the known values, on each side of them
 _WITH_PEAKS = 0.5  # of the images, whose extremes must still fit the range
 _FIRST_SAMPLE, _FIRST_SAMPLE_PIXELS = 9, 20_000_000
 _SAMPLE_PER_SUFFIX, _MOST_SUFFIXES = 3, 8
@@ -41,7 +41,7 @@ class _Quantiles:
     """One 16-bit or float image's measurements."""
 
     quantiles: np.ndarray  # evenly spaced, from the darkest to the brightest but for hot pixels
-    is_uint16: bool
+    dtype: np.dtype
 
     @classmethod
     def of(cls, decoded: Decoded, bands: tuple[int, ...] | None) -> "_Quantiles | None":
@@ -49,25 +49,22 @@ class _Quantiles:
         if not isinstance(samples, Samples) or samples.values.dtype == np.uint8:
             return None
         shown = rendering.unblended(samples, bands or tuple(range(1, samples.values.shape[2])))
-        values = rendering.chosen_values(shown, bands)[0]
-        step = int(np.sqrt(values.size / _MOST_VALUES)) + 1
-        values = values[::step, ::step]
-        measured = np.sort(values[rendering.valid_values(values, samples.no_data)])
-        unsaturated = measured[~np.isin(measured, _SATURATED)]
+        values = Values(rendering.chosen_values(shown, bands)[0], samples.no_data)
+        measured = np.sort(values.measured(_MOST_VALUES))
+        unsaturated = measured[~np.isin(measured, ranges.SATURATED)]
         if unsaturated.size and unsaturated[0] < unsaturated[-1]:  # else it is a mask
             measured = unsaturated
         if measured.size == 0:
             return None
-        spared = int(measured.size * _HOT_PIXEL_SHARE) + (measured.size >= 1000)
+        spared = values.spared(measured.size)
         at = np.linspace(spared, measured.size - 1 - spared, _POINTS).round().astype(np.int64)
-        return cls(measured[at].astype(np.float64), values.dtype == np.uint16)
+        return cls(measured[at].astype(np.float64), measured.dtype)
 
-    def is_lost_in(self, value_range: ValueRange) -> bool:
-        """Whether the picture becomes all black or all white."""
-        low, high = self.quantiles[[0, -1]]
-        black, white = value_range
-        level = (white - black) / 255
-        return bool(low < high and (high <= black + level or low >= white - level))
+    def lights(self, shown: ValueRange) -> np.ndarray:
+        return (self.quantiles - shown[0]) / (shown[1] - shown[0])
+
+    def blank_in(self, shown: ValueRange) -> ranges.Blank | None:
+        return ranges.blank_of(*self.lights(shown)[[0, -1]])
 
 
 @dataclass(frozen=True)
@@ -97,13 +94,19 @@ class _Look:
 
 
 def survey(
-    images: Sequence[ImageRef], reading: ReadingSettings, saved: Preprocessing | None = None
+    images: Sequence[ImageRef],
+    reading: ReadingSettings,
+    saved: Preprocessing | None = None,
+    examples: Sequence[ImageRef] = (),
+    is_taught: bool = False,
 ) -> Survey:
     """Look at evenly spaced images, and at some of every extension.
 
-    What the flags, or else a model's `saved` preprocessing, have settled is not chosen again.
+    What the flags, or else a model's `saved` preprocessing, have settled is not chosen again. A
+    model that `is_taught` takes no range from them, or each answer would depend on the others.
     """
     asked = (saved or _TYPICAL).as_asked(reading)
+    chooses_range = saved is None or not (asked.value_range or is_taught)
     looks: dict[ImageRef, _Look] = {}
     errors: dict[ImageRef, UnreadableImage] = {}
 
@@ -127,7 +130,7 @@ def survey(
     for group in sorted(by_suffix.values(), key=len, reverse=True)[:_MOST_SUFFIXES]:
         look_at(group, _SAMPLE_PER_SUFFIX)
         deep = [math.prod(look.size) for look in map(looks.get, group) if look and look.spread]
-        if deep and asked.value_range is None:
+        if deep and chooses_range:
             look_at(group, min(_RANGE_SAMPLE, _RANGE_SAMPLE_PIXELS // max(deep)))
 
     need_bands = [error for error in errors.values() if isinstance(error, BandsNeeded)]
@@ -141,7 +144,9 @@ def survey(
             f"None of the {len(errors):,} images tried can be read. "
             f"{next(iter(errors.values()), '')} twinlens inspect lists the reason for each."
         )
-    shown = _chosen(asked, seen)
+    shown = _with_alpha(asked, seen)
+    if chooses_range:
+        shown = _with_range(shown, seen, examples, reading)
     for image, look in looks.items() if shown.alpha == "data" else ():
         if look.spread and look.band_count == 3 and look.opaque_share is not None:
             with named_errors(image):  # with its fourth band as data, it asks for --bands
@@ -204,10 +209,42 @@ def _look(
         return error.with_traceback(None)
 
 
-def _chosen(asked: Preprocessing, looks: list[_Look]) -> Preprocessing:
+def _with_range(
+    asked: Preprocessing, looks: list[_Look], examples: Sequence[ImageRef], reading: ReadingSettings
+) -> Preprocessing:
     spreads = [look.spread for look in looks if look.spread]
-    if spreads and asked.value_range is None:
-        asked = replace(asked, value_range=_common_range(spreads))
+    # A stray file among 8-bit ones sets no scale for those to come.
+    is_stray = len(spreads) == 1 and len(looks) > _FIRST_SAMPLE and not asked.value_range
+    if is_stray or not spreads:
+        return asked
+    most = _RANGE_SAMPLE_PIXELS // max(math.prod(look.size) for look in looks)
+    sample = _evenly_spaced(examples, min(max(most, _FIRST_SAMPLE), _RANGE_SAMPLE))
+    seen = map_in_threads(lambda image: _look(image, asked.bands, reading), sample)
+    taught = [look.spread for look in seen if isinstance(look, _Look) and look.spread]
+    if not examples:  # any of them may become one
+        taught = [each for each in spreads if each.quantiles[0] < each.quantiles[-1]]
+    shown = asked.value_range or _common_range(spreads)
+    return replace(asked, value_range=shown, known=_known(shown, spreads, taught))
+
+
+def _known(shown: ValueRange, spreads: list[_Quantiles], taught: list[_Quantiles]) -> Known:
+    """An image that is mostly far out, or blank, counts only as an example or among many such."""
+    kind = Counter(each.dtype.kind for each in spreads).most_common(1)[0][0]
+    taught = [each for each in taught if each.dtype.kind == kind or not each.blank_in(shown)]
+    lights = np.array([each.lights(shown) for each in spreads])  # (images, points)
+    plain = _with_peaks(0.0, 1.0, lights)
+    reach, middles = (_FAR - 1) * (plain[1] - plain[0]), lights[:, _POINTS // 2]
+    near = lights[(middles >= plain[0] - reach) & (middles <= plain[1] + reach)]
+    counted = np.vstack([near, *(each.lights(shown) for each in taught)])[:, _EDGE:-_EDGE]
+    low, high = float(counted.min(initial=plain[0])), float(counted.max(initial=plain[1]))
+    counts = Counter(each.blank_in(shown) for each in spreads if each.dtype.kind == kind)
+    blanks = {blank for blank, count in counts.items() if count > (1 - _USUAL) * len(spreads) + 1}
+    blanks |= {each.blank_in(shown) for each in taught}
+    room = _ROOM * (high - low)
+    return Known(plain, (low - room, high + room), tuple(sorted(filter(None, blanks))))
+
+
+def _with_alpha(asked: Preprocessing, looks: list[_Look]) -> Preprocessing:
     shares = [look.opaque_share for look in looks if look.opaque_share is not None]
     if shares and asked.alpha == "auto" and asked.bands is None:
         is_opacity = np.median(shares) >= rendering.LEAST_OPAQUE
@@ -245,7 +282,8 @@ def _band_notices(looks: list[_Look], shown: Preprocessing) -> list[str]:
 def _range_notices(looks: list[_Look], shown: Preprocessing, is_given: bool) -> list[str]:
     spreads = [look.spread for look in looks if look.spread]
     if shown.value_range is None:
-        return []
+        alone = "Each 16-bit or float image is scaled on its own. --value-range sets one range."
+        return [alone] * bool(spreads)
     black, white = shown.value_range
     if not spreads:
         return [f"These images have 8 bits, so the range {black:g} to {white:g} is not applied."]
@@ -254,13 +292,14 @@ def _range_notices(looks: list[_Look], shown: Preprocessing, is_given: bool) -> 
         f"16-bit and float images are scaled from {black:g} (black) to {white:g} (white){how}."
     ]
     quantiles = np.array([each.quantiles for each in spreads])
+    blanks = shown.known.blanks if shown.known else ()
     if is_given and (outside := ((quantiles < black) | (quantiles > white)).mean()) > _MOSTLY:
         own = ",".join(f"{end:g}" for end in _common_range(spreads))
         notices.append(
-            f"Warning: {outside:.0%} of their values lie outside that range, and are lost. If "
+            f"Warning: {outside:.0%} of their values lie outside that range. If "
             f"these images are on another scale, give --value-range={own}."
         )
-    elif lost := sum(each.is_lost_in(shown.value_range) for each in spreads):
+    elif lost := sum(each.blank_in(shown.value_range) not in (None, *blanks) for each in spreads):
         notices.append(
             f"Warning: {lost:,} of {len(spreads):,} sampled images are all black or all white in "
             "that range. Put them on one scale, or give --value-range."
@@ -284,19 +323,29 @@ def _sameness_notices(looks: list[_Look]) -> list[str]:
 def _common_range(spreads: Sequence[_Quantiles]) -> ValueRange:
     """From the 1st to the 99th percentile, without the few images that are far out."""
     quantiles = np.array([each.quantiles for each in spreads])  # (images, points)
-    edge = round(_CLIPPED * (_POINTS - 1))
-    lows, highs = quantiles[:, edge], quantiles[:, -1 - edge]
+    lows, highs = quantiles[:, _EDGE], quantiles[:, -1 - _EDGE]
     usual_low = np.quantile(lows, 1 - _USUAL, method="higher")
     usual_high = np.quantile(highs, _USUAL, method="lower")
     reach = (_FAR - 1) * (usual_high - usual_low) or np.inf
-    quantiles = quantiles[(lows >= usual_low - reach) & (highs <= usual_high + reach)]
+    is_near = (lows >= usual_low - reach) & (highs <= usual_high + reach)
+    # Such as an empty frame or a file on another scale: flat, and apart from the middle image.
+    middle_low, middle_high = np.median(lows), np.median(highs)
+    level = (middle_high - middle_low) / 255
+    is_stray = (np.ptp(quantiles, axis=1) < level) & ((highs < middle_low) | (lows > middle_high))
+    is_stray &= is_stray.sum() <= (1 - _USUAL) * len(spreads) + 1
+    quantiles = quantiles[is_near & ~is_stray]
     low, high = np.quantile(quantiles, [_CLIPPED, 1 - _CLIPPED])
-    # Stars and stained spots fill less than 1% of an image, and are all that it is about.
-    low = min(low, np.quantile(quantiles[:, 0], _WITH_PEAKS, method="higher"))
-    high = max(high, np.quantile(quantiles[:, -1], 1 - _WITH_PEAKS, method="lower"))
+    low, high = _with_peaks(low, high, quantiles)
     if low == high:
         low, high = quantiles.min(), quantiles.max()
-    is_uint16 = all(each.is_uint16 for each in spreads)
+    is_uint16 = np.mean([each.dtype == np.uint16 for each in spreads]).item() > _MOSTLY
     # Only pictures that fill 16 bits are shown as they are: a scene from 7,000 to 20,000 is not.
     fills = is_uint16 and (high - low >= 1 << 15 or high == low)
-    return rendering.display_range(float(low), float(high), fills)
+    return ranges.display_range(float(low), float(high), fills)
+
+
+def _with_peaks(low: float, high: float, quantiles: np.ndarray) -> ValueRange:
+    """Stars and stained spots fill less than 1% of an image, and are all that it is about."""
+    darkest = np.quantile(quantiles[:, 0], _WITH_PEAKS, method="higher")
+    brightest = np.quantile(quantiles[:, -1], 1 - _WITH_PEAKS, method="lower")
+    return float(min(low, darkest)), float(max(high, brightest))

@@ -20,7 +20,14 @@ from twinlens.core.settings.fit import FitSettings
 from twinlens.core.settings.refit import RefitSettings
 from twinlens.core.system import console, distributed, failures, storage
 from twinlens.data.images.parallel import map_in_threads
-from twinlens.data.images.reading import as_file, customary_range, is_pixels, named_errors
+from twinlens.data.images.ranges import ValueRange
+from twinlens.data.images.reading import (
+    as_file,
+    customary_range,
+    fit_8_bits,
+    is_pixels,
+    named_errors,
+)
 from twinlens.data.tables.from_python import table_of
 from twinlens.data.tables.positions import Order, index_of
 from twinlens.data.tables.tools.hugging_face import named
@@ -76,7 +83,12 @@ class _Files:
             if all(map(_is_path, listed)):
                 changes["images"], names = listed, [os.path.abspath(each) for each in listed]  # noqa: PTH100
             else:
-                changes["images"], names = self._write_images(listed, settings)
+                most, is_free = settings.max_pixels, not settings.value_range
+                is_first = isinstance(settings, FitSettings)  # else the run has its range
+                shown = customary_range(listed, most) if is_first and is_free else None
+                if shown and not fit_8_bits(listed, shown, most):
+                    changes["value_range"], shown = shown, None
+                changes["images"], names = self._write_images(listed, shown, most)
             order = replace(order, names=names, are_files=changes["images"] is listed)
         tables = {
             flag: each for flag, each in given.items() if not (each is None or _is_path(each))
@@ -108,9 +120,10 @@ class _Files:
                 self._folder.record.unlink()
                 self._folder.path.rmdir()
 
-    def _write_images(self, images: Sequence[Any], settings: Settings) -> tuple[Path, list[str]]:
-        names, contents, most = [], hashlib.sha256(), settings.max_pixels
-        shown = None if settings.value_range else customary_range(images, most)
+    def _write_images(
+        self, images: Sequence[Any], shown: ValueRange | None, most: int
+    ) -> tuple[Path, list[str]]:
+        names, contents = [], hashlib.sha256()
 
         def encoded(image: Any) -> tuple[str, bytes]:
             with named_errors(image):

@@ -7,6 +7,7 @@ from typing import Any
 
 from twinlens.core.settings.fit import FitSettings
 from twinlens.core.settings.methods import MethodName
+from twinlens.core.settings.questions import DEFECTS
 from twinlens.core.settings.refit import ADAPTED, START, WITH_TUNED
 from twinlens.core.settings.values import PathLike, as_paths, flag_name
 from twinlens.core.system import console, distributed, storage
@@ -93,7 +94,8 @@ def read_inputs(settings: FitSettings, earlier: RunRecord | None) -> Inputs:
         test = read_test(asked.question, settings, found, train, accepted=accepted)
     labelled = keyed(train)
     examples = Examples(asked, train, [each for each in test if each.image.key not in labelled])
-    seen = survey(found.images, settings, saved)
+    seen = survey(found.images, settings, saved, [each.image for each in train])
+    seen = replace(seen, shown=replace(seen.shown, scores_values=asked.question == DEFECTS))
     if examples.test:  # now, and not after the training
         try:
             survey([item.image for item in examples.test], settings, seen.shown)

@@ -65,6 +65,7 @@ class Graph(nn.Module):
             self.facts["decisions"] = stored | {"promises": model.promises}
             self.notes += model.promises if reads_as_audited(model) else [_NO_PROMISE]
             self._name_decisions(head)
+        self._note_limits(model.branches[0].preprocessing)
 
     def more_inputs(self, images: Tensor | None = None) -> dict[str, Tensor]:
         """For these images, or else for tracing."""
@@ -72,6 +73,16 @@ class Graph(nn.Module):
 
     def close(self, traced: Any) -> None:
         """Leave the images as the only input."""
+
+    def _note_limits(self, way: Preprocessing) -> None:
+        """The input is bytes, so its user has to check the stored values."""
+        own = self.head.value_limits() if isinstance(self.head, PatchHead) else None
+        if way.value_range and (limits := own or (way.known and way.known.limits)):
+            black, white = way.value_range
+            low, high = self.facts["value_limits"] = [black + at * (white - black) for at in limits]
+            what, outcome = f"outside {low:g} to {high:g}", "gives no answer if 5% of them are"
+            outcome = "counts them as a defect where they are" if own else outcome
+            self.notes.append(f"Check the stored values yourself: twinlens {outcome} {what}.")
 
     def _name_decisions(self, head: ClassHead) -> None:
         self.outputs += ("label", "confidence")

@@ -20,6 +20,8 @@ from torch.export import Dim
 
 from twinlens.core.system import console, destinations, replacing, storage
 from twinlens.core.system.writer import Writer
+from twinlens.data.images.preprocessing import Preprocessing
+from twinlens.data.images.ranges import COLD, HOT
 from twinlens.errors import InputError, TwinlensError, import_extra
 from twinlens.model.export.folders import EXAMPLE_IMAGE, as_comments, input_notes
 from twinlens.model.export.graphs import Graph, graph_of
@@ -271,6 +273,7 @@ def _snippet(model: Model, graph: Graph, path: Path) -> str:
         "import onnxruntime",
         "from PIL import Image",
         "",
+        *_scaling_code(model.branches[0].preprocessing),
         f"session = onnxruntime.InferenceSession({str(path)!r})",
         EXAMPLE_IMAGE,
         "images = np.asarray(image)[None]  # uint8 (n, h, w, 3), of any size",
@@ -278,6 +281,22 @@ def _snippet(model: Model, graph: Graph, path: Path) -> str:
         *graph.usage,
     ]
     return "\n".join(lines)
+
+
+def _scaling_code(way: Preprocessing) -> list[str]:
+    if not (way.value_range and way.known):
+        return []
+    (black, white), (low, high) = way.value_range, way.known.plain
+    return [
+        "def as_bytes(values):  # a 16-bit or float image, with what is beyond the range tinted",
+        f"    light = (np.atleast_3d(values).astype(float) - {black!r}) / {white - black!r}",
+        "    shown = np.rint(255 * np.nan_to_num(light).clip(0, 1))",
+        f"    below, above = {low!r} - light.min(axis=2), light.max(axis=2) - {high!r}",
+        f"    for excess, colour in ((below, {COLD}), (above, {HOT})):",
+        "        shown = np.rint(colour + (shown - colour) / (1 + np.fmax(excess, 0)[..., None]))",
+        "    return shown.astype(np.uint8)",
+        "",
+    ]
 
 
 @contextmanager

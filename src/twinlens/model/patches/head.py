@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -22,6 +23,7 @@ class PatchHead(ClassHead):
     Windows' fields are stitched into one for the image, (channels, rows, columns), which is small.
     """
 
+    scores_values: ClassVar[bool] = False  # as `Preprocessing` has it
     cut: Tensor  # (4,): the layout's step, fewest, most and tile
     levels: Tensor  # (l,): the encoder's blocks that it reads
     widths: Tensor  # (l,): of each level's part of a token
@@ -37,6 +39,10 @@ class PatchHead(ClassHead):
     ) -> tuple[Prediction, np.ndarray | None]:
         """A prediction with probabilities and no path, and a map of the canvas's size."""
         raise NotImplementedError
+
+    def value_limits(self) -> list[float] | None:
+        """If it scores values: the lights beyond which they count against an image."""
+        return None
 
     def layout_for(self, tile: int) -> Layout:
         """Tiles are never shrunk, but are enlarged as the examples were."""

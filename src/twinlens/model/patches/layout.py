@@ -11,8 +11,10 @@ from PIL import Image
 from torch import Tensor
 
 from twinlens.core.settings.reading import ReadingSettings
-from twinlens.data.images.preprocessing import Preprocessing, load_shown, resized
-from twinlens.data.images.reading import Source
+from twinlens.data.images.preprocessing import Preprocessing, resized
+from twinlens.data.images.ranges import extremes_by_cell
+from twinlens.data.images.reading import Source, decode_source, named_errors
+from twinlens.data.images.rendering import upright
 from twinlens.encoders.encoder import Encoder
 
 _VALUES_A_STRIP = 1 << 20
@@ -93,17 +95,30 @@ class Canvas:
     size: tuple[int, int]  # the full width and height, upright
     grid: tuple[int, int]  # rows and columns
     step: int
+    extremes: Tensor | None = None
+    """(2, rows, columns): each patch's lowest and highest light, of a 16-bit or float image whose
+    values are scored. NaN where it has none."""
 
     @classmethod
     def load(
         cls, source: Source, layout: Layout, shown: Preprocessing, reading: ReadingSettings
     ) -> "Canvas":
         """Raises UnreadableImage. A tiled image is never resized whole, which would copy it."""
-        image, size = load_shown(source, shown, reading, lambda *size: 0.5 / layout.scale(*size))
-        rows, columns = layout.grid(*size)
+        way, extremes = shown.as_asked(reading), None
+        with named_errors(source):
+            decoded = decode_source(
+                source, reading.max_pixels, lambda *size: 0.5 / layout.scale(*size), way.bands
+            )
+            image, deep = way.measure(decoded)
+        size, turn = decoded.upright_size, decoded.orientation
+        rows, columns = grid = layout.grid(*size)
+        if deep and way.scores_values:
+            stored = extremes_by_cell(*deep, grid if size == decoded.size else (columns, rows))
+            turned = (upright(Image.fromarray(each), turn) for each in stored)
+            extremes = torch.from_numpy(np.stack([*map(np.asarray, turned)]))
         if not layout.tile:
             image = resized(image, (columns * layout.step, rows * layout.step))
-        return cls(image, size, (rows, columns), layout.step)
+        return cls(image, size, grid, layout.step, extremes)
 
     def pixels(self, window: Window) -> np.ndarray:
         """(rows · step, columns · step, 3) uint8."""

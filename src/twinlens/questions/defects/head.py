@@ -16,6 +16,9 @@ from twinlens.model.prediction import DefectPrediction, Prediction
 GOOD, ANOMALOUS = "good", "anomalous"
 _WORST_SHARE, _MOST_WORST = 0.03, 31  # of the patches; the limit keeps a large image from diluting
 _SURROUNDINGS = 5, 15  # patches a side
+# Lights, for a model that has not noted its good images': the range, and as much on either side.
+_ASSUMED_BOUNDS = -1.0, 2.0
+_MOST_EXCESS = 10.0
 
 
 def distances(tokens: Tensor, centres: Tensor, spreads: Tensor, widths: Sequence[int]) -> Tensor:
@@ -39,8 +42,26 @@ def image_scores(fields: Tensor) -> Tensor:
     return (worst @ counted / counted.sum()).clamp_min(1e-6)
 
 
+def excess(canvas: Canvas, bounds: Tensor) -> Tensor:
+    """(rows, columns): 1 within the good images' bounds, and rising steeply beyond them.
+
+    It multiplies a patch's distance, and its highest an image's score. The encoder alone would not
+    do: it makes little of brightness, and a small spot is lost among the worst patches.
+    """
+    if canvas.extremes is None:
+        return torch.ones(canvas.grid)
+    away = (canvas.extremes - bounds.mean()).abs().amax(dim=0) / (bounds.diff() / 2)
+    return away.nan_to_num(1).clamp(1, _MOST_EXCESS).square()
+
+
+def score_with(field: Tensor, canvas: Canvas, bounds: Tensor) -> Tensor:
+    """One image's, (1,)."""
+    return image_scores(field) * excess(canvas, bounds).max()
+
+
 class DefectFinder(PatchHead):
     question = "defects"
+    scores_values = True
     outputs = ("map", "score")
     usage = (
         'maps, scores = session.run(None, {"images": images})  # (n, h, w) up to 65535, and (n,)',
@@ -50,6 +71,7 @@ class DefectFinder(PatchHead):
     spreads: Tensor  # (levels, k)
     threshold: Tensor  # (): an image with a higher score is anomalous, unless --recall moves it
     good_spread: Tensor  # (): the standard deviation of held-out good images' log scores
+    bounds: Tensor  # (2,): the lights beyond which a 16-bit or float value is a defect
 
     def forward(self, tokens: Tensor) -> Tensor:
         return distances(tokens, self.centres, self.spreads, self.level_widths)[..., None]
@@ -57,7 +79,7 @@ class DefectFinder(PatchHead):
     def answer_to(
         self, field: Tensor, canvas: Canvas, with_map: bool
     ) -> tuple[Prediction, np.ndarray | None]:
-        score = image_scores(field)
+        score = score_with(field, canvas, self.bounds)
         sides = self.sides(score)[0].numpy()
         shares = dict(zip(self.classes, sides.tolist(), strict=True))
         found = DefectPrediction(None, *self.answer(sides), shares, score=float(score))
@@ -65,7 +87,8 @@ class DefectFinder(PatchHead):
         if not with_map:
             return prediction, None
         drawn = np.empty(canvas.size[::-1], np.uint16)
-        return prediction, paint(drawn, self._heat(field[None])[0], lambda h: WHITE * h[0] + 0.5)
+        heat = self._heat(field[None], excess(canvas, self.bounds))[0]
+        return prediction, paint(drawn, heat, lambda strip: WHITE * strip[0] + 0.5)
 
     def sides(self, scores: Tensor) -> Tensor:
         """(n,) to (n, 2): how surely each is below the threshold, and above it."""
@@ -88,6 +111,9 @@ class DefectFinder(PatchHead):
     def decided_by(self, outputs: Sequence[Tensor]) -> Tensor:
         return self.sides(outputs[-1])
 
+    def value_limits(self) -> list[float]:
+        return self.bounds.tolist()
+
     def facts(self) -> dict[str, object]:
         return {"threshold": self.alarm_above}
 
@@ -95,12 +121,12 @@ class DefectFinder(PatchHead):
         heat = F.interpolate(self._heat(field), size, mode="bilinear")
         return WHITE * heat[:, 0], image_scores(field[:, 0])
 
-    def _heat(self, field: Tensor) -> Tensor:
+    def _heat(self, field: Tensor, factors: Tensor | float = 1) -> Tensor:
         """From 0 to 1, and a half at the threshold. A patch counts more among other odd ones."""
         around = (F.avg_pool2d(field, n, 1, n // 2, count_include_pad=False) for n in _SURROUNDINGS)
-        heat = sum(around, field) / (1 + len(_SURROUNDINGS))
+        heat = factors * sum(around, field) / (1 + len(_SURROUNDINGS))
         return heat / (heat + self.threshold)
 
 
 def stored_head(classes: Sequence[str], arrays: Mapping[str, Tensor]) -> DefectFinder:
-    return DefectFinder(classes, arrays)
+    return DefectFinder(classes, {"bounds": torch.tensor(_ASSUMED_BOUNDS), **arrays})

@@ -18,7 +18,7 @@ from torch import Tensor
 from twinlens.data.datasets.sources import ImageRef, Skipped
 from twinlens.model.patches.reading import PatchReader
 from twinlens.model.spaces.features import sample_positions
-from twinlens.questions.defects.head import distances, image_scores
+from twinlens.questions.defects.head import distances, image_scores, score_with
 from twinlens.questions.shared.patches import example_fields, required
 
 MOST_CENTRES, MOST_PATCHES = 1024, 40_000
@@ -32,6 +32,10 @@ _LOOKED_AT = 250_000  # patches of each of those two kinds, which limits the num
 _FEWEST_IMAGES = 8
 _MOST_HELD_OUT = 1000  # further good images, which only place the threshold
 _GOOD_QUANTILE = 0.75  # of the held-out good images, which an unlabelled one must not exceed
+_ROOM, _LEAST_ROOM = (
+    0.5,
+    0.1,
+)  # beyond the good images' lights: a share of their span, and in lights
 
 
 class Clusters(NamedTuple):
@@ -76,6 +80,7 @@ def _nearest(patches: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:
 @dataclass(frozen=True)
 class Normal:
     clusters: Clusters
+    bounds: Tensor  # (2,) lights
     good_images: list[ImageRef]
     good_scores: np.ndarray  # each by clusters that were made without the image
     folds: np.ndarray  # of the good images
@@ -106,7 +111,8 @@ def learn_normal(
     seen = _look(
         reader, chosen[:most], lambda tokens: tokens[..., :0], share, "Looking at good images"
     )
-    own = [required(each).patches for each in seen]
+    own, ends = zip(*((each.patches, each.ends) for each in map(required, seen)), strict=True)
+    bounds = bounds_of(np.array(ends))
     of_fold = [
         torch.cat([own[at] for at in np.flatnonzero(folds[:most] == f)]) for f in range(count)
     ]
@@ -132,17 +138,30 @@ def learn_normal(
     good_scores, lacking = np.empty(len(chosen)), [without(fold)[0] for fold in range(count)]
     for fold in range(count):
         held_out = [chosen[at] for at in np.flatnonzero(folds == fold)]
-        good_scores[folds == fold] = scores_by(reader, held_out, lacking[fold])
+        good_scores[folds == fold] = scores_by(reader, held_out, lacking[fold], bounds)
     clusters, admitted = without(count)
-    defective_scores = np.array(scores_by(reader, defective, clusters))
-    return Normal(
-        clusters, chosen, good_scores, folds, lacking, defective_scores, len(others), admitted, own
-    )
+    defective_scores = np.array(scores_by(reader, defective, clusters, bounds))
+    scores = good_scores, folds, lacking, defective_scores
+    return Normal(clusters, bounds, chosen, *scores, len(others), admitted, list(own))
+
+
+def bounds_of(ends: np.ndarray) -> Tensor:
+    """From each good image's lowest and highest light, (n, 2)."""
+    low, high = ends[:, 0].min(), ends[:, 1].max()
+    room = max(_ROOM * (high - low), _LEAST_ROOM)
+    return torch.tensor([low - room, high + room]).float()
 
 
 class _Seen(NamedTuple):
     patches: Tensor  # a random sample of its tokens
     field: Tensor
+    ends: tuple[float, float]  # its lowest and highest light
+
+
+def _ends(extremes: Tensor | None) -> tuple[float, float]:
+    if extremes is None or not (lights := extremes[~extremes.isnan()]).numel():
+        return 0.0, 1.0
+    return float(lights.min()), float(lights.max())
 
 
 def _gaps(of_fold: Sequence[Clusters], tokens: Tensor) -> Tensor:
@@ -177,12 +196,17 @@ def _look(
         return on_patches(tokens)
 
     for read in reader.fields(images, sampling, caption if images else None):
-        yield read if isinstance(read, Skipped) else _Seen(kept.pop()[1].half(), read.field)
+        if isinstance(read, Skipped):
+            yield read
+        else:
+            yield _Seen(kept.pop()[1].half(), read.field, _ends(read.canvas.extremes))
 
 
-def scores_by(reader: PatchReader, images: Sequence[ImageRef], clusters: Clusters) -> list[float]:
+def scores_by(
+    reader: PatchReader, images: Sequence[ImageRef], clusters: Clusters, bounds: Tensor
+) -> list[float]:
     reads = example_fields(reader, images, lambda tokens: clusters.distances(tokens)[..., None])
-    return [float(image_scores(read.field)) for read in reads]
+    return [float(score_with(read.field, read.canvas, bounds)) for read in reads]
 
 
 def _rank_within(groups: np.ndarray) -> np.ndarray:

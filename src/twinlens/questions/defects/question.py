@@ -18,7 +18,7 @@ from twinlens.model.patches.reading import PatchReader, Read
 from twinlens.model.spaces.features import sample_positions
 from twinlens.questions.base import Auditable, Examples, ExampleSource
 from twinlens.questions.defects.examples import read_audited, read_known
-from twinlens.questions.defects.head import ANOMALOUS, GOOD, DefectFinder, image_scores
+from twinlens.questions.defects.head import ANOMALOUS, GOOD, DefectFinder, score_with
 from twinlens.questions.defects.learning import Normal, learn_normal, scores_by
 from twinlens.questions.defects.results import DefectOutcome, galleries_for, results_of
 from twinlens.questions.defects.scoring import examine, place_threshold
@@ -71,6 +71,7 @@ class Defects(PatchQuestion[str, DefectOutcome], Auditable):
         arrays = work.reading_arrays | {
             "centres": normal.clusters.centres,
             "spreads": normal.clusters.spreads,
+            "bounds": normal.bounds,
             "threshold": torch.tensor(threshold.value),
             "good_spread": torch.tensor(threshold.good_spread),
         }
@@ -111,7 +112,9 @@ def _answer(
     count = 0 if sample.is_drawn else _COMPARED_WITH
     compared = sample.others[sample_positions(len(sample.others), count)]
     reads = work.reader.fields([work.points.images[row] for row in compared], head)
-    others = [float(image_scores(each.field)) for each in reads if isinstance(each, Read)]
+    others = [
+        float(score_with(r.field, r.canvas, head.bounds)) for r in reads if isinstance(r, Read)
+    ]
     scores = _untaught_scores(normal, work.reader, work.points, sample)
     own, beside = (head.sides(torch.tensor(each).float()).numpy() for each in (scores, others))
     return Audit.untaught(sample.truth, sample.answered, own), beside
@@ -128,7 +131,7 @@ def _untaught_scores(
     members.append(~np.any(members, axis=0))
     for own, clusters in zip(members, [*normal.without, normal.clusters], strict=True):
         images = [points.images[row] for row in sample.rows[own]]
-        scores[own] = np.maximum(scores[own], scores_by(reader, images, clusters))
+        scores[own] = np.maximum(scores[own], scores_by(reader, images, clusters, normal.bounds))
     return scores
 
 

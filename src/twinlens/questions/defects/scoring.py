@@ -138,7 +138,10 @@ def examine(
         prediction, drawn = head.answer_to(read.field[:1], shrunk(read.canvas), True)
         gallery = alarms if item.answer == GOOD else missed
         gallery.offer(for_path(prediction, item.image.name), read.canvas, drawn)
-        scores.append(image_scores(read.field).numpy())
-    (own, plain), is_good = np.array(scores).T, np.array([item.answer == GOOD for item in test])
+        scores.append([score_of(prediction), float(image_scores(read.field[1:]))])
+    (own, plain), is_good = (
+        np.array(scores, np.float32).T,
+        np.array([e.answer == GOOD for e in test]),
+    )
     baseline = auroc(plain[is_good], plain[~is_good])
     return DefectTest(own[is_good], own[~is_good], baseline, missed, alarms)

@@ -148,7 +148,7 @@ def launch(work: Callable[[], Result], count: int) -> Result:
             time.sleep(_POLL_SECONDS)
         try:
             # gloo notices a closed link by itself. NCCL would wait.
-            return _take_part(work, store, 0, count, death if _gpu_count() else None)
+            return _take_part(work, store, 0, count, death if _uses_nccl() else None)
         except RuntimeError as error:
             if not _is_broken_link(error):
                 raise
@@ -183,13 +183,13 @@ def serve() -> None:
 def _take_part(
     work: Callable[[], Result], store: distributed.Store, rank: int, count: int, look: _Look | None
 ) -> Result:
-    """Tensors on GPUs travel by NCCL, and those on the host by gloo."""
+    """Tensors on GPUs travel by NCCL, and the others by gloo. Windows has gloo alone."""
     with ExitStack() as leaving:
-        if on_gpus := _gpu_count():
+        if _gpu_count():
             leaving.callback(torch.cuda.set_device, torch.cuda.current_device())
             torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
         leaving.callback(setattr, sys, "excepthook", sys.excepthook)  # torch replaces it for good
-        backend = "cpu:gloo,cuda:nccl" if on_gpus else "gloo"
+        backend = "cpu:gloo,cuda:nccl" if _uses_nccl() else "gloo"
         distributed.init_process_group(
             backend, store=store, rank=rank, world_size=count, timeout=_PATIENCE
         )
@@ -202,7 +202,7 @@ def _take_part(
         except BaseException as error:
             if isinstance(error, Exception):  # before the links close, and the others fail too
                 _Failure.of(error, rank).record(store)
-            if on_gpus:  # an orderly shutdown would wait for the missing process
+            if _uses_nccl():  # an orderly shutdown would wait for the missing process
                 distributed.distributed_c10d._abort_process_group()
             raise
         finally:
@@ -255,6 +255,10 @@ def _is_broken_link(error: Exception) -> bool:
 def _gpu_count() -> int:
     """That the job may use."""
     return 0 if os.environ.get("TWINLENS_DEVICE") == "cpu" else torch.cuda.device_count()
+
+
+def _uses_nccl() -> bool:
+    return bool(_gpu_count()) and distributed.is_nccl_available()
 
 
 def _require_gpus(processes: int, asked_by: str) -> None:
