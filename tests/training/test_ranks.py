@@ -12,6 +12,7 @@ from systems import posix_only
 from tiny_training import logged, relative_error, same_bits
 
 from twinlens.core.system import distributed
+from twinlens.core.system.distributed import launching
 from twinlens.errors import InputError, TwinlensError
 
 pytestmark = posix_only
@@ -96,6 +97,17 @@ def test_more_processes_than_gpus_are_refused(monkeypatch):
     monkeypatch.delenv("TWINLENS_DEVICE")
     with pytest.raises(InputError, match="--devices 4 needs 4 GPUs"):
         distributed.run(rank_jobs.meet, None, devices=4)
+
+
+def test_gpus_are_linked_by_gloo_where_torch_has_no_nccl(monkeypatch):
+    monkeypatch.delenv("TWINLENS_DEVICE")
+    for name, answer in {"device_count": 1, "current_device": 0, "set_device": None}.items():
+        monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)
+    monkeypatch.setattr(torch.distributed, "is_nccl_available", lambda: False)
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    store = torch.distributed.HashStore()
+    found = launching._take_part(torch.distributed.get_backend_config, store, 0, 1, None)
+    assert found == "cpu:gloo,cuda:gloo"
 
 
 NODE = """

@@ -21,7 +21,7 @@ SATURATED = (32767, 65535)  # what sensors write for it, and tiling for the fill
 _HUGE_FLOAT, _CUSTOMARY_NO_DATA = 1e30, (-9999, -32768)
 _HOT_PIXEL_SHARE, _GLINT_SHARE = 1e-4, 0.01
 _FEWEST_TO_SPARE = 64  # values
-_SAMPLED_VALUES, _VALUES_PER_STRIP = 1 << 18, 1 << 21
+_GLANCED_VALUES, _SAMPLED_VALUES, _VALUES_PER_STRIP = 1 << 15, 1 << 18, 1 << 21
 _OVERSHOOT = 0.1  # of a float picture's range, as resizing leaves it
 _DIMMEST_OF_255 = 16  # fractions that stay below it were never a picture of 0 to 255
 _LEVEL = 1 / 255
@@ -168,7 +168,7 @@ def blank_of(low: float, high: float) -> Blank | None:
 def reason_to_skip(values: Values, shown: ValueRange, known: Known | None) -> str | None:
     """Without `known`, only an image that lies wholly outside the range has one."""
     black, white = shown
-    span, sample = white - black, values.measured(_SAMPLED_VALUES)
+    span, sample = white - black, values.measured(_GLANCED_VALUES)
 
     def lights_of(measured: np.ndarray) -> ValueRange:
         low, high = values.ends(measured) if measured.size else (-math.inf, -math.inf)
