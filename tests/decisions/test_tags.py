@@ -125,6 +125,11 @@ def test_labels_from_before_a_tag_neither_teach_nor_score_it(made, run, tmp_path
     assert read_rows(run / "predictions.csv") == found
 
 
+def test_a_table_of_predictions_is_read_as_it_was_written(run, tmp_path):
+    table = shutil.copy(run / "predictions.csv", tmp_path / "corrected.csv")
+    assert twinlens.refit(run, labels=table)["labels"] == 400
+
+
 def test_a_misspelt_tag_that_is_merged_leaves_nothing_open(made, run):
     twinlens.refit(run, add={"060.png": ["gren"]})
     twinlens.refit(run, rename="gren=green")

@@ -42,8 +42,9 @@ NAMES = ["a.png", "b.png", "c.png"]
         pd.DataFrame({"position": [2.0, 0.0], "label": [2, 1]}).iloc[::-1],
         pa.chunked_array([[1, None], [2]]),
         pa.table({"path": NAMES, "label": [1, None, 2]}),
+        pd.DataFrame({"image": [*np.zeros((3, 2, 2))], "label": [1, None, 2]}),
     ],
-    ids=range(20),
+    ids=range(21),
 )
 def test_labels_in_any_shape_are_the_same_table(given):
     header, rows = table_of(given, "labels", Order(NAMES), tags=False)
@@ -174,6 +175,7 @@ def test_arrays_pil_images_and_a_dataset_give_the_folders_predictions(colours, t
     [
         ({"labels": 3}, "type int.*dict.*pairs.*DataFrame"),
         ({"labels": ["red", "blue"]}, "type list.*dict.*pairs.*DataFrame"),
+        ({"images": np.zeros((2, 8, 8), np.uint8), "labels": {"a", "b"}}, "type set"),
         ({"labels": {"000.png": ["a", "b"]}}, "tags=True"),
         ({"labels": {"000.png": "red"}}, "given as labels have only the class red"),
         ({"images": 3}, "type int.*array.*PIL.*Hugging Face"),
@@ -185,7 +187,7 @@ def test_arrays_pil_images_and_a_dataset_give_the_folders_predictions(colours, t
         ({"images": np.zeros((2, 8, 8), np.uint8), "labels": pd.Series([*"ab"], [1, 0])}, "tolist"),
         ({"labels": None, "good": np.zeros((4, 8, 8))}, "good is a ndarray"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_a_wrong_type_lists_the_right_ones_and_leaves_nothing(colours, tmp_path, flags, message):
     with pytest.raises(twinlens.InputError, match=message):

@@ -41,7 +41,7 @@ class Labels:
     unmatched: list[Unmatched] = field(default_factory=list)
     header: list[str] = field(default_factory=list)
     tool: str = ""
-    """What they were converted from. An empty label is then no answer, even for tags."""
+    """What they were converted from."""
     guesses: int = 0
     """How many labels a tool's file does not show to be a person's."""
     garbled: str = ""

@@ -1,6 +1,7 @@
 """Labels that a Python caller holds in memory, as the rows of a table."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
+from numbers import Integral
 from typing import Any
 
 from twinlens.core.system import console
@@ -35,7 +36,11 @@ def table_of(given: Any, flag: str, order: Order, tags: bool) -> tuple[list[str]
         items = _for_each(order.joined(given.index, flag), items, flag)  # type: ignore[attr-defined]
     elif isinstance(given, Mapping) or _are_pairs(items, order, tags):
         order.require_positions([item[0] for item in items], flag)
-    elif order.names is None or any(isinstance(each, Mapping) for each in items):
+    elif (
+        order.names is None
+        or isinstance(given, Set)
+        or any(isinstance(each, Mapping) for each in items)
+    ):
         raise wrong_type
     else:
         items = _for_each(order.each(len(items), flag), items, flag)
@@ -56,6 +61,9 @@ def _text(value: Any, flag: str, tags: bool) -> str:
 def _of_frame(frame: Any, flag: str, order: Order, tags: bool) -> tuple[list[str], list[list[str]]]:
     """Of pandas, Polars or Arrow. Without a column that names the images, its index does."""
     if has_index := hasattr(frame, "iloc"):
+        levels = (frame.index.get_level_values(at) for at in range(frame.index.nlevels))
+        if frame.index.nlevels > 1 and any(order.are_named_by(each.tolist()) for each in levels):
+            frame = frame.reset_index(allow_duplicates=True)
         header, columns = [*map(str, frame.columns)], [each.tolist() for _, each in frame.items()]
     else:
         frame = frame.collect() if hasattr(frame, "collect") else frame
@@ -96,6 +104,8 @@ def _keys(
             is_counted and has_others and (ids or not getattr(index, "name", None))
         ):
             return None, []
+    elif ids and hasattr(columns[ids[0]][0], "size") and not _is_whole(columns[ids[0]][0]):
+        pass  # the pixels themselves
     elif ids and order.are_files:
         return None, []
     elif ids and not (order.index and index is not None):
@@ -108,7 +118,7 @@ def _keys(
 
 
 def _is_whole(value: Any) -> bool:
-    return hasattr(value, "__index__") or (isinstance(value, float) and value.is_integer())
+    return isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
 
 
 def _are_pairs(items: list[Any], order: Order, tags: bool) -> bool:

@@ -56,7 +56,7 @@ def read_table(
         )
         labels.warnings.append(labels.garbled)
     if tags:
-        written = _as_tags(rows, columns, labels)
+        written = _as_tags(rows, columns, labels, flag)
     elif columns.heading in columns.sheet.with_lists:
         several = max(written, key=lambda each: TAG_SEPARATOR in each, default="")
         labels.problems.append(
@@ -131,8 +131,8 @@ def _labelled_rows(columns: Columns, labels: Labels, keep_blank: bool) -> list[R
     return rows
 
 
-def _as_tags(rows: list[Row], columns: Columns, labels: Labels) -> list[str]:
-    """Each cell's tags in their one spelling. An empty cell stays empty."""
+def _as_tags(rows: list[Row], columns: Columns, labels: Labels, flag: str) -> list[str]:
+    """Each cell's tags in their one spelling. An empty cell is no answer, and stays empty."""
     cells = [*map(columns.label_of, rows)]
     if labels.tool and (count := cells.count(NO_TAGS)):
         labels.notices.append(f"{columns.where} says of {count:,} images that no tag applies.")
@@ -142,7 +142,10 @@ def _as_tags(rows: list[Row], columns: Columns, labels: Labels) -> list[str]:
             "own, join the tags with semicolons, or call the column label."
         )
         cells = [TAG_SEPARATOR.join(each.split()) for each in cells]
+    are_predictions = columns.header[:3] == ["path", "label", "confidence"] and flag != "--add"
     for at, (row, text) in enumerate(zip(rows, cells, strict=True)):
+        if are_predictions and not text and cell(row, 2):  # as twinlens writes that none applies
+            text = NO_TAGS
         try:
             items = listed(text)
             cells[at] = text and joined_tags(tags_in(text) if items is None else items)

@@ -15,6 +15,7 @@ from twinlens.data.tables.collecting import LabelledImage as LabelledImage
 from twinlens.data.tables.columns import Implied
 from twinlens.data.tables.folders import read_folder
 from twinlens.data.tables.label_rows import read_table
+from twinlens.data.tables.slips import placeholders
 from twinlens.errors import InputError
 
 
@@ -52,6 +53,11 @@ def read_labels(
     )
     table = not is_folder or bool(labels.header)
     given = [item.label for item in labels.items if item.label]
+    if implied and not reading.as_written and (gaps := sorted(placeholders({*given}))):
+        labels.problems.append(
+            f"In {flag} {source}, {listed_briefly(gaps)} would be a kind of defect, but seems to "
+            "mean that there is no label. Empty those cells, or add --as-written."
+        )
     if not given and not labels.problems:
         lack = "no rows with both a path and a label" if table else "no subfolders with images"
         remedy = "Fill some in." if table else WHAT_LABELS_IS

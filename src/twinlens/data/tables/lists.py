@@ -7,7 +7,7 @@ import warnings
 from contextlib import suppress
 
 _EMPTY = "()", "set()", "frozenset()", "c()", "character(0)"
-_CALL = re.compile(r"(?:array|tensor|list|frozenset)\((.*[\]}])(?:,\s*d\w+=[^()]*)?\)", re.DOTALL)
+_CALL = re.compile(r"(?:array|tensor|list|frozenset)\((.*[\]}])(?:,\s*d\w+=.{1,20})?\)", re.DOTALL)
 _BRACKETS = re.compile(r"""\[(.*)]|\{(.*)}|c?\((['"].*|\d+,[\d, ]*)\)""", re.DOTALL)
 _QUOTED = r"""[bu]?'(?:[^'\\]|\\.)*'|[bu]?"(?:[^"\\]|\\.)*\""""
 _BARE = r"""[^\s,:'"\[\]{}](?:[^,'"\[\]{}]|(?<=\w)')*"""

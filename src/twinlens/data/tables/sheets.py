@@ -56,7 +56,7 @@ class Sheet(NamedTuple):
     """Without the empty ones."""
     guessed_encoding: bool = False
     tool: str = ""
-    """What it was converted from. In such a sheet an empty label is always no answer."""
+    """What it was converted from."""
     with_lists: frozenset[str] = frozenset()
     """The columns in which several values were joined."""
     notices: tuple[str, ...] = ()

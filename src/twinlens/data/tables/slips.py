@@ -1,9 +1,11 @@
 """Labels that are probably no names of classes: gaps, second spellings, measurements and lists."""
 
+import html
 import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from decimal import Decimal
 
 from twinlens.core.system.console import listed_briefly
@@ -23,6 +25,7 @@ _ELEMENTS = {"K", "Ca", "Mg", "Cl", "Fe", "Li"}
 _FEWEST_SYMBOLS = 4  # from which the classes are characters
 
 _NUMBER = re.compile(r"[+-]?[0-9]{1,30}(?:[.,][0-9]{0,30})?")
+_MARKUP = re.compile(r"\x1b\[[\d;]*m|</?(?:[biup]|em|strong|span|div|br)\b[^<>]*>|^\*\*\b|\b\*\*$")
 _QUANTITY = re.compile(
     r"[~≈<>$€£]? ?([+−-]?(?:\d{1,30}(?:[ ',.]\d{3}){0,5}(?:[.,]\d{1,30})?|[.,]\d{1,30})"
     r"(?:[eE][+-]?\d{1,3})?) ?(\D{0,8}[23]?)"
@@ -31,7 +34,8 @@ _MOST_LEVELS = 12  # such as doses, or halves of stars
 _FEWEST_FRACTIONS, _FEWEST_WITH_UNIT, _FEWEST_WHOLE, _FEWEST_FILES = 4, 6, 10, 4
 
 _LIST = re.compile(
-    r"\S ?[;|；] ?\S|[^\W\d][,，、][^\W\d_]|[\r\n]|^[\[{].*[,\]}]|^(?:\w*\()?[\[{(] ?['\"]"
+    r"\S ?[;|；] ?\S|[^\W\d][,，、][^\W\d_]|[\r\n]|^[\[{].*[,\]}]"
+    r"|[\[{(] ?['\"].*['\"],? ?['\"\]})]|^[\[{] ?['\"]"
 )
 _SEPARATORS = r"[;|,]", r"[/+&]| and ", r"\s"
 _MANY_CLASSES = 100
@@ -119,7 +123,12 @@ def by_meaning(names: Iterable[str]) -> dict[str | Decimal, list[str]]:
 
 def meaning(name: str) -> str | Decimal:
     """pandas writes 1 as 1.0 in a column that has a gap, and a spreadsheet 01 as 1."""
-    plain = unicodedata.normalize("NFKD", name).casefold().replace("_", " ").replace("’", "'")
+    if len(name) > _LONGEST:
+        return name
+    with suppress(UnicodeError):  # UTF-8 that a spreadsheet once read as Windows-1252
+        name = name.encode("cp1252").decode()
+    plain = html.unescape(_MARKUP.sub("", name))
+    plain = unicodedata.normalize("NFKD", plain).casefold().replace("_", " ").replace("’", "'")
     plain = "".join(letter for letter in plain if unicodedata.category(letter) != "Cf")
     plain = " ".join(re.sub("[‐-―−]", "-", plain).split())
     if len(plain) > 4:  # an accent alone tells letters and short words apart

@@ -80,7 +80,8 @@ def read_inputs(settings: FitSettings, earlier: RunRecord | None) -> Inputs:
     accepted = []
     if earlier:  # what it was once given is not refused now
         said = Run.open(settings.out).said
-        accepted = [*said.of_fit.values(), *said.test_of_fit.values()]
+        if earlier.reached("finished"):  # until then, those may be of a run that it replaced
+            accepted = [*said.of_fit.values(), *said.test_of_fit.values()]
         accepted += [*said.known, *said.test.values()] if said.question == asked.question else []
     train = []
     for name in settings.sources:

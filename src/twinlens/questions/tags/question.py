@@ -218,13 +218,10 @@ def _examples(
 
 
 def _table(source: ExampleSource[TagSet]) -> list[LabelledImage]:
-    """An empty cell is no answer. Only among predictions does it say that no tag applies."""
     table = read_labels(
         source.path, source.images, source.settings, flag=source.flag, keep_blank=True, tags=True
     )
     table.tell()
-    if "confidence" in table.header and source.flag != "--add":
-        return [replace(row, label=row.label or NONE) for row in table.items]
     if not table.tool and (empty := sum(not row.label for row in table.items)):
         console.warn(
             f"{source.flag} {source.path} has {counted(empty, 'empty row')}, of which nothing is "
