@@ -31,8 +31,8 @@ class Drawing:
     size: Size | None
     figures: list[Figure] | None  # the first drawn first; None if nobody can tell if it was seen
     subset: str = ""  # as the tool names it, such as Train
-    by_label_studio: bool = False
-    """It lists an image once for each annotator, and may give its size before EXIF turns it."""
+    is_opinion: bool = False  # the file may list the image again, for another annotator
+    is_size_stored: bool = False  # the size may be that before EXIF turns the image
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def explained_faults(path: Path) -> Iterator[None]:
 def class_name(written: object) -> str:
     if not isinstance(written, str | int | float) or not (name := text.trimmed(str(written))):
         raise ValueError("a class has no name")
-    return text.composed(name)
+    return text.composed(name).encode().decode()  # JSON can spell half of a character
 
 
 def size_in(fields: Mapping[str, Any], width: str, height: str) -> Size | None:

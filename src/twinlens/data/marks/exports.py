@@ -3,7 +3,6 @@
 import json
 import re
 import zipfile
-import zlib
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path, PurePath
@@ -22,7 +21,8 @@ WHAT_MASKS_IS = (
     "folder of LabelMe files."
 )
 _OF_AN_EXPORT = re.compile(
-    rb'"(?:shapes|imageData|annotations|annotation_id|completions|categories)"\s*:|<annotations[\s>]'
+    rb'"(?:shapes|imageData|annotations|annotation_id|completions|categories)"\s*:'
+    rb'|"images"\s*:\s*\[\s*\{|<annotations[\s>]'
 )
 
 
@@ -38,16 +38,18 @@ def read_exports(source: Path, reading: ReadingSettings) -> list[Export]:
 
 def export_files(source: Path) -> list[Path]:
     """Not the sidecars that may lie beside masks."""
-    paths = (
-        source / name for name in _candidates(p.relative_to(source) for p in source.rglob("*"))
-    )
-    found = []
-    for path in filter(Path.is_file, paths):
-        try:
-            with path.open("rb") as file:
-                found += [path] * _holds_marks(file)
-        except OSError as error:
-            raise InputError(f"Cannot read {path} ({error.strerror}). Check its rights.") from error
+    found, blank = [], []
+    for name in _candidates(each.relative_to(source) for each in source.rglob("*")):
+        if (path := source / name).is_file():
+            try:
+                with path.open("rb") as file:
+                    found += [path] * _holds_marks(file)
+                    file.seek(0)
+                    blank += [path] * (not file.read(64).strip(b"\0"))
+            except OSError as error:
+                raise InputError(f"Cannot read {path} ({error.strerror}). Check it.") from error
+    if found and blank:
+        raise InputError(f"{blank[0]} is empty, as after a failed copy. Restore or remove it.")
     return found
 
 
@@ -78,8 +80,10 @@ def _unpacked(path: Path, reading: ReadingSettings) -> Iterator[tuple[Path, byte
                     if _holds_marks(file):
                         file.seek(0)
                         yield path / name, file.read(members[name].file_size)
-    except (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"Cannot unpack {path} ({error}). Export it again.") from error
+    except InputError:
+        raise
+    except Exception as error:  # each kind of compression has an error of its own
+        raise InputError(f"Cannot unpack {path} ({error!s:.200}). Export it again.") from error
 
 
 def _read(path: Path, content: bytes) -> Export:

@@ -29,7 +29,8 @@ def stacked(figures: Sequence[Figure], size: Size) -> np.ndarray:
         patch = figures[at].shape.patch(size)
         window, area = shown[patch.window], np.count_nonzero(patch.inside)
         takes, by_class = window == 0, defaultdict[str, list[int]](list)
-        above = np.unique(window[patch.inside & ~takes])
+        above = window[patch.inside & ~takes]
+        above = np.unique(above if len(above) >= _NEARLY_ALL * area else above[:0])
         for other in above[area < _NEARLY_ALL * areas[above]].tolist():
             if figures[other - 1].layer == figures[at].layer:
                 by_class[figures[other - 1].name].append(other)
@@ -94,7 +95,8 @@ class Painter:
         if given is None:
             names = [name for name in order if name in drawn]
             names = sorted(dict.fromkeys([*names, *sorted(drawn)]), key=_is_foreground)
-            names[:0] = [] if is_sparse or not all(map(_is_foreground, names)) else [_BACKGROUND]
+            if not names or (not is_sparse and all(map(_is_foreground, names))):
+                names.insert(0, _BACKGROUND)
         else:
             names = sorted(drawn.keys() - {each.name for each in given})
             if names and not is_open:

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path, PurePath
 
 from twinlens.core.settings.reading import ReadingSettings
@@ -11,6 +12,8 @@ from twinlens.data.datasets.discovery import absolute_path, search
 from twinlens.data.datasets.sources import ImageRef, ImageSet
 from twinlens.data.datasets.splits import part_for
 from twinlens.data.datasets.text import plain_path
+from twinlens.data.images.decoders import UnreadableImage
+from twinlens.data.images.reading import decode_source, named_errors
 from twinlens.data.marks.drawings import Drawing
 from twinlens.data.marks.exports import read_exports
 from twinlens.data.marks.marks import Marks
@@ -31,7 +34,7 @@ def from_exports(
     by_image = defaultdict[object, list[Drawing]](list)
     for each in chosen:
         if each.figures is not None:
-            by_image[(each.file, each.image) if each.by_label_studio else id(each)].append(each)
+            by_image[(each.file, each.image) if each.is_opinion else id(each)].append(each)
     matcher = Matcher(images, source if source.is_dir() else source.parent, reading)
     own, in_file = [], Counter(each.file for each in listed)
     for first, *_ in by_image.values():
@@ -73,7 +76,7 @@ def from_exports(
 
 
 def _told(drawing: Drawing) -> str:
-    return f"{drawing.image} in {drawing.file}"
+    return f"{drawing.image[:300]} in {drawing.file}"
 
 
 def _part_name(drawing: Drawing, source: Path) -> str:
@@ -87,11 +90,12 @@ def _part_name(drawing: Drawing, source: Path) -> str:
 
 def _drawn_on(drawing: Drawing, matcher: Matcher, is_alone: bool) -> list[ImageRef]:
     """The picture beside an export is the one that was marked. A path may be from elsewhere."""
-    path, folder, subset = plain_path(drawing.image), drawing.file.parent, drawing.subset
+    path, subset = plain_path(drawing.image), drawing.subset
+    folder = Path(absolute_path(drawing.file.parent))
     # CVAT and COCO keep each subset's images apart, and their names may be the same.
     of_subset = [f"{above}{subset}" for above in ("images/", "../images/", "../") if subset]
     for within in (*of_subset, ""):
-        if len(beside := matcher.from_table(absolute_path(folder / within / path))) == 1:
+        if len(beside := matcher.from_table(str(folder / within / path))) == 1:
             return beside
     for within in (subset, folder.name, ""):
         if len(own := matcher.in_set(f"{within}/{path}" if within else path)) == 1:
@@ -102,8 +106,8 @@ def _drawn_on(drawing: Drawing, matcher: Matcher, is_alone: bool) -> list[ImageR
 
 
 def _size_of(drawing: Drawing, image: ImageRef, reading: ReadingSettings) -> Size | None:
-    if drawing.by_label_studio and drawing.size:
-        size = require_size(None, image, _told(drawing), reading)
-        if size in (drawing.size, drawing.size[::-1]):
-            return size
+    with suppress(UnreadableImage), named_errors(image):
+        stored = drawing.is_size_stored and decode_source(image, reading.max_pixels, lambda *_: 8)
+        if stored and stored.size == drawing.size:
+            return stored.upright_size
     return require_size(drawing.size, image, _told(drawing), reading)

@@ -43,7 +43,9 @@ def read(content: dict[str, Any], path: Path) -> Export:
         figures[image].append(Figure(names[category], shape))
     subset = found[1] if (found := INSTANCES.fullmatch(path.name)) else ""
     drawings = [
-        Drawing(path, str(name), size, figures[key] or None, subset, by_label_studio)
+        Drawing(
+            path, str(name), size, figures[key] or None, subset, by_label_studio, by_label_studio
+        )
         for key, (name, size) in images.items()
     ]
     return Export([names[key] for key in sorted(names, key=lambda k: (len(k), k))], drawings)

@@ -42,7 +42,7 @@ def read(records: Sequence[Record], path: Path) -> Export:
         data = record["data"] if is_task(record) else record
         annotations = [*_regions(record, path)]
         image = str(data[_image_field(data)])
-        listed = Drawing(path, image, None, None, by_label_studio=True)
+        listed = Drawing(path, image, None, None, is_opinion=True)
         drawings += [_drawn(listed, regions) for regions in annotations] or [listed]
     return Export([], drawings)
 
@@ -54,7 +54,7 @@ def _regions(record: Record, path: Path) -> Iterator[list[Record]]:
         yield [each for each in values if isinstance(each, dict) and each.keys() & _KINDS]
     for annotation in _annotations(record) if is_task(record) else ():
         results = annotation.get("result") or []
-        results = [each for each in results if each.get("value", {}).keys() & _KINDS]
+        results = [each for each in results if (each.get("value") or {}).keys() & _KINDS]
         if len({r.get("to_name") for r in results}) > 1 or any("item_index" in r for r in results):
             raise InputError(f"{path} has several images in a task. Give each a task of its own.")
         yield [{key: each.get(key) for key in _SIZE} | each["value"] for each in results]
