@@ -386,6 +386,9 @@ def test_a_file_with_its_picture_first_counts_and_a_sidecar_does_not(tmp_path):
     save(tmp_path / "marks/a.json", {"note": "A" * 1_200_000} | labelme(LABELME_ROAD))
     save(tmp_path / "marks/about.json", {"camera": "any"})
     assert list(marked(tmp_path / "marks", tmp_path / "images")) == ["a.v2.jpg"]
+    save(tmp_path / "marks/b.json", "")
+    with pytest.raises(twinlens.InputError, match=r"b\.json is empty"):
+        marked(tmp_path / "marks", tmp_path / "images")
 
 
 def _merged(key, entry):
@@ -399,6 +402,7 @@ def _merged(key, entry):
         ({"shapes": [{"label": "x", "points": [[0, None]]}]}, "impossible"),
         ({"shapes": [{"label": None, "points": [[0, 0]], "shape_type": "point"}]}, "has no name"),
         (labelme(("a", "mask", [[0, 0]], png_of(np.zeros((99, 99), np.uint8)))), "far larger"),
+        (labelme(LABELME_ROAD, ("Road", *LABELME_ROAD[1:])), "road beside Road"),
         ("<annotations><track/></annotations>", "describes a video"),
         (_merged("images", {"id": 7, "file_name": "b.jpg"}), "id 7 to two images"),
         (_merged("categories", {"id": "4", "name": "sand"}), "id 4 to two categories"),
@@ -410,7 +414,8 @@ def _merged(key, entry):
         (coco({"segmentation": {"size": [12, 16], "counts": [5, 10**12]}}), "do not fit"),
         (coco({"segmentation": [[0, 0, 45, 45] * 60_000]}), "outline is over"),
         (tasks(annotation({"rle": [255] * 20, "brushlabels": ["a"]})), "do not fit"),
-        (tasks(annotation(STUDIO_ROAD, size=(32, 24))), "is for 32×24 px"),
+        (tasks(annotation(STUDIO_ROAD, size=(HEIGHT, WIDTH))), "is for 12×16 px"),
+        (coco(COCO_ROAD, name="../\0"), "has no image"),
         (tasks(predictions=[annotation(STUDIO_ROAD)]), "holds no marks"),
     ],
     ids=lambda each: each[:30] if isinstance(each, str) else "",

@@ -106,6 +106,13 @@ class Painter:
                 )
             if len(drawn) == 1 and [each.name for each in given] == list(drawn):
                 names.append(_BACKGROUND)
+        spellings = {each.name.casefold(): each.name for each in legend}
+        for name in names:
+            if (other := spellings.setdefault(name.casefold(), name)) != name:
+                raise InputError(
+                    f"{drawn.get(name) or drawn[other]} has the class {name} beside {other}. Spell "
+                    "them alike, or list both in --classes."
+                )
         free = [n for n in range(UNMARKED) if n not in {each.value for each in legend}]
         if len(names) > len(free):
             raise InputError(f"{shapes[0][2]} has over {UNMARKED} classes. Merge some of them.")

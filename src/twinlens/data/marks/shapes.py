@@ -43,12 +43,19 @@ class Polygon:
     frame: Size | None = None  # what its numbers call the image's size, if they are no pixels
 
     def patch(self, size: Size) -> Patch:
-        scale = np.divide(size, self.frame or size)
-        parts = [_near(part * scale, size).ravel() for part in self.parts if len(part) > 2]
-        if not parts:
-            return _NOTHING
-        counts = coco_mask.merge(coco_mask.frPyObjects(parts, size[1], size[0]))["counts"]
-        return Runs(coco_lengths(counts), (0, 0, *size), by_columns=True).patch(size)
+        scale, patches = np.divide(size, self.frame or size), []
+        for part in (each for each in self.parts if len(each) > 2):
+            (runs,) = coco_mask.frPyObjects([_near(part * scale, size).ravel()], *size[::-1])
+            patches.append(Runs(coco_lengths(runs["counts"]), (0, 0, *size), True).patch(size))
+        if len(patches := [each for each in patches if each.inside.size]) < 2:
+            return next(iter(patches), _NOTHING)
+        # pycocotools' own `merge` takes time by the square of their number.
+        low = np.min([(each.top, each.left) for each in patches], axis=0)
+        high = np.max([[axis.stop for axis in each.window] for each in patches], axis=0)
+        inside, (top, left) = np.zeros(high - low, bool), low.tolist()
+        for each in patches:
+            inside[Patch(each.left - left, each.top - top, each.inside).window] |= each.inside
+        return Patch(left, top, inside)
 
 
 @dataclass(frozen=True)
