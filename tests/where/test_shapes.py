@@ -374,8 +374,25 @@ def test_the_test_and_validation_parts_are_never_taught(tmp_path, layout, is_zip
         assert part in (training / name).parent.name.lower() and numbers.sum() == rows * WIDTH
 
 
+def test_a_test_part_is_known_without_a_training_part_and_from_a_tasks_data(tmp_path):
+    listed = []
+    for name, part in ("a.png", "monday"), ("b.png", "test"):
+        save(tmp_path / "images" / name)
+        save(tmp_path / "export" / part / "result.json", coco(COCO_ROAD, name=name))
+        listed += tasks(annotation(STUDIO_ROAD), data={"image": name, "split": part})
+    for source in tmp_path / "export", save(tmp_path / "tasks.json", listed):
+        assert list(marked(source, tmp_path / "images")) == ["a.png"]
+        assert list(marked(source, tmp_path / "images", "--test")) == ["b.png"]
+
+
 @pytest.mark.parametrize(
-    "name", ["images/0badf00d-a.v2.jpg", "a-v2_jpg.rf.0123456789abcdef0123456789abcdef.jpg"]
+    "name",
+    [
+        "images/0badf00d-a.v2.jpg",
+        "images/0badf00d__a.v2.jpg",
+        "images/0badf00d__1234abcd-a.v2.jpg",
+        "a-v2_jpg.rf.0123456789abcdef0123456789abcdef.jpg",
+    ],
 )
 def test_an_image_that_a_tool_renamed_is_found(read, name):
     assert read(coco(COCO_ROAD, name=name))[0] == (MASK % 2).tolist()

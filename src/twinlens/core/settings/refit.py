@@ -55,7 +55,7 @@ class QuestionFlags(_AddedFlags):
     """With --good, any images that are known to have a defect. They sharpen the threshold."""
     masks: PathLike | None = example_flag(asks="regions")
     """Find regions, from about 5 fully or partly marked images: a folder of masks named like
-    them, or an export of COCO, LabelMe or CVAT."""
+    them, or an export of COCO, CVAT, Label Studio or LabelMe."""
     classes: PathLike | None = example_flag(needs="masks")
     """With --masks, a text file with one class name a line, from class 0."""
     test: LabelSource | None = example_flag()

@@ -1,5 +1,6 @@
 """What a labelling tool's file holds: for each image, shapes with the names of their classes."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from twinlens.data.datasets import text
 from twinlens.data.marks.shapes import Shape, Size
 from twinlens.errors import InputError
 
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 _MALFORMED = (
     *(LookupError, TypeError, AttributeError, ValueError),
     *(ArithmeticError, SyntaxError, RecursionError),
@@ -53,7 +55,9 @@ def explained_faults(path: Path) -> Iterator[None]:
 def class_name(written: object) -> str:
     if not isinstance(written, str | int | float) or not (name := text.trimmed(str(written))):
         raise ValueError("a class has no name")
-    return text.composed(name).encode().decode()  # JSON can spell half of a character
+    if _UNPRINTABLE.search(name):
+        raise ValueError(f"the class {name!r} has a control character")
+    return text.composed(name)
 
 
 def size_in(fields: Mapping[str, Any], width: str, height: str) -> Size | None:

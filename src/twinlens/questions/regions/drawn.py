@@ -1,5 +1,6 @@
 """--masks as an export of shapes: the part that a flag reads, and each drawing's image."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,7 +11,7 @@ from twinlens.core.system import console
 from twinlens.data.datasets import formats
 from twinlens.data.datasets.discovery import absolute_path, search
 from twinlens.data.datasets.sources import ImageRef, ImageSet
-from twinlens.data.datasets.splits import part_for
+from twinlens.data.datasets.splits import part_for, split_of
 from twinlens.data.datasets.text import plain_path
 from twinlens.data.images.decoders import UnreadableImage
 from twinlens.data.images.reading import decode_source, named_errors
@@ -22,13 +23,17 @@ from twinlens.data.marks.shapes import Size
 from twinlens.data.tables.matching import Matcher
 from twinlens.questions.regions.pairing import Naming, require_size, the_one
 
+_FETCHED = re.compile(r"^(?:.*/)?[0-9a-f]{8}__")  # as Label Studio's COCO export names its copies
+
 
 def from_exports(
     source: Path, images: ImageSet, naming: Naming, reading: ReadingSettings, flag: str
 ) -> Iterator[tuple[str, ImageRef, Marks]]:
     exports = read_exports(source, reading)
     listed = [drawing for export in exports for drawing in export.drawings]
-    chosen, which_part = part_for(flag, listed, lambda each: _part_name(each, source), source)
+    chosen, which_part = part_for(
+        flag, listed, lambda each: _part_name(each, source), source, lambda each: each.figures
+    )
     if not any(each.figures for each in chosen):
         return
     by_image = defaultdict[object, list[Drawing]](list)
@@ -65,7 +70,7 @@ def from_exports(
             f"{others[0]}, are not read as masks. If they are, give them a folder of their own."
         )
     if which_part:
-        console.say(f"{flag} {which_part}")
+        console.say(which_part)
     console.say(f"{flag}: {painter.notice}")
     if undrawn := sum(each.figures is None for each in chosen):
         console.say(f"{flag}: {undrawn:,} listed images have no shapes, and count as unmarked.")
@@ -84,8 +89,9 @@ def _part_name(drawing: Drawing, source: Path) -> str:
     parts = drawing.file.relative_to(source).parts
     if drawing.file.stem == PurePath(plain_path(drawing.image)).stem:
         parts = parts[:-1]
-    is_told = any(drawing.subset in part for part in parts[-1:])
-    return "/".join(parts if is_told else [*parts, drawing.subset]).rstrip("/")
+    if drawing.subset not in "".join(parts[-1:]):
+        parts += (drawing.subset,)
+    return "/".join([*filter(split_of, parts)] or parts)
 
 
 def _drawn_on(drawing: Drawing, matcher: Matcher, is_alone: bool) -> list[ImageRef]:
@@ -100,7 +106,8 @@ def _drawn_on(drawing: Drawing, matcher: Matcher, is_alone: bool) -> list[ImageR
     for within in (subset, folder.name, ""):
         if len(own := matcher.in_set(f"{within}/{path}" if within else path)) == 1:
             return own
-    found, named = matcher.find_renamed(path), matcher.in_set(path.rpartition("/")[2])
+    found = matcher.find_renamed(path) or matcher.find_renamed(_FETCHED.sub("", path))
+    named = matcher.in_set(path.rpartition("/")[2])
     namesakes = matcher.in_set(drawing.file.stem) if is_alone else []  # renamed together
     return named if len(named) == 1 else found or named or namesakes
 

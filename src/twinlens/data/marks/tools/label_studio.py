@@ -22,6 +22,7 @@ from twinlens.data.marks.shapes import (
     points_of,
     rectangle,
 )
+from twinlens.data.tables.columns import names_parts
 from twinlens.data.tables.tools.label_studio import Record, _annotations, _image_field, is_task
 from twinlens.errors import InputError
 
@@ -42,7 +43,8 @@ def read(records: Sequence[Record], path: Path) -> Export:
         data = record["data"] if is_task(record) else record
         annotations = [*_regions(record, path)]
         image = str(data[_image_field(data)])
-        listed = Drawing(path, image, None, None, is_opinion=True)
+        subset = next((str(data[key]) for key in data if names_parts(key)), "")
+        listed = Drawing(path, image, None, None, subset, is_opinion=True)
         drawings += [_drawn(listed, regions) for regions in annotations] or [listed]
     return Export([], drawings)
 
