@@ -21,10 +21,16 @@ VITS = {
     "normed queries": {"qk_norm": True},
     "no positions": {"pos_embed": "none"},
 }
+ROTARY = {
+    "vit_small_patch16_dinov3": {"global_pool": "token"},
+    "vit_small_patch16_dinov3_qkvb": {"global_pool": "token"},
+    "vit_small_plus_patch16_dinov3": {"global_pool": "avg"},
+    "eva02_tiny_patch14_224": {},
+    "vit_pe_core_tiny_patch16_384": {},
+}
 OTHERS = {
     "deit_tiny_distilled_patch16_224": SMALL,
-    "eva02_tiny_patch14_224": SMALL,
-    "vit_small_patch16_dinov3": SMALL,
+    "vit_small_patch16_rope_mixed_224": SMALL,
     "resnetv2_50": {"layers": (1, 1, 1, 1), "channels": (32, 32, 64, 64)},
     "resnet10t": {"channels": (8, 8, 16, 16)},
 }
@@ -79,6 +85,41 @@ def test_masked_patches_never_reach_the_blocks(kind):
     assert lengths == [prefix + 3]
 
 
+@pytest.mark.parametrize("name", ROTARY)
+def test_rotary_vits_compute_what_timm_does_whole_split_and_masked(name):
+    encoder, model, reference = pair(name, SMALL | ROTARY[name], dynamic_img_size=True)
+    images, keep = random_images(2, 24, 48), torch.tensor([[0, 5, 17], [9, 2, 3]])
+    assert_same_features(encoder(random_images(2, 32)), reference(random_images(2, 32)))
+    whole, prefix = reference(images), model.num_prefix_tokens
+    # Hidden from attention, a patch is as good as dropped, and all keep their own positions.
+    rows = torch.cat([torch.arange(prefix).expand(2, -1), keep + prefix], dim=1)
+    seen = torch.zeros(2, prefix + 18, dtype=torch.bool).scatter(1, rows, True)
+    inputs = normalised(images, encoder.spec.mean, encoder.spec.std)
+    tokens = model.forward_features(inputs, attn_mask=seen[:, None, None])
+    masked = model.forward_head(tokens[torch.arange(2)[:, None], rows])
+    for kept, expected in ((None, whole), (keep, masked)):
+        assert_same_features(encoder(images, kept), expected)
+        for top_blocks in (0, 1, 3):
+            trunk, top = encoder.split(top_blocks)
+            assert_same_features(top(trunk(images, kept).flip(0)), expected.flip(0))
+    levels = model.forward_intermediates(inputs, [0, 2], norm=True, intermediates_only=True)
+    for found, expected in zip(encoder.patches(images, [1, 3]), levels, strict=True):
+        assert_same_features(found, expected.movedim(1, 3))
+
+
+@pytest.mark.parametrize("pooling", ["cls", "mean", "cls+mean"])
+@pytest.mark.parametrize(
+    "options", [VITS["attention pooling"], {"global_pool": "max", "num_classes": 5}]
+)
+def test_a_maps_patch_is_what_an_image_of_that_patch_alone_would_give(options, pooling):
+    spec = spec_of_architecture("vit_base_patch16_224", **SMALL, **options, fc_norm=False)
+    encoder = scramble(build_encoder(spec)).with_spec(pooling=pooling)
+    features, patches = encoder.with_patches(random_images(2, 8))
+    assert_same_features(features, encoder(random_images(2, 8)))
+    assert features.shape[1] == encoder.width
+    assert_same_features(patches[:, 0, 0].repeat(1, encoder.width // patches.shape[3]), features)
+
+
 def test_each_pooling_reads_the_tokens_that_it_names():
     encoder, model, _ = vit_pair("layer scale and registers")
     images = random_images(2, 32)
@@ -122,9 +163,14 @@ def test_loading_weights_leaves_the_random_stream_alone():
         ("resnet188", "Did you mean resnet18"),
         ("resnet18.nothing", "no pretrained weights named"),
         ("./absent", "does not exist"),
+        ("my-runs/2026/leaves", "does not exist"),
+        ("runn", "The run or encoder runn does not exist. Did you mean run?"),
+        ("run@heads=2", "does not exist"),
     ],
 )
-def test_unknown_names_are_refused_without_a_download(name, message):
+def test_unknown_names_are_refused_without_a_download(name, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "run").mkdir()
     with pytest.raises(InputError, match=message):
         load_encoder(name)
 

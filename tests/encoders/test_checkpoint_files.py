@@ -106,7 +106,7 @@ def test_golden_msn_vit_through_its_checkpoint_layout(tmp_path):
     golden = np.load(Path(__file__).parents[1] / "golden" / "msn_vit.npz", allow_pickle=False)
     arrays = {key: torch.from_numpy(golden[key]) for key in golden}
     state = {k.replace("param.", "module."): v for k, v in arrays.items() if "param." in k}
-    loaded = load_encoder(saved({"target_encoder": state}, tmp_path))
+    loaded = load_encoder(saved({"target_encoder": state}, tmp_path) + "@heads=1")
     options = loaded.spec.options | {"num_heads": int(golden["num_heads"])}
     spec = dataclasses.replace(loaded.spec, options=options, mean=(0.0,) * 3, std=(1.0,) * 3)
     prenorm = encoder_with_weights(spec, loaded.backbone.state_dict(), "golden").double()
@@ -182,11 +182,32 @@ def test_old_files_with_flags_and_wrappers_load(tmp_path):
     assert_computes(load_encoder(path), network)
 
 
-@pytest.mark.parametrize(("width", "heads", "said"), [(384, 6, "6 attention"), (49, 1, "a guess")])
-def test_what_the_file_cannot_show_is_said(width, heads, said, tmp_path, capsys):
-    network = vit(width, heads, mlp_ratio=1.5 / 49)
+def test_what_the_file_cannot_show_is_said(tmp_path, capsys):
+    network = vit(384, 6)
     assert_computes(load_encoder(saved(network.state_dict(), tmp_path)), network)
-    assert said in capsys.readouterr().err
+    assert "ImageNet's normalisation and 6 attention heads" in capsys.readouterr().err
+
+
+def test_heads_that_no_published_vit_settles_must_be_given(tmp_path):
+    network = vit(49, 7, mlp_ratio=1.5 / 49)
+    path = saved(network.state_dict(), tmp_path)
+    assert_computes(load_encoder(f"{path}@heads=7"), network)
+    for said in ("", "@heads=2"):
+        with pytest.raises(InputError, match="@heads=N"):
+            load_encoder(path + said)
+    for said in ("heads=0", "heads=7,mean=1", "mean=1:2,std=1", "mean=0,std=0", "depth=2"):
+        with pytest.raises(InputError, match="Cannot understand"):
+            load_encoder(f"{path}@{said}")
+
+
+def test_the_statistics_of_a_classifier_of_timm_must_be_given(tmp_path):
+    network, images = vit(192, 3), random_images(2, 32)
+    state = network.state_dict() | under("head.", nn.Linear(192, 7))
+    assert_computes(load_encoder(saved({"model": state}, tmp_path)), network)  # as DeiT's
+    with pytest.raises(InputError, match=r"@mean=0\.5,std=0\.5"):
+        load_encoder(path := saved(state, tmp_path))
+    expected = network(normalised(images, [0.5] * 3, [0.2, 0.3, 0.4]))
+    assert_same_features(load_encoder(f"{path}@mean=0.5,std=.2:.3:.4")(images), expected)
 
 
 @pytest.mark.parametrize("name", ["test_convnext", "test_vit.r160_in1k"])

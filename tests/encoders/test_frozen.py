@@ -84,6 +84,23 @@ def test_other_encoders_freeze_unchanged_and_the_original_still_trains(name, opt
     assert encoder.training and all(weight.requires_grad for weight in encoder.parameters())
 
 
+@pytest.mark.parametrize("precision", ["fp32", pytest.param("int8", marks=needs_int8)])
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("vit_small_patch16_dinov3_qkvb", {}),
+        ("vit_base_patch16_clip_quickgelu_224", {"num_classes": 24}),
+        ("vit_base_patch16_siglip_224", {"act_layer": "gelu_tanh"}),
+    ],
+)
+def test_each_family_has_a_faithful_frozen_copy(name, options, precision):
+    sizes = {"embed_dim": 192, "num_heads": 3, "depth": 4, "mlp_ratio": 1, "patch_size": 14}
+    torch.manual_seed(0)
+    check_frozen(
+        scramble(build_encoder(spec_of_architecture(name, **sizes, **options))), precision, 2
+    )
+
+
 if __name__ == "__main__":
     check_frozen(load_encoder(DEFAULT_ENCODER).with_spec(pooling="cls+mean"), "int8", 8)
 

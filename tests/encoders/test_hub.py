@@ -7,13 +7,14 @@ import json
 import huggingface_hub
 import pytest
 import timm
+import torch
 import transformers
 from huggingface_hub import constants
 from huggingface_hub.utils import _http
 from random_weights import assert_same_features, normalised, random_images, scramble
 from safetensors.torch import save, save_file
 
-from twinlens.encoders import loading
+from twinlens.encoders import hub, loading
 from twinlens.encoders.loading import load_encoder
 from twinlens.errors import InputError, TwinlensError
 
@@ -32,7 +33,7 @@ class Hub:
             "README.md": b"---\nlicense: mit\n---\n",
         }
         self.requests, self.reachable, self.short_downloads = [], True, 0
-        self.status = None
+        self.status = self.gated = None
 
     def answer(self, request):
         self.requests.append(request.url.path)
@@ -43,6 +44,8 @@ class Hub:
         name = request.url.path.rpartition("/")[2]
         if not request.url.path.startswith("/owner/model/"):
             return httpx.Response(401, headers={"X-Error-Code": "RepoNotFound"})
+        if self.gated and name != "README.md":
+            return httpx.Response(self.gated, headers={"X-Error-Code": "GatedRepo"})
         if name not in self.files:
             return httpx.Response(
                 404, headers={"X-Error-Code": "EntryNotFound", "X-Repo-Commit": COMMIT}
@@ -94,14 +97,12 @@ def test_no_network_on_first_use_names_the_remedy(server):
     server.reachable = False
     with pytest.raises(InputError, match="Connect to the network"):
         load_encoder("facebook/dinov2-small")
-    assert any(
-        loading.PINNED_REVISIONS["facebook/dinov2-small"] in path for path in server.requests
-    )
+    assert any(hub.PINNED_REVISIONS["facebook/dinov2-small"] in path for path in server.requests)
 
 
-@pytest.mark.parametrize("name", ["owner/other", "a/b/c", "owner/mo del"])
+@pytest.mark.parametrize("name", ["owner/other", "a/b/c", "owner/mo del", "owner/a--b"])
 def test_unknown_names_are_refused(server, name):
-    with pytest.raises(InputError, match=f"Unknown encoder {name}"):
+    with pytest.raises(InputError, match=f"no run, file or folder {name}|{name} does not exist"):
         load_encoder(name)
 
 
@@ -109,6 +110,53 @@ def test_a_model_without_safetensors_is_refused(server):
     del server.files["model.safetensors"]
     with pytest.raises(InputError, match=r"exists, but offers no model\.safetensors"):
         load_encoder("owner/model")
+
+
+@pytest.mark.parametrize("status", [401, 403])  # without a login, and with one
+def test_a_gated_model_names_its_terms(server, status):
+    server.gated, server.files["README.md"] = status, b"license: other\nlicense_name: own-terms"
+    with pytest.raises(InputError, match=r"gated.*\(own-terms\).* https://.*/owner/model\. "):
+        load_encoder("owner/model")
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"model_type": "bert"},
+        {"model_type": "dinov3_vit", "key_bias": True},
+        {"model_type": "siglip", "vision_config": {"num_attention_heads": 7}},
+        {"model_type": "clip", "vision_config": None},
+        {"architecture": "resnet_of_tomorrow"},
+        {"architecture": "test_resnet", "model_args": {"in_chans": 13}},
+        {"architecture": "test_vit", "model_args": {"mystery": 1}},
+        {},
+    ],
+)
+def test_a_model_that_cannot_be_used_is_refused_before_its_weights_are_fetched(server, config):
+    server.files["config.json"] = json.dumps(config).encode()
+    with pytest.raises(InputError):
+        load_encoder("owner/model")
+    assert not any("safetensors" in path for path in server.requests)
+
+
+@pytest.mark.parametrize("whole", ["model.safetensors", "pytorch_model.bin"])
+def test_shards_are_fetched_except_those_of_a_text_tower(server, whole, tmp_path):
+    weights, places = server.model.state_dict(), {"text_model.weight": "words"}
+    for name, keys in (("first", [*weights][::2]), ("second", [*weights][1::2])):
+        write = torch.save if whole.endswith("bin") else save_file
+        write({key: weights[key] for key in keys}, tmp_path / name)
+        server.files[name] = (tmp_path / name).read_bytes()
+        places |= dict.fromkeys(keys, name)
+    del server.files["model.safetensors"]
+    server.files[f"{whole}.index.json"] = json.dumps({"weight_map": places}).encode()
+    second = server.files.pop("second")
+    with pytest.raises(InputError, match="lacks the shard second"):
+        load_encoder("owner/model")
+    server.files["second"] = second
+    load_encoder("owner/model")
+    assert not any(path.endswith("words") for path in server.requests)
+    server.reachable = False
+    assert_is_the_served_model(load_encoder("owner/model"), server)
 
 
 def test_a_broken_download_is_never_kept(server):
@@ -146,16 +194,14 @@ def test_a_cache_that_transformers_filled_gains_the_processor(server, tmp_path, 
     for name in server.files:
         huggingface_hub.hf_hub_download("owner/model", name)
     if has_processor:
-        server.files[loading.PROCESSOR] = b'{"image_mean": [0.1, 0.2, 0.3]}'
+        server.files[hub.PROCESSORS[0]] = b'{"image_mean": [0.1, 0.2, 0.3]}'
     for _ in range(2):
         server.requests.clear()
         assert load_encoder("owner/model").spec.mean[0] == (0.1 if has_processor else 0.5)
     assert server.requests == []
 
 
-def test_a_quickgelu_name_keeps_its_activation_in_the_plain_names_repository(
-    tmp_path, monkeypatch, capsys
-):
+def test_weights_that_were_trained_with_quickgelu_run_with_it_under_any_name(tmp_path, monkeypatch):
     plain, quick = "vit_base_patch32_clip_224", "vit_base_patch32_clip_quickgelu_224"
     sizes = {"embed_dim": 16, "depth": 1, "num_heads": 2, "img_size": 32}
     model = scramble(timm.create_model(quick, num_classes=0, **sizes))
@@ -163,9 +209,7 @@ def test_a_quickgelu_name_keeps_its_activation_in_the_plain_names_repository(
     config = {"architecture": plain, "model_args": sizes, "pretrained_cfg": look}
     (tmp_path / "config.json").write_text(json.dumps(config))
     save_file(model.state_dict(), tmp_path / "model.safetensors")
-    monkeypatch.setattr(loading, "hub_folder", lambda _: tmp_path)
+    monkeypatch.setattr(loading, "hub_folder", lambda *_: tmp_path)
     images = random_images(2, 32)
-    assert_same_features(load_encoder(f"{quick}.openai")(images), model(images))
-    assert capsys.readouterr().err == ""
-    load_encoder(f"timm/{plain}.openai")
-    assert f"--encoder {quick}.openai" in capsys.readouterr().err
+    for name in (f"{quick}.openai", f"{plain}.openai", f"timm/{plain}.openai"):
+        assert_same_features(load_encoder(name)(images), model(images))

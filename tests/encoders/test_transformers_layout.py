@@ -4,7 +4,8 @@ import transformers
 from random_weights import assert_same_features, normalised, random_images, scramble
 
 from twinlens.core.settings.values import DEFAULT_ENCODER
-from twinlens.encoders.loading import PINNED_REVISIONS, load_encoder
+from twinlens.encoders.hub import PINNED_REVISIONS
+from twinlens.encoders.loading import load_encoder
 from twinlens.errors import InputError
 
 VIT = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "patch_size": 4}
@@ -65,6 +66,7 @@ def test_models_saved_by_transformers_compute_the_same(kind, tmp_path):
     [
         ("Dinov2Model", {"use_swiglu_ffn": True}),
         ("ViTModel", {"hidden_act": "relu"}),
+        ("ViTModel", {"num_channels": 1}),
         ("ResNetModel", {"hidden_act": "silu"}),
         ("ResNetForImageClassification", {"downsample_in_bottleneck": True}),
     ],

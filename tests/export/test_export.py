@@ -43,8 +43,8 @@ for name, code in json.load(sys.stdin).items():
         results[name]["batch"] = scope["session"].run(None, {"images": three})[0].tolist()
         results[name]["classes"] = scope["classes"]
     if "processor" in scope:
-        _, report = scope["AutoModel"].from_pretrained(
-            scope["model"].name_or_path, output_loading_info=True
+        _, report = scope.get("AutoModel", scope.get("CLIPVisionModelWithProjection")).from_pretrained(
+            scope["folder"], output_loading_info=True
         )
         assert not any(report.values()), report
 print(json.dumps(results))
@@ -81,7 +81,18 @@ def models():
     )
     registers = branch("vit_small_patch14_reg4_dinov2", VIT, Preprocessing(80), pooling="mean")
     both = Model([dinov2, padded], classifier([dinov2, padded]))
-    return {
+    clip = "vit_base_patch16_clip_quickgelu_224", VIT | {"num_classes": 6}, Preprocessing(40)
+    siglip = "vit_base_patch16_siglip_224", VIT | {"act_layer": "gelu_tanh"}
+    dinov3 = branch("vit_small_patch16_dinov3", VIT, Preprocessing(40), pooling="cls+mean")
+    families = {
+        "dinov3": dinov3,
+        "gated": branch("vit_small_plus_patch16_dinov3_qkvb", VIT, Preprocessing(40)),
+        "clip": branch(*clip),
+        "clip's tokens": branch(*clip, pooling="cls+mean", norm_eps=0.1),
+        "siglip": branch(*siglip, Preprocessing(44), pooling="cls+mean"),
+        "naflex": branch(*siglip, Preprocessing(40), interpolation="bilinear"),
+    }
+    return {name: (Model([each]), FOLDERS) for name, each in families.items()} | {
         "both": (both, ("onnx", *FOLDERS)),
         "padded": (Model([padded]), FOLDERS),
         "msn": (Model([msn]), FOLDERS),
@@ -161,6 +172,13 @@ def test_a_folder_says_what_it_holds_and_is_an_encoder_again(form, tmp_path, cap
     torch.testing.assert_close(again(images), model.encoder(images)[:, :16], atol=1e-4, rtol=0)
 
 
+@pytest.mark.parametrize("form", FOLDERS)
+def test_a_projection_and_an_epsilon_come_back_from_a_folder(form, exports):
+    (model, _), images = models()["clip's tokens"], torch.rand(2, 3, 40, 40)
+    again = twinlens.load(exports[0] / f"clip's tokens.{form}").encoder
+    torch.testing.assert_close(again(images), model.encoder.with_spec(pooling="cls")(images))
+
+
 @pytest.mark.parametrize("resize", [("stretch", 1), ("pad", 1), ("crop", 1), ("crop", 0.875)])
 def test_the_graph_resizes_as_pillow_does(resize):
     preprocessing, photograph = Preprocessing(70, *resize), load_sample_image("china.jpg")
@@ -178,8 +196,13 @@ def test_the_graph_resizes_as_pillow_does(resize):
         ("wide_resnet50_2", RESNET, {}, "transformers"),
         ("seresnet18", RESNET, {}, "transformers"),
         ("resnetblur18", RESNET, {}, "transformers"),
-        ("vit_base_patch16_224", VIT | {"pre_norm": True}, {}, "transformers"),
+        ("vit_base_patch16_224", VIT | {"pre_norm": True, "init_values": 0.5}, {}, "transformers"),
         ("vit_base_patch16_224", VIT | {"global_pool": "avg"}, {}, "transformers"),
+        ("vit_base_patch16_224", VIT | {"qk_norm": True}, {}, "transformers"),
+        ("vit_base_patch16_224", VIT | {"pos_embed": "none"}, {}, "transformers"),
+        ("vit_base_patch16_siglip_gap_224", VIT, {}, "transformers"),
+        ("vit_small_patch16_dinov3", VIT | {"global_pool": "avg"}, {}, "transformers"),
+        ("eva02_tiny_patch14_224", VIT, {}, "transformers"),
         ("resnet18", RESNET, {"small_stem": True}, "transformers"),
         ("resnet18", RESNET, {"small_stem": True}, "timm"),
     ],

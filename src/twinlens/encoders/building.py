@@ -9,14 +9,14 @@ from typing import Any
 import timm
 import torch
 from timm.layers import PatchEmbed, resample_abs_pos_embed
-from timm.models import ResNet, VisionTransformer
+from timm.models import Eva, ResNet, VisionTransformer
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from twinlens.core.settings.recipes import Backbone
 from twinlens.encoders.encoder import Encoder
 from twinlens.encoders.resnet import ResNetEncoder, four_stages
-from twinlens.encoders.spec import EncoderSpec
+from twinlens.encoders.spec import EncoderSpec, working_size
 from twinlens.encoders.vit import VitEncoder
 from twinlens.errors import InputError, nearest_name_hint
 
@@ -26,15 +26,23 @@ _LOADING_OPTIONS = ("checkpoint_path", "pretrained", "cache_dir")
 
 
 def spec_of_architecture(name: str, **options: Any) -> EncoderSpec:
-    """The spec of a timm architecture, with the normalisation that timm records for it."""
+    """The spec of a timm architecture, with the normalisation that timm records for it or its tag.
+
+    Where timm's default is not how the authors ran the weights, it takes the authors' way.
+    """
     _require_architecture(name)
+    architecture = name.partition(".")[0]
     config = timm.models.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
+    if "_dinov3" in architecture and takes_any_size(architecture):
+        options = {"global_pool": "token"} | options
+    if name != architecture and "quickgelu" in str(config.notes).lower():
+        options = {"act_layer": "quick_gelu"} | options
     return EncoderSpec(
-        architecture=name.partition(".")[0],
+        architecture=architecture,
         options=options,
         mean=tuple(config.mean),  # type: ignore[arg-type]
         std=tuple(config.std),  # type: ignore[arg-type]
-        size=config.input_size[-1],
+        size=working_size(config.input_size[-1]),
     )
 
 
@@ -46,24 +54,26 @@ def takes_any_size(architecture: str) -> bool:
 def build_encoder(spec: EncoderSpec, **training_options: Any) -> Encoder:
     """An encoder with random weights. `training_options`, such as drop_path_rate, are not saved."""
     _require_architecture(spec.architecture)
-    options = {**spec.options, **training_options}
+    options = {"num_classes": 0, **spec.options, **training_options}
     for key in options:
         if key.startswith(_LOADING_OPTIONS):
             raise InputError(f"The encoder option {key} is not allowed. Remove it.")
     if takes_any_size(spec.architecture):
-        options.setdefault("dynamic_img_size", True)
+        options["dynamic_img_size"] = True
     try:
-        backbone: Any = timm.create_model(spec.architecture, num_classes=0, **options)
+        backbone: Any = timm.create_model(spec.architecture, **options)
     except TypeError as error:
         raise InputError(
-            f"{spec.architecture} does not take the options {options} ({error}). Remove them, "
+            f"{spec.architecture} does not take the options {spec.options} ({error}). Remove them, "
             "or choose another encoder."
         ) from error
     if spec.norm_eps is not None:
         for layer in backbone.modules():
             if isinstance(layer, nn.LayerNorm):
                 layer.eps = spec.norm_eps
-    if type(backbone) is VisionTransformer and type(backbone.patch_embed) is PatchEmbed:
+    # Mixed rotary positions are learnt for each block, so a token cannot carry them.
+    is_vit = type(backbone) in (VisionTransformer, Eva) and not getattr(backbone, "rope_mixed", 0)
+    if is_vit and type(backbone.patch_embed) is PatchEmbed:
         return VitEncoder(backbone, spec)
     if type(backbone) is not ResNet:
         return Encoder(backbone, spec)
@@ -79,10 +89,17 @@ def _shrink_stem(resnet: Any) -> None:
 
 
 def encoder_with_weights(spec: EncoderSpec, weights: Mapping[str, Tensor], origin: str) -> Encoder:
-    """An encoder in evaluation mode. Missing, extra or misshapen weights are refused by name."""
-    # Drawing weights only to replace them takes longer than loading them: 0.2 s for a ViT-S.
+    return filled(empty_encoder(spec), weights, origin)
+
+
+def empty_encoder(spec: EncoderSpec) -> Encoder:
+    """Drawing weights only to replace them takes longer than loading them: 0.2 s for a ViT-S."""
     with torch.random.fork_rng(devices=[]), _SkipRandomFills():
-        encoder = build_encoder(spec)
+        return build_encoder(spec)
+
+
+def filled(encoder: Encoder, weights: Mapping[str, Tensor], origin: str) -> Encoder:
+    """In evaluation mode. Missing, extra or misshapen weights are refused by name."""
     expected = encoder.backbone.state_dict()
     faults = {
         "missing": [k for k in expected if k not in weights and "num_batches_tracked" not in k],
@@ -98,17 +115,11 @@ def encoder_with_weights(spec: EncoderSpec, weights: Mapping[str, Tensor], origi
     ]
     if listed:
         raise InputError(
-            f"The weights in {origin} do not fit {spec.architecture}: {'; '.join(listed)}. "
+            f"The weights in {origin} do not fit {encoder.spec.architecture}: {'; '.join(listed)}. "
             "Give a complete checkpoint of a supported architecture."
         )
     encoder.backbone.load_state_dict({**expected, **weights})
     return encoder.eval()
-
-
-def without_classifier(weights: Mapping[str, Tensor], heads: Any) -> dict[str, Tensor]:
-    """`heads` is the name, or the names, that timm records."""
-    prefixes = tuple(f"{head}." for head in ([heads] if isinstance(heads, str) else heads or ()))
-    return {key: value for key, value in weights.items() if not key.startswith(prefixes)}
 
 
 def _require_architecture(name: str) -> None:
@@ -184,8 +195,9 @@ def at_fixed_size(encoder: Encoder, size: int) -> Encoder:
                 new_size=backbone.patch_embed.dynamic_feat_size((size, size)),
                 old_size=backbone.patch_embed.grid_size,
                 num_prefix_tokens=0 if backbone.no_embed_class else backbone.num_prefix_tokens,
-                # Other transformers than the plain ViT run through timm, which antialiases.
-                antialias=spec.antialias_positions or encoder.patch_size is None,
+                interpolation=spec.interpolation,
+                # Only the plain ViT can do without: the others are as timm runs them.
+                antialias=spec.antialias_positions or type(backbone) is not VisionTransformer,
             )
     return encoder_with_weights(spec, weights, spec.source).requires_grad_(False)
 
@@ -212,7 +224,7 @@ def random_encoder(backbone: Backbone, size: int) -> Encoder:
         if spec.small_stem and backbone.stem_initialisation == "pytorch":
             resnet.backbone.conv1.reset_parameters()
         return resnet
-    if not timm.models.is_model_in_modules(backbone.name, ["vision_transformer", "deit"]):
+    if not timm.models.is_model_in_modules(backbone.name, ["vision_transformer", "deit", "eva"]):
         return build_encoder(spec)
 
     shape = {

@@ -1,31 +1,24 @@
 """Encoders from bare weight files: the backbone among the heads, and the ViT or ResNet it is."""
 
-import argparse
 import math
-import pickle
 import re
-import warnings
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 from timm.models import get_pretrained_cfg
 from torch import Tensor
 
 from twinlens.core.system import console
-from twinlens.encoders.building import (
-    encoder_with_weights,
-    spec_of_architecture,
-    without_classifier,
-)
+from twinlens.encoders.building import empty_encoder, filled, spec_of_architecture
 from twinlens.encoders.encoder import Encoder
-from twinlens.encoders.spec import EncoderSpec, Pooling
+from twinlens.encoders.names import Said
+from twinlens.encoders.spec import EncoderSpec, Pooling, mlp_ratio, working_size
+from twinlens.encoders.timm_layout import timm_weights
 from twinlens.encoders.transformers_layout import with_unplaced_registers
+from twinlens.encoders.weight_files import read_weights
 from twinlens.errors import InputError
 
 _NON_COMMERCIAL = "CC-BY-NC-4.0, if these are the authors' weights"
@@ -33,7 +26,6 @@ Weights = dict[str, Tensor]
 
 # Width → depth and heads of the published ViTs. No shape shows the number of heads.
 _VITS = {192: (12, 3), 384: (12, 6), 768: (12, 12), 1024: (24, 16), 1280: (32, 16), 1408: (40, 16)}
-_HEAD_WIDTH = 64
 _TORCHVISION_VIT_NAMES = {
     "class_token": "cls_token",
     "conv_proj": "patch_embed.proj",
@@ -77,10 +69,10 @@ MSN = KeyLayout("MSN's layout", licence=_NON_COMMERCIAL, pooling="cls-prenorm")
 
 _CONTAINERS = ("target_encoder", "state_dict", "model_state_dict", "model")
 _WRAPPERS = re.compile(r"^(module\.|_orig_mod\.)+")
-# Classifiers and projectors, and DINOv2's token for masked patches.
+# Classifiers and projectors.
 _HEAD = re.compile(
     r"(fc|head|heads\.head)(\.(\d+|fc\d|bn\d))?"
-    r"\.(weight|bias|running_mean|running_var|num_batches_tracked)|mask_token"
+    r"\.(weight|bias|running_mean|running_var|num_batches_tracked)"
 )
 
 
@@ -89,6 +81,7 @@ class FoundBackbone:
     layout: KeyLayout
     weights: dict[str, Tensor]  # unknown keys stay in, for strict loading to name them
     arch: str | None  # the architecture, in the authors' words, if the file gives it
+    is_classifier: bool  # under timm's names, as timm saves it
 
 
 def _find_backbone(content: Any, path: Path) -> FoundBackbone:
@@ -112,7 +105,9 @@ def _find_backbone(content: Any, path: Path) -> FoundBackbone:
             is_inside = key.startswith(layout.prefix)
             weights[inner if is_inside else f"{key} outside {layout.prefix[:-1]}"] = value
     arch = top.get("arch")
-    return FoundBackbone(layout, weights, arch if isinstance(arch, str) else None)
+    # DeiT and MAE, which do use ImageNet's statistics, put theirs under "model".
+    is_classifier = layout is PLAIN and "head.weight" in state and container != "model"
+    return FoundBackbone(layout, weights, arch if isinstance(arch, str) else None, is_classifier)
 
 
 def _layout_of(state: Mapping[str, Tensor]) -> KeyLayout:
@@ -125,7 +120,7 @@ def _layout_of(state: Mapping[str, Tensor]) -> KeyLayout:
 
 def _infer_architecture(backbone: FoundBackbone, path: Path) -> tuple[EncoderSpec, Weights]:
     """A spec, and the weights under timm's names. Strict loading then checks every key."""
-    weights = backbone.weights
+    weights = {key: value for key, value in backbone.weights.items() if key != "mask_token"}
     if any(key.startswith("encoder.layers.encoder_layer_") for key in weights):
         weights = {_from_torchvision(key): value for key, value in weights.items()}
     try:
@@ -166,7 +161,7 @@ def _vit(weights: Weights, backbone: FoundBackbone) -> tuple[EncoderSpec, Weight
         weights = with_unplaced_registers(weights)
         positions = weights["pos_embed"]
     depth = _count_blocks(weights, "blocks")
-    usual_depth, heads = _VITS.get(width) or (depth, _heads_of_unusual(width))
+    usual_depth, heads = _VITS.get(width) or (depth, None)
     if backbone.layout is not PLAIN and usual_depth / 2 < depth < usual_depth:
         depth = usual_depth  # a few absent blocks are damage, to be named, and not a design
     options: dict[str, Any] = {
@@ -175,7 +170,7 @@ def _vit(weights: Weights, backbone: FoundBackbone) -> tuple[EncoderSpec, Weight
         "embed_dim": width,
         "depth": depth,
         "num_heads": _heads_of_layout(backbone) or heads,
-        "mlp_ratio": _ratio(weights["blocks.0.mlp.fc1.weight"].shape[0], width),
+        "mlp_ratio": mlp_ratio(weights["blocks.0.mlp.fc1.weight"].shape[0], width),
     }
     if not any(key.endswith(".qkv.bias") for key in weights):
         options["qkv_bias"] = False
@@ -187,26 +182,9 @@ def _vit(weights: Weights, backbone: FoundBackbone) -> tuple[EncoderSpec, Weight
         options["no_embed_class"] = True
     if "fc_norm.weight" in weights:
         options |= {"global_pool": "avg", "class_token": "cls_token" in weights}
-    # DINOv2 stores positions for 518 px, and is used at 224.
-    size = 224 if (patch, side) == (14, 37) else side * patch
-    spec = EncoderSpec(
-        "vit_base_patch16_224", options, size=size, antialias_positions="reg_token" in weights
-    )
+    size, antialias = working_size(side * patch), "reg_token" in weights
+    spec = EncoderSpec("vit_base_patch16_224", options, size=size, antialias_positions=antialias)
     return spec, weights
-
-
-def _heads_of_unusual(width: int) -> int:
-    heads = next(n for n in range(max(1, width // _HEAD_WIDTH), 0, -1) if width % n == 0)
-    console.warn(
-        f"No published ViT has width {width}, so its number of attention heads ({heads}) is a "
-        "guess, and a wrong one spoils the features. To set it, give a folder in timm's layout."
-    )
-    return heads
-
-
-def _ratio(hidden: int, width: int) -> float:
-    """timm rounds width · ratio down, which must not lose a unit."""
-    return hidden / width if int(hidden / width * width) == hidden else (hidden + 0.5) / width
 
 
 def _resnet(weights: Weights, arch: str | None) -> EncoderSpec:
@@ -254,19 +232,25 @@ def _from_torchvision(key: str) -> str:
     return key
 
 
-def load_checkpoint_file(path: Path, architecture: str | None = None) -> Encoder:
-    """The encoder in a weights file. Without a timm `architecture`, the shapes decide it."""
-    backbone = _find_backbone(_read(path), path)
+def load_checkpoint_file(path: Path, said: Said) -> Encoder:
+    """The encoder in a weights file. Without a timm architecture, the shapes decide it."""
+    architecture, heads, statistics = said
+    backbone = _find_backbone(read_weights(path), path)
     layout, remedy = backbone.layout, f"If it is another timm model, write {path}@NAME."
     try:
         if architecture is None:
             spec, weights = _infer_architecture(backbone, path)
         else:
-            spec, weights = _named_architecture(backbone, architecture)
+            spec, weights = _named_architecture(backbone, architecture), backbone.weights
         spec = replace(spec, source=path.name, licence=layout.licence, pooling=layout.pooling)
-        encoder = encoder_with_weights(spec, weights, str(path))
-    except InputError as error:
-        raise InputError(f"{error} {remedy}") from error
+        spec = replace(spec, options=spec.options | heads, **statistics)
+        if architecture is None and "num_heads" in spec.options:
+            _refuse_guesses(spec, backbone.is_classifier and not statistics, path)
+        encoder = empty_encoder(spec)
+        weights = timm_weights(encoder, weights) if architecture else weights
+        filled(encoder, weights, str(path))
+    except (InputError, AssertionError) as error:  # timm asserts that the heads fit
+        raise InputError(f"{str(error).rstrip('.')}. {remedy}") from error
     for key, value in weights.items():
         if not value.isfinite().all():
             raise InputError(f"{key} in {path} is not finite. Give an earlier checkpoint.")
@@ -274,11 +258,12 @@ def load_checkpoint_file(path: Path, architecture: str | None = None) -> Encoder
         return encoder
     kind = spec.architecture + (f" with {spec.options}" if spec.options else "")
     kind += " with a 3×3 stem and no max-pool" if spec.small_stem else ""
-    assumed = "ImageNet's normalisation"
+    assumed = [] if statistics else ["ImageNet's normalisation"]
     if encoder.patch_size:
         kind = f"a ViT/{encoder.patch_size} of width {encoder.width} and depth {encoder.depth}"
-        assumed += f" and {spec.options['num_heads']} attention heads"
-    console.say(f"Read {path.name} ({layout.name}) as {kind}, assuming {assumed}. {remedy}")
+        assumed += [] if heads else [f"{spec.options['num_heads']} attention heads"]
+    kind += f", assuming {' and '.join(assumed)}" if assumed else ""
+    console.say(f"Read {path.name} ({layout.name}) as {kind}. {remedy}")
     if layout is not PLAIN and (oddity := _unpublished_shape(spec)):
         console.warn(
             f"{path.name} has {oddity}, unlike any published model in {layout.name}. "
@@ -287,47 +272,34 @@ def load_checkpoint_file(path: Path, architecture: str | None = None) -> Encoder
     return encoder
 
 
-def _read(path: Path) -> Any:
-    """The file's content. No code in it is run."""
-    try:
-        with path.open("rb") as file:
-            is_safetensors = file.read(9)[8:] == b"{"  # a header's length, then its JSON
-        if is_safetensors or path.suffix == ".safetensors":
-            return load_file(path)
-        # Training scripts often store their flags beside the weights.
-        with torch.serialization.safe_globals([argparse.Namespace]), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Detected pickle protocol")
-            return torch.load(path, map_location="cpu", weights_only=True)
-    except MemoryError:
-        raise
-    except Exception as error:  # a damaged pickle can raise nearly anything
-        found = re.search(r"GLOBAL (\S+)", str(error))
-        if found and isinstance(error, pickle.UnpicklingError):
-            raise InputError(
-                f"{path} holds a pickled object ({found[1]}), and loading that could run code. "
-                "If you trust the file, open it yourself and save its state_dict alone."
-            ) from error
-        cause = error if isinstance(error, OSError | SafetensorError) else type(error).__name__
+def _refuse_guesses(spec: EncoderSpec, lacks_statistics: bool, path: Path) -> None:
+    """Of a ViT. Wrong heads or statistics load without a fault, and spoil the features."""
+    width, heads = spec.options["embed_dim"], spec.options["num_heads"]
+    if heads is None or width % heads:
         raise InputError(
-            f"Cannot read {path} as weights ({cause}). Give a .safetensors or PyTorch file, or "
-            "copy or download this one again."
-        ) from error
+            f"{path} does not show its number of attention heads, and no published ViT of width "
+            f"{width} settles it. Write {path}@heads=N, with an N that divides {width}."
+        )
+    if lacks_statistics:
+        raise InputError(
+            f"{path} does not show how its pixels were normalised, and timm's classifiers differ "
+            f"in that. Write {path}@mean=0.5,std=0.5 for Google's weights and those trained from "
+            f"them, or {path}@mean=0.485:0.456:0.406,std=0.229:0.224:0.225 for ImageNet's values."
+        )
 
 
-def _named_architecture(
-    backbone: FoundBackbone, name: str
-) -> tuple[EncoderSpec, dict[str, Tensor]]:
+def _named_architecture(backbone: FoundBackbone, name: str) -> EncoderSpec:
     architecture, _, tag = name.partition(".")
     spec = spec_of_architecture(architecture)
     try:
-        config = get_pretrained_cfg(name)
+        get_pretrained_cfg(name)
     except RuntimeError as error:
         raise InputError(f"timm's {architecture} has no tag {tag}. Leave the tag out.") from error
     if backbone.layout is not PLAIN and not tag:
         # The papers all normalise with ImageNet's statistics; timm's first tag may not.
-        spec = EncoderSpec(architecture, size=spec.size)
+        spec = EncoderSpec(architecture, spec.options, size=spec.size)
     else:
         spec = replace(spec_of_architecture(name), antialias_positions=True)
     if attention_heads := _heads_of_layout(backbone):
-        spec = replace(spec, options={"num_heads": attention_heads})
-    return spec, without_classifier(backbone.weights, getattr(config, "classifier", None))
+        spec = replace(spec, options=spec.options | {"num_heads": attention_heads})
+    return spec

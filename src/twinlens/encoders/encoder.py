@@ -7,7 +7,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from twinlens.encoders.spec import EncoderSpec
+from twinlens.encoders.spec import EncoderSpec, Pooling
 from twinlens.errors import InputError
 
 Trunk = Callable[..., Tensor]  # of images and, optionally, `keep`
@@ -51,6 +51,18 @@ class Encoder(nn.Module):
         """The number of blocks that `split` can hand to the top."""
         return 1
 
+    @property
+    def poolings(self) -> tuple[Pooling, ...]:
+        """The kinds of features that it can give, the widest last."""
+        return ("cls",)
+
+    def require_pooling(self, pooling: Pooling) -> None:
+        if pooling not in self.poolings:
+            raise InputError(
+                f"--features chooses among a ViT's tokens, and {self.spec.architecture} has no "
+                f"{pooling}. Leave it out, or give {' or '.join(self.poolings)}."
+            )
+
     def with_spec(self, **changes: Any) -> Self:
         """The same weights, shared, with another pooling, normalisation or description."""
         changed = type(self)(self.backbone, dataclasses.replace(self.spec, **changes))
@@ -66,7 +78,7 @@ class Encoder(nn.Module):
         """Pixels from one of `patches` to the next."""
         raise InputError(
             f"{self.spec.architecture} cannot show where things are in an image. "
-            "Give a plain ViT or a ResNet as --encoder."
+            "Give a ViT, such as DINOv2 or DINOv3, or a ResNet as --encoder."
         )
 
     def patches(self, images: Tensor, levels: Sequence[int]) -> list[Tensor]:
@@ -77,7 +89,7 @@ class Encoder(nn.Module):
         raise NotImplementedError
 
     def with_patches(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """The features, and the last patches (n, rows, columns, d) of the same pass."""
+        """The features, and the same pass's last patches (n, rows, columns, d) in their space."""
         raise NotImplementedError
 
     @property

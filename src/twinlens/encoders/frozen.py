@@ -9,18 +9,20 @@ token, never per batch, so an image's result does not depend on its neighbours i
 import copy
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from timm.layers import GELU, GELUTanh
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from twinlens.core.system.hardware import Hardware, cpu_has_exact_int8, to_device
+from twinlens.encoders.blocks import attend, choose_attention, is_plain, layer_scale, qkv_bias
 from twinlens.encoders.encoder import Encoder, Trunk
 from twinlens.encoders.resnet import ResNetEncoder
-from twinlens.encoders.vit import VitEncoder, attend, choose_attention, is_standard
+from twinlens.encoders.vit import VitEncoder
 
 _ZERO = 128  # the byte that stands for 0
 _INPUT_SHARE = 0.6  # of the channels' unevenness, how much is moved into the weights
@@ -36,7 +38,9 @@ _USUAL_ROWS = 1536
 def freeze(encoder: Encoder, hardware: Hardware) -> Encoder:
     """A forward-only copy on the device. Run it, or its parts, through `run_frozen`."""
     blocks = list(encoder.backbone.blocks) if isinstance(encoder, VitEncoder) else []
-    if not blocks or not all(map(is_standard, blocks)):
+    # DINOv3's tokens outgrow fp16, so there its layer scales must stay outside the products.
+    overflows = hardware.precision == "fp16" and getattr(encoder.backbone, "rope", None) is not None
+    if not blocks or overflows or not all(map(is_plain, blocks)):
         frozen = copy.deepcopy(encoder).requires_grad_(False).eval().to(hardware.device)
         if isinstance(frozen, ResNetEncoder):
             _fold_batch_norms(frozen, hardware)
@@ -79,34 +83,49 @@ class FrozenBlock(nn.Module):
         super().__init__()
         self.heads = block.attn.num_heads
         self.norm1, self.norm2 = copy.deepcopy((block.norm1, block.norm2))
-        self.qkv = _Product(block.attn.qkv, hardware)
-        self.proj = _Product(block.attn.proj, hardware, layer_scale=block.ls1)
-        self.fc1 = _Product(block.mlp.fc1, hardware, gelu=True)
-        self.fc2 = _Product(block.mlp.fc2, hardware, layer_scale=block.ls2)
+        attention, mlp = block.attn, block.mlp
+        gelu = _kind_of_gelu(mlp.act)
+        self.act = nn.Identity() if gelu else copy.deepcopy(mlp.act)
+        self.qkv = _Product(attention.qkv.weight, qkv_bias(attention), hardware)
+        self.proj = _Product(
+            attention.proj.weight, attention.proj.bias, hardware, layer_scale(block, 1)
+        )
+        self.fc1 = _Product(mlp.fc1.weight, mlp.fc1.bias, hardware, gelu=gelu)
+        self.fc2 = _Product(mlp.fc2.weight, mlp.fc2.bias, hardware, layer_scale(block, 2))
 
-    def forward(self, tokens: Tensor, queries: int | None = None) -> Tensor:
-        mixed = attend(self.qkv(self.norm1(tokens)), self.heads, queries)
+    def forward(self, tokens: Tensor, queries: int | None = None, **rope: Tensor) -> Tensor:
+        mixed = attend(self.qkv(self.norm1(tokens)), self.heads, queries, **rope)
         tokens = tokens[:, :queries] + self.proj(mixed)
-        return tokens + self.fc2(self.fc1(self.norm2(tokens)))
+        return tokens + self.fc2(self.act(self.fc1(self.norm2(tokens))))
+
+
+def _kind_of_gelu(activation: nn.Module) -> str | None:
+    """Its approximation, "none" or "tanh", which oneDNN applies as part of a product."""
+    if isinstance(activation, GELU | GELUTanh | nn.GELU):
+        return getattr(
+            activation, "approximate", "tanh" if type(activation) is GELUTanh else "none"
+        )
+    return None
 
 
 class Int8Block(nn.Module):
-    def __init__(self, exact: FrozenBlock, tokens: Tensor) -> None:
+    def __init__(self, exact: FrozenBlock, tokens: Tensor, **rope: Tensor) -> None:
         """Calibrated on what each layer of `exact` gets from `tokens`, which become its output."""
         super().__init__()
-        self.heads, normed = exact.heads, exact.norm1(tokens)
-        mixed = attend(exact.qkv(normed), self.heads)
-        self.qkv = Int8NormLinear(exact.norm1, exact.qkv.weight, exact.qkv.bias, normed, gelu=False)
+        self.heads, self.act, normed = exact.heads, exact.act, exact.norm1(tokens)
+        mixed = attend(exact.qkv(normed), self.heads, None, **rope)
+        self.qkv = Int8NormLinear(exact.norm1, exact.qkv, normed)
         self.proj = Int8ResidualLinear(exact.proj.weight, exact.proj.bias, mixed)
         normed = exact.norm2(tokens.add_(exact.proj(mixed)))
-        hidden = exact.fc1(normed)
-        self.fc1 = Int8NormLinear(exact.norm2, exact.fc1.weight, exact.fc1.bias, normed, gelu=True)
+        hidden = exact.act(exact.fc1(normed))
+        self.fc1 = Int8NormLinear(exact.norm2, exact.fc1, normed)
         self.fc2 = Int8ResidualLinear(exact.fc2.weight, exact.fc2.bias, hidden)
         tokens.add_(exact.fc2(hidden))
 
-    def forward(self, tokens: Tensor, queries: int | None = None) -> Tensor:
-        tokens = self.proj(tokens[:, :queries], attend(self.qkv(tokens), self.heads, queries))
-        return self.fc2(tokens, self.fc1(tokens))
+    def forward(self, tokens: Tensor, queries: int | None = None, **rope: Tensor) -> Tensor:
+        mixed = attend(self.qkv(tokens), self.heads, queries, **rope)
+        tokens = self.proj(tokens[:, :queries], mixed)
+        return self.fc2(tokens, self.act(self.fc1(tokens)))
 
 
 def _fold_batch_norms(resnet: nn.Module, hardware: Hardware) -> None:
@@ -129,8 +148,10 @@ def _in_int8(exact: Encoder, hardware: Hardware) -> Encoder:
     images = calibration_images(12, 6 * exact.size_step)
     # The first block would cause as much error as all the others together.
     first, *others = exact.backbone.blocks
-    tokens = exact.split(len(others))[0](images)
-    fast = _with_blocks(exact, [first, *(Int8Block(each, tokens) for each in others)], hardware)
+    tokens, turns = cast(VitEncoder, exact).tokens(images)
+    tokens = first(tokens, **turns)
+    blocks = [first, *(Int8Block(each, tokens, **turns) for each in others)]
+    fast = _with_blocks(exact, blocks, hardware)
     expected = exact.with_spec(pooling="cls+mean").split(0)[1](tokens[::3])
     found = fast.with_spec(pooling="cls+mean")(images[::3])
     faithful = F.cosine_similarity(found, expected).mean() >= _LEAST_INT8_COSINE
@@ -145,11 +166,16 @@ class _Product:
     """
 
     def __init__(
-        self, linear: nn.Linear, hardware: Hardware, layer_scale: Any = None, gelu: bool = False
+        self,
+        weight: Tensor,
+        bias: Tensor | None,
+        hardware: Hardware,
+        gain: Tensor | None = None,
+        gelu: str | None = None,
     ) -> None:
-        gain = getattr(layer_scale, "gamma", 1.0)
-        bias = linear.weight.new_zeros(linear.out_features) if linear.bias is None else linear.bias
-        weight = linear.weight * (gain[:, None] if isinstance(gain, Tensor) else gain)
+        bias = weight.new_zeros(len(weight)) if bias is None else bias
+        gain = torch.ones_like(bias) if gain is None else gain
+        weight = weight * gain[:, None]
         self.weight = weight.to(hardware.device, hardware.dtype)
         self.bias = (bias * gain).to(self.weight)
         self.gelu = gelu
@@ -159,11 +185,11 @@ class _Product:
     def __call__(self, inputs: Tensor) -> Tensor:
         inputs = inputs.to(self.weight.dtype)
         if self.weight.is_mkldnn:
-            after, variant = ("gelu", "none") if self.gelu else ("none", "")
+            after, variant = ("gelu", self.gelu) if self.gelu else ("none", "")
             layer = self.weight, self.bias, after
             return torch.ops.mkldnn._linear_pointwise(inputs, *layer, [], variant)
         output = F.linear(inputs, self.weight, self.bias)
-        return F.gelu(output) if self.gelu else output
+        return F.gelu(output, approximate=self.gelu) if self.gelu else output
 
 
 def _can_pack(hardware: Hardware) -> bool:
@@ -179,12 +205,10 @@ def _can_pack(hardware: Hardware) -> bool:
 class Int8NormLinear(nn.Module):
     """LayerNorm, then Linear. A normalised input is bounded, so the norm can write the bytes."""
 
-    def __init__(
-        self, norm: nn.LayerNorm, weight: Tensor, bias: Tensor, inputs: Tensor, gelu: bool
-    ) -> None:
+    def __init__(self, norm: nn.LayerNorm, linear: _Product, inputs: Tensor) -> None:
         """`inputs` (n, tokens, d) are what the linear layer got from the calibration images."""
         super().__init__()
-        inputs = inputs.flatten(0, 1)
+        inputs, weight = inputs.flatten(0, 1), linear.weight
         centre = inputs.mean(dim=0)
         reach = (inputs - centre).abs().amax(dim=0).clamp_min(1e-4)
         unit = _smoothing(reach, weight)
@@ -194,8 +218,8 @@ class Int8NormLinear(nn.Module):
         self.shift = shift / unit + _ZERO + 0.5  # the half makes truncation round
         self.eps = norm.eps
         self.product = _Int8Product(weight * unit)
-        self.bias = bias + weight @ centre
-        self.gelu = gelu
+        self.bias = linear.bias + weight @ centre
+        self.gelu = linear.gelu
 
     def forward(self, tokens: Tensor) -> Tensor:
         levels = F.layer_norm(tokens, self.gain.shape, self.gain, self.shift, self.eps)
@@ -223,7 +247,7 @@ class Int8ResidualLinear(nn.Module):
         reach = torch.maximum(levels.amax(-1, keepdim=True), levels.amin(-1, keepdim=True).neg_())
         scale = reach.clamp_min_(1e-12).div_(127)
         torch.addcmul(self.offset, levels, scale.reciprocal(), out=levels)
-        output = self.product(levels.to(torch.uint8), None, gelu=False)
+        output = self.product(levels.to(torch.uint8), None, gelu=None)
         return torch.addcmul(residual, output, scale, out=output).add_(self.bias)
 
 
@@ -241,8 +265,8 @@ class _Int8Product:
         self.packed = torch.ops.onednn.qlinear_prepack(rounded.to(torch.int8), None)
         self.zeros = torch.zeros(len(weight), dtype=torch.long)
 
-    def __call__(self, levels: Tensor, bias: Tensor | None, gelu: bool) -> Tensor:
-        after, variant = ("gelu", "none") if gelu else ("none", "")
+    def __call__(self, levels: Tensor, bias: Tensor | None, gelu: str | None) -> Tensor:
+        after, variant = ("gelu", gelu) if gelu else ("none", "")
         return torch.ops.onednn.qlinear_pointwise(
             *(levels, 1.0, _ZERO, self.packed, self.scales, self.zeros, bias),
             *(1.0, 0, torch.float32, after, [], variant),

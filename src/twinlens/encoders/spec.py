@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from twinlens.core.settings.values import Pooling
 
@@ -15,7 +15,7 @@ IMAGENET_STD: Colour = (0.229, 0.224, 0.225)
 @dataclass(frozen=True)
 class EncoderSpec:
     architecture: str  # a timm name
-    options: dict[str, Any] = field(default_factory=dict)  # keyword arguments for timm
+    options: dict[str, Any] = field(default_factory=dict)  # for timm; num_classes is a projection
     mean: Colour = IMAGENET_MEAN
     std: Colour = IMAGENET_STD
     pooling: Pooling = "cls"
@@ -23,6 +23,7 @@ class EncoderSpec:
     small_stem: bool = False  # the papers' CIFAR ResNet: a 3×3 stem of stride 1, no max-pool
     norm_eps: float | None = None  # LayerNorm's, where it is not the architecture's own
     antialias_positions: bool = False  # timm resizes positions so; DINOv2 and MSN do not
+    interpolation: Literal["bicubic", "bilinear"] = "bicubic"  # of the positions
     source: str = "random weights"
     licence: str = "unknown"
     history: tuple[str, ...] = ()  # what was done to it since, as in "adapted by msn"
@@ -34,3 +35,13 @@ class EncoderSpec:
             for key, value in content.items()
         }
         return cls(**fields)
+
+
+def working_size(stored: int) -> int:
+    """DINOv2 stores positions for 518 px, and is used at 224."""
+    return 224 if stored == 518 else stored
+
+
+def mlp_ratio(hidden: int, width: int) -> float:
+    """timm rounds width · ratio down, which must not lose a unit."""
+    return hidden / width if int(hidden / width * width) == hidden else (hidden + 0.5) / width

@@ -1,26 +1,34 @@
-"""Vision transformers: timm's own layers, with masked patches removed before they cost anything."""
+"""Vision transformers: timm's own layers, with masked patches removed before they cost anything.
+
+One class serves DINOv2, DINOv3, CLIP, SigLIP and their kin. They differ in their pooling, and in
+their positions, which are added to the tokens or turn each block's queries and keys.
+"""
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, get_args
 
 import torch
 import torch.nn.functional as F
-from timm.layers import GELU, Attention, Mlp
-from timm.models.vision_transformer import Block, global_pool_nlc
+from timm.models import Eva
+from timm.models.vision_transformer import global_pool_nlc
 from torch import Tensor, nn
 
+from twinlens.encoders.blocks import class_token_through
 from twinlens.encoders.encoder import Encoder, Trunk
 from twinlens.encoders.spec import Pooling
 
-# Plain products hold a matrix of every pair. With AMX the fused kernel wins from far fewer tokens.
-_MOST_PLAIN_TOKENS = 512 if torch.cpu._is_amx_tile_supported() else 2048
+# Keyword arguments for each block: none, or the patches' rotary positions as `rope`.
+Turns = dict[str, Tensor]
 
 
 class VitEncoder(Encoder):
     @property
     def width(self) -> int:
-        return self.backbone.num_features * (2 if self.spec.pooling == "cls+mean" else 1)
+        vit, pooling = self.backbone, self.spec.pooling
+        if pooling == "cls" and vit.num_classes:
+            return vit.num_classes
+        return vit.num_features * (2 if pooling == "cls+mean" else 1)
 
     @property
     def patch_size(self) -> int:
@@ -30,36 +38,57 @@ class VitEncoder(Encoder):
     def depth(self) -> int:
         return len(self.backbone.blocks)
 
+    @property
+    def poolings(self) -> tuple[Pooling, ...]:
+        """Attention pooling has only ever seen normalised tokens."""
+        has_attention = self.backbone.attn_pool is not None
+        return tuple(
+            each for each in get_args(Pooling) if not (has_attention and "prenorm" in each)
+        )
+
     def forward(self, images: Tensor, keep: Tensor | None = None) -> Tensor:
-        return _features(self.backbone, self.tokens(images, keep), self.spec.pooling)
+        return _features(self.backbone, *self.tokens(images, keep), self.spec.pooling)
 
     def split(self, top_blocks: int) -> tuple[Trunk, nn.Module]:
         first = self.depth - top_blocks
         return functools.partial(self._trunk, first), VitTop(self, first)
 
     def _trunk(self, blocks: int, images: Tensor, keep: Tensor | None = None) -> Tensor:
-        return self.backbone.blocks[:blocks](self.tokens(images, keep))
+        """Each token takes its rotary position along as further channels. The top then needs
+        neither the grid nor the mask, however the tokens are stored, picked or cut into passes."""
+        tokens, turns = self.tokens(images, keep)
+        for block in list(self.backbone.blocks)[:blocks]:
+            tokens = block(tokens, **turns)
+        if not turns:
+            return tokens
+        rope = F.pad(turns["rope"][:, 0], (0, 0, self.backbone.num_prefix_tokens, 0))
+        return torch.cat([tokens, rope.expand(len(tokens), -1, -1)], dim=2)
 
     @property
     def patch_step(self) -> int:
         return self.patch_size
 
     def patches(self, images: Tensor, levels: Sequence[int]) -> list[Tensor]:
-        vit, tokens, after = self.backbone, self.tokens(images), {}
+        vit, (tokens, turns), after = self.backbone, self.tokens(images), {}
         grid = images.shape[2] // self.patch_size, images.shape[3] // self.patch_size
         for level, block in enumerate(list(vit.blocks)[: max(levels)], start=1):
-            tokens = block(tokens)
+            tokens = block(tokens, **turns)
             if level in levels:
                 after[level] = vit.norm(tokens[:, vit.num_prefix_tokens :]).unflatten(1, grid)
         return [after[level] for level in levels]
 
     def with_patches(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        vit, tokens = self.backbone, self._trunk(self.depth, images)
+        vit, pooling = self.backbone, self.spec.pooling
+        tokens = self._trunk(self.depth, images)[:, :, : vit.num_features]
         patches = vit.norm(tokens[:, vit.num_prefix_tokens :])
+        if vit.attn_pool is not None and pooling != "mean":
+            alone = vit.attn_pool(patches.flatten(0, 1)[:, None]).unflatten(0, patches.shape[:2])
+            patches = torch.cat([alone, patches], dim=2) if pooling == "cls+mean" else alone
+        patches = _projected(vit, patches, pooling)
         rows = images.shape[2] // self.patch_size
-        return _pooled(vit, tokens, self.spec.pooling), patches.unflatten(1, (rows, -1))
+        return _pooled(vit, tokens, pooling), patches.unflatten(1, (rows, -1))
 
-    def tokens(self, images: Tensor, keep: Tensor | None = None) -> Tensor:
+    def tokens(self, images: Tensor, keep: Tensor | None = None) -> tuple[Tensor, Turns]:
         """The first block's input, (n, prefix + kept patches, d). Only those are projected."""
         vit, side = self.backbone, self.patch_size
         rows, columns = images.shape[2] // side, images.shape[3] // side
@@ -72,27 +101,34 @@ class VitEncoder(Encoder):
         tokens = F.linear(patches, projection.weight.flatten(1), projection.bias)
         tokens = vit.patch_embed.norm(tokens)
 
+        def of_kept(table: Tensor) -> Tensor:
+            return table[None] if keep is None else F.embedding(keep, table)
+
         prefix = [token for token in (vit.cls_token, vit.reg_token) if token is not None]
         if vit.pos_embed is not None:
             placed = 0 if vit.no_embed_class else vit.num_prefix_tokens
-            positions = self._positions(vit.pos_embed[0, placed:], rows, columns)
-            tokens = tokens + (positions if keep is None else F.embedding(keep, positions))
+            tokens = tokens + of_kept(self._positions(vit.pos_embed[0, placed:], rows, columns))
             if placed:
                 prefix = [torch.cat(prefix, dim=1) + vit.pos_embed[:, :placed]]
         prefix = [token.expand(tokens.shape[0], -1, -1) for token in prefix]
-        return vit.norm_pre(vit.pos_drop(torch.cat([*prefix, tokens], dim=1)))
+        tokens = vit.norm_pre(vit.pos_drop(torch.cat([*prefix, tokens], dim=1)))
+        if getattr(vit, "rope", None) is None:
+            return tokens, {}
+        with torch.autocast(images.device.type, enabled=False):
+            return tokens, {"rope": of_kept(vit.rope.get_embed((rows, columns)))[:, None]}
 
     def _positions(self, table: Tensor, rows: int, columns: int) -> Tensor:
-        """The position table, resized bicubically to (rows · columns, d), as two small products."""
+        """The patches' position table, resized to (rows · columns, d) as two small products."""
         old_rows, old_columns = self.backbone.patch_embed.grid_size
         if not isinstance(rows, torch.SymInt) and (rows, columns) == (old_rows, old_columns):
             return table
-        resizing = (self.spec.antialias_positions, table.dtype, table.device)
+        antialias = self.spec.antialias_positions or isinstance(self.backbone, Eva)
+        how = (self.spec.interpolation, antialias, table.dtype, table.device)
         # An exporter traces with placeholder tensors, which must not enter the cache.
-        bicubic = _bicubic.__wrapped__ if torch.compiler.is_compiling() else _bicubic
+        resizing = _resizing.__wrapped__ if torch.compiler.is_compiling() else _resizing
         with torch.autocast(table.device.type, enabled=False):
-            grid = bicubic(old_rows, rows, *resizing) @ table.reshape(old_rows, -1)
-            grid = bicubic(old_columns, columns, *resizing) @ grid.reshape(rows, old_columns, -1)
+            grid = resizing(old_rows, rows, *how) @ table.reshape(old_rows, -1)
+            grid = resizing(old_columns, columns, *how) @ grid.reshape(rows, old_columns, -1)
         return grid.flatten(0, 1)
 
 
@@ -104,20 +140,25 @@ class VitTop(nn.Module):
         vit = encoder.backbone
         self.blocks = nn.Sequential(*list(vit.blocks)[first:])
         self.norm, self.attn_pool, self.fc_norm = vit.norm, vit.attn_pool, vit.fc_norm
+        self.head, self.num_features = vit.head, vit.num_features
         self.global_pool, self.num_prefix_tokens = vit.global_pool, vit.num_prefix_tokens
-        self.pool_include_prefix = vit.pool_include_prefix
+        self.pool_include_prefix = _pools_prefix(vit)
         self.pooling, self.width = encoder.spec.pooling, encoder.width
 
     def forward(self, tokens: Tensor, keep: Tensor | None = None) -> Tensor:
-        return _features(self, tokens, self.pooling)
+        width = self.num_features
+        if tokens.shape[2] == width:
+            return _features(self, tokens, {}, self.pooling)
+        rope = tokens[:, None, self.num_prefix_tokens :, width:]
+        return _features(self, tokens[:, :, :width], {"rope": rope}, self.pooling)
 
 
-def _features(vit: Any, tokens: Tensor, pooling: Pooling) -> Tensor:
+def _features(vit: Any, tokens: Tensor, turns: Turns, pooling: Pooling) -> Tensor:
     """Run the blocks of a timm ViT or a VitTop, and pool."""
     reads_class_token_only = pooling in ("cls", "cls-prenorm") and vit.global_pool == "token"
     for number, block in enumerate(vit.blocks, start=1):
         is_last = reads_class_token_only and number == len(vit.blocks)
-        tokens = _class_token_through(block, tokens) if is_last else block(tokens)
+        tokens = class_token_through(block, tokens, **turns) if is_last else block(tokens, **turns)
     return _pooled(vit, tokens, pooling)
 
 
@@ -128,75 +169,31 @@ def _pooled(vit: Any, tokens: Tensor, pooling: Pooling) -> Tensor:
     if pooling == "mean":
         return patches.mean(dim=1)
     if vit.attn_pool is not None:
-        pooled = vit.attn_pool(tokens if vit.pool_include_prefix else patches)
+        pooled = vit.attn_pool(tokens if _pools_prefix(vit) else patches)
     else:
-        pooled = global_pool_nlc(
-            tokens, vit.global_pool, vit.num_prefix_tokens, vit.pool_include_prefix
-        )
-    pooled = vit.fc_norm(pooled)
+        pooled = global_pool_nlc(tokens, vit.global_pool, vit.num_prefix_tokens, _pools_prefix(vit))
+    pooled = _projected(vit, vit.fc_norm(pooled), pooling)
     return torch.cat([pooled, patches.mean(dim=1)], dim=1) if pooling == "cls+mean" else pooled
 
 
-def _class_token_through(block: Any, tokens: Tensor) -> Tensor:
-    """The block's output for the class token alone, (n, 1, d), at a quarter of the cost."""
-    if hasattr(block, "heads"):  # a frozen block
-        return block(tokens, queries=1)
-    if not is_plain(block):
-        return block(tokens)
-    mixed = attend(block.attn.qkv(block.norm1(tokens)), block.attn.num_heads, queries=1)
-    token = tokens[:, :1] + block.drop_path1(block.ls1(block.attn.proj(mixed)))
-    return token + block.drop_path2(block.ls2(block.mlp(block.norm2(token))))
+def _pools_prefix(vit: Any) -> bool:
+    """timm's Eva has no such setting: it attends to all tokens, and averages the patches."""
+    return getattr(vit, "pool_include_prefix", vit.attn_pool is not None)
+
+
+def _projected(vit: Any, features: Tensor, pooling: Pooling) -> Tensor:
+    """Into the space of CLIP's texts. Its projection has no bias, so timm's stays at zero."""
+    is_projected = pooling == "cls" and isinstance(vit.head, nn.Linear)
+    return F.linear(features, vit.head.weight) if is_projected else features
 
 
 @functools.cache
 @torch.inference_mode(False)  # the cached matrix may later meet a gradient
-def _bicubic(
-    old: int, new: int, antialias: bool, dtype: torch.dtype, device: torch.device
+def _resizing(
+    old: int, new: int, mode: str, antialias: bool, dtype: torch.dtype, device: torch.device
 ) -> Tensor:
     """The (new, old) matrix that resizes one axis: what interpolation makes of the identity."""
     exact = dtype if torch.compiler.is_compiling() else torch.float64  # ONNX resizes no doubles
     identity = torch.eye(old, dtype=exact)[None, None]
-    matrix = F.interpolate(identity, (new, old), mode="bicubic", antialias=antialias)[0, 0]
+    matrix = F.interpolate(identity, (new, old), mode=mode, antialias=antialias)[0, 0]
     return matrix.to(device, dtype)
-
-
-def attend(qkv: Tensor, heads: int, queries: int | None = None) -> Tensor:
-    """(n, tokens, 3d) to (n, queries, d), for the first `queries` tokens or for all."""
-    q, k, v = qkv.unflatten(2, (3, heads, -1)).permute(2, 0, 3, 1, 4).unbind(0)
-    q = q[:, :, :queries]
-    if fused_attention_is_slow(qkv.device, qkv.dtype) and q.shape[2] <= _MOST_PLAIN_TOKENS:
-        mixed = (q * q.shape[-1] ** -0.5 @ k.transpose(2, 3)).softmax(dim=-1) @ v
-    else:
-        mixed = F.scaled_dot_product_attention(q, k, v)
-    return mixed.transpose(1, 2).flatten(2)
-
-
-def fused_attention_is_slow(device: torch.device, dtype: torch.dtype) -> bool:
-    """On a CPU in bf16, the fused kernel takes 3 to 7 times as long as two plain products."""
-    return device.type == "cpu" and dtype in (torch.bfloat16, torch.float16)
-
-
-def choose_attention(module: nn.Module, device: torch.device, dtype: torch.dtype) -> None:
-    """Point timm's own attention layers at the faster kernel."""
-    for layer in module.modules():
-        if isinstance(layer, Attention):
-            layer.fused_attn = not fused_attention_is_slow(device, dtype)  # type: ignore[misc]
-
-
-def is_plain(block: nn.Module) -> bool:
-    """Whether this is the standard pre-norm block, which the shortcuts here reproduce."""
-    if type(block) is not Block or type(block.attn) is not Attention or type(block.mlp) is not Mlp:
-        return False
-    attention = block.attn
-    extras = (attention.q_norm, attention.norm, block.mlp.norm, getattr(attention, "gate", None))
-    return (
-        all(extra is None or isinstance(extra, nn.Identity) for extra in extras)
-        and isinstance(block.norm1, nn.LayerNorm)
-        and attention.attn_drop.p == attention.proj_drop.p == 0
-    )
-
-
-def is_standard(block: Any) -> bool:
-    """Plain, and with the exact GELU."""
-    has_gelu = is_plain(block) and isinstance(block.mlp.act, GELU | nn.GELU)
-    return has_gelu and getattr(block.mlp.act, "approximate", "none") == "none"

@@ -160,7 +160,7 @@ def _as_saved(method: Method, setup: Setup) -> Encoder:
     encoder, recipe = cast(Encoder, method.result_encoder), setup.recipe
     name = setup.settings.own_method_name or recipe.method.name
     return encoder.with_spec(
-        pooling="cls" if encoder.patch_size is None else recipe.encoder.features,
+        pooling=recipe.encoder.features if recipe.encoder.features in encoder.poolings else "cls",
         size=setup.preprocessing.size,
         history=(*encoder.spec.history, f"trained by {name}"),
     )

@@ -44,13 +44,9 @@ class Branch:
         return replace(self, preprocessing=replace(self.preprocessing, size=size))
 
     def with_features(self, features: Pooling | None) -> "Branch":
-        if features in (None, self.encoder.spec.pooling):
+        if features is None or features == self.encoder.spec.pooling:
             return self
-        if self.encoder.patch_size is None:
-            raise InputError(
-                f"--features chooses among a ViT's tokens, and {self.encoder.spec.architecture} "
-                "has one kind of embedding. Leave it out."
-            )
+        self.encoder.require_pooling(features)
         return replace(self, encoder=self.encoder.with_spec(pooling=features))
 
 

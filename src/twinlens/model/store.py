@@ -15,8 +15,8 @@ from twinlens.core.settings.values import Precision
 from twinlens.core.system import replacing, storage
 from twinlens.data.images.preprocessing import Preprocessing
 from twinlens.encoders.building import encoder_with_weights
-from twinlens.encoders.loading import read_safetensors
 from twinlens.encoders.spec import EncoderSpec
+from twinlens.encoders.weight_files import read_safetensors
 from twinlens.model.decisions.promises import Decisions
 from twinlens.model.head import ClassHead
 from twinlens.model.model import Branch, Model

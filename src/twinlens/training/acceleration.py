@@ -14,7 +14,7 @@ from torch.utils.checkpoint import checkpoint
 from twinlens.core.system import distributed, failures, heap
 from twinlens.core.system.hardware import Hardware
 from twinlens.encoders.batch_norm import batch_norms, replaced_forward, unchanged_averages
-from twinlens.encoders.vit import choose_attention
+from twinlens.encoders.blocks import choose_attention
 from twinlens.errors import InputError
 from twinlens.methods.base import Method
 from twinlens.training.batches import BatchSource

@@ -15,8 +15,8 @@ from torch import Tensor, nn
 from twinlens.core.settings.training import LoopFlags
 from twinlens.core.system import console, distributed, storage
 from twinlens.core.system.hardware import Hardware
+from twinlens.encoders.blocks import choose_attention
 from twinlens.encoders.frozen import run_frozen
-from twinlens.encoders.vit import choose_attention
 from twinlens.errors import InputError
 from twinlens.methods.base import Method
 from twinlens.training.batches import CachedBatches

@@ -6,22 +6,37 @@ scales and registers. Its ViTModel would add an untrained pooling layer.
 
 import math
 import re
+from contextlib import suppress
+from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from PIL import Image
 from timm.models.resnet import BasicBlock, Bottleneck
 from torch import Tensor, nn
 
 from twinlens.data.images.preprocessing import Preprocessing
-from twinlens.encoders.building import at_fixed_size, takes_any_size
+from twinlens.encoders.blocks import layer_scale, qkv_bias
+from twinlens.encoders.building import (
+    at_fixed_size,
+    empty_encoder,
+    encoder_with_weights,
+    takes_any_size,
+)
+from twinlens.encoders.encoder import Encoder
+from twinlens.encoders.frozen import calibration_images
 from twinlens.encoders.resnet import ResNetEncoder
-from twinlens.encoders.vit import VitEncoder, is_standard
+from twinlens.encoders.transformers_config import family_of, transformers_spec
+from twinlens.encoders.transformers_layout import from_transformers, to_transformers
+from twinlens.encoders.vit import VitEncoder
 from twinlens.errors import InputError
 from twinlens.model.export.folders import Converted, feature_code
 from twinlens.model.model import Branch
 
 _CROP_MODES = {"stretch": "squash", "pad": "border", "crop": "center"}
+_ACTIVATIONS = {"GELUTanh": "gelu_pytorch_tanh", "QuickGELU": "quick_gelu", "SiLU": "silu"}
 _Files = tuple[dict[str, Any], dict[str, Tensor]]  # config.json and the weights
 
 
@@ -34,12 +49,13 @@ def as_timm(branch: Branch) -> Converted:
         )
     encoder = at_fixed_size(branch.encoder, size)
     spec, known = encoder.spec, encoder.backbone.pretrained_cfg
-    any_size = {"dynamic_img_size": True} if takes_any_size(spec.architecture) else {}
+    is_dynamic = takes_any_size(spec.architecture) and size % encoder.size_step == 0
+    projection = spec.options.get("num_classes", 0)
     config = {
         "architecture": spec.architecture,
-        "num_classes": 0,
+        "num_classes": projection,
         "num_features": encoder.backbone.num_features,
-        "model_args": any_size | spec.options,
+        "model_args": ({"dynamic_img_size": True} if is_dynamic else {}) | spec.options,
         "pretrained_cfg": {
             "input_size": [3, size, size],
             "fixed_input_size": known.get("fixed_input_size", False),
@@ -48,7 +64,7 @@ def as_timm(branch: Branch) -> Converted:
             "crop_pct": _crop_pct(branch.preprocessing),
             "mean": spec.mean,
             "std": spec.std,
-            "num_classes": 0,
+            "num_classes": projection,
             "first_conv": known.get("first_conv"),
             "classifier": known.get("classifier"),
             "license": spec.licence,
@@ -59,10 +75,28 @@ def as_timm(branch: Branch) -> Converted:
         'model = timm.create_model(f"local-dir:{folder}", pretrained=True).eval()',
         "transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))",
     ]
+    # timm's config has no words for these two, so they are for twinlens to read again.
+    if projection:
+        config["projection"] = projection
+    if spec.norm_eps and _epsilons(encoder) != _epsilons(
+        empty_encoder(replace(spec, norm_eps=None))
+    ):
+        config["norm_eps"] = spec.norm_eps
+        loading += [
+            "for layer in model.modules():",
+            "    if isinstance(layer, torch.nn.LayerNorm):",
+            f"        layer.eps = {spec.norm_eps}  # timm's folder cannot record it",
+        ]
+    if projection and spec.pooling != "cls":
+        loading.append("model.head = torch.nn.Identity()")
     tokens, first = "model.forward_features(images)", "model.forward_head(tokens)"
     features = feature_code(encoder, "model(images)", tokens, "model.norm", first)
     code = ["images = transform(image)[None]", *features]
     return Converted("timm", encoder.backbone.state_dict(), {"config.json": config}, loading, code)
+
+
+def _epsilons(encoder: Encoder) -> set[float]:
+    return {layer.eps for layer in encoder.modules() if isinstance(layer, nn.LayerNorm)}
 
 
 def _crop_pct(preprocessing: Preprocessing) -> float:
@@ -76,82 +110,108 @@ def _crop_pct(preprocessing: Preprocessing) -> float:
 
 def as_transformers(branch: Branch) -> Converted:
     encoder = at_fixed_size(branch.encoder, branch.preprocessing.size)
-    if isinstance(encoder, VitEncoder) and _is_standard_vit(encoder.backbone):
-        config, weights = _as_dinov2(encoder)
-    elif isinstance(encoder, ResNetEncoder) and _is_standard_resnet(encoder):
-        config, weights = _as_resnet(encoder)
-    else:
+    found = _as_vit(encoder) if isinstance(encoder, VitEncoder) else None
+    if isinstance(encoder, ResNetEncoder) and _is_standard_resnet(encoder):
+        found = _as_resnet(encoder)
+    if found is None:
         stem = " with a 3×3 stem" if encoder.spec.small_stem else ""
         raise InputError(
             f"This {encoder.spec.architecture}{stem} has no equal in transformers, for which "
-            "twinlens writes standard ViTs with a class token, and standard ResNets. "
+            "twinlens writes the ViTs of DINOv2, DINOv3, CLIP and SigLIP, and standard ResNets. "
             f"Use --format onnx{'' if stem else ' or --format timm'}."
         )
+    config, weights = found
     files = {"config.json": config, "preprocessor_config.json": _processor(branch)}
+    family, is_projected = family_of(config), "projection_dim" in config
+    kind = config["architectures"][0] if is_projected else "AutoModel"
     loading = [
-        "from transformers import AutoImageProcessor, AutoModel",
+        f"from transformers import AutoImageProcessor, {kind}",
         "processor = AutoImageProcessor.from_pretrained(folder)",
-        "model = AutoModel.from_pretrained(folder)",
+        f"model = {kind}.from_pretrained(folder)",
     ]
     output, tokens = "model(**inputs).pooler_output.flatten(1)", "model(**inputs).last_hidden_state"
-    features = feature_code(encoder, output, tokens, "model.layernorm", "tokens[:, 0]")
+    norms = {"dinov3_vit": "norm", "clip": "post_layernorm", "siglip": "post_layernorm"}
+    norm = f"model.{norms.get(family, 'layernorm')}"
+    if is_projected and encoder.spec.pooling == "cls":
+        output = "model(**inputs).image_embeds"
+    elif family in ("clip", "siglip") and encoder.spec.pooling != "cls":
+        loading.append('model = getattr(model, "vision_model", model)')
+    tokens = f"{norm}({tokens})" if family == "clip" else tokens
+    first = "model.head(tokens)" if family == "siglip" else "tokens[:, 0]"
+    features = feature_code(encoder, output, tokens, norm, first)
     code = ['inputs = processor(images=image, return_tensors="pt")', *features]
     return Converted("transformers", weights, files, loading, code)
 
 
-def _is_standard_vit(vit: Any) -> bool:
-    return (
-        all(map(is_standard, vit.blocks))
-        and vit.blocks[0].mlp.fc1.out_features % vit.embed_dim == 0
-        and vit.blocks[0].attn.proj.bias is not None
-        and vit.global_pool == "token"
-        and vit.pos_embed is not None
-        and isinstance(vit.norm, nn.LayerNorm)
-        and all(isinstance(each, nn.Identity) for each in (vit.norm_pre, vit.patch_embed.norm))
-    )
+@torch.no_grad()
+def _as_vit(encoder: VitEncoder) -> _Files | None:
+    """In the nearest family, if what is read back from that computes the same."""
+    with suppress(InputError, AttributeError):  # it has a part too many, or too few
+        config, weights = _in_nearest_family(encoder)
+        spec = transformers_spec(config, encoder.spec.source)
+        spec = replace(spec, mean=encoder.spec.mean, std=encoder.spec.std)
+        again = encoder_with_weights(spec, from_transformers(family_of(config), weights), "")
+        image = calibration_images(1, encoder.spec.size)
+        found, expected = (each.with_spec(pooling="cls+mean")(image) for each in (again, encoder))
+        if (found - expected).norm() <= 1e-5 * expected.norm():
+            return config, weights
+    return None
 
 
-def _as_dinov2(encoder: VitEncoder) -> _Files:
+def _in_nearest_family(encoder: VitEncoder) -> _Files:
     vit, first = encoder.backbone, encoder.backbone.blocks[0]
-    width, registers = vit.embed_dim, vit.num_reg_tokens
+    weights, width, hidden = vit.state_dict(), vit.embed_dim, first.mlp.fc2.in_features
     config = {
-        "model_type": "dinov2_with_registers" if registers else "dinov2",
-        "architectures": ["Dinov2WithRegistersModel" if registers else "Dinov2Model"],
         "image_size": encoder.spec.size,
         "patch_size": encoder.patch_size,
         "hidden_size": width,
         "num_hidden_layers": encoder.depth,
         "num_attention_heads": first.attn.num_heads,
-        "mlp_ratio": first.mlp.fc1.out_features // width,
-        "hidden_act": "gelu",
+        "hidden_act": _ACTIVATIONS.get(type(first.mlp.act).__name__, "gelu"),
         "layer_norm_eps": vit.norm.eps,
-        "qkv_bias": first.attn.qkv.bias is not None,
-    } | ({"num_register_tokens": registers} if registers else {})
-
-    # Where the class token and the registers have positions, those are added in here.
-    prefix = torch.cat([each for each in (vit.cls_token, vit.reg_token) if each is not None], dim=1)
-    placed = 0 if vit.no_embed_class else vit.num_prefix_tokens
-    prefix = prefix + vit.pos_embed[:, :placed] if placed else prefix
-    positions = torch.cat([torch.zeros(1, 1, width), vit.pos_embed[:, placed:]], dim=1)
-    weights = {
-        "embeddings.cls_token": prefix[:, :1],
-        "embeddings.mask_token": torch.zeros(1, width),
-        "embeddings.position_embeddings": positions,
-        **({"embeddings.register_tokens": prefix[:, 1:]} if registers else {}),
-        **vit.patch_embed.proj.state_dict(prefix="embeddings.patch_embeddings.projection."),
-        **vit.norm.state_dict(prefix="layernorm."),
     }
-    for number, block in enumerate(vit.blocks):
-        at = f"encoder.layer.{number}."
-        for name in ("norm1", "norm2", "mlp"):
-            weights |= getattr(block, name).state_dict(prefix=f"{at}{name}.")
-        weights |= block.attn.proj.state_dict(prefix=f"{at}attention.output.dense.")
-        for kind, fused in block.attn.qkv.state_dict().items():
-            for part, third in zip(("query", "key", "value"), fused.chunk(3), strict=True):
-                weights[f"{at}attention.attention.{part}.{kind}"] = third
-        for place, scale in enumerate((block.ls1, block.ls2), start=1):
-            weights[f"{at}layer_scale{place}.lambda1"] = getattr(scale, "gamma", torch.ones(width))
-    return config, weights
+    registers, has_bias = max(vit.num_prefix_tokens - 1, 0), qkv_bias(first.attn) is not None
+    if getattr(vit, "rope", None) is not None:
+        family, kind, name = "dinov3", "dinov3_vit", "DINOv3ViTModel"
+        config |= {
+            "query_bias": has_bias,
+            "value_bias": has_bias,
+            "rope_theta": vit.rope.temperature,
+        }
+        config |= {"num_register_tokens": registers, "use_gated_mlp": hasattr(first.mlp, "fc1_g")}
+        weights.setdefault("reg_token", torch.zeros(1, 0, width))
+        weights["embeddings.mask_token"] = torch.zeros(1, 1, width)
+    elif vit.attn_pool is not None:
+        family, kind, name = "siglip", "siglip_vision_model", "SiglipVisionModel"
+    elif not isinstance(vit.norm_pre, nn.Identity):
+        family, kind = "clip", "clip_vision_model"
+        name = "CLIPVisionModelWithProjection" if vit.num_classes else "CLIPVisionModel"
+        config |= {"projection_dim": vit.num_classes} if vit.num_classes else {}
+    else:
+        family, kind = "dinov2", "dinov2_with_registers" if registers else "dinov2"
+        name = "Dinov2WithRegistersModel" if registers else "Dinov2Model"
+        config |= {"qkv_bias": has_bias} | ({"num_register_tokens": registers} if registers else {})
+        weights |= _as_dinov2_has_them(vit)
+    config |= (
+        {"mlp_ratio": hidden // width} if family == "dinov2" else {"intermediate_size": hidden}
+    )
+    return {"model_type": kind, "architectures": [name], **config}, to_transformers(family, weights)
+
+
+def _as_dinov2_has_them(vit: Any) -> dict[str, Tensor]:
+    """Layer scales always; and the class token and registers with their positions added in."""
+    width, placed = vit.embed_dim, 0 if vit.no_embed_class else vit.num_prefix_tokens
+    weights = {"embeddings.mask_token": torch.zeros(1, width)}
+    if vit.cls_token is not None and vit.pos_embed is not None:
+        own = F.pad(vit.pos_embed[:, :placed], (0, 0, 0, vit.num_prefix_tokens - placed))
+        weights["cls_token"] = vit.cls_token + own[:, :1]
+        weights["pos_embed"] = F.pad(vit.pos_embed[:, placed:], (0, 0, 1, 0))
+        if vit.reg_token is not None:
+            weights["reg_token"] = vit.reg_token + own[:, 1:]
+    for (number, block), branch in product(enumerate(vit.blocks), (1, 2)):
+        if layer_scale(block, branch) is None:
+            weights[f"blocks.{number}.ls{branch}.gamma"] = torch.ones(width)
+    return weights
 
 
 def _is_standard_resnet(encoder: ResNetEncoder) -> bool:

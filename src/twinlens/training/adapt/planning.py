@@ -59,6 +59,8 @@ class Planner:
         self._sizes = [settings.size] if settings.size else size_ladder(encoder)
         self._must_train = bool(settings.steps) or settings.keep in ("adapted", "both")
         require_blocks(encoder, self._blocks)
+        if settings.features and encoder.patch_size:
+            encoder.require_pooling(settings.features)
         if settings.mask_ratio and encoder.patch_size is None:
             raise InputError(
                 f"{encoder.spec.architecture} has no tokens to mask. Leave out --mask-ratio."
@@ -152,7 +154,7 @@ class Planner:
     def _disk(self, images: int) -> Disk:
         @functools.cache
         def for_one(size: int) -> int:
-            widest = 2 * self._encoder.width  # the class token and the mean patch
+            widest = self._encoder.with_spec(pooling=self._encoder.poolings[-1]).width
             return training_bytes(self._start.token_bytes(size, self._blocks), widest)
 
         return Disk(self._settings.cache_gb * 1e9, for_one, images)

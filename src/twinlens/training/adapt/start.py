@@ -20,7 +20,7 @@ from twinlens.data.datasets.sources import ImageRef
 from twinlens.data.images.preprocessing import PixelBatch, Preprocessing, stream_pixels
 from twinlens.encoders.embedding import Network
 from twinlens.encoders.encoder import Encoder
-from twinlens.encoders.frozen import as_images, freeze, run_frozen
+from twinlens.encoders.frozen import as_images, calibration_images, freeze, run_frozen
 from twinlens.errors import InputError
 from twinlens.model.spaces.features import sample_positions
 from twinlens.training.adapt.plan import FitPlan
@@ -57,9 +57,17 @@ class Start:
     def for_views(self) -> Encoder:
         return self.frozen if self.fastest == self.hardware else freeze(self.encoder, self.fastest)
 
-    @property
+    @cached_property
     def token_type(self) -> type[np.floating]:
-        return np.float32 if self.hardware.precision_flag == "fp32" else np.float16
+        """Some networks have a few huge channels in every image. DINOv3's can outgrow fp16."""
+        if self.hardware.precision_flag == "fp32":
+            return np.float32
+        if self.encoder.patch_size:
+            image = calibration_images(1, 4 * self.encoder.patch_size).to(self.hardware.device)
+            tokens = run_frozen(self.frozen.split(self.encoder.depth // 3)[0], image, self.hardware)
+            if tokens.abs().max() > np.finfo(np.float16).max / 4:
+                return np.float32
+        return np.float16
 
     def token_bytes(self, size: int, blocks: int) -> int:
         """Of one image's output of the frozen blocks, as it is stored."""
