@@ -53,9 +53,9 @@ print(json.dumps(results))
 
 def branch(name, options, preprocessing, called="adapted", **spec):
     torch.manual_seed(0)
-    encoder = build_encoder(spec_of_architecture(name, **options))
+    encoder = build_encoder(replace(spec_of_architecture(name, **options), **spec))
     encoder = encoder.with_spec(
-        source="owner/model", history=("adapted by msn",), licence="Apache-2.0", **spec
+        source="owner/model", history=("adapted by msn",), licence="Apache-2.0"
     )
     return Branch(called, scramble(encoder), preprocessing)
 

@@ -67,6 +67,8 @@ def build_encoder(spec: EncoderSpec, **training_options: Any) -> Encoder:
             f"{spec.architecture} does not take the options {spec.options} ({error}). Remove them, "
             "or choose another encoder."
         ) from error
+    if options["num_classes"]:
+        backbone.head.bias = None  # CLIP's projection has none
     if spec.norm_eps is not None:
         for layer in backbone.modules():
             if isinstance(layer, nn.LayerNorm):

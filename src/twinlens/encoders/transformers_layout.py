@@ -88,8 +88,6 @@ def from_transformers(family: str, weights: Mapping[str, Tensor]) -> Weights:
         if (fused := found.pop(f"attn_pool.qkv.{kind}", None)) is not None:
             halves = fused.tensor_split([len(fused) // 3])
             found[f"attn_pool.q.{kind}"], found[f"attn_pool.kv.{kind}"] = halves
-    if "head.weight" in found:
-        found["head.bias"] = torch.zeros(len(found["head.weight"]))
     found = in_timms_shapes(found) | left
     is_unplaced = {"cls_token", "reg_token", "pos_embed"} <= found.keys()
     return with_unplaced_registers(found) if is_unplaced else found
@@ -99,7 +97,6 @@ def to_transformers(family: str, weights: Mapping[str, Tensor]) -> Weights:
     """A ViT's. Weights that the family has no place for keep their names."""
     left, found = dict(weights), {}
     if family in _TOWERS:
-        left.pop("head.bias", None)
         shapes = {"cls_token": -1, "pos_embed": -2}
         left |= {key: left[key].flatten(0, axis) for key, axis in shapes.items() if key in left}
     for kind in ("weight", "bias"):

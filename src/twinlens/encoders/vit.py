@@ -84,7 +84,7 @@ class VitEncoder(Encoder):
         if vit.attn_pool is not None and pooling != "mean":
             alone = vit.attn_pool(patches.flatten(0, 1)[:, None]).unflatten(0, patches.shape[:2])
             patches = torch.cat([alone, patches], dim=2) if pooling == "cls+mean" else alone
-        patches = _projected(vit, patches, pooling)
+        patches = vit.head(patches) if pooling == "cls" else patches
         rows = images.shape[2] // self.patch_size
         return _pooled(vit, tokens, pooling), patches.unflatten(1, (rows, -1))
 
@@ -172,19 +172,15 @@ def _pooled(vit: Any, tokens: Tensor, pooling: Pooling) -> Tensor:
         pooled = vit.attn_pool(tokens if _pools_prefix(vit) else patches)
     else:
         pooled = global_pool_nlc(tokens, vit.global_pool, vit.num_prefix_tokens, _pools_prefix(vit))
-    pooled = _projected(vit, vit.fc_norm(pooled), pooling)
+    pooled = vit.fc_norm(pooled)
+    if pooling == "cls":
+        return vit.head(pooled)  # CLIP's projection into the space of its texts, or nothing
     return torch.cat([pooled, patches.mean(dim=1)], dim=1) if pooling == "cls+mean" else pooled
 
 
 def _pools_prefix(vit: Any) -> bool:
     """timm's Eva has no such setting: it attends to all tokens, and averages the patches."""
     return getattr(vit, "pool_include_prefix", vit.attn_pool is not None)
-
-
-def _projected(vit: Any, features: Tensor, pooling: Pooling) -> Tensor:
-    """Into the space of CLIP's texts. Its projection has no bias, so timm's stays at zero."""
-    is_projected = pooling == "cls" and isinstance(vit.head, nn.Linear)
-    return F.linear(features, vit.head.weight) if is_projected else features
 
 
 @functools.cache

@@ -50,7 +50,7 @@ def as_timm(branch: Branch) -> Converted:
     encoder = at_fixed_size(branch.encoder, size)
     spec, known = encoder.spec, encoder.backbone.pretrained_cfg
     is_dynamic = takes_any_size(spec.architecture) and size % encoder.size_step == 0
-    projection = spec.options.get("num_classes", 0)
+    weights, projection = encoder.backbone.state_dict(), spec.options.get("num_classes", 0)
     config = {
         "architecture": spec.architecture,
         "num_classes": projection,
@@ -77,7 +77,7 @@ def as_timm(branch: Branch) -> Converted:
     ]
     # timm's config has no words for these two, so they are for twinlens to read again.
     if projection:
-        config["projection"] = projection
+        config["projection"], weights["head.bias"] = projection, torch.zeros(projection)
     if spec.norm_eps and _epsilons(encoder) != _epsilons(
         empty_encoder(replace(spec, norm_eps=None))
     ):
@@ -92,7 +92,7 @@ def as_timm(branch: Branch) -> Converted:
     tokens, first = "model.forward_features(images)", "model.forward_head(tokens)"
     features = feature_code(encoder, "model(images)", tokens, "model.norm", first)
     code = ["images = transform(image)[None]", *features]
-    return Converted("timm", encoder.backbone.state_dict(), {"config.json": config}, loading, code)
+    return Converted("timm", weights, {"config.json": config}, loading, code)
 
 
 def _epsilons(encoder: Encoder) -> set[float]:
