@@ -147,7 +147,6 @@ def saved_by_timm(name, options, folder, **timm_only):
 @pytest.mark.parametrize(
     ("name", "timm_only", "size"),
     [
-        ("vit_small_patch16_dinov3", {"global_pool": "token"}, 256),
         ("vit_small_patch16_dinov3", {"num_classes": 3}, 256),  # fine-tuned on the mean patch
         ("vit_small_patch14_reg4_dinov2", {"dynamic_img_size": True}, 224),
         ("vit_base_patch16_clip_224.laion2b", {"dynamic_img_size": True}, 224),
@@ -163,6 +162,12 @@ def test_timms_folders_compute_what_timm_does(name, timm_only, size, tmp_path):
         pixels = normalised(images, model.pretrained_cfg["mean"], model.pretrained_cfg["std"])
         expected = model.forward_head(model.forward_features(pixels), pre_logits=True)
         assert_same_features(encoder(images), expected)
+
+
+def test_timms_dinov3_is_read_at_its_class_token_as_its_authors_do(tmp_path):
+    model, images = saved_by_timm("vit_small_patch16_dinov3", SMALL, tmp_path), random_images(2, 32)
+    expected = model.forward_features(normalised(images))[:, 0]
+    assert_same_features(load_encoder(str(tmp_path))(images), expected)
 
 
 def test_keys_that_timm_would_filter_are_filtered_and_other_faults_still_named(tmp_path):

@@ -179,6 +179,13 @@ def test_a_projection_and_an_epsilon_come_back_from_a_folder(form, exports):
     torch.testing.assert_close(again(images), model.encoder.with_spec(pooling="cls")(images))
 
 
+def test_rotary_positions_are_traced_for_any_grid():
+    encoder, free = models()["dinov3"][0].encoder, dict.fromkeys((2, 3), torch.export.Dim.AUTO)
+    traced = torch.export.export(encoder, (torch.rand(2, 3, 24, 40),), dynamic_shapes=[free])
+    images = torch.rand(2, 3, 56, 16)
+    torch.testing.assert_close(traced.module()(images), encoder(images))
+
+
 @pytest.mark.parametrize("resize", [("stretch", 1), ("pad", 1), ("crop", 1), ("crop", 0.875)])
 def test_the_graph_resizes_as_pillow_does(resize):
     preprocessing, photograph = Preprocessing(70, *resize), load_sample_image("china.jpg")

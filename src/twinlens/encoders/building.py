@@ -62,7 +62,7 @@ def build_encoder(spec: EncoderSpec, **training_options: Any) -> Encoder:
         options["dynamic_img_size"] = True
     try:
         backbone: Any = timm.create_model(spec.architecture, **options)
-    except TypeError as error:
+    except (TypeError, AssertionError) as error:
         raise InputError(
             f"{spec.architecture} does not take the options {spec.options} ({error}). Remove them, "
             "or choose another encoder."
@@ -239,9 +239,9 @@ def random_encoder(backbone: Backbone, size: int) -> Encoder:
     options = {key: value for key, value in shape.items() if value is not None}
     try:
         encoder = build_encoder(dataclasses.replace(spec, options=options))
-    except AssertionError as error:
+    except InputError as error:
         raise InputError(
-            f"{backbone.name} cannot be built with {options} ({error}). "
+            f"{backbone.name} cannot be built with {options} ({error.__cause__}). "
             "Give an encoder.width that encoder.heads divides."
         ) from error
     if isinstance(encoder, VitEncoder) and backbone.initialisation == "msn":

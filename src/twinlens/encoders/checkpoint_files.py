@@ -249,8 +249,8 @@ def load_checkpoint_file(path: Path, said: Said) -> Encoder:
         encoder = empty_encoder(spec)
         weights = timm_weights(encoder, weights) if architecture else weights
         filled(encoder, weights, str(path))
-    except (InputError, AssertionError) as error:  # timm asserts that the heads fit
-        raise InputError(f"{str(error).rstrip('.')}. {remedy}") from error
+    except InputError as error:
+        raise InputError(f"{error} {remedy}") from error
     for key, value in weights.items():
         if not value.isfinite().all():
             raise InputError(f"{key} in {path} is not finite. Give an earlier checkpoint.")

@@ -36,6 +36,8 @@ def timm_spec(config: Mapping[str, Any], architecture: str | None = None) -> Enc
     own_classes = getattr(timm.models.get_pretrained_cfg(name), "num_classes", 0)
     if config.get("num_classes", 0) not in (0, own_classes):
         spec = replace(spec, options=options)  # it was fine-tuned as timm builds it
+    elif is_published:  # timm may have written its own defaults into the config
+        spec = replace(spec, options=options | spec_of_architecture(name).options)
     if projection := config.get("projection"):
         spec = replace(spec, options=spec.options | {"num_classes": projection})
     spec = replace(
@@ -62,7 +64,9 @@ def timm_weights(encoder: Encoder, weights: Mapping[str, Tensor]) -> dict[str, T
     """Without a classifier. Older keys, and the authors' own, go through timm's filter."""
     model = encoder.backbone
     expected, heads = model.state_dict(), model.pretrained_cfg.get("classifier") or ()
-    prefixes = tuple(f"{head}." for head in ([heads] if isinstance(heads, str) else heads))
+    # Norms and a second head may stand beside the classifier, and go with it.
+    heads = [heads] if isinstance(heads, str) else heads
+    prefixes = tuple(f"{head.partition('.')[0]}." for head in heads)
 
     def headless(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
         is_head = {k for k in state if k.startswith(prefixes) or k == "mask_token"} - set(expected)

@@ -115,7 +115,7 @@ class VitEncoder(Encoder):
         if getattr(vit, "rope", None) is None:
             return tokens, {}
         with torch.autocast(images.device.type, enabled=False):
-            return tokens, {"rope": of_kept(vit.rope.get_embed((rows, columns)))[:, None]}
+            return tokens, {"rope": of_kept(_rotary(vit.rope, rows, columns))[:, None]}
 
     def _positions(self, table: Tensor, rows: int, columns: int) -> Tensor:
         """The patches' position table, resized to (rows · columns, d) as two small products."""
@@ -181,6 +181,21 @@ def _pooled(vit: Any, tokens: Tensor, pooling: Pooling) -> Tensor:
 def _pools_prefix(vit: Any) -> bool:
     """timm's Eva has no such setting: it attends to all tokens, and averages the patches."""
     return getattr(vit, "pool_include_prefix", vit.attn_pool is not None)
+
+
+def _rotary(rope: Any, rows: int, columns: int) -> Tensor:
+    """(rows · columns, 2d / heads), sines and then cosines.
+
+    DINOv3's are worked out here, since timm's code would fix the grid in an exported graph.
+    """
+    settings = ("normalize_coords", "grid_indexing", "grid_offset", "rotate_half", "aug_active")
+    if [getattr(rope, each, None) for each in settings] != ["separate", "ij", 0, True, False]:
+        return rope.get_embed((rows, columns))
+    counts = (torch.arange(n, device=rope.periods.device) + 0.5 for n in (rows, columns))
+    centres = [2 * each / (each[-1:] + 0.5) - 1 for each in counts]  # from -1 to 1
+    places = torch.stack(torch.meshgrid(*centres, indexing="ij"), dim=2).flatten(0, 1)
+    angles = (2 * torch.pi * places[:, :, None] / rope.periods).flatten(1).repeat(1, 2)
+    return torch.cat([angles.sin(), angles.cos()], dim=1)
 
 
 @functools.cache

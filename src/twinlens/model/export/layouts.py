@@ -51,11 +51,14 @@ def as_timm(branch: Branch) -> Converted:
     spec, known = encoder.spec, encoder.backbone.pretrained_cfg
     is_dynamic = takes_any_size(spec.architecture) and size % encoder.size_step == 0
     weights, projection = encoder.backbone.state_dict(), spec.options.get("num_classes", 0)
+    options: dict[str, Any] = {"dynamic_img_size": True} if is_dynamic else {}
+    if isinstance(encoder, VitEncoder):  # without this, twinlens would read DINOv3's class token
+        options["global_pool"] = encoder.backbone.global_pool
     config = {
         "architecture": spec.architecture,
         "num_classes": projection,
         "num_features": encoder.backbone.num_features,
-        "model_args": ({"dynamic_img_size": True} if is_dynamic else {}) | spec.options,
+        "model_args": options | spec.options,
         "pretrained_cfg": {
             "input_size": [3, size, size],
             "fixed_input_size": known.get("fixed_input_size", False),

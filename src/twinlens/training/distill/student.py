@@ -108,7 +108,8 @@ def _sizes(student: Encoder, teacher: Model, image_side: int) -> list[int]:
 
 def _operations(encoder: Encoder, size: int) -> int:
     """Counted and not timed, so that --steps gives the same student on a busy machine."""
-    with torch.no_grad(), FlopCounterMode(display=False) as counter:
+    # Without gradients, the counter trips over the learnt query of attention pooling.
+    with torch.enable_grad(), FlopCounterMode(display=False) as counter:
         encoder(torch.zeros(1, 3, size, size))
     return counter.get_total_flops()
 
