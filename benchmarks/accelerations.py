@@ -26,12 +26,12 @@ WARM_UP = 2
 WITHOUT = {
     "channels-last": ("training.acceleration._is_convolutional", lambda _: False),
     "reused memory": ("core.system.heap.hold_top", lambda: None),
-    "class token only": ("encoders.vit._class_token_through", lambda block, tokens: block(tokens)),
+    "class token only": ("encoders.vit.class_token_through", lambda block, tokens: block(tokens)),
     "short passes": ("encoders.frozen._PIXELS_A_PASS", {"cpu": 2**40}),
-    "folded blocks": ("encoders.frozen.is_standard", lambda _: False),
+    "folded blocks": ("encoders.frozen.is_plain", lambda _: False),
     "packed weights": ("encoders.frozen._can_pack", lambda _: False),
     "int8": ("encoders.frozen._LEAST_INT8_WIDTH", 2**40),
-    "plain attention": ("encoders.vit.fused_attention_is_slow", lambda *_: False),
+    "plain attention": ("encoders.blocks.fused_attention_is_slow", lambda *_: False),
 }
 TRIALS = [
     ("channels-last", "resnet", "fp32"),

@@ -43,9 +43,8 @@ for name, code in json.load(sys.stdin).items():
         results[name]["batch"] = scope["session"].run(None, {"images": three})[0].tolist()
         results[name]["classes"] = scope["classes"]
     if "processor" in scope:
-        _, report = scope.get("AutoModel", scope.get("CLIPVisionModelWithProjection")).from_pretrained(
-            scope["folder"], output_loading_info=True
-        )
+        kind = scope.get("AutoModel") or scope["CLIPVisionModelWithProjection"]
+        _, report = kind.from_pretrained(scope["folder"], output_loading_info=True)
         assert not any(report.values()), report
 print(json.dumps(results))
 """
