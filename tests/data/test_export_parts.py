@@ -4,6 +4,7 @@ import json
 
 import datasets
 import numpy as np
+import openpyxl
 import pytest
 from PIL import Image
 
@@ -112,6 +113,26 @@ def cvat_project(root):
     return root, "images/{part}/{name}"
 
 
+def cvat_tasks(root):
+    for own in ("train", "valid", "test"):
+        tags = (f'<image name="{n}"><tag label="{x}"/></image>' for p, n, x in ROWS if p == own)
+        meta = f"<annotations><meta><task><subset>{own.title()}</subset></task></meta>"
+        lines(root / f"task{own}7/annotations.xml", meta, *tags, "</annotations>")
+    pictures(root, *(f"task{part}7/images/{name}" for part, name, _ in ROWS))
+    return root, "task{part}7/images/{name}"
+
+
+def workbook(root):
+    book = openpyxl.Workbook()
+    for own in ("test", "valid", "train"):
+        sheet = book.create_sheet(own)
+        for row in [("path", "label"), *((f"{p}/{n}", x) for p, n, x in ROWS if p == own)]:
+            sheet.append(row)
+    found = flat(root, root / "t.xlsx")
+    book.save(found[0])
+    return found
+
+
 def label_studio(root):
     def task(part, name, label):
         result = {"from_name": "kind", "type": "choices", "value": {"choices": [label]}}
@@ -155,7 +176,7 @@ def shards(root):
     [
         *(class_folders, folders_in_a_wrapper, parts_in_classes, roboflow, imagefolder, fiftyone),
         *(imagefolder_with_one_table, cvat_project, label_studio, column, column_of_another_name),
-        *(one_hot, shards),
+        *(one_hot, shards, cvat_tasks, workbook),
     ],
 )
 def test_each_flag_reads_its_part(tmp_path, write):

@@ -130,6 +130,13 @@ def studio_csv(labels):
     return "project.csv", as_csv(flat(labels))
 
 
+def tidied_studio_csv(labels):
+    name, text = studio_csv(labels)
+    return name, "Day 1\n\n" + text.replace("annotation_id", "Annotation ID").replace(
+        '"choice"', "Choice"
+    )
+
+
 def json_lines(labels):
     rows = ({"file_name": name, "label": own or None} for name, own in labels.items())
     return "metadata.jsonl", "\n".join(map(json.dumps, rows)) + "\n"
@@ -160,6 +167,7 @@ WRITERS = [
     bucket_tasks,
     json_min,
     studio_csv,
+    tidied_studio_csv,
     json_lines,
 ]
 
@@ -273,6 +281,13 @@ def test_imported_labels_do_not_beat_their_corrections(read, control):
         read("p.csv", as_csv(rows))
     undone = {"image": "sub/c.jpg", "label": "cat", "id": 3, "annotation_id": None}
     assert read("p.csv", as_csv([*rows, undone])) == {"a.jpg": "cat", "d.jpg": "dog"}
+
+
+def test_a_local_address_finds_its_own_folder_before_a_namesake(read, tmp_path):
+    (tmp_path / "new").mkdir()
+    Image.new("RGB", (8, 8)).save(tmp_path / "new/a.jpg")
+    export = tasks({"a.jpg": ["cat"]}, lambda name: f"/data/local-files/?d=new/{name}")
+    assert read(*export) == {"../new/a.jpg": "cat"}
 
 
 def test_predictions_that_became_annotations_in_bulk_are_no_labels(read):

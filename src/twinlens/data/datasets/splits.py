@@ -73,13 +73,13 @@ def part_for(
     if len(found := set(splits.values())) < 2 or not found & {"test", "validation"}:
         return list(items), ""
     read = {name for name in splits if splits[name] in ("train", None)}
-    if flag == "--test":
+    if is_test := flag.endswith("-test"):
         answered = {name for name, each in zip(names, items, strict=True) if is_answered(each)}
         parts = ({n for n in answered if splits[n] == each} for each in ("test", "validation"))
         read = next(filter(None, parts), set())
     listed = listed_briefly(sorted(name or "the rest" for name in splits.keys() - read))
     if not read:
-        lack = "no answers in a test or validation part" if flag == "--test" else "no training part"
+        lack = "no answers in a test or validation part" if is_test else "no training part"
         raise InputError(f"{flag} {source} has {lack}. Of {listed}, give one alone to use it.")
     chosen = [each for name, each in zip(names, items, strict=True) if name in read]
     own = listed_briefly(sorted(name or "the rest" for name in read))

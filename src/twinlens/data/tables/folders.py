@@ -15,7 +15,7 @@ from twinlens.data.datasets.splits import part_for, placed
 from twinlens.data.datasets.text import composed
 from twinlens.data.tables.collecting import LabelledImage, Labels
 from twinlens.data.tables.matching import Matcher
-from twinlens.data.tables.tools.reading import FILE_NAMES, export_in, holds_labels
+from twinlens.data.tables.tools.reading import FILE_NAMES, export_in, labels_in
 from twinlens.errors import InputError
 
 
@@ -32,21 +32,28 @@ def entries_in(source: Path, names: Sequence[str], reading: ReadingSettings) -> 
     tables = (path for name in FILE_NAMES for path in sorted(source.glob(f"[!.]*/{name}")))
     names = [*names, *(path.relative_to(source).as_posix() for path in tables)]
 
+    whole_parts: dict[Path | None, str] = {None: ""}  # as a task of CVAT has one
+
     @cache
     def export_over(folder: str) -> Path | None:
         if folder and (outer := export_over(folder.rpartition("/")[0])):
             return outer
         export = export_in(source / folder)
-        return export if export and holds_labels(export, reading) else None
+        if not (export and (sheet := labels_in(export, reading))):
+            return None
+        parts = {row.part for row in sheet.rows[1:]}
+        whole_parts[export] = parts.pop() if len(parts) == 1 else ""
+        return export
 
     if export := export_over(""):  # whose rows have parts of their own
         return [Entry(name, "", name.split("/")[:-1], export) for name in names or [""]]
     places = placed(names)
     has_parts = len({place.part for place in places}) > 1
     around = len(PurePosixPath(posixpath.commonpath(names)).parts) if has_parts else 0
+    exports = [export_over(name.rpartition("/")[0]) for name in names]
     return [
-        Entry(name, part, folders[around:], export_over(name.rpartition("/")[0]), is_beside)
-        for name, (part, folders, is_beside) in zip(names, places, strict=True)
+        Entry(name, part or whole_parts[export], folders[around:], export, is_beside)
+        for name, (part, folders, is_beside), export in zip(names, places, exports, strict=True)
     ]
 
 

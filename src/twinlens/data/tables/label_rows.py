@@ -13,7 +13,7 @@ from twinlens.data.tables.columns import Columns, Implied, cell, choose_columns
 from twinlens.data.tables.lists import LossyList, listed
 from twinlens.data.tables.matching import Matcher
 from twinlens.data.tables.namesakes import images_of
-from twinlens.data.tables.parts import rows_of_part
+from twinlens.data.tables.parts import rows_of_part, sheets_of_part
 from twinlens.data.tables.sheets import UNCOMPUTED, Row
 from twinlens.data.tables.slips import first_with_tags
 from twinlens.data.tables.tags import NO_TAGS, TAG_SEPARATOR, joined_tags, tags_in
@@ -35,6 +35,7 @@ def read_table(
 ) -> Labels:
     matcher = Matcher(images, source if source.is_dir() else source.parent, reading)
     sheets = read_label_sheets(source, reading, bool(implied), tags)
+    sheets = sheets_of_part(sheets, source, flag)
     columns = choose_columns(source, sheets, matcher, implied, tags)
     columns, elsewhere = rows_of_part(columns, source, flag)
     where, tool = columns.where, columns.sheet.tool

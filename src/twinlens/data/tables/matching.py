@@ -72,7 +72,8 @@ class Matcher:
             return found
         if address := _LOCAL_FILE.search(written) or _ADDRESS.match(written):
             path = unquote(address[address.lastindex or 1], errors="surrogateescape").lstrip("/")
-            if found := self.find(path) or self.find(f"/{path}"):
+            above = os.path.dirname(self._root)  # as a document root is
+            if found := self.find(path) or self._from(above, path) or self.find(f"/{path}"):
                 return found
         if renamed := _ROBOFLOW.search(path):
             return self._by_letters.get(_letters(renamed[1]), [])

@@ -31,21 +31,19 @@ def images_of(
     has_any_root &= not is_run_folder(matcher.folder)
     if has_any_root and flag == "--add" and not any(row.checksum for row in rows):
         _require_one_folder(paths, matcher, columns.where, any(row.is_guess for row in rows))
-    pairs = list(zip(rows, paths, strict=True))
+    named = [(r, p, _named(r, p, matcher, is_cvat)) for r, p in zip(rows, paths, strict=True)]
     proven = {
-        path: _with_checksum(row, path, matcher, columns.where)
-        for row, path in pairs
+        row.number: (path, _with_checksum(row, path, found, matcher, columns.where))
+        for row, path, found in named
         if row.checksum
     }
     # A tag that was made anew in CVAT has no checksum. Its image lies where the others' do.
-    roots = {
-        i.place.removesuffix(p) for p in proven for i in proven[p] if i.place.endswith(f"/{p}")
-    }
-    for row, path in pairs:
+    places = ((image.place, path) for path, own in proven.values() for image in own)
+    roots = {place.removesuffix(path) for place, path in places if place.endswith(f"/{path}")}
+    for row, path, found in named:
         if row.checksum:
-            yield proven[path]
+            yield proven[row.number][1]
             continue
-        found = _named(row, path, matcher)
         if is_cvat and roots:
             found = [*dict.fromkeys(i for root in roots for i in matcher.from_table(root + path))]
         elif has_any_root:
@@ -63,15 +61,18 @@ def images_of(
         yield found
 
 
-def _named(row: Row, path: str, matcher: Matcher) -> list[ImageRef]:
-    """Or else the copy that CVAT puts in its export."""
+def _named(row: Row, path: str, matcher: Matcher, is_cvat: bool) -> list[ImageRef]:
+    """Unless just one fits, the copy that CVAT puts in its export."""
+    found = matcher.find_renamed(path)
+    if len(found) == 1 or not is_cvat:
+        return found
     copies = (matcher.from_table(f"images/{each}{path}") for each in (f"{row.part}/", ""))
-    return matcher.find_renamed(path) or next(filter(None, copies), [])
+    return next(filter(None, copies), found)
 
 
-def _with_checksum(row: Row, path: str, matcher: Matcher, where: str) -> list[ImageRef]:
-    found = _named(row, path, matcher)
-
+def _with_checksum(
+    row: Row, path: str, found: list[ImageRef], matcher: Matcher, where: str
+) -> list[ImageRef]:
     def candidates() -> Iterator[ImageRef]:
         yield from (*found, *matcher.namesakes(path))
         parts = plain_path(path).split("/")  # its folder may have moved
@@ -86,7 +87,7 @@ def _with_checksum(row: Row, path: str, matcher: Matcher, where: str) -> list[Im
     if found:
         raise InputError(
             f"Row {row.number} of {where} is about another picture than {found[0].name} now holds. "
-            f"{_SAVE_THERE}"
+            f"{_SAVE_THERE} If that picture has changed since, remove the row."
         )
     return []
 

@@ -7,10 +7,19 @@ from pathlib import Path
 from twinlens.data.datasets.splits import part_for, placed, split_of, splits_of
 from twinlens.data.datasets.text import plain_path
 from twinlens.data.tables.columns import Columns, cell, names_parts
+from twinlens.data.tables.sheets import Sheet
 from twinlens.data.tables.tools.reading import FILE_NAMES
 
 _MOST_PARTS = 50
 _YES, _NO = ("1", "1.0", "true", "yes"), ("0", "0.0", "false", "no")
+
+
+def sheets_of_part(sheets: list[Sheet], source: Path, flag: str) -> list[Sheet]:
+    """Without one for training, a sheet called Validation holds a workbook's drop-down lists."""
+    if "train" not in splits_of(sheet.name for sheet in sheets).values():
+        return sheets
+    read, notice = part_for(flag, sheets, lambda sheet: sheet.name, source)
+    return [each._replace(notices=(*each.notices, *filter(None, [notice]))) for each in read]
 
 
 def rows_of_part(columns: Columns, source: Path, flag: str) -> tuple[Columns, set[str]]:

@@ -32,9 +32,10 @@ def from_xml(root: ElementTree.Element, path: Path) -> Sheet:
         for each, tags in images
     )
     sheet = sheet_of(enumerate(records, 1), TOOL)
+    subset = root.findtext("meta/*/subset") or ""  # of a task or a job
     rows = [
         row._replace(
-            part=image.get("subset", ""),
+            part=image.get("subset", subset),
             checksum=max((checksum_in(tag.get("group_id")) for tag in tags), default=""),
             is_guess=any(tag.get("source") in _UNTOUCHED for tag in tags),
         )

@@ -18,7 +18,7 @@ def is_export(content: Mapping[str, Any]) -> bool:
 
 def from_json(content: Mapping[str, Any], path: Path, tags: bool) -> Sheet:
     """Its keys are paths in the folder `data`, without their suffix."""
-    classes = content.get("classes")
+    classes = content.get("classes") or []
 
     def label(target: Any) -> Any:
         if isinstance(target, list):
@@ -29,7 +29,8 @@ def from_json(content: Mapping[str, Any], path: Path, tags: bool) -> Sheet:
                     f"{path} holds boxes. Export them as COCO, and give it to --masks."
                 )
             return label(target["label"])
-        return named(target, classes) if classes and isinstance(target, int) else target
+        is_number = classes and target is not None and target not in classes
+        return named(int(float(target)), classes) if is_number else target
 
     copies = {
         (Path(folder) / name).relative_to(path.parent).with_suffix("").as_posix()

@@ -12,6 +12,7 @@ from typing import Any
 from urllib.parse import quote
 from xml.etree import ElementTree
 
+from twinlens.core.system.console import listed_briefly
 from twinlens.data.datasets.formats import has_image_suffix
 from twinlens.data.datasets.sources import ImageRef, identified
 from twinlens.data.datasets.splits import split_of
@@ -46,12 +47,24 @@ def is_flat(keys: Sequence[str]) -> bool:
     return set(keys) >= _OF_EVERY_EXPORT
 
 
+def as_exported(header: Sequence[str]) -> list[str]:
+    """Its own columns' names, which a spreadsheet's user may have tidied."""
+    own = {name.replace("_", ""): name for name in (*_BOOKKEEPING, _IMAGE, _CHOICE)}
+    return [own.get(re.sub(r"[\W_]", "", name[:100].lower()), name) for name in header]
+
+
 def from_tasks(tasks: Sequence[Record], path: Path) -> Sheet:
     """A model's predictions are no labels. A task's ground truth overrules its other answers."""
     given = [(at, t, each) for at, t in enumerate(tasks, 1) for each in _annotations(t) or [{}]]
     answers = [_of_whole_image(each.get("result") or []) for _, _, each in given]
     if not any(answers) and any(each.get("result") for _, _, each in given):
         raise _no_choices(path)
+    controls = sorted({control for own in answers for control in own})
+    if len(controls) > 1 and not any(map(names_labels, controls)):
+        raise InputError(
+            f"{path} answers several questions: {listed_briefly(controls)}. Export it as CSV, and "
+            "call the column of the one to learn choice."
+        )
     records = []
     for (number, task, annotation), own in zip(given, answers, strict=True):
         by = annotation.get("completed_by")

@@ -20,6 +20,7 @@ from twinlens.errors import InputError
 _ROBOFLOW, _CVAT, _FIFTYONE = "_classes.csv", "annotations.xml", "labels.json"
 FILE_NAMES = _ROBOFLOW, "metadata.jsonl", "metadata.csv", "metadata.parquet", _CVAT, _FIFTYONE
 _NO_ZIP = KeyError, OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error
+_HEADER_WITHIN_ROWS = 50
 _NO_LABELS = {"file_name", "text", "caption", "prompt", "description", ""}
 
 
@@ -30,18 +31,17 @@ def export_in(folder: Path) -> Path | None:
     return named or (folder if _shards_in(folder) else None)
 
 
-def holds_labels(export: Path, reading: ReadingSettings) -> bool:
-    """Then the folders beside it are no classes. Captions and shapes leave them as they are."""
+def labels_in(export: Path, reading: ReadingSettings) -> Sheet | None:
+    """None for captions, shapes and the like, which leave the folders beside them as classes."""
     try:
-        header, *rows = (
-            row.cells for row in read_label_sheets(export, reading, False, False)[0].rows
-        )
+        sheet = read_label_sheets(export, reading, False, False)[0]
     except (OtherContent, IndexError):
-        return False
+        return None
+    header, first = sheet.rows[0].cells, sheet.rows[:2][-1].cells
     if "file_name" in header:  # as in an imagefolder
-        return not {*header} <= _NO_LABELS
-    has_paths = "path" in header or any(map(formats.has_image_suffix, rows[0] if rows else ()))
-    return has_paths and any(map(names_labels, header))
+        return None if {*header} <= _NO_LABELS else sheet
+    has_paths = "path" in header or any(map(formats.has_image_suffix, first))
+    return sheet if has_paths and any(map(names_labels, header)) else None
 
 
 def read_label_sheets(
@@ -66,11 +66,12 @@ def _shards_in(folder: Path) -> list[Path]:
 
 
 def _converted(sheet: Sheet, path: Path, tags: bool) -> Sheet:
-    header, *body = sheet.rows
-    if not sheet.tool and label_studio.is_flat(header.cells):
-        records = [(row.number, dict(zip(header.cells, row.cells, strict=False))) for row in body]
-        return label_studio.from_flat(records, path, in_order=False) if body else sheet
-    if path.name == _ROBOFLOW and len(header.cells) > 2:  # a class may be called "type"
+    for at, row in enumerate(() if sheet.tool else sheet.rows[:_HEADER_WITHIN_ROWS]):
+        keys, body = label_studio.as_exported(row.cells), sheet.rows[at + 1 :]
+        if label_studio.is_flat(keys) and body:
+            records = [(each.number, dict(zip(keys, each.cells, strict=False))) for each in body]
+            return label_studio.from_flat(records, path, in_order=False)
+    if path.name == _ROBOFLOW and len(sheet.rows[0].cells) > 2:  # a class may be called "type"
         return from_one_hot(sheet, tags) or sheet
     return sheet
 
