@@ -68,7 +68,7 @@ class Matcher:
     def find_renamed(self, written: str) -> list[ImageRef]:
         """As `find`, or else by the address or the new name that a labelling tool gave it."""
         path = written
-        if found := self.find(written):
+        if not _LOCAL_FILE.search(written) and (found := self.find(written)):
             return found
         if address := _LOCAL_FILE.search(written) or _ADDRESS.match(written):
             path = unquote(address[address.lastindex or 1], errors="surrogateescape").lstrip("/")

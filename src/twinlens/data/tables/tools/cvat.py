@@ -13,8 +13,6 @@ from twinlens.errors import InputError
 TOOL = "CVAT"
 MARK = "<!--Predictions of twinlens-->"
 _UNTOUCHED = "auto", "file"  # a model's tag, and an uploaded one; an edit changes that
-# If a name fits no frame, CVAT takes the id for the frame's number. With this one it refuses.
-_NO_FRAME = "-1"
 
 
 class OtherContent(InputError):
@@ -58,8 +56,9 @@ def annotations_text(
         add(label, "name").text, add(label, "type").text = name, "tag"
         add(label, "attributes")
     sources = identified([source for source, _, _ in answers])
-    for source, (_, own, _) in zip(sources, answers, strict=True):
-        image = add(root, "image", id=_NO_FRAME, name=source.name)
+    for number, (source, (_, own, _)) in enumerate(zip(sources, answers, strict=True), 1):
+        # If a name fits no frame, CVAT takes the id for the frame's number. These it refuses.
+        image = add(root, "image", id=str(-number), name=source.name)
         for each in own:
             add(image, "tag", label=each, source="auto", group_id=checksum_of(source))
     ElementTree.indent(root)

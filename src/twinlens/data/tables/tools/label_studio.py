@@ -27,7 +27,7 @@ MARK = '[\n{"predictions": [{"model_version": "twinlens"'  # how `tasks_text` be
 _OF_EVERY_EXPORT = {"annotation_id", ANNOTATOR, "lead_time"}
 _BOOKKEEPING = {*_OF_EVERY_EXPORT, "id", "created_at", "updated_at", "agreement", "history"}
 _IMAGE, _CHOICE = "image", "choice"  # as its template for image classification names them
-_PATH, _CHECKSUM, _IS_GUESS = "path", "checksum", "\0guess"
+_PATH, _CHECKSUM, _SECONDS = "path", "checksum", "lead_time"
 _KINDS = {"choices", "taxonomy"}
 _WHOLE = {*_KINDS, "original_width", "original_height"}
 _OUTLINES = {"x", "points", "rle", "imageDataURL", "vertices"}
@@ -69,7 +69,8 @@ def from_tasks(tasks: Sequence[Record], path: Path) -> Sheet:
     for (number, task, annotation), own in zip(given, answers, strict=True):
         by = annotation.get("completed_by")
         annotator = by.get("email") or by["id"] if isinstance(by, dict) else by
-        records.append((number, _about(task["data"]) | own | {ANNOTATOR: annotator}))
+        about = {ANNOTATOR: annotator, _SECONDS: annotation.get(_SECONDS)}
+        records.append((number, _about(task["data"]) | own | about))
     return _sheet(records, any(answers))
 
 
@@ -91,9 +92,8 @@ def from_flat(records: Sequence[tuple[int, Record]], path: Path, in_order: bool)
     tidy = []
     for (number, _), row in zip(records, rows, strict=True):
         own = {key: _chosen(row.get(key)) for key in keys} if row.get("annotation_id") else {}
-        about = _about(row) | {ANNOTATOR: row.get(ANNOTATOR)}
-        is_guess = bool(about[_CHECKSUM]) and row.get("lead_time") in (None, "")
-        tidy.append((number, about | own | {_IS_GUESS: is_guess}))
+        about = {key: row.get(key) for key in (ANNOTATOR, _SECONDS)}
+        tidy.append((number, _about(row) | own | about))
     return _sheet(tidy, bool(keys) and any(row.get("annotation_id") for row in rows))
 
 
@@ -137,12 +137,15 @@ def _no_choices(path: Path) -> InputError:
 
 
 def _sheet(records: Sequence[tuple[int, Record]], is_answered: bool) -> Sheet:
+    """If `predict` began a task and nobody spent time on it, its answer is still the guess."""
     unanswered = {} if is_answered else {_CHOICE: None}  # or it has no column
-    hidden = _CHECKSUM, _IS_GUESS
+    hidden = _CHECKSUM, _SECONDS
     shown = [(n, {k: v for k, v in r.items() if k not in hidden} | unanswered) for n, r in records]
     sheet = sheet_of(shown, TOOL)
     rows = [
-        row._replace(checksum=each[_CHECKSUM], is_guess=bool(each.get(_IS_GUESS)))
+        row._replace(
+            checksum=each[_CHECKSUM], is_guess=bool(each[_CHECKSUM]) and not each[_SECONDS]
+        )
         for row, (_, each) in zip(sheet.rows[1:], records, strict=True)
     ]
     return sheet._replace(rows=sheet.rows[:1] + rows)
@@ -166,7 +169,7 @@ def _annotations(task: Record) -> list[Record]:
     """Without those that were made from predictions in bulk, on which nobody spent any time."""
     given = task.get("annotations") or task.get("completions") or []
     given = [each for each in given if not (each.get("was_cancelled") or each.get("skipped"))]
-    seen = [each for each in given if not each.get("parent_prediction") or each.get("lead_time")]
+    seen = [each for each in given if not each.get("parent_prediction") or each.get(_SECONDS)]
     return [each for each in given if each.get("ground_truth")] or seen
 
 
