@@ -118,6 +118,7 @@ def test_names_that_look_like_more(read, names):
         ("land\n1,road\n2,water", "not all are of that form"),
         ("0,land\n1,road\nwater", "not all are of that form"),
         ("name,id,trainId\nroad,7,0\nwall,12,3", "both id and trainId"),
+        ("Pixel Value,Class\n0,land\nn/a,road\n7,water", "has 'n/a' under Pixel Value"),
         ("1,2,3,4,road\n5,6,7,8,wall", "which number is the value"),
         ('{"size": {"width": 3}}', "does not give each class a name"),
         ("names: [a, b", "no list of classes"),

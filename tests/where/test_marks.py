@@ -226,6 +226,7 @@ RUNS = {
     "0 and 255": (255 * TWO, None),
     "0 and 255, named": (255 * TWO, "ground\ncell"),
     "greys": (np.array([0, 128, 255], np.uint8)[BIG], NAMES),
+    "greys on 0": (np.array([0, 128, 255], np.uint8)[BIG], "unmarked\nroad\nwater"),
     "numbers": (BIG, None),
     "gaps": (np.array([3, 7, 9], np.uint8)[BIG], None),
     "strokes on 0": (STROKES + 1, "unmarked\n" + NAMES),
@@ -304,6 +305,16 @@ def test_a_map_from_before_a_class_was_gained(run):
     drawn, names = run.draw(TWO)
     run.read("--masks", "masks", {"a.png": BIG})
     assert run.read("--add", "maps", {"b.png": drawn}) == {"b.png": names}
+
+
+def test_a_map_of_a_run_that_polygons_gave_a_class(run):
+    run.read("--masks", "masks", {"a.png": 255 * TWO})
+    shape = '{"label": "pond", "shape_type": "rectangle", "points": [[2, 2], [9, 9]]}'
+    run.read("--add", "drawn", {"b.json": f'{{"imagePath": "b.png", "shapes": [{shape}]}}'})
+    drawn, names = run.draw(BIG)
+    assert names == named(BIG, "background foreground pond")
+    found = run.read("--add", "more", {"c.png": drawn.convert("RGB"), "a.png": 255 * TWO})
+    assert found == {"a.png": named(TWO, "background foreground"), "c.png": names}
 
 
 def test_a_list_overrules_the_run(run):

@@ -45,11 +45,11 @@ _TITLES = {
     **{band[0]: (band[0], band) for band in ("red", "green", "blue")},
 }
 _HEADER_WORDS = {"class", "classes", "label", "labels", "name", "names", "id", "index", "value"}
-_HEADER_WORDS |= {"category", "categories", "classname", "colour", "color", "r", "g", "b"}
+_HEADER_WORDS |= {"category", "categories", "classname", "pixel", "colour", "color", "r", "g", "b"}
 _HOLDERS = "names", "id2label", "classes", "class_names", "labels", "categories"  # in JSON or YAML
 _YAML = re.compile(rf"^(?:{'|'.join(_HOLDERS)}) ?:(?:\s*[\[{{#]|\s*\n\s*(?:- |\S+:))", re.MULTILINE)
 # An empty line, a comment, a rule, or what LabelMe, QGIS and Excel put before the classes.
-_PASSED_OVER = re.compile(r"[-=|:\s]*$|#(?![0-9a-fA-F]{6}\b)|__ignore__$|INTERPOLATION:|sep=.$")
+_PASSED_OVER = re.compile(r"[-=|:\s]*$|#(?![0-9a-fA-F]{6}\b)|__ignore__$|INTERPOLATION:|sep=.$|```")
 _LONGEST_LINE, _MOST_TITLES = 300, 3
 
 
@@ -64,7 +64,7 @@ def read_class_list(path: Path, reading: ReadingSettings) -> Legend:
     told = f"The class list {path}"
     if (decoded := text.decode_text(text.read_limited(path, reading))) is None:
         raise InputError(f"{told} is not plain text. {_WHAT_IT_IS}")
-    content = text.trimmed(decoded.content)
+    content = "\n".join(text.split_lines(text.trimmed(decoded.content)))
     is_json = re.match(r'[\[{<]\s*["\'{?\[\d]', content) and content[-1] in "]}>"
     rows = (_of_structure if is_json or _YAML.search(content) else _of_lines)(content, told)
     rows = [row for row in rows if (row.value or 0) >= 0]  # the others are unmarked anyway
@@ -99,7 +99,7 @@ def _of_lines(content: str, told: str) -> list[_Row]:
         )
     lines = [*map(_inner, whole)]
     for at, line in enumerate(lines[:_MOST_TITLES]):
-        if _NUMBER_CELL.search(line) or re.match(r"[0-9#]", line):
+        if _NUMBER_CELL.search(line) or re.match(r"[\d#]", line):
             break
         mark = max("\t;,|", key=whole[at].count)
         titles, *cells = (
@@ -166,29 +166,33 @@ def _rows_in(form: re.Pattern[str], lines: Sequence[str]) -> list[_Row] | None:
 
 def _of_table(titles: list[str], cells: list[list[str]], told: str) -> list[_Row] | None:
     """Columns are known by their titles and by what they hold. Others are passed over."""
-    if not cells or any("".join(row[len(titles) :]).strip() for row in cells):
+    if not cells or any("".join(row[len(titles) :]).strip() or len(row) < 2 for row in cells):
         return None
     columns = [
         [text.trimmed(c) for c in each] for each in itertools.zip_longest(*cells, fillvalue="")
     ]
     forms = dict.fromkeys("rgb", _BYTE) | {"value": _VALUE, "colour": f"{_COLOUR}|[0-9a-f]{{6}}|"}
-    chosen: dict[str, list[str]] = {}
+    free, chosen = dict(zip(titles, columns, strict=False)), dict[str, list[str]]()
     for role in ("r", "g", "b", "value", "colour", "name"):
-        fitting = {
-            title: column
-            for title, column in zip(titles, columns, strict=False)
-            if not any(column is each for each in chosen.values())
-            and all(re.fullmatch(forms.get(role, ".+"), cell, re.I) for cell in column)
+        odd = {
+            title: [cell for cell in column if not re.fullmatch(forms.get(role, ".+"), cell, re.I)]
+            for title, column in free.items()
+            if {*_words(title)} & {*_TITLES[role]}
         }
+        fitting = {title: free[title] for title in odd if not odd[title]}
         named = ([t for t in fitting if word in _words(t)] for word in _TITLES[role])
         best = next(filter(None, named), [])
+        for title in odd if not best else ():
+            # A column of names may be called "class", and one of colours may hold their names.
+            if (role != "colour" and title.casefold() == role) or 2 * len(odd[title]) <= len(cells):
+                raise InputError(f"{told} has {odd[title][0]!r} under {title}. Correct that cell.")
         if role == "value" and len({tuple(fitting[title]) for title in best}) > 1:
             raise InputError(f"{told} has both {best[0]} and {best[1]}. Keep the masks' one.")
         if best:
-            chosen[role] = fitting[min(best, key=len)]
+            chosen[role] = free.pop(min(best, key=len))
     # Numbers under an unknown title may be the values.
-    others = [c for c in columns if not any(c is each for each in chosen.values())]
-    if "name" not in chosen or ("value" not in chosen and any(c[0].isdigit() for c in others)):
+    has_numbers = any(cell[:1].isdigit() for column in free.values() for cell in column)
+    if "name" not in chosen or ("value" not in chosen and has_numbers):
         return None
     return [
         _row(**dict(zip(chosen, row, strict=True))) for row in zip(*chosen.values(), strict=True)

@@ -29,6 +29,7 @@ from twinlens.data.marks.marks import (
 from twinlens.data.marks.meaning import Meaning
 from twinlens.data.marks.rasters import (
     AS_PNG,
+    BLACK,
     BLANK,
     BLURRED,
     CLEAR,
@@ -116,7 +117,10 @@ def _is_map(mask: Mask, masks: Sequence[Mask], meaning: Meaning, run: Legend) ->
         return False
     usual = {*USUAL_COLOURS} - meaning.by_colour.keys()
     if meaning.legend:
-        return bool(mask.colours & usual & {*map_colours(classes_of(run or meaning.legend))})
+        usual &= {*map_colours(classes_of(run or meaning.legend))}
+        return bool(mask.colours & usual) and (
+            meaning.is_settled or mask.colours <= {*usual, BLACK}
+        )
     # With nothing else to go by, the masks beside it must be such as have no colours for maps.
     others = [each for each in masks if not (each.is_coloured and each.colours <= usual)]
     return mask not in others and {True} == {

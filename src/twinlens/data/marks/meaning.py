@@ -124,6 +124,7 @@ class Meaning:
             return
         values, plain = sorted(every), sorted(every - {UNMARKED})
         classes, two = classes_of(self.legend), self.two_classes()
+        lines = [c for c in self.legend if c in classes or (c.number == UNMARKED > c.value >= 0)]
         is_binary = every - {0} == {UNMARKED} and UNMARKED not in self.by_value
         is_one_named = len(classes) == 1 and not self.is_open and not self.is_settled
         if two and (is_binary or (is_one_named and len(values) == 2 and 0 in every)):
@@ -132,12 +133,12 @@ class Meaning:
                 f"The masks hold only 0 and {top}, so {top} is a class: {two[1].name}."
             )
         elif (
-            [each.value for each in classes] == list(range(len(classes)))
-            and 1 < len(classes) in (len(plain), len(values))
+            sorted(each.value for each in lines) == list(range(len(lines)))
+            and 1 < len(lines) in (len(plain), len(values))
             and values[0] == 0
-            and min(b - a for a, b in pairwise(values[: len(classes)])) >= _VISIBLY_APART
+            and min(b - a for a, b in pairwise(values[: len(lines)])) >= _VISIBLY_APART
         ):
-            self._relist(new := [replace(c, value=values[at]) for at, c in enumerate(classes)])
+            self._relist(new := [replace(each, value=values[each.value]) for each in lines])
             told = listed_briefly([f"{each.value} is {each.name}" for each in new])
             self.notices.append(f"The masks' values are matched to the classes in order: {told}.")
         elif self.is_open:

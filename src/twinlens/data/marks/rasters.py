@@ -230,9 +230,16 @@ def _off_photograph(codes: np.ndarray, image: ImageRef, reading: ReadingSettings
 
 def _flat(codes: np.ndarray, known: Collection[Colour], least: int) -> np.ndarray | None:
     """Without a soft brush's blends, which fill no square. None if they are few, or nearly all."""
-    is_flat = ndimage.minimum_filter(codes, 3) == ndimage.maximum_filter(codes, 3)
-    flat = [*np.unique(codes[is_flat]), _CLEAR, *(int.from_bytes(bytes(each)) for each in known)]
-    blends = codes[is_blend := ~np.isin(codes, flat)]
+    across = (codes[:, :-2] == codes[:, 1:-1]) & (codes[:, 1:-1] == codes[:, 2:])
+    is_flat = across[:-2] & across[1:-1] & across[2:]
+    is_flat &= (codes[:-2, :-2] == codes[1:-1, :-2]) & (codes[1:-1, :-2] == codes[2:, :-2])
+    is_flat[:, 1:] &= ~is_flat[:, :-1]  # the first of each run is enough
+    flat = [
+        *np.unique(codes[:-2, :-2][is_flat]),
+        _CLEAR,
+        *(int.from_bytes(bytes(c)) for c in known),
+    ]
+    blends = codes[is_blend := ~np.isin(codes, flat, kind="table")]
     if len(blends) >= 0.75 * np.count_nonzero(codes >= 0) or len(np.unique(blends)) < least:
         return None
     return np.where(is_blend, _BLANK, codes)

@@ -30,7 +30,7 @@ from twinlens.errors import InputError
 from twinlens.model.image_folders import harmless
 from twinlens.questions.regions.drawn import from_exports
 from twinlens.questions.regions.learning import Marked
-from twinlens.questions.regions.mask_files import MaskFolder, found_list
+from twinlens.questions.regions.mask_files import MaskFolder, found_list, list_in
 from twinlens.questions.regions.pairing import Naming
 from twinlens.runs.examples import AnswerFormat, Example
 
@@ -97,7 +97,9 @@ def read_marked(
         images = replace(images, images=[e for e in images.images if e.place not in folder.places])
         found = folder.read(images, naming, reading, flag)
     else:
-        listed = naming.listed or (None if flag == "--test" else found_list([source], reading))
+        listed = naming.listed or (
+            None if flag == "--test" else found_list(list_in(source), reading)
+        )
         found = from_exports(source, images, replace(naming, listed=listed), reading, flag)
     items, first = [], dict[str, str]()
     for name, image, marks in found:

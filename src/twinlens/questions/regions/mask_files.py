@@ -2,9 +2,10 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import filterfalse
 from pathlib import Path, PurePath, PurePosixPath
 
 from twinlens.core.settings.reading import ReadingSettings
@@ -30,7 +31,15 @@ _MASK_WORD, _ANY_WORD = (
 )
 _VOC_MASKS, _VOC_PARTS = "SegmentationClass", "ImageSets/Segmentation"
 _MASK_FOLDER = re.compile(rf"(?:.*[-_ ])?(?:{_MASK}|annotations?)(?:[-_ ].*)?|{_VOC_MASKS}", re.I)
-_CLASS_LISTS = "classes.txt", "labelmap.txt", "_classes.csv", "class_names.txt", "class_dict.csv"
+_IMAGE_FOLDER = re.compile(r"image|img|photo|raw|original", re.IGNORECASE)
+_CLASS_LISTS = (
+    "classes.txt",
+    "labelmap.txt",
+    "class_names.txt",
+    "_classes.csv",
+    "classes.csv",
+    "class_dict.csv",
+)
 # Pictures that VOC, LabelMe and Cellpose write beside masks, and which are no images either.
 _BY_PRODUCT = re.compile(r"(?:^|/)Segmentation(?:Object|Class\w)\w*/|_cp_(?:output|outlines)\.\w+$")
 _LABEL_STUDIO = re.compile(r"task-\d+-annotation-\d+-by-")
@@ -52,17 +61,13 @@ class MaskFolder:
             return None
         found = search([source], reading)
         pictures = [each for each in found.images if not _BY_PRODUCT.search(each.name)]
-        masks, images = pictures, []
-        for is_mask in (lambda name: _MASK_WORD.search(_stem(name)), _is_in_mask_folder):
-            rest = [each for each in pictures if not is_mask(each.name)]
-            cores, named = {_core(e.name) for e in rest}, [e for e in pictures if is_mask(e.name)]
-            if any(_core(each.name) in cores for each in named):
-                masks, images = named, rest
-                break
-        if lost := [e for e in found.skipped if not images or is_mask(e.name)]:
+        is_mask = _rule_for([each.name for each in pictures])
+        if lost := [each for each in found.skipped if is_mask(each.name)]:
             raise InputError(
                 f"The mask {lost[0].name} cannot be used: {lost[0].reason}. Repair or remove it."
             )
+        masks = [each for each in pictures if is_mask(each.name)]
+        images = [each for each in pictures if not is_mask(each.name)]
         places = {each.place for each in found.images} - {each.place for each in images}
         return cls(found.root, masks, images, places) if masks else None
 
@@ -77,10 +82,11 @@ class MaskFolder:
 
         files, which_part = part_for(flag, self.masks, part_of, self.root)
         pairing, notices = _Pairing(self, images, reading, flag), [which_part]
-        lists = cache(lambda folder: self._list_for(folder, naming, reading))
+        paths = cache(self._list_above)
+        lists = cache(lambda path: _further_list(found_list(path, reading), naming.own))
         groups = defaultdict[Legend | None, list[tuple[ImageRef, ImageRef]]](list)
         for file in files:  # all are matched before any is decoded
-            listed = naming.listed or lists(PurePosixPath(file.name).parent)
+            listed = naming.listed or lists(paths(PurePosixPath(file.name).parent))
             groups[listed].append((file, pairing.image_of(file)))
         for listed, pairs in groups.items():
             marks, told = read_masks(pairs, listed, naming.own, naming.run, reading)
@@ -92,18 +98,9 @@ class MaskFolder:
         for notice in filter(None, dict.fromkeys(notices)):
             console.say(f"{flag}: {notice}")
 
-    def _list_for(
-        self, within: PurePath, naming: Naming, reading: ReadingSettings
-    ) -> Legend | None:
-        """The nearest. Further masks of a run whose classes have no names keep those."""
+    def _list_above(self, within: PurePath) -> Path | None:
         folders = [self.root / each for each in (within, *within.parents)]
-        listed = found_list(folders + [self.root.parent] * (self.root.name == _VOC_MASKS), reading)
-        names = tuple(each.name for each in classes_of(naming.own or ()))
-        has_names = not naming.own or (are_named(naming.own) and names != TWO_NAMES)
-        if listed and not has_names and not {*names} <= {each.name for each in listed}:
-            console.say("The run's classes keep their names. To name them, give --masks.")
-            return None
-        return listed
+        return list_in(*folders, *[self.root.parent] * (self.root.name == _VOC_MASKS))
 
     def _voc_subsets(self, reading: ReadingSettings) -> dict[str, str]:
         """VOC and CVAT keep all masks in one folder, and list each part's names."""
@@ -117,12 +114,25 @@ class MaskFolder:
         return subsets
 
 
-def found_list(folders: Sequence[Path], reading: ReadingSettings) -> Legend | None:
+def list_in(*folders: Path) -> Path | None:
     paths = (folder / name for folder in folders for name in _CLASS_LISTS)
-    if (path := next(filter(Path.is_file, paths), None)) is None:
+    return next(filter(Path.is_file, paths), None)
+
+
+def found_list(path: Path | None, reading: ReadingSettings) -> Legend | None:
+    if path:
+        console.say(f"The class names are read from {path}.")
+    return read_class_list(path, reading) if path else None
+
+
+def _further_list(listed: Legend | None, own: Legend | None) -> Legend | None:
+    """Names for classes that the run has without names would make each class two."""
+    names = tuple(each.name for each in classes_of(own or ()))
+    has_names = not own or (are_named(own) and names != TWO_NAMES)
+    if listed and not has_names and not {*names} <= {each.name for each in listed}:
+        console.say("The run's classes keep their names. To change them, give --masks.")
         return None
-    console.say(f"The class names are read from {path}.")
-    return read_class_list(path, reading)
+    return listed
 
 
 class _Pairing:
@@ -139,7 +149,8 @@ class _Pairing:
         fitting = self._nearest(file, fitting, self._images.root, True) or self._nearest(
             file, self._by_core.get(_core(file.name), []), self._images.root
         )
-        beside = self._nearest(file, self._beside.get(_core(file.name), []), self._root)
+        near = [e for e in self._beside.get(_core(file.name), ()) if _lies_with(file.name, e.name)]
+        beside = self._nearest(file, near, self._root)
         suffixes = {formats.suffix_of(each.name) for each in (*fitting, *beside)}
         if len(beside) == 1 and (len(suffixes) == 1 or len(fitting) != 1):
             return matcher.adopt(beside[0], str(self._root / beside[0].name))
@@ -171,8 +182,29 @@ class _Pairing:
         return [image for image, count in shared.items() if count == max(shared.values())]
 
 
-def _is_in_mask_folder(name: str) -> bool:
-    return any(map(_MASK_FOLDER.fullmatch, name.split("/")[:-1]))
+def _rule_for(names: Sequence[str]) -> Callable[[str], object]:
+    """Masks are told from images by their folders or their names, or else all are masks."""
+    if any(name.startswith(f"{_VOC_MASKS}/") for name in names):
+        return lambda name: name.startswith(f"{_VOC_MASKS}/")
+    rules: list[Callable[[str], object]] = [
+        lambda name: any(map(_MASK_FOLDER.fullmatch, name.split("/")[:-1])),
+        lambda name: _MASK_WORD.search(_stem(name).rpartition("/")[2]),
+    ]
+    for is_mask in rules:
+        others = defaultdict[str, list[str]](list)
+        for name in filterfalse(is_mask, names):
+            others[_core(name)].append(name)
+        if any(_lies_with(m, image) for m in filter(is_mask, names) for image in others[_core(m)]):
+            return is_mask
+    return lambda _: True
+
+
+def _lies_with(mask: str, image: str) -> bool:
+    """In the mask's folder or above it, or in one of images. Others may hold overlays."""
+    folder = image.rpartition("/")[0]
+    return f"/{mask}".startswith(f"/{folder}/".replace("//", "/")) or bool(
+        _IMAGE_FOLDER.search(folder)
+    )
 
 
 def _stem(name: str) -> str:
