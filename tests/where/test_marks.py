@@ -150,6 +150,8 @@ def test_stored_values_count_in_tiffs_of_few_bits(read, tmp_path):
     two = MASK.clip(0, 1).tolist()
     assert read(MASK > 0, None, "a.v2.tif")[0] == two  # tifffile's True shows black
     assert read(Image.fromarray(MASK > 0), None, "a.v2.tif")[0] == two
+    tifffile.imwrite(path := tmp_path / "two-bits.tif", MASK, bitspersample=2)
+    assert read(SimpleNamespace(save=path.replace), None, "a.v2.tif")[0] == MASK.tolist()
 
 
 BIG = MASK.repeat(4, 0).repeat(4, 1)

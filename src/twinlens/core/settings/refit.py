@@ -57,7 +57,8 @@ class QuestionFlags(_AddedFlags):
     """Find regions, from about 5 fully or partly marked images: a folder of masks named like
     them, or an export of COCO, CVAT, Label Studio or LabelMe."""
     classes: PathLike | None = example_flag(needs="masks")
-    """With --masks, a text file with one class name a line, from class 0."""
+    """With --masks, the class names: one a line from class 0, or a table of them with their
+    values or colours."""
     test: LabelSource | None = example_flag()
     """Examples that are only scored, outside --time: labels, a folder with good and defective
     subfolders, or masks. They change no choice."""

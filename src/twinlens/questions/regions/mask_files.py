@@ -77,11 +77,12 @@ class MaskFolder:
         subsets = self._voc_subsets(reading)
 
         def part_of(file: ImageRef) -> str:
-            folders = PurePosixPath(file.name).parent.parts
-            return " ".join([subsets.get(_stem(file.name), ""), *folders[::-1]])
+            return subsets.get(_stem(file.name)) or file.name.rpartition("/")[0]
 
         files, which_part = part_for(flag, self.masks, part_of, self.root)
-        pairing, notices = _Pairing(self, images, reading, flag), [which_part]
+        if which_part:
+            console.say(which_part)
+        pairing, notices = _Pairing(self, images, reading, flag), list[str]()
         paths = cache(self._list_above)
         lists = cache(lambda path: _further_list(found_list(path, reading), naming.own))
         groups = defaultdict[Legend | None, list[tuple[ImageRef, ImageRef]]](list)
@@ -95,7 +96,7 @@ class MaskFolder:
             for (file, image), each in zip(pairs, marks, strict=True):
                 require_size(each.numbers().shape[::-1], image, f"The mask {file.name}", reading)
                 yield file.name, image, each
-        for notice in filter(None, dict.fromkeys(notices)):
+        for notice in dict.fromkeys(notices):
             console.say(f"{flag}: {notice}")
 
     def _list_above(self, within: PurePath) -> Path | None:
