@@ -115,7 +115,12 @@ def _of_lines(content: str, told: str) -> list[_Row]:
             rows = rows if is_header or (is_numbered and is_whole) else None
         if rows or (is_header and not _in_one_form(lines[at + 2 :], told)):
             console.say(f"{told}: {line} is taken as a header.")
-            return rows or _as_names(lines[at + 1 :], told)
+            rows = rows or _as_names(lines[at + 1 :], told)
+            if mark in line and (
+                odd := [r.name for r in rows if mark in r.name and r == _Row(r.name)]
+            ):
+                raise InputError(f"{told} has the line {odd[0]}, unlike its header. Correct it.")
+            return rows
         if len(lines) == at + 2 or (at == 0 and _in_one_form(lines, told)):
             break
     return _in_one_form(lines, told) or _as_names(lines, told)
