@@ -122,7 +122,7 @@ def _by_folder(
         console.warn(
             f"{len(found.skipped):,} examples cannot be used, such as {each.name}: {each.reason}."
         )
-    if masks := masks_among(found.images, reading):
+    if masks := {each.name for each in masks_among(found.images, reading)}:
         console.say(f"{flag}: {len(masks):,} masks, such as {min(masks)}, are passed over.")
     names = [image.name for image in found.images if image.name not in masks]
     # A list's folder is no part of what it says.

@@ -19,9 +19,9 @@ _LOOKED_AT = 3
 _FLAT = 0.9  # the share of a mask's pixels that have one of its two commonest values
 
 
-def masks_among(images: Sequence[ImageRef], reading: ReadingSettings) -> set[str]:
-    """The names of those that are named and drawn as masks are. A part may be called a mask, and a
-    defect a label, so a few of each folder are looked at."""
+def masks_among(images: Sequence[ImageRef], reading: ReadingSettings) -> list[ImageRef]:
+    """Those that are named and drawn as masks are. A part may be called a mask, and a defect a
+    label, so a few of each folder are looked at."""
     paths = [PurePosixPath(image.name) for image in images]
     photographs = {path.with_suffix("") for path in paths if path.suffix.lower() == ".jpg"}
     by_folder = defaultdict[tuple[PurePosixPath, bool], list[ImageRef]](list)
@@ -33,8 +33,8 @@ def masks_among(images: Sequence[ImageRef], reading: ReadingSettings) -> set[str
     drawn = (
         own for own in by_folder.values() if all(_is_flat(i, reading) for i in own[:_LOOKED_AT])
     )
-    masks = {image.name for own in drawn for image in own}
-    return masks if len(masks) < len(images) else set()
+    masks = [image for own in drawn for image in own]
+    return masks if len(masks) < len(images) else []
 
 
 def _is_flat(image: ImageRef, reading: ReadingSettings) -> bool:

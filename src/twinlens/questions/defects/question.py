@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import compress
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -12,12 +13,14 @@ import torch
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.settings.refit import START
 from twinlens.core.settings.values import as_paths
+from twinlens.data.datasets.discovery import search
 from twinlens.errors import InputError
 from twinlens.model.decisions.audit import Audit
 from twinlens.model.patches.reading import PatchReader, Read
 from twinlens.model.spaces.features import sample_positions
 from twinlens.questions.base import Auditable, Examples, ExampleSource
 from twinlens.questions.defects.examples import read_audited, read_known
+from twinlens.questions.defects.ground_truth import masks_among
 from twinlens.questions.defects.head import ANOMALOUS, GOOD, DefectFinder, score_with
 from twinlens.questions.defects.learning import Normal, learn_normal, scores_by
 from twinlens.questions.defects.results import DefectOutcome, galleries_for, results_of
@@ -38,6 +41,10 @@ _COMPARED_WITH = 300  # unlabelled images, for an audit that twinlens did not dr
 
 class Defects(PatchQuestion[str, DefectOutcome], Auditable):
     answers = CLASS_NAMES
+
+    def own_files(self, sources: Sequence[Path], reading: ReadingSettings) -> set[str]:
+        folders = (search([path], reading).images for path in sources if path.is_dir())
+        return {mask.place for images in folders for mask in masks_among(images, reading)}
 
     def read(self, source: ExampleSource[str]) -> Sequence[Example[str | None]]:
         images, settings = source.images, source.settings

@@ -23,7 +23,7 @@ from twinlens.data.marks.shapes import (
     rectangle,
 )
 from twinlens.data.tables.columns import names_parts
-from twinlens.data.tables.tools.label_studio import Record, _annotations, _image_field, is_task
+from twinlens.data.tables.tools.label_studio import Record, annotations_of, image_field, is_task
 from twinlens.errors import InputError
 
 _PER_CENT = 100, 100
@@ -42,7 +42,7 @@ def read(records: Sequence[Record], path: Path) -> Export:
     for record in records:
         data = record["data"] if is_task(record) else record
         annotations = [*_regions(record, path)]
-        image = str(data[_image_field(data)])
+        image = str(data[image_field(data)])
         subset = next((str(data[key]) for key in data if names_parts(key)), "")
         listed = Drawing(path, image, None, None, subset, is_opinion=True)
         drawings += [_drawn(listed, regions) for regions in annotations] or [listed]
@@ -54,7 +54,7 @@ def _regions(record: Record, path: Path) -> Iterator[list[Record]]:
     if not is_task(record) and record["annotation_id"]:
         values = (each for value in record.values() if isinstance(value, list) for each in value)
         yield [each for each in values if isinstance(each, dict) and each.keys() & _KINDS]
-    for annotation in _annotations(record) if is_task(record) else ():
+    for annotation in annotations_of(record) if is_task(record) else ():
         results = annotation.get("result") or []
         results = [each for each in results if (each.get("value") or {}).keys() & _KINDS]
         if len({r.get("to_name") for r in results}) > 1 or any("item_index" in r for r in results):

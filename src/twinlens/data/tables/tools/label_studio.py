@@ -55,7 +55,7 @@ def as_exported(header: Sequence[str]) -> list[str]:
 
 def from_tasks(tasks: Sequence[Record], path: Path) -> Sheet:
     """A model's predictions are no labels. A task's ground truth overrules its other answers."""
-    given = [(at, t, each) for at, t in enumerate(tasks, 1) for each in _annotations(t) or [{}]]
+    given = [(at, t, each) for at, t in enumerate(tasks, 1) for each in annotations_of(t) or [{}]]
     answers = [_of_whole_image(each.get("result") or []) for _, _, each in given]
     if not any(answers) and any(each.get("result") for _, _, each in given):
         raise _no_choices(path)
@@ -155,17 +155,17 @@ def _about(data: Record) -> dict[str, Any]:
     """What a task's data says of its image."""
     kept = {k: v for k, v in data.items() if k == "group" or (names_parts(k) and split_of(str(v)))}
     checksum = checksum_in(data.get(_CHECKSUM))
-    return {_PATH: data.get(_image_field(data)), _CHECKSUM: checksum} | kept
+    return {_PATH: data.get(image_field(data)), _CHECKSUM: checksum} | kept
 
 
-def _image_field(data: Record) -> str:
+def image_field(data: Record) -> str:
     texts = {key: value for key, value in data.items() if isinstance(value, str)}
     keys = [key for key in (_PATH, _IMAGE, *texts) if key in texts]
     fitting = (k for k in keys if has_image_suffix(texts[k]) or _LOOKS_LIKE_IMAGE.match(texts[k]))
     return next(fitting, _IMAGE)
 
 
-def _annotations(task: Record) -> list[Record]:
+def annotations_of(task: Record) -> list[Record]:
     """Without those that were made from predictions in bulk, on which nobody spent any time."""
     given = task.get("annotations") or task.get("completions") or []
     given = [each for each in given if not (each.get("was_cancelled") or each.get("skipped"))]
@@ -187,7 +187,7 @@ def _of_whole_image(results: Sequence[Record]) -> dict[str, list[str]]:
 def _answer_keys(rows: Sequence[Record], in_order: bool, path: Path) -> list[str]:
     """The columns that annotators may have filled. Labels that were imported with the tasks must
     not be taken for their corrections."""
-    data = {*_BOOKKEEPING, _IMAGE, *(k for row in rows for k in (*_about(row), _image_field(row)))}
+    data = {*_BOOKKEEPING, _IMAGE, *(k for row in rows for k in (*_about(row), image_field(row)))}
     filled = dict.fromkeys(k for row in rows for k, value in row.items() if value and k not in data)
     keys = [k for k in filled if not any(_is_of_regions(row.get(k)) for row in rows)]
     values = {k: {n for row in rows for n in tags_in(cell_text(_chosen(row.get(k))))} for k in keys}
