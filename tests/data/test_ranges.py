@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import tifffile
 import torch
+from scipy.spatial.distance import pdist
 
 import twinlens
 from twinlens.core.settings.reading import ReadingSettings
@@ -48,14 +49,22 @@ def way(tmp_path_factory):
 
 
 def test_only_what_lies_beyond_the_range_is_tinted(way):
-    way, values = replace(way, value_range=(1000, 2000)), np.full((20, 20), 1200.0)
-    values[0, :5] = 2000, 3000, 5000, 0, np.nan
-    pixels = shown(values, way)
-    assert (pixels[1:] == 51).all()
-    expected = [[255] * 3, [255, 128, 192], [255, 64, 160], [0, 64, 128], [0] * 3]
-    assert pixels[0, :5].tolist() == expected
+    way = replace(way, value_range=(1000, 2000), known=replace(way.known, plain=(0.0, 1.0)))
+    values = np.full((20, 20), 1200.0)
+    values[0, :7] = 2000, 3000, 5000, 12000, 500, -3000, np.nan
+    pixels = shown(values, way).astype(int)
+    assert (pixels[1:] == 51).all() and (pixels[0, 0] == 255).all() and not pixels[0, 6].any()
+    assert pdist(pixels[0, :7]).min() > 50
     assert (shown(values, replace(way, known=None))[0, :3] == 255).all()
     assert Preprocessing.from_json(json.loads(json.dumps(asdict(way)))) == way
+
+
+def test_peaks_that_are_ordinary_in_the_set_are_only_clipped(tmp_path):
+    peaks = np.linspace(1500, 3500, 20)
+    images = [changed(each, np.s_[0, :3], peak) for each, peak in zip(land(), peaks, strict=True)]
+    way = surveyed(tmp_path, images)
+    assert shown(images[-1], way)[0, 0].tolist() == [255] * 3
+    assert np.ptp(shown(changed(images[0], np.s_[0, :3], 9000), way)[0, 0]) > 100
 
 
 def test_what_a_given_range_cuts_off_in_most_images_is_only_clipped(tmp_path):

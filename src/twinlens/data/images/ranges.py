@@ -15,7 +15,9 @@ ValueRange = tuple[float, float]
 Blank = Literal["black", "white"]
 
 CUSTOMS: tuple[ValueRange, ...] = (0.0, 1.0), (0.0, 255.0)  # of 8-bit pictures in a wider type
-HOT, COLD = (255, 0, 128), (0, 128, 255)  # the colours of what is far above, and far below
+# Below the range and above it: the first colour, and the one that it turns into far out.
+COLD, HOT = ((0, 128, 255), (0, 255, 64)), ((255, 0, 128), (64, 0, 255))
+HALF_TINTED, HALF_TURNED = 0.25, 4  # lights beyond the plain ones
 SATURATED = (32767, 65535)  # what sensors write for it, and tiling for the fill
 # GIS tools mark missing floats with values near the type's limit, or with -9999.
 _HUGE_FLOAT, _CUSTOMARY_NO_DATA = 1e30, (-9999, -32768)
@@ -34,7 +36,7 @@ class Known:
     """The lights of the images that a model was made from."""
 
     plain: ValueRange
-    """Those that are only clipped. They pass 0 and 1 if a given range cuts off most images."""
+    """Those that are only clipped. They reach from 0 to 1, and as far as ordinary images do."""
     limits: ValueRange
     """An image with many beyond them is unlike any that the model knows."""
     blanks: tuple[Blank, ...] = ()
@@ -153,9 +155,11 @@ def tint(shown: np.ndarray, lights: np.ndarray, plain: ValueRange) -> None:
     """
     bands = lights.transpose(2, 0, 1)
     above, below = reduce(np.fmax, bands) - plain[1], plain[0] - reduce(np.fmin, bands)
-    for excess, colour in ((below, np.array(COLD)), (above, np.array(HOT))):
+    for excess, (near, far) in ((below, np.array(COLD)), (above, np.array(HOT))):
         beyond = np.nonzero(excess > 0)
-        shown[beyond] = np.rint(colour + (shown[beyond] - colour) / (1 + excess[beyond][:, None]))
+        by = excess[beyond][:, None]
+        colour = far + (near - far) / (1 + by / HALF_TURNED)
+        shown[beyond] = np.rint(colour + (shown[beyond] - colour) / (1 + by / HALF_TINTED))
 
 
 def blank_of(low: float, high: float) -> Blank | None:

@@ -15,6 +15,7 @@ _MOST_VALUES, _POINTS = 1 << 20, 1001
 _EDGE = round(_CLIPPED * (_POINTS - 1))
 # An image does not count if it reaches this many times as far as nine in ten do.
 _FAR, _USUAL = 3.0, 0.9
+_SCATTER = 4.5  # median deviations of the images' extremes, which are three of a Gaussian's
 _ROOM = 0.5  # of the span of the known values, on each side of them
 _WITH_PEAKS = 0.5  # of the images, whose extremes must still fit the range
 
@@ -81,18 +82,28 @@ def _with_peaks(low: float, high: float, quantiles: np.ndarray) -> ValueRange:
     return float(min(low, darkest)), float(max(high, brightest))
 
 
+def _plain(usual: ValueRange, lights: np.ndarray) -> ValueRange:
+    """As far as ordinary images' extremes scatter. Tinting every bright roof costs accuracy."""
+    ends = lights[:, [0, -1]]
+    low, high = middle = np.median(ends, axis=0)
+    down, up = _SCATTER * np.median(np.abs(ends - middle), axis=0)
+    return float(min(usual[0], low - down)), float(max(usual[1], high + up))
+
+
 def known_values(shown: ValueRange, spreads: list[Spread], taught: list[Spread]) -> Known:
     """An image that is mostly far out, or blank, counts only as an example or among many such."""
     kind = Counter(each.dtype.kind for each in spreads).most_common(1)[0][0]
     taught = [each for each in taught if each.dtype.kind == kind or not each.blank_in(shown)]
     lights = np.array([each.lights(shown) for each in spreads])  # (images, points)
-    plain = _with_peaks(0.0, 1.0, lights)
-    reach, middles = (_FAR - 1) * (plain[1] - plain[0]), lights[:, _POINTS // 2]
-    near = lights[(middles >= plain[0] - reach) & (middles <= plain[1] + reach)]
+    usual = _with_peaks(0.0, 1.0, lights)
+    reach, middles = (_FAR - 1) * (usual[1] - usual[0]), lights[:, _POINTS // 2]
+    near = lights[(middles >= usual[0] - reach) & (middles <= usual[1] + reach)]
     counted = np.vstack([near, *(each.lights(shown) for each in taught)])[:, _EDGE:-_EDGE]
-    low, high = float(counted.min(initial=plain[0])), float(counted.max(initial=plain[1]))
+    low, high = float(counted.min(initial=usual[0])), float(counted.max(initial=usual[1]))
     counts = Counter(each.blank_in(shown) for each in spreads if each.dtype.kind == kind)
     blanks = {blank for blank, count in counts.items() if count > (1 - _USUAL) * len(spreads) + 1}
     blanks |= {each.blank_in(shown) for each in taught}
     room = _ROOM * (high - low)
-    return Known(plain, (low - room, high + room), tuple(sorted(filter(None, blanks))))
+    return Known(
+        _plain(usual, lights), (low - room, high + room), tuple(sorted(filter(None, blanks)))
+    )

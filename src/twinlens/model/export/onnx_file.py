@@ -21,7 +21,7 @@ from torch.export import Dim
 from twinlens.core.system import console, destinations, replacing, storage
 from twinlens.core.system.writer import Writer
 from twinlens.data.images.preprocessing import Preprocessing
-from twinlens.data.images.ranges import COLD, HOT
+from twinlens.data.images.ranges import COLD, HALF_TINTED, HALF_TURNED, HOT
 from twinlens.errors import InputError, TwinlensError, import_extra
 from twinlens.model.export.folders import EXAMPLE_IMAGE, as_comments, input_notes
 from twinlens.model.export.graphs import Graph, graph_of
@@ -292,8 +292,10 @@ def _scaling_code(way: Preprocessing) -> list[str]:
         f"    light = (np.atleast_3d(values).astype(float) - {black!r}) / {white - black!r}",
         "    shown = np.rint(255 * np.nan_to_num(light).clip(0, 1))",
         f"    below, above = {low!r} - light.min(axis=2), light.max(axis=2) - {high!r}",
-        f"    for excess, colour in ((below, {COLD}), (above, {HOT})):",
-        "        shown = np.rint(colour + (shown - colour) / (1 + np.fmax(excess, 0)[..., None]))",
+        f"    colours = np.array({[COLD, HOT]})",
+        "    for by, (near, far) in zip(np.fmax([below, above], 0)[..., None], colours):",
+        f"        colour = far + (near - far) / (1 + by / {HALF_TURNED})",
+        f"        shown = np.rint(colour + (shown - colour) / (1 + by / {HALF_TINTED}))",
         "    return shown.astype(np.uint8)",
         "",
     ]
