@@ -29,7 +29,7 @@ from twinlens.encoders.spec import EncoderSpec
 from twinlens.errors import InputError
 from twinlens.methods.base import Method
 
-FORMAT_VERSION, _NOTE_VERSION = 1, 2
+FORMAT_VERSION, _NOTE_VERSION = 1, 3
 _KEY = "twinlens_encoder"
 _METHOD = "method/"  # where a checkpoint keeps the method's tensors
 
@@ -107,7 +107,7 @@ def read_checkpoint_encoder(path: Path) -> tuple[Encoder, Preprocessing] | None:
     try:
         note = dict(json.loads(text))
         check_format_version(note, _NOTE_VERSION, path)
-        if note["format_version"] < _NOTE_VERSION:
+        if note["format_version"] == 1:  # later ones lack only fields with defaults
             from twinlens.runs.migrations.models import upgraded_checkpoint_note
 
             note = upgraded_checkpoint_note(note)

@@ -21,7 +21,7 @@ from twinlens.model.decisions.promises import Decisions
 from twinlens.model.head import ClassHead
 from twinlens.model.model import Branch, Model
 
-FORMAT_VERSION = 6
+FORMAT_VERSION = 7
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 EARLIER_MODEL = "earlier-model"  # in a run folder, until the run that overwrites it has finished
 

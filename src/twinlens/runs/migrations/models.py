@@ -1,4 +1,4 @@
-"""Saved models of format 1, in the present format.
+"""Saved models of formats 1 and 6, in the present format.
 
 Nothing is written. A run keeps its encoders' folders as they were, also after it is converted.
 """
@@ -14,6 +14,8 @@ Json = Mapping[str, Any]
 
 def upgraded_model(config: Json, origin: str) -> Json:
     """From what config.json holds. The arrays need no change: they are a student's kind."""
+    if config["format_version"] == 6:  # it lacks only fields whose defaults are what it did
+        return config
     if config["format_version"] != 1:
         raise InputError(
             f"{origin} has format_version {config['format_version']}, which no release of twinlens "
