@@ -3,7 +3,13 @@ import timm
 import torch
 from random_weights import assert_same_features, normalised, random_images, scramble
 
-from twinlens.encoders.building import build_encoder, encoder_with_weights, spec_of_architecture
+from twinlens.core.settings.recipes import Backbone
+from twinlens.encoders.building import (
+    build_encoder,
+    encoder_with_weights,
+    random_encoder,
+    spec_of_architecture,
+)
 from twinlens.encoders.loading import load_encoder
 from twinlens.encoders.vit import VitEncoder
 from twinlens.errors import InputError
@@ -148,6 +154,14 @@ def test_other_models_compute_what_timm_does_and_refuse_masks(name):
     assert encoder.width == reference(images).shape[1]
     with pytest.raises(InputError, match="no tokens to mask"):
         encoder(images, torch.zeros(2, 1).long())
+
+
+def test_a_random_dinov3_takes_the_recipes_shape_and_reads_its_class_token():
+    shape = Backbone(name="vit_small_patch16_dinov3", patch_size=8, width=32, depth=2, heads=2)
+    encoder, images = scramble(random_encoder(shape, 32)), random_images(2, 32)
+    tokens = encoder.backbone.forward_features(normalised(images))
+    assert tokens.shape[1:] == (1 + 4 + 16, 32)
+    assert_same_features(encoder(images), tokens[:, 0])
 
 
 def test_loading_weights_leaves_the_random_stream_alone():

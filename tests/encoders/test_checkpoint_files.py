@@ -297,6 +297,7 @@ def test_files_that_hold_no_usable_encoder_get_one_message(tmp_path):
         (torch.zeros(3), "no weights"),
         ({"epoch": 3}, "not weights .epoch"),
         (mlp().state_dict(), "no ViT or ResNet"),
+        ({"storage_tokens": torch.zeros(1)}, "@vit_small_patch16_dinov3"),
         (state | {"conv1.0.weight": torch.tensor(1.0)}, "fit no ViT or ResNet"),
         (state | {"bn1.bias": state["bn1.bias"] * torch.nan}, "bn1.bias .* not finite"),
     ]:

@@ -12,6 +12,7 @@ from safetensors.torch import load_file, save_file
 from timm.models._hub import save_for_hf
 
 from twinlens.core.system.hardware import Hardware
+from twinlens.encoders.building import at_fixed_size
 from twinlens.encoders.loading import load_encoder
 from twinlens.errors import InputError
 from twinlens.training.adapt.start import Start
@@ -75,7 +76,7 @@ def test_sharded_models_compute_what_transformers_does(kind, settings, tmp_path)
     encoder, family = load_encoder(str(tmp_path)), kind.partition("Model")[0]
     family = family.removesuffix("Vision").removesuffix("ForImageClassification")
     processor = getattr(transformers, f"{family}ImageProcessor")()
-    for images in (random_images(2, encoder.spec.size), random_images(2, 16, 56)):
+    for images in (random_images(2, encoder.spec.size), random_images(2, 24, 56)):
         pixels = normalised(images, processor.image_mean, processor.image_std)
         pooled, patches = own_output(model, pixels)
         trunk, top = encoder.split(1)
@@ -96,6 +97,15 @@ def test_a_masked_tower_sees_only_the_kept_patches(kind, settings, tmp_path):
     )
     expected, _ = own_output(model, normalised(images, encoder.spec.mean, encoder.spec.std))
     assert_same_features(encoder(images, keep), expected)
+
+
+@pytest.mark.parametrize(("kind", "settings"), [KINDS[6], KINDS[7]])
+def test_a_tower_shrinks_its_positions_far_as_timm_does(kind, settings, tmp_path):
+    saved(kind, settings, tmp_path)
+    encoder, images = load_encoder(str(tmp_path)), random_images(2, 16)
+    expected = encoder.backbone(normalised(images, encoder.spec.mean, encoder.spec.std))
+    assert_same_features(encoder(images), expected)
+    assert_same_features(at_fixed_size(encoder, 16)(images), expected)
 
 
 def test_an_early_clip_folder_loads(tmp_path):

@@ -126,6 +126,7 @@ def test_a_gated_model_names_its_terms(server, status):
         {"model_type": "dinov3_vit", "key_bias": True},
         {"model_type": "siglip", "vision_config": {"num_attention_heads": 7}},
         {"model_type": "clip", "vision_config": None},
+        {"model_type": "clip", "vision_config": {"layer_norm_eps": []}},
         {"architecture": "resnet_of_tomorrow"},
         {"architecture": "test_resnet", "model_args": {"in_chans": 13}},
         {"architecture": "test_vit", "model_args": {"mystery": 1}},

@@ -192,14 +192,17 @@ def at_fixed_size(encoder: Encoder, size: int) -> Encoder:
     if takes_any_size(spec.architecture):
         spec = replace(spec, options=spec.options | {"img_size": size})
         if "pos_embed" in weights:
+            new = backbone.patch_embed.dynamic_feat_size((size, size))
+            old = backbone.patch_embed.grid_size
+            # Only the plain ViT can do without: the others are as timm runs them.
+            always = spec.antialias_positions or type(backbone) is not VisionTransformer
             weights["pos_embed"] = resample_abs_pos_embed(
                 weights["pos_embed"],
-                new_size=backbone.patch_embed.dynamic_feat_size((size, size)),
-                old_size=backbone.patch_embed.grid_size,
+                new_size=new,
+                old_size=old,
                 num_prefix_tokens=0 if backbone.no_embed_class else backbone.num_prefix_tokens,
                 interpolation=spec.interpolation,
-                # Only the plain ViT can do without: the others are as timm runs them.
-                antialias=spec.antialias_positions or type(backbone) is not VisionTransformer,
+                antialias=always or new[0] < spec.antialias_below * old[0],
             )
     return encoder_with_weights(spec, weights, spec.source).requires_grad_(False)
 
@@ -238,7 +241,7 @@ def random_encoder(backbone: Backbone, size: int) -> Encoder:
     }
     options = {key: value for key, value in shape.items() if value is not None}
     try:
-        encoder = build_encoder(dataclasses.replace(spec, options=options))
+        encoder = build_encoder(dataclasses.replace(spec, options=spec.options | options))
     except InputError as error:
         raise InputError(
             f"{backbone.name} cannot be built with {options} ({error.__cause__}). "

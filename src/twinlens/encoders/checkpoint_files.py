@@ -123,6 +123,11 @@ def _infer_architecture(backbone: FoundBackbone, path: Path) -> tuple[EncoderSpe
     weights = {key: value for key, value in backbone.weights.items() if key != "mask_token"}
     if any(key.startswith("encoder.layers.encoder_layer_") for key in weights):
         weights = {_from_torchvision(key): value for key, value in weights.items()}
+    if "storage_tokens" in weights:
+        raise InputError(
+            f"{path} looks like DINOv3, whose shapes do not show all of it. Give its timm name "
+            f"too, as in {path}@vit_small_patch16_dinov3_qkvb.lvd1689m."
+        )
     try:
         if any(re.match(r"blocks\.\d+\.attn\.", key) for key in weights):
             return _vit(dict(weights), backbone)

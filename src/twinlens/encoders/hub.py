@@ -8,6 +8,7 @@ from pathlib import Path
 
 from twinlens.core.settings.values import DEFAULT_ENCODER
 from twinlens.core.system import console
+from twinlens.encoders.names import path_hint
 from twinlens.encoders.weight_files import WEIGHTS, has_weights, weight_files
 from twinlens.errors import InputError, TwinlensError
 
@@ -34,8 +35,9 @@ def hub_folder(name: str, check: Callable[[Path], object]) -> Path:
         config = try_to_load_from_cache(repository, CONFIG, revision=wanted)
         if isinstance(config, str) and has_weights(folder := Path(config).parent):
             # transformers caches a model without its processor, which holds the pixel statistics.
-            is_known = try_to_load_from_cache(repository, PROCESSORS[0], revision=wanted)
-            if not is_known and b'"model_type"' in Path(config).read_bytes():
+            known = [try_to_load_from_cache(repository, f, revision=wanted) for f in PROCESSORS]
+            is_open = None in known and not any(isinstance(each, str) for each in known)
+            if is_open and b'"model_type"' in Path(config).read_bytes():
                 with suppress(TwinlensError):  # the loader then says what it assumes
                     _first_of(repository, PROCESSORS, folder.name)
             return folder
@@ -92,10 +94,11 @@ def _download(repository: str, file: str, revision: str | None) -> Path | None:
             raise InputError(
                 f"{repository} has no revision {revision}. Correct it, or leave it out."
             ) from error
+        no_path = f"There is no run, file or folder {repository}.{path_hint(repository)} "
         if status in (401, 404) or isinstance(error, errors.HFValidationError):
             raise InputError(
-                f"There is no run, file or folder {repository}, and the Hugging Face Hub shows no "
-                "model of that name. Check the spelling, or run hf auth login if it is private."
+                f"{no_path}The Hugging Face Hub shows no model of that name either. Check the "
+                "spelling, or run hf auth login if the model is private."
             ) from error
         if getattr(error, "errno", None) in _DISK_FAULTS or "os error 28" in str(error):
             raise TwinlensError(
@@ -106,7 +109,7 @@ def _download(repository: str, file: str, revision: str | None) -> Path | None:
         fault = f"HTTP {status}" if status else " ".join(str(cause).split())[:200]
         is_named = file != CONFIG or repository in PINNED_REVISIONS
         raise InputError(
-            ("" if is_named else f"There is no run, file or folder {repository}. ")
+            ("" if is_named else no_path)
             + f"Could not download the encoder {repository} from {constants.ENDPOINT} ({fault}), "
             "and it is not cached. Connect to the network, check your proxy, SSL_CERT_FILE and "
             "HF_HUB_OFFLINE, and try again, or give --encoder a local weights file or folder."

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from twinlens.core.system import console
 from twinlens.encoders.building import empty_encoder, filled
 from twinlens.encoders.checkpoint_files import load_checkpoint_file
@@ -88,8 +90,10 @@ def _described(folder: Path, source: str, architecture: str | None) -> tuple[Enc
                 spec = with_processor(spec, processor.get("image_processor", processor))
         if len(spec.mean) != 3 or spec.options.get("in_chans", 3) != 3:
             raise InputError(f"{source} does not take three colours. Choose another encoder.")
-        if min(spec.std) <= 0 or spec.size < 1:
-            raise ValueError("its size and its pixels' deviation must be positive")
+        sizes = [spec.options.get(key, 1) for key in ("num_heads", "rope_temperature")]
+        eps = 1 if spec.norm_eps is None else spec.norm_eps + 0.0
+        if not all(np.min(each) > 0 for each in (*sizes, eps, spec.size, spec.std)):
+            raise ValueError("its sizes, epsilon and pixel deviation must be positive")
         licence = PINNED_LICENCES.get(source) or card_licence(folder / CARD) or spec.licence
         return empty_encoder(replace(spec, source=source, licence=licence)), family
 

@@ -55,12 +55,17 @@ def is_like_timms(name: str) -> bool:
     return timm.is_model(name) or bool(is_family)
 
 
-def absent(name: str) -> InputError:
-    """For a name that was most likely meant as a path."""
+def path_hint(name: str) -> str:
+    """A sentence, with a leading space, that offers a like name in the same folder; or nothing."""
     path = Path(name).expanduser()
     close = difflib.get_close_matches(path.name, [each.name for each in path.parent.glob("*")], 1)
-    hint = f"Did you mean {Path(name).with_name(close[0])}?" if close else "Check the path."
+    return f" Did you mean {Path(name).with_name(close[0])}?" if close else ""
+
+
+def absent(name: str) -> InputError:
+    """For a name that was most likely meant as a path."""
     return InputError(
-        f"The run or encoder {name} does not exist. {hint} A published encoder goes by its Hugging "
-        "Face id, such as facebook/dinov2-small, or its timm name."
+        f"The run or encoder {name} does not exist.{path_hint(name) or ' Check the path.'} A "
+        "published encoder goes by its Hugging Face id, such as facebook/dinov2-small, or its timm "
+        "name."
     )

@@ -21,6 +21,9 @@ ACTIVATIONS = {
     "quick_gelu": "quick_gelu",
 }
 _HALF: Colour = (0.5, 0.5, 0.5)
+# transformers never antialiases a tower's positions. At 80 px that takes SigLIP 2's accuracy on
+# flowers from 89% to 32%, and at 112 px to 66%. At 144 px it makes no difference.
+_ANTIALIAS_BELOW = 0.6
 _RESNETS = {"basic": "resnet18", "bottleneck": "resnet50"}
 # A config leaves out what equals its model's default.
 _BASE = {"hidden_size": 768, "intermediate_size": 3072, "num_hidden_layers": 12}
@@ -66,7 +69,9 @@ def transformers_spec(config: Config, origin: str) -> EncoderSpec:
         return _siglip(tower, is_naflex=family == "siglip2")
     if family == "clip":
         spec = _vit("vit_base_patch16_clip_224", tower, **_projection(config))
-        return replace(spec, mean=OPENAI_CLIP_MEAN, std=OPENAI_CLIP_STD)
+        return replace(
+            spec, mean=OPENAI_CLIP_MEAN, std=OPENAI_CLIP_STD, antialias_below=_ANTIALIAS_BELOW
+        )
     options = {"qkv_bias": tower.get("qkv_bias", True)}
     if not family.startswith("dinov2"):
         spec = _vit("vit_base_patch16_224", tower, **options)
@@ -156,4 +161,6 @@ def _siglip(tower: Config, is_naflex: bool) -> EncoderSpec:
         tower = {**tower, "image_size": math.isqrt(tower["num_patches"]) * tower["patch_size"]}
     pooling = {} if tower.get("vision_use_head", True) else {"global_pool": "avg", "fc_norm": False}
     spec = replace(_vit("vit_base_patch16_siglip_224", tower, **pooling), mean=_HALF, std=_HALF)
-    return replace(spec, interpolation="bilinear", antialias_positions=True) if is_naflex else spec
+    if is_naflex:
+        return replace(spec, interpolation="bilinear", antialias_positions=True)
+    return replace(spec, antialias_below=_ANTIALIAS_BELOW)

@@ -5,6 +5,7 @@ their positions, which are added to the tokens or turn each block's queries and 
 """
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any, get_args
 
@@ -123,7 +124,8 @@ class VitEncoder(Encoder):
         if not isinstance(rows, torch.SymInt) and (rows, columns) == (old_rows, old_columns):
             return table
         antialias = self.spec.antialias_positions or isinstance(self.backbone, Eva)
-        how = (self.spec.interpolation, antialias, table.dtype, table.device)
+        below = math.inf if antialias else self.spec.antialias_below
+        how = (self.spec.interpolation, below, table.dtype, table.device)
         # An exporter traces with placeholder tensors, which must not enter the cache.
         resizing = _resizing.__wrapped__ if torch.compiler.is_compiling() else _resizing
         with torch.autocast(table.device.type, enabled=False):
@@ -201,10 +203,17 @@ def _rotary(rope: Any, rows: int, columns: int) -> Tensor:
 @functools.cache
 @torch.inference_mode(False)  # the cached matrix may later meet a gradient
 def _resizing(
-    old: int, new: int, mode: str, antialias: bool, dtype: torch.dtype, device: torch.device
+    old: int, new: int, mode: str, below: float, dtype: torch.dtype, device: torch.device
 ) -> Tensor:
-    """The (new, old) matrix that resizes one axis: what interpolation makes of the identity."""
+    """The (new, old) matrix that resizes one axis: what interpolation makes of the identity.
+
+    It antialiases where `new` is less than `below` times `old`.
+    """
     exact = dtype if torch.compiler.is_compiling() else torch.float64  # ONNX resizes no doubles
     identity = torch.eye(old, dtype=exact)[None, None]
-    matrix = F.interpolate(identity, (new, old), mode=mode, antialias=antialias)[0, 0]
+    resized = functools.partial(F.interpolate, identity, (new, old), mode=mode)
+    matrix = resized(antialias=below == math.inf)[0, 0]
+    if 0 < below < math.inf:  # by a tensor, since an exported graph learns `new` only as it runs
+        is_small = torch.arange(new)[-1:] + 1 < below * old
+        matrix = torch.where(is_small, resized(antialias=True)[0, 0], matrix)
     return matrix.to(device, dtype)
