@@ -23,8 +23,9 @@ class EncoderSpec:
     small_stem: bool = False  # the papers' CIFAR ResNet: a 3×3 stem of stride 1, no max-pool
     norm_eps: float | None = None  # LayerNorm's, where it is not the architecture's own
     antialias_positions: bool = False  # timm resizes positions so; DINOv2 and MSN do not
-    antialias_below: float = 0.0  # the others too, at less than this share of their side
-    interpolation: Literal["bicubic", "bilinear"] = "bicubic"  # of the positions
+    # The repr keys interrupted work, so these two, which follow from the source, stay out of it.
+    antialias_below: float = field(default=0.0, repr=False)  # a share of the positions' side
+    interpolation: Literal["bicubic", "bilinear"] = field(default="bicubic", repr=False)
     source: str = "random weights"
     licence: str = "unknown"
     history: tuple[str, ...] = ()  # what was done to it since, as in "adapted by msn"
