@@ -42,12 +42,6 @@ def read(tmp_path):
         "| id | name |\n|---|---|\n| 0 | bare land |\n| 1 | road |\n| 2 | water |",
         "-1 __ignore__\n0 bare land\n1 road\n2 water",
         "# label:color_rgb:parts:actions\nbare land:::\nroad::kerb,lane:\nwater:::",
-        "path: ../data\nnc: 3\nnames: ['bare land', road, water]",  # YOLO
-        "train: images\r\nnames:\r\n  0: bare land\r\n  1: road # paved\r\n  2: water",
-        "names:\n- bare land\n- road\n- water",
-        '["bare land", "road", "water"]',
-        '{"id2label": {"0": "bare land", "1": "road", "2": "water"}, "size": 3}',
-        '{"bare land": 0, "road": 1, "water": 2}',
     ],
 )
 def test_lists_of_names(read, content):
@@ -61,15 +55,11 @@ def test_lists_of_names(read, content):
         "10 20 30 bare land\n60 16 152\troad\n226 169 41 water",  # CamVid
         "name,r,g,b\nbare land (10, 20, 30)\nroad,60,16,152\nwater #e2a929",
         "name,b,g,r\nbare land,30,20,10\nroad,152,16,60\nwater,41,169,226",
-        'name,color\nbare land,"(10, 20, 30)"\nroad,3c1098\nwater,"rgb(226,169,41)"',
-        "bare land,10,20,30,255\nroad,60,16,152,255\nwater,226,169,41,255",
+        'name,color\nbare land,"(10, 20, 30)"\nroad,#3c1098\nwater,"rgb(226,169,41)"',
         '0 10 20 30 0 0 0 "bare land"\n1 60 16 152 1 1 1 "road"\n2 226 169 41 1 1 1 "water"',
         "INTERPOLATION:EXACT\n0,10,20,30,255,bare land\n1,60,16,152,255,road\n"
         "2,226,169,41,255,water",  # QGIS
         "0 bare land 10 20 30 0\n1 road 60 16 152 255\n2 water 226 169 41 255",  # 3D Slicer
-        '{"bare land": [10, 20, 30], "road": "#3c1098", "water": [226, 169, 41]}',
-        '{"classes": [{"title": "bare land", "color": "#0A141E"}, {"title": "road", "color": '
-        '"#3C1098"}, {"title": "water", "color": [226, 169, 41]}]}',
     ],
 )
 def test_lists_of_colours(read, content):
@@ -87,13 +77,16 @@ def test_columns_may_come_in_any_order_with_gaps_in_the_values(read):
             else [mark.join(map(str, each)) for each in ("RGB", *COLOURS)],
         ]
         for order in itertools.permutations(columns):
+            if not (has_header or is_hex) and order[0] is columns[2] and order[1] is columns[0]:
+                continue  # of four numbers in a row, the first is the value
             content = "\n".join([*map(mark.join, zip(*order, strict=True))][not has_header :])
             try:
                 assert read(content) == [*zip(values, NAMES, COLOURS, strict=True)], content
-            except twinlens.InputError as error:  # the red of these colours counts up as well
-                assert "which number is the value" in str(error)
-                assert not (is_hex or has_header or order[1] is columns[1])
-    assert read("a,200,0,0,1\nb,0,90,0,2") == [(1, "a", (200, 0, 0)), (2, "b", (0, 90, 0))]
+            except twinlens.InputError as error:
+                assert not has_header and order[:2] != tuple(columns[:2]), content
+                assert "with a header" in str(error) or "twice" in str(error)
+    found = read("1 zone 1 255 0 0\n2 zone 2 0 255 0")
+    assert found == [(1, "zone 1", (255, 0, 0)), (2, "zone 2", (0, 255, 0))]
 
 
 @pytest.mark.parametrize(
@@ -104,6 +97,8 @@ def test_columns_may_come_in_any_order_with_gaps_in_the_values(read):
         ["red", "green", "blue"],
         ["other", "person, individual", "3D print"],
         ["0", "1", "2"],
+        ["background", "class", "label"],
+        ["none", "ratio 1:2", "ratio 1:3"],
     ],
 )
 def test_names_that_look_like_more(read, names):
@@ -115,13 +110,15 @@ def test_names_that_look_like_more(read, names):
     [
         ("land\nland\nwater", "lists land twice"),
         ("1,land\n1,road", "lists 1 twice"),
-        ("land\n1,road\n2,water", "not all are of that form"),
-        ("0,land\n1,road\nwater", "not all are of that form"),
+        ("land\n1,road\n2,water", "numbers are unclear"),
+        ("0,land\n1,road\nwater", "numbers are unclear"),
         ("name,id,trainId\nroad,7,0\nwall,12,3", "both id and trainId"),
         ("Pixel Value,Class\n0,land\nn/a,road\n7,water", "has 'n/a' under Pixel Value"),
-        ("1,2,3,4,road\n5,6,7,8,wall", "which number is the value"),
-        ('{"size": {"width": 3}}', "does not give each class a name"),
-        ("names: [a, b", "no list of classes"),
+        ("Pixel Value,Class\n0E+00,land\n1E+00,road", "numbers are unclear"),
+        ("land,0,0,0,0\nroad,1,255,0,0", "numbers are unclear"),
+        ('{"0": "land", "1": "road"}', "is JSON"),
+        ("nc: 2\nnames: [road, water]", "leave out the background"),
+        ("names:\n  0: road\n  1: water", "leave out the background"),
         ("", "from 1 to 255 classes"),
     ],
 )

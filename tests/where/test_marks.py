@@ -7,14 +7,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import tifffile
-from PIL import Image, ImageFilter, ImageOps
+from PIL import Image, ImageOps
 
 import twinlens
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.settings.refit import RefitSettings
 from twinlens.data.datasets.discovery import find_images
 from twinlens.data.marks.class_list import read_class_list
-from twinlens.data.marks.marks import classes_of, map_colours
+from twinlens.data.marks.marks import USUAL_COLOURS, classes_of, map_colours
 from twinlens.questions.base import ExampleSource
 from twinlens.questions.regions.examples import read_marked, under_one_legend
 from twinlens.questions.regions.pairing import Naming
@@ -135,7 +135,7 @@ def test_0_and_transparency_can_be_unmarked(read):
     [
         (MASK, None, "a.v2.jpg", "is a JPEG"),
         (MASK + 1, NAMES, "a.v2.png", "holds 3, which is no class"),
-        (np.arange(192, dtype=np.uint8).reshape(12, 16), None, "a.v2.png", "192 different values"),
+        (np.arange(192, dtype=np.uint8).reshape(12, 16) % 50, None, "a.v2.png", "50 different"),
         (MASK.astype(np.float32) / 4, None, "a.v2.tif", "holds fractions"),
         (COLOURS[MASK], NAMES, "a.v2.png", "has the colour #0a141e, and no class has"),
         (np.array([0, 1, 3], np.uint8)[MASK], NAMES, "a.v2.png", "holds 3, which is no class"),
@@ -285,7 +285,7 @@ def test_later_masks_and_the_runs_own_are_read_as_the_first(run, tmp_path, mask,
     assert run.read("--masks", "kept") == first | later
 
 
-def test_what_was_erased_or_smoothed_in_a_map_is_unmarked(run):
+def test_what_was_erased_in_a_map_is_unmarked(run):
     run.read("--masks", "masks", {"a.png": 255 * TWO})
     drawn, names = run.draw(TWO)
     erased = np.array(drawn.convert("RGBA"))
@@ -293,9 +293,6 @@ def test_what_was_erased_or_smoothed_in_a_map_is_unmarked(run):
     assert run.read("--add", "m", {"b.png": erased})["b.png"] == named(
         255 - 254 * TWO, "- foreground"
     )
-    soft = drawn.convert("RGB").filter(ImageFilter.GaussianBlur(0.6))
-    found = np.array(run.read("--add", "m", {"b.png": soft})["b.png"])
-    assert ((found == names) | (found == "?")).all() and (found == names).mean() > 0.7
     assert run.read("--add", "m", {"b.png": np.asarray(drawn)})["b.png"] == names  # bare numbers
     erased[:8] = 1, 2, 3, 255
     with pytest.raises(twinlens.InputError, match="has the colour #010203"):
@@ -386,45 +383,63 @@ def test_numbered_objects_are_one_class(run):
     found = run.read("--masks", "many", {"a.png": objects(300), "b.png": objects(2)})
     assert found == {"a.png": two(300), "b.png": two(2)}
     assert run.read("--add", "more", {"c.png": objects(3)}) == {"c.png": two(3)}
-    found = run.read("--masks", "some", {"a.png": objects(12), "b.png": objects(5)})
-    assert found == {"a.png": two(12), "b.png": two(5)}
-    with pytest.raises(twinlens.InputError, match="If they number objects"):
-        run.read("--masks", "few", {"a.png": objects(6)})
-    assert run.read("--masks", "few", None, "cell") == {"a.png": two(6, "cell")}
-    same = run.read("--masks", "organs", {"a.png": objects(6), "b.png": objects(6)})
-    assert len(np.unique(same["a.png"])) == 7
+    assert run.read("--masks", "few", {"a.png": objects(2)}, "cell") == {"a.png": two(2, "cell")}
     assert run.read("--masks", "images", {"a_cp_masks.tif": objects(2)}) == {"a.png": two(2)}
 
 
-def test_blurred_black_and_white_masks(run):
-    soft = np.asarray(Image.fromarray(255 * TWO).filter(ImageFilter.GaussianBlur(0.5)))
-    files = {"a.jpg": encoded(255 * TWO, "JPEG", quality=70), "b.png": soft, "c.jpg": 0 * TWO}
+def test_classes_of_one_part_each_are_no_objects(run, capsys):
+    organs = {"a.png": objects(12), "b.png": objects(11)}
+    found = run.read("--masks", "organs", organs)
+    assert found["a.png"] == named(objects(12), [*map(str, range(13))])
+    assert "If the values number objects" in " ".join(capsys.readouterr().err.split())
+    for listed in "background\nliver", "background,liver,spleen":
+        with pytest.raises(twinlens.InputError, match="is no class"):
+            run.read("--masks", "organs", None, listed)
+
+
+def test_thin_classes_and_popular_colours_are_kept(run):
+    lines = np.zeros_like(BIG)
+    lines[1:42:6] = np.arange(1, 8)[:, None]
+    names = "a b c d e f g h"
+    listed = names.replace(" ", "\n")
+    for at, mask in enumerate((36 * lines, with_palette(lines, USUAL_COLOURS[7::-1]))):
+        run.known.clear()
+        assert run.read("--masks", f"m{at}", {"a.png": mask}, listed) == {
+            "a.png": named(lines, names)
+        }
+    found = run.read("--masks", "colours", {"a.png": np.dstack([lines, 0 * lines, 9 * lines])})
+    assert len(np.unique(found["a.png"])) == 8
+
+
+def test_a_list_that_may_lack_the_background_is_doubted(run, capsys):
+    run.read("--masks", "masks", {"a.png": BIG}, "cat\ndog\ncow\nhen")
+    assert "leaves out the background" in " ".join(capsys.readouterr().err.split())
+
+
+def test_black_and_white_jpegs(run):
+    files = {"a.jpg": encoded(255 * TWO, "JPEG", quality=70), "b.png": 255 * TWO, "c.jpg": 0 * TWO}
     two, none = (named(each, "background foreground") for each in (TWO, 0 * TWO))
     assert run.read("--masks", "masks", files) == {"a.png": two, "b.png": two, "c.png": none}
     with pytest.raises(twinlens.InputError, match="is a JPEG"):
         run.read("--masks", "three", {"a.jpg": np.array([0, 128, 255], np.uint8)[BIG]})
 
 
-def test_strokes_on_a_copy_of_the_photograph(run):
-    paints = np.array([(0, 0, 255), (0, 255, 0), (255, 0, 0)] + [(0, 0, 0)] * 253, np.uint8)
-    is_painted = STROKES[..., None] < 255
-    found = run.read("--masks", "m", {"a.png": np.where(is_painted, paints[STROKES], photograph())})
-    assert found["a.png"] == named(STROKES, "#0000ff #00ff00 #ff0000")
-    glazed = np.where(is_painted, paints[STROKES] // 2 + photograph() // 2, photograph())
-    for copy in (glazed, photograph()):
-        with pytest.raises(twinlens.InputError, match="Paint on an empty layer"):
-            run.read("--masks", "m", {"a.png": copy})
+def test_strokes_on_a_copy_of_the_photograph_are_refused(run):
+    with pytest.raises(twinlens.InputError, match="Paint on an empty layer"):
+        run.read("--masks", "m", {"a.png": photograph() * (STROKES[..., None] == 255)})
 
 
-@pytest.mark.parametrize("orientation", [2, 3, 6])
-def test_a_mask_fits_its_photograph_whether_or_not_exif_was_heeded(run, tmp_path, orientation):
+@pytest.mark.parametrize("orientation", [3, 6])
+def test_a_mask_is_turned_by_exif_only_if_its_size_asks_for_it(run, orientation, capsys):
     (exif := Image.Exif())[274] = orientation
     run.write({f"turned/{n}.jpg": encoded(photograph(), "JPEG", exif=exif) for n in "ab"})
     shown = np.asarray(
         ImageOps.exif_transpose(Image.open(io.BytesIO(encoded(BIG, "PNG", exif=exif))))
     )
     found = run.read("--masks", "masks", {"a.png": BIG, "b.png": shown}, images="turned")
-    assert found["a.jpg"] == found["b.jpg"] == named(shown, "0 1 2")
+    assert found["b.jpg"] == named(shown, "0 1 2")
+    assert found["a.jpg"] == named(shown if orientation == 6 else BIG, "0 1 2")
+    assert "EXIF" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -447,6 +462,8 @@ def test_a_mask_takes_no_namesake_from_another_folder(run):
     for at, name in enumerate(("plate2/s.png", "test/t.png")):
         with pytest.raises(twinlens.InputError, match="has no image"):
             run.read("--masks", f"masks{at}", {name: BIG})
+    with pytest.raises(twinlens.InputError, match="marked twice"):  # neither mask is an image
+        run.read("--masks", "masks", {"a.png": BIG, "old_masks/a.png": BIG})
     with pytest.raises(twinlens.InputError, match="Export the project as JSON"):
         run.read("--masks", "brush", {"task-1-annotation-2-by-1-tag-Cell-0.png": BIG})
 

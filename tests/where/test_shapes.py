@@ -310,9 +310,9 @@ def test_what_survives_a_later_shape_and_what_does_not():
 
 
 def test_corners_far_beyond_the_image_are_cut_off():
-    wedge = Polygon([np.array([[0.25, 0], [9e6 + 0.25, 9e6], [-9e6, 9e6]])])
+    wedge = Polygon([np.array([[0.25, 0], [9e4 + 0.25, 9e4], [-9e4, 9e4]])])
     assert (stacked([Figure("a", wedge)], (WIDTH, HEIGHT)) == np.tri(HEIGHT, WIDTH)).all()
-    assert stacked([Figure("a", ellipse([0, 0], [5e6, 5e6]))], (WIDTH, HEIGHT)).all()
+    assert stacked([Figure("a", ellipse([0, 0], [5e4, 5e4]))], (WIDTH, HEIGHT)).all()
     assert not stacked([Figure("a", ellipse([-50, 5], [9, 9]))], (WIDTH, HEIGHT)).any()
 
 
@@ -401,7 +401,7 @@ def test_an_image_that_a_tool_renamed_is_found(read, name):
 def test_a_file_with_its_picture_first_counts_and_a_sidecar_does_not(tmp_path):
     save(tmp_path / "images/a.v2.jpg")
     save(tmp_path / "marks/a.json", {"note": "A" * 1_200_000} | labelme(LABELME_ROAD))
-    save(tmp_path / "marks/about.json", {"camera": "any"})
+    save(tmp_path / "marks/about.json", {"camera": "any", "images": [{"name": "a"}]})
     assert list(marked(tmp_path / "marks", tmp_path / "images")) == ["a.v2.jpg"]
     save(tmp_path / "marks/b.json", "")
     with pytest.raises(twinlens.InputError, match=r"b\.json is empty"):

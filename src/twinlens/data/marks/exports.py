@@ -21,8 +21,8 @@ WHAT_MASKS_IS = (
     "folder of LabelMe files."
 )
 _OF_AN_EXPORT = re.compile(
-    rb'"(?:shapes|imageData|annotations|annotation_id|completions|categories)"\s*:'
-    rb'|"images"\s*:\s*\[\s*\{|<annotations[\s>]'
+    rb'"(?:shapes|annotations|annotation_id|completions|categories)"\s*:|<annotations[\s>]'
+    rb'|"imageData"\s*:\s*"|"images"\s*:\s*\[\s*\{[^}]*"file_name"'  # of a file that is cut short
 )
 
 
@@ -57,8 +57,9 @@ def _candidates(names: Iterable[PurePath]) -> list[PurePath]:
     """Beside its instances, COCO has files of captions and the like for the same images."""
     own = (name for name in names if name.suffix.lower() in SUFFIXES)
     found = sorted(name for name in own if not any(map(formats.is_clutter, name.parts)))
-    has_instances = any(coco.INSTANCES.fullmatch(each.name) for each in found)
-    return [each for each in found if not (has_instances and coco.OTHER_TASKS.fullmatch(each.name))]
+    parts = {part[1] for each in found if (part := coco.INSTANCES.fullmatch(each.name))}
+    others = {f"{task}_{part}.json" for task in coco.OTHER_TASKS for part in parts}
+    return [each for each in found if each.name not in others]
 
 
 def _holds_marks(file: IO[bytes]) -> bool:

@@ -1,12 +1,12 @@
 """From masks to marks, all by one legend. A run's own maps are known by their colours."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy import ndimage
 
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.system.console import listed_briefly
@@ -24,6 +24,7 @@ from twinlens.data.marks.marks import (
     classes_of,
     counts_of,
     hex_colour,
+    is_background,
     map_colours,
 )
 from twinlens.data.marks.meaning import Meaning
@@ -31,62 +32,68 @@ from twinlens.data.marks.rasters import (
     AS_PNG,
     BLACK,
     BLANK,
-    BLURRED,
     CLEAR,
     MOST_UNNAMED,
     Mask,
     Shade,
-    are_objects,
     read_raster,
 )
 from twinlens.errors import InputError
 
-_MOSTLY = 0.75
+_MOSTLY, _NEARLY_ALL = 0.75, 0.9
 _CELLPOSE = re.compile(r"_cp_masks\.[^/]*$")
-# Of values that are one part each: more are doubtful as classes, and more still are objects.
-_FEW_PARTS, _MANY_PARTS = 4, 8
+_IF_OBJECTS = "If the values number objects, give --classes a file with the objects' one name."
 
 
 def read_masks(
-    pairs: Sequence[tuple[ImageRef, ImageRef]],
+    files: Sequence[ImageRef],
     listed: Legend | None,
     own: Legend | None,
     run: Legend,
     reading: ReadingSettings,
 ) -> tuple[list[Marks], list[str]]:
-    """The marks of each pair of a mask and its image, and notices.
+    """Each file's marks, and notices.
 
     `run` is the legend of the run's marks, and `own` too if these masks continue them.
     """
-    known = {c.colour for c in (*(listed or ()), *run) if c.colour} | {*USUAL_COLOURS}
-    readers = [partial(read_raster, file, image, known, reading) for file, image in pairs]
-    masks = [read()[0] for read in readers]  # only one is held at its full size
-    if any(mask.notice in BLURRED for mask in masks):
-        readers = [partial(read, is_blurred=True) for read in readers]
-        masks = [read()[0] for read in readers]
-    meaning = _known_beforehand(masks, listed, own, run)
-    others = [mask for mask in masks if not _is_map(mask, masks, meaning, run)]
-    _learn_objects(meaning, others, lambda mask: readers[masks.index(mask)]()[1])
+    masks = {read_raster(file, reading)[0]: file for file in files}
+    meaning = _known_beforehand([*masks], listed, own, run)
+    others = [mask for mask in masks if not _is_map(mask, [*masks], meaning, run)]
+    two = meaning.two_classes()
+    if two and _number_objects({each: masks[each] for each in others}, meaning, reading):
+        meaning.take_as_objects(two)
     meaning.learn(others)
-    greys, marks, counts = meaning.are_colours(others), [], np.zeros(256, np.int64)
-    legend, maps = (
-        tuple(dict.fromkeys(meaning.legend)),
-        {m.name for m in masks} - {m.name for m in others},
-    )
-    for mask, read in zip(masks, readers, strict=True):
-        drawn = _drawn_classes(mask, legend, run, bool(own)) if mask.name in maps else {}
-        numbers = np.array(_numbers(mask, meaning, drawn, greys), np.uint8)[read()[1]]
+    legend, greys = tuple(dict.fromkeys(meaning.legend)), meaning.are_colours(others)
+    marks, counts = [], np.zeros(256, np.int64)
+    for mask, file in masks.items():  # read again, so that only one is held at its full size
+        drawn = {} if mask in others else _drawn_classes(mask, legend, run, bool(own))
+        table = np.array(_numbers(mask, meaning, drawn, greys), np.uint8)
+        numbers = table[read_raster(file, reading)[1]]
         counts += counts_of(numbers)
         marks.append(Marks.of(legend, numbers))
-    notices = [*dict.fromkeys(mask.notice for mask in masks if mask.notice), *meaning.notices]
-    if meaning.is_open and counts[0] > _MOSTLY * counts.sum() and np.count_nonzero(counts) > 2:
-        notices.append(
-            f"Class 0 covers {counts[0] / counts.sum():.0%} of the masks. If it stands for what "
-            f"you left out, give --classes with {NO_MARK} as its first line."
+    notices = [mask.notice for mask in masks if mask.notice]
+    return marks, [*notices, *meaning.notices, *_doubts(meaning, counts)]
+
+
+def _doubts(meaning: Meaning, counts: np.ndarray) -> Iterator[str]:
+    """Of readings that no mask can confirm. `counts` has the pixels of each number."""
+    if len(classes := classes_of(meaning.legend)) < 2:
+        return
+    first, last, share = classes[0], classes[-1], counts[0] / counts.sum()
+    if meaning.is_open and len(classes) > 2 and last.value > 0:
+        yield f"Each of the {len(classes)} values is taken as a class. {_IF_OBJECTS}"
+    if share <= _MOSTLY:
+        return
+    if meaning.is_open and np.count_nonzero(counts) > 2:
+        yield (
+            f"Class 0 covers {share:.0%} of the masks. If it stands for what you left out, give "
+            f"--classes with {NO_MARK} as its first line."
         )
-    if meaning.is_open and np.count_nonzero(counts[:UNMARKED]) > 3:
-        notices.append("Each value is a class. If they number objects, give --classes one name.")
-    return marks, notices
+    elif not (meaning.is_settled or counts[last.number] or is_background(first.name)):
+        yield (
+            f"{first.name} covers {share:.0%} of the masks, and {last.name} nothing. If the class "
+            "list leaves out the background, as YOLO's do, put that first."
+        )
 
 
 def _known_beforehand(
@@ -116,16 +123,17 @@ def _is_map(mask: Mask, masks: Sequence[Mask], meaning: Meaning, run: Legend) ->
     if not mask.is_coloured:
         return False
     usual = {*USUAL_COLOURS} - meaning.by_colour.keys()
+    others = [each for each in masks if not (each.is_coloured and each.colours <= usual)]
+    if mask.has_palette and not (run or others):  # these colours are popular: trust the indexes
+        return False
     if meaning.legend:
         usual &= {*map_colours(classes_of(run or meaning.legend))}
         return bool(mask.colours & usual) and (
             meaning.is_settled or mask.colours <= {*usual, BLACK}
         )
     # With nothing else to go by, the masks beside it must be such as have no colours for maps.
-    others = [each for each in masks if not (each.is_coloured and each.colours <= usual)]
-    return mask not in others and {True} == {
-        not each.is_coloured or (CLEAR in each.shades and len(each.painted) == 1) for each in others
-    }
+    are_plain = all(not e.is_coloured or (CLEAR in e.shades and len(e.painted) < 2) for e in others)
+    return bool(others) and are_plain and mask not in others
 
 
 def _drawn_classes(mask: Mask, legend: Legend, run: Legend, by_name: bool) -> dict[Colour, int]:
@@ -139,40 +147,32 @@ def _drawn_classes(mask: Mask, legend: Legend, run: Legend, by_name: bool) -> di
     return {colour: number for colour, number in pairs if number in number_of.values()}
 
 
-def _learn_objects(
-    meaning: Meaning, masks: Sequence[Mask], places: Callable[[Mask], np.ndarray]
-) -> None:
-    """Cellpose, StarDist and napari give each object a number, and those are no classes."""
-    held = [{s.value for s in mask.painted if s.value not in (0, UNMARKED)} for mask in masks]
-    counts = [
-        len(mask.painted) - 1 if None in own else len(own)
-        for mask, own in zip(masks, held, strict=True)
-    ]
-    is_known = all(
-        s.value in meaning.by_value or s.colour in meaning.by_colour or s.value == UNMARKED
-        for mask in masks
-        for s in mask.painted
-    )
-    if not (two := meaning.two_classes()) or is_known or ANY_OTHER in meaning.by_value:
-        return
+def _number_objects(
+    masks: Mapping[Mask, ImageRef], meaning: Meaning, reading: ReadingSettings
+) -> bool:
+    """Cellpose, StarDist and napari give each object a number. A few may as well be organs or
+    layers, so it takes Cellpose's file names, a list of one name, or more than can be classes.
+    """
+    values, known = {s.value for mask in masks for s in mask.painted}, meaning.by_value
+    is_left_out = UNMARKED in values and UNMARKED - 1 not in values
+    if None in values or values <= known.keys() or ANY_OTHER in known or is_left_out:
+        return False
     if all(_CELLPOSE.search(mask.name) for mask in masks):
-        meaning.take_as_objects(two)
-        return
-    # Classes are the same in every image, but each image numbers its own objects from 1.
-    are_counted = all(own == {*range(1, len(own) + 1)} for own in held)
-    are_counted &= len({*counts}) > 1 or len(masks) == 1
-    most = max(counts)
-    are_likely = most > MOST_UNNAMED or (not meaning.is_open and most >= _FEW_PARTS)
-    if (are_likely or (are_counted and most > _FEW_PARTS)) and all(
-        mask.has_background and are_objects(places(mask)) for mask in masks
-    ):
-        if not are_likely and (most <= _MANY_PARTS or len(masks) == 1):
-            raise InputError(
-                f"The mask {masks[counts.index(most)].name} has {most} values of one part each. "
-                "If they number objects, give --classes with the one name of them all. If they "
-                "are classes, list them there."
-            )
-        meaning.take_as_objects(two)
+        return True
+    if not {1, 2} <= values or (meaning.legend and 0 not in known and len(known) > 1):
+        return False
+    if meaning.has_one_name:
+        return "," not in meaning.legend[0].name  # or else it is several names on one line
+    fullest = max(masks, key=lambda mask: len(mask.painted))
+    count, highest = len(fullest.painted), fullest.painted[-1].value or 0
+    if count <= MOST_UNNAMED or count < _NEARLY_ALL * highest:
+        return False
+    places = read_raster(masks[fullest], reading)[1]
+    parts = [
+        ndimage.label(places[box] == at, np.ones((3, 3)))[1]
+        for at, box in enumerate(ndimage.find_objects(places), 1)
+    ]
+    return parts.count(1) >= _NEARLY_ALL * len(parts)  # a smoothed edge's greys are scattered
 
 
 def _numbers(mask: Mask, meaning: Meaning, drawn: Mapping[Colour, int], greys: bool) -> list[int]:
@@ -207,7 +207,8 @@ def _numbers(mask: Mask, meaning: Meaning, drawn: Mapping[Colour, int], greys: b
 def _refusal(mask: Mask, shade: Shade, legend: Legend, is_by_value: bool) -> InputError:
     if len(mask.shades) > MOST_UNNAMED + len(legend):
         return InputError(
-            f"The mask {mask.name} has {len(mask.shades):,} different values. {AS_PNG}"
+            f"The mask {mask.name} has {len(mask.shades):,} different values. {AS_PNG} "
+            f"{_IF_OBJECTS}"
         )
     if shade.colour and not is_by_value:
         return InputError(
@@ -224,5 +225,5 @@ def _refusal(mask: Mask, shade: Shade, legend: Legend, is_by_value: bool) -> Inp
     return InputError(
         f"The mask {mask.name} holds {shade.value}, which is no class. The classes are "
         f"{listed_briefly([*listed])}. List them all in --classes, with the background; the name "
-        f"{NO_MARK} stands for no mark."
+        f"{NO_MARK} stands for no mark. {_IF_OBJECTS}"
     )

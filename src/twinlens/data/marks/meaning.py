@@ -45,6 +45,11 @@ class Meaning:
     def by_colour(self) -> dict[Any, int]:
         return {each.colour: each.number for each in reversed(self.legend) if each.colour}
 
+    @property
+    def has_one_name(self) -> bool:
+        """As a list has that names only what lies on the background."""
+        return len(classes_of(self.legend)) == 1 and not self.is_open and not self.is_settled
+
     def learn(self, masks: Sequence[Mask]) -> None:
         self._learn_transparency(masks)
         if ANY_OTHER in self.by_value:
@@ -126,8 +131,7 @@ class Meaning:
         classes, two = classes_of(self.legend), self.two_classes()
         lines = [c for c in self.legend if c in classes or (c.number == UNMARKED > c.value >= 0)]
         is_binary = every - {0} == {UNMARKED} and UNMARKED not in self.by_value
-        is_one_named = len(classes) == 1 and not self.is_open and not self.is_settled
-        if two and (is_binary or (is_one_named and len(values) == 2 and 0 in every)):
+        if two and (is_binary or (self.has_one_name and len(values) == 2 and 0 in every)):
             self._relist([replace(two[0], value=0), replace(two[1], value=(top := values[-1]))])
             self.notices.append(
                 f"The masks hold only 0 and {top}, so {top} is a class: {two[1].name}."

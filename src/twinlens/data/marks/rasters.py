@@ -1,6 +1,5 @@
 """One mask's file, as the few shades that were meant and each pixel's place among them."""
 
-from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,8 +11,8 @@ from scipy import ndimage
 
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.data.datasets.sources import ImageRef
-from twinlens.data.images.decoders import Decoded, Samples, UnreadableImage
-from twinlens.data.images.reading import decode_source, named_errors, read_image
+from twinlens.data.images.decoders import Decoded, Samples
+from twinlens.data.images.reading import decode_source, named_errors
 from twinlens.data.images.rendering import upright
 from twinlens.data.marks.marks import UNMARKED, USUAL_COLOURS, Colour
 from twinlens.errors import InputError
@@ -21,14 +20,8 @@ from twinlens.errors import InputError
 AS_PNG = "Paint on an empty layer, in one flat value for each class, and export that as PNG."
 MOST_UNNAMED = 32  # more values are no classes, unless a list names them
 BLACK = 0, 0, 0
-BLURRED = (
-    "The masks are blurred, and are read as black and white.",
-    "The masks' smoothed edges are unmarked.",
-)
 _WHITE_16_BIT, _CLEAR, _BLANK = 65535, -1, -2
 _NEARLY = 32  # grey levels from black or white, as JPEG leaves them
-_SAME = 8  # grey levels by which two programs' decodings of a photograph may differ
-_BLENDS = 6  # fewer values that lie only in thin lines are thin classes
 _PHOTOMETRIC_TAG, _SOFTWARE_TAG, _NO_DATA_TAG = 262, 305, 42113
 
 
@@ -65,25 +58,12 @@ class Mask:
         return {each.colour for each in self.shades if each.colour and not each.is_clear}
 
     @property
-    def has_background(self) -> bool:
-        return any(each == CLEAR or each.value == 0 or each.colour == BLACK for each in self.shades)
-
-    @property
     def is_coloured(self) -> bool:
         return self.has_palette or any(each.value is None for each in self.shades)
 
 
-def read_raster(
-    file: ImageRef,
-    image: ImageRef,
-    known: Collection[Colour],
-    reading: ReadingSettings,
-    is_blurred: bool = False,
-) -> tuple[Mask, np.ndarray]:
-    """Also each pixel's place in the shades, upright. `known` colours are never taken as blends.
-
-    If others of its set are blurred, a few blends are enough to show that it is.
-    """
+def read_raster(file: ImageRef, reading: ReadingSettings) -> tuple[Mask, np.ndarray]:
+    """Also each pixel's place in the shades, upright."""
     with named_errors(file):
         decoded = decode_source(file, reading.max_pixels)
     if decoded.more_pages:
@@ -93,23 +73,15 @@ def read_raster(
     codes, is_colour = _codes(samples := _samples(decoded, palette, is_grey), file)
     if decoded.orientation > 1:
         codes = np.asarray(upright(Image.fromarray(codes.astype(np.int32)), decoded.orientation))
-    found, notice, is_jpeg = np.unique(codes), "", decoded.format == "JPEG"
-    has_blends = len(found) >= _BLENDS and np.count_nonzero((found > 127) & (found < 255)) > 1
-    may_be_two = is_grey and not is_colour and (is_jpeg or is_blurred or has_blends)
-    if may_be_two and _is_black_and_white(codes, found, is_jpeg):
-        codes, notice = (codes > 127) * np.uint8(255), BLURRED[0]
-    elif is_jpeg:
-        raise InputError(f"The mask {file.name} is a JPEG, which blurs its values. {AS_PNG}")
-    elif is_colour and (is_blurred or len(found) > _BLENDS):
-        painted = _off_photograph(codes, image, reading) if len(found) > MOST_UNNAMED else codes
-        flat = _flat(painted, known, 0 if painted is not codes else 1 if is_blurred else _BLENDS)
-        if flat is not None:
-            on_image = "The masks are painted on their images, which count as transparent."
-            codes, notice = flat, BLURRED[1] if painted is codes else on_image
-    found = np.unique(codes) if notice else found
+    notice = ""
+    if decoded.format == "JPEG":
+        if is_colour or not _is_black_and_white(codes):
+            raise InputError(f"The mask {file.name} is a JPEG, which blurs its values. {AS_PNG}")
+        codes, notice = (codes > 127) * np.uint8(255), "JPEG masks are read as black and white."
+    found = np.unique(codes)
     if samples.no_data is not None and found[0] < 0:
         notice = f"The masks declare {samples.no_data:g} as no data."
-    if len(found) > _WHITE_16_BIT:
+    if len(found) > (256 if is_colour else _WHITE_16_BIT):
         raise InputError(f"The mask {file.name} has {len(found):,} different values. {AS_PNG}")
     places = np.empty(codes.shape, np.min_scalar_type(len(found)))
     for row, own in zip(places, codes, strict=True):  # by rows, as an index takes 8 bytes
@@ -132,20 +104,6 @@ def read_raster(
     is_map &= isinstance(content, Image.Image) and len(content.getpalette() or ()) == 3 * 256
     shades = [*map(shade, found.tolist())]
     return Mask(file.name, shades, not is_grey, numbers if is_map else [], notice), places
-
-
-def are_objects(places: np.ndarray) -> bool:
-    """Whether nearly every shade is one part, and no step of a gradient. Place 0 is neither."""
-    left, right = places[:, :-1], places[:, 1:]
-    steps = np.count_nonzero((left != right) & (left > 0) & (right > 0))
-    if 3 * steps > np.count_nonzero((places > 0) & (places < places.max())):
-        return False
-    spare = 1 + int(places.max()) // 10
-    for at, box in enumerate(ndimage.find_objects(places), 1):
-        spare -= box is not None and ndimage.label(places[box] == at, np.ones((3, 3)))[1] > 1
-        if not spare:
-            return False
-    return True
 
 
 def _palette(content: Image.Image | Samples) -> list[Colour]:
@@ -208,38 +166,8 @@ def _codes(content: Samples, file: ImageRef) -> tuple[np.ndarray, bool]:
     return codes, is_colour
 
 
-def _is_black_and_white(greys: np.ndarray, found: np.ndarray, is_jpeg: bool) -> bool:
-    """With other greys only along the edges. JPEG also leaves them on the plains, but faint."""
-    if found[0] < 0 or not 255 - _NEARLY < found[-1] <= 255:
-        return not found.any()
-    low, high = (_NEARLY, 255 - _NEARLY) if is_jpeg or len(found) > 2 * _BLENDS else (0, 255)
-    return not ndimage.minimum_filter((greys > low) & (greys < high), 5).any()
-
-
-def _off_photograph(codes: np.ndarray, image: ImageRef, reading: ReadingSettings) -> np.ndarray:
-    """With what a copy of the image still shows of it as transparent."""
-    with suppress(UnreadableImage):
-        shown = np.asarray(read_image(image, max_pixels=reading.max_pixels))
-        if shown.shape[:2] == codes.shape:
-            gaps = (abs((codes >> by & 255) - shown[..., at]) for at, by in enumerate((16, 8, 0)))
-            same = np.logical_and.reduce([gap <= _SAME for gap in gaps])
-            if len(np.unique(codes[same])) > MOST_UNNAMED // 2:
-                return np.where(same, _CLEAR, codes)
-    return codes
-
-
-def _flat(codes: np.ndarray, known: Collection[Colour], least: int) -> np.ndarray | None:
-    """Without a soft brush's blends, which fill no square. None if they are few, or nearly all."""
-    across = (codes[:, :-2] == codes[:, 1:-1]) & (codes[:, 1:-1] == codes[:, 2:])
-    is_flat = across[:-2] & across[1:-1] & across[2:]
-    is_flat &= (codes[:-2, :-2] == codes[1:-1, :-2]) & (codes[1:-1, :-2] == codes[2:, :-2])
-    is_flat[:, 1:] &= ~is_flat[:, :-1]  # the first of each run is enough
-    flat = [
-        *np.unique(codes[:-2, :-2][is_flat]),
-        _CLEAR,
-        *(int.from_bytes(bytes(c)) for c in known),
-    ]
-    blends = codes[is_blend := ~np.isin(codes, flat, kind="table")]
-    if len(blends) >= 0.75 * np.count_nonzero(codes >= 0) or len(np.unique(blends)) < least:
-        return None
-    return np.where(is_blend, _BLANK, codes)
+def _is_black_and_white(greys: np.ndarray) -> bool:
+    """JPEG leaves other greys along the edges, but they fill no square of 5 px."""
+    if greys.max() <= 255 - _NEARLY:
+        return not greys.any()
+    return not ndimage.minimum_filter((greys > _NEARLY) & (greys < 255 - _NEARLY), 5).any()

@@ -19,7 +19,7 @@ Size = tuple[int, int]  # width and height
 _STROKE_WIDTH = 3
 _ELLIPSE_CORNERS = 128
 _FARTHEST = 1e7
-_LONGEST_OUTLINE = 1e7  # px; pycocotools takes up to 80 bytes for each
+_LONGEST_OUTLINE = 5e6  # px; pycocotools takes up to 80 bytes for each
 _LARGEST_MASK = 4  # times its image's area
 
 
@@ -45,7 +45,7 @@ class Polygon:
     def patch(self, size: Size) -> Patch:
         scale, patches = np.divide(size, self.frame or size), []
         for part in (each for each in self.parts if len(each) > 2):
-            (runs,) = coco_mask.frPyObjects([_near(part * scale, size).ravel()], *size[::-1])
+            (runs,) = coco_mask.frPyObjects([_checked(part * scale).ravel()], *size[::-1])
             patches.append(Runs(coco_lengths(runs["counts"]), (0, 0, *size), True).patch(size))
         if len(patches := [each for each in patches if each.inside.size]) < 2:
             return next(iter(patches), _NOTHING)
@@ -66,10 +66,8 @@ class Inked:
     points: np.ndarray  # (n, 2)
 
     def patch(self, size: Size) -> Patch:
-        low, high = self.points.min(axis=0), self.points.max(axis=0)
-        if self.kind == "ellipse" and (high - low).max() > 10 * max(size):  # Pillow walks its rim
-            return ellipse((low + high) / 2, (high - low) / 2).patch(size)
-        points = _near(self.points, size) if self.kind == "polygon" else np.array([low, high])
+        box = np.array([self.points.min(axis=0), self.points.max(axis=0)])
+        points = _checked(self.points if self.kind == "polygon" else box)
         corner, ink = _sheet_for(points, 1, size)
         getattr(ImageDraw.Draw(ink), self.kind)((points - corner).ravel().tolist(), fill=1)
         return _cut(np.asarray(ink), corner, size)
@@ -188,19 +186,9 @@ def _turned(outline: np.ndarray, degrees: float, pivot: np.ndarray) -> Polygon:
     return Polygon([outline])
 
 
-def _near(corners: np.ndarray, size: Size) -> np.ndarray:
-    """Cut off far beyond the image, since filling takes time and memory by the outline's length."""
-    if np.abs(corners).max() > (far := 3 * max(size)):
-        for axis, limit in (0, -far), (0, far), (1, -far), (1, far):
-            ends = np.roll(corners, -1, axis=0)
-            at = np.flatnonzero((corners[:, axis] < limit) != (ends[:, axis] < limit))
-            steps = ends[at] - corners[at]
-            crossings = (
-                corners[at] + steps * ((limit - corners[at, axis]) / steps[:, axis])[:, None]
-            )
-            corners = np.insert(corners, at + 1, crossings, axis=0)
-        corners = corners.clip(-far, far)
-    if np.abs(corners[1:] - corners[:-1]).sum() > _LONGEST_OUTLINE:
+def _checked(corners: np.ndarray) -> np.ndarray:
+    """Filling takes time and memory by the outline's length, also beyond the image."""
+    if np.abs(corners - np.roll(corners, 1, axis=0)).sum() > _LONGEST_OUTLINE:
         raise ValueError(f"an outline is over {_LONGEST_OUTLINE:,.0f} px long")
     return corners
 

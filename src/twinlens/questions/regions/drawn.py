@@ -34,6 +34,8 @@ def from_exports(
     chosen, which_part = part_for(
         flag, listed, lambda each: _part_name(each, source), source, lambda each: each.figures
     )
+    if which_part:
+        console.say(which_part)
     if not any(each.figures for each in chosen):
         return
     by_image = defaultdict[object, list[Drawing]](list)
@@ -69,8 +71,6 @@ def from_exports(
             f"{flag} {source} holds polygons, so its {len(others):,} pictures, such as "
             f"{others[0]}, are not read as masks. If they are, give them a folder of their own."
         )
-    if which_part:
-        console.say(which_part)
     console.say(f"{flag}: {painter.notice}")
     if undrawn := sum(each.figures is None for each in chosen):
         console.say(f"{flag}: {undrawn:,} listed images have no shapes, and count as unmarked.")

@@ -18,10 +18,9 @@ from twinlens.data.marks.class_list import read_class_list
 from twinlens.data.marks.exports import SUFFIXES, export_files
 from twinlens.data.marks.marks import TWO_NAMES, Legend, Marks, are_named, classes_of
 from twinlens.data.marks.masks import read_masks
-from twinlens.data.marks.turning import turned_with_images
 from twinlens.data.tables.matching import Matcher
 from twinlens.errors import InputError
-from twinlens.questions.regions.pairing import Naming, require_size, the_one
+from twinlens.questions.regions.pairing import Naming, laid_on, the_one
 
 _MASK = r"(?:cp_)?masks?|labels?|gt|seg|(?:simple )?segmentations?|ground.?truths?"
 _IMAGE = r"images?|img|raw|sat|ome|geo|cog"
@@ -32,14 +31,7 @@ _MASK_WORD, _ANY_WORD = (
 _VOC_MASKS, _VOC_PARTS = "SegmentationClass", "ImageSets/Segmentation"
 _MASK_FOLDER = re.compile(rf"(?:.*[-_ ])?(?:{_MASK}|annotations?)(?:[-_ ].*)?|{_VOC_MASKS}", re.I)
 _IMAGE_FOLDER = re.compile(r"image|img|photo|raw|original", re.IGNORECASE)
-_CLASS_LISTS = (
-    "classes.txt",
-    "labelmap.txt",
-    "class_names.txt",
-    "_classes.csv",
-    "classes.csv",
-    "class_dict.csv",
-)
+_CLASS_LISTS = "classes.txt", "labelmap.txt", "class_names.txt", "_classes.csv", "class_dict.csv"
 # Pictures that VOC, LabelMe and Cellpose write beside masks, and which are no images either.
 _BY_PRODUCT = re.compile(r"(?:^|/)Segmentation(?:Object|Class\w)\w*/|_cp_(?:output|outlines)\.\w+$")
 _LABEL_STUDIO = re.compile(r"task-\d+-annotation-\d+-by-")
@@ -61,7 +53,7 @@ class MaskFolder:
             return None
         found = search([source], reading)
         pictures = [each for each in found.images if not _BY_PRODUCT.search(each.name)]
-        is_mask = _rule_for([each.name for each in pictures])
+        is_mask = _rule_for([each.name for each in pictures], found.root)
         if lost := [each for each in found.skipped if is_mask(each.name)]:
             raise InputError(
                 f"The mask {lost[0].name} cannot be used: {lost[0].reason}. Repair or remove it."
@@ -90,12 +82,13 @@ class MaskFolder:
             listed = naming.listed or lists(paths(PurePosixPath(file.name).parent))
             groups[listed].append((file, pairing.image_of(file)))
         for listed, pairs in groups.items():
-            marks, told = read_masks(pairs, listed, naming.own, naming.run, reading)
-            marks, turns = turned_with_images(marks, [image for _, image in pairs], reading)
-            notices += told + turns
-            for (file, image), each in zip(pairs, marks, strict=True):
-                require_size(each.numbers().shape[::-1], image, f"The mask {file.name}", reading)
-                yield file.name, image, each
+            own, theirs = zip(*pairs, strict=True)
+            marks, told = read_masks(own, listed, naming.own, naming.run, reading)
+            notices += told
+            for file, image, each in zip(own, theirs, marks, strict=True):
+                upright, notice = laid_on(image, each, f"The mask {file.name}", reading)
+                notices += [notice] if notice else []
+                yield file.name, image, upright
         for notice in dict.fromkeys(notices):
             console.say(f"{flag}: {notice}")
 
@@ -183,7 +176,7 @@ class _Pairing:
         return [image for image, count in shared.items() if count == max(shared.values())]
 
 
-def _rule_for(names: Sequence[str]) -> Callable[[str], object]:
+def _rule_for(names: Sequence[str], root: Path) -> Callable[[str], object]:
     """Masks are told from images by their folders or their names, or else all are masks."""
     if any(name.startswith(f"{_VOC_MASKS}/") for name in names):
         return lambda name: name.startswith(f"{_VOC_MASKS}/")
@@ -191,6 +184,8 @@ def _rule_for(names: Sequence[str]) -> Callable[[str], object]:
         lambda name: any(map(_MASK_FOLDER.fullmatch, name.split("/")[:-1])),
         lambda name: _MASK_WORD.search(_stem(name).rpartition("/")[2]),
     ]
+    if re.fullmatch(_MASK, root.name, re.IGNORECASE):  # masks/old_masks makes no images of the rest
+        del rules[0]
     for is_mask in rules:
         others = defaultdict[str, list[str]](list)
         for name in filterfalse(is_mask, names):

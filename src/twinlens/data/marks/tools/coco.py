@@ -19,7 +19,7 @@ from twinlens.errors import InputError
 
 T = TypeVar("T")
 INSTANCES = re.compile(r"instances_(.+)\.json")
-OTHER_TASKS = re.compile(r"(?:captions|person_keypoints|image_info|labels|panoptic|stuff)_.+\.json")
+OTHER_TASKS = "captions", "person_keypoints", "image_info", "labels", "panoptic", "stuff"
 
 
 def read(content: dict[str, Any], path: Path) -> Export:
