@@ -13,6 +13,7 @@ from twinlens.data.datasets.discovery import find_images
 from twinlens.data.datasets.splits import part_for
 from twinlens.data.tables.labels import read_labels
 from twinlens.errors import InputError
+from twinlens.questions.base import question_named
 from twinlens.questions.defects.examples import read_known
 
 READING = ReadingSettings()
@@ -89,7 +90,7 @@ def imagefolder(root):
 
 
 def imagefolder_with_one_table(root):
-    lines(root / "metadata.csv", "file_name,state", *(f"{p}/{n},{label}" for p, n, label in ROWS))
+    lines(root / "metadata.csv", "file_name,label", *(f"{p}/{n},{label}" for p, n, label in ROWS))
     return flat(root, root)
 
 
@@ -222,6 +223,7 @@ def test_names_of_parts(names, taught, tested):
     "folders",
     [
         ["train", "car"],
+        ["train_station", "test_track"],
         ["test", "control"],
         ["train", "test", "car"],
         ["valid/day1", "invalid/day1"],
@@ -268,7 +270,9 @@ def test_a_training_row_does_not_label_its_namesake_in_the_test_part(tmp_path):
         ("is_valid", "001", "01"),
         ("is_valid", "011", "012"),
         ("is_train", "100", "0"),
-        ("phase", "abc", "012"),
+        ("phase", ["dev", "prod", "dev"], "012"),
+        ("set", ["control", "test", "test"], "012"),
+        ("split", ["mine", "test", "test"], "0"),
     ],
 )
 def test_a_column_of_marks(tmp_path, heading, marks, taught):
@@ -282,7 +286,9 @@ def test_a_column_of_marks(tmp_path, heading, marks, taught):
     ("header", "wanted"),
     [
         ("file_name,label", "xy"),
-        ("file_name,breed", "xy"),
+        ("file_name,category", "xy"),
+        ("file_name,camera", "ab"),
+        ("path,type", "ab"),
         ("file_name,text", "ab"),
         ("path,camera", "ab"),
     ],
@@ -316,8 +322,20 @@ def test_sets_of_defects_as_published(tmp_path, taught, good, bad, unread, mask)
     pictures(root, mask, is_mask=True)
     for source in (root, tmp_path):
         assert read(root, source, "--good") == {taught: "good"}
+        assert question_named("defects").own_files([source], READING) == {str(root / mask)}
     for source in (root, tmp_path, root / good.split("/")[0]):
         assert read(root, source, "defects --test") == {good: "good", bad: "anomalous"}
+
+
+def test_what_nobody_has_judged_is_neither_good_nor_defective(tmp_path):
+    pictures(tmp_path, "good/0.png", "unlabelled/0.png", "unknown/0.png", "scratch/0.png")
+    lines(tmp_path / "metadata.csv", "file_name,category", "good/0.png,screw")
+    rows = (f"{name}/0.png,{name}" for name in ("good", "unlabelled", "unknown", "scratch"))
+    for source in (tmp_path, lines(tmp_path / "t.csv", "path,label", *rows)):
+        assert read(tmp_path, source, "--good") == {
+            "good/0.png": "good",
+            "scratch/0.png": "anomalous",
+        }
 
 
 def test_visa_as_published(tmp_path):

@@ -1,18 +1,20 @@
 """What is no name of a class is refused, and what is one is not."""
 
 import json
+import string
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torchvision.models import ResNet18_Weights
 
 from twinlens import InputError
 from twinlens.data.tables.class_names import vetted_names
 from twinlens.data.tables.lists import LossyList, listed
 
 PETS = ["cat", "dog"] * 3
-GAPS = "todo|To Do|TBD|?|??|-|—|...|n/a|N.A.|NA|<NA>|NaN|None|null|NULL|\\N|Unknown|not sure|-1"
+GAPS = "todo|To Do|TBD|?|??|-|—|...|n/a|N.A.|NA|<NA>|NaN|None|null|NULL|\\N|-1"
 ERRORS = "#N/A|#REF!|#DIV/0!|#NAME?|#NV|#BEZUG!|#¡VALOR!|#Н/Д|#ЗНАЧ!|Err:502|####|(blank)"
 
 
@@ -67,7 +69,10 @@ def test_measurements_are_refused(spelling, point):
 @pytest.mark.parametrize(
     ("labels", "cause"),
     [
-        *(([*PETS, each], "--tags") for each in ("a;b", "a | b", "a,b", "cat, hat", "cat+dog")),
+        *(
+            ([*PETS, each], "--tags")
+            for each in ("a;b", "1;2", "a | b", "a,b", "cat, hat", "cat+dog")
+        ),
         *(([*PETS, each], "--tags") for each in ("cat dog", "['cat']", "('a', 'b')", "{a,b}")),
         (["a", "a b", "a c", "a b c", "b c"], "--tags"),
         ([f"mask{n}.png" for n in range(8)], "file names"),
@@ -87,6 +92,15 @@ def test_tags_and_file_names_are_no_classes(labels, cause):
         ["-", "+", "++"],
         ["?", "!", "-", ".", ",", "A", "e", "é"],
         ["-1", "0", "1"],
+        [*string.ascii_letters, *string.digits],
+        [*"KQRBNPkqrbnp", "empty"],
+        ["ka", "sa", "na", "NAT", "NIL", "TBC", "skip", "unknown", "uncertain", "Unclassified"],
+        ["harp", "harmonica, mouth organ, harp", "tench, Tinca tinca", "hen"],
+        ["[0, 10)", "[10, 20)"],
+        ["[0,10]", "(10,20]"],
+        [f"{speed} km/h" for speed in (20, 30, 50, 60, 70, 80, 100, 120)],
+        ["red", "orange", "yellow", "green", "blue", "blue green"],
+        ResNet18_Weights.DEFAULT.meta["categories"],
         [*map(str, range(40))],
         [str(year) for year in range(1900, 2030, 10)] * 2,
         ["0.5", "1", "1.5", "2.5", "7.5"] * 3,

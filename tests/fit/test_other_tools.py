@@ -94,21 +94,15 @@ def test_label_studios_corrections_follow_images_that_were_moved(run, new, tmp_p
 
 
 @pytest.mark.parametrize(
-    ("old", "keeps_groups", "folder"),
-    [
-        (["red"], True, ""),
-        (["red"], True, "day"),
-        (["red"], False, ""),
-        (["red", "green", "blue"], True, "day"),
-    ],
+    ("old", "keeps_groups"), [(["red"], True), (["red"], False), (["red", "green", "blue"], True)]
 )
-def test_cvats_corrections_never_reach_the_runs_namesakes(
-    run, new, tmp_path, old, keeps_groups, folder
-):
-    twinlens.predict(run, new, out=(out := tmp_path / folder / "a.xml"), format="cvat")
+def test_cvats_corrections_never_reach_the_runs_namesakes(run, new, tmp_path, old, keeps_groups):
+    twinlens.predict(run, new, out=(out := tmp_path / "a.xml"), format="cvat")
     through_cvat(out, old, "x", keeps_groups)
     wanted = [("new", "x" if name in old else name) for name in ("red", "green", "blue")]
-    if folder and len(old) == 1:  # the other tags show which folder it is
+    assert added(run, out) == wanted
+    out = out.rename(tmp_path / "export.xml")
+    if keeps_groups and len(old) == 1:  # the other tags show which folder it is
         assert added(run, out) == wanted
     else:
         with pytest.raises(twinlens.InputError, match="folder of the images"):
@@ -116,11 +110,25 @@ def test_cvats_corrections_never_reach_the_runs_namesakes(
     assert added(run, out.rename(new / "a.xml")) == wanted
 
 
-def test_nor_do_those_in_a_table_of_predictions(run, new):
-    twinlens.predict(run, new, out=(out := new.parent / "new.csv"))
-    with pytest.raises(twinlens.InputError, match="also other images in"):
-        added(run, out)
-    assert {folder for folder, _ in added(run, out.rename(new / "new.csv"))} == {"new"}
+def test_nor_do_those_in_a_table_of_predictions(run, new, tmp_path):
+    twinlens.predict(run, new, out=(out := tmp_path / "new.csv"))
+    out.write_text(out.read_text().replace("red", "x"))
+    assert added(run, out) == [("new", "x"), ("new", "green"), ("new", "blue")]
+    done = new.rename(new.with_name("done"))
+    for table in (out, shutil.copy(out, tmp_path / "day/fixed.csv")):
+        for flag in ("add", "labels"):
+            with pytest.raises(twinlens.InputError, match="folder of the images"):
+                twinlens.refit(run, **{flag: table})
+    assert {folder for folder, _ in added(run, out.rename(done / "new.csv"))} == {"done"}
+
+
+def test_a_copy_of_the_runs_own_predictions_corrects_it(colours, run, tmp_path):
+    (table := tmp_path / "t.csv").write_text(
+        (run / "predictions.csv").read_text().replace("red", "x")
+    )
+    for _ in range(2):
+        twinlens.refit(run, add=table)
+    assert labels(run) == {name: own.replace("red", "x") for name, own in colours.truth.items()}
 
 
 def test_unchecked_predictions_are_no_audit(colours, run, tmp_path):

@@ -11,7 +11,6 @@ import twinlens
 def test_no_door_lets_a_slip_in(colours, run, tmp_path):
     rows = [*colours.truth.items()][20:32]
     table = write_labels(tmp_path / "t.csv", [*rows, ("040.png", "red;blue")])
-    unsure = write_labels(tmp_path / "g.csv", [("000.png", "good"), ("001.png", "?")])
     folders = shutil.copytree(colours.test, tmp_path / "folders")
     (folders / "red").rename(folders / "todo")
     calls = [
@@ -19,7 +18,6 @@ def test_no_door_lets_a_slip_in(colours, run, tmp_path):
         lambda: twinlens.refit(run, test=folders),
         lambda: twinlens.refit(run, add={"040.png": "Red"}),
         lambda: colours.fit(tmp_path / "new", labels=folders),
-        lambda: twinlens.refit(run, good=unsure),
         lambda: twinlens.evaluate(run, train=folders, test=colours.test),
     ]
     before = contents(run)

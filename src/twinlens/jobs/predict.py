@@ -1,15 +1,17 @@
 """Answer a model's question for new images."""
 
 import os
+from functools import partial
 from pathlib import Path
 from typing import cast
 
 from twinlens.core.settings.predict import PredictSettings
 from twinlens.core.settings.values import as_path, as_paths, flag_name
-from twinlens.core.system import console, destinations, distributed, storage
+from twinlens.core.system import console, destinations, distributed, replacing, storage
 from twinlens.core.system.writer import Writer
 from twinlens.data.datasets.discovery import find_images
 from twinlens.data.datasets.sources import ImageRef, Skipped
+from twinlens.data.tables.namesakes import note_on
 from twinlens.data.tables.tags import names_in
 from twinlens.data.tables.tools import cvat, label_studio
 from twinlens.data.tables.writing import (
@@ -57,7 +59,7 @@ def _work(settings: PredictSettings) -> list[BasePrediction]:
     _require_abilities(model, settings)
     if distributed.is_first():
         _require_destinations(model.require_head(), settings)
-    images, predictions = _predicted(model, settings)
+    root, images, predictions = _predicted(model, settings)
     labelled = [each for each in predictions if isinstance(each, Prediction)]
     if labelled:
         _tell_decisions(model, labelled, settings)
@@ -67,10 +69,12 @@ def _work(settings: PredictSettings) -> list[BasePrediction]:
         return predictions
     if settings.out is not None:
         out = as_path(settings.out)
+        opened = partial(Writer.beside(out).file, about=note_on(out, root))
         if settings.format != "csv":
-            _write_for_tool(out, model.require_classes("--format"), images, labelled, settings)
+            head = model.require_classes("--format")
+            _write_for_tool(out, opened, head, images, labelled, settings)
         else:
-            write_table(out, *prediction_table(predictions), Writer.beside(out).file)
+            write_table(out, *prediction_table(predictions), opened)
     if settings.sort_into is not None:
         copy_into_classes(images, [each.label for each in labelled], as_path(settings.sort_into))
         console.say(f"Copied the images into class folders in {os.fspath(settings.sort_into)}.")
@@ -79,8 +83,8 @@ def _work(settings: PredictSettings) -> list[BasePrediction]:
 
 def _predicted(
     model: Model, settings: PredictSettings
-) -> tuple[list[ImageRef], list[BasePrediction]]:
-    """The readable images and their predictions. Their maps are written on the way."""
+) -> tuple[Path, list[ImageRef], list[BasePrediction]]:
+    """The readable images, after their root, and their predictions. It also writes the maps."""
     given = as_paths(settings.images)
     if settings.maps is not None:
         require_apart(as_path(settings.maps), given)
@@ -103,7 +107,7 @@ def _predicted(
         del each  # before the next large map is made
     images = gathered(images)
     tell_skipped(found.skipped + gathered(skipped), any_read=bool(images))
-    return images, gathered(predictions)
+    return found.root, images, gathered(predictions)
 
 
 def _require_abilities(model: Model, settings: PredictSettings) -> None:
@@ -160,6 +164,7 @@ def _was_written_for_tool(path: Path) -> bool:
 
 def _write_for_tool(
     out: Path,
+    opened: replacing.Opener,
     head: ClassHead,
     images: list[ImageRef],
     predictions: list[Prediction],
@@ -170,19 +175,14 @@ def _write_for_tool(
         for image, each in zip(images, predictions, strict=True)
     ]
     if settings.format == "cvat":
-        storage.write_text(
-            out,
-            console.printable(cvat.annotations_text(answers, head.classes)),
-            Writer.beside(out).file,
-        )
+        text = console.printable(cvat.annotations_text(answers, head.classes))
+        storage.write_text(out, text, opened)
         console.say(
             "CVAT keeps only the images' names, so save the corrected export in their folder "
             "before you give it to refit --add."
         )
         return
-    storage.write_text(
-        out, label_studio.tasks_text(answers, settings.image_url), Writer.beside(out).file
-    )
+    storage.write_text(out, label_studio.tasks_text(answers, settings.image_url), opened)
     if settings.image_url is None:
         folder = label_studio.storage_of(images)
         console.say(f"Add {folder} as a local storage, with the document root {folder.parent}.")

@@ -56,6 +56,11 @@ def splits_of(names: Iterable[str]) -> dict[str, Split | None]:
     return {name: split if is_clear(name) else None for name, split in found.items()}
 
 
+def are_alike(names: Iterable[str]) -> bool:
+    """Whether only their parts differ, unlike those of `train_station` and `test_track`."""
+    return len({frozenset(_words(name)).difference(_WORDS) for name in names}) == 1
+
+
 def part_for(
     flag: str,
     items: Sequence[T],
@@ -90,7 +95,7 @@ def placed(paths: Sequence[str]) -> list[Placed]:
     """Each path's outermost folder that is a part, as in `train/cat/` or `cat/train/`.
 
     One such name among others, as in `car/` and `train/`, is a class, unless the others' names
-    come again inside it.
+    come again inside it. So are `bullet_train/` and `test_tube/` among many.
     """
     folders = [tuple(path.split("/")[:-1]) for path in paths]
     children = defaultdict[tuple[str, ...], set[str]](set)
@@ -100,13 +105,12 @@ def placed(paths: Sequence[str]) -> list[Placed]:
     parts = {}
     for parent, names in children.items():
         splits = splits_of(names)
-        named = [name for name in names if splits[name]]
-        if 2 * len(named) < len(names):  # as bullet_train and test_tube are, among many classes
-            splits = {name: splits[name] if _is_bare(name) else None for name in names}
-            named = [name for name in names if splits[name]]
-        inner = {each for name in named for each in children.get((*parent, name), ())}
-        is_alone = len(names) == 1 and inner and _is_bare(*names)
-        if len({splits[name] for name in named}) > 1 or inner & (names - {*named}) or is_alone:
+        named = {name for name in names if splits[name]}
+        inner = [children.get((*parent, name), set()) for name in named]
+        are_clear = 2 * len(named) >= len(names) or any(map(_is_bare, named))
+        is_set = are_clear and len({splits[name] for name in named}) > 1
+        is_alone = len(names) == 1 and any(inner) and _is_bare(*names)
+        if is_set or is_alone or any(each & (names - named) for each in inner):
             parts[parent] = splits
 
     def place(path: tuple[str, ...]) -> Placed:

@@ -11,7 +11,7 @@ from twinlens.core.system.console import listed_briefly
 from twinlens.data.datasets.text import composed, trimmed
 from twinlens.data.tables.collecting import LabelledImage
 from twinlens.data.tables.sheets import cell_text
-from twinlens.data.tables.slips import by_meaning, doubts, meaning, placeholders, slips
+from twinlens.data.tables.slips import by_meaning, doubts, no_answers, slips
 from twinlens.data.tables.tags import NONE, TAG_SEPARATOR
 from twinlens.errors import InputError, nearest_name_hint
 
@@ -46,12 +46,12 @@ def vetted_names(
     A test or an audit can only mean the known classes. What --add brings may be a new one, unless
     it is a whole number. A run that tells two spellings apart gets no guess at all.
     """
-    spellings, new = by_meaning({*known}), {*given} - {*known, *accepted}
-    spelled = {
-        name: spellings[meaning(name)][0]
-        for name in sorted(new if len(spellings) == len({*known}) else ())
-        if meaning(name) in spellings and (flag != "--add" or _WHOLE.fullmatch(name))
-    }
+    own, new = {*known}, {*given} - {*known, *accepted}
+    spelled: dict[str, str] = {}
+    for alike in by_meaning(own | new).values() if len(by_meaning(own)) == len(own) else ():
+        for spelling in own.intersection(alike):
+            others = (name for name in alike if name in new)
+            spelled |= {n: spelling for n in others if flag != "--add" or _WHOLE.fullmatch(n)}
     if found := slips([spelled.get(name, name) for name in given], known, accepted, tags):
         more = f" And {len(found) - 3:,} more such." if len(found) > 3 else ""
         raise InputError(
@@ -69,7 +69,7 @@ def vetted_names(
 def as_audited(items: Sequence[LabelledImage], known: Collection[str]) -> list[LabelledImage]:
     """A word such as "?" is no answer, unless the run knows it as a name."""
     given = {item.label for item in items if item.label}
-    if unsure := sorted(placeholders({*given, *known}) - {*known}):
+    if unsure := sorted(no_answers({*given, *known}) - {*known}):
         console.say(f"In --audit, {listed_briefly(unsure)} is taken as no answer.")
     return [replace(item, label="") if item.label in unsure else item for item in items]
 

@@ -69,6 +69,8 @@ class Columns:
     heading: str
     """Of the labels."""
     notices: list[str]
+    elsewhere: frozenset[str] = frozenset()
+    """The paths in the parts that are not read."""
 
     def label_of(self, row: Row) -> str:
         if isinstance(self.label, Implied):

@@ -11,11 +11,13 @@ from twinlens.core.settings.reading import ReadingSettings
 from twinlens.data.datasets import shards
 from twinlens.data.datasets.discovery import search
 from twinlens.data.datasets.sources import ImageSet
-from twinlens.data.datasets.splits import part_for, placed
+from twinlens.data.datasets.splits import are_alike, part_for, placed
 from twinlens.data.datasets.text import composed
 from twinlens.data.tables.collecting import LabelledImage, Labels
+from twinlens.data.tables.columns import names_labels
 from twinlens.data.tables.matching import Matcher
-from twinlens.data.tables.tools.reading import FILE_NAMES, export_in, labels_in
+from twinlens.data.tables.sheets import Sheet
+from twinlens.data.tables.tools.reading import FILE_NAMES, export_in, sheet_in
 from twinlens.errors import InputError
 
 
@@ -27,7 +29,12 @@ class Entry(NamedTuple):
     is_beside: bool = False
 
 
-def entries_in(source: Path, names: Sequence[str], reading: ReadingSettings) -> list[Entry]:
+def entries_in(
+    source: Path,
+    names: Sequence[str],
+    reading: ReadingSettings,
+    has_labels: Callable[[Sheet], bool],
+) -> list[Entry]:
     """For these images, and for the files of labels whose images may lie elsewhere."""
     tables = (path for name in FILE_NAMES for path in sorted(source.glob(f"[!.]*/{name}")))
     names = [*names, *(path.relative_to(source).as_posix() for path in tables)]
@@ -39,7 +46,7 @@ def entries_in(source: Path, names: Sequence[str], reading: ReadingSettings) -> 
         if folder and (outer := export_over(folder.rpartition("/")[0])):
             return outer
         export = export_in(source / folder)
-        if not (export and (sheet := labels_in(export, reading))):
+        if not (export and (sheet := sheet_in(export, reading)) and has_labels(sheet)):
             return None
         parts = {row.part for row in sheet.rows[1:]}
         whole_parts[export] = parts.pop() if len(parts) == 1 else ""
@@ -80,7 +87,7 @@ def read_folder(
     if found.skipped and reading.strict:
         raise found.skipped[0].refusal()
     by_name = {image.name: image for image in found.images}
-    entries = _unless_classes(entries_in(source, [*by_name], reading), source, flag)
+    entries = _unless_classes(entries_in(source, [*by_name], reading, _names_classes), source, flag)
     entries, notices = of_part(entries, source, flag, lambda each: each.export or _class_of(each))
     own = [each for each in entries if not each.export and each.name in by_name]
     classed = [each for each in own if _class_of(each)]
@@ -111,8 +118,13 @@ def read_folder(
             f"such as {first.name}: {first.reason}."
         )
     if unread and unread != source:
-        labels.notices.append(f"The class folders are read, since {unread} names no classes.")
+        labels.notices.append(f"The class folders are read, since {unread} has no label column.")
     return labels
+
+
+def _names_classes(sheet: Sheet) -> bool:
+    """Other metadata, such as a caption, a camera or a file's type, leaves that to the folders."""
+    return any(names_labels(name) and name.lower() != "type" for name in sheet.rows[0].cells)
 
 
 def _class_of(entry: Entry) -> str:
@@ -124,10 +136,10 @@ def _unless_classes(entries: list[Entry], source: Path, flag: str) -> list[Entry
     parts = sorted({each.part for each in entries} - {""})
     if not parts or any(each.part and (each.export or each.folders) for each in entries):
         return entries
-    if not any(each.folders for each in entries) and not export_in(source):
+    if are_alike(parts) and not any(each.folders for each in entries) and not export_in(source):
         raise InputError(
             f"{flag} {source} has the parts {' and '.join(parts)}, and no class folders in them. "
-            "Give a table with path and label columns."
+            "Give a table with path and label columns, or put one in each part as metadata.csv."
         )
     return [Entry(each.name, "", each.name.split("/")[:-1], each.export) for each in entries]
 

@@ -37,7 +37,7 @@ def read_table(
     sheets = read_label_sheets(source, reading, bool(implied), tags)
     sheets = sheets_of_part(sheets, source, flag)
     columns = choose_columns(source, sheets, matcher, implied, tags)
-    columns, elsewhere = rows_of_part(columns, source, flag)
+    columns = rows_of_part(columns, source, flag)
     where, tool = columns.where, columns.sheet.tool
     labels = Labels(source, notices=columns.notices, header=columns.header, tool=tool)
     rows = _labelled_rows(columns, labels, keep_blank)
@@ -72,7 +72,7 @@ def read_table(
             f"{where}: {labels.guesses:,} labels are as a model or an upload left them, and count "
             "as checked."
         )
-    fitting = images_of(rows, columns, matcher, flag, elsewhere)
+    fitting = images_of(rows, columns, matcher, source, flag)
     for row, path, label, found in zip(rows, paths, written, fitting, strict=True):
         if len(found) > 1 and from_table and len(matcher.from_table(path)) == 1:
             found, overruled = matcher.from_table(path), path

@@ -15,7 +15,6 @@ from twinlens.data.tables.collecting import LabelledImage as LabelledImage
 from twinlens.data.tables.columns import Implied
 from twinlens.data.tables.folders import read_folder
 from twinlens.data.tables.label_rows import read_table
-from twinlens.data.tables.slips import placeholders
 from twinlens.errors import InputError
 
 
@@ -52,13 +51,7 @@ def read_labels(
         read_folder(source, images, reading, flag, from_table) if is_folder else from_table(source)
     )
     table = not is_folder or bool(labels.header)
-    given = [item.label for item in labels.items if item.label]
-    if implied and not reading.as_written and (gaps := sorted(placeholders({*given}))):
-        labels.problems.append(
-            f"In {flag} {source}, {listed_briefly(gaps)} would be a kind of defect, but seems to "
-            "mean that there is no label. Empty those cells, or add --as-written."
-        )
-    if not given and not labels.problems:
+    if not any(item.label for item in labels.items) and not labels.problems:
         lack = "no rows with both a path and a label" if table else "no subfolders with images"
         remedy = "Fill some in." if table else WHAT_LABELS_IS
         labels.problems.append(f"{flag} {source} has {lack}. {remedy}")
@@ -102,12 +95,9 @@ def read_audit_table(
             "and nothing shows that a person has checked them. Audit without predictions, as "
             "twinlens label --audit does."
         )
-    own = {image.place for image in images.images}
-    if (
-        Path(source).is_dir()
-        and not table.header
-        and any(i.image.place not in own for i in table.items)
-    ):
+    names = {image.name for image in images.images}
+    is_copy = (item.image.name not in names for item in table.items)
+    if not table.header and Path(source).is_dir() and any(is_copy):
         raise InputError(
             f"--audit {source} has copies in class folders, as predict --sort-into makes them. "
             "Give the table of suggest --audit, filled in."

@@ -7,7 +7,6 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -52,7 +51,7 @@ class Matcher:
 
     def find(self, written: str) -> list[ImageRef]:
         """Every image that fits best: none, the one, or several if the path is ambiguous."""
-        beside, inside = self.from_table(written), self._from(self._root, written)
+        beside, inside = self.from_table(written), self.from_folder(self._root, written)
         if beside and inside and beside != inside:
             if len(beside) == len(inside) == 1 and same_bytes(beside[0], inside[0]):
                 return inside
@@ -63,7 +62,11 @@ class Matcher:
             is_new = self.by_name.get(_as_written(found[0].name)) is not found[0]
             old = self._endings.fitting(path) if is_new and self._has_set and "/" in path else []
             return old if len(old) == 1 and not os.path.exists(old[0].path) else found
-        return self._endings.fitting(path) or self._from("", written) or self._from_elsewhere(path)
+        return (
+            self._endings.fitting(path)
+            or self.from_folder("", written)
+            or self._from_elsewhere(path)
+        )
 
     def find_renamed(self, written: str) -> list[ImageRef]:
         """As `find`, or else by the address or the new name that a labelling tool gave it."""
@@ -73,7 +76,7 @@ class Matcher:
         if address := _LOCAL_FILE.search(written) or _ADDRESS.match(written):
             path = unquote(address[address.lastindex or 1], errors="surrogateescape").lstrip("/")
             above = os.path.dirname(self._root)  # as a document root is
-            if found := self.find(path) or self._from(above, path) or self.find(f"/{path}"):
+            if found := self.find(path) or self.from_folder(above, path) or self.find(f"/{path}"):
                 return found
         if renamed := _ROBOFLOW.search(path):
             return self._by_letters.get(_letters(renamed[1]), [])
@@ -84,17 +87,8 @@ class Matcher:
         """The set's images with this file's name, in any folder."""
         return self._by_letters.get(_letters(plain_path(written)), [])
 
-    @cached_property
-    def folders_near(self) -> list[Path]:
-        """Those beside the table and beside IMAGES."""
-        near: list[Path] = []
-        for parent in dict.fromkeys((self.folder, os.path.dirname(self._root))):
-            with suppress(OSError):
-                near += sorted(Path(each) for each in os.scandir(parent) if each.is_dir())
-        return near
-
     def from_table(self, written: str) -> list[ImageRef]:
-        return self._from(self.folder, written)
+        return self.from_folder(self.folder, written)
 
     def in_set(self, written: str) -> list[ImageRef]:
         """The set's images by their path from IMAGES or by its end, without a look at the disk."""
@@ -137,7 +131,7 @@ class Matcher:
         images = self._images if self._has_set else self._search(self.folder)
         return _Endings(self._root, images)
 
-    def _from(self, base: str, written: str) -> list[ImageRef]:
+    def from_folder(self, base: str, written: str) -> list[ImageRef]:
         if "\0" in written or not (plain := plain_path(written)):
             return []
         for spelling in dict.fromkeys((written, plain)):

@@ -1,86 +1,141 @@
 """Which image a row means, where cameras and exports give many the same name."""
 
-# Unlike Path.is_file, os.path.isfile never raises.
-# ruff: noqa: PTH113
-
 import os
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from twinlens.data.datasets.discovery import is_run_folder
-from twinlens.data.datasets.sources import ImageRef, as_found
+from twinlens.core.settings.reading import ReadingSettings
+from twinlens.core.system.writer import Writer
+from twinlens.data.datasets.discovery import relative_name
+from twinlens.data.datasets.sources import ImageRef, ImageSet, as_found
 from twinlens.data.datasets.splits import split_of
 from twinlens.data.datasets.text import plain_path
-from twinlens.data.tables.columns import Columns, cell
+from twinlens.data.tables.columns import Columns, cell, choose_columns
 from twinlens.data.tables.matching import Matcher, same_bytes
 from twinlens.data.tables.sheets import Row
 from twinlens.data.tables.tools import cvat
 from twinlens.data.tables.tools.checksums import checksum_of
+from twinlens.data.tables.tools.reading import read_label_sheets
 from twinlens.errors import InputError
 
+_NOTE = "images in "
 _SAVE_THERE = "Save the file in the folder of the images that it is about, and give it from there."
 
 
+def note_on(table: Path, root: Path) -> str:
+    """For the writer of predictions: where their names begin. It holds if both move together."""
+    return _NOTE + relative_name(os.path.realpath(root), os.fspath(table.resolve().parent))
+
+
 def images_of(
-    rows: Sequence[Row], columns: Columns, matcher: Matcher, flag: str, elsewhere: Collection[str]
+    rows: Sequence[Row], columns: Columns, matcher: Matcher, source: Path, flag: str
 ) -> Iterator[list[ImageRef]]:
-    """For each row, all that fit. `elsewhere` are the paths of the parts that are not read."""
-    paths, is_cvat = [cell(row, columns.path) for row in rows], columns.sheet.tool == cvat.TOOL
-    # These name an image from whatever folder the task or `predict` had.
-    has_any_root = is_cvat or "confidence" in columns.header
-    has_any_root &= not is_run_folder(matcher.folder)
-    if has_any_root and flag == "--add" and not any(row.checksum for row in rows):
-        _require_one_folder(paths, matcher, columns.where, any(row.is_guess for row in rows))
-    named = [(r, p, _named(r, p, matcher, is_cvat)) for r, p in zip(rows, paths, strict=True)]
+    """For each row, all that fit."""
+    paths, noted = [cell(row, columns.path) for row in rows], _noted_roots(source)
+    is_cvat, root = columns.sheet.tool == cvat.TOOL, noted.get(source.resolve())
     proven = {
-        row.number: (path, _with_checksum(row, path, found, matcher, columns.where))
-        for row, path, found in named
+        row.number: _with_checksum(row, path, matcher, noted.values(), columns.where)
+        for row, path in zip(rows, paths, strict=True)
         if row.checksum
     }
-    # A tag that was made anew in CVAT has no checksum. Its image lies where the others' do.
-    places = ((image.place, path) for path, own in proven.values() for image in own)
-    roots = {place.removesuffix(path) for place, path in places if place.endswith(f"/{path}")}
-    for row, path, found in named:
+    if is_cvat and proven:  # a tag that was made anew has none, and its image lies with the others
+        root = _root_of(paths, [proven.get(row.number, []) for row in rows])
+    elif is_cvat and flag == "--add" and not root and not all(map(matcher.from_table, paths)):
+        _require_no_predictions(rows, paths, matcher, noted.values(), columns.where)
+    if root and flag != "--add" and not Path(root).is_dir():
+        root = None  # the folder was moved, and IMAGES says where
+    for row, path in zip(rows, paths, strict=True):
         if row.checksum:
-            yield proven[row.number][1]
-            continue
-        if is_cvat and roots:
-            found = [*dict.fromkeys(i for root in roots for i in matcher.from_table(root + path))]
-        elif has_any_root:
-            added = (i for i in matcher.namesakes(path) if i.name.startswith("../"))
-            found = [*dict.fromkeys([*found, *(i for i in added if i.name.endswith(f"/{path}"))])]
-        if row.part and (len(found) > 1 or path in elsewhere):
-            inside = [image for image in found if _lies_in(row.part, image, path)]
-            if found and not inside and path in elsewhere:
+            yield proven[row.number]
+        elif root:
+            if not (found := matcher.from_folder(root, path)) and matcher.find(path):
                 raise InputError(
-                    f"Row {row.number} of {columns.where} has {path} in {row.part}, and another "
-                    "row in another part. Keep it in one, or write more of the paths if they are "
-                    "two images."
+                    f"{columns.where} is about the images in {root}, where there is no {path}. "
+                    f"{_SAVE_THERE}"
                 )
-            found = inside or found
-        yield found
+            yield found
+        else:
+            found = _of_cvat(row, path, matcher) if is_cvat else matcher.find_renamed(path)
+            yield _in_part(row, path, found, columns) if row.part else found
 
 
-def _named(row: Row, path: str, matcher: Matcher, is_cvat: bool) -> list[ImageRef]:
-    """Unless just one fits, the copy that CVAT puts in its export."""
-    found = matcher.find_renamed(path)
-    if len(found) == 1 or not is_cvat:
+def require_own_predictions(
+    table: Path, predictions: Path, images: ImageSet, reading: ReadingSettings
+) -> None:
+    """Predictions that were printed, renamed or moved do not say which folder they are about.
+    They are about a run's images only if they have the confidences of its `predictions`."""
+    root, matcher = _noted_roots(table).get(table.resolve()), Matcher(images, table.parent, reading)
+    if (root and Path(root).is_dir()) or not (given := _confidences(table, matcher, reading)):
+        return
+    own = _confidences(predictions, matcher, reading)
+    for path, confidence in given.items():
+        is_other = confidence not in (own.get(path), 1)  # people write 1 beside a correction
+        if is_other and matcher.in_set(path) and not matcher.from_table(path):
+            raise InputError(
+                f"{table} holds predictions, and that for {path} is not the run's, so it may be "
+                f"about another image of that name. {_SAVE_THERE} Or remove the confidence column, "
+                "if they are the run's own."
+            )
+
+
+def _confidences(table: Path, matcher: Matcher, reading: ReadingSettings) -> dict[str, float]:
+    """By path. Empty for any other table, whose faults its own reader tells."""
+    found = {}
+    with suppress(InputError, ValueError):
+        sheets = read_label_sheets(table, reading, False, False)
+        columns = choose_columns(table, sheets, matcher, None, False)
+        at = [name.lower() for name in columns.header].index("confidence")
+        for row in columns.body:
+            with suppress(ValueError):
+                found[cell(row, columns.path)] = float(cell(row, at).replace(",", "."))
+    return found
+
+
+def _noted_roots(source: Path) -> dict[Path, str]:
+    """Of each file that `predict` wrote beside it."""
+    writer = Writer.beside(source)
+    return {
+        path: os.path.normpath(source.resolve().parent / note.removeprefix(_NOTE))
+        for path in writer.paths()
+        if (note := writer.about(path)).startswith(_NOTE)
+    }
+
+
+def _root_of(paths: Sequence[str], images: Sequence[list[ImageRef]]) -> str | None:
+    """The folder from which the paths name these images, if it is just one."""
+    roots = {
+        image.place.removesuffix(path)
+        for path, own in zip(paths, images, strict=True)
+        for image in own
+        if image.place.endswith(f"/{path}")
+    }
+    return roots.pop() if len(roots) == 1 else None
+
+
+def _of_cvat(row: Row, path: str, matcher: Matcher) -> list[ImageRef]:
+    """Its names begin at whatever folder the task had, so those that `add` brought fit too.
+    Unless just one fits, it is the copy that CVAT puts in its export."""
+    added = (i for i in matcher.namesakes(path) if i.name.startswith("../"))
+    added = (i for i in added if i.name.endswith(f"/{path}"))
+    if len(found := [*dict.fromkeys([*matcher.find_renamed(path), *added])]) == 1:
         return found
     copies = (matcher.from_table(f"images/{each}{path}") for each in (f"{row.part}/", ""))
     return next(filter(None, copies), found)
 
 
 def _with_checksum(
-    row: Row, path: str, found: list[ImageRef], matcher: Matcher, where: str
+    row: Row, path: str, matcher: Matcher, roots: Collection[str], where: str
 ) -> list[ImageRef]:
+    found = _of_cvat(row, path, matcher)
+
     def candidates() -> Iterator[ImageRef]:
         yield from (*found, *matcher.namesakes(path))
         parts = plain_path(path).split("/")  # its folder may have moved
         for start in range(len(parts)):
             yield from matcher.from_table("/".join(parts[start:]))
-        for folder in matcher.folders_near:
-            if os.path.isfile(folder / path):
-                yield from matcher.from_table(str(folder / path))
+        for root in roots:
+            yield from matcher.from_folder(root, path)
 
     if own := next((i for i in candidates() if checksum_of(as_found(i)) == row.checksum), None):
         return [own]
@@ -92,28 +147,37 @@ def _with_checksum(
     return []
 
 
-def _require_one_folder(paths: list[str], matcher: Matcher, where: str, was_uploaded: bool) -> None:
-    """Nothing in the file says which folder it is about, so no other may fit all its names."""
-    if all(map(matcher.from_table, paths)):
-        return
-    if was_uploaded:
-        raise InputError(
-            f"{where} does not show which images its tags were made for. {_SAVE_THERE}"
+def _require_no_predictions(
+    rows: Sequence[Row], paths: list[str], matcher: Matcher, roots: Collection[str], where: str
+) -> None:
+    """Tags without checksums may have begun as the predictions for another folder."""
+
+    def is_other_picture(root: str, path: str) -> bool:
+        others = matcher.from_folder(root, path)
+        return any(not same_bytes(other, own) for other in others for own in matcher.find(path))
+
+    if any(row.is_guess for row in rows) or any(
+        all(is_other_picture(root, path) for path in paths) for root in roots
+    ):
+        raise InputError(f"{where} does not show which images its tags are for. {_SAVE_THERE}")
+
+
+def _in_part(row: Row, path: str, found: list[ImageRef], columns: Columns) -> list[ImageRef]:
+    """Of several with its name, those whose nearest folder that is named as a part is its own."""
+
+    def lies_inside(image: ImageRef) -> bool:
+        folders = Path(image.place).parts[: -len(plain_path(path).split("/"))][-3:]
+        nearest = next(
+            (each for each in reversed(folders) if each == row.part or split_of(each)), ""
         )
-    for folder in matcher.folders_near:
-        if not all(os.path.isfile(folder / path) for path in paths):
-            continue
-        for path in paths:
-            other = ImageRef("", str(folder / path))
-            if (found := matcher.find(path)) and not any(same_bytes(other, i) for i in found):
-                raise InputError(
-                    f"The names in {where} fit the run's images, and also other images in "
-                    f"{folder}. {_SAVE_THERE}"
-                )
+        return nearest == row.part or (bool(nearest) and split_of(nearest) == split_of(row.part))
 
-
-def _lies_in(part: str, image: ImageRef, written: str) -> bool:
-    """By the nearest folder above its written path that is named as a part is."""
-    folders = Path(image.place).parts[: -len(plain_path(written).split("/"))]
-    nearest = next((name for name in folders[:-4:-1] if name == part or split_of(name)), "")
-    return nearest == part or (bool(nearest) and split_of(nearest) == split_of(part))
+    if len(found) < 2 and path not in columns.elsewhere:
+        return found
+    inside = [*filter(lies_inside, found)]
+    if found and not inside and path in columns.elsewhere:
+        raise InputError(
+            f"Row {row.number} of {columns.where} has {path} in {row.part}, and another row in "
+            "another part. Keep it in one, or write more of the paths if they are two images."
+        )
+    return inside or found

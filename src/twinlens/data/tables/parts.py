@@ -11,6 +11,7 @@ from twinlens.data.tables.sheets import Sheet
 from twinlens.data.tables.tools.reading import FILE_NAMES
 
 _MOST_PARTS = 50
+_ONLY_OF_PARTS = "split", "subset", "partition", "fold"  # a set or a phase may be an experiment's
 _YES, _NO = ("1", "1.0", "true", "yes"), ("0", "0.0", "false", "no")
 
 
@@ -22,27 +23,29 @@ def sheets_of_part(sheets: list[Sheet], source: Path, flag: str) -> list[Sheet]:
     return [each._replace(notices=(*each.notices, *filter(None, [notice]))) for each in read]
 
 
-def rows_of_part(columns: Columns, source: Path, flag: str) -> tuple[Columns, set[str]]:
-    """With the rows that the flag reads, each with its part. Also the other rows' paths."""
+def rows_of_part(columns: Columns, source: Path, flag: str) -> Columns:
+    """With the rows that the flag reads, each with its part."""
     parts = _in_a_column(columns) or [row.part for row in columns.body]
     if not any(parts) and source.name in FILE_NAMES:  # elsewhere, the user chose each path
         places = placed([plain_path(cell(row, columns.path)) for row in columns.body])
         pairs = zip(places, map(columns.label_of, columns.body), strict=True)
         parts = [place.part if place.part != label else "" for place, label in pairs]
     if not any(parts):
-        return columns, set()
+        return columns
     rows = [row._replace(part=part) for row, part in zip(columns.body, parts, strict=True)]
     read, notice = part_for(flag, rows, lambda row: row.part, columns.where, columns.label_of)
     own = {row.part for row in read}
-    others = {cell(row, columns.path) for row in rows if row.part not in own}
-    return replace(columns, body=read, notices=[*columns.notices, *filter(None, [notice])]), others
+    others = frozenset(cell(row, columns.path) for row in rows if row.part not in own)
+    notices = [*columns.notices, *filter(None, [notice])]
+    return replace(columns, body=read, notices=notices, elsewhere=others)
 
 
 def _in_a_column(columns: Columns) -> list[str]:
     """One whose heading says so, or else the only one that holds nothing but parts."""
     unnamed = []
     for column in range(columns.width):
-        if column in (columns.path, columns.label):
+        first = {cell(row, column) for row in columns.body[: 2 * _MOST_PARTS]}
+        if column in (columns.path, columns.label) or len(first) > _MOST_PARTS:
             continue
         heading = "".join(columns.header[column : column + 1])
         cells = [cell(row, column) for row in columns.body]
@@ -50,15 +53,18 @@ def _in_a_column(columns: Columns) -> list[str]:
         if len(names := set(cells) - {"", heading}) > _MOST_PARTS:
             continue
         found = set(splits_of(names).values())
-        if names_parts(heading) and found & {"test", "validation"}:
+        if not found & {"test", "validation"}:
+            continue
+        is_clear = "train" in found or None not in found or heading.lower() in _ONLY_OF_PARTS
+        if names_parts(heading) and is_clear:
             return cells
-        if "train" in found and len(found) > 1 and None not in found:
+        if "train" in found and None not in found:
             unnamed.append(cells)
     return unnamed[0] if len(unnamed) == 1 else []
 
 
 def _from_marks(heading: str, cells: list[str]) -> list[str]:
-    """Of a column such as is_test. If most rows are `is_valid`, that speaks of their quality."""
+    """Of a column such as fastai's is_valid. If most rows are valid, that is their quality."""
     split = split_of(heading) if re.match("is[ _]?[tv]", heading, re.IGNORECASE) else None
     if not split or not {each.lower() for each in cells} <= {*_YES, *_NO}:
         return []

@@ -18,6 +18,7 @@ from twinlens.data.datasets.discovery import is_run_folder
 from twinlens.data.datasets.sources import ImageRef
 from twinlens.data.tables.class_names import new_names
 from twinlens.data.tables.labels import NoLabels, read_labels
+from twinlens.data.tables.namesakes import require_own_predictions
 from twinlens.data.tables.tags import tags_in
 from twinlens.errors import InputError, nearest_name_hint
 from twinlens.jobs.stages.examples import answered, asked_by, read_examples, read_test, take_edits
@@ -153,6 +154,8 @@ def _read(run: FitRun, settings: RefitSettings, question: str) -> list[Example[A
         return []
     known = said.known if question == said.question else []
     source = ExampleSource(as_paths(given), flag_name(name), run.images, settings, known)
+    if name in ("add", "labels"):
+        _require_own_images(run, source)
     try:
         rows = read_examples(question, source, run)
     except NoLabels as refusal:  # a round of suggest --like may hold no member
@@ -189,6 +192,14 @@ def _new_names(
             f"Merging {olds} into {name}." if merged[name] > 1 else f"{olds} is now {name}."
         )
     return new
+
+
+def _require_own_images(run: FitRun, source: ExampleSource[Any]) -> None:
+    """A table that lies in the run, or that it has taken before, is not asked again."""
+    table, taken = source.path, {each.origin for each in run.said.train} - {""}
+    is_own = table.resolve().is_relative_to(run.folder.path.resolve())
+    if table.is_file() and not is_own and not any(is_same(each, table) for each in taken):
+        require_own_predictions(table, run.folder.predictions, run.images, source.settings)
 
 
 def _replace(run: FitRun, rows: list[Example[Any]], new: Mapping[str, str], origin: str) -> None:

@@ -13,11 +13,13 @@ from twinlens.core.system.console import listed_briefly
 from twinlens.data.datasets import formats
 from twinlens.data.datasets.discovery import absolute_path, find_images
 from twinlens.data.datasets.sources import ImageSet
-from twinlens.data.tables.columns import Implied, names_labels
+from twinlens.data.tables.columns import Implied
 from twinlens.data.tables.folders import Entry, entries_in, of_part
 from twinlens.data.tables.labels import LabelledImage, read_audit_table, read_labels
 from twinlens.data.tables.matching import Matcher
-from twinlens.data.tables.tools.reading import read_label_sheets
+from twinlens.data.tables.sheets import Sheet
+from twinlens.data.tables.slips import gaps, no_answers
+from twinlens.data.tables.tools.reading import sheet_in
 from twinlens.errors import InputError
 from twinlens.questions.defects.ground_truth import masks_among
 from twinlens.questions.defects.head import ANOMALOUS, GOOD
@@ -44,10 +46,13 @@ def read_known(
         implied = Implied(listed, lambda cell: _meaning(cell) is not None)
         labels = read_labels(path, images, reading, flag=flag, implied=implied)
         replace(labels, warnings=[labels.garbled] if labels.garbled else []).tell()
-        items += _judged(labels.items, flag, str(path), is_table=True) + labels.blank
+        items += (
+            _judged(_answered(labels.items, reading, flag), flag, str(path), is_table=True)
+            + labels.blank
+        )
     if named or not tables:
         where = f"{others[0]}{' and more' * (len(others) > 1)}"
-        items += _judged(named, flag, where, is_table=False)
+        items += _judged(_answered(named, reading, flag), flag, where, is_table=False)
     return items
 
 
@@ -67,17 +72,28 @@ def read_audited(source: Path, images: ImageSet, reading: ReadingSettings) -> li
 
 def _is_table(path: Path, reading: ReadingSettings) -> bool:
     suffix = "" if path.is_dir() else formats.suffix_of(path.name)
-    return suffix in _TABLES or (suffix == "parquet" and _says_which(path, reading))
+    if suffix == "parquet":  # which may be just a shard of images
+        return bool((sheet := sheet_in(path, reading)) and _says_which(sheet))
+    return suffix in _TABLES
 
 
-def _says_which(export: Path, reading: ReadingSettings) -> bool:
+def _says_which(sheet: Sheet) -> bool:
     """Other metadata, such as a camera's name, leaves that to the folders and the flag."""
-    try:
-        header, *rows = read_label_sheets(export, reading, False, False)[0].rows
-    except IndexError:
-        return False
+    header, *rows = sheet.rows
     cells = {cell for row in rows for cell in row.cells}
-    return any(map(names_labels, header.cells)) or any(map(_meaning, cells))
+    return any(name.lower() in ("label", "labels") for name in header.cells) or any(
+        map(_meaning, cells)
+    )
+
+
+def _answered(
+    items: Sequence[LabelledImage], reading: ReadingSettings, flag: str
+) -> list[LabelledImage]:
+    """A word for no label is no kind of defect, though that of a defective part may be unknown."""
+    find = gaps if flag == "--defective" else no_answers
+    if unsure := set() if reading.as_written else find({item.label for item in items}):
+        console.say(f"In {flag}, {listed_briefly(sorted(unsure))} is taken as no answer.")
+    return [item for item in items if item.label not in unsure]
 
 
 def _judged(
@@ -127,18 +143,17 @@ def _by_folder(
     names = [image.name for image in found.images if image.name not in masks]
     # A list's folder is no part of what it says.
     folders = {name: [] if name.startswith("../") else name.split("/")[:-1] for name in names}
-    exports = []
+    exports: list[Path] = []
     for path in filter(Path.is_dir, paths):
         above = Path(absolute_path(path)).relative_to(found.root).parts
         prefix = "".join(f"{name}/" for name in above)
         inside = [name.removeprefix(prefix) for name in folders if name.startswith(prefix)]
-        read, notices = of_part(entries_in(path, inside, reading), path, flag, _is_answered)
+        entries = entries_in(path, inside, reading, _says_which)
+        read, notices = of_part(entries, path, flag, _is_answered)
         for notice in notices:
             console.say(notice)
-        exports += [
-            e for e in dict.fromkeys(e.export for e in read) if e and _says_which(e, reading)
-        ]
-        own = {prefix + e.name: [*above, *e.folders] for e in read if e.export not in exports}
+        exports += dict.fromkeys(each.export for each in read if each.export)
+        own = {prefix + each.name: [*above, *each.folders] for each in read if not each.export}
         folders = {
             name: each for name, each in folders.items() if not name.startswith(prefix)
         } | own

@@ -13,7 +13,7 @@ from twinlens.data.images.reading import read_image
 from twinlens.errors import InputError
 
 _WORD = r"(?:ground[ _-]?truths?|gt|masks?|labels?|annotations?)"
-_IN_FOLDER = re.compile(rf"(?:^|/)(?:\w+[_-])?{_WORD}(?:/|$)", re.IGNORECASE)
+_IN_FOLDER = re.compile(rf"(?:^|/)(?:{_WORD}|\w+[_-](?:masks?|gt|labels))(?:/|$)", re.IGNORECASE)
 _IN_STEM = re.compile(rf"[_.-]{_WORD}$|^{_WORD}[_-]", re.IGNORECASE)
 _LOOKED_AT = 3
 _FLAT = 0.9  # the share of a mask's pixels that have one of its two commonest values

@@ -190,29 +190,24 @@ def _answer_keys(rows: Sequence[Record], in_order: bool, path: Path) -> list[str
     data = {*_BOOKKEEPING, _IMAGE, *(k for row in rows for k in (*_about(row), image_field(row)))}
     filled = dict.fromkeys(k for row in rows for k, value in row.items() if value and k not in data)
     keys = [k for k in filled if not any(_is_of_regions(row.get(k)) for row in rows)]
+    if not in_order:  # what a task without an answer has, it came with
+        undone = [row for row in rows if not row.get("annotation_id")]
+        keys = [k for k in keys if not k.startswith("_data_") and not any(r.get(k) for r in undone)]
     values = {k: {n for row in rows for n in tags_in(cell_text(_chosen(row.get(k))))} for k in keys}
     named = [key for key in keys if names_labels(key)]
-    if in_order:
-        own = {key for row in rows for key in dropwhile("id".__ne__, row)}
+    if _CHOICE in keys:
+        rivals = [key for key in keys if values[key] & values[_CHOICE]]
     else:
-        imported = {k for row in rows if not row.get("annotation_id") for k in row if row[k]}
-        own = {key for key in keys if key not in imported and not key.startswith("_data_")}
+        rivals = [key for key in keys if any(values[key] & values[each] for each in named)]
+    answered = {key for row in rows for key in dropwhile("id".__ne__, row)} if in_order else keys
     # In JSON-MIN, a control that has a datum's name stands in the datum's place.
-    answers = [key for key in keys if key in own] or named * in_order
-    best = _CHOICE if _CHOICE in answers else next((k for k in answers if k in named), None)
-    if best:
-        rivals = [
-            k for k in answers if values[k] & values[best] or (k in named and best != _CHOICE)
-        ]
-    else:
-        unlike = [k for k in named * in_order if not any(values[k] & values[a] for a in answers)]
-        rivals = unlike and unlike[:1] + answers
+    rivals = [key for key in rivals if key in answered] or rivals
     if len(rivals) > 1:
         raise InputError(
             f"{path} does not say which of {rivals[0]} and {rivals[1]} the annotators chose, and "
             f"which came with the tasks. {_USE_JSON} Or delete one of the two."
         )
-    return [best] if best == _CHOICE else answers
+    return rivals or [key for key in keys if key in answered]
 
 
 def _parsed(value: Any) -> Any:

@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.data.datasets import formats, text
 from twinlens.data.marks.drawings import explained_faults
-from twinlens.data.tables.columns import from_one_hot, names_labels
+from twinlens.data.tables.columns import from_one_hot
 from twinlens.data.tables.sheets import Sheet, read_sheets, sheet_of
 from twinlens.data.tables.tools import cvat, fiftyone, hugging_face, label_studio
 from twinlens.data.tables.tools.cvat import OtherContent
@@ -21,7 +21,6 @@ _ROBOFLOW, _CVAT, _FIFTYONE = "_classes.csv", "annotations.xml", "labels.json"
 FILE_NAMES = _ROBOFLOW, "metadata.jsonl", "metadata.csv", "metadata.parquet", _CVAT, _FIFTYONE
 _NO_ZIP = KeyError, OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error
 _HEADER_WITHIN_ROWS = 50
-_NO_LABELS = {"file_name", "text", "caption", "prompt", "description", ""}
 
 
 def export_in(folder: Path) -> Path | None:
@@ -31,17 +30,12 @@ def export_in(folder: Path) -> Path | None:
     return named or (folder if _shards_in(folder) else None)
 
 
-def labels_in(export: Path, reading: ReadingSettings) -> Sheet | None:
-    """None for captions, shapes and the like, which leave the folders beside them as classes."""
+def sheet_in(export: Path, reading: ReadingSettings) -> Sheet | None:
+    """None if it is empty, or holds shapes."""
     try:
-        sheet = read_label_sheets(export, reading, False, False)[0]
-    except (OtherContent, IndexError):
+        return next(iter(read_label_sheets(export, reading, False, False)), None)
+    except OtherContent:
         return None
-    header, first = sheet.rows[0].cells, sheet.rows[:2][-1].cells
-    if "file_name" in header:  # as in an imagefolder
-        return None if {*header} <= _NO_LABELS else sheet
-    has_paths = "path" in header or any(map(formats.has_image_suffix, first))
-    return sheet if has_paths and any(map(names_labels, header)) else None
 
 
 def read_label_sheets(
