@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 from xml.etree import ElementTree
 
+import pandas as pd
 import pytest
 from tiny_runs import colour_images
 
@@ -113,9 +114,10 @@ def test_cvats_corrections_never_reach_the_runs_namesakes(run, new, tmp_path, ol
 def test_nor_do_those_in_a_table_of_predictions(run, new, tmp_path):
     twinlens.predict(run, new, out=(out := tmp_path / "new.csv"))
     out.write_text(out.read_text().replace("red", "x"))
-    assert added(run, out) == [("new", "x"), ("new", "green"), ("new", "blue")]
+    for table in (out, shutil.copy(out, tmp_path / "fixed.csv")):
+        assert added(run, table) == [("new", "x"), ("new", "green"), ("new", "blue")]
     done = new.rename(new.with_name("done"))
-    for table in (out, shutil.copy(out, tmp_path / "day/fixed.csv")):
+    for table in (out, shutil.copy(out, tmp_path / "day/fixed.csv"), pd.read_csv(out)):
         for flag in ("add", "labels"):
             with pytest.raises(twinlens.InputError, match="folder of the images"):
                 twinlens.refit(run, **{flag: table})

@@ -6,6 +6,7 @@ from typing import Any
 
 from twinlens.core.system import console
 from twinlens.data.datasets.formats import has_image_suffix
+from twinlens.data.images.reading import is_pixels
 from twinlens.data.tables.columns import path_columns
 from twinlens.data.tables.positions import Order
 from twinlens.data.tables.sheets import cell_text, plain_value
@@ -97,24 +98,24 @@ def _keys(
         if all(map(_is_whole, columns[at])):
             is_index = header[at] == "index" and order.index  # from reset_index()
             return order.by_index(columns[at], flag) if is_index else [*map(int, columns[at])], [at]
-    ids, is_counted = path_columns(header), index is None or index.dtype.kind in "iu"
-    if order.names is None:
-        has_others = {name.lower() for name in header} - {"label", "group"}
-        if "path" in header or (
-            is_counted and has_others and (ids or not getattr(index, "name", None))
-        ):
-            return None, []
-    elif ids and hasattr(columns[ids[0]][0], "size") and not _is_whole(columns[ids[0]][0]):
-        pass  # the pixels themselves
-    elif ids and order.are_files:
-        return None, []
-    elif ids and not (order.index and index is not None):
-        raise InputError(
-            f"{flag} has the column {header[ids[0]]}, and images in memory have no such names. "
-            "Call it position if it counts them from 0. Else leave it out."
+    ids = path_columns(header)
+    if order.names is None:  # a folder, whose files may be numbered
+        has_own_index = index is not None and (
+            index.dtype.kind not in "iu" or (index.name and not ids)
         )
-    keys = order.each(len(columns[0]), flag) if index is None else order.joined(index, flag)
-    return keys, ids if order.names else []
+        is_bare = {name.lower() for name in header} <= {"label", "group"}
+        if "path" in header or not (is_bare or has_own_index):
+            return None, []
+        ids = []
+    elif ids and not is_pixels(columns[ids[0]][0]):
+        if order.are_files:
+            return None, []
+        if not order.index or index is None:
+            raise InputError(
+                f"{flag} has the column {header[ids[0]]}, and images in memory have no such names. "
+                "Call it position if it counts them from 0. Else leave it out."
+            )
+    return order.each(len(columns[0]), flag) if index is None else order.joined(index, flag), ids
 
 
 def _is_whole(value: Any) -> bool:
@@ -138,24 +139,21 @@ def _are_pairs(items: list[Any], order: Order, tags: bool) -> bool:
 def _for_each(keys: list[Any], labels: list[Any], flag: str) -> list[tuple[Any, Any]]:
     rows = [*map(plain_value, labels)]
     widths = {len(row) if isinstance(row, list | tuple) else 0 for row in rows}
-    if (
-        len(widths) == 1
-        and min(widths) > 1
-        and all(cell_text(x) in _MARKS for row in rows for x in row)
-    ):
+    are_marks = (cell_text(each) in _MARKS for row in rows for each in row)
+    if len(widths) == 1 and min(widths) > 1 and all(are_marks):
         raise InputError(
             f"{flag} has a row of 0 and 1 for each image, which names no class. Give each image "
             "its label, or a list of its tags."
         )
-    unknown = [
-        isinstance(key, int) and not isinstance(each, str) and cell_text(each) == "-1"
-        for key, each in zip(keys, rows, strict=True)
+    pairs = [*zip(keys, rows, strict=True)]
+    # As scikit-learn marks an image without a label.
+    known = [
+        (key, row) for key, row in pairs if isinstance(key, str) or not _is_whole(row) or row != -1
     ]
-    if any(unknown):
+    if len(known) < len(pairs):
         console.say(f"In {flag}, -1 is taken as no label.")
     return [
-        (key, each)
-        for key, each, is_unknown in zip(keys, rows, unknown, strict=True)
-        if not is_unknown
-        and (cell_text(each) or isinstance(each, list | tuple | set) or isinstance(key, str))
+        (key, row)
+        for key, row in known
+        if cell_text(row) or isinstance(row, list | tuple | set) or isinstance(key, str)
     ]

@@ -1,6 +1,7 @@
 """A table's rows to labelled images."""
 
 import re
+from functools import cache
 from pathlib import Path
 
 from twinlens.core.settings.reading import ReadingSettings
@@ -64,7 +65,7 @@ def read_table(
             f"{where} gives some images several labels, such as {several}. Add --tags."
         )
     # A table whose every path holds from its own folder was written from there.
-    from_table = all(map(matcher.from_table, paths))
+    is_from_table = cache(lambda: all(map(matcher.from_table, paths)))
     overruled, loosely = None, []
     labels.guesses = sum(row.is_guess for row in rows if columns.label_of(row))
     if labels.guesses and flag != "--audit":
@@ -74,13 +75,13 @@ def read_table(
         )
     fitting = images_of(rows, columns, matcher, source, flag)
     for row, path, label, found in zip(rows, paths, written, fitting, strict=True):
-        if len(found) > 1 and from_table and len(matcher.from_table(path)) == 1:
+        if len(found) > 1 and is_from_table() and len(matcher.from_table(path)) == 1:
             found, overruled = matcher.from_table(path), path
         if len(found) == 1:
             group = composed(cell(row, columns.group)) if columns.group is not None else ""
             item = LabelledImage(found[0], composed(label), group or None)
             labels.add(item, f"row {row.number}", row.annotator)
-            if _file_name(path) != _file_name(found[0].name):
+            if path != found[0].name and _file_name(path) != _file_name(found[0].name):
                 loosely.append(f"{path} to {found[0].name}")
         elif found:
             labels.problems.append(

@@ -45,7 +45,7 @@ class Matcher:
         self.folder = absolute_path(folder)
         self._root = absolute_path(images.root) if images else self.folder
         self._inside = os.path.join(self._root, "")
-        self._reading = reading
+        self.reading = reading
         self.by_name = {_as_written(image.name): image for image in self._images}
         self._listings: dict[str, _Endings] = {}
 
@@ -175,7 +175,7 @@ class Matcher:
 
     def _search(self, path: str) -> list[ImageRef]:
         try:
-            found = search([Path(path)], self._reading)
+            found = search([Path(path)], self.reading)
         except InputError:
             return []  # The row is then refused as naming no image.
         return [

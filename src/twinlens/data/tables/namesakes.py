@@ -33,7 +33,10 @@ def images_of(
 ) -> Iterator[list[ImageRef]]:
     """For each row, all that fit."""
     paths, noted = [cell(row, columns.path) for row in rows], _noted_roots(source)
-    is_cvat, root = columns.sheet.tool == cvat.TOOL, noted.get(source.resolve())
+    is_cvat, root = (
+        columns.sheet.tool == cvat.TOOL,
+        _noted_root(source, _confidences(columns), matcher),
+    )
     proven = {
         row.number: _with_checksum(row, path, matcher, noted.values(), columns.where)
         for row, path in zip(rows, paths, strict=True)
@@ -63,15 +66,15 @@ def images_of(
 def require_own_predictions(
     table: Path, predictions: Path, images: ImageSet, reading: ReadingSettings
 ) -> None:
-    """Predictions that were printed, renamed or moved do not say which folder they are about.
-    They are about a run's images only if they have the confidences of its `predictions`."""
-    root, matcher = _noted_roots(table).get(table.resolve()), Matcher(images, table.parent, reading)
-    if (root and Path(root).is_dir()) or not (given := _confidences(table, matcher, reading)):
+    """Predictions that were printed or moved do not say which folder they are about. They are
+    about a run's images only if they have the confidences of its `predictions`."""
+    matcher = Matcher(images, table.parent, reading)
+    given = _confidences_in(table, matcher)
+    if not given or ((root := _noted_root(table, given, matcher)) and Path(root).is_dir()):
         return
-    own = _confidences(predictions, matcher, reading)
+    own = _confidences_in(predictions, matcher)
     for path, confidence in given.items():
-        is_other = confidence not in (own.get(path), 1)  # people write 1 beside a correction
-        if is_other and matcher.in_set(path) and not matcher.from_table(path):
+        if confidence != own.get(path) and matcher.in_set(path) and not matcher.from_table(path):
             raise InputError(
                 f"{table} holds predictions, and that for {path} is not the run's, so it may be "
                 f"about another image of that name. {_SAVE_THERE} Or remove the confidence column, "
@@ -79,17 +82,34 @@ def require_own_predictions(
             )
 
 
-def _confidences(table: Path, matcher: Matcher, reading: ReadingSettings) -> dict[str, float]:
-    """By path. Empty for any other table, whose faults its own reader tells."""
-    found = {}
-    with suppress(InputError, ValueError):
-        sheets = read_label_sheets(table, reading, False, False)
-        columns = choose_columns(table, sheets, matcher, None, False)
-        at = [name.lower() for name in columns.header].index("confidence")
-        for row in columns.body:
-            with suppress(ValueError):
-                found[cell(row, columns.path)] = float(cell(row, at).replace(",", "."))
-    return found
+def _confidences(columns: Columns) -> dict[str, float]:
+    """By path. A 1 says nothing, since people write it beside their corrections."""
+    found, header = {}, [name.lower() for name in columns.header]
+    for row in columns.body if "confidence" in header else ():
+        with suppress(ValueError):
+            text = cell(row, header.index("confidence")).replace(",", ".")
+            found[cell(row, columns.path)] = round(float(text), 6)
+    return {path: confidence for path, confidence in found.items() if confidence < 1}
+
+
+def _confidences_in(table: Path, matcher: Matcher) -> dict[str, float]:
+    with suppress(InputError):  # which its own reading tells
+        sheets = read_label_sheets(table, matcher.reading, False, False)
+        return _confidences(choose_columns(table, sheets, matcher, None, False))
+    return {}
+
+
+def _noted_root(table: Path, confidences: dict[str, float], matcher: Matcher) -> str | None:
+    """Its own, or that of the predictions beside it from which it was saved under another name."""
+    noted = _noted_roots(table)
+    if table.resolve() in noted or not confidences:
+        return noted.get(table.resolve())
+    roots = {
+        root
+        for path, root in noted.items()
+        if confidences.items() <= _confidences_in(path, matcher).items()
+    }
+    return roots.pop() if len(roots) == 1 else None
 
 
 def _noted_roots(source: Path) -> dict[Path, str]:

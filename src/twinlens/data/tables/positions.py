@@ -98,10 +98,10 @@ class Order:
                 f"The images' index repeats, so {flag} cannot be joined by it. Call "
                 "reset_index() on the frame that holds both, before you take them from it."
             )
-        for key in (key for key in wanted if key not in position):
+        if lacking := [key for key in wanted if key not in position]:
             raise InputError(
-                f"The index of {flag} has {key}, which that of the images lacks. Take both from "
-                f"the same rows of one frame, or {_BY_PATH.lower()}."
+                f"The index of {flag} has {lacking[0]}, which that of the images lacks. Take both "
+                f"from the same rows of one frame, or {_BY_PATH.lower()}."
             )
         return [position[key] for key in wanted]
 

@@ -195,9 +195,11 @@ def _new_names(
 
 
 def _require_own_images(run: FitRun, source: ExampleSource[Any]) -> None:
-    """A table that lies in the run, or that it has taken before, is not asked again."""
+    """One of the run's own tables, or one that it has taken before, is not asked again."""
     table, taken = source.path, {each.origin for each in run.said.train} - {""}
-    is_own = table.resolve().is_relative_to(run.folder.path.resolve())
+    is_own = any(
+        is_same(table.parent, each) for each in (run.folder.path, run.folder.earlier_tables)
+    )
     if table.is_file() and not is_own and not any(is_same(each, table) for each in taken):
         require_own_predictions(table, run.folder.predictions, run.images, source.settings)
 
