@@ -95,7 +95,7 @@ def test_tags_and_file_names_are_no_classes(labels, cause):
         [*string.ascii_letters, *string.digits],
         [*"KQRBNPkqrbnp", "empty"],
         ["ka", "sa", "na", "NAT", "NIL", "TBC", "skip", "unknown", "uncertain", "Unclassified"],
-        ["harp", "harmonica, mouth organ, harp", "tench, Tinca tinca", "hen"],
+        ["harp", "harmonica, mouth organ, harp", "tench, Tinca tinca", "hen", "jay"],
         ["[0, 10)", "[10, 20)"],
         ["[0,10]", "(10,20]"],
         [f"{speed} km/h" for speed in (20, 30, 50, 60, 70, 80, 100, 120)],

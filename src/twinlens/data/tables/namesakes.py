@@ -33,10 +33,8 @@ def images_of(
 ) -> Iterator[list[ImageRef]]:
     """For each row, all that fit."""
     paths, noted = [cell(row, columns.path) for row in rows], _noted_roots(source)
-    is_cvat, root = (
-        columns.sheet.tool == cvat.TOOL,
-        _noted_root(source, _confidences(columns), matcher),
-    )
+    is_cvat = columns.sheet.tool == cvat.TOOL
+    root = _noted_root(source, _confidences(columns), matcher)
     proven = {
         row.number: _with_checksum(row, path, matcher, noted.values(), columns.where)
         for row, path in zip(rows, paths, strict=True)

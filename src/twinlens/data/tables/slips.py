@@ -174,9 +174,9 @@ def _lists(labels: Sequence[str]) -> set[str]:
             found |= joined.keys()
         wholly = {name for name, own in joined.items() if own <= alone}
         partly = {name for name, own in joined.items() if own & alone}
-        # A few are so by chance: "baseball bat", and "harmonica, harp" beside "harp".
+        # Under a quarter may be chance: "baseball bat", and "harmonica, harp" beside "harp".
         likely = partly if separator == _COMMAS else wholly
-        if 3 * len(likely) >= len(names):
+        if 4 * len(likely) >= len(names):
             found |= likely
         elif separator != _SPACES:
             found |= wholly
