@@ -35,6 +35,7 @@ def test_a_word_for_no_label_is_refused(gap):
         ("red", "Red"),
         ("red", "red "),
         ("red", "red?"),
+        ("red", "red\0"),
         ("red", "ｒｅｄ"),
         ("red", "r\u200bed"),
         ("red", "<b>red</b>&nbsp;"),

@@ -137,7 +137,7 @@ def _meaning(name: str) -> str | Decimal:
         return name
     with suppress(UnicodeError):  # UTF-8 that a spreadsheet once read as Windows-1252
         name = name.encode("cp1252").decode()
-    plain = html.unescape(_MARKUP.sub("", name))
+    plain = html.unescape(_MARKUP.sub("", name)).replace("\0", "")
     plain = unicodedata.normalize("NFKD", plain).casefold().replace("_", " ").replace("’", "'")
     plain = "".join(letter for letter in plain if unicodedata.category(letter) != "Cf")
     plain = " ".join(re.sub("[‐-―−]", "-", plain).split())
