@@ -96,6 +96,7 @@ def test_every_form_of_a_mask_gives_the_same_marks(read, content, classes, name)
         MASK > 0,
         with_palette(255 * MASK.clip(0, 1), INVERTING),
         with_palette(1 - MASK.clip(0, 1), [(255, 255, 255), (0, 0, 0)]),
+        with_palette(1 - MASK.clip(0, 1), [(255, 255, 255), (0, 0, 0)] + [(255, 255, 255)] * 2),
         65535 * MASK.clip(0, 1).astype(np.uint16),
         np.array([(0, 0, 0, 0), (255, 0, 0, 255)], np.uint8)[MASK.clip(0, 1)],
     ],

@@ -63,11 +63,10 @@ def read_masks(
     if two and _number_objects({each: masks[each] for each in others}, meaning, reading):
         meaning.take_as_objects(two)
     meaning.learn(others)
-    legend, greys = tuple(dict.fromkeys(meaning.legend)), meaning.are_colours(others)
-    marks, counts = [], np.zeros(256, np.int64)
+    legend, marks, counts = tuple(dict.fromkeys(meaning.legend)), [], np.zeros(256, np.int64)
     for mask, file in masks.items():  # read again, so that only one is held at its full size
         drawn = {} if mask in others else _drawn_classes(mask, legend, run, bool(own))
-        table = np.array(_numbers(mask, meaning, drawn, greys), np.uint8)
+        table = np.array(_numbers(mask, meaning, drawn), np.uint8)
         numbers = table[read_raster(file, reading)[1]]
         counts += counts_of(numbers)
         marks.append(Marks.of(legend, numbers))
@@ -175,7 +174,7 @@ def _number_objects(
     return parts.count(1) >= _NEARLY_ALL * len(parts)  # a smoothed edge's greys are scattered
 
 
-def _numbers(mask: Mask, meaning: Meaning, drawn: Mapping[Colour, int], greys: bool) -> list[int]:
+def _numbers(mask: Mask, meaning: Meaning, drawn: Mapping[Colour, int]) -> list[int]:
     """For each of its shades. `drawn` has a map's colours."""
     by_value, shades = meaning.by_value, mask.painted
     by_number = {each.number: each.number for each in meaning.legend} | {UNMARKED: UNMARKED}
@@ -191,7 +190,7 @@ def _numbers(mask: Mask, meaning: Meaning, drawn: Mapping[Colour, int], greys: b
         clear, other = UNMARKED, None
         is_in_order = all(numbered.get(each) == number for each, number in coloured.items())
         found = {s: n for s, n in numbered.items() if is_in_order and not s.is_clear} | coloured
-    elif meaning.keeps_indexes(mask) if mask.is_coloured else not greys:
+    elif meaning.has_values(mask):  # a map without its palette holds the classes' numbers
         are_numbers = meaning.is_settled and len(valued) < len(numbered) == len(shades)
         found = numbered if are_numbers and other is None else valued
     else:

@@ -35,6 +35,7 @@ class Meaning:
     is_settled: bool  # it is the run's
     is_open: bool  # the classes have no names, so any value or colour may be another
     has_indexes: bool = True  # palettes that disagree have only their colours
+    greys_are_colours: bool = False  # in the masks that have no other colours
     notices: list[str] = field(default_factory=list)
 
     @property
@@ -52,23 +53,25 @@ class Meaning:
 
     def learn(self, masks: Sequence[Mask]) -> None:
         self._learn_transparency(masks)
-        if ANY_OTHER in self.by_value:
-            return
-        palettes = _shades(mask for mask in masks if mask.has_palette)
-        disagree = len({each.value for each in palettes}) < len(palettes) and not self.is_settled
-        plain = {each.colour for each in _shades(masks) if each.value is None}
-        if not self.by_colour and (disagree or not plain <= {each.colour for each in palettes}):
-            self.has_indexes = False
-            self._learn_colours(masks)
-            return
-        greys = self.are_colours(masks)
-        valued = [m for m in masks if (self.keeps_indexes(m) if m.is_coloured else not greys)]
-        self._learn_values(valued)
-        self._learn_palette(_shades(mask for mask in valued if mask.has_palette))
-        self._learn_colours([m for m in masks if m.is_coloured and m not in valued])
+        if ANY_OTHER not in self.by_value:
+            palettes = _shades(mask for mask in masks if mask.has_palette)
+            disagree = len({s.value for s in palettes}) < len(palettes) and not self.is_settled
+            plain = {each.colour for each in _shades(masks) if each.value is None}
+            if not self.by_colour and (disagree or not plain <= {s.colour for s in palettes}):
+                self.has_indexes, valued = False, []
+            else:
+                self._settle_greys(masks)
+                valued = [*filter(self.has_values, masks)]
+                self._learn_values(valued)
+                self._learn_palette(_shades(mask for mask in valued if mask.has_palette))
+            by_colour = [m for m in masks if not self.has_indexes or m.is_coloured]
+            self._learn_colours([mask for mask in by_colour if mask not in valued])
+        self._settle_greys(masks)
 
-    def keeps_indexes(self, mask: Mask) -> bool:
-        """Whether a palette's indexes are values. An editor may have put them in any order."""
+    def has_values(self, mask: Mask) -> bool:
+        """Whether it is read by values or by colours. An editor may have reordered its palette."""
+        if not mask.is_coloured:
+            return not self.greys_are_colours
         by_value, by_colour, shades = self.by_value, self.by_colour, mask.painted
         if not (mask.has_palette and self.has_indexes) or by_value.keys() == {NO_VALUE}:
             return False
@@ -77,14 +80,6 @@ class Meaning:
         known = (each for each in shades if each.colour in by_colour and not each.is_grey)
         return not colours <= by_colour.keys() and all(
             by_value.get(each.value) == by_colour[each.colour] for each in known
-        )
-
-    def are_colours(self, masks: Sequence[Mask]) -> bool:
-        """Whether the greys of the masks that have no other colours are their classes' colours."""
-        greys = _shades(mask for mask in masks if not mask.is_coloured)
-        return {each.colour for each in greys} <= self.by_colour.keys() and (
-            any(mask.is_coloured for mask in masks)
-            or not {each.value for each in greys} <= self.by_value.keys()
         )
 
     def two_classes(self) -> Legend | None:
@@ -103,6 +98,14 @@ class Meaning:
         self._relist([back, front, replace(back, value=TRANSPARENT, colour=BLACK)])
         self.notices.append(f"The masks number their objects, which all count as {front.name}.")
 
+    def _settle_greys(self, masks: Sequence[Mask]) -> None:
+        """An all-black mask among coloured ones shows the class whose colour is black."""
+        greys = _shades(mask for mask in masks if not mask.is_coloured)
+        self.greys_are_colours = {each.colour for each in greys} <= self.by_colour.keys() and (
+            any(mask.is_coloured for mask in masks)
+            or not {each.value for each in greys} <= self.by_value.keys()
+        )
+
     def _learn_transparency(self, masks: Sequence[Mask]) -> None:
         """It is unmarked, unless the background would then be marked nowhere."""
         if TRANSPARENT in self.by_value or not any(CLEAR in mask.shades for mask in masks):
@@ -110,7 +113,7 @@ class Meaning:
         shades, two, clear = _shades(masks), self.two_classes(), LEFT_OUT
         marked = {self.by_colour.get(s.colour, self.by_value.get(s.value)) for s in shades}
         is_whole = all(each.number != UNMARKED for each in self.legend)
-        if is_whole and two and len(shades) == 1:
+        if is_whole and two and len(shades) == 1:  # one colour on an empty layer
             if two[0].number not in marked or not (self.is_settled or two[0].colour):
                 (shade,), clear = shades, two[0]
                 front = replace(two[1], value=shade.value or two[1].value, colour=shade.colour)
@@ -122,13 +125,11 @@ class Meaning:
         self.notices.append(f"What is transparent or has no data is taken as {clear.name}.")
 
     def _learn_values(self, masks: Sequence[Mask]) -> None:
-        held = {mask.name: {each.value or 0 for each in mask.painted} for mask in masks}
-        if (every := set[int]().union(*held.values())) <= self.by_value.keys() and (
-            len(classes_of(self.legend)) > 1 or self.is_open
-        ):
+        every = {each.value or 0 for each in _shades(masks)}
+        if every <= self.by_value.keys() and not self.has_one_name:
             return
-        values, plain = sorted(every), sorted(every - {UNMARKED})
-        classes, two = classes_of(self.legend), self.two_classes()
+        values, plain, two = sorted(every), sorted(every - {UNMARKED}), self.two_classes()
+        classes = classes_of(self.legend)
         lines = [c for c in self.legend if c in classes or (c.number == UNMARKED > c.value >= 0)]
         is_binary = every - {0} == {UNMARKED} and UNMARKED not in self.by_value
         if two and (is_binary or (self.has_one_name and len(values) == 2 and 0 in every)):
@@ -136,7 +137,7 @@ class Meaning:
             self.notices.append(
                 f"The masks hold only 0 and {top}, so {top} is a class: {two[1].name}."
             )
-        elif (
+        elif (  # a list of names alone, and as many greys that were chosen to be seen
             sorted(each.value for each in lines) == list(range(len(lines)))
             and 1 < len(lines) in (len(plain), len(values))
             and values[0] == 0
@@ -148,18 +149,23 @@ class Meaning:
         elif self.is_open:
             self._add([MarkClass(str(v), v, v) for v in plain if v not in self.by_value], masks)
         if UNMARKED in every and UNMARKED not in self.by_value:
-            white = [name for name, own in held.items() if UNMARKED in own and len(own) > 1]
-            if white and any(plain) and all(held[name] == {0, UNMARKED} for name in white):
-                raise InputError(
-                    f"The mask {white[0]} holds only 0 and 255, and others hold {plain[-1]} and "
-                    f"no 255. Number the lines of --classes, and add one for it: 255 {NO_MARK}, "
-                    "or 255 and its class's name."
-                )
-            self.legend += (LEFT_OUT,)
-            self.notices.append(
-                "255 is taken as unmarked. To make it a class, number the lines of --classes, as "
-                "in: 255 NAME"
+            self._leave_out_white(masks, max(plain, default=0))
+
+    def _leave_out_white(self, masks: Sequence[Mask], highest: int) -> None:
+        """Unless some masks may mean by 255 what the others mean by 1."""
+        held = {mask.name: {each.value for each in mask.painted} for mask in masks}
+        white = [name for name, own in held.items() if UNMARKED in own and len(own) > 1]
+        if white and highest and all(held[name] == {0, UNMARKED} for name in white):
+            raise InputError(
+                f"The mask {white[0]} holds only 0 and 255, and others hold {highest} and no 255. "
+                f"Number the lines of --classes, and add one for it: 255 {NO_MARK}, or 255 and "
+                "its class's name."
             )
+        self.legend += (LEFT_OUT,)
+        self.notices.append(
+            "255 is taken as unmarked. To make it a class, number the lines of --classes, as in: "
+            "255 NAME"
+        )
 
     def _learn_palette(self, shades: set[Shade]) -> None:
         """Maps will have these colours, and an editor may keep nothing else of them."""

@@ -14,7 +14,7 @@ from twinlens.data.datasets.sources import ImageRef
 from twinlens.data.images.decoders import Decoded, Samples
 from twinlens.data.images.reading import decode_source, named_errors
 from twinlens.data.images.rendering import upright
-from twinlens.data.marks.marks import UNMARKED, USUAL_COLOURS, Colour
+from twinlens.data.marks.marks import UNMARKED, USUAL_COLOURS, Colour, counts_of
 from twinlens.errors import InputError
 
 AS_PNG = "Paint on an empty layer, in one flat value for each class, and export that as PNG."
@@ -86,6 +86,7 @@ def read_raster(file: ImageRef, reading: ReadingSettings) -> tuple[Mask, np.ndar
     places = np.empty(codes.shape, np.min_scalar_type(len(found)))
     for row, own in zip(places, codes, strict=True):  # by rows, as an index takes 8 bytes
         row[:] = np.searchsorted(found, own)
+    # A palette's transparent indexes. Pillow gives one, or each index's opacity.
     clear = content.info.get("transparency") if isinstance(content, Image.Image) else None
     clear = [at for at, a in enumerate(clear) if not a] if isinstance(clear, bytes) else [clear]
 
@@ -99,6 +100,7 @@ def read_raster(file: ImageRef, reading: ReadingSettings) -> tuple[Mask, np.ndar
         code = UNMARKED if code == _WHITE_16_BIT else code
         return Shade(code, (code, code, code) if code <= 255 else None)
 
+    # A map has 256 opaque colours: the usual ones in turn at its classes' numbers, and else black.
     numbers = [at for at, colour in enumerate(palette) if colour != BLACK]
     is_map = [palette[at] for at in numbers] == USUAL_COLOURS[: len(numbers)] and clear == [None]
     is_map &= isinstance(content, Image.Image) and len(content.getpalette() or ()) == 3 * 256
@@ -114,11 +116,12 @@ def _palette(content: Image.Image | Samples) -> list[Colour]:
     return list(zip(flat[::3], flat[1::3], flat[2::3], strict=True))
 
 
-def _only_shows(greys: list[Colour]) -> bool:
+def _only_shows(greys: list[Colour], indexes: np.ndarray) -> bool:
     """ImageJ's tables invert or stretch the values. A program that shrinks PNGs lists them."""
-    levels = bytes(colour[0] for colour in greys)
-    listed = levels.rstrip(b"\0")
-    return levels == bytes(range(255, -1, -1)) or not len(set(listed)) == len(listed) > 0
+    levels = [colour[0] for colour in greys]
+    used = [levels[at] for at in np.flatnonzero(counts_of(indexes))]
+    is_inverted = levels == sorted(levels, reverse=True) and len(set(levels)) > MOST_UNNAMED
+    return levels == sorted(levels) or is_inverted or len(set(used)) < len(used)
 
 
 def _samples(decoded: Decoded, palette: list[Colour], is_grey: bool) -> Samples:
@@ -128,10 +131,11 @@ def _samples(decoded: Decoded, palette: list[Colour], is_grey: bool) -> Samples:
     tags, no_data = getattr(content, "tag_v2", {}), None
     with suppress(KeyError, ValueError, TypeError):
         no_data = float(tags[_NO_DATA_TAG])
-    if palette and (not is_grey or no_data is not None or _only_shows(palette)):
-        return Samples(np.asarray(content.getchannel(0))[..., None], no_data=no_data)
     if palette:
-        return Samples(np.array(palette, np.uint8)[:, :1][np.asarray(content.getchannel(0))])
+        values = np.asarray(content.getchannel(0))
+        if is_grey and no_data is None and not _only_shows(palette, values):
+            values = np.array(palette, np.uint8)[:, 0][values]
+        return Samples(values[..., None], no_data=no_data)
     mode = "L" if content.mode in ("1", "L", "LA") else "RGB"
     mode += "A" * content.has_transparency_data
     bands = np.atleast_3d(np.asarray(content.convert(mode)))
