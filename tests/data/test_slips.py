@@ -158,3 +158,11 @@ def test_other_programs_lists(text, items):
 def test_a_list_that_has_lost_its_names_is_refused(array):
     with pytest.raises(LossyList):
         listed(str(array))
+
+
+def test_counts_are_refused_and_numbered_classes_are_not():
+    rng = np.random.default_rng(0)
+    for counts in (rng.poisson(30, 40), rng.integers(0, 45, 40)):
+        assert "measurements" in refusal([*map(str, counts)])
+    for classes in (rng.integers(0, 10, 25), rng.integers(0, 43, 200), np.arange(2000, 2025)):
+        assert vetted_names([*map(str, classes)], "--labels", "t.csv") == {}

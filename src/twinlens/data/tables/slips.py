@@ -1,6 +1,7 @@
 """Labels that are probably no names of classes: gaps, second spellings, measurements and lists."""
 
 import html
+import math
 import re
 import unicodedata
 from collections import Counter, defaultdict
@@ -38,6 +39,7 @@ _QUANTITY = re.compile(  # a sign, a number with its thousands and its exponent,
 )
 _MOST_LEVELS = 12  # such as doses, or halves of stars
 _FEWEST_WHOLE = 10  # more than there are speed limits, or coins
+_FILLED = 0.85  # of their range, by the numbers of classes; counts leave more gaps
 _FEWEST_ALIKE = 4  # fractions or file names, for them to be no chance
 
 _LIST = re.compile(r"\S ?[;|；] ?\S|[^\W\d][,，、][^\W\d_]|[\r\n]|^[\[{].*[\]}]$|[\[{(] ?['\"].*,")
@@ -186,15 +188,16 @@ def _lists(labels: Sequence[str]) -> set[str]:
 def _measurements(labels: Sequence[str]) -> set[str]:
     """Numbers that seldom repeat. Whole ones may number the classes, and then lie close."""
     numbers = {name: found[1] for name in {*labels} if (found := _QUANTITY.fullmatch(name))}
-    is_varied = 2 * len(numbers) > sum(name in numbers for name in labels)
+    repeats = sum(name in numbers for name in labels) / max(len(numbers), 1)
     whole = [re.fullmatch(r"([+-]?\d+)(?:[.,]0{0,2})?", each) for each in numbers.values()]
     if not all(whole):
-        is_measured = len(numbers) > _MOST_LEVELS or (is_varied and len(numbers) >= _FEWEST_ALIKE)
+        is_measured = len(numbers) > _MOST_LEVELS or (repeats < 2 and len(numbers) >= _FEWEST_ALIKE)
     else:
-        values = {int(each[1]) for each in whole if each}
-        is_code = any(re.match(r"0\d", name) for name in numbers)
-        is_sparse = len(values) >= _FEWEST_WHOLE and max(values) - min(values) > 2 * len(values)
-        is_measured = is_varied and is_sparse and not is_code
+        values = sorted({int(each[1]) for each in whole if each})
+        if len(values) < _FEWEST_WHOLE or any(re.match(r"0\d", name) for name in numbers):
+            return set()
+        step = math.gcd(*(each - values[0] for each in values))  # 10 for decades
+        is_measured = repeats < 3 and len(values) < _FILLED * ((values[-1] - values[0]) / step + 1)
     return set(numbers) if is_measured else set()
 
 
