@@ -85,8 +85,10 @@ def test_an_edited_card_stops_the_export_and_an_unedited_one_does_not():
     with pytest.raises(twinlens.InputError, match=r"README\.md was edited"):
         twinlens.export("run", format="timm", out="encoder")
     Path("encoder/README.md").rename("ours.md")
+    Path("encoder/.gitattributes").write_text("ours")
     twinlens.export("run", format="timm", out="encoder")
     assert Path("ours.md").read_bytes() == card and not list(Path().glob("encoder-*"))
+    assert Path("encoder/.gitattributes").read_text() == "ours"
 
 
 def test_a_map_is_replaced_only_by_that_of_the_same_image_or_file(capsys):

@@ -155,13 +155,8 @@ class RunFolder:
         try:
             was_interrupted = replacing.is_unfinished(self.path)
             replacing.finish(self.path)
-            for folder in (
-                self.path,
-                self.encoders,
-                self.embeddings,
-                self.checkpoints,
-                self.patches,
-            ):
+            learnt = self.encoders, self.embeddings, self.checkpoints, self.patches
+            for folder in (self.path, self.earlier_tables, *learnt):
                 replacing.remove_abandoned(folder)
             yield was_interrupted
         finally:

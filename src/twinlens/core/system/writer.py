@@ -150,8 +150,8 @@ def digest_of(path: Path) -> str | None:
 
 
 def entries_of(folder: Path) -> list[Path]:
-    """Without the hidden folder, which outlives `rm *`."""
-    return [each for each in folder.iterdir() if each.name != HIDDEN]
+    """Without the hidden ones, which outlive `rm *`, and which Finder and Git leave there."""
+    return [each for each in folder.iterdir() if not each.name.startswith(".")]
 
 
 def require_unedited(out: Path) -> None:

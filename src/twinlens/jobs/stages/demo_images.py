@@ -1,5 +1,6 @@
 """The example images of `twinlens demo`, which the tutorials and the tests use too."""
 
+import io
 from pathlib import Path
 
 import numpy as np
@@ -107,6 +108,10 @@ def draw_cells(rng: np.random.Generator, height: int, width: int) -> tuple[Image
 
 
 def save_image(path: Path, image: Image.Image) -> None:
+    """A demo that was interrupted continues, and a mask that was corrected stays."""
+    if path.exists() and path.stat().st_size:
+        return
     with failures.explained_write_errors(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        image.save(path)
+        image.save(encoded := io.BytesIO(), "PNG")
+        path.write_bytes(encoded.getvalue())

@@ -55,7 +55,6 @@ _WORKING = (
     *(f"cache/{kind}-[0-9]*-{'[0-9a-f]' * 8}" for kind in ("pixels", "whole")),
     *(f"patches/{PATTERN}", ".replaced"),
 )
-_SECONDS_TO_COPY = 60  # a copied run's files have new times, in any order
 _ASKING = "labels", "tags", "good", "defective", "masks", "classes", "test", "test_images"
 
 
@@ -128,16 +127,17 @@ class OldRun:
         }
 
     def _adopt_results(self, log: Log) -> None:
-        """Only some tables had a digest. The rest were written a moment before run.json."""
+        """Only some tables had a digest. The rest count as edited if they are the newest files."""
         folder, writer = self._folder, self._folder.writer
         digests = {folder.path / name: digest for name, digest in log.said.exports.values()}
         digests[folder.predictions] = self._content.get("predictions_digest")
-        latest = folder.record.stat().st_mtime + _SECONDS_TO_COPY
+        unseen = [folder.record, *(each for each in folder.state if each != folder.manifest)]
+        latest = max(path.stat().st_mtime_ns for path in unseen)
         untold = [each for each in folder.shown if each not in (*digests, folder.skipped)]
         if not self.record.reached("finished"):
             untold += [folder.path / EARLIER_MODEL / name for name in (CONFIG, WEIGHTS)]
         for path in filter(Path.is_file, untold):
-            if path.stat().st_mtime < latest:
+            if path.stat().st_mtime_ns <= latest:
                 writer.adopt(path)
         for path, digest in digests.items():
             if digest and digest == digest_of(path):
