@@ -118,7 +118,8 @@ def test_a_good_example_does_not_answer_for_its_audited_twin(twins, run, tmp_pat
     def watched(normal, reader, points, sample):
         images = [points.images[row] for row in sample.rows]
         scores.update(
-            held_out=normal.good_scores, taught=scores_by(reader, images, normal.clusters)
+            held_out=normal.good_scores,
+            taught=scores_by(reader, images, normal.clusters, normal.bounds),
         )
         return scores.setdefault("audited", untaught(normal, reader, points, sample))
 

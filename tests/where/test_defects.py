@@ -99,7 +99,8 @@ def test_the_stated_false_alarms_hold(count, kind):
     def draw(n):
         return np.exp(rng.normal(0, 0.2, n) + (kind == "two kinds") * (rng.random(n) < 0.1))
 
-    new, found = draw(20_000), [place_threshold(draw(count), np.array([])) for _ in range(200)]
+    new, goods = draw(20_000), [draw(count) for _ in range(200)]
+    found = [place_threshold(good, good, np.array([])) for good in goods]
     rates = np.array([(new > each.value).mean() for each in found])
     low, high = np.array([each.false_alarm_interval for each in found]).T
     assert ((low <= rates) & (rates <= high)).mean() >= 0.92
@@ -109,7 +110,7 @@ def test_the_stated_false_alarms_hold(count, kind):
 def test_known_defects_move_the_threshold_to_fewer_errors():
     good = np.exp(np.random.default_rng(0).normal(0, 0.2, 30))
     near, plain, far = (
-        place_threshold(good, np.array(d)) for d in ([1.3, 1.35, 1.4], [], [3, 4, 5])
+        place_threshold(good, good, np.array(d)) for d in ([1.3, 1.35, 1.4], [], [3, 4, 5])
     )
     assert near.value < plain.value < far.value and far.caught == 3
 

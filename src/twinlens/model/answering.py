@@ -97,7 +97,7 @@ class ImageReader:
         self, head: PatchHead, sources: Sequence[Source], tile: int, with_maps: bool
     ) -> Answers:
         layout, levels = head.layout_for(tile), tuple(head.levels.tolist())
-        way = replace(self.ways[0], scores_values=head.scores_values)  # older models lack it
+        way = replace(self.ways[0], scores_values=bool(head.value_limits()))  # for older models
         encoder, factors = self.frozen[0], []
         reader = PatchReader(encoder, levels, layout, way, self.reading, self.hardware)
         for read in reader.fields(sources, head, self.caption):

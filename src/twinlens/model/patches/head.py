@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import ClassVar
 
 import numpy as np
 import torch
@@ -23,7 +22,6 @@ class PatchHead(ClassHead):
     Windows' fields are stitched into one for the image, (channels, rows, columns), which is small.
     """
 
-    scores_values: ClassVar[bool] = False  # as `Preprocessing` has it
     cut: Tensor  # (4,): the layout's step, fewest, most and tile
     levels: Tensor  # (l,): the encoder's blocks that it reads
     widths: Tensor  # (l,): of each level's part of a token

@@ -95,7 +95,7 @@ class Canvas:
     size: tuple[int, int]  # the full width and height, upright
     grid: tuple[int, int]  # rows and columns
     step: int
-    extremes: Tensor | None = None
+    extremes: Tensor
     """(2, rows, columns): each patch's lowest and highest light, of a 16-bit or float image whose
     values are scored. NaN where it has none."""
 
@@ -104,7 +104,7 @@ class Canvas:
         cls, source: Source, layout: Layout, shown: Preprocessing, reading: ReadingSettings
     ) -> "Canvas":
         """Raises UnreadableImage. A tiled image is never resized whole, which would copy it."""
-        way, extremes = shown.as_asked(reading), None
+        way = shown.as_asked(reading)
         with named_errors(source):
             decoded = decode_source(
                 source, reading.max_pixels, lambda *size: 0.5 / layout.scale(*size), way.bands
@@ -112,6 +112,7 @@ class Canvas:
             image, deep = way.measure(decoded)
         size, turn = decoded.upright_size, decoded.orientation
         rows, columns = grid = layout.grid(*size)
+        extremes = torch.full((2, *grid), math.nan)
         if deep and way.scores_values:
             stored = extremes_by_cell(*deep, grid if size == decoded.size else (columns, rows))
             turned = (upright(Image.fromarray(each), turn) for each in stored)

@@ -42,26 +42,23 @@ def image_scores(fields: Tensor) -> Tensor:
     return (worst @ counted / counted.sum()).clamp_min(1e-6)
 
 
-def excess(canvas: Canvas, bounds: Tensor) -> Tensor:
-    """(rows, columns): 1 within the good images' bounds, and rising steeply beyond them.
+def excess(lights: Tensor, bounds: Tensor) -> Tensor:
+    """(2, ...) to (...): 1 within the good images' bounds, and rising steeply beyond them.
 
     It multiplies a patch's distance, and its highest an image's score. The encoder alone would not
     do: it makes little of brightness, and a small spot is lost among the worst patches.
     """
-    if canvas.extremes is None:
-        return torch.ones(canvas.grid)
-    away = (canvas.extremes - bounds.mean()).abs().amax(dim=0) / (bounds.diff() / 2)
+    away = (lights - bounds.mean()).abs().amax(dim=0) / (bounds.diff() / 2)
     return away.nan_to_num(1).clamp(1, _MOST_EXCESS).square()
 
 
 def score_with(field: Tensor, canvas: Canvas, bounds: Tensor) -> Tensor:
     """One image's, (1,)."""
-    return image_scores(field) * excess(canvas, bounds).max()
+    return image_scores(field) * excess(canvas.extremes, bounds).max()
 
 
 class DefectFinder(PatchHead):
     question = "defects"
-    scores_values = True
     outputs = ("map", "score")
     usage = (
         'maps, scores = session.run(None, {"images": images})  # (n, h, w) up to 65535, and (n,)',
@@ -87,7 +84,7 @@ class DefectFinder(PatchHead):
         if not with_map:
             return prediction, None
         drawn = np.empty(canvas.size[::-1], np.uint16)
-        heat = self._heat(field[None], excess(canvas, self.bounds))[0]
+        heat = self._heat(field[None], excess(canvas.extremes, self.bounds))[0]
         return prediction, paint(drawn, heat, lambda strip: WHITE * strip[0] + 0.5)
 
     def sides(self, scores: Tensor) -> Tensor:

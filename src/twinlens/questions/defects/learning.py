@@ -18,7 +18,7 @@ from torch import Tensor
 from twinlens.data.datasets.sources import ImageRef, Skipped
 from twinlens.model.patches.reading import PatchReader
 from twinlens.model.spaces.features import sample_positions
-from twinlens.questions.defects.head import distances, image_scores, score_with
+from twinlens.questions.defects.head import distances, excess, image_scores, score_with
 from twinlens.questions.shared.patches import example_fields, required
 
 MOST_CENTRES, MOST_PATCHES = 1024, 40_000
@@ -32,10 +32,8 @@ _LOOKED_AT = 250_000  # patches of each of those two kinds, which limits the num
 _FEWEST_IMAGES = 8
 _MOST_HELD_OUT = 1000  # further good images, which only place the threshold
 _GOOD_QUANTILE = 0.75  # of the held-out good images, which an unlabelled one must not exceed
-_ROOM, _LEAST_ROOM = (
-    0.5,
-    0.1,
-)  # beyond the good images' lights: a share of their span, and in lights
+_ROOM = 0.5  # beyond the good images' lights, as a share of their span
+_LEAST_ROOM = 0.1  # in lights, for good images that are nearly flat
 
 
 class Clusters(NamedTuple):
@@ -83,8 +81,9 @@ class Normal:
     bounds: Tensor  # (2,) lights
     good_images: list[ImageRef]
     good_scores: np.ndarray  # each by clusters that were made without the image
+    as_new: np.ndarray  # the same, by bounds that were placed without the image too
     folds: np.ndarray  # of the good images
-    without: list[Clusters]  # each fold
+    without: list[tuple[Clusters, Tensor]]  # each fold: the clusters and the bounds
     defective_scores: np.ndarray
     considered: int  # unlabelled images
     admitted: int
@@ -111,8 +110,9 @@ def learn_normal(
     seen = _look(
         reader, chosen[:most], lambda tokens: tokens[..., :0], share, "Looking at good images"
     )
-    own, ends = zip(*((each.patches, each.ends) for each in map(required, seen)), strict=True)
-    bounds = bounds_of(np.array(ends))
+    own, lights = zip(*((each.patches, each.ends) for each in map(required, seen)), strict=True)
+    ends = np.array(lights)  # (images, 2)
+    bounds = _bounds_of(ends)
     of_fold = [
         torch.cat([own[at] for at in np.flatnonzero(folds[:most] == f)]) for f in range(count)
     ]
@@ -135,19 +135,24 @@ def learn_normal(
         kept = [patches for f, patches in enumerate(of_fold) if f != fold]
         return cluster(torch.cat([*kept, *admitted]), widths), len(admitted)
 
-    good_scores, lacking = np.empty(len(chosen)), [without(fold)[0] for fold in range(count)]
+    good_scores, factors, lacking = np.empty(len(chosen)), np.ones(len(chosen)), []
     for fold in range(count):
-        held_out = [chosen[at] for at in np.flatnonzero(folds == fold)]
-        good_scores[folds == fold] = scores_by(reader, held_out, lacking[fold], bounds)
+        held_out, is_out = (
+            [chosen[at] for at in np.flatnonzero(folds == fold)],
+            folds[:most] == fold,
+        )
+        lacking.append((without(fold)[0], _bounds_of(ends[~is_out])))
+        good_scores[folds == fold] = scores_by(reader, held_out, lacking[fold][0], bounds)
+        factors[:most][is_out] = excess(torch.from_numpy(ends[is_out].T), lacking[fold][1]).numpy()
     clusters, admitted = without(count)
     defective_scores = np.array(scores_by(reader, defective, clusters, bounds))
-    scores = good_scores, folds, lacking, defective_scores
+    scores = good_scores, good_scores * factors, folds, lacking, defective_scores
     return Normal(clusters, bounds, chosen, *scores, len(others), admitted, list(own))
 
 
-def bounds_of(ends: np.ndarray) -> Tensor:
-    """From each good image's lowest and highest light, (n, 2)."""
-    low, high = ends[:, 0].min(), ends[:, 1].max()
+def _bounds_of(ends: np.ndarray) -> Tensor:
+    """From good images' lowest and highest lights. An 8-bit image has NaN, and spans 0 to 1."""
+    low, high = np.nan_to_num(ends[:, 0], nan=0).min(), np.nan_to_num(ends[:, 1], nan=1).max()
     room = max(_ROOM * (high - low), _LEAST_ROOM)
     return torch.tensor([low - room, high + room]).float()
 
@@ -156,12 +161,6 @@ class _Seen(NamedTuple):
     patches: Tensor  # a random sample of its tokens
     field: Tensor
     ends: tuple[float, float]  # its lowest and highest light
-
-
-def _ends(extremes: Tensor | None) -> tuple[float, float]:
-    if extremes is None or not (lights := extremes[~extremes.isnan()]).numel():
-        return 0.0, 1.0
-    return float(lights.min()), float(lights.max())
 
 
 def _gaps(of_fold: Sequence[Clusters], tokens: Tensor) -> Tensor:
@@ -199,7 +198,9 @@ def _look(
         if isinstance(read, Skipped):
             yield read
         else:
-            yield _Seen(kept.pop()[1].half(), read.field, _ends(read.canvas.extremes))
+            lights = read.canvas.extremes.numpy()
+            ends = np.fmin.reduce(lights, None), np.fmax.reduce(lights, None)
+            yield _Seen(kept.pop()[1].half(), read.field, ends)
 
 
 def scores_by(

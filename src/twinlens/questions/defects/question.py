@@ -74,7 +74,8 @@ class Defects(PatchQuestion[str, DefectOutcome], Auditable):
         """The audit places the threshold and the review. It does not teach what is normal."""
         work = PatchWork.of(run, points, examples, reading, _DEPTHS)
         normal = _learn(work, examples.audit, reading)
-        threshold = place_threshold(normal.good_scores, normal.defective_scores)
+        scores = normal.good_scores, normal.as_new, normal.defective_scores
+        threshold = place_threshold(*scores)
         arrays = work.reading_arrays | {
             "centres": normal.clusters.centres,
             "spreads": normal.clusters.spreads,
@@ -85,7 +86,6 @@ class Defects(PatchQuestion[str, DefectOutcome], Auditable):
         head = DefectFinder([GOOD, ANOMALOUS], arrays)
         audited = audit(head, examples, points, partial(_answer, work, head, normal))
         if head.is_moved:
-            scores = normal.good_scores, normal.defective_scores
             threshold = place_threshold(*scores, at=head.alarm_above)
         work = work.answered(head, galleries_for(threshold.value))
         return DefectOutcome(work, head, normal, threshold, audited)
@@ -136,9 +136,10 @@ def _untaught_scores(
     related = [sample.splitter.related_to(good[normal.folds == fold]) for fold in folds]
     members = [np.isin(sample.rows, each) for each in related]
     members.append(~np.any(members, axis=0))
-    for own, clusters in zip(members, [*normal.without, normal.clusters], strict=True):
+    whole = normal.clusters, normal.bounds
+    for own, learnt in zip(members, [*normal.without, whole], strict=True):
         images = [points.images[row] for row in sample.rows[own]]
-        scores[own] = np.maximum(scores[own], scores_by(reader, images, clusters, normal.bounds))
+        scores[own] = np.maximum(scores[own], scores_by(reader, images, *learnt))
     return scores
 
 

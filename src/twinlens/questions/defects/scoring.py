@@ -37,15 +37,18 @@ class Threshold:
     caught: int  # known defects, each by a threshold that was placed without it
 
 
-def place_threshold(good: np.ndarray, defective: np.ndarray, at: float | None = None) -> Threshold:
+def place_threshold(
+    good: np.ndarray, as_new: np.ndarray, defective: np.ndarray, at: float | None = None
+) -> Threshold:
     """From held-out scores. The false alarms assume only that new good images are like these.
 
-    `at` is a threshold that an audit has placed instead.
+    They are counted in `as_new`. That does not place it, or one glint in a good image would let
+    most defects pass. `at` is a threshold that an audit has placed instead.
     """
     good, defective = np.log(good), np.log(defective)
     value, count = _placed(good, defective) if at is None else math.log(at), len(good)
     # The threshold lies between two of the good scores, and the share beyond each is a beta.
-    above = int((good > value).sum())
+    above = int((np.log(as_new) > value).sum())
     low = scipy.stats.beta.ppf(0.025, above, count - above + 1) if above else 0.0
     high = scipy.stats.beta.ppf(0.975, above + 1, count - above) if above < count else 1.0
     without_each = (_placed(good, np.delete(defective, each)) for each in range(len(defective)))
