@@ -103,12 +103,45 @@ def test_ordinary_images_with_something_odd_are_answered(way):
     assert shown(star, way).any()
 
 
-@pytest.mark.parametrize("rare", [land()[0] * 5, land()[0] // 100], ids=["bright", "empty"])
+@pytest.mark.parametrize("rare", [land()[0] * 5, land()[0] // 500], ids=["bright", "empty"])
 def test_an_example_vouches_for_its_kind(tmp_path, rare):
     with pytest.raises(twinlens.InputError):
         shown(rare, surveyed(tmp_path, [*land(), rare]))
     for examples in ((0, 20), ()):
         shown(rare + 1, surveyed(tmp_path, [*land(), rare], examples))
+
+
+def test_empty_wells_are_answered_though_the_sample_had_none(tmp_path):
+    empty = list(DRAW(0).integers(400, 420, (21, 20, 20), np.uint16))
+    way = surveyed(tmp_path, [changed(each, np.s_[:3, :3], 12000) for each in empty[:20]])
+    assert shown(empty[20], way).max() <= 1
+    with pytest.raises(twinlens.InputError, match="all black"):
+        shown(empty[20] * 0, way)
+
+
+def test_fractions_are_refused_where_the_ground_is_zero_too(tmp_path):
+    cells = [changed(each, np.s_[3:], 0) for each in land()]
+    way = surveyed(tmp_path, cells)
+    shown(cells[0] // 1000, way)
+    with pytest.raises(twinlens.InputError, match="all black"):
+        shown(cells[0] / 65535, way)
+
+
+def test_mountains_and_the_sea_are_answered_among_lowland(tmp_path):
+    lowland = [each - 990 for each in land(40)]
+    rare = [lowland[0] + 9000, lowland[1] + 12000, lowland[0] * 0]
+    way = surveyed(tmp_path, [*lowland, *rare])
+    assert way.value_range[1] < 1100
+    pictures = [shown(each, way) for each in (*rare, lowland[2] + 13000)]
+    assert pdist([each.mean(axis=(0, 1)) for each in pictures[:3]]).min() > 5
+
+
+def test_inspect_lists_what_the_range_would_skip(tmp_path):
+    surveyed(tmp_path / "images", [*land(), land()[0] / 2000, land()[0] * 5])
+    for example, skipped in ("000", ["020.tif", "021.tif"]), ("021", ["020.tif"]):
+        (tmp_path / "labels.csv").write_text(f"path,label\n001.tif,a\n{example}.tif,b\n")
+        found = twinlens.inspect(tmp_path / "images", labels=tmp_path / "labels.csv")
+        assert [each["path"] for each in found["unreadable"]] == skipped
 
 
 def test_a_model_of_8_bit_images_takes_no_range_from_others(tmp_path):
@@ -138,6 +171,11 @@ def test_one_odd_value_does_not_change_a_stretch():
     for odd in (0, 65535):
         found = np.asarray(twinlens.read_image(changed(values, (0, 0), odd)))
         np.testing.assert_allclose(found[1:, :, 0], (values[1:] - 1000) * 0.255, atol=0.51)
+
+
+def test_a_few_dim_spots_on_zero_are_stretched():
+    values = changed(np.zeros((99, 99), np.uint16), np.s_[:3, :3], 300)
+    assert np.asarray(twinlens.read_image(values)).max() == 255
 
 
 def test_arrays_become_bytes_only_if_nothing_is_lost():

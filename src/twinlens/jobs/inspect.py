@@ -4,22 +4,24 @@ import dataclasses
 import json
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from twinlens.core.settings.inspect import InspectSettings
 from twinlens.core.settings.reading import parse_bands, parse_value_range
-from twinlens.core.settings.values import PathLike, as_paths
+from twinlens.core.settings.values import as_paths
 from twinlens.core.system import console
 from twinlens.core.system.console import format_duration
 from twinlens.data.datasets.discovery import find_images
 from twinlens.data.datasets.sources import ImageRef, ImageSet, Skipped, storage_position
-from twinlens.data.images.decoders import UnreadableImage
+from twinlens.data.images.decoders import BandsNeeded, UnreadableImage
 from twinlens.data.images.parallel import in_tasks, map_in_threads
+from twinlens.data.images.preprocessing import Preprocessing
 from twinlens.data.images.reading import decode_source, named_errors
 from twinlens.data.images.rendering import band_count
 from twinlens.data.images.survey import pages_notices, survey
-from twinlens.data.tables.labels import read_labels
+from twinlens.data.tables.labels import Labels, read_labels
 from twinlens.data.tables.slips import doubts, slips
 from twinlens.data.tables.tags import names_in
 from twinlens.errors import InputError
@@ -43,21 +45,29 @@ def run(settings: InspectSettings) -> dict[str, Any]:
     """The object that --json prints."""
     parse_bands(settings.bands), parse_value_range(settings.value_range)
     found = find_images(as_paths(settings.images), settings)
-    labels = None if settings.labels is None else _labels(settings.labels, found, settings)
-    census = _census(found.images, settings) + found.skipped
+    labels, examples = None, list[ImageRef]()
+    if settings.labels is not None:
+        read_rows = read_labels(
+            Path(settings.labels), found, settings, tags=settings.tags, refuse=False
+        )
+        labels, examples = _labels(read_rows, found, settings), [e.image for e in read_rows.items]
+    surveyed, notices, lenient = None, [], dataclasses.replace(settings, strict=False)
+    try:
+        surveyed = survey(found.images, lenient, examples=examples)
+    except BandsNeeded as error:
+        notices = [str(error)]
+    except InputError:
+        pass  # each image is listed, with its reason
+    census = _census(found.images, settings, surveyed.shown if surveyed else None) + found.skipped
     read = [each for each in census if isinstance(each, _Facts)]
     readable = sorted((each.image for each in read), key=lambda image: image.name)
     skipped = sorted((e for e in census if isinstance(e, Skipped)), key=lambda each: each.name)
     if skipped and settings.strict:
         raise skipped[0].refusal()
-    value_range, notices, costs = None, [], []
-    if readable:
-        try:
-            surveyed = survey(readable, settings)
-            value_range, notices = surveyed.shown.value_range, surveyed.notices
-            costs = forecasts(len(readable), surveyed.seconds_per_image)
-        except InputError as bands_needed:
-            notices = [str(bands_needed)]
+    value_range, costs = None, []
+    if surveyed:
+        value_range, notices = surveyed.shown.value_range, surveyed.notices
+        costs = forecasts(len(readable), surveyed.seconds_per_image)
     return {
         "images": len(readable),
         "skipped": len(skipped),
@@ -107,7 +117,9 @@ def describe(settings: InspectSettings, result: Mapping[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def _census(images: Sequence[ImageRef], settings: InspectSettings) -> list[_Facts | Skipped]:
+def _census(
+    images: Sequence[ImageRef], settings: InspectSettings, shown: Preprocessing | None
+) -> list[_Facts | Skipped]:
     """Decodes each image, since a header does not show that a file is cut short."""
     bands, census = parse_bands(settings.bands), []
 
@@ -115,6 +127,9 @@ def _census(images: Sequence[ImageRef], settings: InspectSettings) -> list[_Fact
         try:
             with named_errors(image):
                 got = decode_source(image, settings.max_pixels, lambda *_: _JPEG_SMALLEST, bands)
+                if shown and shown.value_range:  # which may not fit it
+                    with suppress(BandsNeeded):  # that has a notice
+                        shown.render(got)
         except UnreadableImage as error:
             return Skipped(image.name, error.reason)
         return _Facts(
@@ -133,8 +148,7 @@ def _tally(values: Iterable[object]) -> dict[str, int]:
     return dict(Counter(map(str, values)).most_common())
 
 
-def _labels(source: PathLike, found: ImageSet, settings: InspectSettings) -> dict[str, Any]:
-    labels = read_labels(Path(source), found, settings, tags=settings.tags, refuse=False)
+def _labels(labels: Labels, found: ImageSet, settings: InspectSettings) -> dict[str, Any]:
     classes = Counter(name for item in labels.items for name in names_in(item.label, settings.tags))
     inside = {image.place for image in found.images}
     labels.problems += (

@@ -16,7 +16,7 @@ from twinlens.data.images.decoders import Decoded, Shrink, UnreadableImage
 from twinlens.data.images.parallel import in_tasks, map_in_threads
 from twinlens.data.images.ranges import Known, ValueRange, Values
 from twinlens.data.images.reading import Source, decode_source, named_errors
-from twinlens.data.images.rendering import Alpha, deep_values, render, with_values
+from twinlens.data.images.rendering import Alpha, deep_values, render, render_values
 from twinlens.errors import InputError
 
 # ImageNet's mean colour, which is zero to most encoders.
@@ -91,7 +91,7 @@ class Preprocessing:
         elif self.value_range and (reason := ranges.reason_to_skip(values, shown, self.known)):
             raise UnreadableImage(reason)
         plain = self.known.plain if self.known else None
-        return render(with_values(decoded, values), None, shown, "opacity", plain), (values, shown)
+        return render_values(decoded, values, shown, plain), (values, shown)
 
     def shrink(self, width: int, height: int) -> float:
         """By how much a decoder may reduce an image of this size."""

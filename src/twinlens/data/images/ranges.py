@@ -7,12 +7,10 @@ import itertools
 import math
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Literal
 
 import numpy as np
 
 ValueRange = tuple[float, float]
-Blank = Literal["black", "white"]
 
 CUSTOMS: tuple[ValueRange, ...] = (0.0, 1.0), (0.0, 255.0)  # of 8-bit pictures in a wider type
 # Below the range and above it: the first colour, and the one that it turns into far out.
@@ -21,14 +19,14 @@ HALF_TINTED, HALF_TURNED = 0.25, 4  # lights beyond the plain ones
 SATURATED = (32767, 65535)  # what sensors write for it, and tiling for the fill
 # GIS tools mark missing floats with values near the type's limit, or with -9999.
 _HUGE_FLOAT, _CUSTOMARY_NO_DATA = 1e30, (-9999, -32768)
-_HOT_PIXEL_SHARE, _GLINT_SHARE = 1e-4, 0.01
-_FEWEST_TO_SPARE = 64  # values
-_GLANCED_VALUES, _SAMPLED_VALUES, _VALUES_PER_STRIP = 1 << 15, 1 << 18, 1 << 21
+LEVEL = 1 / 255  # in lights: the least difference that shows
+_HOT_PIXEL_SHARE, _GLINT_SHARE = 1e-4, 0.01  # of the values, which may lie anywhere
+_FEWEST_TO_SPARE = 64  # values; in fewer, none is taken for a sensor's fault
+_SAMPLED_VALUES, _VALUES_PER_STRIP = 1 << 16, 1 << 21
 _OVERSHOOT = 0.1  # of a float picture's range, as resizing leaves it
 _DIMMEST_OF_255 = 16  # fractions that stay below it were never a picture of 0 to 255
-_LEVEL = 1 / 255
-_MOST_UNKNOWN, _MOST_SATURATED = 0.05, 0.5  # of an image's values
-_LONE_JUMP = 0.25  # in lights, beyond all eight neighbours
+_MOST_UNKNOWN = 0.05  # of an image's values; less may be a glint or a speck of dust
+_LONE_JUMP = 0.25  # in lights, beyond all eight neighbours, which noise never is
 
 
 @dataclass(frozen=True)
@@ -39,8 +37,8 @@ class Known:
     """Those that are only clipped. They reach from 0 to 1, and as far as ordinary images do."""
     limits: ValueRange
     """An image with many beyond them is unlike any that the model knows."""
-    blanks: tuple[Blank, ...] = ()
-    """The pictures without any contrast that it knows, such as empty wells."""
+    grounds: ValueRange
+    """The lowest and the highest median. An empty well is black, but on a known ground."""
 
 
 @dataclass(frozen=True)
@@ -132,12 +130,13 @@ def customary_range(values: Values) -> ValueRange | None:
     kind, is_colour = values.stored.dtype, values.stored.shape[2] == 3
     if (measured := values.measured(_SAMPLED_VALUES)).size == 0:
         return None
-    if kind == np.uint16 and np.mean(measured % 257 == 0) > 1 - _GLINT_SHARE:
+    # Converters multiply by 257. Zeros say nothing: they are most of a sparse image.
+    if kind == np.uint16 and (measured % 257 > 0).sum() < _GLINT_SHARE * (measured > 0).sum():
         return 0.0, 65535.0
     if kind in (np.uint16, np.int16) and not is_colour:
         return None
     low, high = values.ends(measured, _GLINT_SHARE)
-    if high <= _LEVEL:  # a few thin strokes on black
+    if high <= LEVEL:  # a few thin strokes on black
         high = values.ends(measured)[1] or float(measured.max())
     if kind.kind == "f" and low >= -_OVERSHOOT and 1 / 256 <= high <= 1 + _OVERSHOOT:
         return CUSTOMS[0]
@@ -162,39 +161,33 @@ def tint(shown: np.ndarray, lights: np.ndarray, plain: ValueRange) -> None:
         shown[beyond] = np.rint(colour + (shown[beyond] - colour) / (1 + by / HALF_TINTED))
 
 
-def blank_of(low: float, high: float) -> Blank | None:
-    """What a picture with these lights comes out as. One that is black or white itself is none."""
-    if low == high and low in (0, 1):
-        return None
-    return "black" if high <= _LEVEL else "white" if low >= 1 - _LEVEL else None
+def is_blank(low: float, high: float) -> bool:
+    """Whether these lights lose all contrast. A picture that is black or white itself has none."""
+    return (high <= LEVEL or low >= 1 - LEVEL) and not (low == high and low in (0, 1))
 
 
 def reason_to_skip(values: Values, shown: ValueRange, known: Known | None) -> str | None:
     """Without `known`, only an image that lies wholly outside the range has one."""
     black, white = shown
-    span, sample = white - black, values.measured(_GLANCED_VALUES)
-
-    def lights_of(measured: np.ndarray) -> ValueRange:
-        low, high = values.ends(measured) if measured.size else (-math.inf, -math.inf)
-        return (low - black) / span, (high - black) / span
-
-    def is_lost(low: float, high: float) -> bool:
-        if known is None:
-            return high < 0 or low > 1
-        return blank_of(low, high) not in (None, *known.blanks)
-
-    remedy = "put it on the scale of the others, or give --value-range"
-    # The sample may have missed a few stars.
-    if is_lost(*lights_of(sample)) and is_lost(*(ends := lights_of(values.measured()))):
-        if ends[1] == -math.inf:
+    span, remedy = white - black, "put it on the scale of the others, or give --value-range"
+    sample = values.measured(_SAMPLED_VALUES).astype(np.float64)
+    lights = (sample - black) / span
+    if sample.size == 0 or is_blank(*values.ends(lights)):  # the sample may have missed a few stars
+        if (every := values.measured()).size == 0:
             return "all its values are missing"
-        return f"it is all {blank_of(*ends)} in the range {black:g} to {white:g}; {remedy}"
-    if known is None or sample.size == 0:
+        low, high, ground = (np.append(values.ends(every), np.median(every)) - black) / span
+        if known is None:
+            is_known = high >= 0 and low <= 1
+        else:
+            is_divided = 0 < every.max() <= 1 and span > 255 and every.dtype.kind == "f"
+            is_known = known.grounds[0] <= ground <= known.grounds[1] and not is_divided
+        if is_blank(low, high) and not is_known:
+            colour = "black" if high <= LEVEL else "white"
+            return f"it is all {colour} in the range {black:g} to {white:g}; {remedy}"
+    if known is None:
         return None
-    lights = (sample.astype(np.float64) - black) / span
     unknown = (lights < known.limits[0]) | (lights > known.limits[1])
-    unsaturated = unknown & ~np.isin(sample, SATURATED)
-    if unsaturated.mean() <= _MOST_UNKNOWN and unknown.mean() <= _MOST_SATURATED:
+    if (unknown & ~np.isin(sample, SATURATED)).sum() <= _MOST_UNKNOWN * sample.size:
         return None
     return (
         f"{unknown.mean():.0%} of its values lie far outside the range {black:g} to {white:g}, "
@@ -207,7 +200,7 @@ def without_lone_pixels(values: Values, shown: ValueRange, with_ends: bool) -> V
 
     `with_ends`, so does one that is stuck at black or white.
     """
-    mended, edge = values.stored, _LEVEL / 2 * with_ends
+    mended, edge = values.stored, LEVEL / 2 * with_ends
     for rows in values.strips():
         lights, low, high = values.neighbours(rows, shown)
         is_alike = (lights >= low - _LONE_JUMP) & (lights <= high + _LONE_JUMP)

@@ -35,25 +35,22 @@ def render(
     bands: tuple[int, ...] | None,
     value_range: ValueRange | None,
     alpha: Alpha = "auto",
-    plain: ValueRange | None = None,
 ) -> Image.Image:
-    """May return the decoder's own image, so do not draw on the result.
-
-    Lights beyond `plain` are tinted. Without it, they are only clipped.
-    """
+    """May return the decoder's own image, so do not draw on the result."""
+    if values := deep_values(decoded, bands, alpha):
+        return render_values(decoded, values, value_range or ranges.stretched_range(values))
     content, blends = decoded.content, _is_opacity(decoded, bands, alpha)
     if isinstance(content, Image.Image) and content.mode in ("RGBA", "LA") and not blends:
         content = Samples(np.asarray(content), has_alpha=True)
     if isinstance(content, Samples):
-        image = _render_samples(
-            content if blends else unblended(content, bands), bands, value_range, plain
-        )
+        samples = content if blends else unblended(content, bands)
+    elif bands is not None and content.mode not in ("1", "L", "LA"):
+        stored = np.asarray(content if content.mode == "RGBA" else _over_white(content))
+        samples = Samples(stored, stored.shape[2] == 4)
     else:
-        image = _over_white(content)
-        if bands is not None and content.mode not in ("1", "L", "LA"):
-            stored = np.asarray(content if content.mode == "RGBA" else image)
-            image = _render_samples(Samples(stored, stored.shape[2] == 4), bands, None)
-    return upright(image, decoded.orientation)
+        return upright(_over_white(content), decoded.orientation)
+    stored, opacity = chosen_values(samples, bands)
+    return render_values(decoded, Values(stored, None, opacity), (0, 255))
 
 
 def deep_values(decoded: Decoded, bands: tuple[int, ...] | None, alpha: Alpha) -> Values | None:
@@ -66,13 +63,28 @@ def deep_values(decoded: Decoded, bands: tuple[int, ...] | None, alpha: Alpha) -
     return Values(values, samples.no_data, opacity)
 
 
-def with_values(decoded: Decoded, values: Values) -> Decoded:
-    """An image of these bands alone, which `render` blends as "opacity"."""
-    samples = decoded.content
-    assert isinstance(samples, Samples)
-    has_alpha = values.opacity is not None
-    stored = values.stored if values.opacity is None else np.dstack([values.stored, values.opacity])
-    return replace(decoded, content=replace(samples, values=stored, has_alpha=has_alpha))
+def render_values(
+    decoded: Decoded, values: Values, value_range: ValueRange, plain: ValueRange | None = None
+) -> Image.Image:
+    """Lights beyond `plain` are tinted. Without it, they are only clipped."""
+    white_is_zero = isinstance(decoded.content, Samples) and decoded.content.white_is_zero
+    premultiplied = isinstance(decoded.content, Samples) and decoded.content.premultiplied
+    (height, width, count), alpha = values.stored.shape, values.opacity
+    shown = np.zeros((height, width, 3), np.uint8)
+    target = shown if count == 1 else shown[..., :count]  # Two bands are red and green.
+    if values.stored.dtype == np.uint8 and alpha is None and not white_is_zero:
+        target[:] = values.stored
+        return upright(Image.fromarray(shown), decoded.orientation)
+    for rows in values.strips():
+        lights = values.lights(rows, value_range)
+        light = np.fmax(np.minimum(1 - lights if white_is_zero else lights, 1), 0)
+        if alpha is not None:
+            opacity = alpha[rows, :, None].astype(light.dtype) / _opaque_value(alpha)
+            light = np.fmin(light * (1 if premultiplied else opacity) + 1 - opacity, 1)
+        target[rows] = np.rint(light * 255).astype(np.uint8)
+        if plain:
+            ranges.tint(shown[rows], lights, plain)
+    return upright(Image.fromarray(shown), decoded.orientation)
 
 
 def upright(image: Image.Image, orientation: int) -> Image.Image:
@@ -113,35 +125,6 @@ def chosen_values(
     if max(bands) > total:
         raise BandsNeeded(f"--bands asks for band {max(bands)}, and it has {count}, counted from 1")
     return values[..., [band - 1 for band in bands]], None if total in bands else alpha
-
-
-def _render_samples(
-    samples: Samples,
-    bands: tuple[int, ...] | None,
-    value_range: ValueRange | None,
-    plain: ValueRange | None = None,
-) -> Image.Image:
-    stored, alpha = chosen_values(samples, bands)
-    height, width, count = stored.shape
-    shown = np.zeros((height, width, 3), np.uint8)
-    target = shown if count == 1 else shown[..., :count]  # Two bands are red and green.
-    is_8_bit = stored.dtype == np.uint8
-    if is_8_bit and alpha is None and not samples.white_is_zero:
-        target[:] = stored
-        return Image.fromarray(shown)
-    values = Values(stored, None if is_8_bit else samples.no_data)
-    value_range = (0, 255) if is_8_bit else value_range or ranges.stretched_range(values)
-    for rows in values.strips():
-        lights = values.lights(rows, value_range)
-        light = np.fmax(np.minimum(1 - lights if samples.white_is_zero else lights, 1), 0)
-        if alpha is not None:
-            opacity = alpha[rows, :, None].astype(light.dtype) / _opaque_value(alpha)
-            light = np.fmin(light * (1 if samples.premultiplied else opacity) + 1 - opacity, 1)
-            lights[alpha[rows] == 0] = np.nan
-        target[rows] = np.rint(light * 255).astype(np.uint8)
-        if plain and not is_8_bit:
-            ranges.tint(shown[rows], lights, plain)
-    return Image.fromarray(shown)
 
 
 def _over_white(image: Image.Image) -> Image.Image:

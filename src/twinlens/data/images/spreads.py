@@ -1,6 +1,5 @@
 """From the spread of each 16-bit or float image's values to one range for the set."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -47,9 +46,6 @@ class Spread:
     def lights(self, shown: ValueRange) -> np.ndarray:
         return (self.quantiles - shown[0]) / (shown[1] - shown[0])
 
-    def blank_in(self, shown: ValueRange) -> ranges.Blank | None:
-        return ranges.blank_of(*self.lights(shown)[[0, -1]])
-
 
 def common_range(spreads: Sequence[Spread]) -> ValueRange:
     """From the 1st to the 99th percentile, without the few images that are far out."""
@@ -82,28 +78,35 @@ def _with_peaks(low: float, high: float, quantiles: np.ndarray) -> ValueRange:
     return float(min(low, darkest)), float(max(high, brightest))
 
 
-def _plain(usual: ValueRange, lights: np.ndarray) -> ValueRange:
-    """As far as ordinary images' extremes scatter. Tinting every bright roof costs accuracy."""
-    ends = lights[:, [0, -1]]
-    low, high = middle = np.median(ends, axis=0)
-    down, up = _SCATTER * np.median(np.abs(ends - middle), axis=0)
-    return float(min(usual[0], low - down)), float(max(usual[1], high + up))
-
-
 def known_values(shown: ValueRange, spreads: list[Spread], taught: list[Spread]) -> Known:
-    """An image that is mostly far out, or blank, counts only as an example or among many such."""
-    kind = Counter(each.dtype.kind for each in spreads).most_common(1)[0][0]
-    taught = [each for each in taught if each.dtype.kind == kind or not each.blank_in(shown)]
-    lights = np.array([each.lights(shown) for each in spreads])  # (images, points)
-    usual = _with_peaks(0.0, 1.0, lights)
-    reach, middles = (_FAR - 1) * (usual[1] - usual[0]), lights[:, _POINTS // 2]
-    near = lights[(middles >= usual[0] - reach) & (middles <= usual[1] + reach)]
-    counted = np.vstack([near, *(each.lights(shown) for each in taught)])[:, _EDGE:-_EDGE]
-    low, high = float(counted.min(initial=usual[0])), float(counted.max(initial=usual[1]))
-    counts = Counter(each.blank_in(shown) for each in spreads if each.dtype.kind == kind)
-    blanks = {blank for blank, count in counts.items() if count > (1 - _USUAL) * len(spreads) + 1}
-    blanks |= {each.blank_in(shown) for each in taught}
+    """An example vouches for its own values, and any other image for those that a second shares.
+
+    So a plate's controls and a country's mountains are known, and a stray file is not.
+    """
+    are_floats = np.mean([each.dtype.kind == "f" for each in spreads]) > 0.5
+
+    def alike(some: list[Spread]) -> list[np.ndarray]:
+        return [each.lights(shown) for each in some if (each.dtype.kind == "f") == are_floats]
+
+    lights = np.array(alike(spreads))  # (images, points)
+    black, white = _with_peaks(0.0, 1.0, lights)
+    # As far as ordinary images' extremes scatter. Tinting every bright roof costs accuracy.
+    ends = lights[:, [0, -1]]
+    middle = np.median(ends, axis=0)
+    down, up = _SCATTER * np.median(np.abs(ends - middle), axis=0)
+    plain = float(min(black, middle[0] - down)), float(max(white, middle[1] + up))
+
+    # Saturated tiles and empty frames come in numbers, so the flat ones vouch for nothing.
+    examples = alike(taught)
+    vouching = np.vstack([lights[np.ptp(lights, axis=1) > 0], *examples, *examples])
+    low = sorted([black, black, *vouching[:, _EDGE]])[1]
+    high = sorted([white, white, *vouching[:, -1 - _EDGE]])[-2]
     room = _ROOM * (high - low)
-    return Known(
-        _plain(usual, lights), (low - room, high + room), tuple(sorted(filter(None, blanks)))
-    )
+    limits = float(low - room), float(high + room)
+
+    medians = np.vstack([lights, *examples])[:, _POINTS // 2]
+    grounds = medians[(medians >= limits[0]) & (medians <= limits[1])]
+    lowest, highest = grounds.min(initial=1) - ranges.LEVEL, grounds.max(initial=0)
+    # White ones are told apart by their tint. Black ones are all alike, so they get no room.
+    highest = limits[1] if highest >= 1 - ranges.LEVEL else highest + ranges.LEVEL
+    return Known(plain, limits, (float(lowest), float(highest)))

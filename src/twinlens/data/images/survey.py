@@ -17,6 +17,7 @@ from twinlens.data.images import rendering
 from twinlens.data.images.decoders import BandsNeeded, UnreadableImage
 from twinlens.data.images.parallel import map_in_threads
 from twinlens.data.images.preprocessing import Preprocessing
+from twinlens.data.images.ranges import is_blank
 from twinlens.data.images.reading import decode_source, named_errors
 from twinlens.data.images.spreads import Spread, common_range, known_values
 from twinlens.errors import InputError
@@ -237,17 +238,16 @@ def _range_notices(looks: list[_Look], shown: Preprocessing, is_given: bool) -> 
         f"16-bit and float images are scaled from {black:g} (black) to {white:g} (white){how}."
     ]
     quantiles = np.array([each.quantiles for each in spreads])
-    blanks = shown.known.blanks if shown.known else ()
     if is_given and (outside := ((quantiles < black) | (quantiles > white)).mean()) > _MOSTLY:
         own = ",".join(f"{end:g}" for end in common_range(spreads))
         notices.append(
             f"Warning: {outside:.0%} of their values lie outside that range. If "
             f"these images are on another scale, give --value-range={own}."
         )
-    elif lost := sum(each.blank_in(shown.value_range) not in (None, *blanks) for each in spreads):
+    elif lost := sum(is_blank(*each.lights(shown.value_range)[[0, -1]]) for each in spreads):
         notices.append(
             f"Warning: {lost:,} of {len(spreads):,} sampled images are all black or all white in "
-            "that range. Put them on one scale, or give --value-range."
+            "that range. If they are on another scale, put them on one, or give --value-range."
         )
     return notices
 
