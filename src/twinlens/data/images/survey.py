@@ -24,8 +24,9 @@ from twinlens.errors import InputError
 
 _FIRST_SAMPLE, _FIRST_SAMPLE_PIXELS = 9, 20_000_000
 _SAMPLE_PER_SUFFIX, _MOST_SUFFIXES = 3, 8
-# Deep images get a second, larger sample, from which their range is taken.
-_RANGE_SAMPLE, _RANGE_SAMPLE_PIXELS = 1024, 100_000_000
+# Deep images get a second, larger sample, from which their range is taken. It holds a plate of 96
+# wells of 4 megapixels, so that the few controls are among them.
+_RANGE_SAMPLE, _RANGE_SAMPLE_PIXELS = 1024, 410_000_000
 _MOSTLY = 0.5
 _TYPICAL = Preprocessing(size=112)
 
