@@ -1,5 +1,7 @@
 """Defects in 16-bit and float images that clipping would hide."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import tifffile
@@ -10,6 +12,7 @@ from twinlens.core.settings.reading import ReadingSettings
 from twinlens.data.images.preprocessing import load_shown
 from twinlens.model.export import onnx_file
 from twinlens.model.export.graphs import graph_of
+from twinlens.model.model import Model
 from twinlens.questions.defects import question
 
 PART, SPOT = np.s_[32:48, 30:50], np.s_[40:42, 40:42]
@@ -64,6 +67,16 @@ def test_a_good_image_that_alone_widens_the_bounds_counts_as_a_false_alarm(
     ((good, as_new, _),) = placed
     assert sorted(as_new / good > 10) == [False] * 7 + [True]
     assert place(good, as_new, good[:0]).false_alarms >= 2 / 9
+
+
+def test_an_older_model_says_when_its_assumed_bounds_decide(run, capsys):
+    model = twinlens.load(run)
+    (branch,) = model.branches
+    way = replace(branch.preprocessing, known=None, scores_values=False)
+    older = Model([replace(branch, preprocessing=way)], model.head)
+    for more in (0, 4800):
+        older.predict(board(9, PART, more))
+        assert ("refit the run" in capsys.readouterr().err) == bool(more)
 
 
 def test_an_exports_user_can_scale_and_check_as_the_model_does(run):

@@ -97,7 +97,8 @@ class ImageReader:
         self, head: PatchHead, sources: Sequence[Source], tile: int, with_maps: bool
     ) -> Answers:
         layout, levels = head.layout_for(tile), tuple(head.levels.tolist())
-        way = replace(self.ways[0], scores_values=bool(head.value_limits()))  # for older models
+        limits, beyond = head.value_limits(), 0
+        way = replace(self.ways[0], scores_values=limits is not None)
         encoder, factors = self.frozen[0], []
         reader = PatchReader(encoder, levels, layout, way, self.reading, self.hardware)
         for read in reader.fields(sources, head, self.caption):
@@ -105,8 +106,17 @@ class ImageReader:
                 yield read
                 continue
             factors.append(layout.scale(*read.canvas.size) / float(head.learnt_scale))
+            if (
+                limits and not self.ways[0].scores_values
+            ):  # an older model, whose limits are assumed
+                beyond += read.canvas.reaches_beyond(*limits)
             yield Predicted(read.position, *head.answer_to(read.field, read.canvas, with_maps))
             del read  # before the next large image is decoded
+        if beyond:
+            console.warn(
+                f"{beyond:,} images have values far beyond the range, which count as defects. "
+                "If good images have such values too, refit the run, which then notes them."
+            )
         _warn_of_scale(np.array(factors), float(head.learnt_scale), bool(tile))
 
     def _with_evidence(self, head: ClassHead, sources: Sequence[Source]) -> Answers:

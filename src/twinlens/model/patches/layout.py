@@ -121,6 +121,9 @@ class Canvas:
             image = resized(image, (columns * layout.step, rows * layout.step))
         return cls(image, size, grid, layout.step, extremes)
 
+    def reaches_beyond(self, low: float, high: float) -> bool:
+        return bool(((self.extremes < low) | (self.extremes > high)).any())
+
     def pixels(self, window: Window) -> np.ndarray:
         """(rows · step, columns · step, 3) uint8."""
         box = self.box(window, self.image.size)
