@@ -51,6 +51,13 @@ def test_what_was_edited_or_put_in_a_run_outlives_refit_and_overwrite(colours):
     )
 
 
+def test_an_edited_encoder_and_edited_metrics_outlive_overwrite(colours):
+    edited = {edit("run/encoders/adapted/config.json"), edit("run/metrics.jsonl")}
+    for _ in range(2):
+        colours.fit("run", overwrite=True, steps=0)
+    assert set(contents(Path("run/earlier-tables")).values()) == edited
+
+
 def test_predictions_corrected_in_place_teach_and_their_notes_are_kept():
     lines = Path("run/predictions.csv").read_text().replace(",red,", ",rust,").splitlines()
     noted = "".join(f"{line},{'seen' if at else 'note'}\n" for at, line in enumerate(lines))

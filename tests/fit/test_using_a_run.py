@@ -78,7 +78,7 @@ def test_a_copy_of_the_model_labels_paths_pictures_and_arrays_alike(colours, fin
 
 def test_predict_writes_probabilities_and_sorts_copies_inside_their_folder(colours, run, tmp_path):
     names = {"red": "../x", "green": "=1+1", "blue": "-1"}
-    twinlens.refit(run, labels=renamed(colours, tmp_path / "odd.csv", names))
+    twinlens.refit(run, labels=renamed(colours, tmp_path / "odd.csv", names), as_written=True)
     sorted_into, out = tmp_path / "deep/sorted", tmp_path / "new.csv"
     words = [
         "predict",

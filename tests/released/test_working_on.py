@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import time
 from pathlib import Path
 
 import numpy as np
@@ -97,11 +96,12 @@ def test_a_file_that_changed_before_the_conversion_is_a_new_image(then):
 
 @cases("fit")
 def test_only_what_the_user_edited_is_kept_when_its_results_are_replaced(then):
+    for path in Path("runs/fit").rglob("*"):
+        os.utime(path, (1e9, 1e9))  # and not in the order of their copying
     table = Path("runs/fit/predictions.csv")
     table.write_bytes(edited := table.read_bytes().replace(b",red,", b",rust,"))
     page = Path("runs/fit/report.html")
     page.write_bytes(noted := b"Our notes")
-    os.utime(page, (time.time() + 1,) * 2)  # the clock of a file system is coarse
     twinlens.refit("runs/fit")
     kept = sorted(Path("runs/fit/earlier-tables").iterdir())
     assert [path.read_bytes() for path in kept] == [edited, noted]

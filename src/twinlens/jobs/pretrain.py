@@ -150,6 +150,7 @@ def _train(run: Run, setup: Setup, watch: Stopwatch) -> None:
         return summarise(run, {"kept": ADAPTED, "text": text}) | own
 
     run.write_skipped()
+    folder.writer.adopt(folder.metrics)
     report.write(run, settings, Recap.model_validate(summary()), method)
     storage.write_json(folder.summary, summary(), folder.writer.file)
     run.update("finished")

@@ -131,15 +131,17 @@ class Claim:
                     )
                 if folder.earlier_model.exists() and not run.record.reached("finished"):
                     has_model = False  # that is the finished one, and this a failed try's
-            for path in folder.shown:
-                folder.writer.keep(path)
+            writer = folder.writer
+            for path in [*folder.shown, *filter(writer.is_edited, folder.state)]:
+                writer.keep(path)
             shutil.rmtree(aside.path, ignore_errors=True)
             aside.work.mkdir(parents=True)
             for path, copy in zip(_accounts(folder), _accounts(aside), strict=True):
                 if path.exists():
                     shutil.copy2(path, copy)
+            writer.forget(folder.metrics)  # which the new run writes line by line
             if has_model:
-                with folder.writer.folder(folder.earlier_model) as copy:
+                with writer.folder(folder.earlier_model) as copy:
                     for name in (CONFIG, WEIGHTS):
                         with suppress(FileNotFoundError):
                             shutil.copy2(model / name, copy)

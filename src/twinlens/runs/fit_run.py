@@ -97,7 +97,9 @@ class FitRun(Run):
 
     def save_encoder(self, entry: RunEncoder, encoder: Encoder) -> None:
         branch = Branch(entry.name, encoder, entry.preprocessing)
-        save_model(Model([branch]), self.folder.encoders / entry.stored_as)
+        save_model(
+            Model([branch]), self.folder.encoders / entry.stored_as, self.folder.writer.folder
+        )
 
     def remove_working_files(self) -> None:
         self.folder.remove_cache()

@@ -32,7 +32,7 @@ _STATE = {
     "tuning": r"metrics\.jsonl",
     **dict.fromkeys(("tensorboard", "tuning/tensorboard"), r"events\.out\.tfevents\..*"),
 }
-"""The names of what a run has learnt, by folder. These grow in place, so they have no digest."""
+"""The names of what a run has learnt, by folder. Those that grow in place have no digest."""
 
 
 class RunFolder:
@@ -132,6 +132,8 @@ class RunFolder:
             found = re.search(_EDITION, path.relative_to(self.path).as_posix())
             if found and found[0] != but:
                 close_files_in(path)
+                if self.writer.is_edited(path):
+                    self.writer.keep(path)
                 path.unlink()
                 with suppress(OSError):
                     (self.encoders / found[0]).rmdir()

@@ -74,12 +74,15 @@ class Writer:
         """A file that is known by other means to be as twinlens wrote it."""
         self._note(path, _Note([digest_of(path) or ""], ""))
 
+    def forget(self, path: Path) -> None:
+        """Whatever is put there later is not its own, even the same bytes."""
+        self._note(path, _Note([], ""))
+
     def remove(self, path: Path) -> None:
-        """Whatever is put there later is the user's, even the same bytes."""
         if path.exists():
             self.keep(path)
             path.unlink()
-            self._note(path, _Note([], ""))
+            self.forget(path)
 
     def keep(self, path: Path) -> None:
         """Copy it aside, unless it is empty, or as it was written, or has such a copy."""

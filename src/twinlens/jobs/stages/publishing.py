@@ -42,6 +42,8 @@ def publish(
         write_table(folder.predictions, *results.predictions, writer.file)
     run.write_skipped()
     folder.metrics.touch()
+    if not run.record.reached("finished"):
+        writer.adopt(folder.metrics)
     words = worded(card)
     # The report stops the clock, so that every file gives the same times.
     write_fit_report(run, points, replace(results, scorecard=card), words, reading)

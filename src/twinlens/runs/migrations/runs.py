@@ -105,6 +105,8 @@ class OldRun:
     def write(self, manifest: Manifest, log: Log) -> None:
         """The caller holds the lock."""
         folder = self._folder
+        if not folder.writer.ledger.exists():  # once, and before any file's time changes
+            self._adopt_results(log)
         if self._first and not self._is_written:
             format_1.move_outside_embeddings(folder, self.record, manifest)
         if log.steps:
@@ -112,7 +114,6 @@ class OldRun:
         if manifest.entries:
             manifest.write(folder.manifest)
         self._hide_working_files()
-        self._adopt_results(log)
         self.record.write(folder.record)
         for path in (folder.path / _LABEL_STORE, *format_1.files(folder)):
             path.unlink(missing_ok=True)
