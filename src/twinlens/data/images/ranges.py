@@ -97,7 +97,7 @@ class Values:
     def ends(self, measured: np.ndarray, share: float = _HOT_PIXEL_SHARE) -> ValueRange:
         """The lowest and the highest of these, but for the spared ones."""
         at = [spared := self.spared(measured.size, share), measured.size - 1 - spared]
-        low, high = np.partition(measured, at)[at].tolist()
+        low, high = (np.partition(measured, each)[each] for each in at)  # faster than both at once
         return float(low), float(high)
 
 
@@ -155,7 +155,7 @@ def tint(shown: np.ndarray, lights: np.ndarray, plain: ValueRange) -> None:
     bands = lights.transpose(2, 0, 1)
     above, below = reduce(np.fmax, bands) - plain[1], plain[0] - reduce(np.fmin, bands)
     for excess, (near, far) in ((below, np.array(COLD)), (above, np.array(HOT))):
-        beyond = np.nonzero(excess > 0)
+        beyond = np.unravel_index(np.flatnonzero(excess > 0), excess.shape)
         by = excess[beyond][:, None]
         colour = far + (near - far) / (1 + by / HALF_TURNED)
         shown[beyond] = np.rint(colour + (shown[beyond] - colour) / (1 + by / HALF_TINTED))

@@ -71,9 +71,14 @@ def render_values(
     premultiplied = isinstance(decoded.content, Samples) and decoded.content.premultiplied
     (height, width, count), alpha = values.stored.shape, values.opacity
     shown = np.zeros((height, width, 3), np.uint8)
-    target = shown if count == 1 else shown[..., :count]  # Two bands are red and green.
+
+    def fill(rows: slice, levels: np.ndarray) -> None:
+        """Two bands are red and green. NumPy is far slower if it spreads grey itself."""
+        for first in range(3 if count == 1 else 1):
+            shown[rows, :, first : first + count] = levels
+
     if values.stored.dtype == np.uint8 and alpha is None and not white_is_zero:
-        target[:] = values.stored
+        fill(slice(None), values.stored)
         return upright(Image.fromarray(shown), decoded.orientation)
     for rows in values.strips():
         lights = values.lights(rows, value_range)
@@ -81,7 +86,7 @@ def render_values(
         if alpha is not None:
             opacity = alpha[rows, :, None].astype(light.dtype) / _opaque_value(alpha)
             light = np.fmin(light * (1 if premultiplied else opacity) + 1 - opacity, 1)
-        target[rows] = np.rint(light * 255).astype(np.uint8)
+        fill(rows, np.rint(light * 255).astype(np.uint8))
         if plain:
             ranges.tint(shown[rows], lights, plain)
     return upright(Image.fromarray(shown), decoded.orientation)
