@@ -13,6 +13,8 @@ from PIL import Image, PngImagePlugin
 from tiny_runs import COLOURS, colour_images, read_rows, write_labels
 
 import twinlens
+from twinlens.data.datasets.sources import ImageRef
+from twinlens.data.images.tiff import read_georeferencing
 from twinlens.jobs.stages.demo_images import draw_cells, draw_fabric
 from twinlens.model.patches.layout import paint
 from twinlens.questions.regions import head as region_head
@@ -95,6 +97,14 @@ def test_a_geotiffs_map_has_a_world_file(cells, tmp_path, raster_type, x, y):
     twinlens.predict(cells.run, tmp_path / "scene.tif", maps=tmp_path / "maps")
     assert [*map(float, (tmp_path / "maps/scene.pgw").read_text().split())] == [10, 0, 0, -10, x, y]
     assert "EPSG:32633" in (tmp_path / "maps/scene.png.aux.xml").read_text()
+
+
+@pytest.mark.parametrize(("model_type", "code"), [(2, 4326), (1, None), (32767, None)])
+def test_a_projection_of_the_files_own_is_not_called_degrees(tmp_path, model_type, code):
+    keys = 1, 1, 0, 2, 1024, 0, 1, model_type, 2048, 0, 1, 4326
+    tags = [(33550, "d", 3, (1, 1, 0)), (33922, "d", 6, (0,) * 6), (34735, "H", 12, keys)]
+    tifffile.imwrite(path := tmp_path / "a.tif", np.zeros((4, 4), np.uint8), extratags=tags)
+    assert read_georeferencing(ImageRef("a.tif", str(path))).epsg == code
 
 
 def test_tiles_find_regions_that_shrinking_loses_and_leave_no_seams(cells, monkeypatch, capsys):

@@ -24,7 +24,7 @@ from twinlens.data.images.decoders import (
     require_pixels_within,
 )
 
-_PIXEL_IS_POINT, _USER_DEFINED = 2, 32767
+_PIXEL_IS_POINT, _GEOGRAPHIC, _USER_DEFINED = 2, 2, 32767
 _PHOTOMETRIC_TAG, _ORIENTATION_TAG, _GDAL_NO_DATA_TAG = 262, 274, 42113
 _MOST_PAGES_AS_BANDS, _MOST_OVERVIEWS = 1024, 32
 
@@ -181,6 +181,8 @@ def read_georeferencing(image: ImageRef) -> Georeferencing | None:
             affine = np.array([[across, 0, x - column * across], [0, -down, y + row * down]], float)
         if keys.get("GTRasterTypeGeoKey") != _PIXEL_IS_POINT:  # the tags then mean its corner
             affine[:, 2] += affine[:, :2].sum(axis=1) / 2
-        code = int(keys.get("ProjectedCSTypeGeoKey") or keys.get("GeographicTypeGeoKey") or 0)
+        # A projection of the file's own has only the code of the degrees that it rests on.
+        in_degrees = keys.get("GTModelTypeGeoKey") == _GEOGRAPHIC
+        code = int(keys.get("GeographicTypeGeoKey" if in_degrees else "ProjectedCSTypeGeoKey", 0))
         return Georeferencing(affine, code if 0 < code < _USER_DEFINED else None)
     return None
