@@ -209,3 +209,18 @@ def test_onnx_gives_the_models_maps_at_any_size(name, request, tmp_path):
         assert np.isclose(maps[1], drawn, rtol=0.02).mean() > 0.98
         expected = prediction.score if name == "fabric" else list(prediction.areas.values())
         assert numbers[1] == pytest.approx(expected, rel=0.02, abs=0.01)
+
+
+def test_a_map_marks_only_the_picture_that_it_was_made_from(cells, tmp_path):
+    name = min((cells.root / "images").iterdir()).name
+    (tmp_path / "new").mkdir()
+    shutil.copy(min((cells.root / "test").iterdir()), tmp_path / "new" / name)
+    twinlens.predict(
+        run := shutil.copytree(cells.run, tmp_path / "run"),
+        tmp_path / "new",
+        maps=tmp_path / "maps",
+    )
+    with pytest.raises(twinlens.InputError, match="map of another picture"):
+        twinlens.refit(run, add=tmp_path / "maps")
+    twinlens.add(run, tmp_path / "new")
+    assert twinlens.refit(run, add=tmp_path / "maps")["labels"] == cells.summary["labels"] + 1

@@ -501,3 +501,15 @@ def test_the_parts_of_a_voc_export(run):
     files["labelmap.txt"] = "land:10,20,30::\nroad:60,16,152::\nwater:226,169,41::"
     assert run.read("--masks", "voc", files) == {"a.png": named(BIG, NAMES)}
     assert run.read("--test", "voc") == {"b.png": named(BIG, NAMES)}
+
+
+def test_white_beside_light_greys_is_not_left_out_unasked(read):
+    with pytest.raises(twinlens.InputError, match="smoothed edges"):
+        read(np.array([0, 143, 255], np.uint8)[MASK])
+
+
+def test_vocs_void_is_unmarked_without_a_list_and_qgiss_opacity_is_no_name(read):
+    numbers, names = read(np.array([*VOC[:2], (224, 224, 192)], np.uint8)[MASK])
+    assert numbers == np.array([0, 1, 255])[MASK].tolist() and len(names) == 2
+    listed = "".join(f"{at} 0 {at} 0 255 {name}\n" for at, name in enumerate(NAMES.split()))
+    assert read(MASK, listed) == (MASK.tolist(), NAMES.split())

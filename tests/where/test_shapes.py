@@ -16,7 +16,7 @@ import twinlens
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.data.datasets.discovery import find_images
 from twinlens.data.marks.drawings import Figure
-from twinlens.data.marks.marks import UNMARKED, MarkClass
+from twinlens.data.marks.marks import UNMARKED, MarkClass, classes_of
 from twinlens.data.marks.painting import stacked
 from twinlens.data.marks.shapes import Polygon, Runs, ellipse
 from twinlens.questions.regions.examples import read_marked
@@ -46,7 +46,10 @@ def marked(source, images, flag="--masks", classes=None):
     """For each image's name, its class numbers and their names."""
     listed = classes and tuple(MarkClass(name, at, at) for at, name in enumerate(classes))
     items = read_marked(source, find_images([images], READING), Naming(listed), READING, flag)
-    return {e.image.name: (e.answer.numbers(), [c.name for c in e.answer.legend]) for e in items}
+    return {
+        e.image.name: (e.answer.numbers(), [c.name for c in classes_of(e.answer.legend)])
+        for e in items
+    }
 
 
 @pytest.fixture
@@ -445,3 +448,35 @@ def test_what_is_unclear_is_refused(read, content, message):
 def test_a_class_that_the_list_lacks_is_refused(read):
     with pytest.raises(twinlens.InputError, match="marks road, which --classes does not list"):
         read(labelme(LABELME_ROAD), ["land", "water"])
+
+
+def test_parts_are_found_in_a_tasks_subset_and_in_the_images_paths(tmp_path):
+    def export(*names, meta=""):
+        images = "".join(f'<image name="{name}">{CVAT_ROAD}</image>' for name in names)
+        return f"<annotations><meta><task>{meta}</task></meta>{images}</annotations>"
+
+    for name in "train/a.jpg", "test/b.jpg":
+        save(tmp_path / "images" / name)
+    save(tmp_path / "tasks/1.xml", export("a.jpg", meta="<subset>Train</subset>"))
+    save(tmp_path / "tasks/2.xml", export("b.jpg", meta="<subset>Test</subset>"))
+    for source in (
+        tmp_path / "tasks",
+        save(tmp_path / "all.xml", export("train/a.jpg", "test/b.jpg")),
+    ):
+        assert list(marked(source, tmp_path / "images")) == ["train/a.jpg"]
+        assert list(marked(source, tmp_path / "images", "--test")) == ["test/b.jpg"]
+
+
+def test_further_shapes_leave_the_rest_unmarked_if_the_first_did(tmp_path):
+    images = find_images([save(tmp_path / "images/deep/a.v2.jpg").parents[1]], READING)
+    first = save(tmp_path / "1.xml", cvat(CVAT_ROAD, box("background", 10, 7, 14, 11)))
+    legend = read_marked(first, images, Naming(None), READING, "--masks")[0].answer.legend
+    more = save(tmp_path / "2.xml", cvat(CVAT_ROAD))
+    (added,) = read_marked(more, images, Naming(None, legend, legend), READING, "--add")
+    assert added.answer.numbers().tolist() == np.where(MASK == 1, 1, UNMARKED).tolist()
+
+
+def test_a_list_that_is_left_from_yolo_does_not_name_the_outside(tmp_path):
+    save(tmp_path / "images/deep/a.v2.jpg"), save(tmp_path / "drawn/classes.txt", "water\nroad\n")
+    save(tmp_path / "drawn/all.xml", cvat(CVAT_ROAD))
+    assert marked(tmp_path / "drawn", tmp_path / "images")["deep/a.v2.jpg"][1] == NAMES[:2]

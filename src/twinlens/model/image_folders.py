@@ -127,8 +127,7 @@ class MapFolder:
             if writer.is_edited(path) or not _is_map(path):
                 raise _not_ours(path)
             writer.adopt(path)  # it was copied here
-        with PngImagePlugin.PngImageFile(path) as picture:
-            source = picture.info.get(_SOURCE)
+        source = source_of_map(ImageRef(path.name, str(path)))
         if source is None or source == as_found(image).contents:
             return True
         if writer.about(path) != digest([image.place]):
@@ -166,6 +165,13 @@ def _map_names(images: Sequence[ImageRef]) -> dict[str, str]:
             f"keep, as in {names[next(iter(clashing))]}."
         )
     return names
+
+
+def source_of_map(file: ImageRef) -> str | None:
+    """The digest of the image that it was made from. Other masks have none."""
+    with suppress(OSError, SyntaxError, ValueError), file.open() as opened:
+        return PngImagePlugin.PngImageFile(opened).info.get(_SOURCE)
+    return None
 
 
 def _is_map(path: Path) -> bool:

@@ -25,6 +25,7 @@ _VALUE_LAST = rf"{_NAME}{_APART}{_VALUE}"
 # The first that every line fits is taken.
 _FORMS = (
     rf'{_VALUE}\s+{_RGB}(?:\s+[\d.]+){{3}}\s+"{_NAME}"',  # ITK-SNAP's
+    rf"{_VALUE} {_RGB} (?:{_BYTE}) {_NAME}",  # QGIS's .clr
     rf"{_VALUE}{_APART}{_COLOUR}(?:,\d+)?{_APART}{_NAME}",  # QGIS's, with an opacity
     rf"{_COLOUR}{_APART}{_NAME}",  # CamVid's
     _SLICER,

@@ -32,6 +32,8 @@ Legend = tuple[MarkClass, ...]
 """A class may have several entries. Of two with one value or colour, the first counts."""
 LEFT_OUT = MarkClass(NO_MARK, UNMARKED, UNMARKED)
 """In a legend, it keeps later masks of only 0 and 255 from being read as two classes."""
+CLEAR_LEFT_OUT = MarkClass(NO_MARK, UNMARKED, TRANSPARENT)
+"""What is transparent, or outside all shapes, is unmarked."""
 
 
 @dataclass(frozen=True)

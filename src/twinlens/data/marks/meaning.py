@@ -24,6 +24,7 @@ from twinlens.data.marks.marks import (
 from twinlens.data.marks.rasters import AS_PNG, BLACK, CLEAR, MOST_UNNAMED, Mask, Shade
 from twinlens.errors import InputError
 
+_MIDDLE_GREY = 127  # beside it, 255 is white and not the usual sign for no mark
 _VISIBLY_APART = 8  # grey levels that were chosen to be seen, and are no class numbers
 
 
@@ -147,6 +148,11 @@ class Meaning:
             told = listed_briefly([f"{each.value} is {each.name}" for each in new])
             self.notices.append(f"The masks' values are matched to the classes in order: {told}.")
         elif self.is_open:
+            if not self.legend and {0, UNMARKED} <= every and plain[-1] >= _MIDDLE_GREY:
+                raise InputError(
+                    f"The masks hold {listed_briefly([*map(str, values)])}. If those greys are "
+                    f"classes, name them in --classes. If they are smoothed edges: {AS_PNG}"
+                )
             self._add([MarkClass(str(v), v, v) for v in plain if v not in self.by_value], masks)
         if UNMARKED in every and UNMARKED not in self.by_value:
             self._leave_out_white(masks, max(plain, default=0))
@@ -181,6 +187,8 @@ class Meaning:
             return
         voc, two = {_voc_colour(number): number for number in range(256)}, self.two_classes()
         if self.is_open:
+            if (void := _voc_colour(UNMARKED)) in colours and found <= voc.keys():
+                self.legend += (replace(LEFT_OUT, colour=colours.pop(colours.index(void))),)
             self._add([MarkClass(hex_colour(c), 0, NO_VALUE, c) for c in colours], masks)
             self.notices.append(
                 "Each colour is a class. Name them in --classes, with lines such as: "

@@ -7,7 +7,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from twinlens.data.marks.drawings import Drawing, Figure, explained_faults
-from twinlens.data.marks.marks import LEFT_OUT, NO_MARK, UNMARKED, Legend, MarkClass, Marks
+from twinlens.data.marks.marks import (
+    CLEAR_LEFT_OUT,
+    LEFT_OUT,
+    NO_MARK,
+    UNMARKED,
+    Legend,
+    MarkClass,
+    Marks,
+    is_background,
+)
 from twinlens.data.marks.shapes import Patch, Size, Stroke
 from twinlens.errors import InputError
 
@@ -59,16 +68,14 @@ def _overlap(patch: Patch, others: Sequence[Patch]) -> int:
 def _only_cuts(drawing: Drawing, size: Size) -> bool:
     """Whether each shape of the background takes something from others, as a hole does."""
     figures = drawing.figures or []
-    is_background = np.array([False, *(not _is_foreground(each.name) for each in figures)])
-    if not is_background.any():
+    is_hole = np.array([False, *(not _is_foreground(each.name) for each in figures)])
+    if not is_hole.any():
         return True
     with explained_faults(drawing.file):
         shown = stacked(figures, size)
         is_drawn = stacked([each for each in figures if _is_foreground(each.name)], size) > 0
-    own = is_background[shown]
-    cut, seen = (
-        np.bincount(shown[at], minlength=len(is_background)) for at in (own & is_drawn, own)
-    )
+    own = is_hole[shown]
+    cut, seen = (np.bincount(shown[at], minlength=len(is_hole)) for at in (own & is_drawn, own))
     return bool((cut >= (1 - _NEARLY_ALL) * seen).all())
 
 
@@ -84,8 +91,10 @@ class Painter:
         order: Sequence[str],
         given: Legend | None,
         is_open: bool,
+        is_partial: bool = False,
     ) -> "Painter":
-        """If it `is_open`, classes that `given` lacks are added to it."""
+        """If it `is_open`, classes that `given` lacks are added to it. If the marks are known
+        to be partial, the outside is unmarked."""
         shapes = [(f.name, f.shape, d.file) for d, _ in sized for f in d.figures or ()]
         drawn = {name: file for name, _, file in shapes if name not in _IGNORED}
         # Someone who marks the background, or only draws lines, has left the rest out.
@@ -121,8 +130,9 @@ class Painter:
         is_marked = first.name in drawn and (
             _is_foreground(first.name) or not all(_only_cuts(*each) for each in sized)
         )
-        is_left_out = is_sparse or is_marked or first.number == UNMARKED
-        return cls(tuple(legend), None if is_left_out else first)
+        if is_partial or is_sparse or is_marked or first.number == UNMARKED:
+            return cls((*legend, CLEAR_LEFT_OUT), None)
+        return cls(tuple(legend), first)
 
     @property
     def notice(self) -> str:
@@ -150,4 +160,4 @@ class Painter:
 
 
 def _is_foreground(name: str) -> bool:
-    return name.strip("_").casefold() != _BACKGROUND
+    return not is_background(name)

@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from operator import itemgetter
 from pathlib import Path, PurePath
 
 from twinlens.core.settings.reading import ReadingSettings
@@ -11,13 +12,13 @@ from twinlens.core.system import console
 from twinlens.data.datasets import formats
 from twinlens.data.datasets.discovery import absolute_path, search
 from twinlens.data.datasets.sources import ImageRef, ImageSet
-from twinlens.data.datasets.splits import part_for, split_of
+from twinlens.data.datasets.splits import part_for, placed, split_of, splits_of
 from twinlens.data.datasets.text import plain_path
 from twinlens.data.images.decoders import UnreadableImage
 from twinlens.data.images.reading import decode_source, named_errors
 from twinlens.data.marks.drawings import Drawing
 from twinlens.data.marks.exports import read_exports
-from twinlens.data.marks.marks import Marks
+from twinlens.data.marks.marks import CLEAR_LEFT_OUT, Marks, is_background
 from twinlens.data.marks.painting import Painter
 from twinlens.data.marks.shapes import Size
 from twinlens.data.tables.matching import Matcher
@@ -31,9 +32,13 @@ def from_exports(
 ) -> Iterator[tuple[str, ImageRef, Marks]]:
     exports = read_exports(source, reading)
     listed = [drawing for export in exports for drawing in export.drawings]
-    chosen, which_part = part_for(
-        flag, listed, lambda each: _part_name(each, source), source, lambda each: each.figures
+    parts = [_part_name(each, source) for each in listed]
+    if not any(splits_of(parts).values()):  # then the images' folders may be parts
+        parts = [place.part for place in placed([plain_path(each.image) for each in listed])]
+    pairs, which_part = part_for(
+        flag, [*zip(parts, listed, strict=True)], itemgetter(0), source, lambda e: e[1].figures
     )
+    chosen = [drawing for _, drawing in pairs]
     if which_part:
         console.say(which_part)
     if not any(each.figures for each in chosen):
@@ -54,7 +59,10 @@ def from_exports(
     ]
     sized = [(each, size) for drawings, _, size in readable for each in drawings]
     order = [name for export in exports for name in export.classes]
-    painter = Painter.of(sized, order, naming.legend, is_open=naming.listed is None)
+    # Further shapes leave the rest out if the first did. A test may still know all the background.
+    is_partial = flag != "--masks" and CLEAR_LEFT_OUT in (naming.own or ())
+    is_partial &= flag != "--test" or not any(is_background(each.name) for each in naming.run)
+    painter = Painter.of(sized, order, naming.legend, naming.listed is None, is_partial)
     for drawings, image, size in readable:
         yield _told(drawings[0]), image, painter.paint(drawings, size)
     beside = search([source], reading).images if source.is_dir() else []

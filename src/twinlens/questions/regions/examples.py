@@ -15,6 +15,7 @@ from pydantic import JsonValue
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.system import storage
 from twinlens.data.datasets.sources import ImageSet
+from twinlens.data.marks.class_list import read_class_list
 from twinlens.data.marks.exports import WHAT_MASKS_IS
 from twinlens.data.marks.marks import (
     NO_MARK,
@@ -23,6 +24,7 @@ from twinlens.data.marks.marks import (
     MarkClass,
     Marks,
     counts_of,
+    is_background,
     joined_legend,
     legend_of_all,
 )
@@ -97,9 +99,7 @@ def read_marked(
         images = replace(images, images=[e for e in images.images if e.place not in folder.places])
         found = folder.read(images, naming, reading, flag)
     else:
-        listed = naming.listed or (
-            None if flag == "--test" else found_list(list_in(source), reading)
-        )
+        listed = naming.listed or _list_beside_shapes(source, reading, flag)
         found = from_exports(source, images, replace(naming, listed=listed), reading, flag)
     items, first = [], dict[str, str]()
     for name, image, marks in found:
@@ -110,5 +110,14 @@ def read_marked(
         first[image.place] = name
         items.append(Example(image, marks))
     if not items:
-        raise InputError(f"{flag} {source} holds no marks. {WHAT_MASKS_IS}")
+        is_packed = source.suffix.lower() == ".zip" or any(source.glob("*.zip"))
+        remedy = "If it holds masks in zips, unpack them." if is_packed else WHAT_MASKS_IS
+        raise InputError(f"{flag} {source} holds no marks. {remedy}")
     return items
+
+
+def _list_beside_shapes(source: Path, reading: ReadingSettings, flag: str) -> Legend | None:
+    """Shapes bring their own names. One that is left from YOLO would name their outside."""
+    path = None if flag == "--test" else list_in(source)
+    first = read_class_list(path, reading)[0].name if path else ""
+    return found_list(path, reading) if is_background(first) or first == NO_MARK else None

@@ -3,7 +3,8 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import filterfalse
 from pathlib import Path, PurePath, PurePosixPath
@@ -12,7 +13,7 @@ from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.system import console
 from twinlens.data.datasets import formats, text
 from twinlens.data.datasets.discovery import absolute_path, search
-from twinlens.data.datasets.sources import ImageRef, ImageSet
+from twinlens.data.datasets.sources import ImageRef, ImageSet, as_found
 from twinlens.data.datasets.splits import part_for, split_of
 from twinlens.data.marks.class_list import read_class_list
 from twinlens.data.marks.exports import SUFFIXES, export_files
@@ -20,6 +21,7 @@ from twinlens.data.marks.marks import TWO_NAMES, Legend, Marks, are_named, class
 from twinlens.data.marks.masks import read_masks
 from twinlens.data.tables.matching import Matcher
 from twinlens.errors import InputError
+from twinlens.model.image_folders import source_of_map
 from twinlens.questions.regions.pairing import Naming, laid_on, the_one
 
 _MASK = r"(?:cp_)?masks?|labels?|gt|seg|(?:simple )?segmentations?|ground.?truths?"
@@ -33,7 +35,9 @@ _MASK_FOLDER = re.compile(rf"(?:.*[-_ ])?(?:{_MASK}|annotations?)(?:[-_ ].*)?|{_
 _IMAGE_FOLDER = re.compile(r"image|img|photo|raw|original", re.IGNORECASE)
 _CLASS_LISTS = "classes.txt", "labelmap.txt", "class_names.txt", "_classes.csv", "class_dict.csv"
 # Pictures that VOC, LabelMe and Cellpose write beside masks, and which are no images either.
-_BY_PRODUCT = re.compile(r"(?:^|/)Segmentation(?:Object|Class\w)\w*/|_cp_(?:output|outlines)\.\w+$")
+_BY_PRODUCT = re.compile(
+    r"(?:^|/)Segmentation(?:Object|Class\w)\w*/|_cp_(?:output|outlines)\.\w+$|_flows\.tif$"
+)
 _LABEL_STUDIO = re.compile(r"task-\d+-annotation-\d+-by-")
 
 
@@ -98,13 +102,12 @@ class MaskFolder:
 
     def _voc_subsets(self, reading: ReadingSettings) -> dict[str, str]:
         """VOC and CVAT keep all masks in one folder, and list each part's names."""
-        subsets = {}
-        for path in sorted((self.root / _VOC_PARTS).glob("*.txt")):
-            if split_of(path.stem) and (
-                found := text.decode_text(text.read_limited(path, reading))
-            ):
-                for line in text.split_lines(found.content):
-                    subsets[f"{_VOC_MASKS}/{text.plain_path(line)}"] = path.stem
+        is_inside, subsets = self.root.name == _VOC_MASKS, dict[str, str]()
+        top, within = (self.root.parent, "") if is_inside else (self.root, f"{_VOC_MASKS}/")
+        for path in sorted((top / _VOC_PARTS).glob("*.txt"), key=lambda p: p.stem != "trainval"):
+            found = text.decode_text(text.read_limited(path, reading))
+            for line in text.split_lines(found.content) if found and split_of(path.stem) else ():
+                subsets[within + text.plain_path(line)] = path.stem
         return subsets
 
 
@@ -135,6 +138,25 @@ class _Pairing:
         self._matcher, self._beside = Matcher(images, images.root, reading), _by_core(folder.images)
 
     def image_of(self, file: ImageRef) -> ImageRef:
+        """A map of `predict` knows its image's contents, since cameras repeat their names."""
+        if (source := source_of_map(file)) is None:
+            return self._by_name(file)
+
+        def candidates() -> Iterator[ImageRef]:
+            with suppress(InputError):
+                yield self._by_name(file)
+            yield from self._by_core.get(_core(file.name), ())
+
+        for image in candidates():
+            if as_found(image).agrees_with(replace(image, contents=source)):
+                return image
+        remedy = "--test-images" if self._flag == "--test" else "twinlens add first"
+        raise InputError(
+            f"The mask {file.name} is the map of another picture than {self._by_name(file).name} "
+            f"holds. If the maps are of new images, give those to {remedy}."
+        )
+
+    def _by_name(self, file: ImageRef) -> ImageRef:
         """A picture beside the mask is the marked one, unless it is a preview of another."""
         stem, matcher = _stem(file.name), self._matcher
         folder, _, name = stem.rpartition("/")
@@ -196,11 +218,11 @@ def _rule_for(names: Sequence[str], root: Path) -> Callable[[str], object]:
 
 
 def _lies_with(mask: str, image: str) -> bool:
-    """In the mask's folder or above it, or in one of images. Others may hold overlays."""
+    """In the mask's folder or above it, in train beside train_labels, or in a folder of images.
+    Others may hold overlays."""
     folder = image.rpartition("/")[0]
-    return f"/{mask}".startswith(f"/{folder}/".replace("//", "/")) or bool(
-        _IMAGE_FOLDER.search(folder)
-    )
+    is_above = not folder or mask.startswith((f"{folder}/", f"{folder}_"))
+    return is_above or bool(_IMAGE_FOLDER.search(folder))
 
 
 def _stem(name: str) -> str:

@@ -15,8 +15,13 @@ def cvat_images(root: Element, path: Path) -> list[Element]:
     return root.findall("image")
 
 
+def cvat_subset(root: Element) -> str:
+    """Of a task or a job. Only in a project's export does each image name its own."""
+    return root.findtext("meta/*/subset") or ""
+
+
 def read(root: Element, path: Path) -> Export:
-    drawings = []
+    drawings, of_task = [], cvat_subset(root)
     for image in cvat_images(root, path):
         figures = [
             Figure(class_name(each.attrib["label"]), shape, int(each.get("z_order", 0)))
@@ -24,7 +29,7 @@ def read(root: Element, path: Path) -> Export:
             if each.get("outside") != "1"
             for shape in _shapes(each)
         ]
-        size, subset = size_in(image.attrib, "width", "height"), image.get("subset", "")
+        size, subset = size_in(image.attrib, "width", "height"), image.get("subset", of_task)
         drawings.append(Drawing(path, image.attrib["name"], size, figures or None, subset))
     names = [class_name(each.text) for each in root.iterfind("meta//labels/label/name")]
     return Export(names, drawings)

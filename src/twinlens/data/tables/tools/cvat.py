@@ -5,7 +5,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from twinlens.data.datasets.sources import ImageRef, identified
-from twinlens.data.marks.tools.cvat import cvat_images
+from twinlens.data.marks.tools.cvat import cvat_images, cvat_subset
 from twinlens.data.tables.sheets import Sheet, sheet_of
 from twinlens.data.tables.tools.checksums import checksum_in, checksum_of
 from twinlens.errors import InputError
@@ -30,7 +30,7 @@ def from_xml(root: ElementTree.Element, path: Path) -> Sheet:
         for each, tags in images
     )
     sheet = sheet_of(enumerate(records, 1), TOOL)
-    subset = root.findtext("meta/*/subset") or ""  # of a task or a job
+    subset = cvat_subset(root)
     rows = [
         row._replace(
             part=image.get("subset", subset),
