@@ -354,3 +354,24 @@ def test_visa_as_published(tmp_path):
     assert read(tmp_path, table, "--good") == {names[0]: "good"}
     assert read(tmp_path, table, "defects --test") == wanted
     assert read(tmp_path, tmp_path / "pcb", "defects --test") == wanted | {names[0]: "good"}
+
+
+def test_a_class_that_has_only_a_test_part_is_not_taught(tmp_path):
+    pictures(tmp_path, "good/train/0.png", "good/test/1.png", "bad/test/2.png")
+    assert list(read(tmp_path, flag="--good")) == ["good/train/0.png"]
+    assert sorted(read(tmp_path, flag="defects --test")) == ["bad/test/2.png", "good/test/1.png"]
+
+
+def test_the_paths_of_a_plain_table_are_parts_unless_it_corrects_a_run(tmp_path):
+    pictures(tmp_path, "train/0.png", "test/1.png")
+    table = lines(tmp_path / "t.csv", "path,label", "train/0.png,a", "test/1.png,b")
+    found = [list(read(tmp_path, table, flag)) for flag in ("--labels", "--test", "--add")]
+    assert found == [["train/0.png"], ["test/1.png"], ["train/0.png", "test/1.png"]]
+
+
+@pytest.mark.parametrize("heading, held", [("ml_use", "test"), ("split", "held-out")])
+def test_a_column_of_parts_may_have_other_values(tmp_path, heading, held):
+    pictures(tmp_path, "0.png", "1.png", "2.png")
+    rows = "0.png,a,training", "1.png,b,unassigned", f"2.png,a,{held}"
+    table = lines(tmp_path / "t.csv", f"path,label,{heading}", *rows)
+    assert list(read(tmp_path, table)) == ["0.png", "1.png"]

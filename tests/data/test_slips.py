@@ -14,7 +14,9 @@ from twinlens.data.tables.class_names import vetted_names
 from twinlens.data.tables.lists import LossyList, listed
 
 PETS = ["cat", "dog"] * 3
-GAPS = "todo|To Do|TBD|?|??|-|—|...|n/a|N.A.|NA|<NA>|NaN|None|null|NULL|\\N|-1"
+GAPS = (
+    "needs review|to_label|todo|To Do|TBD|?|??|-|—|...|n/a|N.A.|NA|<NA>|NaN|None|null|NULL|\\N|-1"
+)
 ERRORS = "#N/A|#REF!|#DIV/0!|#NAME?|#NV|#BEZUG!|#¡VALOR!|#Н/Д|#ЗНАЧ!|Err:502|####|(blank)"
 
 

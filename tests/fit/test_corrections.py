@@ -58,6 +58,7 @@ def test_tags_are_corrected_and_merged(colours, run):
     [
         ({"rename": "rde=pink"}, "Did you mean red"),
         ({"rename": "red"}, "an old and a new name"),
+        ({"rename": "blue=Red"}, "differ only in how they are written"),
         ({"rename": ["red=a", "red=b"]}, "two names"),
         ({"rename": ["red=blue", "green=blue"]}, "only the class blue"),
         ({"add": {"000.png": "x"}, "labels": "l.csv"}, "Give one of the two"),

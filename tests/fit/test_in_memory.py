@@ -193,3 +193,16 @@ def test_a_wrong_type_lists_the_right_ones_and_leaves_nothing(colours, tmp_path,
     with pytest.raises(twinlens.InputError, match=message):
         colours.fit(tmp_path / "run", **flags)
     assert not (tmp_path / "run").exists()
+
+
+def test_an_index_with_gaps_is_no_list_of_positions():
+    filtered = pd.Series(["a", "b", None], index=[1, 2, 3])
+    with pytest.raises(twinlens.InputError, match="runs past the images"):
+        table_of(filtered, "labels", Order(NAMES), False)
+
+
+def test_a_datasets_test_part_is_not_taught(colours, tmp_path):
+    columns = {"image": [*map(str, sorted(colours.pool.iterdir()))][:9], "label": [0, 1, 2] * 3}
+    dataset = datasets.Dataset.from_dict(columns | {"split": ["train"] * 6 + ["test"] * 3})
+    dataset = dataset.cast_column("image", datasets.Image())
+    assert colours.fit(tmp_path / "run", dataset, labels="label", steps=0)["labels"] == 6

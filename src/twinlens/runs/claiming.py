@@ -132,14 +132,15 @@ class Claim:
                 if folder.earlier_model.exists() and not run.record.reached("finished"):
                     has_model = False  # that is the finished one, and this a failed try's
             writer = folder.writer
-            for path in [*folder.shown, *filter(writer.is_edited, folder.state)]:
+            for path in folder.shown:
                 writer.keep(path)
             shutil.rmtree(aside.path, ignore_errors=True)
             aside.work.mkdir(parents=True)
             for path, copy in zip(_accounts(folder), _accounts(aside), strict=True):
                 if path.exists():
                     shutil.copy2(path, copy)
-            writer.forget(folder.metrics)  # which the new run writes line by line
+            for path in folder.state:
+                writer.release(path)
             if has_model:
                 with writer.folder(folder.earlier_model) as copy:
                     for name in (CONFIG, WEIGHTS):

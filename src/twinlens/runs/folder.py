@@ -132,8 +132,7 @@ class RunFolder:
             found = re.search(_EDITION, path.relative_to(self.path).as_posix())
             if found and found[0] != but:
                 close_files_in(path)
-                if self.writer.is_edited(path):
-                    self.writer.keep(path)
+                self.writer.release(path)
                 path.unlink()
                 with suppress(OSError):
                     (self.encoders / found[0]).rmdir()

@@ -74,15 +74,17 @@ class Writer:
         """A file that is known by other means to be as twinlens wrote it."""
         self._note(path, _Note([digest_of(path) or ""], ""))
 
-    def forget(self, path: Path) -> None:
-        """Whatever is put there later is not its own, even the same bytes."""
-        self._note(path, _Note([], ""))
+    def release(self, path: Path) -> None:
+        """Before it is written line by line, or removed by its name. Only a known edit is kept."""
+        if self.is_edited(path):
+            self.keep(path)
+        if self._note_of(path).digests:  # whatever comes later is not its own, even the same bytes
+            self._note(path, _Note([], ""))
 
     def remove(self, path: Path) -> None:
-        if path.exists():
-            self.keep(path)
-            path.unlink()
-            self.forget(path)
+        self.keep(path)
+        path.unlink(missing_ok=True)
+        self.release(path)
 
     def keep(self, path: Path) -> None:
         """Copy it aside, unless it is empty, or as it was written, or has such a copy."""

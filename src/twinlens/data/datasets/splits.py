@@ -50,7 +50,7 @@ def splits_of(names: Iterable[str]) -> dict[str, Split | None]:
     plain = {frozenset[str](), *(frozenset(own) for n, own in words.items() if not found[n])}
 
     def is_clear(name: str) -> bool:
-        is_folder = any(split_of(each) and _is_bare(each) for each in name.split("/"))
+        is_folder = any(map(_is_part, name.split("/")))
         return is_folder or frozenset(words[name].keys() - _WORDS) in plain
 
     return {name: split if is_clear(name) else None for name, split in found.items()}
@@ -102,6 +102,11 @@ def placed(paths: Sequence[str]) -> list[Placed]:
     for each in set(folders):
         for depth, name in enumerate(each):
             children[each[:depth]].add(name)
+    by_depth = defaultdict[int, set[str]](set)
+    for parent, names in children.items():
+        by_depth[len(parent)] |= names
+    # A class may lack a part, as bad/test does beside good/train.
+    layers = {n for n, own in by_depth.items() if len(own) > 1 and all(map(_is_part, own))}
     parts = {}
     for parent, names in children.items():
         splits = splits_of(names)
@@ -110,13 +115,18 @@ def placed(paths: Sequence[str]) -> list[Placed]:
         are_clear = 2 * len(named) >= len(names) or any(map(_is_bare, named))
         is_set = are_clear and len({splits[name] for name in named}) > 1
         is_alone = len(names) == 1 and any(inner) and _is_bare(*names)
-        if is_set or is_alone or any(each & (names - named) for each in inner):
+        if (
+            is_set
+            or is_alone
+            or len(parent) in layers
+            or any(each & (names - named) for each in inner)
+        ):
             parts[parent] = splits
 
     def place(path: tuple[str, ...]) -> Placed:
         for depth, name in enumerate(path):
             splits = parts.get(path[:depth], {})
-            if splits.get(name) and (len(splits) > 1 or depth == 0):
+            if splits.get(name) and (len(splits) > 1 or depth in (0, *layers)):
                 # Unpacking train.zip makes train/train/.
                 is_doubled = children.get(path[: depth + 1]) == {name} and len(path) > depth + 2
                 return Placed(name, [*path[:depth], *path[depth + 1 + is_doubled :]])
@@ -131,11 +141,16 @@ def placed(paths: Sequence[str]) -> list[Placed]:
 def _words(name: str) -> list[str]:
     """Without numbers, and without the digests in shards' names."""
     name = re.sub(r"(?<=[a-z])(?=[A-Z])|\b[0-9a-f]{8,}\b", " ", name[:200]).casefold()
+    name = re.sub(r"h[eo]ld[-_ ]?out", "holdout", name)
     return [word for word in re.findall(r"[^\W\d_]+", name) if word not in _FILLERS]
 
 
 def _is_bare(name: str) -> bool:
     return set(_words(name)) <= _WORDS.keys()
+
+
+def _is_part(name: str) -> bool:
+    return bool(split_of(name)) and _is_bare(name)
 
 
 def _first(words: Iterable[str]) -> Split | None:

@@ -4,7 +4,8 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from twinlens.data.datasets.splits import part_for, placed, split_of, splits_of
+from twinlens.data.datasets.discovery import is_run_folder
+from twinlens.data.datasets.splits import are_alike, part_for, placed, split_of, splits_of
 from twinlens.data.datasets.text import plain_path
 from twinlens.data.tables.columns import Columns, cell, names_parts
 from twinlens.data.tables.sheets import Sheet
@@ -26,7 +27,11 @@ def sheets_of_part(sheets: list[Sheet], source: Path, flag: str) -> list[Sheet]:
 def rows_of_part(columns: Columns, source: Path, flag: str) -> Columns:
     """With the rows that the flag reads, each with its part."""
     parts = _in_a_column(columns) or [row.part for row in columns.body]
-    if not any(parts) and source.name in FILE_NAMES:  # elsewhere, the user chose each path
+    # In a run's tables, and in answers to it, the user chose each path.
+    is_chosen = flag in ("--add", "--audit", "The table") or is_run_folder(
+        str(source.parent).removesuffix("earlier-tables")
+    )
+    if not any(parts) and (source.name in FILE_NAMES or not is_chosen):
         places = placed([plain_path(cell(row, columns.path)) for row in columns.body])
         pairs = zip(places, map(columns.label_of, columns.body), strict=True)
         parts = [place.part if place.part != label else "" for place, label in pairs]
@@ -41,7 +46,7 @@ def rows_of_part(columns: Columns, source: Path, flag: str) -> Columns:
 
 
 def _in_a_column(columns: Columns) -> list[str]:
-    """One whose heading says so, or else the only one that holds nothing but parts."""
+    """One whose heading says so, or else the only one with a training part and another."""
     unnamed = []
     for column in range(columns.width):
         first = {cell(row, column) for row in columns.body[: 2 * _MOST_PARTS]}
@@ -58,7 +63,7 @@ def _in_a_column(columns: Columns) -> list[str]:
         is_clear = "train" in found or None not in found or heading.lower() in _ONLY_OF_PARTS
         if names_parts(heading) and is_clear:
             return cells
-        if "train" in found and None not in found:
+        if "train" in found and are_alike(filter(split_of, names)):
             unnamed.append(cells)
     return unnamed[0] if len(unnamed) == 1 else []
 

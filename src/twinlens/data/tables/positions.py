@@ -80,11 +80,12 @@ class Order:
                 f"The index of {flag} does not say which images it means. {_BY_PATH}, or give the "
                 "images as a Series with the same index."
             )
-        if self.names is not None and not (index.is_monotonic_increasing and index.is_unique):
+        rises = index.is_monotonic_increasing and index.is_unique
+        if self.names is not None and not (rises and keys[-1] in range(len(self.names))):
             raise InputError(
-                f"The index of {flag} is shuffled or repeats, and the images have none. Give them "
-                f"as a Series with that index. Or give {flag}.tolist() if it is in the images' "
-                f"order, or {flag}.to_dict() if its index holds their positions."
+                f"The index of {flag} is shuffled, repeats or runs past the images, which have "
+                f"none. Give them as a Series with that index. Or give {flag}.tolist() if it is in "
+                f"the images' order, or {flag}.to_dict() if its index holds their positions."
             )
         return keys
 

@@ -14,7 +14,8 @@ from twinlens.data.datasets import formats
 
 # What programs and people write for no label, and then a spreadsheet's errors in any language.
 _GAP = re.compile(
-    r"(?i:[_<(\[]*(?:n[/.]a\.?|nan|null|undefined|to.?do|tbd|fixme|(?:un|not.?)(?:labell?ed|sorted))"
+    r"(?i:[_<(\[]*(?:n[/.]a\.?|nan|null|undefined|to.?do(?::.*)?|tbd|fixme"
+    r"|(?:to|needs).?(?:label|check|review)|not.set|(?:un|not.?)(?:labell?ed|sorted|assigned|checked))"
     r"[>)\]?!]*)|NA|<NA>|NaT|None|-1|\\N|\(blank\)|[-‐-―?？.…_]+"
     r"|#[^a-z]{2,16}[!?]|#\w[/.]\w|#NV|#{2,}|Err:\d{3}"
 )
@@ -89,7 +90,7 @@ def doubts(names: Collection[str], new: Collection[str], tags: bool = False) -> 
         f"{name} counts as a name like any other. If it means that there is no label, empty "
         "those cells."
         for name in sorted(new)
-        if _DOUBT.fullmatch(name) or name == "None"
+        if _DOUBT.fullmatch(name) or re.fullmatch("None|(?i:no.?label)", name)  # a bottle's defect
     ]
     if not tags and (name := first_with_tags(sorted(names))) in new:
         found.append(f"{name} counts as one class. If it is several tags, add --tags.")
@@ -145,7 +146,7 @@ def _meaning(name: str) -> str | Decimal:
     plain = " ".join(re.sub("[‐-―−]", "-", plain).split())
     if len(plain) > 4:  # an accent alone tells letters and short words apart
         plain = re.sub("(?<=[a-z])[\u0300-\u036f]+", "", plain)
-    plain = re.sub(r"(?<=\w) ?[.,;?!]$", "", plain).strip("[]'\"") or plain
+    plain = re.sub(r"(?<=\w) ?[.,;?!]+$", "", plain).strip("[]'\"") or plain
     plain = re.sub(r"(?<=[^\W\d])[ -]+(?=[^\W\d])|(?<=[^\W\d]{2}) (?=\d)", "", plain)  # sea lake
     plain = {"true": "1", "false": "0"}.get(plain, plain)
     is_number = _NUMBER.fullmatch(plain) and not _NO_NUMBER.search(plain)

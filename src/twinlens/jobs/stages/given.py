@@ -19,6 +19,7 @@ from twinlens.core.settings.add import AddSettings
 from twinlens.core.settings.fit import FitSettings
 from twinlens.core.settings.refit import RefitSettings
 from twinlens.core.system import console, distributed, failures, storage
+from twinlens.data.datasets.splits import part_for
 from twinlens.data.images.parallel import map_in_threads
 from twinlens.data.images.ranges import ValueRange
 from twinlens.data.images.reading import (
@@ -28,6 +29,7 @@ from twinlens.data.images.reading import (
     is_pixels,
     named_errors,
 )
+from twinlens.data.tables.columns import names_parts
 from twinlens.data.tables.from_python import table_of
 from twinlens.data.tables.positions import Order, index_of
 from twinlens.data.tables.tools.hugging_face import named
@@ -181,14 +183,24 @@ def _from_dataset(dataset: Any, labels: object) -> tuple[list[Any], list[Any] | 
             "one to datasets.Image()."
         )
     wanted = [labels] if isinstance(labels, str) and labels in features else []
-    stored = dataset.select_columns([column, *wanted]).with_format(None)
+    parts = [name for name in features if wanted and name != labels and names_parts(name)][:1]
+    stored = dataset.select_columns([column, *wanted, *parts]).with_format(None)
     rows = list(stored.cast_column(column, type(features[column])(decode=False)))
     images = [row[column] or {} for row in rows]
     images = [each.get("bytes") or _bytes_at(each.get("path")) for each in images]
-    for name in wanted:
+
+    def values(name: str) -> list[Any]:
         classes = getattr(getattr(features[name], "feature", features[name]), "names", None)
-        return images, [named(row[name], classes) if classes else row[name] for row in rows]
-    return images, None
+        return [named(row[name], classes) if classes else row[name] for row in rows]
+
+    if not wanted:
+        return images, None
+    part_of = [*map(str, values(parts[0]))] if parts else [""] * len(rows)
+    taught, notice = part_for("labels", part_of, str, "of the dataset")
+    if notice:
+        console.say(notice)
+    read, pairs = set(taught), zip(values(wanted[0]), part_of, strict=True)
+    return images, [label if part in read else None for label, part in pairs]
 
 
 def _bytes_at(path: str | None) -> bytes:

@@ -19,6 +19,7 @@ from twinlens.data.datasets.sources import ImageRef
 from twinlens.data.tables.class_names import new_names
 from twinlens.data.tables.labels import NoLabels, read_labels
 from twinlens.data.tables.namesakes import require_own_predictions
+from twinlens.data.tables.slips import slips
 from twinlens.data.tables.tags import tags_in
 from twinlens.errors import InputError, nearest_name_hint
 from twinlens.jobs.stages.examples import answered, asked_by, read_examples, read_test, take_edits
@@ -185,6 +186,9 @@ def _new_names(
                 console.say("The interrupted command has made that change of names already.")
                 return {}
     new = new_names(settings.rename, names, is_tags)
+    staying = [name for name in names if name not in new]
+    if not settings.as_written and (found := slips([*new.values()], staying, names, is_tags)):
+        raise InputError(f"In --rename: {found[0]} If it is meant as it stands, add --as-written.")
     merged = Counter(new.get(name, name) for name in names)
     for name in dict.fromkeys(new.values()):
         olds = listed_briefly([old for old in new if new[old] == name])

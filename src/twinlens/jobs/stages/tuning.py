@@ -120,6 +120,7 @@ def _job(teaching: Teaching, request: Request, started: float) -> tuple[TuningJo
     images = [*points.images, *(item.image for item in points.tested)]
     flags = LoopFlags(**{each.name: getattr(settings, each.name) for each in fields(LoopFlags)})
     files = TuningFiles(run.folder.cache, run.folder.checkpoints, run.folder.tuning_metrics)
+    run.folder.writer.release(files.metrics)
     asked = settings.time, request.steps, request.size, flags.seed, flags.lr, flags.batch_size
     labels = (
         f"{i.image.name}\0{teaching.question.answers.text(i.answer)}" for i in teaching.taught
@@ -190,8 +191,10 @@ def _take_in(teaching: Teaching, job: TuningJob, parent: RunEncoder, result: Tun
     )
     folder = run.folder.encoders / entry.stored_as
     run.save_encoder(entry, result.encoder)
-    account.write(folder)
-    storage.write_bytes(run.folder.metrics_of(entry.stored_as), job.files.metrics.read_bytes())
+    writer, metrics = run.folder.writer, job.files.metrics
+    account.write(folder, writer.file)
+    storage.write_bytes(run.folder.metrics_of(entry.stored_as), metrics.read_bytes(), writer.file)
+    writer.adopt(metrics)
     _store_by_id(run, job, entry)
     repeating = {"tuning_steps": account.steps, "tuning_size": plan.size}
     encoders = list((run.encoders | {TUNED: entry}).values())

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from pydantic import TypeAdapter
 
 from twinlens.core.system import console, storage
+from twinlens.core.system.replacing import Opener
 from twinlens.encoders.encoder import Encoder
 
 FORMAT_VERSION = 1
@@ -41,8 +42,9 @@ class Account:
         now = {(each.label, labels.get(each.id)) for each in self.seen}
         return len(now) == len(dict(now)) and None not in dict(now).values()
 
-    def write(self, folder: Path) -> None:
-        storage.write_json(folder / _FILE, {"format_version": FORMAT_VERSION} | asdict(self))
+    def write(self, folder: Path, opened: Opener) -> None:
+        content = {"format_version": FORMAT_VERSION} | asdict(self)
+        storage.write_json(folder / _FILE, content, opened)
 
     @staticmethod
     def read(folder: Path) -> "Account":
