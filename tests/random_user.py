@@ -141,7 +141,8 @@ class User:
         """Also with --overwrite, which keeps what was given on the page."""
         old = self.said
         own = old.from_page & set(self.on_disk.values())
-        kept = {p: old.teach[p] for p in own if old.question == "classes"}
+        back = {old.names[name]: name for name in COLOURS}  # the table's names return
+        kept = {p: back.get(old.teach[p], old.teach[p]) for p in own if old.question == "classes"}
         if any(self.on_disk[name] != picture for name, picture in list(self.first.items())[:9]):
             return None
         table = {picture: self.colours[picture] for picture in range(9)}

@@ -162,7 +162,9 @@ def recover(user, before, is_new):
     with RunFolder(RUN).locked():
         pass
     if is_new:
-        has_own = (RUN / "model/model.safetensors").exists() and not (RUN / ".replaced").exists()
+        has_own = (RUN / "model/model.safetensors").exists() and not (
+            RUN / ".twinlens/replaced"
+        ).exists()
         assert twinlens.load(RUN / ("model" if has_own else "earlier-model")).classes
         user.fit(overwrite=Run.open(RUN).record.reached("finished"))
         assert not (RUN / "earlier-model").exists()
