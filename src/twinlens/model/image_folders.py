@@ -119,9 +119,9 @@ class MapFolder:
         """False if its map is of what the file held before."""
         path, writer = self._paths[image.name], self._writer
         if not path.exists():
-            theirs = (each for each in _sidecars(path) if each.exists() and not writer.is_own(each))
-            for each in (each for each in theirs if read_georeferencing(image)):
-                raise _not_ours(each)
+            theirs = [each for each in _sidecars(path) if each.exists() and not writer.is_own(each)]
+            if theirs and read_georeferencing(image):
+                raise _not_ours(theirs[0])
             return True
         if not writer.is_own(path):
             if writer.is_edited(path) or not _is_map(path):

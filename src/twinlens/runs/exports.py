@@ -1,6 +1,5 @@
 """The tables that follow from the log: labels.csv, audit.csv, and those of earlier examples."""
 
-import filecmp
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -83,10 +82,7 @@ def _keep(run: Run, said: Said, stem: str, examples: Sequence[Example[Any]]) -> 
     """None if a table there holds just these already."""
     name = run.folder.earlier_tables / said.answers.export_name(stem)
     said.answers.export(path := destinations.first_unused(name), examples)
-    others = (
-        each for each in name.parent.glob(f"{name.stem}-*") if each != path and each.is_file()
-    )
-    if path.is_file() and any(filecmp.cmp(each, path, shallow=False) for each in others):
+    if path.is_file() and destinations.has_copy(path, name):
         path.unlink()
         return None
     return path

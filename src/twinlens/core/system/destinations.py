@@ -1,6 +1,8 @@
 """Whether an --out may be written. This is found out before the work, not after it."""
 
+import filecmp
 import functools
+import glob
 import itertools
 import os
 import tempfile
@@ -63,6 +65,12 @@ def first_unused(path: Path, start: int = 1) -> Path:
     """For labels.csv, the first of labels-1.csv, labels-2.csv and so on that does not exist."""
     numbered = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(start))
     return next(each for each in numbered if not os.path.lexists(each))
+
+
+def has_copy(path: Path, usual: Path) -> bool:
+    """Whether another file that `first_unused` has named for `usual` holds the same bytes."""
+    numbered = usual.parent.glob(f"{glob.escape(usual.stem)}-*")
+    return any(each != path and filecmp.cmp(each, path, shallow=False) for each in numbered)
 
 
 def _real(path: PathLike) -> Path:

@@ -4,8 +4,6 @@ It notes the digest of each in a hidden folder beside them. So it can tell its o
 that was edited or put there since, which it never replaces or deletes without keeping a copy.
 """
 
-import filecmp
-import glob
 import hashlib
 import json
 import os
@@ -93,8 +91,7 @@ class Writer:
         top, *rest = (name := Path(self._name(path))).parts
         marked = Path(top).with_stem(f"{Path(top).stem}-edited")
         usual = self._kept_in / name if self._kept_in else self._folder.joinpath(marked, *rest)
-        earlier = usual.parent.glob(f"{glob.escape(usual.stem)}-*")
-        if any(filecmp.cmp(each, path, shallow=False) for each in earlier):
+        if destinations.has_copy(path, usual):
             return
         with replacing.atomic_file(copy := destinations.first_unused(usual)) as partial:
             shutil.copyfile(path, partial)

@@ -11,6 +11,7 @@ from twinlens.data.marks.marks import (
     CLEAR_LEFT_OUT,
     LEFT_OUT,
     NO_MARK,
+    TWO_NAMES,
     UNMARKED,
     Legend,
     MarkClass,
@@ -20,7 +21,7 @@ from twinlens.data.marks.marks import (
 from twinlens.data.marks.shapes import Patch, Size, Stroke
 from twinlens.errors import InputError
 
-_BACKGROUND = "background"
+_BACKGROUND = TWO_NAMES[0]
 _IGNORED = NO_MARK, "__ignore__"
 _NEARLY_ALL = 0.9
 

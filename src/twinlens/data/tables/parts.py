@@ -28,7 +28,7 @@ def rows_of_part(columns: Columns, source: Path, flag: str) -> Columns:
     """With the rows that the flag reads, each with its part."""
     parts = _in_a_column(columns) or [row.part for row in columns.body]
     # In a run's tables, and in answers to it, the user chose each path.
-    is_chosen = flag in ("--add", "--audit", "The table") or is_run_folder(
+    is_chosen = flag in ("--add", "--audit") or is_run_folder(
         str(source.parent).removesuffix("earlier-tables")
     )
     if not any(parts) and (source.name in FILE_NAMES or not is_chosen):

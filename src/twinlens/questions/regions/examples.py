@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import JsonValue
 
 from twinlens.core.settings.reading import ReadingSettings
-from twinlens.core.system import storage
+from twinlens.core.system import console, storage
 from twinlens.data.datasets.sources import ImageSet
 from twinlens.data.marks.class_list import read_class_list
 from twinlens.data.marks.exports import WHAT_MASKS_IS
@@ -32,7 +32,7 @@ from twinlens.errors import InputError
 from twinlens.model.image_folders import harmless
 from twinlens.questions.regions.drawn import from_exports
 from twinlens.questions.regions.learning import Marked
-from twinlens.questions.regions.mask_files import MaskFolder, found_list, list_in
+from twinlens.questions.regions.mask_files import MaskFolder, list_in
 from twinlens.questions.regions.pairing import Naming
 from twinlens.runs.examples import AnswerFormat, Example
 
@@ -118,6 +118,10 @@ def read_marked(
 
 def _list_beside_shapes(source: Path, reading: ReadingSettings, flag: str) -> Legend | None:
     """Shapes bring their own names. One that is left from YOLO would name their outside."""
-    path = None if flag == "--test" else list_in(source)
-    first = read_class_list(path, reading)[0].name if path else ""
-    return found_list(path, reading) if is_background(first) or first == NO_MARK else None
+    if flag == "--test" or (path := list_in(source)) is None:
+        return None
+    listed = read_class_list(path, reading)
+    if not (is_background(listed[0].name) or listed[0].name == NO_MARK):
+        return None
+    console.say(f"The class names are read from {path}.")
+    return listed

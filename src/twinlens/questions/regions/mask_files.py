@@ -80,7 +80,7 @@ class MaskFolder:
             console.say(which_part)
         pairing, notices = _Pairing(self, images, reading, flag), list[str]()
         paths = cache(self._list_above)
-        lists = cache(lambda path: _further_list(found_list(path, reading), naming.own))
+        lists = cache(lambda path: _further_list(_found_list(path, reading), naming.own))
         groups = defaultdict[Legend | None, list[tuple[ImageRef, ImageRef]]](list)
         for file in files:  # all are matched before any is decoded
             listed = naming.listed or lists(paths(PurePosixPath(file.name).parent))
@@ -116,7 +116,7 @@ def list_in(*folders: Path) -> Path | None:
     return next(filter(Path.is_file, paths), None)
 
 
-def found_list(path: Path | None, reading: ReadingSettings) -> Legend | None:
+def _found_list(path: Path | None, reading: ReadingSettings) -> Legend | None:
     if path:
         console.say(f"The class names are read from {path}.")
     return read_class_list(path, reading) if path else None
