@@ -14,7 +14,8 @@ from twinlens.model.patches.reading import PatchReader
 from twinlens.model.prediction import DefectPrediction, Prediction, for_path
 from twinlens.model.spaces.features import sample_positions
 from twinlens.questions.defects.head import GOOD, DefectFinder, image_scores
-from twinlens.questions.shared.patches import Quality, required
+from twinlens.questions.shared.jackknife import Quality
+from twinlens.questions.shared.patches import required
 from twinlens.runs.examples import Example
 
 AIM = 0.05  # of good images called anomalous

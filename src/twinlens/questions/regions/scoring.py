@@ -17,7 +17,8 @@ from twinlens.model.patches.reading import PatchReader
 from twinlens.model.prediction import for_path
 from twinlens.questions.regions.head import RegionFinder
 from twinlens.questions.regions.learning import Marked
-from twinlens.questions.shared.patches import Quality, example_fields
+from twinlens.questions.shared.jackknife import Quality
+from twinlens.questions.shared.patches import example_fields
 
 _SCORED_SIDE = 2048  # a larger image is scored on an even sample of its pixels
 _COMPARED = 6

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeVar
 
 import numpy as np
-import scipy
 from torch import Tensor
 
 from twinlens.core.settings.fit import FitSettings
@@ -48,22 +47,6 @@ def example_fields(
     reader: PatchReader, images: Sequence[ImageRef], on_patches: Callable[[Tensor], Tensor]
 ) -> Iterator[Read]:
     return map(required, reader.fields(images, on_patches))
-
-
-@dataclass(frozen=True)
-class Quality:
-    """A score from 0 to 1, and what it is without each of the images that it was measured on."""
-
-    value: float
-    without_each: np.ndarray
-
-    @property
-    def interval(self) -> tuple[float, float]:
-        """Of 95%, by the jackknife."""
-        if (freedom := len(self.without_each) - 1) < 1:
-            return 0.0, 1.0
-        reach = float(scipy.stats.t.ppf(0.975, freedom) * self.without_each.std() * freedom**0.5)
-        return max(self.value - reach, 0.0), min(self.value + reach, 1.0)
 
 
 @dataclass(frozen=True)
