@@ -109,6 +109,17 @@ HOW_ESTIMATED = {
 }
 CAVEATS = {
     Remark.NO_LABELS: Phrase("Without labels there are no answers to judge."),
+    Remark.SAME_PICTURE: Phrase("The images are all the same picture, so no label can help."),
+    Remark.CHOSEN_LABELS: Phrase(
+        "The labelled images were chosen, not drawn at random, so they give no fair figure. An "
+        "audit gets one."
+    ),
+    Remark.UNCHECKED_CONFIDENCE: Phrase(
+        "Its confidence is unchecked, since no label could be spared to try it on."
+    ),
+    Remark.NO_INTERVAL: Phrase(
+        "So few marked images cannot tell how far off that may be; {number:,} would."
+    ),
     Remark.TOO_FEW_LABELS: Phrase(
         "There are too few labels to tell: label at least three or four images for each class."
     ),
@@ -127,6 +138,13 @@ CAVEATS = {
     Remark.FLATTERED: Phrase(FLATTERED),
 }
 FAULTS = {
+    Remark.UNLIKE_ADDED: Phrase(
+        "{number:,} added images are unlike the others ({names}), so the figures and promises say "
+        "nothing of them. They are marked unlike in predictions.csv."
+    ),
+    Remark.NEAR_THRESHOLD: Phrase(
+        "{number:,} images are too near the threshold to tell, and are marked for review."
+    ),
     Remark.DOUBTFUL_LABELS: Phrase(
         "Labels worth a second look ({number:,}): {names}.", "{} ({}, looks like {})", "findings"
     ),
@@ -171,7 +189,7 @@ HOW_DONE = {
     ),
     Remark.PATCH_BASELINE: Phrase("The baseline is logistic regression on the encoder's patches."),
 }
-ALARMING = Remark.NO_SEPARATION, Remark.MOSTLY_ANOMALOUS
+ALARMING = Remark.SAME_PICTURE, Remark.NO_SEPARATION, Remark.MOSTLY_ANOMALOUS
 
 _AUDIT = "suggest", "--audit --count {count} --out audit-{total}.csv"
 STEPS: dict[NextStep, tuple[str, ...]] = {  # the words, the verb, and what follows the run
@@ -194,6 +212,7 @@ STEPS: dict[NextStep, tuple[str, ...]] = {  # the words, the verb, and what foll
         "suggest",
         "--out check.csv",
     ),
+    NextStep.TEACH_UNLIKE: ("Give examples of the changed images.", "refit", "--add EXAMPLES"),
     NextStep.MARK: (
         "Find the images most worth marking next.",
         "suggest",

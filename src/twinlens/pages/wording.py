@@ -61,7 +61,7 @@ def worded(card: Scorecard) -> Wording:
     is_chance = card.signal == "absent"
     return Wording(
         "It does no better than guessing." if is_chance else card.headline,
-        is_chance or any(each.remark in phrases.ALARMING for each in card.findings),
+        is_chance or card.has(*phrases.ALARMING),
         _figures(card),
         _quality(card),
         _wrong(card),
@@ -137,7 +137,7 @@ def _quality(card: Scorecard) -> list[str]:
             )
     if not figures:
         said.append("Its quality is unknown, and so is the baseline's.")
-    elif warning := phrases.SIGNALS.get(card.signal or ""):
+    elif (warning := phrases.SIGNALS.get(card.signal or "")) and not card.has(Remark.SAME_PICTURE):
         said.insert(1, warning.format(card.example_name))
     said += [line.text for line in _findings(card, phrases.ON_THE_ESTIMATE, of_estimate=True)]
     said += [line.text for line in _findings(card, phrases.CAVEATS)]

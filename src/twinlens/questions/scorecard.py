@@ -145,6 +145,10 @@ class Remark(Enum):
     FEW_MASKS = auto()
     # On all figures, or their absence
     NO_LABELS = auto()
+    SAME_PICTURE = auto()
+    CHOSEN_LABELS = auto()
+    UNCHECKED_CONFIDENCE = auto()
+    NO_INTERVAL = auto()
     TOO_FEW_LABELS = auto()
     TOO_FEW_GROUPS = auto()
     TOO_FEW_MASKS = auto()
@@ -161,6 +165,8 @@ class Remark(Enum):
     SCARCE_TAGS = auto()
     NEVER_MARKED = auto()
     MOSTLY_ANOMALOUS = auto()
+    NEAR_THRESHOLD = auto()
+    UNLIKE_ADDED = auto()
     # How it was done
     FOLDS = auto()
     UNSEEN_LABELS = auto()
@@ -191,6 +197,7 @@ class NextStep(Enum):
     LABEL = auto()
     ADD_LABELS = auto()
     CHECK_IMAGES = auto()
+    TEACH_UNLIKE = auto()
     MARK = auto()
     ENLARGE = auto()
     TILE = auto()
@@ -241,6 +248,9 @@ class Scorecard:
     steps: Sequence[NextStep | Advice] = ()  # a question from outside may word its own
     further: Mapping[str, JsonValue] = field(default_factory=dict)
     """For summary.json alone, and merged into it at any depth."""
+
+    def has(self, *remarks: Remark) -> bool:
+        return any(each.remark in remarks for each in self.findings)
 
     def measured(self, basis: Basis) -> list[Measure]:
         return [each for each in self.measures if each.basis is basis]
