@@ -56,6 +56,7 @@ class WorthALook:
     doubtful: Sequence[DoubtfulLabel]
     unreached: Sequence[UnreachedGroup]
     confused: Sequence[ConfusedClasses]
+    farthest: Sequence[int] = ()  # typical of the places that are farthest from every label
 
 
 @dataclass(frozen=True)

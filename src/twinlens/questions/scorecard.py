@@ -229,6 +229,7 @@ class Scorecard:
     signal: Signal | None = None  # whether it beats guessing
     classes: Mapping[str, ClassCount] = field(default_factory=dict)
     mistakes: Mistakes | None = None
+    unreached: float = 0.0  # the share of the images in groups that no label is near
 
     decision: Decision | None = None  # why that encoder is kept
     sizes: Mapping[str, int] = field(default_factory=dict)  # px, by encoder
