@@ -32,6 +32,7 @@ SIGNALS = {
 AUDIT_DOUBTS = {
     "gaps": "in the order of the draw, {passed_over:,} of its first {drawn:,} images have no "
     "answer, and they may be the hard ones",
+    "unlike": "the images have changed since the audit",
     "suggested": "many of its images were picked by suggest or the labelling page",
     "even": "it has exactly as many images of each class",
     "lopsided": "the model calls {own:.0%} of it {name}, and {usual:.0%} of the others",
@@ -80,6 +81,10 @@ class Phrase(NamedTuple):
 
 # These two are said only of a figure from held-out examples.
 ON_THE_ESTIMATE = {
+    Remark.UNCHECKED_ALARMS: Phrase(
+        "It rejects {share} of the unlabelled images. Those are defects or false alarms, and the "
+        "range allows for both."
+    ),
     Remark.UNTESTED_CLASSES: Phrase(
         "That says nothing of {names}: a class with one label or group cannot be tried without it, "
         "so label more."
@@ -92,9 +97,8 @@ ON_THE_ESTIMATE = {
         "Some labels were picked by suggest and are no random sample, so the truth may lie outside "
         "that range."
     ),
-    Remark.FEW_GOOD: Phrase("That holds for good images like yours. More would narrow the range."),
+    Remark.FEW_GOOD: Phrase("More good examples would narrow the range."),
     Remark.SEEN_ONCE: Phrase("That leaves out {names}, which only one image shows."),
-    Remark.FEW_MASKS: Phrase("Images unlike the marked ones will score lower."),
 }
 HOW_ESTIMATED = {
     Remark.FOLDS: Phrase("The estimate is by {number}-fold cross-validation."),
@@ -115,10 +119,14 @@ CAVEATS = {
         "audit gets one."
     ),
     Remark.UNCHECKED_CONFIDENCE: Phrase(
-        "Its confidence is unchecked, since no label could be spared to try it on."
+        "It gives no confidence, since no label could be spared to check one on."
     ),
     Remark.NO_INTERVAL: Phrase(
         "So few marked images cannot tell how far off that may be; {number:,} would."
+    ),
+    Remark.FEW_MASKS: Phrase(
+        "These images are too few or too different for a range, so others may score far lower or "
+        "higher. A range takes about {number:,} fully marked images, as examples or as --test."
     ),
     Remark.TOO_FEW_LABELS: Phrase(
         "There are too few labels to tell: label at least three or four images for each class."
@@ -133,7 +141,8 @@ CAVEATS = {
     ),
     Remark.NO_SEPARATION: Phrase("The known defects do not show that the scores beat guessing."),
     Remark.STROKES: Phrase(
-        "Only marked pixels count, and strokes avoid the edges, so whole images will score lower."
+        "Only marked pixels count, so that says nothing of whole images. Give fully marked ones "
+        "as --test."
     ),
     Remark.FLATTERED: Phrase(FLATTERED),
 }
@@ -143,7 +152,8 @@ FAULTS = {
         "nothing of them. They are marked unlike in predictions.csv."
     ),
     Remark.NEAR_THRESHOLD: Phrase(
-        "{number:,} images are too near the threshold to tell, and are marked for review."
+        "{number:,} images are too close to call, and are marked for review. Look there first for "
+        "defects that it missed."
     ),
     Remark.DOUBTFUL_LABELS: Phrase(
         "Labels worth a second look ({number:,}): {names}.", "{} ({}, looks like {})", "findings"
@@ -212,6 +222,7 @@ STEPS: dict[NextStep, tuple[str, ...]] = {  # the words, the verb, and what foll
         "suggest",
         "--out check.csv",
     ),
+    NextStep.ADD_GOOD: ("Give it the rejected images that are good.", "refit", "--add GOOD_ONES"),
     NextStep.TEACH_UNLIKE: ("Give examples of the changed images.", "refit", "--add EXAMPLES"),
     NextStep.MARK: (
         "Find the images most worth marking next.",

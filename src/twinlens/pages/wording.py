@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from twinlens.core.settings.refit import START, WITH_TUNED
-from twinlens.core.system.console import counted, listed_briefly
+from twinlens.core.system.console import counted, listed_briefly, percent
 from twinlens.pages import phrases
 from twinlens.pages.phrases import Phrase
 from twinlens.questions.scorecard import (
@@ -289,7 +289,8 @@ def _line(finding: Finding, phrase: Phrase) -> Line:
     names = [
         phrase.name.format(*([each] if isinstance(each, str) else each)) for each in finding.names
     ]
-    text = phrase.text.format(number=finding.number, names=listed_briefly(names, _NAMES))
+    number, listed = finding.number, listed_briefly(names, _NAMES)
+    text = phrase.text.format(number=number, share=percent(number), names=listed)
     return Line(text, [phrase.section])
 
 

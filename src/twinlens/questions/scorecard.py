@@ -137,18 +137,19 @@ class RecallPromise(StatedPromise):
 
 class Remark(Enum):
     # On a figure from held-out examples
+    UNCHECKED_ALARMS = auto()
     UNTESTED_CLASSES = auto()
     ALL_ALIKE = auto()
     SUGGESTED = auto()
     FEW_GOOD = auto()
     SEEN_ONCE = auto()
-    FEW_MASKS = auto()
     # On all figures, or their absence
     NO_LABELS = auto()
     SAME_PICTURE = auto()
     CHOSEN_LABELS = auto()
     UNCHECKED_CONFIDENCE = auto()
     NO_INTERVAL = auto()
+    FEW_MASKS = auto()
     TOO_FEW_LABELS = auto()
     TOO_FEW_GROUPS = auto()
     TOO_FEW_MASKS = auto()
@@ -197,6 +198,7 @@ class NextStep(Enum):
     LABEL = auto()
     ADD_LABELS = auto()
     CHECK_IMAGES = auto()
+    ADD_GOOD = auto()
     TEACH_UNLIKE = auto()
     MARK = auto()
     ENLARGE = auto()
@@ -223,6 +225,9 @@ class Scorecard:
     baseline: str = "a ready-made network with a simple classifier"
     truths: Mapping[str, str] = field(default_factory=dict)
     """What the images of a class really are, where that is not the class's name."""
+    fates: Mapping[str, str] = field(default_factory=dict)
+    """What becomes of the images that get a class, such as "rejected", if not "called NAME"."""
+    has_confidence: bool = True  # a probability, which a page may show
 
     leading: Sequence[Metric] = ()
     measures: Sequence[Measure] = ()

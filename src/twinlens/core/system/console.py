@@ -55,6 +55,14 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def percent(share: float, digits: int = 0) -> str:
+    """With more digits where rounding would claim all or none."""
+    if (gap := round(min(share, 1 - share), 9)) > 0:
+        digits = next((more for more in range(digits, 2) if round(100 * gap, more)), 2)
+        share = min(max(share, 1e-4), 1 - 1e-4)
+    return f"{share:.{digits}%}"
+
+
 def format_duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     if minutes >= 60:
