@@ -22,6 +22,7 @@ from twinlens.jobs.stages.planning import Inputs, announce, load_start, make_pla
 from twinlens.jobs.stages.results import conclude
 from twinlens.jobs.stages.revising import take_edits_or_set_aside
 from twinlens.jobs.stages.tuning import Request, take_part
+from twinlens.pages.report.page import is_private
 from twinlens.runs.claiming import Claim
 from twinlens.runs.examples import Example
 from twinlens.runs.fit_run import FitRun
@@ -89,7 +90,8 @@ def _repeat(claim: Claim, earlier: RunRecord, settings: FitSettings, inputs: Inp
         is_whole = all(
             map(Path.exists, (*results, *[run.folder.predictions] * bool(run.said.known)))
         )
-        if is_whole and run.said.teaches_as(run.log.as_saved):
+        is_as_asked = settings.private_report in (None, is_private(run))
+        if is_whole and is_as_asked and run.said.teaches_as(run.log.as_saved):
             return read_summary(run)
         is_same = run.said.question == record.question
         return conclude(

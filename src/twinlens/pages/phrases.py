@@ -5,24 +5,28 @@ from typing import NamedTuple
 from twinlens.model.choosing import Effect, Reason
 from twinlens.questions.scorecard import Basis, NextStep, Remark
 from twinlens.questions.shared.auditing import EXAMPLE_ERROR
+from twinlens.runs.summary import Advice
 from twinlens.training.tune.account import FLATTERED
 
+HEADINGS = "How good is it?", "What does it get wrong?", "What should I do next?"
 BASES = {
     Basis.AUDIT: "{count} {among}images of a random audit",
     Basis.TEST: "{count} {among}test images",
     Basis.HELD_OUT: "{count} of your {among}examples",
 }
 EFFECTS: dict[Effect, str] = {
-    "better": "helped",
+    "better": "helped: it added {}",
     "unclear": "made no clear difference",
-    "worse": "did harm",
+    "worse": "did harm: it cost {}",
 }
-AGAINST_BASELINE: dict[Effect | None, str] = {
+AGAINST: dict[Effect | None, str] = {  # the baseline, by the model's effect
     "better": ", which is clearly worse",
     "unclear": ", which is no clear difference",
     "worse": ", which is clearly better",
     None: "",
 }
+OUT_OF_SCOPE = "About {} of your images are near no label, and the figure says nothing of them."
+TEST_DIFFERS = "The test images give a clearly different figure, which is in the report."
 SIGNALS = {
     "absent": "That is no better than chance. The {} may be wrong, or the difference may be too "
     "fine for it to see.",
@@ -41,6 +45,7 @@ AUDIT_DOUBTS = {
 }
 OBSTACLES = {
     "no audit": "that takes a random audit",
+    "unlike": AUDIT_DOUBTS["unlike"],
     "not random": "the audit is no random sample",
     "too few": "the audit is too small",
     "too many mistakes": "even the answers that it is surest of are too often wrong",
@@ -75,7 +80,7 @@ class Phrase(NamedTuple):
     """For a finding, whose {number} and first few {names} fill it in."""
 
     text: str
-    name: str = "{}"  # for each of the names
+    name: str = "{}"  # for each of the names that has several parts
     section: str | None = None  # of the report, which shows more
 
 
@@ -94,7 +99,7 @@ ON_THE_ESTIMATE = {
         "label some that look different."
     ),
     Remark.SUGGESTED: Phrase(
-        "Some labels were picked by suggest and are no random sample, so the truth may lie outside "
+        "Some labelled images were chosen, not drawn at random, so the truth may lie outside "
         "that range."
     ),
     Remark.FEW_GOOD: Phrase("More good examples would narrow the range."),
@@ -112,8 +117,7 @@ HOW_ESTIMATED = {
     ),
 }
 CAVEATS = {
-    Remark.NO_LABELS: Phrase("Without labels there are no answers to judge."),
-    Remark.SAME_PICTURE: Phrase("The images are all the same picture, so no label can help."),
+    Remark.NO_LABELS: Phrase("That is unknown until some images have labels."),
     Remark.CHOSEN_LABELS: Phrase(
         "The labelled images were chosen, not drawn at random, so they give no fair figure. An "
         "audit gets one."
@@ -135,11 +139,11 @@ CAVEATS = {
         "There are too few labels to tell: label at least three or four images in different groups "
         "for each class."
     ),
-    Remark.TOO_FEW_MASKS: Phrase("That takes two marked images with two classes each."),
+    Remark.TOO_FEW_MASKS: Phrase("A figure takes two marked images with two classes each."),
     Remark.NO_DEFECTS: Phrase(
         "How many defects it misses is unknown; give some with --defective or --test."
     ),
-    Remark.NO_SEPARATION: Phrase("The known defects do not show that the scores beat guessing."),
+    Remark.NO_SEPARATION: Phrase("The known defects do not show that it beats guessing."),
     Remark.STROKES: Phrase(
         "Only marked pixels count, so that says nothing of whole images. Give fully marked ones "
         "as --test."
@@ -158,10 +162,12 @@ FAULTS = {
     Remark.DOUBTFUL_LABELS: Phrase(
         "Labels worth a second look ({number:,}): {names}.", "{} ({}, looks like {})", "findings"
     ),
-    Remark.DOUBTFUL_GOOD: Phrase("Among your good examples, look again at {names}."),
+    Remark.DOUBTFUL_GOOD: Phrase(
+        "Among your good examples, look again at {names}.", section="defects"
+    ),
     Remark.DOUBTFUL_DEFECTS: Phrase(
-        "Look again at your known defects. They helped to place the threshold, but unlike the "
-        "test's they score much as good images do."
+        "Look again at your known defects. They taught it what to reject, but unlike the test's, "
+        "they look much like good images to it."
     ),
     Remark.CONFUSED_CLASSES: Phrase(
         "Classes that are hard to tell apart: {names}.", "{} versus {}", "findings"
@@ -176,11 +182,15 @@ FAULTS = {
     ),
     Remark.NEVER_MARKED: Phrase("Nothing is marked as {names}, so nothing will be called so."),
     Remark.MOSTLY_ANOMALOUS: Phrase(
-        "Most images are anomalous: unless most have defects, the good ones do not cover how they "
+        "Most images are rejected: unless most have defects, the good ones do not cover how they "
         "vary. Add good images of the other kinds."
     ),
 }
 HOW_DONE = {
+    Remark.TOKEN_BASELINE: Phrase(
+        "That is logistic regression on the frozen encoder at {number} px."
+    ),
+    Remark.PATCH_BASELINE: Phrase("That is logistic regression on the encoder's patches."),
     Remark.COPIES: Phrase(
         "{number:,} of the files are exact copies. They count in the predictions, but not again in "
         "examples, audits, figures or shares."
@@ -194,10 +204,6 @@ HOW_DONE = {
         "{number:,} unlabelled images that are as ordinary as the good ones also taught it what is "
         "normal."
     ),
-    Remark.TOKEN_BASELINE: Phrase(
-        "The baseline is logistic regression on the frozen encoder at {number} px."
-    ),
-    Remark.PATCH_BASELINE: Phrase("The baseline is logistic regression on the encoder's patches."),
 }
 ALARMING = Remark.SAME_PICTURE, Remark.NO_SEPARATION, Remark.MOSTLY_ANOMALOUS
 
@@ -216,9 +222,9 @@ STEPS: dict[NextStep, tuple[str, ...]] = {  # the words, the verb, and what foll
     ),
     NextStep.CHECK_MASKS: ("Check that each mask belongs to its image.",),
     NextStep.LABEL: ("Label the most useful images in the browser.", "label"),
-    NextStep.ADD_LABELS: ("Or bring more labels in a table.", "refit", "--add LABELS"),
+    NextStep.ADD_LABELS: ("If you have more labels in a table, add them.", "refit", "--add LABELS"),
     NextStep.CHECK_IMAGES: (
-        "Check the most useful images, to improve it.",
+        "Have it list the images most worth checking.",
         "suggest",
         "--out check.csv",
     ),
@@ -232,17 +238,23 @@ STEPS: dict[NextStep, tuple[str, ...]] = {  # the words, the verb, and what foll
     NextStep.ENLARGE: ("{loss}",),
     NextStep.TILE: ("{loss}", "refit", "--tile 448"),
     NextStep.TEST: ("Measure it on other marked images.", "refit", "--test OTHER_MASKS"),
-    NextStep.AUDIT: ("Label a random sample, as proof.", *_AUDIT),
+    NextStep.AUDIT: ("To prove how good it is, label a random sample: an audit.", *_AUDIT),
     NextStep.AUDIT_MORE: ("Audit more images, to get the promises.", *_AUDIT),
     NextStep.ASK_FOR_REVIEW: (
         "Have the doubtful images marked for review.",
         *("refit", f"--max-error {EXAMPLE_ERROR}"),
     ),
-    NextStep.REVIEW: ("Check the images that predictions.csv marks in its column review.",),
+    NextStep.REVIEW: ("Check the doubtful images, which predictions.csv marks for review.",),
     NextStep.PREDICT: ("Use it on new images.", "predict", "NEW_IMAGES --out new.csv"),
     NextStep.PREDICT_MAPS: (
         "Use it on new images.",
         "predict",
         "NEW_IMAGES --out new.csv --maps maps",
     ),
+}
+REMEDIES: dict[Remark, NextStep | Advice] = {  # the most urgent first
+    Remark.UNLIKE_ADDED: NextStep.TEACH_UNLIKE,
+    Remark.UNREACHED: Advice("Label the images that no label is near. They come first.", "label"),
+    Remark.DOUBTFUL_LABELS: Advice("Correct any of those labels.", "refit", "--add CORRECTIONS"),
+    Remark.CONFUSED_CLASSES: Advice("Label more of the classes that it mixes up.", "label"),
 }

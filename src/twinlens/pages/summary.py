@@ -8,9 +8,9 @@ from twinlens.core.settings.refit import WITH_TUNED
 from twinlens.core.settings.values import as_json
 from twinlens.pages.plan import choices, training_notices
 from twinlens.pages.wording import Wording, audit_doubt
-from twinlens.questions.scorecard import Basis, Measure, NextStep, Scorecard, StatedPromise
+from twinlens.questions.scorecard import Basis, Measure, Scorecard, StatedPromise
 from twinlens.runs.fit_run import FitRun
-from twinlens.runs.summary import Summary, repeating_command, summarise
+from twinlens.runs.summary import Summary, repeating_commands, summarise
 
 _KEYS = {Basis.AUDIT: "audit", Basis.TEST: "test", Basis.HELD_OUT: "estimate"}
 
@@ -29,15 +29,19 @@ def fit_summary(run: FitRun, card: Scorecard, words: Wording, held: float | None
     verdict = {
         "kept": card.kept,
         "text": words.text,
+        "headline": words.headline,
+        "quality": words.quality,
+        "wrong": [each.text for each in words.wrong],
+        "shares": words.shares,
         "learning": card.learning and card.learning.effect,
     }
-    tile = dict(zip(card.steps, words.advice, strict=True)).get(NextStep.TILE)
+    tile = next((each for each in words.advice if each.arguments.startswith("--tile")), None)
     summary = summarise(run, verdict) | {
         "question": run.record.question,
         "start_size": run.plan.start_size,
         "choices": choices_of(run),
         "notices": notices_of(run),
-        "command": repeating_command(run, card.tuning is not None),
+        "command": repeating_commands(run, card.tuning is not None)[0],
         "next": [asdict(each) for each in words.advice],
         "neighbours_held": held,
         "detail": {

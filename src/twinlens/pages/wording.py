@@ -9,6 +9,7 @@ from twinlens.core.system.console import counted, listed_briefly, percent
 from twinlens.pages import phrases
 from twinlens.pages.phrases import Phrase
 from twinlens.questions.scorecard import (
+    ACCURACY,
     AuditSample,
     Basis,
     ErrorPromise,
@@ -17,7 +18,6 @@ from twinlens.questions.scorecard import (
     Measure,
     Metric,
     Mistake,
-    NextStep,
     RecallPromise,
     Remark,
     Scorecard,
@@ -59,47 +59,55 @@ class Wording:
 
 def worded(card: Scorecard) -> Wording:
     is_chance = card.signal == "absent"
+    headline = "It does no better than guessing." if is_chance else card.headline
     return Wording(
-        "It does no better than guessing." if is_chance else card.headline,
+        "The images are all the same picture." if card.has(Remark.SAME_PICTURE) else headline,
         is_chance or card.has(*phrases.ALARMING),
         _figures(card),
         _quality(card),
-        _wrong(card),
-        [step if isinstance(step, Advice) else _advice(card, step) for step in card.steps],
+        _wrong(card) or [Line("Nothing is known of its mistakes yet.")],
+        _advice(card),
         _technical(card),
         _shares(card),
     )
 
 
-def spelled(value: float | None, metric: Metric, basis: Basis) -> str:
+def spelled(value: float | None, metric: Metric, basis: Basis | None = None) -> str:
     """Only a test is usually large enough for a decimal."""
-    share = ".1%" if basis is Basis.TEST else ".0%"
-    return "–" if value is None else format(value, metric.spelling or share)
+    if value is None:
+        return "–"
+    digits = int(basis is Basis.TEST)
+    return format(value, metric.spelling) if metric.spelling else percent(value, digits)
 
 
 def probably(measure: Measure, interval: tuple[float, float] | None = None) -> str:
-    ends = interval or measure.interval
-    spelling = measure.metric.spelling or ".0%"
-    return f"probably {ends[0]:{spelling}} to {ends[1]:{spelling}}" if ends else ""
+    ends = [spelled(end, measure.metric) for end in interval or measure.interval or ()]
+    return f"probably {' to '.join(ends)}" if ends else ""
 
 
 def images_of(basis: Basis, count: int, among: str = "") -> str:
     return phrases.BASES[basis].format(count=f"{count:,}", among=among and f"{among} ")
 
 
-def statement(measure: Measure) -> str:
-    """A leading figure, with its interval and what it was measured on."""
+def statement(measure: Measure, classes: int) -> str:
+    """A leading figure, with its interval, what it was measured on, and what it speaks for."""
     metric, basis = measure.metric, measure.basis
     claim = metric.claim.format(spelled(measure.value, metric, basis))
     claim += f" ({probably(measure)})" if measure.interval else ""
-    unseen = ", each judged by a model that had not seen it" * (basis is Basis.HELD_OUT)
-    return f"{claim}, going by {images_of(basis, measure.images, metric.among)}{unseen}."
+    scope = f"For images of the {classes:,} classes that you labelled, " * _is_scoped(measure)
+    unseen = ", each hidden from it in turn" * (basis is Basis.HELD_OUT)
+    return f"{scope}{claim}, going by {images_of(basis, measure.images, metric.among)}{unseen}."
+
+
+def _is_scoped(measure: Measure) -> bool:
+    """Labels say nothing of a class that has none, as a random audit does."""
+    return measure.metric == ACCURACY and measure.basis is Basis.HELD_OUT
 
 
 def promises_of(card: Scorecard) -> list[tuple[str, str]]:
     """What holds for any images like the run's, each with its price in this run or the remedy."""
     found = [_recall(card, name, each) for name, each in card.recall.items()]
-    found += [_review(card.max_error, card.images)] if card.max_error else []
+    found += [_review(card, card.max_error)] if card.max_error else []
     left = card.left_to_audit
     beyond = f" The run has only {left:,} left to audit, so that takes a fit on more images."
     return [
@@ -113,11 +121,11 @@ def _figures(card: Scorecard) -> list[Figure]:
     for each in card.figures:
         metric, basis = each.metric, each.basis
         note = probably(each) or images_of(basis, each.images, metric.among)
+        note += ", for the labelled classes" * _is_scoped(each)
         figures.append(Figure(metric.name, spelled(each.value, metric, basis), note))
         if each.baseline is not None:
-            figures.append(
-                Figure("Baseline", spelled(each.baseline, metric, basis), "the usual way")
-            )
+            usual = spelled(each.baseline, metric, basis)
+            figures.append(Figure("The usual method", usual, "on the same images"))
     if review := card.max_error:
         note = "no promise" if review.obstacle else f"for at most {_exactly(review)} wrong"
         figures.append(Figure("To review", f"{review.review:,}", note))
@@ -126,34 +134,45 @@ def _figures(card: Scorecard) -> list[Figure]:
 
 
 def _quality(card: Scorecard) -> list[str]:
-    figures, said = card.figures, []
-    for each in figures:
-        said.append(statement(each))
-        if each.baseline is not None:
-            value = spelled(each.baseline, each.metric, each.basis)
-            said.append(
-                f"The baseline, {card.baseline}, gets {value}"
-                f"{phrases.AGAINST_BASELINE[each.against_baseline]}."
-            )
-    if not figures:
-        said.append("Its quality is unknown, and so is the baseline's.")
-    elif (warning := phrases.SIGNALS.get(card.signal or "")) and not card.has(Remark.SAME_PICTURE):
-        said.insert(1, warning.format(card.example_name))
+    if card.has(Remark.SAME_PICTURE):
+        return ["There is nothing to tell apart, so no label can help."]
+    said = []
+    for each in card.figures:
+        said.append(statement(each, len(card.classes)))
+        if card.unreached and _is_scoped(each):
+            said.append(phrases.OUT_OF_SCOPE.format(percent(card.unreached)))
+        if warning := phrases.SIGNALS.get(card.signal or ""):
+            said.append(warning.format(card.example_name))
+        elif each.baseline is not None:
+            usual = spelled(each.baseline, each.metric, each.basis)
+            said.append(f"The usual method gets {usual}{phrases.AGAINST[each.against_baseline]}.")
+        said += _beside_the_test(card, each)
     said += [line.text for line in _findings(card, phrases.ON_THE_ESTIMATE, of_estimate=True)]
     said += [line.text for line in _findings(card, phrases.CAVEATS)]
-    if card.learning and card.signal != "absent":
-        undone = " So it is not used." * (card.kept == START and card.learning.effect != "better")
-        said.append(_gain("Learning from your unlabelled images", card, card.learning) + undone)
+    if card.learning and card.learning.effect != "unclear" and card.signal != "absent":
+        said.append(_learning(card, card.learning))
     promises = (f"{claim} {more}" for claim, more in promises_of(card))
-    return [*said, *_tuning(card), *_audit(card), *promises]
+    return [*(said or ["That is unknown."]), *_tuning(card), *_audit(card), *promises]
 
 
-def _gain(training: str, card: Scorecard, gain: Gain) -> str:
-    before, after = (spelled(e, card.leading[0], gain.basis) for e in (gain.before, gain.after))
-    return (
-        f"{training} {phrases.EFFECTS[gain.effect]}: on {images_of(gain.basis, gain.images)}, the "
-        f"{card.leading[0].name.lower()} is {before} without it and {after} with it."
-    )
+def _beside_the_test(card: Scorecard, audited: Measure) -> list[str]:
+    """The audit's figure is the one that is stated, so a test is told of only if it disagrees."""
+    tests = (e.interval for e in card.measured(Basis.TEST) if e.metric == audited.metric)
+    own, test = audited.interval, next(tests, None)
+    is_apart = own and test and (test[1] < own[0] or own[1] < test[0])
+    return [phrases.TEST_DIFFERS] * bool(is_apart)
+
+
+def _gain(training: str, gain: Gain) -> str:
+    """Its size alone: the figures before and after are of other models than the stated one."""
+    points = f"{100 * abs(gain.after - gain.before):.{int(gain.basis is Basis.TEST)}f} points"
+    effect = phrases.EFFECTS[gain.effect].format(points)
+    return f"{training} {effect}, going by {images_of(gain.basis, gain.images)}."
+
+
+def _learning(card: Scorecard, gain: Gain) -> str:
+    undone = " So it is not used." * (card.kept == START and gain.effect != "better")
+    return _gain("Learning from your unlabelled images", gain) + undone
 
 
 def _tuning(card: Scorecard) -> list[str]:
@@ -169,7 +188,7 @@ def _tuning(card: Scorecard) -> list[str]:
     unused = (
         "" if card.kept in WITH_TUNED else f" It is not used{why}; --keep tuned overrules that."
     )
-    return [_gain("Training with labels", card, card.tuning[0]) + unused]
+    return [_gain("Training with labels", card.tuning[0]) + unused]
 
 
 def audit_doubt(audit: AuditSample) -> str | None:
@@ -183,7 +202,8 @@ def _audit(card: Scorecard) -> list[str]:
     if (audit := card.audit) is None:
         return []
     if audit.doubt:
-        return [f"The audit is no random sample, and so proves nothing: {audit_doubt(audit)}."]
+        why = "is out of date" if audit.doubt.sign == "unlike" else "is no random sample"
+        return [f"The audit {why}, and so proves nothing: {audit_doubt(audit)}."]
     if not audit.tells:
         return [f"The audit has {counted(audit.images, 'image')}, too few to say more."]
     passed_over = (
@@ -219,7 +239,13 @@ def _mistake(card: Scorecard, each: Mistake) -> str:
         return f"It sees {each.said} in {counts} images that lack it."
     if each.said is None:
         return f"It misses {each.given} in {counts} images that have it."
-    return f"{counts} {card.truths.get(each.given, each.given)} images are called {each.said}."
+    return (
+        f"{counts} {card.truths.get(each.given, each.given)} images are {_fate(card, each.said)}."
+    )
+
+
+def _fate(card: Scorecard, name: str) -> str:
+    return card.fates.get(name, f"called {name}")
 
 
 def _technical(card: Scorecard) -> list[str]:
@@ -227,6 +253,8 @@ def _technical(card: Scorecard) -> list[str]:
     if decision := card.decision:
         kept += f", because {phrases.BECAUSE[decision.reason].format_map(vars(decision))}"
     said, figures = [f"{kept}."], card.figures
+    if card.learning and card.learning.effect == "unclear":
+        said.append(_learning(card, card.learning))
     for basis in Basis:
         # Whoever gives a test is told its result, though an audit's is the one that counts.
         own = [
@@ -244,6 +272,8 @@ def _technical(card: Scorecard) -> list[str]:
     if (each := next(compared, None)) and len(card.sizes) > 1:
         alone = ", ".join(f"{name} {value}" for name, value in each_encoder(card, each).items())
         said.append(f"Each encoder alone, on {images_of(each.basis, each.images)}: {alone}.")
+    if any(each.baseline is not None for each in card.measures):
+        said.append(f"The usual method, or baseline, is {card.baseline}.")
     lines = _findings(card, phrases.HOW_DONE) + _findings(card, phrases.HOW_ESTIMATED, True)
     ranges = ["The ranges are 95% intervals."] * any(each.interval for each in figures)
     return [*said, *(line.text for line in lines), *ranges]
@@ -286,19 +316,27 @@ def _findings(
 
 
 def _line(finding: Finding, phrase: Phrase) -> Line:
-    names = [
-        phrase.name.format(*([each] if isinstance(each, str) else each)) for each in finding.names
-    ]
+    names = [each if isinstance(each, str) else phrase.name.format(*each) for each in finding.names]
     number, listed = finding.number, listed_briefly(names, _NAMES)
     text = phrase.text.format(number=number, share=percent(number), names=listed)
     return Line(text, [phrase.section])
 
 
-def _advice(card: Scorecard, step: NextStep) -> Advice:
-    """An audit's table is named after the size that the audit will have."""
-    total = card.to_audit + (card.audit.images if card.audit else 0)
+def _advice(card: Scorecard) -> list[Advice]:
+    """What mends a fault comes before the question's own steps, and no command comes twice."""
+    if card.has(Remark.SAME_PICTURE):
+        return [Advice("Check that these are the right files, and that --value-range suits them.")]
+    # Where the labels as a whole are in doubt, so are the faults that were found with them.
+    faults = [Remark.UNLIKE_ADDED] if card.signal in phrases.SIGNALS else phrases.REMEDIES
+    steps = [*(phrases.REMEDIES[each] for each in faults if card.has(each)), *card.steps]
+    total = card.to_audit + (card.audit.images if card.audit else 0)  # which names its table
     known = {"count": card.to_audit, "total": total, "loss": card.lost_detail}
-    return Advice(*(each.format_map(known) for each in phrases.STEPS[step]))
+    by_command: dict[tuple[str, str], Advice] = {}
+    for step in steps:
+        if not isinstance(step, Advice):
+            step = Advice(*(each.format_map(known) for each in phrases.STEPS[step]))
+        by_command.setdefault((step.verb or step.text, step.arguments), step)
+    return list(by_command.values())
 
 
 def _shares(card: Scorecard) -> list[str]:
@@ -307,7 +345,10 @@ def _shares(card: Scorecard) -> list[str]:
         for name, each in card.classes.items()
         if each.share is not None and each.share_interval
     )
-    lines = [f"  {name}: {-share:.1%} ({a:.1%} to {b:.1%})" for share, name, (a, b) in shares]
+    lines = [
+        f"  {name}: {percent(-share, 1)} ({percent(low, 1)} to {percent(high, 1)})"
+        for share, name, (low, high) in shares
+    ]
     if len(lines) > _NAMED_SHARES:
         lines[_NAMED_SHARES:] = ["  summary.json has the others."]
     return ["Shares of the images, corrected by the audit:", *lines] if lines else []
@@ -317,16 +358,21 @@ def _exactly(promise: StatedPromise) -> str:
     return f"{100 * promise.asked:.6g}%"
 
 
-def _review(review: ErrorPromise, images: int) -> tuple[str, str]:
+def _obstacle(card: Scorecard, promise: StatedPromise) -> str:
+    has_changed = card.audit and card.audit.doubt and card.audit.doubt.sign == "unlike"
+    return phrases.OBSTACLES["unlike" if has_changed else promise.obstacle or ""]
+
+
+def _review(card: Scorecard, review: ErrorPromise) -> tuple[str, str]:
     asked, count = _exactly(review), review.review
     if not review.obstacle:
         return (
             f"Images that are not marked for review are wrong at most {asked} of the time "
             f"({review.confidence:.0%} confidence).",
-            f"That leaves {count:,} to check, {count / images:.1%} of all the images.",
+            f"That leaves {count:,} to check, {percent(count / card.images, 1)} of all the images.",
         )
     claim = (
-        f"No promise of at most {asked} mistakes: {phrases.OBSTACLES[review.obstacle]}. So every "
+        f"No promise of at most {asked} mistakes: {_obstacle(card, review)}. So every "
         "prediction is marked for review."
     )
     if review.obstacle == "too many mistakes":
@@ -343,15 +389,12 @@ def _recall(card: Scorecard, name: str, recall: RecallPromise) -> tuple[str, str
         but = f", but for images like the {passed:,} that were passed over" * bool(passed)
         before = recall.false_alarms_before
         return (
-            f"Of {truth} images like those audited, at least {asked} are called {name} "
+            f"Of {truth} images like those audited, at least {asked} are {_fate(card, name)} "
             f"({recall.confidence:.0%} confidence){but}.",
             f"Expect about {counted(recall.false_alarms or 0, 'false alarm')} among the unlabelled "
-            f"images, {recall.false_alarm_rate:.1%} of those that are not {truth}"
-            + ("." if before == recall.false_alarms else f"; without it, {before:,}."),
+            + ("images." if before == recall.false_alarms else f"images; without it, {before:,}."),
         )
-    claim = (
-        f"No promise to find {asked} of the {truth} images: {phrases.OBSTACLES[recall.obstacle]}."
-    )
+    claim = f"No promise to find {asked} of the {truth} images: {_obstacle(card, recall)}."
     if recall.obstacle == "conflict":
         return claim, "Ask less of one of them."
     needs = f"It needs {recall.needed_of_class:,} audited {truth} images"

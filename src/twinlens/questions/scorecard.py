@@ -103,7 +103,7 @@ class AuditSample:
 
     @property
     def seems_chosen(self) -> bool:
-        return self.doubt is not None and self.doubt.sign != "gaps"
+        return self.doubt is not None and self.doubt.sign not in ("gaps", "unlike")
 
     @property
     def tells(self) -> bool:
@@ -257,6 +257,10 @@ class Scorecard:
 
     def has(self, *remarks: Remark) -> bool:
         return any(each.remark in remarks for each in self.findings)
+
+    @property
+    def shows_confidence(self) -> bool:
+        return self.has_confidence and not self.has(Remark.UNCHECKED_CONFIDENCE)
 
     def measured(self, basis: Basis) -> list[Measure]:
         return [each for each in self.measures if each.basis is basis]

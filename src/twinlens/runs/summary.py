@@ -13,6 +13,7 @@ from twinlens.core.settings.questions import example_flags
 from twinlens.core.settings.refit import QuestionFlags
 from twinlens.core.settings.values import spelled_command
 from twinlens.core.system import storage
+from twinlens.runs.exports import table_of
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.record import Flags
 from twinlens.runs.run import Run
@@ -48,6 +49,10 @@ class Recap(BaseModel, frozen=True):
 
     class Verdict(BaseModel):
         text: str
+        headline: str = ""
+        quality: list[str] = []
+        wrong: list[str] = []
+        shares: list[str] = []
 
     class Tuning(BaseModel):
         steps: int
@@ -83,16 +88,30 @@ def settings_in_use(run: Run) -> Flags:
     return run.flags() if isinstance(run, FitRun) else run.record.resolved
 
 
-def repeating_command(run: FitRun, is_tuned: bool) -> str:
-    """The `fit` that makes every automatic choice explicit."""
+def repeating_commands(run: FitRun, is_tuned: bool) -> list[str]:
+    """The `fit` that makes every automatic choice explicit, and what only later verbs take."""
     settings, asking = run.flags(), example_flags(QuestionFlags)
     flags = {e.name: settings[e.name] for e in asking if settings[e.name] != e.default}
     tuning = ("tuning_steps", "tuning_size") if is_tuned else ()
     flags |= {name: settings.get(name) for name in (*_REPEATED_FLAGS, *tuning)}
     flags |= {name: str(flags[name]) for name in ("turns", "flips") if flags[name] is not None}
-    flags |= {name: settings.get(name) or None for name in ("sinkhorn", "as_written")}
+    flags |= {
+        name: settings.get(name) or None for name in ("sinkhorn", "as_written", "private_report")
+    }
     flags |= {"stop_gradient": None if settings["stop_gradient"] else False}
-    return spelled_command("fit", Resolved.model_validate(settings).images, "NEW", flags)
+    fit = spelled_command("fit", Resolved.model_validate(settings).images, "NEW", flags)
+    wishes, is_exported = run.said.wishes, "audit" in run.said.exports
+    audit = table_of(run, "audit") if is_exported else settings["audit"]
+    decided = ["--audit", str(audit)] if audit else []
+    decided += ["--max-error", str(wishes.max_error)] if wishes.max_error else []
+    decided += ["--recall", *map("{0[0]}={0[1]}".format, wishes.recall.items())] * bool(
+        wishes.recall
+    )
+    later = {"add": run.record.added, "refit": decided}
+    return [
+        fit,
+        *(shlex.join(["twinlens", verb, "NEW", *own]) for verb, own in later.items() if own),
+    ]
 
 
 def job_seconds(stages: Mapping[str, float]) -> dict[str, float]:

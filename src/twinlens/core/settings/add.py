@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from tyro.conf import Positional
 
-from twinlens.core.settings.reading import ReadingSettings
+from twinlens.core.settings.reading import ReportingSettings
 from twinlens.core.settings.values import Images, PathLike
 
 
 @dataclass(frozen=True)
-class AddSettings(ReadingSettings):
+class AddSettings(ReportingSettings):
     """Give a finished run more images.
 
     Only the new ones are embedded, and no encoder is trained. The model, the predictions and the

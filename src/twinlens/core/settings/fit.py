@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 from tyro.conf import Positional
 
 from twinlens.core.settings.methods import MethodName
-from twinlens.core.settings.reading import ReadingSettings
+from twinlens.core.settings.reading import ReportingSettings
 from twinlens.core.settings.refit import WITH_TUNED, QuestionFlags, any_source
 from twinlens.core.settings.training import TrainingFlags
 from twinlens.core.settings.values import (
@@ -27,7 +27,7 @@ Colour = Literal["none", "mild", "strong"]
 
 
 @dataclass(frozen=True)
-class FitSettings(ReadingSettings, TrainingFlags, QuestionFlags):
+class FitSettings(ReportingSettings, TrainingFlags, QuestionFlags):
     """Learn from a folder of images, and find their classes, tags, defects or regions.
 
     --labels, --good or --masks gives a few examples, and so asks the question. Without any, only

@@ -4,13 +4,13 @@ from dataclasses import KW_ONLY, dataclass
 
 from tyro.conf import Positional
 
-from twinlens.core.settings.reading import ReadingSettings
+from twinlens.core.settings.reading import ReportingSettings
 from twinlens.core.settings.values import PathLike
 from twinlens.errors import InputError
 
 
 @dataclass(frozen=True)
-class LabelSettings(ReadingSettings):
+class LabelSettings(ReportingSettings):
     """Label images in the browser: the most useful one by one, or a screenful at once.
 
     Every answer is saved at once to labels.csv in the run. Ctrl-C stops the page, and rewrites

@@ -8,14 +8,14 @@ from typing import Annotated, Any, Literal
 
 import tyro
 
-from twinlens.core.settings.reading import ReadingSettings
+from twinlens.core.settings.reading import ReportingSettings
 from twinlens.core.settings.training import TrainingFlags
 from twinlens.core.settings.values import PathLike, Paths, require_at_least, require_size
 from twinlens.errors import InputError
 
 
 @dataclass(frozen=True)
-class PretrainSettings(TrainingFlags, ReadingSettings):
+class PretrainSettings(TrainingFlags, ReportingSettings):
     """Train an encoder by one of the papers' recipes, from random weights or given ones."""
 
     images: tyro.conf.Positional[Paths]

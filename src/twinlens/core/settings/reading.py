@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
+from tyro.conf import DisallowNone
+
 from twinlens.core.settings.values import one_word
 from twinlens.errors import InputError
 
@@ -33,6 +35,15 @@ class ReadingSettings:
     """Refuse a labels table or a list of images larger than this many megabytes."""
     max_depth: int = 64
     """Refuse folders nested deeper than this."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportingSettings(ReadingSettings):
+    """Of the verbs that write a run's report."""
+
+    private_report: DisallowNone[bool | None] = None
+    """Leave every picture and path out of report.html. The run remembers it, until you give
+    --no-private-report."""
 
 
 def parse_bands(bands: str | int | Sequence[int] | None) -> tuple[int, ...] | None:

@@ -8,7 +8,7 @@ from tyro.conf import DisallowNone, Positional
 
 from twinlens.core.settings.decisions import DecisionFlags
 from twinlens.core.settings.questions import added_flags, example_flag, example_flags
-from twinlens.core.settings.reading import ReadingSettings
+from twinlens.core.settings.reading import ReportingSettings
 from twinlens.core.settings.training import LoopFlags
 from twinlens.core.settings.values import (
     Duration,
@@ -133,7 +133,7 @@ def any_source() -> str:
 
 
 @dataclass(frozen=True)
-class RefitSettings(ReadingSettings, LoopFlags, DecisionFlags, QuestionFlags):
+class RefitSettings(ReportingSettings, LoopFlags, DecisionFlags, QuestionFlags):
     """Answer a run's question again from new examples, or ask it another.
 
     Rewrites the model, the predictions, the summary and the report. --labels, --good and --masks

@@ -17,6 +17,7 @@ OPERATIONAL_FLAGS = (
     "compile",
     "tensorboard",
     "overwrite",
+    "private_report",
 )
 
 

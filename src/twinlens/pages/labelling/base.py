@@ -19,7 +19,7 @@ from twinlens.runs.exports import export, table_of
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.record import Asked
 from twinlens.runs.said import Change, Keys, Put, Role, Skip
-from twinlens.runs.summary import Recap, Summary
+from twinlens.runs.summary import Recap, Summary, read_summary
 
 Shown = dict[str, Any]  # JSON for the page's scripts
 RECENT = 8
@@ -47,7 +47,9 @@ class PageState(ABC):
         self.summary: Summary | None = None  # of the last model saved here
         self.revision = 0  # rises with every change of a label, so that a stale tab is noticed
         self.fault: str | None = None  # why a table, as it was edited, cannot be read
-        self._learnt = run.log.as_learnt
+        self._learnt, self._recap = run.log.as_learnt, None
+        if self.role == "teach" and run.folder.summary.exists():  # it would sway an audit
+            self._recap = Recap.model_validate(read_summary(run))
         take_edits()
         self._classes: Collection[str] = question.names(run.said.known)
         self._save()
@@ -130,7 +132,7 @@ class PageState(ABC):
                 self.summary = self._conclude()
             finally:
                 self.run.log.forget_unsaved()
-            self._learnt = self.run.log.as_learnt
+            self._learnt, self._recap = self.run.log.as_learnt, Recap.model_validate(self.summary)
             self._follow()
 
     def _say(self, *changes: Change) -> None:
@@ -187,8 +189,20 @@ class PageState(ABC):
             "can_save": self.can_save,
             "can_undo": self.run.log.undoable(self.origin) is not None,
             "failure": self.fault,
-            "verdict": self.summary and Recap.model_validate(self.summary).verdict.text,
+            "verdict": self._verdict(),
         }
+
+    def _verdict(self) -> list[list[str]] | None:
+        """The saved model's, under each heading, for as long as it has learnt every answer."""
+        recap, run = self._recap, self.run
+        if not (recap and recap.labels and recap.verdict.quality):
+            return None
+        steps = [
+            e.text if e.verb in (None, "label") else f"{e.text}\n{e.command(run.folder.path)}"
+            for e in recap.next
+        ]
+        said = [recap.verdict.quality, recap.verdict.wrong, steps]
+        return said if run.said.teaches_as(self._learnt) else None
 
 
 def placed(order: Sequence[str], before: Collection[str], now: Collection[str]) -> list[str]:

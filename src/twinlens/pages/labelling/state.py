@@ -247,7 +247,8 @@ class LabellingState(PageState):
         known = self._known
         found = self._guide.estimate(known)
         earlier = [each for each in self._estimates if each["labels"] < len(known)]
-        self._estimates = [*earlier, {"labels": len(known)} | _shown(found)] if found else []
+        shown = found and _shown(found, len(self._classes))
+        self._estimates = [*earlier, {"labels": len(known)} | shown] if shown else []
 
     def _current(self) -> Shown | None:
         if not self._queue:
@@ -270,19 +271,17 @@ class LabellingState(PageState):
         if guesses is not None and view["label"] is None and position not in self._learnt_from:
             guess = guesses.answer_at(position)
             if all(name in self._classes for name in self.answers.names_in(guess)):
-                view |= {
-                    "guess": self._spelled(guess),
-                    "confidence": float(guesses.confidence[position]),
-                }
+                sure = min(float(guesses.confidence[position]), 0.99)  # a guess is never certain
+                view |= {"guess": self._spelled(guess), "sure": console.percent(sure)}
         return view
 
 
-def _shown(estimate: Measure) -> Shown:
+def _shown(estimate: Measure, classes: int) -> Shown:
     low, high = estimate.interval or (0, 1)
     return {
         "tested": estimate.images,
         "accuracy": estimate.value,
         "low": low,
         "high": high,
-        "text": statement(estimate),
+        "text": statement(estimate, classes),
     }

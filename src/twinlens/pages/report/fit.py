@@ -3,14 +3,16 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from PIL import Image
 
 from twinlens.core.settings.methods import adaptation_settings
-from twinlens.core.settings.reading import ReadingSettings
+from twinlens.core.settings.reading import ReadingSettings, ReportingSettings
 from twinlens.core.settings.refit import TUNED
+from twinlens.core.system.console import percent
 from twinlens.data.cache.stores import THUMBNAIL_SIDE, encode_thumbnail
 from twinlens.data.datasets.sources import ImageRef
 from twinlens.data.images.decoders import UnreadableImage
@@ -19,7 +21,7 @@ from twinlens.model.spaces.by_encoder import ENCODERS_OF
 from twinlens.model.spaces.features import sample_positions
 from twinlens.model.spaces.neighbours import nearest
 from twinlens.pages.report.maps import MOST_POINTS, Maps, Mark, draw_maps, lay_out, remembered
-from twinlens.pages.report.page import Report, write_page
+from twinlens.pages.report.page import Report, is_private, write_page
 from twinlens.pages.report.pictures import (
     LARGE_SIDE,
     SHOWN_IMAGES,
@@ -32,11 +34,12 @@ from twinlens.pages.report.pictures import (
 from twinlens.pages.report.plots import draw_tuning_curves
 from twinlens.pages.report.sections import Prototypes, collected_by_prototypes, grouped, sections_of
 from twinlens.pages.summary import choices_of, notices_of
-from twinlens.pages.wording import Wording
+from twinlens.pages.wording import Wording, worded
 from twinlens.questions.results import Colouring, Results
+from twinlens.questions.scorecard import Finding, Remark, Scorecard
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet
-from twinlens.runs.summary import Resolved, repeating_command
+from twinlens.runs.summary import Resolved, repeating_commands
 from twinlens.training.adapt.adapting import training_views
 from twinlens.training.metrics import read_metrics
 
@@ -50,31 +53,44 @@ def write_fit_report(
     run: FitRun, points: PointSet, results: Results, words: Wording, reading: ReadingSettings
 ) -> None:
     """The run's times then include the report's own."""
-    shown, colouring = list(points.images), results.colouring
-    sections = list(sections_of(results.exhibits, results.scorecard, shown))
+    if isinstance(reading, ReportingSettings) and reading.private_report is not None:
+        run.update(resolved=run.record.resolved | {"private_report": reading.private_report})
+    shown, card, colouring = list(points.images), results.scorecard, results.colouring
+    sections = list(sections_of(results.exhibits, card, shown))
     images = _page_images(run, shown, reading)
     laid_out, later = _map_sample(run, points)
     sample = np.concatenate([laid_out, later])
     if colouring is not None:
-        kinds, marks = colouring.kinds, _marks(colouring, sample)
+        kinds, marks = colouring.kinds, _marks(colouring, sample, card.shows_confidence)
     else:
         groups, kinds, marks = grouped(points.spaces[run.record.kept].points[sample], sample)
         sections.append(groups)
     tuning = read_metrics(run.folder.metrics_of(run.tuned.stored_as)) if run.tuned else []
     report = Report(
         run=run,
-        words=words,
+        words=worded(_without_paths(card)) if is_private(run) else words,
         page_images=images,
         maps=_maps(run, points, laid_out, kinds, marks),
-        command=repeating_command(run, results.scorecard.tuning is not None),
+        commands=repeating_commands(run, card.tuning is not None),
         views=_views(run, points, images) if run.record.training.steps else [],
         prototypes=_prototypes(run, points, colouring),
         sections=sections,
-        card=results.scorecard,
+        card=card,
         choices=[*choices_of(run), *notices_of(run)],
         tuning_curves=draw_tuning_curves(tuning),
     )
     write_page(report, run.update)
+
+
+def _without_paths(card: Scorecard) -> Scorecard:
+    """Any name that is no class's may be a file's."""
+
+    def hidden(finding: Finding) -> Finding:
+        parts = (part for e in finding.names for part in ([e] if isinstance(e, str) else e))
+        is_safe = finding.remark is Remark.UNLIKE_ADDED or set(parts) <= card.classes.keys()
+        return finding if is_safe else replace(finding, names=["(names left out)"])
+
+    return replace(card, findings=[*map(hidden, card.findings)])
 
 
 def _page_images(run: FitRun, images: Sequence[ImageRef], reading: ReadingSettings) -> PageImages:
@@ -102,15 +118,17 @@ def _map_sample(run: FitRun, points: PointSet) -> tuple[np.ndarray, np.ndarray]:
     return sample, earlier + sample_positions(count - earlier, share)
 
 
-def _marks(colouring: Colouring, sample: np.ndarray) -> list[Mark]:
-    """The sample, then some of the labelled images that it lacks."""
+def _marks(colouring: Colouring, sample: np.ndarray, tells: bool) -> list[Mark]:
+    """The sample, then some of the labelled images that it lacks. It `tells` a confidence."""
     marked = colouring.labelled[sample_positions(len(colouring.labelled), _MARKED_LABELS)]
     positions = np.concatenate([sample, np.setdiff1d(marked, sample)])
     return [
         Mark(
             int(at),
             int(colouring.predicted[at]),
-            "your label" if labelled else f"{colouring.confidence[at]:.0%} sure",
+            "your label"
+            if labelled
+            else f"{percent(min(colouring.confidence[at], 0.99))} sure" * tells,
             bool(labelled),
         )
         for at, labelled in zip(positions, np.isin(positions, colouring.labelled), strict=True)

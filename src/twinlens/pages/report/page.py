@@ -14,7 +14,7 @@ from markupsafe import Markup
 from twinlens.core.system import console, storage
 from twinlens.pages import wording
 from twinlens.pages.report.maps import SHAPES, Maps, marker
-from twinlens.pages.report.pictures import PageImages, ViewRow, data_address
+from twinlens.pages.report.pictures import PageImages, ViewRow, Wanted, data_address
 from twinlens.pages.report.plots import Curve, draw_curves
 from twinlens.pages.report.sections import Prototypes, Section
 from twinlens.questions.scorecard import Scorecard
@@ -32,7 +32,7 @@ class Report:
     words: wording.Wording
     page_images: PageImages
     maps: Maps
-    command: str
+    commands: Sequence[str]  # that repeat the run
     views: list[ViewRow]
     prototypes: Prototypes | None
     sections: Sequence[Section]
@@ -40,6 +40,10 @@ class Report:
     choices: Sequence[str] = ()  # and notices
     first_values: Mapping[str, float] = field(default_factory=dict)  # of the curves, at step 0
     tuning_curves: Sequence[Curve] = ()
+
+
+def is_private(run: Run) -> bool:
+    return bool(run.record.resolved.get("private_report"))
 
 
 def write_page(report: Report, stop_clock: Callable[[], None] = lambda: None) -> None:
@@ -56,6 +60,7 @@ def write_page(report: Report, stop_clock: Callable[[], None] = lambda: None) ->
     values = vars(report) | {"settings": settings_in_use(report.run)}
     values |= {"verb": record.verb, "name": folder.path.resolve().name, "skipped": record.skipped}
     values |= {"style": Markup(style), "script": Markup(script), "policy": policy}
+    values["private"] = is_private(report.run)
     values["answered"] = all(each.id != "groups" for each in report.sections)
     curves = {
         "How training went": draw_curves(first + read_metrics(folder.metrics)),
@@ -64,14 +69,14 @@ def write_page(report: Report, stop_clock: Callable[[], None] = lambda: None) ->
     values["curves"] = {title: own for title, own in curves.items() if own}
 
     # A first pass without pictures shows how many there are, and how much room the text leaves.
-    wanted: list[tuple[int, bool]] = []
+    wanted: list[Wanted] = []
 
-    def note(position: int, large: bool = False) -> str:
-        wanted.append((position, large))
+    def note(position: int, need: int = 0) -> str:
+        wanted.append((position, need))
         return ""
 
-    def picture(position: int, large: bool = False) -> str:
-        return Markup(pictures[position, large])
+    def picture(position: int, need: int = 0) -> str:
+        return Markup(pictures[position, need])
 
     text = template.render(values, picture=note)
     pictures = report.page_images.encode(wanted, _MOST_BYTES - len(text.encode()))
@@ -96,7 +101,7 @@ def _environment() -> jinja2.Environment:
         address=data_address,
         clip=_clip,
         number="{:,}".format,
-        percent=lambda share, digits=0: f"{share:.{digits}%}",
+        percent=console.percent,
         duration=console.format_duration,
         flattened=_flattened,
     )

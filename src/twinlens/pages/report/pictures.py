@@ -28,7 +28,7 @@ _SIDES_AND_QUALITIES = (
     *((96, 70), (80, 60), (64, 55), (48, 50), (32, 45), (16, 40), (8, 30)),
 )
 
-Wanted = tuple[int, bool]  # an image's position, and whether it is there to be judged
+Wanted = tuple[int, int]  # an image's position, and 1 in a gallery, 2 if it is there to be judged
 SHOWN_IMAGES = 8
 _MASK_GREY, _HATCH_GREY = 205, 140
 _MOST_KINDS = 6
@@ -46,10 +46,11 @@ class PageImages:
     def encode(self, wanted: Sequence[Wanted], room: int) -> dict[Wanted, str]:
         """Data addresses that take at most `room` bytes together, repeats included.
 
-        The first of those to be judged are large.
+        Those to be judged are large, and the first of the other galleries if there is room.
         """
         room, uses = min(room, _MOST_BYTES), Counter(wanted)
-        first = [each for each in uses if each[1]][:_MOST_LARGE]
+        first = [each for each in uses if each[1] == 2]
+        first += [each for each in uses if each[1] == 1][: max(_MOST_LARGE - len(first), 0)]
         share = int(_LARGE_SHARE * room) // max(sum(uses[each] for each in first), 1)
         found = _encoded(first, self.large, share)
         room -= sum(uses[each] * len(address) for each, address in found.items())

@@ -63,7 +63,7 @@ class PretrainReport:
             words=_worded(recap, bool(run.record.training.collapse)),
             page_images=images,
             maps=draw_maps(kinds, marks, layouts, ()),
-            command=_repeating_command(settings),
+            commands=[_repeating_command(settings)],
             views=views,
             prototypes=self._prototypes(method) if recap.steps else None,
             sections=[groups],
@@ -95,18 +95,19 @@ class PretrainReport:
 
 
 def _worded(recap: Recap, has_collapsed: bool) -> Wording:
-    headline, wrong = f"An encoder trained on {recap.images:,} images.", []
+    headline = f"An encoder trained on {recap.images:,} images."
+    wrong = Line("An encoder gives no answers by itself, so it has no mistakes to show.")
     if not recap.steps:
         headline = "The encoder is saved as it started."
     if has_collapsed:
         headline = "Training collapsed, so this encoder is unlikely to be of use."
-        wrong.append(Line("See when the outputs collapsed.", ["curves"]))
+        wrong = Line("See when the outputs collapsed.", ["curves"])
     skipped = f"{recap.skipped:,} skipped" if recap.skipped else "none skipped"
     figures = [Figure("Images", f"{recap.images:,}", skipped)]
     if knn := recap.knn:
         note = f"{knn.start_accuracy:.1%} before training"
         figures.insert(0, Figure("Nearest-neighbour accuracy", f"{knn.accuracy:.1%}", note))
-    return Wording(headline, has_collapsed, figures, [recap.verdict.text], wrong, NEXT_STEPS)
+    return Wording(headline, has_collapsed, figures, [recap.verdict.text], [wrong], NEXT_STEPS)
 
 
 def _points(embeddings: torch.Tensor) -> np.ndarray:

@@ -3,7 +3,6 @@
 const drawn = new Map();
 
 export const part = (id) => document.getElementById(id);
-export const percent = (share) => `${Math.round(100 * share)}%`;
 export const counted = (count, one, many = `${one}s`) =>
   `${count.toLocaleString("en")} ${count === 1 ? one : many}`;
 

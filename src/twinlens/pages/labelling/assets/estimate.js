@@ -1,6 +1,6 @@
-// The estimated accuracy, and its course.
+// How good it is, what it gets wrong and what to do next. The server spells every figure.
 
-import { fill, part, percent, say } from "./dom.js";
+import { element, fill, part } from "./dom.js";
 import { state } from "./link.js";
 
 const SVG = "http://www.w3.org/2000/svg";
@@ -12,19 +12,25 @@ function shape(tag, attributes, text = "") {
   return made;
 }
 
-export function drawEstimate(estimates) {
-  const last = estimates.at(-1);
-  part("updating").hidden = !state.estimating;
-  part("figures").hidden = !last;
-  part("chart").toggleAttribute("hidden", !last);
-  if (!last) {
-    const needed = state.tags ? "ten images" : "two or more classes, most of them with two labels";
-    say("basis", `Too few labels to tell. It takes ${needed}.`);
-    return;
-  }
-  say("accuracy", percent(last.accuracy));
-  say("basis", `${last.text} Chosen images are no random sample, and the grid's are the easy ones, so the rest may differ.`);
-  fill("chart", estimates, () => chart(estimates));
+// The saved model's verdict stands until an answer changes, and then the running estimate does.
+export function drawVerdict() {
+  const { verdict, estimates, estimating } = state;
+  const needed = state.tags ? "ten images" : "two or more classes, most of them with two labels";
+  const estimate = estimates.at(-1)?.text ?? state.no_figure ?? `Too few labels to tell. It takes ${needed}.`;
+  const next = state.can_save ? "Go on labelling, then choose Save model." : "Label a few images of each kind.";
+  const parts = verdict ?? [[estimate], ["A saved model shows that."], [next]];
+  part("estimating").hidden = Boolean(state.audit) && !verdict;
+  part("updating").hidden = Boolean(verdict) || !estimating;
+  ["quality", "wrong", "next"].forEach((id, at) => fill(id, parts[at], () => parts[at].map(paragraph)));
+  const hasCourse = !verdict && estimates.length > 0;
+  part("chart").toggleAttribute("hidden", !hasCourse);
+  if (hasCourse) fill("chart", estimates, () => chart(estimates));
+}
+
+// A step's command follows its words, on a line of its own.
+function paragraph(text) {
+  const [words, ...commands] = text.split("\n");
+  return element("p", {}, words, ...commands.map((command) => element("code", {}, command)));
 }
 
 function chart(estimates) {
@@ -38,7 +44,7 @@ function chart(estimates) {
   return [
     ...[floor, (floor + 1) / 2, 1].flatMap((share) => [
       shape("line", { class: "grid", x1: left, x2: right, y1: y(share), y2: y(share) }),
-      shape("text", { x: left - 6, y: y(share) + 4, "text-anchor": "end" }, percent(share)),
+      shape("text", { x: left - 6, y: y(share) + 4, "text-anchor": "end" }, `${Math.round(100 * share)}%`),
     ]),
     shape("polygon", { class: "band", points: [...along("high"), ...along("low").reverse()].join(" ") }),
     shape("polyline", { class: "line", points: along("accuracy").join(" ") }),

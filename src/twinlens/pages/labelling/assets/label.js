@@ -2,7 +2,7 @@
 
 import { manageClasses } from "./classes.js";
 import { breakable, counted, element, fill, once, part, say } from "./dom.js";
-import { drawEstimate } from "./estimate.js";
+import { drawVerdict } from "./estimate.js";
 import { setUpFinder } from "./finder.js";
 import { grid } from "./grid.js";
 import { act, connect, namesIn, state } from "./link.js";
@@ -25,7 +25,7 @@ function draw() {
           counted(state.images, "image"),
   );
   document.body.classList.toggle("in-grid", inGrid);
-  for (const id of ["views", "like", "estimating"]) part(id).hidden = Boolean(state.audit);
+  for (const id of ["views", "like"]) part(id).hidden = Boolean(state.audit);
   for (const id of ["looking", "skip"]) part(id).hidden = inGrid;
   part("screenful").hidden = !inGrid;
   part("near").hidden = inGrid || Boolean(state.audit);
@@ -40,7 +40,7 @@ function draw() {
   if (inGrid) part("like").disabled = part("zoom").disabled = false;
   view().draw();
   drawClasses();
-  drawEstimate(state.estimates);
+  drawVerdict();
 }
 
 function drawClasses() {
@@ -83,7 +83,7 @@ async function saveModel() {
   const button = part("save");
   button.disabled = true;
   button.textContent = "Saving…";
-  if (await act("save")) say("saved", `The model, predictions and report are saved. ${state.verdict}`);
+  if (await act("save")) say("saved", "The model, predictions and report are saved.");
   button.disabled = !state.can_save;
   button.textContent = "Save model";
 }

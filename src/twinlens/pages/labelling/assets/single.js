@@ -1,6 +1,6 @@
 // One image at a time.
 
-import { element, fill, once, part, percent, say } from "./dom.js";
+import { element, fill, once, part, say } from "./dom.js";
 import { act, address, labelOf, namesIn, redraw, spelled, state } from "./link.js";
 
 const GLANCE_MILLISECONDS = 200; // an answer that comes sooner was meant for the image before
@@ -66,15 +66,14 @@ function drawImage(current) {
   say("name", isSeen && current.name);
 }
 
-function drawGuess({ guess, label, confidence }) {
+function drawGuess({ guess, label, sure }) {
   const asked = state.tags ? "Which tags apply?" : "What is this?";
   say("question", label ? `Labelled ${spelled(label)}. Change it?` : asked);
   const offered = state.tags && state.current ? labelOf(chosen()) : guess;
   part("guess").hidden = !offered;
   part("guess").ariaDisabled = !isSeen;
   if (offered) {
-    // Rounding must not promise.
-    const note = guess && !ticked ? `guess, ${percent(Math.min(confidence, 0.99))} sure` : "";
+    const note = guess && !ticked ? `guess${sure ? `, ${sure} sure` : ""}` : "";
     fill("guess", [offered, note], () => [
       element("kbd", {}, "Enter"),
       element("strong", {}, spelled(offered)),

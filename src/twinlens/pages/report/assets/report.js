@@ -3,7 +3,7 @@
 
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
 const tip = document.getElementById("tip");
-const marks = JSON.parse(document.getElementById("marks").textContent).map(
+const marks = JSON.parse(document.getElementById("marks")?.textContent ?? "[]").map(
   ([kind, note, name, picture]) => ({ kind, note, name, picture }),
 );
 const legend = all(".legend button");
@@ -105,7 +105,7 @@ function preview(event) {
   if (index !== undefined) return pointAt(map, index);
   hideTip();
   if (target.matches("img[role=button]:not(.layered *)")) {
-    const shown = { picture: target.src, name: target.alt, note: target.dataset.note };
+    const shown = { picture: target.src, ...target.dataset, name: target.alt };
     showTip(shown, event.clientX, event.clientY);
   }
 }
@@ -120,17 +120,26 @@ let stepViewer;
 
 // `describe` gives the pictures and the words for a place among `count` images.
 function view(at, count, describe) {
-  const { pictures, title = "", note = "", name } = describe(at);
+  const { pictures, title = "", note = "", name, aids = [] } = describe(at);
+  if (!viewer.open) viewer.querySelector(".aids").replaceChildren(...aids);
   viewer.querySelector(".shown").replaceChildren(...pictures);
   viewer.querySelector("strong").textContent = title;
   viewer.querySelector("p span").textContent = note;
   viewer.querySelector("code").textContent = name;
   stepViewer = (stride) => view((at + stride + count) % count, count, describe);
   hideTip();
-  if (!viewer.open) viewer.showModal();
+  if (viewer.open) return;
+  viewer.showModal();
+  viewer.querySelector(".copy").focus();
+  history.pushState("viewer", ""); // so that Back closes it
 }
 
-viewer.addEventListener("keydown", (event) => event.key in STRIDES && stepViewer(STRIDES[event.key]));
+addEventListener("popstate", () => history.state === "viewer" || viewer.close());
+viewer.addEventListener("close", () => history.state === "viewer" && !viewer.open && history.back());
+
+viewer.addEventListener("keydown", ({ key, target }) => {
+  if (key in STRIDES && !target.matches("input")) stepViewer(STRIDES[key]);
+});
 viewer.addEventListener("click", ({ target, offsetX, offsetY }) => {
   const inside = offsetX >= 0 && offsetX <= viewer.clientWidth && offsetY >= 0 && offsetY <= viewer.clientHeight;
   if (target.dataset.stride) stepViewer(+target.dataset.stride);
@@ -145,7 +154,9 @@ for (const gallery of all(".class, .suspects, .overlays, .prototypes, .beside:no
     const layered = images[at].closest(".layered")?.cloneNode(true);
     for (const name of ["role", "tabindex"]) layered?.firstChild.removeAttribute(name);
     const picture = layered ?? Object.assign(new Image(), { src, alt });
-    return { pictures: [picture], note: dataset.note, name: dataset.name ?? alt };
+    // A map comes with its section's key and slider.
+    const aids = layered && all(".key, .slider", gallery.closest("section")).map((each) => each.cloneNode(true));
+    return { pictures: [picture], name: alt, ...dataset, aids };
   };
   images.forEach((image, at) => {
     Object.assign(image, { role: "button", tabIndex: at ? -1 : 0 });
@@ -217,11 +228,8 @@ for (const button of all(".copy")) {
   });
 }
 
-const sliders = all(".slider input");
-for (const slider of sliders) {
-  slider.parentNode.hidden = false;
-  slider.addEventListener("input", () => {
-    for (const other of sliders) other.value = slider.value;
-    document.documentElement.style.setProperty("--map-opacity", slider.value / 100);
-  });
-}
+for (const slider of all(".slider")) slider.hidden = false;
+document.addEventListener("input", ({ target }) => {
+  for (const slider of all(".slider input")) slider.value = target.value;
+  document.documentElement.style.setProperty("--map-opacity", target.value / 100);
+});
