@@ -70,9 +70,9 @@ def test_the_baseline_is_the_frozen_class_token_and_is_always_shown(
     expected = plain.score(normalize(frozen.embed(test)), [path.parent.name for path in test])
     assert summary["test"]["baseline_accuracy"] == pytest.approx(expected, abs=0.011)
     printed, page = capsys.readouterr().out, (tmp_path / "report.html").read_text()
-    baselines = re.findall(r"The baseline, [^.]* gets ([\d.]+%)", printed + page)
+    baselines = re.findall(r"The usual method gets ([\d.]+%)", printed + page)
     assert baselines == [f"{summary['test']['baseline_accuracy']:.1%}"] * 2
-    assert "<dt>Baseline</dt>" in page and "frozen encoder at 32 px" in printed
+    assert "<dt>The usual method</dt>" in page and "frozen encoder at 32 px" in page
 
 
 def test_test_images_overrule_a_doubt_that_the_labels_left(colours, tmp_path, monkeypatch):

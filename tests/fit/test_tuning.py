@@ -88,7 +88,7 @@ def test_it_learns_what_the_embeddings_lacked_and_the_model_has_it(marked):
     assert after >= before + 0.05
     assert marked.after["verdict"]["kept"].startswith("tuned")
     assert marked.after["tuning"]["test"]["before"] == pytest.approx(before)
-    assert f"{after:.1%} with it" in marked.after["verdict"]["text"]
+    assert f"it added {100 * (after - before):.1f} points" in marked.after["verdict"]["text"]
     assert "After training with labels" in (marked.tuned / "report.html").read_text()
     paths = sorted(marked.test.glob("*/*"))
     found = twinlens.load(marked.tuned / "model").predict(paths)

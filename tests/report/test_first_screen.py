@@ -83,11 +83,15 @@ def test_the_words_follow_from_the_figures(browser, runs, kind):
     assert ("no better than" in headline + quality) == (kind == "chance")
     assert any("predict" in command for command in commands) == (kind in ("good", "weak", "few"))
     if kind in ("few", "unlabelled"):
-        assert "unknown" in quality and "%" not in words and "none of" not in wrong
+        assert (
+            re.search("unknown|too few labels", quality)
+            and "%" not in words
+            and "none of" not in wrong
+        )
         return
     scores, figure = summary.get("audit") or summary["estimate"], {name: v for name, v, _ in cards}
     own, baseline = re.search(r"(\d+%) of its answers.*gets (\d+%), which", quality, re.S).groups()
-    assert (own, baseline) == (cards[0][1], figure["Baseline"])
+    assert (own, baseline) == (cards[0][1], figure["The usual method"])
     assert (own, baseline) == (f"{scores['accuracy']:.0%}", f"{scores['baseline_accuracy']:.0%}")
     if abs(scores["accuracy"] - scores["baseline_accuracy"]) < 0.025:
         assert "no clear difference" in quality

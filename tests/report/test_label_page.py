@@ -98,15 +98,15 @@ def test_a_round_from_no_labels_survives_a_restart(colours):
             expect(page.locator("#progress")).to_contain_text("5 labels · 3 classes")
             more = label_by_keys(page, colours.truth, 4)
             assert not set(more) & {*given, skipped}
-            expect(page.locator("#basis")).to_contain_text("going by 9 of your examples")
-            expect(page.locator("#accuracy")).to_have_text("100%")
+            expect(page.locator("#quality")).to_contain_text("going by 9 of your examples")
+            expect(page.locator("#quality")).to_contain_text("100% of its answers")
             expect(page.locator("#neighbours img")).to_have_count(8)
             name = page.inner_text("#name")
             expect(page.locator("#guess strong")).to_have_text(CLASS_OF[colours.truth[name]])
             page.keyboard.press("Enter")
             expect(page.locator("#progress")).to_contain_text("10 labels")
             page.click("#save")
-            expect(page.locator("#saved")).to_contain_text("no random sample")
+            expect(page.locator("#quality")).to_contain_text("not drawn at random")
             expect(page.locator("#save")).to_be_disabled()
 
             desk.show([image.name for image in desk.run.images.images].index(ODD_NAMES[1]))

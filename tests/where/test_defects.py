@@ -71,7 +71,7 @@ def test_a_defect_that_most_images_have_does_not_become_normal(fabric, tmp_path)
         "anomalous"
     }
     assert summary["unlabelled"]["taken_as_good"] <= 8
-    assert "Most images are anomalous" in summary["verdict"]["text"]
+    assert "Most images are rejected" in summary["verdict"]["text"]
 
 
 def test_good_images_called_defective_do_not_beat_guessing(fabric, copy, tmp_path):
@@ -80,7 +80,7 @@ def test_good_images_called_defective_do_not_beat_guessing(fabric, copy, tmp_pat
     ]
     good = [fabric.root / row["path"] for row in read_rows(fabric.good)]
     untested = fabric.fit(tmp_path / "untested", good=good, defective=others[:10])
-    assert "do not show that the scores beat guessing" in untested["verdict"]["text"]
+    assert "do not show that it beats guessing" in untested["verdict"]["text"]
     tested = twinlens.refit(copy(fabric), good=good, defective=others[:10])["verdict"]["text"]
     assert "Look again at your known defects" in tested and "beat guessing" not in tested
     assert "Look again at your known defects" not in fabric.summary["verdict"]["text"]

@@ -195,7 +195,7 @@ HOW_DONE = {
         "{number:,} of the files are exact copies. They count in the predictions, but not again in "
         "examples, audits, figures or shares."
     ),
-    Remark.SIZES_DIFFER: Phrase("As the sizes differ, that does not measure the learning alone."),
+    Remark.SIZES_DIFFER: Phrase("As the sizes differ, the encoders differ in more than learning."),
     Remark.THRESHOLD: Phrase("An image is anomalous if it scores above {number:.3g}."),
     Remark.MOVED_THRESHOLD: Phrase(
         "An image is anomalous if it scores above {number:.3g}, where --recall put the threshold."
