@@ -1,4 +1,4 @@
-"""Suggested, wrong, missing and rare labels, on the saved embeddings of finished runs.
+"""Suggested, wrong and rare labels, on the saved embeddings of finished runs.
 
     python benchmarks/labels.py SET RUN [SET RUN ...] [--draws 3]
 
@@ -46,11 +46,9 @@ def spoilt(trial: Trial, draw: int) -> dict[str, float]:
     noisy = labels.copy()
     noisy[wrong] = [generator.choice(classes[classes != label]) for label in labels[wrong]]
     answer = trial.answer(trial.known(rows, noisy))
-    without = trial.answer(trial.known(rows[labels != classes[draw % len(classes)]])).assessment
     signal = trial.answer(trial.known(rows, generator.permutation(labels))).assessment.signal
     return {
         "Accuracy with 10% wrong labels": 100 * trial.accuracy(answer),
-        "Draws in which a class without labels is noticed": 100 * bool(without.unreached),
         "Draws in which shuffled labels get a warning": 100 * (signal != "found"),
         "… and are called no better than chance": 100 * (signal == "absent"),
     }

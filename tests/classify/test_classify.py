@@ -42,11 +42,11 @@ def test_a_wrong_label_and_a_class_without_labels_are_pointed_out():
     points, truth = blobs()
     rows = [row for row in range(25) if truth[row] != 4]
     labels = [str(truth[row]) for row in rows]
-    assert not judged(points, known_of(truth[:25]))[0].unreached
+    assert not judged(points, known_of(truth[:25]))[0].unreached.groups
     labels[0] = "1"
     assessment = judged(points, LabelIndex.of(rows, labels))[0]
     assert [(each.row, each.given, each.likely) for each in assessment.doubtful] == [(0, "1", "0")]
-    (group,) = assessment.unreached
+    (group,) = assessment.unreached.groups
     assert group.size == pytest.approx(100, abs=5) and set(truth[group.examples]) == {4}
 
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from twinlens.model.classify.findings import ConfusedClasses, DoubtfulLabel, UnreachedGroup
+from twinlens.model.classify.findings import ConfusedClasses, DoubtfulLabel
+from twinlens.model.classify.unreached import UnreachedGroup
 from twinlens.model.head import Head
 from twinlens.model.patches.gallery import Overlay
 from twinlens.questions.scorecard import Metric, Scorecard

@@ -24,14 +24,13 @@ from twinlens.model.classify.findings import (
     ConfusedClasses,
     DoubtfulLabel,
     Signal,
-    UnreachedGroup,
     beats_guessing,
     confused_classes,
     doubtful_labels,
     find_signal,
-    unreached_groups,
 )
 from twinlens.model.classify.label_index import LabelIndex
+from twinlens.model.classify.unreached import Unreached, find_unreached
 from twinlens.model.classify.validation import (
     Validation,
     calibrated,
@@ -82,7 +81,7 @@ class Assessment:
     """Classes whose labels are all near-copies of each other."""
     doubtful: list[DoubtfulLabel] = field(default_factory=list)
     confused: list[ConfusedClasses] = field(default_factory=list)
-    unreached: list[UnreachedGroup] = field(default_factory=list)
+    unreached: Unreached = field(default_factory=Unreached)
 
     @property
     def decision(self) -> Decision:
@@ -171,8 +170,9 @@ def _with_tuned(
     if choice.tuned is None or choice.kept not in WITH_TUNED:
         return found
     found = _classified(replace(found, signal=signal_with(choice.tuned)), spaces, known)
-    # Only an encoder that saw no label can doubt them all.
-    return replace(with_findings(found, spaces[choice.kept], known), doubtful=before.doubtful)
+    # Only an encoder that saw no label can doubt them all, and has drawn no image into a class.
+    found = with_findings(found, spaces[choice.kept], known)
+    return replace(found, doubtful=before.doubtful, unreached=before.unreached)
 
 
 def _classified(assessment: Assessment, spaces: Spaces, known: LabelIndex) -> Assessment:
@@ -193,7 +193,7 @@ def validate_each(
     """Empty with too few labels."""
     if not known.can_be_held_out:
         return {}
-    tuned = next((name for name in names if name in WITH_TUNED), None)
+    tuned = next((name for name in names if name in WITH_TUNED or spaces.seen_by_start), None)
     if tuned and not known.only(scored_labels(spaces[tuned], known)).can_judge:
         return {}
     names = sorted(names, key=lambda name: name != "both")  # the slowest first
@@ -214,7 +214,7 @@ def with_findings(assessment: Assessment, space: Space, known: LabelIndex) -> As
         assessment,
         doubtful=doubtful,
         confused=confused_classes(space, known, result.predicted),
-        unreached=unreached_groups(space, known),
+        unreached=find_unreached(space, known),
     )
 
 

@@ -1,5 +1,5 @@
 """What the labels show: whether they have to do with what the encoder sees, which are doubtful,
-which classes are confused, and which images no label is near."""
+and which classes are confused."""
 
 import math
 from dataclasses import dataclass
@@ -9,7 +9,6 @@ import numpy as np
 import scipy
 import torch
 from scipy import sparse, special
-from scipy.sparse import csgraph
 
 from twinlens.model.classify.candidates import kappa
 from twinlens.model.classify.classifier import BlendedClassifier
@@ -17,7 +16,6 @@ from twinlens.model.classify.estimate import Estimate, Scores
 from twinlens.model.classify.label_index import LabelIndex
 from twinlens.model.decisions.confidence import wilson
 from twinlens.model.spaces.features import chunks, sample_positions, side_by_side
-from twinlens.model.spaces.neighbours import nearest
 from twinlens.model.spaces.space import Space
 
 # Finding none is no evidence that there is none; that is "unproven".
@@ -36,9 +34,6 @@ _DOUBTING_NEIGHBOURS = 20
 _CLEAR_LEAD, _MANY_AHEAD = 0.55, 3  # over a doubtful label: in scores; or so many classes
 _GROUPS_ARE_CLASSES = 0.7  # their agreement with the classifier
 _CONFUSED_SHARE = 0.1  # of the smaller class's links
-_UNLIKE = 0.4  # cosine between smoothed points
-_LARGE_GROUP = 0.03  # of all images
-_EXAMPLES = 12
 
 
 def find_signal(
@@ -122,12 +117,6 @@ class ConfusedClasses:
     share: float  # of the smaller class's neighbours that are predicted as the other
 
 
-@dataclass(frozen=True)
-class UnreachedGroup:
-    size: int
-    examples: list[int]  # rows, the most typical first
-
-
 def doubtful_labels(
     space: Space, estimate: Estimate, classifier: BlendedClassifier, predicted: np.ndarray
 ) -> list[DoubtfulLabel]:
@@ -172,20 +161,3 @@ def confused_classes(
     return [
         ConfusedClasses(known.classes[i], known.classes[j], float(shares[i, j])) for i, j in pairs
     ]
-
-
-def unreached_groups(space: Space, known: LabelIndex) -> list[UnreachedGroup]:
-    """Large connected parts of the graph that are unlike every label, the largest first."""
-    reach = nearest(space.smoothed, space.smoothed[known.rows], 1)[0][:, 0]
-    faint = np.flatnonzero(reach < _UNLIKE)
-    if not len(faint):
-        return []
-    part = csgraph.connected_components(space.graph[faint][:, faint], directed=False)[1]
-    sizes, groups = np.bincount(part), []
-    for number in np.argsort(-sizes):
-        if sizes[number] < max(_LARGE_GROUP * len(reach), 10):
-            break
-        rows = faint[part == number]
-        typical = np.argsort(-(space.points[rows] @ space.points[rows].mean(axis=0)))
-        groups.append(UnreachedGroup(len(rows), rows[typical[:_EXAMPLES]].tolist()))
-    return groups

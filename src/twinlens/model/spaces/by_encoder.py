@@ -1,8 +1,8 @@
 """The space of each of a run's encoders, and of two side by side."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal
 
 import numpy as np
@@ -80,9 +80,15 @@ def _nearest(points: np.ndarray, among: np.ndarray) -> tuple[np.ndarray, np.ndar
 class Spaces:
     """Each is built when first asked for."""
 
-    def __init__(self, features: Mapping[SpaceName, Features], seen: Seen | None = None) -> None:
-        """`seen` by the tuned encoder, if there is one."""
-        self.features, self._seen = features, seen
+    def __init__(
+        self,
+        features: Mapping[SpaceName, Features],
+        seen: Seen | None = None,
+        seen_by_start: Sequence[int] = (),
+    ) -> None:
+        """`seen` by the tuned encoder, if there is one. The start may come from another run's, and
+        the points whose labels trained it there score no space."""
+        self.features, self._seen, self.seen_by_start = features, seen, seen_by_start
         untuned = features.keys() - {TUNED}
         self.names = [name for name, own in ENCODERS_OF.items() if set(own) <= untuned]
         """Those that any label may score."""
@@ -91,11 +97,12 @@ class Spaces:
     def __getitem__(self, name: SpaceName) -> Space:
         if name not in self._built:
             space = build_space([self.features[each] for each in ENCODERS_OF[name]])
-            if TUNED in ENCODERS_OF[name]:
-                assert self.taught is not None
-                space = replace(space, was_taught=self.taught.includes)
-            self._built[name] = space
+            self._built[name] = replace(space, was_taught=partial(self._was_taught, name))
         return self._built[name]
+
+    def _was_taught(self, name: SpaceName, rows: np.ndarray) -> np.ndarray:
+        tuned = self.taught.includes(rows) if TUNED in ENCODERS_OF[name] and self.taught else False
+        return np.isin(rows, self.seen_by_start) | tuned
 
     @cached_property
     def taught(self) -> Taught | None:

@@ -82,7 +82,8 @@ def results_of(fitted: ClassOutcome) -> Results:
     results = fitted.results(_scorecard(fitted), answered)
     exhibits = list(results.exhibits)
     if found.signal != "absent":
-        exhibits.insert(-1, WorthALook(found.doubtful, found.unreached, found.confused))
+        groups, farthest = found.unreached.groups, found.unreached.farthest
+        exhibits.insert(-1, WorthALook(found.doubtful, groups, found.confused, farthest))
     if test := fitted.test:
         exhibits.append(Confusion(test.classes, scores_of(test).confusion))
     return replace(results, exhibits=exhibits)
@@ -109,6 +110,7 @@ def _scorecard(outcome: ClassOutcome) -> Scorecard:
         card,
         measures=measures,
         decision=outcome.choice.decision,
+        unreached=outcome.assessment.unreached.size / len(outcome.points.images),
         sizes={name: each.preprocessing.size for name, each in run.encoders.items()},
         learning=test.gain(run.control, ADAPTED) if test else card.learning,
         findings=[*card.findings, *findings],
@@ -168,11 +170,11 @@ def _worth_a_look(outcome: ClassOutcome) -> tuple[list[Finding], JsonValue]:
     """In brief, and in full for summary.json."""
     found, images = outcome.assessment, outcome.points.images
     doubtful = [(images[each.row].name, each.given, each.likely) for each in found.doubtful]
-    unreached = [images[each.examples[0]].name for each in found.unreached[:1]]
+    unreached = [images[each.examples[0]].name for each in found.unreached.groups[:1]]
     findings = [
         Finding(Remark.DOUBTFUL_LABELS, len(doubtful), doubtful),
         Finding(Remark.CONFUSED_CLASSES, names=[(e.first, e.second) for e in found.confused]),
-        Finding(Remark.UNREACHED, sum(each.size for each in found.unreached), unreached),
+        Finding(Remark.UNREACHED, found.unreached.size, unreached),
     ]
     return [each for each in findings if each.names], {
         "doubtful_labels": [{"path": a, "given": b, "likely": c} for a, b, c in doubtful],
@@ -181,6 +183,6 @@ def _worth_a_look(outcome: ClassOutcome) -> tuple[list[Finding], JsonValue]:
         ],
         "unreached_groups": [
             {"images": each.size, "examples": [images[row].name for row in each.examples]}
-            for each in found.unreached
+            for each in found.unreached.groups
         ],
     }
