@@ -106,11 +106,20 @@ def test_copies_of_training_images_are_not_scored(sets, tmp_path, capsys):
         path.rename(path.with_stem(f"renamed-{path.stem}"))
     with pytest.raises(twinlens.InputError, match="Every image of --test is in --train"):
         twinlens.evaluate(sets["model"], train=sets["train"], test=copies)
+    for path in list(copies.glob("red/*.png")):
+        Image.open(path).resize((140, 112)).save(path.with_suffix(".jpg"), quality=95)
     shutil.copy(sets["test"] / "red" / "0.png", copies / "blue")
     shutil.copy(sets["test"] / "blue" / "0.png", copies / "red")
     found = twinlens.evaluate(sets["model"], train=sets["train"], test=copies)
     assert (found.train_images, found.test_images, found.accuracy) == (18, 2, 0)
     assert "18 images of --test are left out" in capsys.readouterr().err
+
+
+def test_the_defaults_suit_a_small_set_and_are_never_int8(sets, monkeypatch, capsys):
+    monkeypatch.setattr("twinlens.core.system.hardware._fastest_precision", lambda _: "int8")
+    monkeypatch.setattr("twinlens.core.system.hardware._cpu_has_int8", lambda: True)
+    assert main(command(sets)) == 0
+    assert "precision fp32, seed 0, neighbours 2," in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("flags", ["", "--protocol linear --probe msn --epochs 20 --lr 1"])

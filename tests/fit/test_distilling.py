@@ -71,7 +71,7 @@ def test_agreement_is_that_on_images_it_never_saw(taught, tmp_path):
     assert poor.agreement.share == pytest.approx(same) and same < 0.9
     assert poor.agreement.expected_loss > taught.result.agreement.expected_loss + 0.1
     judged = replace(poor, agreement=replace(poor.agreement, images=100))
-    assert not judged.good_enough and "NOT good enough. By the run's own" in judged.text
+    assert not judged.good_enough
 
 
 def test_neither_copies_of_the_judging_images_nor_test_images_teach(colours, tmp_path):
@@ -93,19 +93,21 @@ def test_neither_copies_of_the_judging_images_nor_test_images_teach(colours, tmp
 
 
 @pytest.mark.parametrize(
-    ("changes", "cause"),
+    ("changes", "verdict", "cause"),
     [
-        ({}, None),
-        ({"test": Accuracy(500, 0.92, 0.95)}, "loses 3.0 points"),
-        ({"test": None}, "15 images are too few"),
-        ({"images_per_second": Pair(29, 10)}, "only 2.9 times as fast"),
+        ({}, True, "is good enough"),
+        ({"test": Accuracy(500, 0.92, 0.95, 25)}, False, "loses 3.0 points"),
+        ({"test": Accuracy(100, 0.92, 0.95, 9)}, None, "unknown"),  # 6 against 3 may be chance
+        ({"test": Accuracy(100, 0.9, 0.9, 16)}, None, "--test with 400"),
+        ({"test": None}, None, "--test with 100"),
+        ({"images_per_second": Pair(29, 10)}, False, "only 2.9 times as fast"),
     ],
 )
-def test_it_says_when_the_student_is_not_good_enough(taught, changes, cause):
-    good = {"test": Accuracy(500, 0.93, 0.95), "images_per_second": Pair(30, 10)}
+def test_it_says_when_the_student_is_not_good_enough(taught, changes, verdict, cause):
+    good = {"test": Accuracy(500, 0.93, 0.95, 20), "images_per_second": Pair(30, 10)}
     good["agreement"] = replace(taught.result.agreement, expected_loss=0.01)
     result = replace(taught.result, **good | changes)
-    assert result.good_enough == (cause is None) and (cause or "is good enough") in result.text
+    assert result.good_enough is verdict and cause in result.text
 
 
 def test_a_rare_class_is_seen_more_often():

@@ -23,6 +23,7 @@ from twinlens.model import choosing
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import load_points
 from twinlens.training.state import TrainingState
+from twinlens.training.tune.account import marked_as_tuned, saw_unknown_labels
 
 BRIEF = {"steps": 4, "batch_size": 8}
 LONG = {"steps": 150, "lr": 3e-3, "precision": "fp32"}
@@ -344,8 +345,32 @@ def test_fit_repeats_by_its_command_and_a_new_run_starts_without_labels(marked, 
     twinlens.fit(marked.pool, out=second, **flags | {"encoder": first})
     assert "tuned with labels" not in twinlens.load(second).encoder.spec.history
     assert not list(second.rglob("tun*")) and "flattered" not in capsys.readouterr().err
-    twinlens.fit(marked.pool, out=second, **flags | {"encoder": first / "model"})
-    assert "Labels have trained this encoder" in twinlens.refit(second)["verdict"]["text"]
+
+
+@pytest.mark.parametrize("tags", [False, True])
+def test_a_tuned_model_is_not_scored_elsewhere_on_what_trained_it(marked, tmp_path, tags):
+    """Under other names, too."""
+    seen, model = sorted(seen_by(marked.tuned)), marked.tuned / "model"
+    pool, test = tmp_path / "pool", shutil.copytree(marked.test, tmp_path / "test")
+    pool.mkdir()
+    for name, label in marked.truth.items():
+        shutil.copy(marked.pool / name, (test / label if name in seen[:10] else pool) / f"x{name}")
+    labels = {f"x{name}": marked.truth[name] for name in [*seen[10:20], *list(marked.truth)[120:]]}
+    flags = marked.fit | {"encoder": model, "steps": 0, "labels": labels, "tags": tags}
+    summary = twinlens.fit(pool, out=tmp_path / "run", test=test, **flags)
+    assert 0 < summary["estimate"]["images"] <= 80
+    assert summary["test"]["images"] == 100 and "flattered" not in summary["verdict"]["text"]
+    only_seen = {f"x{name}": marked.labels[name] for name in seen[10:]}
+    assert not twinlens.refit(tmp_path / "run", labels=only_seen, tags=tags).get("estimate")
+    if not tags:
+        train = write_labels(tmp_path / "t.csv", [(pool / n, own) for n, own in labels.items()])
+        assert twinlens.evaluate(model, train=train, test=test).test_images == 100
+
+
+def test_an_encoder_that_an_earlier_version_tuned_is_known_as_such(marked):
+    encoder = twinlens.load(marked.tuned / "model").encoder
+    assert not saw_unknown_labels(encoder)
+    assert saw_unknown_labels(marked_as_tuned(encoder.with_spec(taught=()), [7]))
 
 
 def test_the_other_verbs_work_on_a_tuned_run(marked, tuned, tmp_path):

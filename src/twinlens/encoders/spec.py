@@ -29,6 +29,8 @@ class EncoderSpec:
     source: str = "random weights"
     licence: str = "unknown"
     history: tuple[str, ...] = ()  # what was done to it since, as in "adapted by msn"
+    # Checksums of the images whose labels trained it, which never score it. 0 for unknown ones.
+    taught: tuple[int, ...] = field(default=(), repr=False)
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> "EncoderSpec":

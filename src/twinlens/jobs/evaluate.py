@@ -15,12 +15,19 @@ from twinlens.core.system import console
 from twinlens.core.system.hardware import choose_hardware
 from twinlens.data.cache.arrays import close_files_in
 from twinlens.data.cache.preparing import prepare_whole
+from twinlens.data.cache.stores import THUMBNAIL_SIDE, encode_thumbnail
+from twinlens.data.datasets.sources import ImageRef, identified
+from twinlens.data.images.likeness import Sketch, same_picture
+from twinlens.data.images.parallel import map_in_threads
+from twinlens.data.images.preprocessing import load_thumbnail
 from twinlens.data.images.survey import pages_notices, survey
 from twinlens.encoders.embedding import FromFiles, InMemory, embed
 from twinlens.encoders.encoder import Encoder
 from twinlens.errors import InputError, TwinlensError
 from twinlens.model.loading import load
 from twinlens.model.model import Model, reader_of
+from twinlens.model.spaces.neighbours import nearest
+from twinlens.model.spaces.space import unit
 from twinlens.training.evaluate import frozen, supervised
 from twinlens.training.evaluate.frozen import MaskedLikeness, through_masks
 from twinlens.training.evaluate.labelled_sets import LabelledSet, read_sets
@@ -63,9 +70,14 @@ class _Scores:
 
 
 def run(settings: EvaluateSettings) -> Evaluation:
+    if settings.precision == "auto":  # never int8, which flips up to 3% of labels
+        settings = replace(settings, precision=choose_hardware().precision)
     train, test = read_sets(Path(settings.train), Path(settings.test), settings)
     loaded = load(settings.model)
     warn_if_tuned(loaded.encoder)
+    if taught := loaded.encoder.spec.taught:
+        seen = np.isin([image.checksum for image in identified(test.images)], taught)
+        test = test.without(seen, "the encoder's training labels")
     model = _prepared_model(loaded, settings, train)
     with choose_hardware(settings.precision).in_use() as hardware:
         scores = (_by_training if settings.trains else _frozen)(model, train, test, settings)
@@ -161,7 +173,7 @@ def _frozen(
     row_of = {image: row for row, image in enumerate(train.images)}
     chosen = [[row_of[image] for image in each.images if image in row_of] for each in splits]
     labels = [train.take(rows).with_every_class().labels for rows in chosen]
-    scored, test = _embed(model, test, settings)
+    scored, test = _embed_test(model, test, train, learnt, settings)
     masked = MaskedLikeness.of(scored, _embed(model, test, settings, ratio)[0]) if ratio else None
     choices: dict[str, Any]
     if settings.protocol == "low-shot":
@@ -179,7 +191,7 @@ def _frozen(
         temperature = settings.temperature or (
             _CIFAR_TEMPERATURE if is_small else frozen.TEMPERATURE
         )
-        k = min(settings.neighbours or frozen.NEIGHBOURS, len(learnt))
+        k = min(settings.neighbours or frozen.neighbours_for(train.labels), len(learnt))
         queries = torch.from_numpy(scored).to(choose_hardware(settings.precision).device)
         votes = frozen.knn_votes(learnt, train.labels, queries, k=k, temperature=temperature)
         logits, choices = [votes.cpu().numpy()], {"neighbours": k, "temperature": temperature}
@@ -231,7 +243,8 @@ def _by_training(
             tuned, head = cast(Encoder, method.encoder), method.head
             model = Model([replace(branch, encoder=tuned)], precision=hardware.precision)
         close_files_in(Path(folder))
-    scored, test = _embed(model, test, settings)
+    learnt, train = _embed(model, train, settings)
+    scored, test = _embed_test(model, test, train, learnt, settings)
     logits = head(torch.from_numpy(scored)).detach().numpy()
     choices |= {"epochs": epochs, "batch_size": batch_size, "lr": lr}
     return _Scores([logits], test.labels, len(labels), choices)
@@ -257,6 +270,21 @@ def _embed(
             "its training diverged, and a lower --lr or an earlier checkpoint is needed."
         )
     return found.embeddings, labelled.readable(found.positions, found.skipped)
+
+
+def _embed_test(
+    model: Model, test: LabelledSet, train: LabelledSet, learnt: np.ndarray, given: EvaluateSettings
+) -> tuple[np.ndarray, LabelledSet]:
+    """Without the images that show the nearest training image, resized or saved anew."""
+    (scored, test), way = _embed(model, test, given), model.branches[0].preprocessing
+
+    def is_copy(pair: tuple[ImageRef, ImageRef]) -> bool:
+        small = (encode_thumbnail(load_thumbnail(e, way, given, THUMBNAIL_SIDE)) for e in pair)
+        return same_picture(*map(Sketch.of, small))
+
+    others = train.take(nearest(unit(scored), unit(learnt), 1)[1][:, 0]).images
+    copies = np.array([*map_in_threads(is_copy, [*zip(test.images, others, strict=True)])])
+    return scored[~copies], test.without(copies, train.flag)
 
 
 def _top(count: int, logits: np.ndarray, truth: np.ndarray) -> float:

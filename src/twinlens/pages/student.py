@@ -7,6 +7,11 @@ NO_PROMISE = (
     "This model is a student, with the thresholds of its run. The run's promises were not measured "
     "for it: audit its own answers before you rely on them."
 )
+_VERDICTS = {
+    True: "The student is good enough to take the run's place.",
+    False: "The student is NOT good enough.",
+    None: "It is unknown whether the student is good enough.",
+}
 
 
 class Distilled(StudentFigures):
@@ -18,17 +23,15 @@ class Distilled(StudentFigures):
         agreed, test, found = self.agreement, self.test, self.falls_short
         lost = 100 * (test.run - test.student) if test else 0
         words = {
-            Shortfall.TOO_FEW_IMAGES: f"{agreed.images} images are too few to judge it by. Give "
-            f"--test with {FEWEST_TO_JUDGE} or more, or the run more images.",
+            Shortfall.UNKNOWN: "These images cannot tell whether it is as accurate as the run. "
+            f"Give --test with {max(FEWEST_TO_JUDGE, 4 * test.images if test else 0):,} or more.",
             Shortfall.LOSES_ON_TEST: f"It loses {lost:.1f} points on the test images.",
-            Shortfall.EXPECTED_TO_LOSE: "By the run's own probabilities it loses about "
-            f"{100 * agreed.expected_loss:.0f} points; --test would measure that.",
             Shortfall.MISSES_CLASSES: "It misses most of what the run calls "
             f"{listed_briefly(agreed.missed)}.",
             Shortfall.SLOW: f"It is only {self.times_faster:.1f} times as fast.",
         }
         said, is_slow = [words[each] for each in found], Shortfall.SLOW in found
-        if set(found) - {Shortfall.TOO_FEW_IMAGES, Shortfall.SLOW}:
+        if set(found) - {Shortfall.UNKNOWN, Shortfall.SLOW}:
             more = "Give it more --time or a larger --size, or the run more images."
             said.append("Keep the run's own model." if is_slow else more)
         elif is_slow:
@@ -42,9 +45,7 @@ class Distilled(StudentFigures):
         agreed, speed, size = self.agreement, self.images_per_second, self.megabytes
         low, high = agreed.interval
         lines = [
-            "The student is good enough to take the run's place."
-            if self.good_enough
-            else " ".join(["The student is NOT good enough.", *self.shortfalls]),
+            " ".join([_VERDICTS[self.good_enough], *self.shortfalls]),
             f"Agreement  {agreed.share:.1%} (95% interval {low:.1%} to {high:.1%}) with the run, "
             f"on {agreed.images:,} images that it was not trained on",
         ]

@@ -70,7 +70,8 @@ def load_points(
     }
     images = [run.manifest.entries[row].image for row in rows] + [item.image for item in outside]
     tested = [item for item in test if item.image.key in run.manifest.own_id]
-    spaces = Spaces(features, _seen(run, np.array(rows + ids, np.int64), labels))
+    seen = _seen(run, np.array(rows + ids, np.int64), labels)
+    spaces = Spaces(features, seen, np.flatnonzero(trained_the_start(run, rows + ids)).tolist())
     return PointSet(images, np.array(rows, np.int64), spaces, tested)
 
 
@@ -79,6 +80,11 @@ def features_of(
 ) -> Features:
     token_width = stored.shape[1] // (2 if run.plan.features == "cls+mean" else 1)
     return Features(stored, rows, run.encoders[name].whitening, token_width)
+
+
+def trained_the_start(run: FitRun, ids: Sequence[int]) -> np.ndarray:
+    """Whether these images' labels did, in the run that it was tuned in."""
+    return np.isin([run.manifest.entries[number].checksum for number in ids], run.plan.start_taught)
 
 
 def _seen(run: FitRun, ids: np.ndarray, labels: Sequence[Example[Any]]) -> Seen | None:

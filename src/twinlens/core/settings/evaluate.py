@@ -58,14 +58,14 @@ class EvaluateSettings(ReadingSettings):
     features: Pooling | None = None
     """Which tokens of a ViT are the features. By default, the model's own."""
     precision: Precision = "auto"
-    """The number format. auto takes the fastest that the hardware has; fp32 is exact."""
+    """The number format. auto takes 16 bits where they are fast, and never int8; fp32 is exact."""
     seed: int = 0
     """Decides the splits, the order of the images and their views."""
     mask_ratio: float | None = None
     """Drop this share of the patches of --train's images, and measure how far that moves the
     features of --test's. The test images are scored whole. It needs a ViT."""
     neighbours: int | None = None
-    """knn: how many neighbours vote. By default 200."""
+    """knn: how many neighbours vote. By default 200, or two fifths of a smaller class."""
     temperature: float | None = None
     """knn: each votes exp(cosine / temperature). By default 0.07, and 0.1 at 32 px or less."""
     probe: ProbeName | None = None

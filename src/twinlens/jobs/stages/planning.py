@@ -42,7 +42,7 @@ from twinlens.training.adapt.budget import disk_bytes
 from twinlens.training.adapt.plan import FitPlan
 from twinlens.training.adapt.planning import Planner
 from twinlens.training.adapt.start import Start
-from twinlens.training.tune.account import saw_labels, warn_if_tuned
+from twinlens.training.tune.account import saw_labels, saw_unknown_labels, warn_if_tuned
 
 
 @dataclass(frozen=True)
@@ -125,6 +125,10 @@ def load_start(
     if saw_labels(encoder) and not own:
         encoder = _without_labels(settings.encoder) or encoder
     warn_if_tuned(encoder)
+    if count := len(encoder.spec.taught):
+        console.say(
+            f"The labels of {count:,} images trained this encoder, so none of them is scored."
+        )
     # Unless it is asked for, `predict` does not use int8, and its labels must be those of the run.
     precision = earlier.plan.precision if earlier and earlier.plan else settings.precision
     kept = hardware if precision == "int8" else replace(hardware, int8=False)
@@ -175,7 +179,8 @@ def make_plan(settings: FitSettings, inputs: Inputs, start: Start, watch: Stopwa
     if settings.keep and ADAPTED in ENCODERS_OF[settings.keep] and not plan.steps:
         raise InputError(f"--keep {settings.keep} needs training, for which --time is too short.")
     _require_room(plan, settings, start.pooled(plan), len(inputs.found.images))
-    return replace(plan, start_saw_labels=saw_labels(start.encoder))
+    taught = start.encoder.spec.taught
+    return replace(plan, start_saw_labels=saw_unknown_labels(start.encoder), start_taught=taught)
 
 
 def announce(plan: FitPlan, inputs: Inputs, start: Start, method: MethodName) -> None:

@@ -26,7 +26,7 @@ from twinlens.runs.record import RunEncoder
 from twinlens.training.adapt.plan import HEAD_FITTED_ON
 from twinlens.training.state import Diverged
 from twinlens.training.timed import SavedProgress, StepPlan
-from twinlens.training.tune.account import Account, SeenLabel
+from twinlens.training.tune.account import Account, SeenLabel, marked_as_tuned
 from twinlens.training.tune.work import (
     TooShort,
     TuningFiles,
@@ -190,7 +190,8 @@ def _take_in(teaching: Teaching, job: TuningJob, parent: RunEncoder, result: Tun
         seconds=result.seconds + (earlier.seconds if earlier else 0),
     )
     folder = run.folder.encoders / entry.stored_as
-    run.save_encoder(entry, result.encoder)
+    checksums = (run.manifest.entries[each.id].checksum for each in account.seen)
+    run.save_encoder(entry, marked_as_tuned(result.encoder, checksums))
     writer, metrics = run.folder.writer, job.files.metrics
     account.write(folder, writer.file)
     storage.write_bytes(run.folder.metrics_of(entry.stored_as), metrics.read_bytes(), writer.file)

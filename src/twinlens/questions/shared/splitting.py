@@ -14,7 +14,7 @@ from twinlens.model.spaces.space import Space
 from twinlens.model.splitting import ORDINARY_NEIGHBOUR, Splitter
 from twinlens.runs.examples import Example
 from twinlens.runs.fit_run import FitRun
-from twinlens.runs.points import PointSet
+from twinlens.runs.points import PointSet, trained_the_start
 
 _COPY = 0.5  # of the distance to an ordinary neighbour; look-alikes on a line come to about 0.6
 
@@ -58,6 +58,7 @@ def already_taught(
     tuned_on = run.tuning.seen if run.tuning else ()
     groups = {item.group for item in taught} | {each.group for each in tuned_on}
     found = np.array([item.group in groups - {None, ""} for item in test])
+    found |= trained_the_start(run, ids)
     if points.spaces.taught:  # also with labels that the run no longer has
         found |= points.spaces.taught.has_picture(embeddings)
     placed = points.spaces[START].place(embeddings)

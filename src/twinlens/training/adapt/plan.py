@@ -57,7 +57,8 @@ class FitPlan:
     tuning_seconds: float = 0.0
     """Kept back from --time for the labels to train the encoder."""
     start_saw_labels: bool = False
-    """The starting encoder is another run's tuned one."""
+    """The starting encoder is another run's tuned one, which does not know its images."""
+    start_taught: tuple[int, ...] = field(default=(), repr=False)  # as its spec has them
     tile: int | None = None
     """Of the embeddings. A question that reads patches has its own, which `refit` may change."""
     patch_side: int | None = None

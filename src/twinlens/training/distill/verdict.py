@@ -5,14 +5,14 @@ from enum import Enum, auto
 from pathlib import Path
 
 _MOST_LOST, FEWEST_TO_JUDGE = 0.02, 100  # of accuracy; images
-_MOST_EXPECTED = 0.04  # docs/distilling.md compares it with real losses
+_MOST_POSSIBLE = 0.04  # a loss that chance, or the run's own probabilities, must leave no room for
+_ONE_SIDED_95 = 1.645
 _LEAST_FASTER = 3
 
 
 class Shortfall(Enum):
-    TOO_FEW_IMAGES = auto()  # to judge it by
+    UNKNOWN = auto()  # whether it is as accurate
     LOSES_ON_TEST = auto()
-    EXPECTED_TO_LOSE = auto()
     MISSES_CLASSES = auto()
     SLOW = auto()
 
@@ -43,6 +43,7 @@ class Accuracy:
     images: int
     student: float
     run: float
+    differ: int = 0  # images that only one of the two gets right
 
 
 @dataclass(frozen=True)
@@ -63,19 +64,21 @@ class StudentFigures:
     seconds: float
 
     @property
-    def good_enough(self) -> bool:
-        return not self.falls_short
+    def good_enough(self) -> bool | None:
+        """None if it cannot be told."""
+        return None if self.falls_short == [Shortfall.UNKNOWN] else not self.falls_short
 
     @property
     def falls_short(self) -> list[Shortfall]:
         agreed, test, found = self.agreement, self.test, []
         if test and test.images >= FEWEST_TO_JUDGE:
-            if test.run - test.student > _MOST_LOST + 1e-9:
+            lost, chance = test.run - test.student, _ONE_SIDED_95 * test.differ**0.5 / test.images
+            if lost > max(_MOST_LOST + 1e-9, chance):
                 found.append(Shortfall.LOSES_ON_TEST)
-        elif agreed.images < FEWEST_TO_JUDGE:
-            found.append(Shortfall.TOO_FEW_IMAGES)
-        elif agreed.expected_loss > _MOST_EXPECTED:
-            found.append(Shortfall.EXPECTED_TO_LOSE)
+            elif lost > min(_MOST_LOST + 1e-9, _MOST_POSSIBLE - chance):
+                found.append(Shortfall.UNKNOWN)
+        elif agreed.images < FEWEST_TO_JUDGE or agreed.expected_loss > _MOST_POSSIBLE:
+            found.append(Shortfall.UNKNOWN)
         if agreed.missed:
             found.append(Shortfall.MISSES_CLASSES)
         if self.times_faster < _LEAST_FASTER:

@@ -25,7 +25,8 @@ from twinlens.errors import InputError
 from twinlens.model.spaces.space import unit
 
 Array = np.ndarray | Tensor
-NEIGHBOURS = 200
+_NEIGHBOURS = 200
+_OF_A_CLASS = 0.4  # the papers' 200 are this share of a class of CIFAR-100, their smallest
 TEMPERATURE = 0.07  # the papers use 0.1 on CIFAR
 _CHUNK = 4096  # rows of each set compared at once: 64 MB of similarities
 _PENALTIES = (1.0, 0.1, 0.01, 1e-3, 1e-4)  # for standardised features of about unit length
@@ -37,12 +38,18 @@ SPLITS = 3
 LOW_SHOT_PENALTY = 0.075
 
 
+def neighbours_for(labels: Array) -> int:
+    """The papers' number, or fewer where so many would mostly be of other classes."""
+    sizes = np.unique(torch.as_tensor(labels).cpu().numpy(), return_counts=True)[1]
+    return int(np.clip(_OF_A_CLASS * np.median(sizes), 1, _NEIGHBOURS))
+
+
 def knn_votes(
     train_features: Array,
     train_labels: Array,
     test_features: Array,
     *,
-    k: int = NEIGHBOURS,
+    k: int | None = None,
     temperature: float = TEMPERATURE,
 ) -> Tensor:
     """The logarithm of each class's votes, (test rows, classes), on the test features' device.
@@ -53,7 +60,7 @@ def knn_votes(
     train, test = torch.as_tensor(train_features), torch.as_tensor(test_features)
     test = test.to(torch.promote_types(test.dtype, torch.float32))
     labels = torch.as_tensor(train_labels).to(test.device, torch.int64)
-    classes, votes = int(labels.max()) + 1, []
+    classes, k, votes = int(labels.max()) + 1, k or neighbours_for(labels), []
     with torch.no_grad(), torch.autocast(test.device.type, enabled=False):
         for queries in test.split(_CHUNK):
             cosines, rows = _nearest(F.normalize(queries, dim=1), train, k)

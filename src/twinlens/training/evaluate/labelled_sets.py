@@ -42,15 +42,13 @@ class LabelledSet:
         row_of = {image: row for row, image in enumerate(self.images)}
         return self.readable([row_of[image] for image in images], skipped)
 
-    def without_copies_of(self, learnt: Self) -> Self:
-        """They would flatter the accuracy, under whatever name."""
-        known = {image.key for image in identified(learnt.images)}
-        new = [row for row, image in enumerate(identified(self.images)) if image.key not in known]
-        if not new:
-            raise InputError(f"Every image of {self.flag} is in {learnt.flag} too. Give others.")
-        if copies := len(self.images) - len(new):
-            console.warn(f"{copies:,} images of {self.flag} are left out: {learnt.flag} has them.")
-        return self.take(new)
+    def without(self, seen: np.ndarray, source: str) -> Self:
+        """What is scored was never taught, under whatever name."""
+        if seen.all():
+            raise InputError(f"Every image of {self.flag} is in {source} too. Give others.")
+        if seen.any():
+            console.warn(f"{seen.sum():,} images of {self.flag} are left out, as in {source} too.")
+        return self.take(np.flatnonzero(~seen))
 
     def with_every_class(self) -> Self:
         for number in np.setdiff1d(np.arange(len(self.classes)), self.labels):
@@ -90,5 +88,6 @@ def read_sets(
         labels = np.array([numbers[item.label] for item in items], np.int64)
         return LabelledSet(flag, [item.image for item in items], labels, classes)
 
-    known = numbered(train_flag, learnt)
-    return known, numbered(test_flag, scored).without_copies_of(known)
+    known, new = numbered(train_flag, learnt), numbered(test_flag, scored)
+    keys = {image.key for image in identified(known.images)}
+    return known, new.without(np.array([e.key in keys for e in identified(new.images)]), train_flag)

@@ -1,6 +1,6 @@
 """tuning.json, beside the tuned encoder's weights: which labels it saw, and what was done."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -14,8 +14,8 @@ from twinlens.encoders.encoder import Encoder
 FORMAT_VERSION = 1
 _MARK = "tuned with labels"  # in the encoder's spec, which goes wherever its weights do
 FLATTERED = (
-    "Labels have trained this encoder elsewhere. Any accuracy on those images is flattered, so "
-    "score it on others."
+    "Labels have trained this encoder in an earlier version, which did not note their images. Any "
+    "accuracy on those is flattered, so score it on others."
 )
 _FILE = "tuning.json"
 
@@ -53,16 +53,21 @@ class Account:
             return TypeAdapter(Account).validate_python(content)
 
 
-def marked_as_tuned(encoder: Encoder) -> Encoder:
+def marked_as_tuned(encoder: Encoder, checksums: Iterable[int]) -> Encoder:
     earlier = (each for each in encoder.spec.history if each != _MARK)
-    return encoder.with_spec(history=(*earlier, _MARK))
+    taught = {*encoder.spec.taught, *checksums, *[0] * saw_unknown_labels(encoder)}
+    return encoder.with_spec(history=(*earlier, _MARK), taught=tuple(sorted(taught)))
 
 
 def saw_labels(encoder: Encoder) -> bool:
     return _MARK in encoder.spec.history
 
 
+def saw_unknown_labels(encoder: Encoder) -> bool:
+    """Earlier versions of twinlens did not note which images tuned an encoder."""
+    return saw_labels(encoder) and 0 in (encoder.spec.taught or [0])
+
+
 def warn_if_tuned(encoder: Encoder) -> None:
-    """For an encoder that is about to be scored away from its run's account."""
-    if saw_labels(encoder):
+    if saw_unknown_labels(encoder):
         console.warn(FLATTERED)

@@ -32,7 +32,6 @@ from twinlens.training.adapt.start import Changes, settled_views, size_ladder
 from twinlens.training.batches import CachedBatches
 from twinlens.training.schedules import Plan
 from twinlens.training.timed import Clock, SavedProgress, StepPlan, frozen_pass, timed_training
-from twinlens.training.tune.account import marked_as_tuned
 from twinlens.training.tune.method import Lesson, PseudoLabelling, optimisation
 
 # Images that the steps must still see. Pixels are worth more than steps, up to one size beyond the
@@ -160,7 +159,7 @@ def carry_out(job: TuningJob) -> TuningResult:
     blocks = max(round(TUNED_SHARE * encoder.depth), job.run_plan.blocks)
     with choose_hardware(job.flags.precision).in_use() as fastest:
         steps = _train(job, encoder, blocks, pixels, fastest, clock)
-    encoder, hardware = marked_as_tuned(encoder.eval()), embedding_hardware(job.run_plan)
+    encoder, hardware = encoder.eval(), embedding_hardware(job.run_plan)
     network = through([freeze(encoder, hardware)], hardware)
     like = [np.empty((0, encoder.width), np.float32)]
     into = OnDisk([job.files.embeddings], like, job.progress.embedded, note_embedded)

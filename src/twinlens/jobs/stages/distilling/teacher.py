@@ -97,6 +97,8 @@ def _chance_of(said: np.ndarray, probabilities: np.ndarray, exclusive: bool) -> 
 def accuracy(
     teacher: Teacher, student: Model, test: Sequence[Example[Any]], reading: ReadingSettings
 ) -> Accuracy | None:
+    taught = set(teacher.model.encoder.spec.taught)
+    test = [item for item in test if item.image.checksum not in taught]
     found = student.apply([item.image for item in test], reading, head=student.head)
     if lost := found.skipped:
         console.warn(
@@ -110,10 +112,10 @@ def accuracy(
     answers = able(head.question, Auditable, "--test").answers
     truth = answers.as_array([item.answer for item in items], head.classes)
     is_open = answers.open_array([item.answer for item in items], head.classes)
-    right = (
+    ours, runs = (
         ((head.said(each) == truth) | is_open).all(axis=1) for each in (found.embeddings, theirs)
     )
-    return Accuracy(len(items), *(float(each.mean()) for each in right))
+    return Accuracy(len(items), float(ours.mean()), float(runs.mean()), int((ours != runs).sum()))
 
 
 def speeds(

@@ -115,7 +115,10 @@ def train_student(
         console.say("The student has learnt what these images can teach, so it ends before --time.")
 
     method.eval()
-    encoder = encoder.with_spec(history=(*encoder.spec.history, "distilled"))
+    # The teacher repeats its labels, so they have trained the student too.
+    taught = {*encoder.spec.taught, *(each.image.checksum for each in teacher.run.said.known)}
+    history = (*encoder.spec.history, "distilled")
+    encoder = encoder.with_spec(history=history, taught=tuple(sorted(taught)))
     embeddings = embed_while_training(encoder, FromCache(pixels.read, sample), hardware)
     classifier = method.as_classifier(head.classes, embeddings)
     if head.decisions.promises:  # its corrected shares, too, are of the teacher's mistakes
