@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
+from PIL import Image
 from sklearn.manifold import trustworthiness
 
 from twinlens.model.spaces.space import unit
 from twinlens.pages.report.maps import lay_out, marker, remembered
-from twinlens.pages.report.pictures import with_masks
+from twinlens.pages.report.pictures import PageImages, as_jpeg, data_address, with_masks
 from twinlens.pages.report.plots import draw_confusion, draw_curves
 from twinlens.pages.report.sections import collected_by_prototypes
 
@@ -88,3 +89,11 @@ def test_prototypes_show_the_images_that_chose_them():
         ("67% b", 0.75, [12, 13, 11]),
         ("100% a", 0.25, [10]),
     ]
+
+
+def test_the_pictures_to_be_judged_are_the_first_to_be_large():
+    small, large = (as_jpeg(Image.new("RGB", (side, side)), 75) for side in (96, 384))
+    images = PageImages([], lambda _: small, lambda _: large)
+    wanted = [(at, 1 + at % 2) for at in range(800)]  # typical and doubtful ones in turn
+    found = images.encode(wanted, 7_000_000)
+    assert {each for each in wanted if found[each] == data_address(large)} == set(wanted[1::2])

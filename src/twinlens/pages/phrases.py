@@ -26,6 +26,7 @@ AGAINST: dict[Effect | None, str] = {  # the baseline, by the model's effect
     None: "",
 }
 OUT_OF_SCOPE = "About {} of your images are near no label, and the figure says nothing of them."
+COSTLY_RECALL = "The promise causes many false alarms. Ask for less, or audit more."
 TEST_DIFFERS = "The test images give a clearly different figure, which is in the report."
 SIGNALS = {
     "absent": "That is no better than chance. The {} may be wrong, or the difference may be too "
@@ -254,7 +255,11 @@ STEPS: dict[NextStep, tuple[str, ...]] = {  # the words, the verb, and what foll
 }
 REMEDIES: dict[Remark, NextStep | Advice] = {  # the most urgent first
     Remark.UNLIKE_ADDED: NextStep.TEACH_UNLIKE,
-    Remark.UNREACHED: Advice("Label the images that no label is near. They come first.", "label"),
-    Remark.DOUBTFUL_LABELS: Advice("Correct any of those labels.", "refit", "--add CORRECTIONS"),
+    Remark.UNREACHED: Advice(
+        "Label the images that no label is near, which it shows first.", "label"
+    ),
+    Remark.DOUBTFUL_LABELS: Advice(
+        "Correct the labels that are wrong.", "refit", "--add CORRECTIONS"
+    ),
     Remark.CONFUSED_CLASSES: Advice("Label more of the classes that it mixes up.", "label"),
 }

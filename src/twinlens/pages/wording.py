@@ -1,5 +1,6 @@
 """A scorecard in words, once, for the console, the report's first screen and the labelling page."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -26,6 +27,7 @@ from twinlens.questions.scorecard import (
 from twinlens.runs.summary import Advice
 
 _NAMES, _NAMED_MISTAKES, _NAMED_SHARES = 3, 2, 12
+_COSTLY = 0.1  # of the images, as false alarms that a --recall adds
 
 
 class Figure(NamedTuple):
@@ -328,11 +330,15 @@ def _advice(card: Scorecard) -> list[Advice]:
         return [Advice("Check that these are the right files, and that --value-range suits them.")]
     # Where the labels as a whole are in doubt, so are the faults that were found with them.
     faults = [Remark.UNLIKE_ADDED] if card.signal in phrases.SIGNALS else phrases.REMEDIES
-    steps = [*(phrases.REMEDIES[each] for each in faults if card.has(each)), *card.steps]
+    steps = [phrases.REMEDIES[each] for each in faults if card.has(each)]
+    for name, each in card.recall.items():
+        if (each.false_alarms or 0) - (each.false_alarms_before or 0) > _COSTLY * card.images:
+            less = f"--recall {shlex.quote(f'{name}=RATE')}"
+            steps.insert(0, Advice(phrases.COSTLY_RECALL, "refit", less))
     total = card.to_audit + (card.audit.images if card.audit else 0)  # which names its table
     known = {"count": card.to_audit, "total": total, "loss": card.lost_detail}
     by_command: dict[tuple[str, str], Advice] = {}
-    for step in steps:
+    for step in (*steps, *card.steps):
         if not isinstance(step, Advice):
             step = Advice(*(each.format_map(known) for each in phrases.STEPS[step]))
         by_command.setdefault((step.verb or step.text, step.arguments), step)
