@@ -31,7 +31,7 @@ def refusal(capsys, *words):
         (["--labels", "header.csv"], "header.csv"),
         (["--labels", "ghost.csv"], "ghost.png"),
         (["--labels", "single.csv"], "only the class red"),
-        (["--encoder", "resnet_nonsense"], "Unknown encoder resnet_nonsense"),
+        (["--encoder", "resnet_nonsense"], "run or encoder resnet_nonsense does not exist"),
         (["--time", "0.001s"], "needs about"),
         (["--time", "soon"], "--time soon"),
         (["--time", "1m", "--steps", "2"], "--time and --steps"),

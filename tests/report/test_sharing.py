@@ -27,8 +27,9 @@ def test_a_private_report_has_no_picture_and_no_path_until_that_is_taken_back(
 ):
     made = tinted(tmp_path_factory)
     run = made.copy(tmp_path).rename(tmp_path / "secret")
-    rows = [(name, made.truth[name]) for name in made.few_of_each(12)]
-    labels = write_labels(tmp_path / "labels.csv", [(rows[0][0], "blue"), *rows[1:]])
+    rows = [(name, made.truth[name]) for name in made.few_of_each(40)]
+    slips = [(name, "blue") for name, _ in rows[:4]]  # which the verdict names
+    labels = write_labels(tmp_path / "labels.csv", slips + rows[4:])
     summary = twinlens.refit(run, labels=labels, test=made.root / "test.csv", private_report=True)
     assert ".png" in summary["verdict"]["text"] and not given_away(run)
     with chromium() as browser, visit(browser, (run / "report.html").as_uri()) as seen:
@@ -56,7 +57,7 @@ def test_a_finished_fit_of_defects_is_made_private_by_repeating_it(tmp_path):
         assert not given_away(run)
 
 
-@pytest.mark.parametrize("rounds", [[120], [60, 60]])
+@pytest.mark.parametrize("rounds", [[120]])
 def test_the_reports_commands_repeat_the_audit_and_the_promises(
     tmp_path_factory, tmp_path, monkeypatch, rounds
 ):

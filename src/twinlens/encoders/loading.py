@@ -20,7 +20,7 @@ from twinlens.encoders.hub import (
     card_licence,
     hub_folder,
 )
-from twinlens.encoders.names import Said, absent, is_like_timms, timm_repository
+from twinlens.encoders.names import Said, absent, timm_repository
 from twinlens.encoders.timm_layout import timm_spec, timm_weights
 from twinlens.encoders.transformers_config import family_of, transformers_spec, with_processor
 from twinlens.encoders.transformers_layout import from_transformers
@@ -49,7 +49,7 @@ def load_encoder(name: str) -> Encoder:
         raise absent(file or name)
     repository, architecture = re.sub(r"^hf[-_]hub:", "", name), None
     if not _HUB_ID.fullmatch(repository):
-        if not re.fullmatch(r"[\w.-]+", name) or not is_like_timms(name):
+        if not re.fullmatch(r"[\w.-]+", name):
             raise absent(name)
         repository, architecture = timm_repository(name), name.partition(".")[0]
     folder = hub_folder(repository, lambda found: _described(found, repository, architecture))

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import timm
 
-from twinlens.encoders.building import spec_of_architecture
 from twinlens.errors import InputError
 
 _NUMBER = r"-?(\d+\.?\d*|\.\d+)"
@@ -38,7 +37,8 @@ class Said(NamedTuple):
 
 
 def timm_repository(name: str) -> str:
-    architecture = spec_of_architecture(name.partition(".")[0]).architecture
+    if not timm.is_model(architecture := name.partition(".")[0]):
+        raise absent(name)
     available = timm.list_pretrained(f"{architecture}.*")
     if not available or ("." in name and name not in available):
         offered = f"It has {', '.join(available[:6])}." if available else "Choose another encoder."
@@ -46,13 +46,6 @@ def timm_repository(name: str) -> str:
     config = timm.models.get_pretrained_cfg(name)
     assert config is not None
     return config.hf_hub_id or f"timm/{architecture}.{config.tag}"
-
-
-def is_like_timms(name: str) -> bool:
-    """Whether it is an architecture, or begins as some do: resnet, vit and so on."""
-    family = re.split(r"[^a-z]", name)[0]
-    is_family = family not in ("", "test") and timm.list_models(f"{family}[0-9_]*")
-    return timm.is_model(name) or bool(is_family)
 
 
 def path_hint(name: str) -> str:
@@ -63,9 +56,10 @@ def path_hint(name: str) -> str:
 
 
 def absent(name: str) -> InputError:
-    """For a name that was most likely meant as a path."""
+    """For a name that is neither a path nor one of timm's, and may be a slip for either."""
+    close = difflib.get_close_matches(name, timm.list_models(), 1, cutoff=0.8)
+    hint = path_hint(name) or (f" Did you mean {close[0]}?" if close else " Check the path.")
     return InputError(
-        f"The run or encoder {name} does not exist.{path_hint(name) or ' Check the path.'} A "
-        "published encoder goes by its Hugging Face id, such as facebook/dinov2-small, or its timm "
-        "name."
+        f"The run or encoder {name} does not exist.{hint} A published encoder goes by its Hugging "
+        "Face id, such as facebook/dinov2-small, or its timm name."
     )

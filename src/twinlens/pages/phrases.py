@@ -78,98 +78,70 @@ BECAUSE = {
 
 
 class Phrase(NamedTuple):
-    """For a finding, whose {number} and first few {names} fill it in."""
-
     text: str
     name: str = "{}"  # for each of the names that has several parts
     section: str | None = None  # of the report, which shows more
 
 
-# These two are said only of a figure from held-out examples.
-ON_THE_ESTIMATE = {
-    Remark.UNCHECKED_ALARMS: Phrase(
-        "It rejects {share} of the unlabelled images. Those are defects or false alarms, and the "
-        "range allows for both."
-    ),
-    Remark.UNTESTED_CLASSES: Phrase(
-        "That says nothing of {names}: a class with one label or group cannot be tried without it, "
-        "so label more."
-    ),
-    Remark.ALL_ALIKE: Phrase(
-        "The labelled images of {names} are all near-copies of each other, which flatters that; "
-        "label some that look different."
-    ),
-    Remark.SUGGESTED: Phrase(
-        "Some labelled images were chosen, not drawn at random, so the truth may lie outside "
-        "that range."
-    ),
-    Remark.FEW_GOOD: Phrase("More good examples would narrow the range."),
-    Remark.SEEN_ONCE: Phrase("That leaves out {names}, which only one image shows."),
+Phrases = dict[Remark, str | Phrase]  # a finding's {number}, as a {share} too, and {names} fill in
+
+# These two tables are said only of a figure from held-out examples.
+ON_THE_ESTIMATE: Phrases = {
+    Remark.UNCHECKED_ALARMS: "It rejects {share} of the unlabelled images. Those are defects or "
+    "false alarms, and the range allows for both.",
+    Remark.UNTESTED_CLASSES: "That says nothing of {names}: a class with one label or group "
+    "cannot be tried without it, so label more.",
+    Remark.ALL_ALIKE: "The labelled images of {names} are all near-copies of each other, which "
+    "flatters that; label some that look different.",
+    Remark.SUGGESTED: "Some labelled images were chosen, not drawn at random, so the truth may "
+    "lie outside that range.",
+    Remark.FEW_GOOD: "More good examples would narrow the range.",
+    Remark.SEEN_ONCE: "That leaves out {names}, which only one image shows.",
 }
-HOW_ESTIMATED = {
-    Remark.FOLDS: Phrase("The estimate is by {number}-fold cross-validation."),
-    Remark.UNSEEN_LABELS: Phrase(
-        "The estimate is by cross-validation of the {number:,} labels that it was not trained on."
-    ),
-    Remark.GROUPED: Phrase("It holds out whole groups."),
-    Remark.NEAR_COPIES: Phrase(
-        "{number:,} of the labelled images are near-copies of each other, and were held out "
-        "together."
-    ),
+HOW_ESTIMATED: Phrases = {
+    Remark.FOLDS: "The estimate is by {number}-fold cross-validation.",
+    Remark.UNSEEN_LABELS: "The estimate is by cross-validation of the {number:,} labels that it "
+    "was not trained on.",
+    Remark.GROUPED: "It holds out whole groups.",
+    Remark.NEAR_COPIES: "{number:,} of the labelled images are near-copies of each other, and "
+    "were held out together.",
 }
-CAVEATS = {
-    Remark.NO_LABELS: Phrase("That is unknown until some images have labels."),
-    Remark.CHOSEN_LABELS: Phrase(
-        "The labelled images were chosen, not drawn at random, so they give no fair figure. An "
-        "audit gets one."
-    ),
-    Remark.UNCHECKED_CONFIDENCE: Phrase(
-        "It gives no confidence, since no label could be spared to check one on."
-    ),
-    Remark.NO_INTERVAL: Phrase(
-        "So few marked images cannot tell how far off that may be; {number:,} would."
-    ),
-    Remark.FEW_MASKS: Phrase(
-        "These images are too few or too different for a range, so others may score far lower or "
-        "higher. A range takes about {number:,} fully marked images, as examples or as --test."
-    ),
-    Remark.TOO_FEW_LABELS: Phrase(
-        "There are too few labels to tell: label at least three or four images for each class."
-    ),
-    Remark.TOO_FEW_GROUPS: Phrase(
-        "There are too few labels to tell: label at least three or four images in different groups "
-        "for each class."
-    ),
-    Remark.TOO_FEW_MASKS: Phrase("A figure takes two marked images with two classes each."),
-    Remark.NO_DEFECTS: Phrase(
-        "How many defects it misses is unknown; give some with --defective or --test."
-    ),
-    Remark.NO_SEPARATION: Phrase("The known defects do not show that it beats guessing."),
-    Remark.STROKES: Phrase(
-        "Only marked pixels count, so that says nothing of whole images. Give fully marked ones "
-        "as --test."
-    ),
-    Remark.FLATTERED: Phrase(FLATTERED),
+CAVEATS: Phrases = {
+    Remark.NO_LABELS: "That is unknown until some images have labels.",
+    Remark.CHOSEN_LABELS: "The labelled images were chosen, not drawn at random, so they give no "
+    "fair figure. An audit gets one.",
+    Remark.UNCHECKED_CONFIDENCE: "It gives no confidence, since no label could be spared to check "
+    "one on.",
+    Remark.NO_INTERVAL: "So few marked images cannot tell how far off that may be; {number:,} "
+    "would.",
+    Remark.FEW_MASKS: "These images are too few or too different for a range, so others may score "
+    "far lower or higher. A range takes about {number:,} fully marked images, as examples or as "
+    "--test.",
+    Remark.TOO_FEW_LABELS: "There are too few labels to tell: label at least three or four images "
+    "for each class.",
+    Remark.TOO_FEW_GROUPS: "There are too few labels to tell: label at least three or four images "
+    "in different groups for each class.",
+    Remark.TOO_FEW_MASKS: "A figure takes two marked images with two classes each.",
+    Remark.NO_DEFECTS: "How many defects it misses is unknown; give some with --defective or "
+    "--test.",
+    Remark.NO_SEPARATION: "The known defects do not show that it beats guessing.",
+    Remark.STROKES: "Only marked pixels count, so that says nothing of whole images. Give fully "
+    "marked ones as --test.",
+    Remark.FLATTERED: FLATTERED,
 }
-FAULTS = {
-    Remark.UNLIKE_ADDED: Phrase(
-        "{number:,} added images are unlike the others ({names}), so the figures and promises say "
-        "nothing of them. They are marked unlike in predictions.csv."
-    ),
-    Remark.NEAR_THRESHOLD: Phrase(
-        "{number:,} images are too close to call, and are marked for review. Look there first for "
-        "defects that it missed."
-    ),
+FAULTS: Phrases = {
+    Remark.UNLIKE_ADDED: "{number:,} added images are unlike the others ({names}), so the figures "
+    "and promises say nothing of them. They are marked unlike in predictions.csv.",
+    Remark.NEAR_THRESHOLD: "{number:,} images are too close to call, and are marked for review. "
+    "Look there first for defects that it missed.",
     Remark.DOUBTFUL_LABELS: Phrase(
         "Labels worth a second look ({number:,}): {names}.", "{} ({}, looks like {})", "findings"
     ),
     Remark.DOUBTFUL_GOOD: Phrase(
         "Among your good examples, look again at {names}.", section="defects"
     ),
-    Remark.DOUBTFUL_DEFECTS: Phrase(
-        "Look again at your known defects. They taught it what to reject, but unlike the test's, "
-        "they look much like good images to it."
-    ),
+    Remark.DOUBTFUL_DEFECTS: "Look again at your known defects. They taught it what to reject, "
+    "but unlike the test's, they look much like good images to it.",
     Remark.CONFUSED_CLASSES: Phrase(
         "Classes that are hard to tell apart: {names}.", "{} versus {}", "findings"
     ),
@@ -178,33 +150,22 @@ FAULTS = {
         "label yet.",
         section="findings",
     ),
-    Remark.SCARCE_TAGS: Phrase(
-        "Fewer than {number} labelled images have or lack {names}, so label more."
-    ),
-    Remark.NEVER_MARKED: Phrase("Nothing is marked as {names}, so nothing will be called so."),
-    Remark.MOSTLY_ANOMALOUS: Phrase(
-        "Most images are rejected: unless most have defects, the good ones do not cover how they "
-        "vary. Add good images of the other kinds."
-    ),
+    Remark.SCARCE_TAGS: "Fewer than {number} labelled images have or lack {names}, so label more.",
+    Remark.NEVER_MARKED: "Nothing is marked as {names}, so nothing will be called so.",
+    Remark.MOSTLY_ANOMALOUS: "Most images are rejected: unless most have defects, the good ones "
+    "do not cover how they vary. Add good images of the other kinds.",
 }
-HOW_DONE = {
-    Remark.TOKEN_BASELINE: Phrase(
-        "That is logistic regression on the frozen encoder at {number} px."
-    ),
-    Remark.PATCH_BASELINE: Phrase("That is logistic regression on the encoder's patches."),
-    Remark.COPIES: Phrase(
-        "{number:,} of the files are exact copies. They count in the predictions, but not again in "
-        "examples, audits, figures or shares."
-    ),
-    Remark.SIZES_DIFFER: Phrase("As the sizes differ, the encoders differ in more than learning."),
-    Remark.THRESHOLD: Phrase("An image is anomalous if it scores above {number:.3g}."),
-    Remark.MOVED_THRESHOLD: Phrase(
-        "An image is anomalous if it scores above {number:.3g}, where --recall put the threshold."
-    ),
-    Remark.TAKEN_AS_GOOD: Phrase(
-        "{number:,} unlabelled images that are as ordinary as the good ones also taught it what is "
-        "normal."
-    ),
+HOW_DONE: Phrases = {
+    Remark.TOKEN_BASELINE: "That is logistic regression on the frozen encoder at {number} px.",
+    Remark.PATCH_BASELINE: "That is logistic regression on the encoder's patches.",
+    Remark.COPIES: "{number:,} of the files are exact copies. They count in the predictions, but "
+    "not again in examples, audits, figures or shares.",
+    Remark.SIZES_DIFFER: "As the sizes differ, the encoders differ in more than learning.",
+    Remark.THRESHOLD: "An image is anomalous if it scores above {number:.3g}.",
+    Remark.MOVED_THRESHOLD: "An image is anomalous if it scores above {number:.3g}, where "
+    "--recall put the threshold.",
+    Remark.TAKEN_AS_GOOD: "{number:,} unlabelled images that are as ordinary as the good ones "
+    "also taught it what is normal.",
 }
 ALARMING = Remark.SAME_PICTURE, Remark.NO_SEPARATION, Remark.MOSTLY_ANOMALOUS
 

@@ -1,7 +1,7 @@
 """A scorecard in words, once, for the console, the report's first screen and the labelling page."""
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -145,7 +145,7 @@ def _quality(card: Scorecard) -> list[str]:
             said.append(phrases.OUT_OF_SCOPE.format(percent(card.unreached)))
         if warning := phrases.SIGNALS.get(card.signal or ""):
             said.append(warning.format(card.example_name))
-        elif each.baseline is not None:
+        if each.baseline is not None:
             usual = spelled(each.baseline, each.metric, each.basis)
             said.append(f"The usual method gets {usual}{phrases.AGAINST[each.against_baseline]}.")
         said += _beside_the_test(card, each)
@@ -232,7 +232,7 @@ def _wrong(card: Scorecard) -> list[Line]:
             kind = each.metric.name.lower()
             said.append(Line(f"It does worst on {name}, where the {kind} is {value}.", [kind]))
     own = [each for each in card.findings if isinstance(each.remark, str)]
-    return said + _findings(card, phrases.FAULTS) + [_line(e, Phrase(str(e.remark))) for e in own]
+    return said + _findings(card, phrases.FAULTS) + [_line(e, str(e.remark)) for e in own]
 
 
 def _mistake(card: Scorecard, each: Mistake) -> str:
@@ -308,16 +308,15 @@ def _worst_first(measure: Measure) -> list[tuple[str, str]]:
     return [(name, spelled(value, measure.metric, measure.basis)) for value, name in known]
 
 
-def _findings(
-    card: Scorecard, table: Mapping[Remark, Phrase], of_estimate: bool = False
-) -> list[Line]:
+def _findings(card: Scorecard, table: phrases.Phrases, of_estimate: bool = False) -> list[Line]:
     if of_estimate and not any(each.basis is Basis.HELD_OUT for each in card.figures):
         return []
     by_remark = {each.remark: each for each in card.findings}
     return [_line(by_remark[key], phrase) for key, phrase in table.items() if key in by_remark]
 
 
-def _line(finding: Finding, phrase: Phrase) -> Line:
+def _line(finding: Finding, phrase: str | Phrase) -> Line:
+    phrase = Phrase(phrase) if isinstance(phrase, str) else phrase
     names = [each if isinstance(each, str) else phrase.name.format(*each) for each in finding.names]
     number, listed = finding.number, listed_briefly(names, _NAMES)
     text = phrase.text.format(number=number, share=percent(number), names=listed)
@@ -325,7 +324,7 @@ def _line(finding: Finding, phrase: Phrase) -> Line:
 
 
 def _advice(card: Scorecard) -> list[Advice]:
-    """What mends a fault comes before the question's own steps, and no command comes twice."""
+    """What mends a fault comes before the question's own steps, and no flag comes twice."""
     if card.has(Remark.SAME_PICTURE):
         return [Advice("Check that these are the right files, and that --value-range suits them.")]
     # Where the labels as a whole are in doubt, so are the faults that were found with them.
@@ -341,7 +340,7 @@ def _advice(card: Scorecard) -> list[Advice]:
     for step in (*steps, *card.steps):
         if not isinstance(step, Advice):
             step = Advice(*(each.format_map(known) for each in phrases.STEPS[step]))
-        by_command.setdefault((step.verb or step.text, step.arguments), step)
+        by_command.setdefault((step.verb or step.text, step.arguments.partition(" ")[0]), step)
     return list(by_command.values())
 
 

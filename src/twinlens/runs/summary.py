@@ -100,18 +100,14 @@ def repeating_commands(run: FitRun, is_tuned: bool) -> list[str]:
     }
     flags |= {"stop_gradient": None if settings["stop_gradient"] else False}
     fit = spelled_command("fit", Resolved.model_validate(settings).images, "NEW", flags)
-    wishes, is_exported = run.said.wishes, "audit" in run.said.exports
-    audit = table_of(run, "audit") if is_exported else settings["audit"]
-    decided = ["--audit", str(audit)] if audit else []
-    decided += ["--max-error", str(wishes.max_error)] if wishes.max_error else []
-    decided += ["--recall", *map("{0[0]}={0[1]}".format, wishes.recall.items())] * bool(
-        wishes.recall
-    )
-    later = {"add": run.record.added, "refit": decided}
-    return [
-        fit,
-        *(shlex.join(["twinlens", verb, "NEW", *own]) for verb, own in later.items() if own),
-    ]
+    said, later = run.said, [["add", "NEW", *run.record.added]] * bool(run.record.added)
+    audit = table_of(run, "audit") if "audit" in said.exports else settings["audit"]
+    recall = [f"{name}={rate}" for name, rate in said.wishes.recall.items()]
+    asked = ["--audit", str(audit)] * bool(said.audit and audit)
+    asked += ["--max-error", str(said.wishes.max_error)] * bool(said.wishes.max_error)
+    asked += ["--recall", *recall] * bool(recall)
+    later += [["refit", "NEW", *asked]] * bool(asked)
+    return [fit, *(shlex.join(["twinlens", *words]) for words in later)]
 
 
 def job_seconds(stages: Mapping[str, float]) -> dict[str, float]:

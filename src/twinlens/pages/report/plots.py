@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,52 +13,7 @@ from twinlens.model.spaces.features import sample_positions
 from twinlens.questions.shared.evidence import Evidence
 
 _MOST_CURVES = 12
-_READINGS = {
-    "knn_accuracy": (
-        "kNN accuracy",
-        "How often a test image's nearest labelled images have its class. This is the curve "
-        "that says whether training helps: it should rise.",
-    ),
-    "loss": (
-        "Loss",
-        "How much the views of one image disagree. It should fall and level off, but a fall "
-        "alone does not prove that the encoder got better.",
-    ),
-    "effective_rank": (
-        "Effective rank",
-        "In how many independent ways the outputs differ. It may sink as images gather into "
-        "groups. Near 1 or 2, the encoder has collapsed and no longer tells them apart.",
-    ),
-    "output_std": (
-        "Output spread",
-        "How far apart different images stay. A slide towards 0 means that every image gets "
-        "the same answer.",
-    ),
-    "cross_entropy": (
-        "Cross-entropy",
-        "The part of the loss that asks a partial view to pick the same prototype as the whole "
-        "one. Lower is better.",
-    ),
-    "me_max": (
-        "Prototype imbalance",
-        "The ME-MAX part of the loss. It is 0 when all prototypes are used alike, and climbs "
-        "if a few take all the images.",
-    ),
-    "prior_divergence": (
-        "Gap to the prior",
-        "How far the use of the prototypes is from the long-tailed shares that were asked for. "
-        "Lower is better.",
-    ),
-    "lr": (
-        "Learning rate",
-        "How large each update is. It follows a plan made in advance, and often explains a bend "
-        "in the other curves.",
-    ),
-}
-_LOSS_WITH_LABELS = (
-    "How far the answers for one batch are from its labels and guesses. It jumps about, since "
-    "a batch is small. Only the verdict says whether the encoder got better."
-)
+_FIRST = "knn_accuracy", "loss", "effective_rank", "output_std"  # of the curves
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 322, 10, 158  # of a plot, in a chart of 340 by 196 px
 _MOST_POINTS = 200
 _FEWEST_LEFT = 10  # images, below which an error rate is noise
@@ -95,8 +50,7 @@ class Plot:
 
 @dataclass(frozen=True)
 class Curve:
-    title: str
-    reading: str
+    name: str  # in metrics.jsonl
     first: str
     last: str
     plot: Plot
@@ -104,8 +58,8 @@ class Curve:
 
 def draw_curves(records: Sequence[Mapping[str, Any]]) -> list[Curve]:
     """One for each quantity in the lines of metrics.jsonl."""
-    logged = dict.fromkeys(name for record in records for name in record)
-    names = [name for name in _READINGS | logged if name not in ("step", "epoch")]
+    logged = dict.fromkeys([*_FIRST, *(name for record in records for name in record)])
+    names = [name for name in logged if name not in ("step", "epoch")]
     curves = []
     for name in names:
         pairs = [(r["step"], r[name]) for r in records if isinstance(r.get(name), int | float)]
@@ -116,15 +70,10 @@ def draw_curves(records: Sequence[Mapping[str, Any]]) -> list[Curve]:
 
 def draw_tuning_curves(records: Sequence[Mapping[str, Any]]) -> list[Curve]:
     """A classifier's outputs are meant to gather, so their spread says nothing."""
-    shown = [{name: each.get(name) for name in ("step", "loss", "lr")} for each in records]
-    return [
-        replace(each, reading=_LOSS_WITH_LABELS) if each.title == _READINGS["loss"][0] else each
-        for each in draw_curves(shown)
-    ]
+    return [each for each in draw_curves(records) if each.name in ("loss", "lr")]
 
 
 def _curve(name: str, pairs: np.ndarray) -> Curve:
-    title, reading = _READINGS.get(name, (name, "Logged by the method."))
     spell = "{:.1%}".format if name == "knn_accuracy" else "{:.3g}".format
     first, last = spell(pairs[0, 1]), spell(pairs[-1, 1])
     if len(pairs) > _MOST_POINTS + 2:
@@ -138,7 +87,7 @@ def _curve(name: str, pairs: np.ndarray) -> Curve:
     x_ticks = {at: f"{at:,.0f}" for at in round_levels(0, end) if at <= end and at == round(at)}
     y_ticks = {at: f"{100 * at:.4g}%" if name == "knn_accuracy" else f"{at:.4g}" for at in levels}
     plot = Plot("step", "", x_ticks, y_ticks, pairs.tolist(), tuple(pairs[-1]), x_end=end)
-    return Curve(title, reading, first, last, plot)
+    return Curve(name, first, last, plot)
 
 
 def round_levels(low: float, high: float) -> list[float]:
