@@ -188,7 +188,7 @@ def test_draws_are_uniform_and_say_what_they_buy(made, run, capsys):
     )
     assert len(counts) == 600 and stats.chisquare(list(counts.values())).pvalue > 0.01
     assert 4 < np.var(list(counts.values())) < 6  # a binomial's 5
-    assert "±6.5 points at worst" in capsys.readouterr().err
+    assert "±5.6 points at worst" in capsys.readouterr().err
 
 
 def test_an_audit_grows_and_goes_on_where_the_answers_stopped(made, run, tmp_path):
@@ -237,6 +237,18 @@ def test_labels_for_other_classes_set_the_audit_aside(made, audited, tmp_path):
     assert list(summary["classes"]) == ["other", "red"] and "audit" not in summary
     assert list(summary["decisions"]) == ["max_error"]
     assert len(read_rows(audited / "earlier-tables/audit-1.csv")) == 300
+
+
+def test_a_new_class_ends_the_promises_until_the_audit_is_given_again(made, audited, tmp_path):
+    said = FitRun.open(audited).said
+    answers = {each.image.name: each.answer for each in said.audited}
+    red = [name for name, own in made.truth.items() if own == "red" and name not in answers]
+    summary = twinlens.refit(audited, add=dict.fromkeys(red[10:14], "rust"))
+    assert summary["decisions"]["max_error"]["obstacle"] == "outdated"
+    assert "accuracy" not in summary["audit"] and summary["classes"]["red"]["share"] is None
+    assert all(each.startswith("No promise") for each in twinlens.load(audited).promises)
+    assert "accuracy" not in twinlens.refit(audited, audit=dict([*answers.items()][:9]))["audit"]
+    assert twinlens.refit(audited, audit=answers)["audit"]["accuracy"] > 0.8
 
 
 def test_a_chosen_audit_is_not_merged_into_the_next_draw(made, run, tmp_path):

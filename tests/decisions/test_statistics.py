@@ -1,5 +1,7 @@
 """The promises and the intervals, against simulated truths and SciPy's own tests."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -97,6 +99,22 @@ def test_too_few_images_promise_nothing_and_the_stated_number_is_enough():
 def test_a_model_that_is_wrong_at_any_confidence_gets_no_promise():
     promise, below = review_cut(np.linspace(0, 1, 300), np.arange(300) % 3 > 0, 0.05)
     assert (promise.obstacle, promise.more_needed) == ("too many mistakes", None) and below > 1
+
+
+def test_the_promises_hold_where_a_scenes_images_err_together():
+    """Each is just too often wrong, and has five images."""
+    generator, broken = np.random.default_rng(0), []
+    for _ in range(200):
+        truth, chances = (np.repeat(each, 5, axis=0) for each in world(generator, 60, 2, [0.5] * 2))
+        wrong = np.repeat(generator.random(60) < 0.11, 5)
+        noisy = np.eye(2, dtype=bool)[chances.argmax(axis=1) ^ wrong]
+        error, recall = (
+            replace(audit_of(each, chances), units=np.arange(300) // 5) for each in (noisy, truth)
+        )
+        bar = decide(recall, Rule(), {0: 0.85}, None).rule.bars
+        is_short = bool(bar) and stats.norm.sf(bar[0][1], 1, 2**0.5) < 0.85
+        broken.append([decide(error, Rule(), {}, 0.1).review.obstacle is None, is_short])
+    assert (np.mean(broken, axis=0) <= [0.1, 0.06]).all()
 
 
 def test_no_cut_lies_among_equal_confidences():

@@ -168,11 +168,27 @@ def test_a_tag_has_an_evidence_map(made):
     assert drawn.shape == (16, 16) and drawn.std() > 0
 
 
-def test_an_audit_has_no_empty_answers_and_ends_with_a_new_tag(made, run, tmp_path):
-    rows = [(n, (t or "none") if at < 40 else "") for at, (n, t) in enumerate(made.truth.items())]
+@pytest.mark.parametrize("flag", ["add", "labels"])
+def test_after_a_new_tag_the_audit_serves_the_others(made, run, tmp_path, flag):
+    rows = [(name, tags or "none") for name, tags in made.truth.items()]
+    table = write_labels(tmp_path / "a.csv", rows[40:160] + [(name, "") for name, _ in rows[160:]])
+    twinlens.refit(run, audit=table, recall="red=0.8", max_error=0.4)
+
+    def with_odd(rows):
+        return [(n, t.replace("none", "") + ";odd" if int(n[:3]) % 2 else t) for n, t in rows]
+
+    more = write_labels(tmp_path / "t.csv", with_odd(rows[:50]))
+    summary = twinlens.refit(run, **{flag: more}, recall="odd=0.5")
     assert (
-        twinlens.refit(run, audit=write_labels(tmp_path / "a.csv", rows))["audit"]["images"] == 40
+        summary["classes"]["odd"]["labelled"] == 25 and summary["classes"]["odd"]["share"] is None
     )
-    more = [(name, f"{tags};odd" if int(name[:3]) % 2 else tags) for name, tags in rows[:40]]
-    summary = twinlens.refit(run, labels=write_labels(tmp_path / "t.csv", more), tags=True)
-    assert "audit" not in summary and summary["classes"]["odd"]["labelled"] == 20
+    assert (summary["audit"]["images"], summary["audit"]["unasked"]) == (120, ["odd"])
+    low, high = summary["classes"]["red"]["share_interval"]
+    assert low <= marks_of(made.truth.values())[:, 2].mean() <= high
+    decisions = summary["decisions"]
+    assert decisions["recall"]["red"]["promised"]
+    assert {decisions["recall"]["odd"]["obstacle"], decisions["max_error"]["obstacle"]} == {
+        "outdated"
+    }
+    summary = twinlens.refit(run, audit=write_labels(table, with_odd(rows[40:160])))
+    assert summary["decisions"]["recall"]["odd"]["promised"] and not summary["audit"]["unasked"]

@@ -38,8 +38,9 @@ def test_label_studio_gets_tasks_whose_annotations_come_back(colours, run, tmp_p
     out.write_text(json.dumps(exported))
     with pytest.raises(twinlens.InputError, match="holds something else"):
         twinlens.predict(run, colours.pool, out=out, format="label-studio")
+    before = labels(run)
     twinlens.refit(run, add=out)
-    assert labels(run) == colours.truth | {"030.png": "pink"}
+    assert labels(run) == before | {"030.png": "pink"}
 
 
 def test_cvat_gets_tags_that_stay_text(colours, run, tmp_path):
@@ -128,12 +129,13 @@ def test_a_copy_of_the_runs_own_predictions_corrects_it(colours, run, tmp_path):
     (table := tmp_path / "t.csv").write_text(
         (run / "predictions.csv").read_text().replace("red", "x")
     )
+    before = labels(run)
     for _ in range(2):
         twinlens.refit(run, add=table)
-    assert labels(run) == {name: own.replace("red", "x") for name, own in colours.truth.items()}
+    assert labels(run) == before | {n: "x" for n, own in colours.truth.items() if own == "red"}
 
 
-def test_unchecked_predictions_are_no_audit(colours, run, tmp_path):
+def test_unchecked_predictions_neither_score_the_model_nor_join_its_labels(colours, run, tmp_path):
     xml, tasks, table, folders = (
         tmp_path / name for name in ("a.xml", "t.json", "p.csv", "sorted")
     )
@@ -142,5 +144,25 @@ def test_unchecked_predictions_are_no_audit(colours, run, tmp_path):
     twinlens.predict(run, colours.pool, out=table, sort_into=folders)
     through_cvat(shutil.copy(xml, tmp_path / "b.xml"), ["red"], "red")
     for each in (xml, tmp_path / "b.xml", tasks, table, folders):
-        with pytest.raises(twinlens.InputError, match="--audit"):
-            twinlens.refit(run, audit=each)
+        for flag in ("audit", "test"):
+            with pytest.raises(twinlens.InputError, match=f"--{flag}"):
+                twinlens.refit(run, **{flag: each})
+    before = labels(run)
+    moved = next(path for path in sorted(folders.glob("red/*")) if path.name not in before)
+    moved.rename(folders / "blue" / moved.name)
+    for each in (xml, table, folders):
+        twinlens.refit(run, add=each)
+    assert labels(run) == before | {moved.name: "blue"}
+
+
+def test_predictions_as_labels_teach_and_give_no_figure_until_they_are_checked(run, tmp_path):
+    frame = pd.read_csv(run / "predictions.csv").assign(review=False, unlike=True)
+    audit = frame[["path", "label"]].sample(30, random_state=0)
+    summary = twinlens.refit(run, labels=frame, audit=audit, max_error=0.2)
+    assert summary["labels"] == 60 and summary["estimate"] is None and summary["test"]["images"]
+    assert "accuracy" not in summary["audit"] and not summary["decisions"]["max_error"]["promised"]
+    assert twinlens.refit(run)["estimate"] is None
+    summary = twinlens.refit(
+        run, labels=frame.drop(columns="confidence").rename(columns={"label": "x"})
+    )
+    assert summary["estimate"]["accuracy"] > 0.9 and summary["audit"]["accuracy"] > 0.9

@@ -57,7 +57,7 @@ def test_a_finished_fit_of_defects_is_made_private_by_repeating_it(tmp_path):
         assert not given_away(run)
 
 
-@pytest.mark.parametrize("rounds", [[120]])
+@pytest.mark.parametrize("rounds", [[120], [60, 60]])
 def test_the_reports_commands_repeat_the_audit_and_the_promises(
     tmp_path_factory, tmp_path, monkeypatch, rounds
 ):

@@ -130,13 +130,13 @@ def _sought(
 
 
 def _draw(fitted: FitRun, settings: SuggestSettings) -> list[ImageRef]:
-    question, said = able(fitted.said.question, Auditable, "--audit"), fitted.said
+    able((said := fitted.said).question, Auditable, "--audit")
     give_way_to_a_draw(fitted)
     fitted.log.note(drawn_on(said, fitted.manifest.distinct, settings.wanted, settings.seed))
     images = said.awaited[: settings.wanted]
     if len(images) < settings.wanted:
         console.say(f"Only {len(images):,} images are left to audit, not {settings.wanted:,}.")
     if images:
-        for line in what_it_buys(len(said.audit) + len(images), question.learns_from_audit):
+        for line in what_it_buys(len(said.audit) + len(images)):
             console.say(line)
     return images

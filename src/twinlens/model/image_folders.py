@@ -23,6 +23,7 @@ _FORBIDDEN = re.compile(r'[\x00-\x1f<>:"/\\|?*]|^[. ]|[. ]$')
 _DEVICE_NAMES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 _LONGEST_NAME = 200  # bytes
 _UNFINISHED = ".twinlens-unfinished"  # a folder, which also holds the copy being made
+UNCHECKED = ".twinlens-unchecked"  # a file, since other programs take any folder for a class
 FORMAT_VERSION = 1
 _MARKER = "twinlens_map"  # a text chunk, with the version and a checksum of the pixels
 _SOURCE = "twinlens_source"  # another, with the digest of the image
@@ -59,6 +60,7 @@ def copy_into_classes(images: Sequence[ImageRef], labels: Sequence[str], folder:
             partial.write_bytes(image.read_bytes())
             partial.rename(target)
             bar.advance()
+        (folder / UNCHECKED).write_text("A model sorted these. Delete this once all are checked.\n")
         shutil.rmtree(partial.parent)
 
 

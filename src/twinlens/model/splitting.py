@@ -4,7 +4,7 @@ The user's groups and near-copies are joined into units, and a unit is only ever
 Every estimate, audit, tuning and student is split here.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -37,11 +37,21 @@ class Splitter:
     space: Space
     rows: np.ndarray  # (l,) positions among the points
     groups: np.ndarray  # (l,) numbers from 0, equal for images of one slide, patient or scene
+    nearer: float = 1.0  # less for a stricter idea of a near-copy
 
     @cached_property
     def units(self) -> np.ndarray:
         """Each example's unit, whatever its answer."""
         return self._joined(np.zeros(len(self.rows), np.int64), self._floor)[0]
+
+    @property
+    def scenes(self) -> np.ndarray:
+        """Units that are no independent trials. Where images vary in few ways, many lie near each
+        other by chance, so these must be nearer than 1 in 100 of the ordinary neighbours would."""
+        space, ordinary = self.space, self.space.within_class(ORDINARY_NEIGHBOUR)
+        twice = space.distances(self.rows, space.neighbours[self.rows, : 2 * ordinary][:, -1])
+        halving = np.median(space.reach(self.rows, ordinary) / np.maximum(twice, 1e-9))
+        return replace(self, nearer=min(halving ** np.log2(100) / _NEARER, 1)).units
 
     def units_within(self, classes: np.ndarray) -> tuple[np.ndarray, list[int]]:
         """With only the near-copies of one class joined.
@@ -96,7 +106,7 @@ class Splitter:
     def _pairs(self, floor: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Examples, the points that are near-copies of them, and how near; the nearest first."""
         near, distances, reach = self._neighbours
-        found = are_near(distances, reach, floor)
+        found = are_near(distances, self.nearer * reach, floor)
         order = np.argsort(distances[found], kind="stable")
         return np.nonzero(found)[0][order], near[found][order], distances[found][order]
 

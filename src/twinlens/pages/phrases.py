@@ -38,6 +38,9 @@ AUDIT_DOUBTS = {
     "gaps": "in the order of the draw, {passed_over:,} of its first {drawn:,} images have no "
     "answer, and they may be the hard ones",
     "unlike": "the images have changed since the audit",
+    "guesses": "some labels are a model's own guesses, which may repeat its answers",
+    "outdated": "it was answered before there was a class {name}. Correct any such images in its "
+    "table and give all of it to refit --audit again, or draw a new one",
     "suggested": "many of its images were picked by suggest or the labelling page",
     "even": "it has exactly as many images of each class",
     "lopsided": "the model calls {own:.0%} of it {name}, and {usual:.0%} of the others",
@@ -48,6 +51,7 @@ OBSTACLES = {
     "no audit": "that takes a random audit",
     "unlike": AUDIT_DOUBTS["unlike"],
     "not random": "the audit is no random sample",
+    "outdated": "a class or a tag is newer than the audit",
     "too few": "the audit is too small",
     "too many mistakes": "even the answers that it is surest of are too often wrong",
     "conflict": "an earlier --recall takes too many of its images",
@@ -108,6 +112,8 @@ HOW_ESTIMATED: Phrases = {
 }
 CAVEATS: Phrases = {
     Remark.NO_LABELS: "That is unknown until some images have labels.",
+    Remark.GUESSED_LABELS: "{number:,} labels may be a model's own guesses, so only --test can "
+    "judge it. If a person has checked them all, give them again without a confidence column.",
     Remark.CHOSEN_LABELS: "The labelled images were chosen, not drawn at random, so they give no "
     "fair figure. An audit gets one.",
     Remark.UNCHECKED_CONFIDENCE: "It gives no confidence, since no label could be spared to check "

@@ -62,11 +62,12 @@ class Examples(Generic[Answer]):
     drawn: Collection[str] = ()  # the keys of those in the audit that twinlens drew
     suggested: Collection[str] = ()  # of those that it picked
     wishes: Wishes = field(default_factory=Wishes)
+    newer_than_audit: Sequence[str] = ()  # classes
 
     @classmethod
     def of(cls, said: Said, asked: Asked) -> "Examples[Any]":
-        suggested = set(said.suggested)
-        return cls(asked, said.train, said.tested, said.audited, said.drawn, suggested, said.wishes)
+        roles, suggested = (said.train, said.tested, said.audited), set(said.suggested)
+        return cls(asked, *roles, said.drawn, suggested, said.wishes, said.newer_than_audit)
 
     @property
     def question(self) -> "Question[Answer, Any]":

@@ -100,10 +100,11 @@ class AuditSample:
     images: int
     passed_over: int
     doubt: AuditDoubt | None
+    unasked: Sequence[str] = ()  # tags that came after it, and that its figures leave out
 
     @property
     def seems_chosen(self) -> bool:
-        return self.doubt is not None and self.doubt.sign not in ("gaps", "unlike")
+        return self.doubt is not None and self.doubt.sign not in ("gaps", "unlike", "guesses")
 
     @property
     def tells(self) -> bool:
@@ -131,6 +132,7 @@ class RecallPromise(StatedPromise):
     audited: int | None = None  # this and the rest take a random audit
     provable: float | None = None
     false_alarm_rate: float | None = None
+    false_alarm_interval: Interval | None = None
     false_alarms: int | None = None
     false_alarms_before: int | None = None
 
@@ -151,6 +153,7 @@ class Remark(Enum):
     NO_INTERVAL = auto()
     FEW_MASKS = auto()
     TOO_FEW_LABELS = auto()
+    GUESSED_LABELS = auto()
     TOO_FEW_GROUPS = auto()
     TOO_FEW_MASKS = auto()
     NO_DEFECTS = auto()

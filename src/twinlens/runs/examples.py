@@ -29,6 +29,8 @@ class Example(Generic[Answer]):
     """The slide, patient or scene that the image comes from."""
     origin: str = field(default="", compare=False)
     """The table or folder that gave it, or the page."""
+    is_guess: bool = False
+    """It may be a model's own answer, since nothing shows that a person has checked it."""
 
     def says_as(self, other: "Example[Answer] | None") -> bool:
         return other is not None and (self.answer, self.group) == (other.answer, other.group)
@@ -81,7 +83,7 @@ class NamedAnswers(AnswerFormat[Answer], ABC):
         return ()
 
     def examples(self, rows: Iterable[LabelledImage]) -> list[Example[Answer | None]]:
-        return [Example(row.image, self.parse(row.label), row.group) for row in rows]
+        return [Example(r.image, self.parse(r.label), r.group, is_guess=r.is_guess) for r in rows]
 
     def names(self, examples: Iterable[Example[Answer]]) -> list[str]:
         answers = {each.answer for each in examples if each.answer is not None}

@@ -148,7 +148,7 @@ def _after(said: Said, step: Step) -> Said:
 def _with_origin(change: Any, origin: str) -> Change:
     if not hasattr(change, "rows"):
         return change
-    return replace(change, rows=[Example(e.image, e.answer, e.group, origin) for e in change.rows])
+    return replace(change, rows=[replace(each, origin=origin) for each in change.rows])
 
 
 def _stored(step: Step) -> dict[str, Any]:
@@ -157,7 +157,7 @@ def _stored(step: Step) -> dict[str, Any]:
     def value(given: object) -> object:
         if isinstance(given, Example):
             answer = None if given.answer is None else answers.stored(given.answer)
-            return [given.image.to_json(), answer, given.group]
+            return [given.image.to_json(), answer, given.group, *[True] * given.is_guess]
         if isinstance(given, ImageRef):
             return given.to_json()
         if isinstance(given, list | tuple):
@@ -177,9 +177,9 @@ def _loaded(line: dict[str, Any], find: Callable[[ImageRef], ImageRef]) -> Step:
     def image(stored: list[Any]) -> ImageRef:
         return find(ImageRef.from_json(stored))
 
-    def example(stored: list[Any], answer: Any, group: str | None) -> Example[Any]:
+    def example(stored: list[Any], answer: Any, group: str | None, *is_guess: bool) -> Example[Any]:
         answer = None if answer is None else answers.loaded(answer)
-        return Example(image(stored), answer, group, line["origin"])
+        return Example(image(stored), answer, group, line["origin"], *is_guess)
 
     readers: dict[str, Callable[[Any], object]] = {
         "rows": lambda rows: [example(*row) for row in rows],

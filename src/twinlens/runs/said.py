@@ -32,11 +32,12 @@ class Said:
     sample: list[ImageRef] = field(default_factory=list)  # the audit's images, in their order
     drawn: set[str] = field(default_factory=set)  # those of them that twinlens drew
     taught_names: set[str] = field(default_factory=set)  # of the examples, when the audit began
-    auditors_names: set[str] = field(default_factory=set)  # those, and any that the audit brought
+    auditors_names: set[str] = field(default_factory=set)  # that all of its answers could choose
     withdrawn: Keyed = field(default_factory=dict)  # examples, on the page or by an edit
     wishes: Wishes = Wishes()
     skipped: dict[str, ImageRef] = field(default_factory=dict)
     suggested: dict[str, ImageRef] = field(default_factory=dict)  # and so no random sample
+    found: set[str] = field(default_factory=set)  # those of them that a search for a class gave
     sought: str | None = None  # the class of the last list, if --like made it
     listed: Sequence[ImageRef] = ()
     refused: list[Example[str]] = field(default_factory=list)  # each is no member of that class
@@ -80,6 +81,16 @@ class Said:
     def awaited(self) -> list[ImageRef]:
         return [image for image in self.sample if image.key not in self.audit]
 
+    @property
+    def guesses(self) -> int:
+        return sum(each.is_guess for each in self.teach.values())
+
+    @property
+    def newer_than_audit(self) -> list[str]:
+        """Classes whose images the audit may call something else. A tag it just leaves open."""
+        is_asked = self.audit and self.question == "classes"
+        return sorted({*self.names(self.train)} - self.auditors_names) if is_asked else []
+
     def names(self, examples: Iterable[Example[Any]]) -> list[str]:
         return self.answers.names(examples) if isinstance(self.answers, NamedAnswers) else []
 
@@ -119,12 +130,13 @@ class Put:
     rows: Rows
 
     def apply(self, said: Said) -> None:
-        _leave_open(said, self.rows)
+        _leave_open(said, self.rows, is_audit=self.role == "audit")
         own, other = (said.teach, said.audit) if self.role == "teach" else (said.audit, said.teach)
         if self.role == "audit":
-            if not said.audit:
-                said.taught_names, said.auditors_names = set(said.names(said.train)), set()
-            said.auditors_names |= {*said.taught_names, *said.names(self.rows)}
+            taught = set(said.names(said.train))
+            if said.audit.keys() <= keyed(self.rows).keys():  # its first answers, or all again
+                said.taught_names, said.auditors_names = taught, set(taught)
+            said.auditors_names |= set(said.names(self.rows)) - taught
         for each in self.rows:
             earlier = own.pop(key := each.image.key, None)  # so that the latest comes last
             if self.role == "teach":
@@ -134,11 +146,12 @@ class Put:
                     said.withdrawn[key] = each
             if each.origin == PAGE and not earlier and each.answer is not None:
                 said.suggested[key] = each.image
+                said.found |= {key} if len(self.rows) > 1 else set()  # from the grid
             if each.answer is not None:
                 own[key] = each
                 said.skipped.pop(key, None)
                 if key in other:
-                    other[key] = replace(other[key], answer=each.answer)
+                    other[key] = replace(other[key], answer=each.answer, is_guess=False)
 
 
 @dataclass(frozen=True)
@@ -218,7 +231,10 @@ class Restart:
         said.dormant |= keyed(said.teach.pop(i.key) for i in self.images if i.key in said.teach)
         said.test_of_fit = {}
         Replace("audit").apply(said)
-        said.test, said.suggested, said.listed, said.sought = {}, {}, (), None
+        said.test, said.listed, said.sought = {}, (), None
+        own = {e.image.key for e in (*said.train, *said.dormant.values()) if e.origin == PAGE}
+        said.suggested = {key: image for key, image in said.suggested.items() if key in own}
+        said.found &= own
         said.wishes, said.is_restarted = Wishes(), True
 
 
@@ -296,6 +312,7 @@ class Offer:
 
     def apply(self, said: Said) -> None:
         said.suggested |= {image.key: image for image in self.images}
+        said.found |= {image.key for image in self.images if self.sought}
         said.listed, said.sought = self.images, self.sought
 
 
@@ -334,8 +351,9 @@ Answering = Put | Replace | FitTable | FitTest | Restart | Rename | Skip | Refus
 Change = Answering | Draw | Wish | Offer | Keys | Exported | Learn
 
 
-def _leave_open(said: Said, rows: Rows, but: Collection[str] = ()) -> None:
-    """What was said before these rows brought a tag says nothing of it. The audit is set aside."""
+def _leave_open(said: Said, rows: Rows, but: Collection[str] = (), is_audit: bool = False) -> None:
+    """What was said before these rows brought a tag says nothing of it. An audit's own answers
+    name a tag where it first shows."""
     if not isinstance(tags := said.answers, TagSets):
         return
 
@@ -343,13 +361,22 @@ def _leave_open(said: Said, rows: Rows, but: Collection[str] = ()) -> None:
         return [name for name in names if not any(name in e.answer for e in examples.values())]
 
     new = lacking(lacking(tags.names(rows), said.teach), said.audit)
-    for part, names in ((said.teach, new), (said.test, lacking(new, said.test))):
-        for key in [key for key in (part if names else ()) if key not in but]:
+    parts = (said.teach, new), (said.test, lacking(new, said.test))
+    for part, names in parts if is_audit else (*parts, (said.audit, new)):
+        for key in [k for k in (part if names else ()) if k not in but or part is said.audit]:
             part[key] = replace(part[key], answer=tags.left_open(part[key].answer, names))
 
 
 def _teach_beside_audit(said: Said, rows: Rows) -> None:
-    """The audit overrules a whole table."""
+    """The audit overrules a whole table, which only settles the tags that it leaves open."""
     for each in rows:
-        audited = said.audit.get(each.image.key)
-        said.teach[each.image.key] = replace(each, answer=audited.answer) if audited else each
+        if audited := said.audit.get(key := each.image.key):
+            answer = audited.answer
+            if isinstance(tags := said.answers, TagSets) and (unknown := {*tags.open_in(answer)}):
+                given = [*tags.names_in(answer), *unknown & {*tags.names_in(each.answer)}]
+                answer = tags.left_open(
+                    tags.of_names(given), unknown & {*tags.open_in(each.answer)}
+                )
+            said.audit[key] = replace(audited, answer=answer)
+            each = replace(each, answer=answer, is_guess=False)
+        said.teach[key] = each

@@ -18,6 +18,7 @@ class LabelledImage:
     label: str
     group: str | None = None
     """The slide, patient or scene that the image comes from."""
+    is_guess: bool = False
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,6 @@ class Labels:
     header: list[str] = field(default_factory=list)
     tool: str = ""
     """What they were converted from."""
-    guesses: int = 0
-    """How many labels a tool's file does not show to be a person's."""
     garbled: str = ""
     """The warning, if a code page had to be guessed. It may explain a problem."""
     _first: dict[str, tuple[LabelledImage, str]] = field(default_factory=dict, repr=False)

@@ -29,7 +29,7 @@ _GROUP_NAMES = ("group", "groupid")
 _PART_NAMES = ("split", "subset", "set", "dataset", "partition", "usage", "phase", "fold")
 _OTHER_NAMES = (
     *("confidence", "score", "probability", "reason", "note", "comment", "split", "fold"),
-    *("date", "size", "width", "height", "url", "patient", "slide"),
+    *("date", "size", "width", "height", "url", "patient", "slide", "review", "unlike"),
 )
 _INDEX_NAMES = ("", "unnamed0", "index")
 _HEADER_WITHIN_ROWS, _PROBED_ROWS = 50, 40

@@ -149,6 +149,5 @@ def _join(labels: Labels, table: Labels) -> None:
         labels.add(item, str(table.source))
     for name in ("notices", "warnings", "blank", "problems", "unmatched"):
         getattr(labels, name).extend(getattr(table, name))
-    labels.guesses += table.guesses
     labels.header, labels.tool = table.header, table.tool
     labels.garbled = labels.garbled or table.garbled

@@ -67,19 +67,13 @@ def read_table(
     # A table whose every path holds from its own folder was written from there.
     is_from_table = cache(lambda: all(map(matcher.from_table, paths)))
     overruled, loosely = None, []
-    labels.guesses = sum(row.is_guess for row in rows if columns.label_of(row))
-    if labels.guesses and flag != "--audit":
-        labels.notices.append(
-            f"{where}: {labels.guesses:,} labels are as a model or an upload left them, and count "
-            "as checked."
-        )
     fitting = images_of(rows, columns, matcher, source, flag)
     for row, path, label, found in zip(rows, paths, written, fitting, strict=True):
         if len(found) > 1 and is_from_table() and len(matcher.from_table(path)) == 1:
             found, overruled = matcher.from_table(path), path
         if len(found) == 1:
             group = composed(cell(row, columns.group)) if columns.group is not None else ""
-            item = LabelledImage(found[0], composed(label), group or None)
+            item = LabelledImage(found[0], composed(label), group or None, _is_guess(row, columns))
             labels.add(item, f"row {row.number}", row.annotator)
             if path != found[0].name and _file_name(path) != _file_name(found[0].name):
                 loosely.append(f"{path} to {found[0].name}")
@@ -108,6 +102,14 @@ def read_table(
     empty = (cell(row, columns.path) for row in columns.body if not columns.label_of(row))
     labels.blank = [LabelledImage(image, "") for image in map(matcher.by_name.get, empty) if image]
     return labels
+
+
+def _is_guess(row: Row, columns: Columns) -> bool:
+    """A table of predictions has a confidence of 1 for a label, but also for a far-off score."""
+    if "confidence" not in (header := [name.lower() for name in columns.header]):
+        return row.is_guess
+    confidence = cell(row, header.index("confidence"))
+    return "score" in header or bool(re.fullmatch(r"|nan|0([.,]\d*)?|[\d.,]+[eE]-\d+", confidence))
 
 
 def _labelled_rows(columns: Columns, labels: Labels, keep_blank: bool) -> list[Row]:

@@ -89,23 +89,12 @@ def read_audit_table(
 ) -> list[LabelledImage]:
     """In the table's order, with the rows that have no answer. `known` are the run's names."""
     table = read_labels(source, images, reading, flag="--audit", keep_blank=True, tags=tags)
-    if table.guesses:
-        raise InputError(
-            f"--audit {source} has {table.guesses:,} labels that a model or an upload put there, "
-            "and nothing shows that a person has checked them. Audit without predictions, as "
-            "twinlens label --audit does."
-        )
     names = {image.name for image in images.images}
     is_copy = (item.image.name not in names for item in table.items)
     if not table.header and Path(source).is_dir() and any(is_copy):
         raise InputError(
             f"--audit {source} has copies in class folders, as predict --sort-into makes them. "
             "Give the table of suggest --audit, filled in."
-        )
-    if "confidence" in table.header:
-        raise InputError(
-            f"--audit {source} has a confidence column, so its labels seem to be a model's own. "
-            "If a person has checked every row, remove that column."
         )
     table.tell()
     rows = table.items if reading.as_written else as_audited(table.items, known)

@@ -17,6 +17,7 @@ from twinlens.data.datasets.sources import ImageRef, ImageSet, identified, is_in
 from twinlens.data.tables.labels import NoLabels, read_labels
 from twinlens.data.tables.matching import Matcher
 from twinlens.errors import InputError
+from twinlens.model.image_folders import UNCHECKED
 from twinlens.model.spaces.by_encoder import ENCODERS_OF
 from twinlens.questions.base import Asking, Examples, ExampleSource, question_named
 from twinlens.runs.examples import Example, NamedAnswers
@@ -26,6 +27,11 @@ from twinlens.runs.points import PointSet, load_points
 from twinlens.runs.record import Asked
 from twinlens.runs.run import Run
 from twinlens.runs.said import EDIT, Change, Exported, Put, Role, differing, keyed
+
+IF_CHECKED = (
+    "If a person has checked every one, give them in a table without a confidence column, or "
+    f"delete the file {UNCHECKED} from their sorted folders."
+)
 
 
 def points_for(run: FitRun, examples: Examples[Any], reading: ReadingSettings) -> PointSet:
@@ -64,6 +70,14 @@ def read_examples(
     else:
         rows = question_named(name).read(source)
         images = identified([each.image for each in rows])
+    # The folders of --sort-into may be given whole, or a class's alone.
+    if any((e / UNCHECKED).exists() for p in source.paths if p.is_dir() for e in (p, p.parent)):
+        rows = [replace(each, is_guess=True) for each in rows]
+    if source.flag in ("--test", "--audit") and (count := sum(e.is_guess for e in answered(rows))):
+        raise InputError(
+            f"{source.flag} {source.path} has {count:,} labels that seem to be a model's own, and "
+            f"so cannot judge one. Label the images without seeing predictions. {IF_CHECKED}"
+        )
     if run is not None:
         images = known_to(run, images)
     return once_each([replace(e, image=i) for e, i in zip(rows, images, strict=True)], source.flag)

@@ -13,7 +13,7 @@ from twinlens.data.datasets.sources import is_intact
 from twinlens.errors import InputError
 from twinlens.jobs.stages.examples import points_for, require_enough, require_kept
 from twinlens.jobs.stages.publishing import publish
-from twinlens.jobs.stages.revising import settle_audit
+from twinlens.jobs.stages.revising import settle_wishes
 from twinlens.jobs.stages.tuning import Request, tune
 from twinlens.questions.base import Examples, question_named
 from twinlens.questions.shared.splitting import already_taught
@@ -33,7 +33,7 @@ def conclude(
     run: FitRun, asked: Asked, reading: ReadingSettings, request: Request | None = None
 ) -> Summary:
     """Of all that has been said. The caller holds the lock. A `request` first tunes the encoder."""
-    settle_audit(run)
+    settle_wishes(run)
     ended = {"audit": not run.said.audit, "test": not run.said.test}
     flags = {name: value for name, value in asked.flags.items() if not ended.get(name)}
     asked = question_named(asked.question).settled(run, replace(asked, flags=flags))
@@ -130,6 +130,8 @@ def _write(
     is_mixed = any(each.origin != first for each in said.train)
     if isinstance(said.answers, NamedAnswers) and is_mixed and "teach" not in roles:
         roles.append("teach")  # no one table holds them all
+    if len({each.origin for each in said.audit.values()}) > 1 and "audit" not in roles:
+        roles.append("audit")
     outdated = run.log.as_saved.exports
     tables = [table_of(run, role) for role in roles]
     with run.timing("results"), DeferredInterrupts(), run.replacing_results(tables):

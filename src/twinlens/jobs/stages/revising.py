@@ -23,6 +23,7 @@ from twinlens.data.tables.slips import slips
 from twinlens.data.tables.tags import tags_in
 from twinlens.errors import InputError, nearest_name_hint
 from twinlens.jobs.stages.examples import answered, asked_by, read_examples, read_test, take_edits
+from twinlens.jobs.stages.guesses import corrections
 from twinlens.questions.base import Auditable, ExampleSource, Labellable, able, question_named
 from twinlens.runs.examples import Example
 from twinlens.runs.exports import is_edited, keep_earlier_audit, keep_earlier_examples, table_of
@@ -76,7 +77,7 @@ def revise(run: FitRun, settings: RefitSettings) -> Asked:
     if settings.sources:
         _replace(run, answered(rows), new, str(as_paths(getattr(settings, settings.sources[0]))[0]))
     elif settings.add is not None:
-        _add(run, rows, str(settings.add))
+        _add(run, corrections(run, rows, settings), str(settings.add))
         asked = replace(asked, flags={source_flag(asked.question): str(settings.add)} | asked.flags)
     known = [*run.said.with_names(run.said.known, new), *run.said.known]
     if settings.audit is not None:
@@ -112,12 +113,11 @@ def take_edits_or_set_aside(run: FitRun, reading: ReadingSettings) -> None:
             run.log.note(Exported(role, table.name, digest_of(table)))
 
 
-def settle_audit(run: FitRun) -> None:
-    """Set it aside if the names have changed under it. A promise needs its class."""
+def settle_wishes(run: FitRun) -> None:
+    """A promise needs its class."""
     said = run.said
     if not isinstance(question := question_named(said.question), Auditable):
         return
-    _check_audit(run, question, set(question.names(said.train)), False)
     names, recall = question.names(said.known), said.wishes.recall
     if lost := [name for name in recall if name not in names]:
         console.say(f"--recall is off for {listed_briefly(lost)}, which the labels now lack.")
@@ -126,11 +126,12 @@ def settle_audit(run: FitRun) -> None:
 
 
 def give_way_to_a_draw(run: FitRun) -> None:
-    """An audit that is no random sample cannot go on as one."""
-    if not (run.record.audit_seems_chosen and run.said.audit) or run.said.drawn:
+    """An audit that is no random sample, or older than a class, cannot go on."""
+    seems_chosen = run.record.audit_seems_chosen and run.said.audit and not run.said.drawn
+    if not (seems_chosen or run.said.newer_than_audit):
         return
     if able(run.said.question, Auditable, "An audit").learns_from_audit:
-        console.say("The earlier audit was no random sample, and becomes ordinary labels.")
+        console.say("The earlier audit proves nothing, and becomes ordinary labels.")
         run.log.note(Put("teach", list(run.said.audit.values())), origin="the audit")
     run.log.note(Replace("audit"))
     keep_earlier_audit(run, run.log.as_saved)
@@ -212,13 +213,13 @@ def _replace(run: FitRun, rows: list[Example[Any]], new: Mapping[str, str], orig
     said = run.said
     if isinstance(question := question_named(said.question), Labellable):
         now = set(question.names(said.with_names(rows, new)))
-        _check_audit(run, question, now, True, new)
+        _check_audit(run, question, now, new)
         tested = {new.get(name, name) for name in question.names(said.tested)}
         if tested and not tested & now:
             console.say("The run's test has none of the new names, and is no longer scored.")
             run.log.note(Replace("test"))
     _tell_corrections(_OVERRULES, said, keyed(rows), said.audit)
-    if differing(keyed(rows), said.teach) or len(rows) != len(said.teach):
+    if said.guesses or differing(keyed(rows), said.teach) or len(rows) != len(said.teach):
         run.log.note(Replace("teach", rows), origin=origin)
 
 
@@ -226,7 +227,7 @@ def _add(run: FitRun, rows: list[Example[Any]], origin: str) -> None:
     said, given = run.said, answered(rows)
     groups = {key: each.group for key, each in said.teach.items()}
     given = [replace(e, group=e.group or groups.get(e.image.key)) for e in given]
-    news = differing(keyed(given), said.teach)
+    news = differing(keyed(given), keyed(each for each in said.train if not each.is_guess))
     corrected = sum(each.image.key in said.teach for each in news)
     counts = {
         "corrected": corrected,
@@ -294,32 +295,16 @@ def _wish(run: FitRun, settings: RefitSettings) -> None:
     run.log.note(Wish(Wishes(settings.wanted_error(said.wishes.max_error), rates)))
 
 
-def _check_audit(
-    run: FitRun, question: Auditable, now: set[str], replaces: bool, new: Mapping[str, str] = {}
-) -> None:
+def _check_audit(run: FitRun, question: Auditable, now: set[str], new: Mapping[str, str]) -> None:
     """Against the names that the labels have `now`, which are `new` for some of the run's."""
-    said = run.said
-    audited, taught, known = (
+    audited, taught = (
         {new.get(name, name) for name in each}
-        for each in (question.names(said.audited), said.taught_names, said.auditors_names)
+        for each in (question.names(run.said.audited), run.said.taught_names)
     )
-    unseen = sorted(now - known - audited if question.answers.exclusive else now - known)
     gone = sorted((audited & taught if audited & now else audited) - now)
-    if not said.audit or not (unseen or (gone and replaces)):
-        return
-    if gone or not question.answers.exclusive:
-        why = (
-            f"the new labels lack {listed_briefly(gone)}"
-            if gone
-            else f"it says nothing of {listed_briefly(unseen)}"
-        )
-        console.say(f"The audit is set aside, since {why}.")
+    if run.said.audit and gone:
+        console.say(f"The audit is set aside, since the new labels lack {listed_briefly(gone)}.")
         run.log.note(Replace("audit"))
-    elif not replaces and set(unseen) - set(question.names(run.log.as_learnt.train)):
-        console.warn(
-            f"The audit has no {listed_briefly(unseen)}. If it calls such images something else, "
-            "its figures are wrong: correct its table, or add --drop-audit."
-        )
 
 
 def _tell_corrections(words: str, said: Said, earlier: Keyed, later: Keyed) -> None:

@@ -17,7 +17,10 @@ _FEWEST_OTHERS = 20
 
 REFERENCE = 3000  # unlabelled images, on which the folds' scores are matched
 _FEWEST_REFERENCE = 100
-CROSS_FITTED_WORTH = 0.75  # with 1, the accuracy's 95% interval holds in only 93% of audits
+
+Sign = Literal[
+    "gaps", "unlike", "guesses", "outdated", "suggested", "even", "lopsided", "surer", "less sure"
+]
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,8 @@ class Audit:
     """Which audited images, and then which of that sample, have no group or near-copy among the
     examples. Only those are answered alike, since an audited image's are withheld."""
     reference_alone: np.ndarray | bool = True
+    units: np.ndarray | None = None  # (n,): equal for the images of a group, and for near-copies
+    asked: np.ndarray | bool = True  # (classes,): false for a tag that came after the answers
 
     @classmethod
     def untaught(cls, truth: np.ndarray, answered: np.ndarray, probabilities: np.ndarray) -> Self:
@@ -74,10 +79,10 @@ class Audit:
         none = probabilities[:0]
         return cls(truth, answered, [Fold(np.arange(len(truth)), probabilities, none)], none)
 
-    @property
-    def worth(self) -> float:
-        """Of each answer, in independent trials. Folds share their labels, and so err together."""
-        return CROSS_FITTED_WORTH if len(self.folds) > 1 else 1.0
+    def worth(self, among: np.ndarray | slice = slice(None)) -> float:
+        """Of each of these answers, in independent trials, if a unit errs as one (Kish 1965)."""
+        sizes = np.bincount(self.units[among]) if self.units is not None else np.ones(1)
+        return float(sizes.sum() / (sizes**2).sum()) if sizes.any() else 1.0
 
     def joined(self, of_folds: list[np.ndarray]) -> np.ndarray:
         """In the audit's order."""
@@ -101,7 +106,7 @@ class Audit:
             others = Judged.unknown(own_rule, fold.reference).confidence
             columns = [*map(_matched, own.leads.T, leads.T, final.leads.T)]
             confidence = _matched(own.confidence, others, final.confidence)
-            parts.append((own.said, confidence, np.stack(columns, axis=1)))
+            parts.append((own.said & self.asked, confidence, np.stack(columns, axis=1)))
         return Judged(self.truth, *(self.joined([*each]) for each in zip(*parts, strict=True)))
 
 
@@ -113,10 +118,10 @@ def _matched(values: np.ndarray | float, own: np.ndarray, other: np.ndarray) -> 
 
 @dataclass(frozen=True)
 class AuditDoubt:
-    """Why an audit seems no random sample."""
+    """Why an audit proves nothing. Most signs say that it seems no random sample."""
 
-    sign: Literal["gaps", "suggested", "even", "lopsided", "surer", "less sure"]
-    name: str | None = None  # the class that is lopsided
+    sign: Sign
+    name: str | None = None  # the class that is lopsided, or newer than the audit
     own: float = 0.0  # the share of the audit that the model gives that class
     usual: float = 0.0  # and of the other images
 

@@ -21,7 +21,7 @@ _SLACK = 1e-3  # in log odds, so that rounding cannot lose the image that placed
 _GROWTHS = 1.25 ** np.arange(1, 14)  # of the audit, that are tried
 _WORTH_KEEPING = 0.2  # of the images
 
-Obstacle = Literal["no audit", "too few", "too many mistakes", "conflict"]
+Obstacle = Literal["no audit", "too few", "too many mistakes", "conflict", "outdated"]
 
 
 @dataclass(frozen=True)
@@ -49,34 +49,46 @@ def decide(
     judged = plain = audit.judged(rule)
     promises, review = {}, None
     for kind, wanted in recall.items():
+        if not np.broadcast_to(audit.asked, audit.truth.shape[1])[kind]:
+            promises[kind] = Promise(wanted, "outdated")
+            continue
         taken = plain.leads[:, [k for k, _ in rule.bars]] >= [bar for _, bar in rule.bars]
         leads = np.where(taken.any(axis=1) & rule.exclusive, -np.inf, plain.leads[:, kind])
-        promises[kind], bar = recall_bar(leads[audit.truth[:, kind]], wanted, len(leads))
+        own = audit.truth[:, kind]
+        promises[kind], bar = recall_bar(leads[own], wanted, len(leads), audit.worth(own))
         if bar is not None:
             rule = replace(rule, bars=(*rule.bars, (kind, min(bar - _SLACK, 0.0))))
     if rule.bars:
         judged = audit.judged(rule)
     if max_error is not None:
-        review, below = review_cut(judged.confidence, judged.right & audit.answered, max_error)
+        fewest = fewest_to_prove(max_error, REVIEW_CONFIDENCE)
+        review, below = Promise(max_error, "outdated", fewest), REVIEW_ALL
+        if np.all(audit.asked):
+            right = judged.right & audit.answered
+            review, below = review_cut(judged.confidence, right, max_error, audit.worth())
         rule = replace(rule, review_below=below)
     return Ruling(rule, promises, review, judged, plain)
 
 
-def recall_bar(scores: np.ndarray, wanted: float, audited: int) -> tuple[Promise, float | None]:
+def recall_bar(
+    scores: np.ndarray, wanted: float, audited: int, worth: float = 1
+) -> tuple[Promise, float | None]:
     """The score that the wanted share of a class reaches, from those of its audited images.
 
     It is the order statistic of conformal prediction, conditional on the sample (Vovk 2012).
     """
-    missed = int(allowed_mistakes(len(scores), 1 - wanted))
+    missed = int(allowed_mistakes(int(worth * len(scores) + 1e-9), 1 - wanted))
     if missed < 0:
         share = max(len(scores), 1) / audited
-        more = math.ceil((fewest_to_prove(1 - wanted) - len(scores)) / share)
+        more = math.ceil((fewest_to_prove(1 - wanted) / worth - len(scores)) / share)
         return Promise(wanted, "too few", more), None
-    bar = float(np.sort(scores)[missed])
+    bar = float(np.sort(scores)[int(missed / worth)])
     return (Promise(wanted), bar) if math.isfinite(bar) else (Promise(wanted, "conflict"), None)
 
 
-def review_cut(confidence: np.ndarray, right: np.ndarray, most: float) -> tuple[Promise, float]:
+def review_cut(
+    confidence: np.ndarray, right: np.ndarray, most: float, worth: float = 1
+) -> tuple[Promise, float]:
     """The confidence from which images are wrong at most so often.
 
     This is learn-then-test (Angelopoulos et al. 2021): each cut is a hypothesis, with an exact
@@ -85,9 +97,9 @@ def review_cut(confidence: np.ndarray, right: np.ndarray, most: float) -> tuple[
     order = np.argsort(-confidence, kind="stable")
     ranked, mistakes = confidence[order].astype(np.float32), np.cumsum(~right[order])
     can_cut = np.append(ranked[1:] < ranked[:-1], True)
-    passed = np.flatnonzero(can_cut & (mistakes <= allowed_along(len(order), most)))
+    passed = np.flatnonzero(can_cut & (mistakes <= _allowed(len(order), most, worth)))
     if not len(passed):
-        more = _more_to_audit(mistakes, most)
+        more = _more_to_audit(mistakes, most, worth)
         return Promise(most, "too few" if more else "too many mistakes", more), REVIEW_ALL
     # An image that is less sure than any audited one is always reviewed.
     last = passed[-1]
@@ -95,12 +107,18 @@ def review_cut(confidence: np.ndarray, right: np.ndarray, most: float) -> tuple[
     return Promise(most), float(below)
 
 
-def _more_to_audit(mistakes: np.ndarray, most: float) -> int | None:
+def _allowed(count: int, most: float, worth: float) -> np.ndarray:
+    """Mistakes among the surest 1, 2, … `count` images, of which each is `worth` so many trials."""
+    trials = (worth * np.arange(1, count + 1) + 1e-9).astype(int)
+    return np.r_[-1, allowed_along(max(int(trials[-1]), 1), most)][trials] / worth
+
+
+def _more_to_audit(mistakes: np.ndarray, most: float, worth: float) -> int | None:
     """Until a cut passes, if further images are wrong as often. None if that takes too many."""
-    count, fewest = len(mistakes), fewest_to_prove(most, REVIEW_CONFIDENCE)
+    count, fewest = len(mistakes), math.ceil(fewest_to_prove(most, REVIEW_CONFIDENCE) / worth)
     kept = np.arange(int(_WORTH_KEEPING * count), count) + 1
     for total in np.ceil(max(count, fewest / _GROWTHS[0]) * _GROWTHS).astype(int).tolist():
-        allowed = allowed_along(total, most)[kept * total // count - 1]
+        allowed = _allowed(total, most, worth)[kept * total // count - 1]
         if (mistakes[kept - 1] * total / count <= allowed).any():
             return total - count
     return fewest - count if count < fewest else None

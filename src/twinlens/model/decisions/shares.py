@@ -96,16 +96,16 @@ class Correction:
     """
 
     confusions: np.ndarray
-    """True against said. (1, classes, classes), or for tags (tags, 2, 2) with absence first."""
+    """True against said, in trials. (1, classes, classes), or (tags, 2, 2) with absence first."""
     exclusive: bool
 
     @classmethod
-    def of(cls, judged: Judged, exclusive: bool) -> Self | None:
+    def of(cls, judged: Judged, exclusive: bool, worth: float = 1) -> Self | None:
         """None if the audit does not show every class, or the model cannot tell them apart."""
         truth, said = (_grouped(each, exclusive) for each in (judged.truth, judged.said))
         if truth.sum(axis=0).min() < FEWEST_A_CLASS:
             return None
-        found = cls(np.einsum("ngt,ngs->gts", truth, said), exclusive)
+        found = cls(worth * np.einsum("ngt,ngs->gts", truth, said), exclusive)
         return found if np.linalg.svdvals(found._rates).min() >= _LEAST_DISTINCT else None
 
     @cached_property

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -32,17 +33,20 @@ from twinlens.questions.base import Auditable, Examples, able
 from twinlens.questions.results import TradeOffs
 from twinlens.questions.scorecard import (
     FEWEST_TO_TELL,
+    RECALL,
     AuditSample,
     Basis,
     ErrorPromise,
+    Finding,
     Measure,
     Metric,
     NextStep,
     RecallPromise,
+    Remark,
     Scorecard,
     StatedPromise,
 )
-from twinlens.questions.shared.evidence import Evidence
+from twinlens.questions.shared.evidence import Evidence, rate
 from twinlens.questions.shared.splitting import splitter_of, unlabelled_rows
 from twinlens.runs.examples import Example
 from twinlens.runs.points import PointSet
@@ -60,6 +64,7 @@ class Audited:
     rows: np.ndarray  # in order
     truth: np.ndarray  # (n, classes) bool
     answered: np.ndarray
+    asked: np.ndarray  # (classes,): false for a tag that it mostly leaves open
     for_shares: np.ndarray
     """Those that stand for the images without a label."""
     is_drawn: bool  # by twinlens
@@ -78,6 +83,7 @@ class AuditResult:
     sample: Audited | None
     counts: AuditSample | None
     answers: Audit | None  # if the sample seems random
+    guesses: int  # among the examples
 
     @property
     def evidence(self) -> Evidence | None:
@@ -87,7 +93,11 @@ class AuditResult:
             return None
         images = [self.points.images[row] for row in sample.rows[sample.answered]]
         answered = ruling.rule.exclusive, ruling.judged.only(sample.answered), images
-        return Evidence(Basis.AUDIT, self.classes, *answered, worth=self.answers.worth)
+        is_open, worth = np.tile(~sample.asked, (len(images), 1)), self.answers.worth()
+        found = Evidence(Basis.AUDIT, self.classes, *answered, worth=worth, is_open=is_open)
+        return replace(
+            found, learnt_from=1 - 1 / folds if (folds := len(self.answers.folds)) > 1 else 1
+        )
 
     def with_mean(self, total: np.ndarray) -> Self:
         """From the sum of the head's probabilities for the `unlabelled` images."""
@@ -105,28 +115,42 @@ def audit(
     classes, rule, answers, counts = head.classes, Rule(head.exclusive), None, None
     if sample := _among(points, examples, classes):
         answers, others = answer(sample)
-        doubt = _doubt(sample, answers, others, classes, rule)
-        counts = AuditSample(int(sample.answered.sum()), int((~sample.answered).sum()), doubt)
+        units = sample.splitter.scenes[np.isin(sample.splitter.rows, sample.rows)]
+        answers = replace(answers, units=units, asked=sample.asked)
+        doubt = _lapse(examples) or _doubt(sample, answers, others, classes, rule)
+        unasked = [*compress(classes, ~sample.asked)]
+        counts = AuditSample(
+            int(sample.answered.sum()), int((~sample.answered).sum()), doubt, unasked
+        )
         answers = None if doubt else answers
-    recall = {classes.index(name): rate for name, rate in examples.wishes.recall.items()}
+    recall = {classes.index(name): share for name, share in examples.wishes.recall.items()}
     ruling = decide(answers, rule, recall, examples.wishes.max_error)
 
-    known = points.in_order(each for each in examples.known if _is_whole(examples, each))
+    is_open = _open(examples, examples.known, classes) & (sample.asked if sample else True)
+    known = points.in_order(compress(examples.known, ~is_open.any(axis=1)))
     count = len(points.rows)
     own = [item for item in known if points.position_of[item.image.key] < count]
     marks = _marks(examples, [*own, *points.tested], classes)
     unlabelled = unlabelled_rows(points, known)
     pool = Pool(marks, len(unlabelled), np.zeros(len(classes)))
-    found = AuditResult(classes, ruling, points, unlabelled, pool, sample, counts, answers)
-    correction = Correction.of(found.evidence.judged, rule.exclusive) if found.evidence else None
+    guesses = sum(each.is_guess for each in examples.train)
+    found = AuditResult(classes, ruling, points, unlabelled, pool, sample, counts, answers, guesses)
+    shown = found.evidence
+    correction = Correction.of(shown.judged, rule.exclusive, shown.worth) if shown else None
     head.decisions = Decisions(ruling.rule, correction)
     return found
 
 
 def _among(points: PointSet, examples: Examples[Any], classes: Sequence[str]) -> Audited | None:
-    items, place, images = points.in_order(examples.audit), points.position_of, len(points.rows)
-    answered = np.array([_is_whole(examples, item) for item in items], bool)
+    sample, place, images = points.in_order(examples.audit), points.position_of, len(points.rows)
+    # No fold can take an image out of the starting encoder's weights.
+    items = [each for each in sample if place[each.image.key] not in points.spaces.seen_by_start]
+    answered = np.array([item.answer is not None for item in items], bool)
     if not answered.any():
+        return None
+    is_open = _open(examples, items, classes)
+    asked = is_open.mean(axis=0) <= _MOST_PASSED_OVER
+    if not (answered := answered & ~(is_open & asked).any(axis=1)).any() or not asked.any():
         return None
 
     def overlap(others: Iterable[str]) -> tuple[np.ndarray, bool]:
@@ -137,13 +161,14 @@ def _among(points: PointSet, examples: Examples[Any], classes: Sequence[str]) ->
     # Unless the audit was given as labels too, one that had a label is counted exactly.
     labelled, by_chance = overlap(item.image.key for item in examples.train)
     known: dict[str, Example[Any]] = {}
-    for item in (*examples.train, *items):  # either table may name the group
+    for item in (*examples.train, *sample):  # either table may name the group
         if item.group or item.image.key not in known:
             known[item.image.key] = item
     return Audited(
         np.array([place[item.image.key] for item in items]),
-        _marks(examples, items, classes),
+        _marks(examples, items, classes) & asked,
         answered,
+        asked,
         answered & ~labelled if by_chance and (answered & ~labelled).any() else answered,
         bool(overlap(examples.drawn)[0].all()),
         not overlap(examples.suggested)[1],
@@ -152,9 +177,11 @@ def _among(points: PointSet, examples: Examples[Any], classes: Sequence[str]) ->
     )
 
 
-def _is_whole(examples: Examples[Any], item: Example[Any]) -> bool:
+def _open(
+    examples: Examples[Any], items: Sequence[Example[Any]], classes: Sequence[str]
+) -> np.ndarray:
     answers = able(examples.asked.question, Auditable, "--audit").answers
-    return item.answer is not None and not answers.open_in(item.answer)
+    return answers.open_array([item.answer or () for item in items], classes)
 
 
 def _marks(
@@ -162,6 +189,13 @@ def _marks(
 ) -> np.ndarray:
     answers = able(examples.asked.question, Auditable, "--audit").answers
     return answers.as_array([item.answer for item in items], classes)
+
+
+def _lapse(examples: Examples[Any]) -> AuditDoubt | None:
+    """What has come since the answers, and takes their proof away."""
+    if any(each.is_guess for each in examples.train):  # they may repeat what the audit taught
+        return AuditDoubt("guesses")
+    return next((AuditDoubt("outdated", name) for name in examples.newer_than_audit), None)
 
 
 def _doubt(
@@ -192,17 +226,25 @@ def with_decisions(
     names, pool, below = audited.classes, audited.pool, ruling.rule.review_below
     card = replace(card, audit=audited.counts, auditable=len(audited.points.rows))
     by_basis = {each.basis: each for each in evidence}
+    if audited.guesses:
+        by_basis.pop(Basis.HELD_OUT, None)
+        measures = [each for each in card.measures if each.basis is not Basis.HELD_OUT]
+        findings = [*card.findings, Finding(Remark.GUESSED_LABELS, audited.guesses)]
+        further = {key: each for key, each in card.further.items() if key != "estimate"}
+        card = replace(card, measures=measures, findings=findings, further=further)
+        card = replace(card, learning=None, signal=None)
     if best := next(filter(None, map(by_basis.get, card.bases)), None):
         card = replace(card, mistakes=best.mistakes())
     if below is not None and (test := by_basis.get(Basis.TEST)):
         card = replace(card, measures=[*card.measures, *_reviewed(test.judged, below)])
     if sample and audit and (sample.for_shares.sum() >= FEWEST_TO_TELL or not pool.unlabelled):
         shares = estimate_shares(audit, sample.for_shares, pool, ruling.rule.exclusive)
+        rows = compress(zip(names, *(each.tolist() for each in shares), strict=True), sample.asked)
         classes = {
             name: replace(card.classes[name], share=share, share_interval=tuple(interval))
-            for name, share, interval in zip(names, *(e.tolist() for e in shares), strict=True)
+            for name, share, interval in rows
         }
-        card = replace(card, classes=classes)
+        card = replace(card, classes={**card.classes, **classes})
     if ruling.review:
         stated = _stated(ruling.review, audited, REVIEW_CONFIDENCE)
         card = replace(card, max_error=ErrorPromise(**vars(stated), review=review))
@@ -239,11 +281,14 @@ def _to_audit(card: Scorecard) -> int:
         least = 0
     elif audit and audit.doubt and not audit.seems_chosen:
         least = audit.passed_over
-    return min(max([least, *(each.more_needed or 0 for each in card.promises)]), card.left_to_audit)
+    more = [each.more_needed or 0 for each in card.promises if each.obstacle != "outdated"]
+    return min(max([least, *more]), card.left_to_audit)
 
 
 def _stated(promise: Promise, audited: AuditResult, confidence: float) -> StatedPromise:
-    obstacle = "not random" if audited.counts and audited.counts.doubt else promise.obstacle
+    obstacle: str | None = promise.obstacle
+    if audited.counts and (doubt := audited.counts.doubt):
+        obstacle = "outdated" if doubt.sign == "outdated" else "not random"
     confident = None if obstacle else confidence
     return StatedPromise(promise.asked, obstacle, confident, promise.more_needed)
 
@@ -252,16 +297,20 @@ def _recall(card: Scorecard, kind: int, audited: AuditResult) -> RecallPromise:
     promise, evidence, plain = audited.ruling.recall[kind], audited.evidence, audited.ruling.plain
     needed = fewest_to_prove(1 - promise.asked)
     found = RecallPromise(**vars(_stated(promise, audited, CONFIDENCE)), needed_of_class=needed)
-    if evidence is None or plain is None or audited.answers is None:
+    if not (evidence and plain and audited.answers) or promise.obstacle == "outdated":
         predicted = card.classes[audited.classes[kind]].predicted
         return replace(found, more_needed=math.ceil(needed * card.images / max(predicted, 1)))
     members, plain = int(evidence.judged.truth[:, kind].sum()), plain.only(audited.answers.answered)
     false, before = ((each.said & ~each.truth)[:, kind] for each in (evidence.judged, plain))
+    is_member, worth = audited.answers.truth[:, kind], audited.answers.worth
+    alarms = rate(RECALL, Basis.AUDIT, false[~evidence.judged.truth[:, kind]], worth(~is_member))
     return replace(
         found,
+        needed_of_class=math.ceil(needed / worth(is_member)),
         audited=members,
-        provable=math.floor(100 * (1 - lowest_provable(members))) / 100,
-        false_alarm_rate=float(false.sum() / max(len(false) - members, 1)),
+        provable=math.floor(100 * (1 - lowest_provable(int(members * worth(is_member))))) / 100,
+        false_alarm_rate=alarms.value or 0.0,
+        false_alarm_interval=alarms.interval,
         false_alarms=round(false.mean() * audited.pool.unlabelled),
         false_alarms_before=round(before.mean() * audited.pool.unlabelled),
     )

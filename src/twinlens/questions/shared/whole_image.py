@@ -120,7 +120,7 @@ class WholeImageQuestion(Question[Answer, Fitted], Tunable, Suggestive):
         plan = choose(replace(settings, size=size, start_size=size, steps=0, time=None))
         reason = (
             f"An image's embedding is the mean over its tiles of {settings.tile} px, which the "
-            f"starting encoder sees at {plan.size} px. Nothing is trained, and every tile is read, "
+            f"starting encoder sees at {plan.size} px. That needs no training. Every tile is read, "
             "however long that takes."
         )
         return replace(plan, tile=settings.tile, reasons=[reason])

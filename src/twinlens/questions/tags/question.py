@@ -214,7 +214,8 @@ def _examples(
         given = TAG_SETS.of_names(tag for tag in tags if tag not in unsure)
         return TAG_SETS.left_open(given, (unsure[tag] for tag in tags if tag in unsure))
 
-    return [Example(i.image, answer(tags_in(i.label)) if i.label else None, i.group) for i in items]
+    rows = zip(TAG_SETS.examples(items), items, strict=True)
+    return [replace(e, answer=answer(tags_in(i.label)) if i.label else None) for e, i in rows]
 
 
 def _table(source: ExampleSource[TagSet]) -> list[LabelledImage]:

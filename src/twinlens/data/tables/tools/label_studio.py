@@ -1,6 +1,7 @@
 """Label Studio: its JSON, JSON-MIN and CSV exports in, and tasks with predictions out."""
 
 import json
+import math
 import os
 import re
 from collections import defaultdict
@@ -104,7 +105,8 @@ def tasks_text(answers: Sequence[tuple[ImageRef, list[str], float]], address: st
     root = storage_of(images).parent
     for image, (_, labels, confidence) in zip(images, answers, strict=True):
         result = [control | {"value": {"choices": labels}}] if labels else []
-        prediction = {"model_version": "twinlens", "score": round(confidence, 6), "result": result}
+        score = {} if math.isnan(confidence) else {"score": round(confidence, 6)}
+        prediction = {"model_version": "twinlens", **score, "result": result}
         name = image.name if address is not None else Path(image.place).relative_to(root).as_posix()
         url = (_LOCAL_FILES if address is None else address) + quote(name, errors="surrogateescape")
         data = {_IMAGE: url, _PATH: image.place}
