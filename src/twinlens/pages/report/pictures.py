@@ -19,12 +19,12 @@ from twinlens.data.images.parallel import in_tasks, map_in_threads
 from twinlens.data.images.preprocessing import within
 
 LARGE_SIDE = 384
-_MOST_BYTES = 7_000_000
-_MOST_LARGE, _LARGE_SHARE = 160, 0.5  # pictures; of the room
+_MOST_BYTES = 8_500_000
+_MOST_LARGE, _LARGE_SHARE = 160, 0.6  # pictures; of the room
 _IMAGES_PER_TASK = 16
 _PREFIX = "data:image/jpeg;base64,"
 _SIDES_AND_QUALITIES = (
-    *((LARGE_SIDE, 75), (LARGE_SIDE, 55), (288, 55), (192, 55)),
+    *((LARGE_SIDE, 75), (LARGE_SIDE, 55), (288, 55), (192, 55), (160, 50), (128, 50)),
     *((96, 70), (80, 60), (64, 55), (48, 50), (32, 45), (16, 40), (8, 30)),
 )
 

@@ -18,7 +18,7 @@ export function drawVerdict() {
   const needed = state.tags ? "ten images" : "two or more classes, most of them with two labels";
   const estimate = estimates.at(-1)?.text ?? state.no_figure ?? `Too few labels to tell. It takes ${needed}.`;
   const next = state.can_save ? "Go on labelling, then choose Save model." : "Label a few images of each kind.";
-  const parts = verdict ?? [[estimate], ["A saved model shows that."], [next]];
+  const parts = verdict ?? [[estimate], ["Save the model to see that."], [next]];
   part("estimating").hidden = Boolean(state.audit) && !verdict;
   part("updating").hidden = Boolean(verdict) || !estimating;
   ["quality", "wrong", "next"].forEach((id, at) => fill(id, parts[at], () => parts[at].map(paragraph)));
