@@ -30,7 +30,7 @@ CARD = Scorecard(
 )
 UNREACHED = Finding(Remark.UNREACHED, 220, ["a.png"])
 DOUBTFUL = Finding(Remark.DOUBTFUL_LABELS, 1, [("a.png", "cat", "sea lion")])
-COSTLY = RecallPromise(0.9, None, 0.95, None, 29, 40, 0.9, 0.6, 300, 10)
+COSTLY = RecallPromise(0.9, None, 0.95, None, 29, false_alarms=300, false_alarms_before=10)
 
 
 @pytest.mark.parametrize(

@@ -47,14 +47,21 @@ AUDIT_DOUBTS = {
     "surer": "the model is more sure of its images than of the others",
     "less sure": "the model is less sure of its images than of the others",
 }
-OBSTACLES = {
-    "no audit": "that takes a random audit",
-    "unlike": AUDIT_DOUBTS["unlike"],
-    "not random": "the audit is no random sample",
-    "outdated": "a class or a tag is newer than the audit",
-    "too few": "the audit is too small",
-    "too many mistakes": "even the answers that it is surest of are too often wrong",
-    "conflict": "an earlier --recall takes too many of its images",
+PASSED_OVER = "The audit's figures leave out {} with no answer. --max-error counts those as wrong."
+UNASKED = (
+    "The audit is older than the tag {}, so its figures leave that out. Answer it in its table."
+)
+OBSTACLES: dict[str, tuple[str, ...]] = {  # and the remedy, unless that is to audit more
+    "no audit": ("that takes a random audit",),
+    "not random": ("the audit is no random sample",),
+    "too few": ("the audit is too small",),
+    "too many mistakes": (
+        "even its surest answers are too often wrong",
+        "Label more, or ask less.",
+    ),
+    "conflict": ("an earlier --recall takes too many of its images", "Ask less of one of them."),
+    "outdated": ("a class or a tag is newer than the audit", ""),
+    **{sign: (AUDIT_DOUBTS[sign], "") for sign in ("unlike", "guesses")},
 }
 KEPT = {
     "adapted": "The adapted encoder is kept",
@@ -87,12 +94,12 @@ class Phrase(NamedTuple):
     section: str | None = None  # of the report, which shows more
 
 
-Phrases = dict[Remark, str | Phrase]  # a finding's {number}, as a {share} too, and {names} fill in
+Phrases = dict[Remark, str | Phrase]  # a finding's {number} and {names} fill in
 
 # These two tables are said only of a figure from held-out examples.
 ON_THE_ESTIMATE: Phrases = {
-    Remark.UNCHECKED_ALARMS: "It rejects {share} of the unlabelled images. Those are defects or "
-    "false alarms, and the range allows for both.",
+    Remark.UNCHECKED_ALARMS: "That takes every rejected image for a false alarm. Only checking "
+    "them tells how many are defects.",
     Remark.UNTESTED_CLASSES: "That says nothing of {names}: a class with one label or group "
     "cannot be tried without it, so label more.",
     Remark.ALL_ALIKE: "The labelled images of {names} are all near-copies of each other, which "
@@ -118,11 +125,8 @@ CAVEATS: Phrases = {
     "fair figure. An audit gets one.",
     Remark.UNCHECKED_CONFIDENCE: "It gives no confidence, since no label could be spared to check "
     "one on.",
-    Remark.NO_INTERVAL: "So few marked images cannot tell how far off that may be; {number:,} "
-    "would.",
-    Remark.FEW_MASKS: "These images are too few or too different for a range, so others may score "
-    "far lower or higher. A range takes about {number:,} fully marked images, as examples or as "
-    "--test.",
+    Remark.FEW_MASKS: "Other images may score far lower or higher. A range takes about {number:,} "
+    "fully marked images, picked at random, as examples or as --test.",
     Remark.TOO_FEW_LABELS: "There are too few labels to tell: label at least three or four images "
     "for each class.",
     Remark.TOO_FEW_GROUPS: "There are too few labels to tell: label at least three or four images "

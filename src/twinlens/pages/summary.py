@@ -7,7 +7,8 @@ from typing import Any
 from twinlens.core.settings.refit import WITH_TUNED
 from twinlens.core.settings.values import as_json
 from twinlens.pages.plan import choices, training_notices
-from twinlens.pages.wording import Wording, audit_doubt
+from twinlens.pages.promises import audit_doubt
+from twinlens.pages.wording import Wording
 from twinlens.questions.scorecard import Basis, Measure, Scorecard, StatedPromise
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.summary import Summary, repeating_commands, summarise

@@ -6,23 +6,20 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from twinlens.core.settings.refit import START, WITH_TUNED
-from twinlens.core.system.console import counted, listed_briefly, percent
+from twinlens.core.system.console import listed_briefly, percent
 from twinlens.pages import phrases
 from twinlens.pages.phrases import Phrase
+from twinlens.pages.promises import audit_caveats, exactly, promises_of
 from twinlens.questions.scorecard import (
     ACCURACY,
-    AuditSample,
     Basis,
-    ErrorPromise,
     Finding,
     Gain,
     Measure,
     Metric,
     Mistake,
-    RecallPromise,
     Remark,
     Scorecard,
-    StatedPromise,
 )
 from twinlens.runs.summary import Advice
 
@@ -98,24 +95,13 @@ def statement(measure: Measure, classes: int) -> str:
     claim += f" ({probably(measure)})" if measure.interval else ""
     scope = f"For images of the {classes:,} classes that you labelled, " * _is_scoped(measure)
     unseen = ", each hidden from it in turn" * (basis is Basis.HELD_OUT)
-    return f"{scope}{claim}, going by {images_of(basis, measure.images, metric.among)}{unseen}."
+    source = metric.source or images_of(basis, measure.images, metric.among) + unseen
+    return f"{scope}{claim}, going by {source}."
 
 
 def _is_scoped(measure: Measure) -> bool:
     """Labels say nothing of a class that has none, as a random audit does."""
     return measure.metric == ACCURACY and measure.basis is Basis.HELD_OUT
-
-
-def promises_of(card: Scorecard) -> list[tuple[str, str]]:
-    """What holds for any images like the run's, each with its price in this run or the remedy."""
-    found = [_recall(card, name, each) for name, each in card.recall.items()]
-    found += [_review(card, card.max_error)] if card.max_error else []
-    left = card.left_to_audit
-    beyond = f" The run has only {left:,} left to audit, so that takes a fit on more images."
-    return [
-        (claim, more + beyond * ((promise.more_needed or 0) > left))
-        for (claim, more), promise in zip(found, card.promises, strict=True)
-    ]
 
 
 def _figures(card: Scorecard) -> list[Figure]:
@@ -129,7 +115,7 @@ def _figures(card: Scorecard) -> list[Figure]:
             usual = spelled(each.baseline, metric, basis)
             figures.append(Figure("The usual method", usual, "on the same images"))
     if review := card.max_error:
-        note = "no promise" if review.obstacle else f"for at most {_exactly(review)} wrong"
+        note = "no promise" if review.obstacle else f"for at most {exactly(review)} wrong"
         figures.append(Figure("To review", f"{review.review:,}", note))
     taught = f"{card.examples or 0:,}", f"for {card.images:,} images"
     return [*figures, Figure(card.example_name.capitalize(), *taught)]
@@ -153,8 +139,9 @@ def _quality(card: Scorecard) -> list[str]:
     said += [line.text for line in _findings(card, phrases.CAVEATS)]
     if card.learning and card.learning.effect != "unclear" and card.signal != "absent":
         said.append(_learning(card, card.learning))
-    promises = (f"{claim} {more}" for claim, more in promises_of(card))
-    return [*(said or ["That is unknown."]), *_tuning(card), *_audit(card), *promises]
+    said = [*(said or ["That is unknown."]), *_tuning(card)]
+    said += audit_caveats(card.audit) if card.audit else []
+    return said + [" ".join(each).strip() for each in promises_of(card)]
 
 
 def _beside_the_test(card: Scorecard, audited: Measure) -> list[str]:
@@ -193,28 +180,6 @@ def _tuning(card: Scorecard) -> list[str]:
     return [_gain("Training with labels", card.tuning[0]) + unused]
 
 
-def audit_doubt(audit: AuditSample) -> str | None:
-    if (doubt := audit.doubt) is None:
-        return None
-    counts = {"passed_over": audit.passed_over, "drawn": audit.images + audit.passed_over}
-    return phrases.AUDIT_DOUBTS[doubt.sign].format(**vars(doubt), **counts)
-
-
-def _audit(card: Scorecard) -> list[str]:
-    if (audit := card.audit) is None:
-        return []
-    if audit.doubt:
-        why = "is out of date" if audit.doubt.sign == "unlike" else "is no random sample"
-        return [f"The audit {why}, and so proves nothing: {audit_doubt(audit)}."]
-    if not audit.tells:
-        return [f"The audit has {counted(audit.images, 'image')}, too few to say more."]
-    passed_over = (
-        f"The audit's figures leave out {audit.passed_over:,} images with no answer, which count "
-        "as mistakes for --max-error."
-    )
-    return [passed_over] * bool(audit.passed_over)
-
-
 def _wrong(card: Scorecard) -> list[Line]:
     said = []
     if found := card.mistakes:
@@ -241,13 +206,7 @@ def _mistake(card: Scorecard, each: Mistake) -> str:
         return f"It sees {each.said} in {counts} images that lack it."
     if each.said is None:
         return f"It misses {each.given} in {counts} images that have it."
-    return (
-        f"{counts} {card.truths.get(each.given, each.given)} images are {_fate(card, each.said)}."
-    )
-
-
-def _fate(card: Scorecard, name: str) -> str:
-    return card.fates.get(name, f"called {name}")
+    return f"{counts} {card.truths.get(each.given, each.given)} images are {card.fate(each.said)}."
 
 
 def _technical(card: Scorecard) -> list[str]:
@@ -318,8 +277,7 @@ def _findings(card: Scorecard, table: phrases.Phrases, of_estimate: bool = False
 def _line(finding: Finding, phrase: str | Phrase) -> Line:
     phrase = Phrase(phrase) if isinstance(phrase, str) else phrase
     names = [each if isinstance(each, str) else phrase.name.format(*each) for each in finding.names]
-    number, listed = finding.number, listed_briefly(names, _NAMES)
-    text = phrase.text.format(number=number, share=percent(number), names=listed)
+    text = phrase.text.format(number=finding.number, names=listed_briefly(names, _NAMES))
     return Line(text, [phrase.section])
 
 
@@ -357,54 +315,3 @@ def _shares(card: Scorecard) -> list[str]:
     if len(lines) > _NAMED_SHARES:
         lines[_NAMED_SHARES:] = ["  summary.json has the others."]
     return ["Shares of the images, corrected by the audit:", *lines] if lines else []
-
-
-def _exactly(promise: StatedPromise) -> str:
-    return f"{100 * promise.asked:.6g}%"
-
-
-def _obstacle(card: Scorecard, promise: StatedPromise) -> str:
-    has_changed = card.audit and card.audit.doubt and card.audit.doubt.sign == "unlike"
-    return phrases.OBSTACLES["unlike" if has_changed else promise.obstacle or ""]
-
-
-def _review(card: Scorecard, review: ErrorPromise) -> tuple[str, str]:
-    asked, count = _exactly(review), review.review
-    if not review.obstacle:
-        return (
-            f"Images that are not marked for review are wrong at most {asked} of the time "
-            f"({review.confidence:.0%} confidence).",
-            f"That leaves {count:,} to check, {percent(count / card.images, 1)} of all the images.",
-        )
-    claim = (
-        f"No promise of at most {asked} mistakes: {_obstacle(card, review)}. So every "
-        "prediction is marked for review."
-    )
-    if review.obstacle == "too many mistakes":
-        return claim, "Add labels, or allow more mistakes."
-    if review.obstacle == "too few":
-        return claim, f"Audit about {review.more_needed:,} more images."
-    return claim, f"It needs {review.more_needed:,} random images at the very least."
-
-
-def _recall(card: Scorecard, name: str, recall: RecallPromise) -> tuple[str, str]:
-    asked, truth = _exactly(recall), card.truths.get(name, name)
-    if not recall.obstacle:
-        passed = card.audit.passed_over if card.audit else 0
-        but = f", but for images like the {passed:,} that were passed over" * bool(passed)
-        before = recall.false_alarms_before
-        return (
-            f"Of {truth} images like those audited, at least {asked} are {_fate(card, name)} "
-            f"({recall.confidence:.0%} confidence){but}.",
-            f"Expect about {counted(recall.false_alarms or 0, 'false alarm')} among the unlabelled "
-            + ("images." if before == recall.false_alarms else f"images; without it, {before:,}."),
-        )
-    claim = f"No promise to find {asked} of the {truth} images: {_obstacle(card, recall)}."
-    if recall.obstacle == "conflict":
-        return claim, "Ask less of one of them."
-    needs = f"It needs {recall.needed_of_class:,} audited {truth} images"
-    if recall.obstacle != "too few":
-        return claim, f"{needs}, which takes about {recall.more_needed:,} random ones."
-    less = f", or ask for {recall.provable:.0%}" if (recall.provable or 0) >= 0.5 else ""
-    more = f"Audit about {recall.more_needed:,} more images{less}."
-    return claim, f"{needs} and has {recall.audited:,}. {more}"

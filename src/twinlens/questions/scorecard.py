@@ -38,6 +38,7 @@ class Metric:
     spelling: str | None = None  # a format, for a value that is no share
     interval_key: str | None = None  # otherwise KEY_interval
     class_key: str | None = None  # of the values by class, if `key` is their mean
+    source: str = ""  # what it is measured on, where the basis tells only half
 
 
 ACCURACY = Metric("accuracy", "Accuracy", "{} of its answers are right", interval_key="interval")
@@ -150,7 +151,6 @@ class Remark(Enum):
     SAME_PICTURE = auto()
     CHOSEN_LABELS = auto()
     UNCHECKED_CONFIDENCE = auto()
-    NO_INTERVAL = auto()
     FEW_MASKS = auto()
     TOO_FEW_LABELS = auto()
     GUESSED_LABELS = auto()
@@ -264,6 +264,9 @@ class Scorecard:
     @property
     def shows_confidence(self) -> bool:
         return self.has_confidence and not self.has(Remark.UNCHECKED_CONFIDENCE)
+
+    def fate(self, name: str) -> str:
+        return self.fates.get(name, f"called {name}")
 
     def measured(self, basis: Basis) -> list[Measure]:
         return [each for each in self.measures if each.basis is basis]

@@ -8,9 +8,10 @@ from twinlens.core.system import storage
 from twinlens.data.tables.writing import write_table
 from twinlens.model.head import ClassHead
 from twinlens.model.store import save_model
+from twinlens.pages.promises import promises_of
 from twinlens.pages.report.fit import write_fit_report
 from twinlens.pages.summary import fit_summary
-from twinlens.pages.wording import promises_of, worded
+from twinlens.pages.wording import worded
 from twinlens.questions.base import Question
 from twinlens.questions.scorecard import Finding, Remark
 from twinlens.runs.fit_run import FitRun

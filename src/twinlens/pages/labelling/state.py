@@ -245,7 +245,7 @@ class LabellingState(PageState):
     def _estimate(self) -> None:
         self._refitting.wait()  # the guesses come first
         known = self._known
-        found = self._guide.estimate(known)
+        found = None if any(each.is_guess for each in known) else self._guide.estimate(known)
         earlier = [each for each in self._estimates if each["labels"] < len(known)]
         shown = found and _shown(found, len(self._classes))
         self._estimates = [*earlier, {"labels": len(known)} | shown] if shown else []

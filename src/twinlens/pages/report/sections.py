@@ -8,7 +8,7 @@ import numpy as np
 
 from twinlens.data.datasets.sources import ImageRef
 from twinlens.model.spaces.space import k_means, unit
-from twinlens.pages import wording
+from twinlens.pages.promises import promises_of
 from twinlens.pages.report import plots
 from twinlens.pages.report.maps import Mark
 from twinlens.questions.results import (
@@ -139,7 +139,7 @@ def _decisions(
         by_class = plots.class_plots(evidence, {n: each.asked for n, each in card.recall.items()})
     largest = sorted(card.classes.items(), key=lambda e: (-(e[1].share or 0), -e[1].predicted))
     return {
-        "promises": [" ".join(each) for each in wording.promises_of(card)],
+        "promises": [" ".join(each) for each in promises_of(card)],
         "review_plot": review,
         "class_plots": by_class,
         "shares": dict(largest[:_MOST_SHARES]),
