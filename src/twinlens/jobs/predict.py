@@ -137,6 +137,8 @@ def _require_destinations(head: Head, settings: PredictSettings) -> None:
 
 def _tell_decisions(model: Model, predictions: list[Prediction], settings: PredictSettings) -> None:
     decisions = model.require_classes("--max-error").decisions
+    if marked := [each.review for each in predictions if isinstance(each, ReviewedPrediction)]:
+        console.say(f"{sum(marked):,} of {len(marked):,} images are marked for review.")
     if decisions.are_plain:
         return
     if not reads_as_audited(model, settings.tile):
@@ -144,15 +146,12 @@ def _tell_decisions(model: Model, predictions: list[Prediction], settings: Predi
         return
     for promise in decisions.promises:
         console.say(promise)
-    if decisions.rule.review_below is not None:
-        count = sum(isinstance(each, ReviewedPrediction) and each.review for each in predictions)
-        console.say(f"{count:,} of {len(predictions):,} images are marked for review.")
     if decisions.correction and len(predictions) >= _FEWEST_FOR_SHARES:
         console.say("Shares of these images, corrected for the model's mistakes:")
         for name, found in model.shares(predictions).items():
             assert found.interval is not None
-            low, high = found.interval
-            console.say(f"  {name}: {found.share:.1%} (95% interval {low:.1%} to {high:.1%})")
+            share, low, high = (console.percent(e or 0, 1) for e in (found.share, *found.interval))
+            console.say(f"  {name}: {share} (95% interval {low} to {high})")
 
 
 def _was_written_for_tool(path: Path) -> bool:

@@ -1,7 +1,9 @@
 """What a question leaves in the model: a small network from embeddings to its answer."""
 
 import inspect
+import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
@@ -9,6 +11,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from twinlens.core.settings.values import Precision
 from twinlens.data.tables.tags import TAG_SEPARATOR
 from twinlens.model.decisions.promises import Decisions
 from twinlens.model.decisions.rule import Rule
@@ -22,6 +25,7 @@ class Head(nn.Module):
 
     question: ClassVar[str]
     predicts: ClassVar[type[BasePrediction]]  # whose columns begin its tables
+    auto_precision: ClassVar[Precision] = "auto"  # what its model's "auto" stands for
     outputs: ClassVar[tuple[str, ...]] = ("embeddings", "values")  # of an export
     # Code that runs an export, with `session`, `images` and `facts`.
     usage: ClassVar[tuple[str, ...]] = ('print(session.run(["values"], {"images": images})[0])',)
@@ -46,12 +50,13 @@ class ClassHead(Head):
     predicts = Prediction
     outputs: ClassVar[tuple[str, ...]] = ("embeddings", "probabilities")
     usage: ClassVar[tuple[str, ...]] = (
-        'embeddings, probabilities = session.run(None, {"images": images})',
+        '(probabilities,) = session.run(["probabilities"], {"images": images})',
         'classes = json.loads(facts["classes"])',
         "print(classes[probabilities[0].argmax()], probabilities[0].max())",
     )
     exclusive: ClassVar[bool] = True  # one class an image; otherwise they are tags
     labels_images: ClassVar[bool] = True  # otherwise the label only sums up a map
+    doubtful_below: ClassVar[float | None] = None  # a confidence, for review without --max-error
     probabilities = Head.values
 
     def __init__(self, classes: Sequence[str], arrays: Mapping[str, Tensor]) -> None:
@@ -64,16 +69,27 @@ class ClassHead(Head):
         self.classes = tuple(classes)
         self.decisions = Decisions(Rule(self.exclusive))
 
+    @property
+    def review_below(self) -> float | None:
+        below = self.decisions.rule.review_below
+        return self.doubtful_below if below is None else below
+
+    @property
+    def gives_confidence(self) -> bool:
+        """False if nothing could check it. Its probabilities then only rank."""
+        return True
+
     def logits(self, embeddings: Tensor) -> Tensor:
         """Smooth enough that their gradient shows what speaks for a class."""
         return self(embeddings).log()
 
     def prediction(self, probabilities: np.ndarray) -> Prediction:
         shares = dict(zip(self.classes, probabilities.tolist(), strict=True))
-        return self.reviewed(Prediction(None, *self.answer(probabilities), shares))
+        found = self.reviewed(Prediction(None, *self.answer(probabilities), shares))
+        return found if self.gives_confidence else replace(found, confidence=math.nan)
 
     def reviewed(self, prediction: Prediction) -> Prediction:
-        below = self.decisions.rule.review_below
+        below = self.review_below
         return prediction if below is None else with_review(prediction, below)
 
     def as_picture(self, drawn: np.ndarray) -> Image.Image:

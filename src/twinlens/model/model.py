@@ -204,7 +204,8 @@ def reads_as_audited(model: Model, tile: int | None = None) -> bool:
 def reader_of(
     model: Model, reading: ReadingSettings, to_label: bool = True, caption: str | None = None
 ) -> ImageReader:
-    hardware = choose_hardware(model.precision)
+    own = model.head.auto_precision if model.head else "auto"
+    hardware = choose_hardware(own if model.precision == "auto" else model.precision)
     if to_label and model.precision == "auto":
         # int8 flips up to 3% of labels, and a model should agree with itself on any machine.
         hardware = replace(hardware, int8=False)

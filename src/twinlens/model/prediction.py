@@ -1,5 +1,6 @@
 """What a model says of one image."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, TypeVar
@@ -46,6 +47,7 @@ class Prediction(BasePrediction):
 
     label: str
     confidence: float
+    """NaN, and an empty cell, if no label could be held out to check it."""
     probabilities: dict[str, float] | None = field(default=None, repr=False, metadata={"each": "p"})
     """Each class's probability, if they were asked for."""
 
@@ -68,7 +70,7 @@ class RegionPrediction(Prediction):
 
 @dataclass(frozen=True, kw_only=True)
 class ReviewedPrediction(Prediction):
-    """From a model that was given `max_error`."""
+    """From a model that was given `max_error`, or that finds defects."""
 
     review: bool
     """Whether a person should check it."""
@@ -101,4 +103,6 @@ def prediction_table(
 def table_cell(value: object) -> object:
     if isinstance(value, bool):
         return str(value).lower()
-    return round(float(value), 6) if isinstance(value, float | np.floating) else value
+    if isinstance(value, float | np.floating):
+        return "" if math.isnan(value) else round(float(value), 6)
+    return "" if value is None else value

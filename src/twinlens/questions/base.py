@@ -63,6 +63,7 @@ class Examples(Generic[Answer]):
     suggested: Collection[str] = ()  # of those that it picked
     wishes: Wishes = field(default_factory=Wishes)
     newer_than_audit: Sequence[str] = ()  # classes
+    has_changed: bool = False  # unlike images were added, and none of them has an answer
 
     @classmethod
     def of(cls, said: Said, asked: Asked) -> "Examples[Any]":

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -27,11 +27,14 @@ from twinlens.model.head import Head
 from twinlens.model.model import Branch, Model
 from twinlens.model.spaces.by_encoder import ENCODERS_OF, SpaceName
 from twinlens.model.store import read_model, save_model
-from twinlens.runs.record import Flags, RunEncoder
+from twinlens.runs.examples import Example
+from twinlens.runs.record import Flags, RunEncoder, Unlike
 from twinlens.runs.run import Run
 from twinlens.training.adapt.plan import FitPlan
 from twinlens.training.state import Checkpoints
 from twinlens.training.tune.account import Account
+
+_FEWEST_OF_UNLIKE = 4  # answers, from which the run knows a changed batch
 
 
 class FitRun(Run):
@@ -89,6 +92,27 @@ class FitRun(Run):
         seen = self.adapted and self.adapted.preprocessing
         alike = [e.name for e in self.record.encoders if not e.trained and e.preprocessing == seen]
         return alike[0] if alike else None
+
+    @property
+    def unlike(self) -> list[Unlike]:
+        """What its figures do not speak for: the audit, or else the examples, have too few."""
+        answered = [each for each in self.said.audited if each.answer is not None]
+        return self._unlike_without(answered or self.said.train)
+
+    @property
+    def has_changed(self) -> bool:
+        """Whether a changed batch was added, and the user has yet to look at it."""
+        return any(each.how for each in self._unlike_without(self.said.known))
+
+    def _unlike_without(self, answers: Sequence[Example[Any]]) -> list[Unlike]:
+        known, entries = {each.image.key for each in answers}, self.manifest.entries
+        found = []
+        for each in self.record.unlike:
+            own = [at for at in each.ids if entries[at].image.key in self.manifest.own_id]
+            left = [at for at in own if entries[at].image.key not in known]
+            if left and len(own) - len(left) < _FEWEST_OF_UNLIKE:
+                found.append(replace(each, ids=left))
+        return found
 
     def add_encoder(self, entry: RunEncoder, encoder: Encoder | None = None) -> None:
         if encoder is not None and distributed.is_first():

@@ -68,6 +68,14 @@ class Given:
     colour: Colour | None = None
 
 
+@dataclass(frozen=True)
+class Unlike:
+    """Images of one `add` that are unlike the earlier ones."""
+
+    ids: list[int]
+    how: list[str]  # such as "darker"; none if they are only the few odd ones of any batch
+
+
 @dataclass
 class RunRecord:
     verb: Verb
@@ -78,6 +86,7 @@ class RunRecord:
     """Every setting as the run was made, with the automatic choices filled in."""
     fingerprint: str = ""  # of the images of IMAGES
     added: list[str] = field(default_factory=list)  # the absolute paths that `add` was given
+    unlike: list[Unlike] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     hardware: str = ""
     plan: FitPlan | None = None

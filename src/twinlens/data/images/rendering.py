@@ -121,9 +121,10 @@ def chosen_values(
     count = total - samples.has_alpha
     alpha = values[..., -1] if samples.has_alpha else None
     if bands is None and count > 3:
+        example = "4,3,2 if it is from Sentinel-2" if count in (12, 13) else "1,2,3"
         raise BandsNeeded(
-            f"it has {count} bands, and three can be shown; choose them, counting from 1, "
-            "as in --bands 3,2,1"
+            f"it has {count} bands, and three can be shown; choose those for red, green and blue, "
+            f"counting from 1, as in --bands {example}"
         )
     if bands is None or total == 1:
         return values[..., :count], alpha

@@ -49,6 +49,10 @@ def graph_of(model: Model) -> "Graph":
     return (PatchGraph if isinstance(model.head, PatchHead) else WholeImageGraph)(model).eval()
 
 
+def _flag_usage(name: str) -> str:
+    return f'print("{name}:", session.run(["{name}"], {{"images": images}})[0][0])'
+
+
 class Graph(nn.Module):
     """A head that has decisions adds its label, confidence, review and shares to the outputs."""
 
@@ -61,10 +65,8 @@ class Graph(nn.Module):
         self.usage = head.usage if head else _EMBEDDING_USAGE
         self.facts = head.facts() if head else {}
         self.notes: list[str] = []
-        if isinstance(head, ClassHead) and (stored := head.decisions.to_json(head.classes)):
-            self.facts["decisions"] = stored | {"promises": model.promises}
-            self.notes += model.promises if reads_as_audited(model) else [_NO_PROMISE]
-            self._name_decisions(head)
+        if isinstance(head, ClassHead):
+            self._name_decisions(head, model)
         self._note_limits(model.branches[0].preprocessing)
 
     def more_inputs(self, images: Tensor | None = None) -> dict[str, Tensor]:
@@ -84,18 +86,22 @@ class Graph(nn.Module):
             outcome = "counts them as a defect where they are" if own else outcome
             self.notes.append(f"Check the stored values yourself: twinlens {outcome} {what}.")
 
-    def _name_decisions(self, head: ClassHead) -> None:
-        self.outputs += ("label", "confidence")
-        label = "classes" if head.exclusive else "np.array(classes)"
-        self.usage = (
-            "names = [each.name for each in session.get_outputs()]",
-            'found = dict(zip(names, session.run(None, {"images": images})))',
-            'classes = json.loads(facts["classes"])',
-            f'print({label}[found["label"][0]], found["confidence"][0])  # follows the decisions',
-        )
-        if head.decisions.rule.review_below is not None:
+    def _name_decisions(self, head: ClassHead, model: Model) -> None:
+        if stored := head.decisions.to_json(head.classes):
+            self.facts["decisions"] = stored | {"promises": model.promises}
+            self.notes += model.promises if reads_as_audited(model) else [_NO_PROMISE]
+            self.outputs += ("label", "confidence")
+            label = "classes" if head.exclusive else "np.array(classes)"
+            self.usage = (
+                "names = [each.name for each in session.get_outputs()]",
+                'found = dict(zip(names, session.run(None, {"images": images})))',
+                'classes = json.loads(facts["classes"])',
+                f'print({label}[found["label"][0]], found["confidence"][0])  # as decided',
+                *(f'print(found["{n}"][0].max())' for n in ("score", "map") if n in head.outputs),
+            )
+        if head.review_below is not None:
             self.outputs += ("review",)
-            self.usage += ('print("review" if found["review"][0] else "no review")',)
+            self.usage += (_flag_usage("review"),)
         if head.decisions.correction is not None:
             self.outputs += ("shares",)
             self.usage += (
@@ -103,9 +109,10 @@ class Graph(nn.Module):
             )
 
     def _with_decisions(self, *outputs: Tensor) -> tuple[Tensor, ...]:
-        if not isinstance(head := self.head, ClassHead) or head.decisions.are_plain:
+        if not isinstance(head := self.head, ClassHead) or self.outputs == head.outputs:
             return outputs
-        said, confidence, review = head.decisions.rule(head.decided_by(outputs))
+        said, confidence, _ = head.decisions.rule(head.decided_by(outputs))
+        review = confidence < (head.review_below or 0.0)
         label = said.float().argmax(dim=1) if head.exclusive else said
         found = {"label": label, "confidence": confidence, "review": review}
         if correction := head.decisions.correction:

@@ -10,6 +10,7 @@ from torch import Tensor
 from twinlens.core.settings.fit import FitSettings
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.settings.refit import ADAPTED, START, Kept
+from twinlens.core.settings.values import Precision
 from twinlens.core.system import console, storage
 from twinlens.data.datasets.sources import ImageRef, Skipped, gone_among
 from twinlens.encoders.encoder import Encoder
@@ -70,6 +71,7 @@ class PatchWork:
         examples: Examples[Any],
         reading: ReadingSettings,
         depths: tuple[float, ...],
+        precision: Precision = "auto",  # the head's
     ) -> Self:
         """`depths` are of the blocks to read, as shares of the encoder."""
         if 2 * len(gone := gone_among(run.manifest.own)) > len(run.manifest.own):
@@ -82,7 +84,9 @@ class PatchWork:
         files = TokenFiles(run.folder.patches, run.record.given.cache_gb * 1e9)
         # As the model will read them, so without this command's --bands and --value-range.
         kept, reading = examples.keep or START, replace(reading, bands=None, value_range=None)
-        own = reader_of(run.model(kept), reading)
+        model = run.model(kept)
+        model.precision = precision if model.precision == "auto" else model.precision
+        own = reader_of(model, reading)
         (frozen,), (way,) = own.frozen, own.ways
         layout = Layout.of(frozen, run.plan.patch_side, examples.asked.tile)
         levels = levels_of(frozen, depths)
@@ -172,8 +176,8 @@ class PatchQuestion(Question[Answer, Fitted], Suggestive):
         if settings.keep == ADAPTED:
             plan = choose(small)
         else:
-            reason = "Nothing is trained, since that does not improve patches."
-            reason += " --steps N trains only with --keep adapted."
+            reason = "This question needs no training."
+            reason += " --steps N trains only with --keep adapted." if settings.steps else ""
             reason += " Every image is read, whatever --time says." if settings.time else ""
             plan = replace(choose(replace(small, steps=0, time=None)), reasons=[reason])
         reasons = [*plan.reasons, *filter(None, [_shrinking_text(layout, typical)])]
