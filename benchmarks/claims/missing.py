@@ -1,7 +1,8 @@
 """Classes that have no label: whether the report shows them, and how often it raises a false group.
 
 Two classes are left out, or one of five. Only the first three groups' pictures and the gallery
-count as shown. The control shows as many random pictures.
+count as shown. The control shows as many random pictures. With 4 labels a class the labels choose
+the encoder, which also serves the draw that has every class; otherwise it is the run's own choice.
 """
 
 from collections.abc import Iterator
@@ -48,18 +49,19 @@ def _claims_of(bench: Bench, name: str) -> Iterator[Claim]:
         for _ in range(DRAWS):
             missing = generator.choice(classes, 2 if len(classes) > 5 else 1, replace=False)
             whole, part = drawn(labels, missing[:0]), drawn(labels, missing)
-            said: dict[str, bool] = {}
-            if labels == "4 a class":  # all that refit does, from choosing the encoder on
-                false, found = (assess(spaces, each, run.record.risks) for each in (whole, part))
-                sure, space = found.classification.confidence, spaces[found.decision.kept]
+            said, space = dict[str, bool](), spaces[run.record.kept]
+            if labels == "4 a class":  # all that refit does, which also chooses the encoder
+                assessed = assess(spaces, part, run.record.risks)
+                found, space = assessed.unreached, spaces[assessed.decision.kept]
+                sure = assessed.classification.confidence
                 first = truth[choose_images(space, SUGGESTED, part.rows, sure)]
                 said[f"Each is among suggest's first {SUGGESTED}"] = np.isin(missing, first).all()
-                if found.unreached.groups:
-                    said["… and after a group, one is its first"] = first[0] in missing
-                false, found = false.unreached, found.unreached
+                if found.groups:
+                    kinds = truth[found.groups[0].examples[:1]]
+                    said["… and the first group's class among its first 2"] = kinds[0] in first[:2]
             else:
-                false, found = (find_unreached(spaces[run.record.kept], e) for e in (whole, part))
-            said["No group when no class is missing"] = not false.groups
+                found = find_unreached(space, part)
+            said["No group when no class is missing"] = not find_unreached(space, whole).groups
             for what, held in said.items():
                 yield Claim(f"{what} ({labels})", name, bool(held))
             for what, *values in _scored(found, truth, missing, generator):

@@ -44,9 +44,7 @@ class Teaching:
         goes_on, account = _goes_on(run, examples, items), run.tuning
         audited = {item.image.key for item in examples.audit}
         in_audit = np.array([item.image.key in audited for item in items])
-        seen = np.zeros(len(items), bool)
-        if account:
-            seen = ~points.spaces[TUNED].may_score(known.rows, known.groups)
+        seen = ~points.spaces[TUNED if account else START].may_score(known.rows, known.groups)
         held = _held_back(known, in_audit, seen, goes_on, seed)
         # An audited image that is in the weights already cannot be taken out of them.
         learnt = {each.id for each in account.seen} if account and goes_on else set()

@@ -139,7 +139,6 @@ def _job(teaching: Teaching, request: Request, started: float) -> tuple[TuningJo
     most_pixels = max(settings.max_pixels, run.max_pixels)
     return TuningJob(
         images=images,
-        checksums=[image.checksum for image in images],
         lesson=lesson,
         sample=sample,
         features=points.spaces.features[parent.name].read(sample),

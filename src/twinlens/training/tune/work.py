@@ -117,7 +117,6 @@ class TuningFiles:
 @dataclass(frozen=True)
 class TuningJob:
     images: list[ImageRef]  # the lesson's points, then the run's test images
-    checksums: list[int]  # 0 where unknown
     lesson: Lesson
     sample: np.ndarray  # of the lesson's rows
     features: np.ndarray  # the parent's embeddings of the sample
@@ -178,7 +177,7 @@ def _prepare(job: TuningJob) -> PixelCache:
         raise UnusableImages.of(
             len(lost), f"cannot be read, such as {lost[0].name}: {lost[0].reason}"
         )
-    if changed := [*compress(job.images, ~prepared.unchanged(job.checksums))]:
+    if changed := [*compress(job.images, ~prepared.unchanged([e.checksum for e in job.images]))]:
         raise UnusableImages.of(
             len(changed), f"changed since they were embedded, such as {changed[0].name}"
         )
