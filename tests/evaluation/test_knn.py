@@ -37,7 +37,7 @@ def test_few_rows_and_cold_votes_agree_with_scikit_learn(temperature, neighbours
 
 
 @pytest.mark.parametrize(
-    ("classes", "each", "count"), [(10, 5000, 200), (100, 500, 200), (9, 1, 1)]
+    ("classes", "each", "count"), [(10, 5000, 200), (100, 500, 200), (9, 99, 20), (9, 1, 1)]
 )
 def test_the_papers_sets_keep_their_neighbours(classes, each, count):
     assert frozen.neighbours_for(np.arange(classes).repeat(each)) == count

@@ -65,7 +65,7 @@ class EvaluateSettings(ReadingSettings):
     """Drop this share of the patches of --train's images, and measure how far that moves the
     features of --test's. The test images are scored whole. It needs a ViT."""
     neighbours: int | None = None
-    """knn: how many neighbours vote. By default 200, or two fifths of a smaller class."""
+    """knn: how many neighbours vote. By default 200, or up to 20 with under 500 images a class."""
     temperature: float | None = None
     """knn: each votes exp(cosine / temperature). By default 0.07, and 0.1 at 32 px or less."""
     probe: ProbeName | None = None

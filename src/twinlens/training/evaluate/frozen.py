@@ -25,8 +25,6 @@ from twinlens.errors import InputError
 from twinlens.model.spaces.space import unit
 
 Array = np.ndarray | Tensor
-_NEIGHBOURS = 200
-_OF_A_CLASS = 0.4  # the papers' 200 are this share of a class of CIFAR-100, their smallest
 TEMPERATURE = 0.07  # the papers use 0.1 on CIFAR
 _CHUNK = 4096  # rows of each set compared at once: 64 MB of similarities
 _PENALTIES = (1.0, 0.1, 0.01, 1e-3, 1e-4)  # for standardised features of about unit length
@@ -39,9 +37,10 @@ LOW_SHOT_PENALTY = 0.075
 
 
 def neighbours_for(labels: Array) -> int:
-    """The papers' number, or fewer where so many would mostly be of other classes."""
-    sizes = np.unique(torch.as_tensor(labels).cpu().numpy(), return_counts=True)[1]
-    return int(np.clip(_OF_A_CLASS * np.median(sizes), 1, _NEIGHBOURS))
+    """The papers' 200 for classes as large as CIFAR-100's. In smaller ones most would be of other
+    classes, so DINO's 20, or fewer still."""
+    size = np.median(np.unique(torch.as_tensor(labels).cpu().numpy(), return_counts=True)[1])
+    return 200 if size >= 500 else int(np.clip(0.4 * size, 1, 20))
 
 
 def knn_votes(
