@@ -72,8 +72,9 @@ def _recall(card: Scorecard, name: str, recall: RecallPromise) -> tuple[str, str
         price.append(f"So are {rate} of the other images (probably {low} to {high}).")
     if count := recall.false_alarms:
         before = recall.false_alarms_before
-        without = f"; without it, {before:,}" * (before != count)
-        price.append(f"Expect about {counted(count, 'false alarm')} in this run{without}.")
+        without = f"; without the promise, {before:,}" * (before != count)
+        alarms = counted(count, "false alarm")
+        price.append(f"Expect about {alarms} among the unlabelled images{without}.")
     return (
         f"Of {truth} images like those audited, at least {asked} are {card.fate(name)} "
         f"({recall.confidence:.0%} confidence){but}.",
