@@ -67,7 +67,6 @@ class Recap(BaseModel, frozen=True):
     steps: int
     seconds: float
     stage_seconds: dict[str, float] = {}
-    data_wait_share: float = 0
     notices: list[str] = []
     labels: int | None = None
     next: list[Advice] = []

@@ -45,6 +45,4 @@ def _timing_line(recap: Recap) -> str:
     )
     steps = recap.steps + (recap.tuning.steps if recap.tuning else 0)
     work = f"{recap.images:,} images" + (f" and {counted(steps, 'step')}" if steps else "")
-    line = f"{work} in {format_duration(recap.seconds)}{stages and ': '}{stages}."
-    waiting = f" Training waited for data {recap.data_wait_share:.0%} of its time."
-    return line + waiting if recap.steps else line
+    return f"{work} in {format_duration(recap.seconds)}{stages and ': '}{stages}."
