@@ -7,10 +7,10 @@ with a tenth of them wrong.
 """
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from audits import Auditor
 from labelled_sets import LabelledSet
 from processes import print_table
 from trials import Trial, draw_rows
@@ -18,13 +18,14 @@ from trials import Trial, draw_rows
 from twinlens.model.choosing import TrainingRisks
 from twinlens.model.classify.assessment import assess
 from twinlens.model.classify.label_index import LabelIndex
+from twinlens.model.spaces.by_encoder import Spaces
 
 SEEDS, POOL = range(100, 110), 3000
 
 
-def doubted(auditor: Auditor, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def doubted(spaces: Spaces, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
     known = LabelIndex.of(rows.tolist(), labels.tolist())
-    return np.isin(rows, [e.row for e in assess(auditor.spaces, known, TrainingRisks()).doubtful])
+    return np.isin(rows, [e.row for e in assess(spaces, known, TrainingRisks()).doubtful])
 
 
 def main() -> None:
@@ -32,15 +33,18 @@ def main() -> None:
     parser.add_argument("pairs", type=Path, nargs="+", metavar="SET RUN")
     pairs, table = parser.parse_args().pairs, []
     for data, run in zip(pairs[::2], pairs[1::2], strict=True):
-        auditor = Auditor(Trial(LabelledSet(data.resolve()), run), "strong", POOL, Path())
-        classes, right, wrong = np.unique(auditor.truth), [], []
+        trial = Trial(LabelledSet(data.resolve()), run)
+        pool = np.sort(np.random.default_rng(0).permutation(len(trial.truth))[:POOL])
+        features, truth = trial.spaces.features["adapted"], trial.truth[pool]
+        spaces = Spaces({"start": replace(features, stored=features.read(pool), rows=None)})
+        classes, right, wrong = np.unique(truth), [], []
         for seed in SEEDS:
-            rows = draw_rows(auditor.truth, dict.fromkeys(classes, 4), seed)
-            labels, generator = auditor.truth[rows], np.random.default_rng(seed)
-            right += doubted(auditor, rows, labels).tolist()
+            rows = draw_rows(truth, dict.fromkeys(classes, 4), seed)
+            labels, generator = truth[rows], np.random.default_rng(seed)
+            right += doubted(spaces, rows, labels).tolist()
             spoilt = generator.choice(len(rows), round(0.1 * len(rows)), replace=False)
             labels[spoilt] = [generator.choice(classes[classes != each]) for each in labels[spoilt]]
-            wrong += doubted(auditor, rows, labels)[spoilt].tolist()
+            wrong += doubted(spaces, rows, labels)[spoilt].tolist()
         table.append([data.name, *(f"{sum(each)} of {len(each)}" for each in (wrong, right))])
     print_table(["Set", "Wrong labels pointed out", "Right labels pointed out"], table)
 

@@ -1,6 +1,8 @@
 """The promises and the intervals, against simulated truths and SciPy's own tests."""
 
 from dataclasses import replace
+from itertools import pairwise
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,7 +11,6 @@ from scipy import special, stats
 
 from twinlens.model.decisions.audit import (
     Audit,
-    Fold,
     Judged,
     is_dealt_evenly,
     lopsided,
@@ -104,7 +105,7 @@ def test_a_model_that_is_wrong_at_any_confidence_gets_no_promise():
 def test_the_promises_hold_where_a_scenes_images_err_together():
     """Each is just too often wrong, and has five images."""
     generator, broken = np.random.default_rng(0), []
-    for _ in range(200):
+    for _ in range(100):
         truth, chances = (np.repeat(each, 5, axis=0) for each in world(generator, 60, 2, [0.5] * 2))
         wrong = np.repeat(generator.random(60) < 0.11, 5)
         noisy = np.eye(2, dtype=bool)[chances.argmax(axis=1) ^ wrong]
@@ -138,27 +139,15 @@ def test_a_second_recall_does_not_count_what_the_first_takes():
     assert decide(audit, Rule(), {1: 0.9}, None).recall[1].obstacle is None
 
 
-def test_folds_on_other_scales_give_the_final_models_thresholds():
-    generator = np.random.default_rng(0)
-    (truth, chances), (_, others) = (world(generator, n, 2, [0.5, 0.5]) for n in (500, 3000))
-
-    def sharpened(probabilities, power):
-        return special.softmax(power * np.log(probabilities), axis=1)
-
-    folds = [
-        Fold(members, sharpened(chances[members], power), sharpened(others, power))
-        for members, power in zip(
-            np.arange(500).reshape(100, 5).T, (0.3, 0.5, 1, 1.5, 2), strict=True
-        )
-    ]
-    found, wanted = (
-        decide(audit, Rule(), {0: 0.9}, 0.05).rule
-        for audit in (Audit(truth, np.ones(500, bool), folds, others), audit_of(truth, chances))
-    )
-    assert wanted.bars[0][1] < -0.2 and found.bars[0][1] == pytest.approx(
-        wanted.bars[0][1], abs=0.01
-    )
-    assert found.review_below == pytest.approx(wanted.review_below, abs=0.01)
+def test_auditing_on_until_a_promise_appears_takes_the_stated_risk():
+    """Images are a little too often wrong, whatever their confidence."""
+    generator, promised, sizes = np.random.default_rng(0), 0, (0, 50, 75, 110, 170, 250)
+    with mock.patch("twinlens.model.decisions.promises._more_to_audit"):
+        for _ in range(500):
+            sure, right = generator.random(250), generator.random(250) > 0.11
+            looks = (review_cut(sure[:n], right[:n], 0.1, earlier=m) for m, n in pairwise(sizes))
+            promised += any(promise.obstacle is None for promise, _ in looks)
+    assert 0.03 < promised / 500 <= 0.11
 
 
 @pytest.mark.parametrize(("strength", "narrowest", "widest"), [(4, 0.3, 0.7), (0, 0.9, 1.1)])

@@ -63,12 +63,16 @@ class Examples(Generic[Answer]):
     suggested: Collection[str] = ()  # of those that it picked
     wishes: Wishes = field(default_factory=Wishes)
     newer_than_audit: Sequence[str] = ()  # classes
+    tried_at: int = 0  # the size of a smaller audit, on which --max-error was tried
     has_changed: bool = False  # unlike images were added, and none of them has an answer
 
     @classmethod
     def of(cls, said: Said, asked: Asked) -> "Examples[Any]":
         roles, suggested = (said.train, said.tested, said.audited), set(said.suggested)
-        return cls(asked, *roles, said.drawn, suggested, said.wishes, said.newer_than_audit)
+        tried_at = max((size for size in said.tried_at if size < len(said.audit)), default=0)
+        return cls(
+            asked, *roles, said.drawn, suggested, said.wishes, said.newer_than_audit, tried_at
+        )
 
     @property
     def question(self) -> "Question[Answer, Any]":

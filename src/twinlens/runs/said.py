@@ -33,6 +33,7 @@ class Said:
     drawn: set[str] = field(default_factory=set)  # those of them that twinlens drew
     taught_names: set[str] = field(default_factory=set)  # of the examples, when the audit began
     auditors_names: set[str] = field(default_factory=set)  # that all of its answers could choose
+    tried_at: set[int] = field(default_factory=set)  # the audit's sizes, under --max-error
     withdrawn: Keyed = field(default_factory=dict)  # examples, on the page or by an edit
     wishes: Wishes = Wishes()
     skipped: dict[str, ImageRef] = field(default_factory=dict)
@@ -166,6 +167,7 @@ class Replace:
             said.test = keyed(self.rows)
         elif self.role == "audit":
             said.audit, said.drawn, said.sample = {}, set(), [each.image for each in self.rows]
+            said.tried_at = said.tried_at if self.rows else set()
             Put("audit", self.rows).apply(said)
         else:
             _leave_open(said, self.rows)
@@ -219,6 +221,7 @@ class Learn:
     def apply(self, said: Said) -> None:
         Put("teach", said.waiting).apply(said)
         said.waiting = ()
+        said.tried_at |= {len(said.audit)} if said.wishes.max_error else set()
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Which image a row means, where cameras and exports give many the same name."""
 
+import math
 import os
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
@@ -81,13 +82,15 @@ def require_own_predictions(
 
 
 def _confidences(columns: Columns) -> dict[str, float]:
-    """By path. A 1 says nothing, since people write it beside their corrections."""
+    """By path. A 1 says nothing, since people write it beside their corrections. Of a model
+    that gives none, each is NaN, which proves no table to be a run's own."""
     found, header = {}, [name.lower() for name in columns.header]
     for row in columns.body if "confidence" in header else ():
         with suppress(ValueError):
             text = cell(row, header.index("confidence")).replace(",", ".")
-            found[cell(row, columns.path)] = round(float(text), 6)
-    return {path: confidence for path, confidence in found.items() if confidence < 1}
+            found[cell(row, columns.path)] = round(float(text or "nan"), 6)
+    known = {path: confidence for path, confidence in found.items() if confidence < 1}
+    return known or {path: math.nan for path, each in found.items() if math.isnan(each)}
 
 
 def _confidences_in(table: Path, matcher: Matcher) -> dict[str, float]:

@@ -37,7 +37,7 @@ def conclude(
     ended = {"audit": not run.said.audit, "test": not run.said.test}
     flags = {name: value for name, value in asked.flags.items() if not ended.get(name)}
     asked = question_named(asked.question).settled(run, replace(asked, flags=flags))
-    examples, points = Examples.of(run.said, asked), None
+    examples, points = replace(Examples.of(run.said, asked), has_changed=run.has_changed), None
     if not (flags or examples.are_enough):  # a few answers from the page, which wait for more
         examples = Examples(Asked(keep=asked.keep, tile=asked.tile, size=asked.size), [])
     require_enough(examples, examples.taught)

@@ -2,7 +2,7 @@
 signs that it is not random."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 import numpy as np
@@ -15,8 +15,7 @@ _FALSE_ALARMS = 1e-4  # of each test, on a random sample
 _EVEN_BY_LUCK = 0.02
 _FEWEST_OTHERS = 20
 
-REFERENCE = 3000  # unlabelled images, on which the folds' scores are matched
-_FEWEST_REFERENCE = 100
+REFERENCE = 3000  # unlabelled images, on which the folds are compared with the final model
 
 Sign = Literal[
     "gaps", "unlike", "guesses", "outdated", "suggested", "even", "lopsided", "surer", "less sure"
@@ -72,6 +71,7 @@ class Audit:
     reference_alone: np.ndarray | bool = True
     units: np.ndarray | None = None  # (n,): equal for the images of a group, and for near-copies
     asked: np.ndarray | bool = True  # (classes,): false for a tag that came after the answers
+    earlier: int = 0  # its size when --max-error was last tried on a part of it
 
     @classmethod
     def untaught(cls, truth: np.ndarray, answered: np.ndarray, probabilities: np.ndarray) -> Self:
@@ -84,36 +84,18 @@ class Audit:
         sizes = np.bincount(self.units[among]) if self.units is not None else np.ones(1)
         return float(sizes.sum() / (sizes**2).sum()) if sizes.any() else 1.0
 
+    @property
+    def probabilities(self) -> np.ndarray:
+        return self.joined([fold.own for fold in self.folds])
+
     def joined(self, of_folds: list[np.ndarray]) -> np.ndarray:
         """In the audit's order."""
         order = np.argsort(np.concatenate([fold.members for fold in self.folds]))
         return np.concatenate(of_folds)[order]
 
     def judged(self, rule: Rule) -> Judged:
-        """By each fold's equivalent of the rule, with scores on the final model's scale.
-
-        Two models' scores are equivalent if as many unlabelled images lie below each.
-        """
-        final, parts = Judged.unknown(rule, self.reference), []
-        for fold in self.folds:
-            leads = Judged.unknown(rule, fold.reference).leads
-            bars = tuple(
-                (kind, bar and min(float(_matched(bar, final.leads[:, kind], leads[:, kind])), 0.0))
-                for kind, bar in rule.bars
-            )
-            own_rule = Rule(rule.exclusive, bars)
-            own = Judged.of(own_rule, fold.own, self.truth[fold.members])
-            others = Judged.unknown(own_rule, fold.reference).confidence
-            columns = [*map(_matched, own.leads.T, leads.T, final.leads.T)]
-            confidence = _matched(own.confidence, others, final.confidence)
-            parts.append((own.said & self.asked, confidence, np.stack(columns, axis=1)))
-        return Judged(self.truth, *(self.joined([*each]) for each in zip(*parts, strict=True)))
-
-
-def _matched(values: np.ndarray | float, own: np.ndarray, other: np.ndarray) -> np.ndarray:
-    if len(own) < _FEWEST_REFERENCE:
-        return np.asarray(values)
-    return np.interp(values, np.sort(own), np.sort(other))
+        found = Judged.of(rule, self.probabilities, self.truth)
+        return replace(found, said=found.said & self.asked)
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,8 @@ CONFIDENCE = 0.95  # of intervals, and of a recall
 # Its test allows for a model whose confidence means nothing, so it fails far more seldom than this
 # says, and 0.95 would send many more images to review.
 REVIEW_CONFIDENCE = 0.9
+# People audit on until a promise appears, so each try after the first gets only so much risk.
+RETRY_CONFIDENCE = 0.98
 Z = NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
 
 
@@ -40,12 +42,12 @@ def allowed_mistakes(
 
 
 @cache
-def allowed_along(count: int, rate: float) -> np.ndarray:
+def allowed_along(count: int, rate: float, confidence: float = REVIEW_CONFIDENCE) -> np.ndarray:
     """`allowed_mistakes` for the first 1, 2, … `count` trials, if any of these tests may be used.
 
     Each is stricter, so that together they take the risk of one (Pocock's boundary).
     """
-    counts, risk = np.arange(1, count + 1), 1 - REVIEW_CONFIDENCE
+    counts, risk = np.arange(1, count + 1), 1 - confidence
 
     def excess(each: float) -> float:
         return _chance_of_passing(allowed_mistakes(counts, rate, each), rate) - risk

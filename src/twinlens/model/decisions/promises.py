@@ -9,6 +9,7 @@ import numpy as np
 
 from twinlens.model.decisions.audit import Audit, Judged
 from twinlens.model.decisions.confidence import (
+    RETRY_CONFIDENCE,
     REVIEW_CONFIDENCE,
     allowed_along,
     allowed_mistakes,
@@ -65,7 +66,9 @@ def decide(
         review, below = Promise(max_error, "outdated", fewest), REVIEW_ALL
         if np.all(audit.asked):
             right = judged.right & audit.answered
-            review, below = review_cut(judged.confidence, right, max_error, audit.worth())
+            review, below = review_cut(
+                judged.confidence, right, max_error, audit.worth(), audit.earlier
+            )
         rule = replace(rule, review_below=below)
     return Ruling(rule, promises, review, judged, plain)
 
@@ -87,7 +90,7 @@ def recall_bar(
 
 
 def review_cut(
-    confidence: np.ndarray, right: np.ndarray, most: float, worth: float = 1
+    confidence: np.ndarray, right: np.ndarray, most: float, worth: float = 1, earlier: int = 0
 ) -> tuple[Promise, float]:
     """The confidence from which images are wrong at most so often.
 
@@ -97,7 +100,7 @@ def review_cut(
     order = np.argsort(-confidence, kind="stable")
     ranked, mistakes = confidence[order].astype(np.float32), np.cumsum(~right[order])
     can_cut = np.append(ranked[1:] < ranked[:-1], True)
-    passed = np.flatnonzero(can_cut & (mistakes <= _allowed(len(order), most, worth)))
+    passed = np.flatnonzero(can_cut & (mistakes <= _allowed(len(order), most, worth, earlier)))
     if not len(passed):
         more = _more_to_audit(mistakes, most, worth)
         return Promise(most, "too few" if more else "too many mistakes", more), REVIEW_ALL
@@ -107,10 +110,12 @@ def review_cut(
     return Promise(most), float(below)
 
 
-def _allowed(count: int, most: float, worth: float) -> np.ndarray:
+def _allowed(count: int, most: float, worth: float, earlier: int) -> np.ndarray:
     """Mistakes among the surest 1, 2, … `count` images, of which each is `worth` so many trials."""
     trials = (worth * np.arange(1, count + 1) + 1e-9).astype(int)
-    return np.r_[-1, allowed_along(max(int(trials[-1]), 1), most)][trials] / worth
+    is_retry = worth * earlier >= fewest_to_prove(most, REVIEW_CONFIDENCE)
+    confidence = RETRY_CONFIDENCE if is_retry else REVIEW_CONFIDENCE
+    return np.r_[-1, allowed_along(max(int(trials[-1]), 1), most, confidence)][trials] / worth
 
 
 def _more_to_audit(mistakes: np.ndarray, most: float, worth: float) -> int | None:
@@ -118,7 +123,7 @@ def _more_to_audit(mistakes: np.ndarray, most: float, worth: float) -> int | Non
     count, fewest = len(mistakes), math.ceil(fewest_to_prove(most, REVIEW_CONFIDENCE) / worth)
     kept = np.arange(int(_WORTH_KEEPING * count), count) + 1
     for total in np.ceil(max(count, fewest / _GROWTHS[0]) * _GROWTHS).astype(int).tolist():
-        allowed = _allowed(total, most, worth)[kept * total // count - 1]
+        allowed = _allowed(total, most, worth, count)[kept * total // count - 1]
         if (mistakes[kept - 1] * total / count <= allowed).any():
             return total - count
     return fewest - count if count < fewest else None

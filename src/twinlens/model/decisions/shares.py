@@ -43,7 +43,7 @@ def estimate_shares(
     def comparable(guesses: np.ndarray, alone: np.ndarray | bool) -> np.ndarray:
         return np.where(np.reshape(alone, (-1, 1)), guesses, pool.mean)
 
-    guesses = comparable(audit.joined([fold.own for fold in audit.folds]), audit.alone)[used]
+    guesses = comparable(audit.probabilities, audit.alone)[used]
     truth, count = audit.truth[used].astype(float), int(used.sum())
     # A fold's mean over all images is the final model's, plus their difference on the sample.
     gaps = []

@@ -48,7 +48,7 @@ from twinlens.questions.scorecard import (
 )
 from twinlens.questions.shared.evidence import Evidence, rate
 from twinlens.questions.shared.splitting import splitter_of, unlabelled_rows
-from twinlens.runs.examples import Example
+from twinlens.runs.examples import Example, NamedAnswers
 from twinlens.runs.points import PointSet
 
 _MOST_PASSED_OVER = 0.1
@@ -94,10 +94,7 @@ class AuditResult:
         images = [self.points.images[row] for row in sample.rows[sample.answered]]
         answered = ruling.rule.exclusive, ruling.judged.only(sample.answered), images
         is_open, worth = np.tile(~sample.asked, (len(images), 1)), self.answers.worth()
-        found = Evidence(Basis.AUDIT, self.classes, *answered, worth=worth, is_open=is_open)
-        return replace(
-            found, learnt_from=1 - 1 / folds if (folds := len(self.answers.folds)) > 1 else 1
-        )
+        return Evidence(Basis.AUDIT, self.classes, *answered, worth=worth, is_open=is_open)
 
     def with_mean(self, total: np.ndarray) -> Self:
         """From the sum of the head's probabilities for the `unlabelled` images."""
@@ -116,7 +113,7 @@ def audit(
     if sample := _among(points, examples, classes):
         answers, others = answer(sample)
         units = sample.splitter.scenes[np.isin(sample.splitter.rows, sample.rows)]
-        answers = replace(answers, units=units, asked=sample.asked)
+        answers = replace(answers, units=units, asked=sample.asked, earlier=examples.tried_at)
         doubt = _lapse(examples) or _doubt(sample, answers, others, classes, rule)
         unasked = [*compress(classes, ~sample.asked)]
         counts = AuditSample(
@@ -126,11 +123,14 @@ def audit(
     recall = {classes.index(name): share for name, share in examples.wishes.recall.items()}
     ruling = decide(answers, rule, recall, examples.wishes.max_error)
 
-    is_open = _open(examples, examples.known, classes) & (sample.asked if sample else True)
-    known = points.in_order(compress(examples.known, ~is_open.any(axis=1)))
+    is_open = _answers(examples).open_array([each.answer for each in examples.known], classes)
+    is_open &= sample.asked if sample else True
+    known = points.in_order(
+        e for e, own in zip(examples.known, is_open, strict=True) if not own.any()
+    )
     count = len(points.rows)
     own = [item for item in known if points.position_of[item.image.key] < count]
-    marks = _marks(examples, [*own, *points.tested], classes)
+    marks = _answers(examples).as_array([e.answer for e in (*own, *points.tested)], classes)
     unlabelled = unlabelled_rows(points, known)
     pool = Pool(marks, len(unlabelled), np.zeros(len(classes)))
     guesses = sum(each.is_guess for each in examples.train)
@@ -148,7 +148,7 @@ def _among(points: PointSet, examples: Examples[Any], classes: Sequence[str]) ->
     answered = np.array([item.answer is not None for item in items], bool)
     if not answered.any():
         return None
-    is_open = _open(examples, items, classes)
+    is_open = _answers(examples).open_array([item.answer or () for item in items], classes)
     asked = is_open.mean(axis=0) <= _MOST_PASSED_OVER
     if not (answered := answered & ~(is_open & asked).any(axis=1)).any() or not asked.any():
         return None
@@ -166,7 +166,7 @@ def _among(points: PointSet, examples: Examples[Any], classes: Sequence[str]) ->
             known[item.image.key] = item
     return Audited(
         np.array([place[item.image.key] for item in items]),
-        _marks(examples, items, classes) & asked,
+        _answers(examples).as_array([item.answer for item in items], classes) & asked,
         answered,
         asked,
         answered & ~labelled if by_chance and (answered & ~labelled).any() else answered,
@@ -177,22 +177,14 @@ def _among(points: PointSet, examples: Examples[Any], classes: Sequence[str]) ->
     )
 
 
-def _open(
-    examples: Examples[Any], items: Sequence[Example[Any]], classes: Sequence[str]
-) -> np.ndarray:
-    answers = able(examples.asked.question, Auditable, "--audit").answers
-    return answers.open_array([item.answer or () for item in items], classes)
-
-
-def _marks(
-    examples: Examples[Any], items: Sequence[Example[Any]], classes: Sequence[str]
-) -> np.ndarray:
-    answers = able(examples.asked.question, Auditable, "--audit").answers
-    return answers.as_array([item.answer for item in items], classes)
+def _answers(examples: Examples[Any]) -> NamedAnswers[Any]:
+    return able(examples.asked.question, Auditable, "--audit").answers
 
 
 def _lapse(examples: Examples[Any]) -> AuditDoubt | None:
     """What has come since the answers, and takes their proof away."""
+    if examples.has_changed:
+        return AuditDoubt("unlike")
     if any(each.is_guess for each in examples.train):  # they may repeat what the audit taught
         return AuditDoubt("guesses")
     return next((AuditDoubt("outdated", name) for name in examples.newer_than_audit), None)

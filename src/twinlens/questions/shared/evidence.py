@@ -45,7 +45,7 @@ class Evidence:
     """Which images the same kind of head gets right in each space."""
     is_open: np.ndarray | None = None
     """(n, tags): where the truth is unknown. There a tag is neither true nor said."""
-    learnt_from: float = 1  # the share of the head's labels that those who answered had
+    at_best: float = 0  # the accuracy's upper end, if the head itself has more to go by
 
     @property
     def plain(self) -> Judged | None:
@@ -60,9 +60,8 @@ class Evidence:
         """The accuracy comes first. An image counts as right if all of its answer is."""
         judged, metric = self.judged, ACCURACY if self.exclusive else TAG_ACCURACY
         accuracy = rate(metric, self.basis, judged.right, self.worth)
-        if ends := accuracy.interval:  # errors fall about as the root of the number of labels
-            high = ends[1] + (1 - ends[1]) * (1 - self.learnt_from**0.5)
-            accuracy = replace(accuracy, interval=(ends[0], high))
+        if ends := accuracy.interval:
+            accuracy = replace(accuracy, interval=(ends[0], max(ends[1], self.at_best)))
         recall = self._by_class(RECALL, judged.said, judged.truth)
         # The mean recall of tags is no accuracy, and is not stated as one.
         metric = BALANCED_ACCURACY if self.exclusive else replace(BALANCED_ACCURACY, name="")

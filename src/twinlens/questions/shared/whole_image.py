@@ -22,11 +22,13 @@ from twinlens.model.classify.candidates import (
 )
 from twinlens.model.classify.classifier import Classifier
 from twinlens.model.decisions.audit import REFERENCE, Audit, Judged
+from twinlens.model.decisions.confidence import wilson
 from twinlens.model.decisions.rule import Rule
 from twinlens.model.head import ClassHead
 from twinlens.model.prediction import Prediction, table_cell
 from twinlens.model.spaces.by_encoder import ENCODERS_OF, SpaceName
 from twinlens.model.spaces.features import Features, sample_positions, side_by_side
+from twinlens.model.splitting import FOLDS
 from twinlens.questions.base import Examples, ExampleSource, Fitted, Question, Suggestive, Tunable
 from twinlens.questions.results import (
     ClassGalleries,
@@ -56,6 +58,7 @@ from twinlens.training.adapt.plan import FitPlan
 _MOST_GALLERIES = 500
 _EXAMPLES, _EXAMPLES_IN_ALL = 6, 500  # of each sort
 _CANDIDATES = 2000  # of a class, for its most typical images
+_NEARLY_ALL = 0.97
 _WEAK = 0.7  # an accuracy, under which more labels come before an audit
 
 
@@ -164,11 +167,18 @@ def cross_fitted_audit(
         return Audit(sample.truth, sample.answered, folds, reference, *alone), reference
 
     found = audit(head, examples, points, answer)
-    if not ((sample := found.sample) and (evidence := found.evidence)):
+    if not ((sample := found.sample) and (evidence := found.evidence) and (own := found.answers)):
         return found, []
+    # The figure is for new scenes. An image whose near-copy has a label may fare far better.
+    if np.mean(own.alone) < _NEARLY_ALL:
+        loose = replace(sample.splitter, nearer=0.0), sample.rows, sample.rows[:0]
+        own = replace(own, folds=cross_fit(points.spaces, choice, answers, *loose))
+    right = own.judged(head.decisions.rule).right[sample.answered]
+    # A fold lacks a share of the labels, which may cause that share of its mistakes.
+    wrong = wilson(1 - right.mean(), evidence.worth * len(right))[0] * (1 - 1 / FOLDS)
     with single_threaded_blas():
         scores = held_out_baseline(*taught, sample.rows, sample.splitter.folds_of(sample.rows))
-    return found, [replace(evidence, baseline=scores[sample.answered])]
+    return found, [replace(evidence, baseline=scores[sample.answered], at_best=1 - wrong)]
 
 
 @dataclass(frozen=True)
@@ -282,6 +292,7 @@ def _predictions(
     labels = [*answered.labels, *map(head.label_of, found.said)]
     confidence = np.r_[sure.confidence, found.confidence].astype(float)
     review = confidence < (rule.review_below or 0)
+    confidence = confidence if head.gives_confidence else np.full(len(labels), np.nan)
     confidence[sure.labelled], review[sure.labelled] = answered.of_labelled, False
     place = points.position_of | {key: at for at, key in enumerate(tested, len(points.images))}
     rows = [place[image.key] for image in images]  # copies share one
