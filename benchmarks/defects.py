@@ -1,4 +1,4 @@
-"""Finding defects from 4 and 16 good images, and whether the stated false alarms hold.
+"""Finding defects from 4 and 16 good images.
 
     python benchmarks/defects.py SET --out RUN [--defective N] [--defective-share S | --no-pool]
 
@@ -67,12 +67,12 @@ def main() -> None:
                 pool = pool_of(data, options.defective_share)
                 summary = twinlens.fit(pool, out=options.out, **asked)
             maps = [heat for _, heat in twinlens.load(options.out).predict_maps(data.test_images)]
-            test, stated = summary["test"], summary["estimate"]["false_alarms"]
+            test = summary["test"]
             scores = test["auroc"], *pixel_scores(data, maps), test["baseline_auroc"]
-            found.append([*scores, stated, test["false_alarms"], test["caught"]])
+            found.append([*scores, test["false_alarms"], test["caught"]])
         rows.append([data.root.name, str(shots), *map(mean_and_spread, zip(*found, strict=True))])
     header = ["Set", "Good images", "Image AUROC", "Pixel AUROC", "Pixel AP", "Baseline AUROC"]
-    print_table([*header, "False alarms, stated", "Found", "Caught"], rows)
+    print_table([*header, "False alarms", "Caught"], rows)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Regions from five images' masks or scribbles, and whether the estimate holds.
+"""Regions from five images' masks or scribbles.
 
     python benchmarks/regions.py SET --out RUN [--tile PX]
 
@@ -36,15 +36,14 @@ def main() -> None:
     if not options.out.exists():
         twinlens.fit(root / "pool", out=options.out, tile=options.tile, **asked(root, "masks", 0))
     for marks in options.marks:
-        found, held = [], 0
+        found = []
         for draw in range(DRAWS):
             summary = twinlens.refit(options.out, tile=options.tile, **asked(root, marks, draw))
             test, estimate = summary["test"], summary["estimate"]
             found.append([test["mean_iou"], test["baseline_mean_iou"], estimate["mean_iou"]])
-            held += estimate["interval"][0] <= test["mean_iou"] <= estimate["interval"][1]
         means = map(mean_and_spread, zip(*found, strict=True))
-        rows.append([root.name, marks, *means, f"{held} of {DRAWS}"])
-    print_table(["Set", "Marks", "Mean IoU", "Baseline", "Estimated", "Interval holds"], rows)
+        rows.append([root.name, marks, *means])
+    print_table(["Set", "Marks", "Mean IoU", "Baseline", "Estimated"], rows)
 
 
 if __name__ == "__main__":

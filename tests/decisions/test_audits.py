@@ -338,6 +338,8 @@ def test_an_audit_moves_the_defects_threshold_and_marks_images_for_review(tmp_pa
     assert summary["decisions"]["recall"]["anomalous"]["promised"]
     assert summary["estimate"]["threshold"] < before["estimate"]["threshold"]
     assert summary["audit"]["caught"] == 1
+    answered = {*names, *(row["path"][-7:] for row in read_rows(asked["good"]))}
+    rows = [row for row in rows if row["path"] not in answered]  # which keep their answers
     limit = summary["estimate"]["threshold"]
     assert all(
         (row["label"] == "anomalous") == (float(row["score"]) > limit)

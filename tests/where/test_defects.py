@@ -1,6 +1,7 @@
 """--good, from the examples to the threshold."""
 
 import shutil
+from statistics import NormalDist
 
 import numpy as np
 import pytest
@@ -14,8 +15,9 @@ from twinlens.core.settings.reading import ReadingSettings
 from twinlens.data.datasets.discovery import find_images
 from twinlens.jobs.stages.demo_images import draw_fabric
 from twinlens.questions.defects.examples import read_known
+from twinlens.questions.defects.head import image_scores
 from twinlens.questions.defects.learning import cluster
-from twinlens.questions.defects.scoring import auroc, place_threshold
+from twinlens.questions.defects.scoring import auroc, most_false_alarms, place_threshold
 from twinlens.runs.fit_run import FitRun
 
 READING = ReadingSettings()
@@ -27,11 +29,15 @@ def is_defective(name):
 
 def test_the_table_ranks_defects_first_and_is_what_predict_gives(fabric, tmp_path):
     rows = read_rows(fabric.run / "predictions.csv")
-    assert list(rows[0]) == ["path", "label", "confidence", "score"] and len(rows) == 48
+    assert list(rows[0]) == ["path", "label", "confidence", "score", "review"] and len(rows) == 48
     scores = [float(row["score"]) for row in rows]
     assert roc_auc_score([is_defective(row["path"]) for row in rows], scores) > 0.9
     threshold = fabric.summary["estimate"]["threshold"]
-    assert [row["label"] == "anomalous" for row in rows] == [s > threshold for s in scores]
+    given = {row["path"].removeprefix("images/") for row in read_rows(fabric.good)}
+    for row, score in zip(rows, scores, strict=True):
+        is_open = row["path"] not in given
+        assert (row["label"] == "anomalous") == (is_open and score > threshold)
+        assert (row["review"] == "true") == (is_open and float(row["confidence"]) < 0.8)
     for _ in range(2):  # the second replaces the first
         twinlens.predict(
             fabric.run, fabric.root / "images", out=tmp_path / "a.csv", precision="fp32"
@@ -92,36 +98,84 @@ def test_what_is_kept_of_normal_has_a_fixed_size():
 
 
 @pytest.mark.parametrize("count", [4, 16, 200])
-@pytest.mark.parametrize("kind", ["lognormal", "two kinds"])
+@pytest.mark.parametrize("kind", ["random", "two kinds", "one shift", "no pool"])
 def test_the_stated_false_alarms_hold(count, kind):
+    """A tenth of the pool is defective. Over a day, the good images' scores drift upwards."""
     rng = np.random.default_rng(0)
 
-    def draw(n):
-        return np.exp(rng.normal(0, 0.2, n) + (kind == "two kinds") * (rng.random(n) < 0.1))
+    def draw(n, day=kind == "one shift"):
+        rare = (kind == "two kinds") * (rng.random(n) < 0.1)
+        return np.exp(rng.normal(0, 0.2, n) + rare + day * rng.random(n))
 
-    new, goods = draw(20_000), [draw(count) for _ in range(200)]
-    found = [place_threshold(good, good, np.array([])) for good in goods]
-    rates = np.array([(new > each.value).mean() for each in found])
-    low, high = np.array([each.false_alarm_interval for each in found]).T
-    assert ((low <= rates) & (rates <= high)).mean() >= 0.92
-    assert 0.03 < rates.mean() <= np.mean([each.false_alarms for each in found]) + 0.01
+    new, found = draw(20_000), []
+    for _ in range(100):
+        good, pool = draw(count, day=False), np.r_[draw(135), 10 * draw(15)]
+        limit = place_threshold(good, np.array([])).value
+        others = pool[: 0 if kind == "no pool" else None] > limit
+        found.append([(new > limit).mean(), *most_false_alarms(good > limit, 1, others)])
+    rates, about, surely = np.array(found).T
+    assert (rates <= surely).mean() >= 0.92
+    assert 0.03 < rates.mean() <= about.mean() + 0.01 < rates.mean() + 0.2
+
+
+def test_good_examples_of_one_shift_do_not_hide_the_false_alarms(fabric, tmp_path):
+    rng, folder = np.random.default_rng(2), tmp_path / "images"
+    folder.mkdir()
+    for number in range(40):
+        image = np.asarray(draw_fabric(rng, 64, False)[0])
+        Image.fromarray(image[..., ::-1] if number >= 28 else image).save(folder / f"{number}.png")
+    summary = fabric.fit(tmp_path / "run", folder, good=[folder / f"{n}.png" for n in range(15)])
+    assert summary["estimate"]["false_alarms_interval"][1] > 12 / 25
+    assert summary["estimate"]["false_alarms"] >= 12 / 25
+    assert summary["next"][0]["arguments"] == "--add GOOD_ONES"
+    checked = write_labels(tmp_path / "a.csv", [(f"{n}.png", "good") for n in range(28, 40)])
+    assert twinlens.refit(tmp_path / "run", audit=checked)["estimate"]["false_alarms"] >= 12 / 25
+    rows = read_rows(tmp_path / "run/predictions.csv")
+    assert {(e["label"], e["review"]) for e in rows if int(e["path"][:-4]) >= 28} == {
+        ("good", "false")
+    }
+
+
+def test_a_suspect_good_example_is_shown(fabric, copy):
+    good = [fabric.root / row["path"] for row in read_rows(fabric.good)]
+    summary = twinlens.refit(run := copy(fabric), good=[*good, fabric.root / "images/044.png"])
+    assert summary["findings"]["doubtful_labels"][0]["path"] == "044.png"
+    gallery = (run / "report.html").read_text().split("Good examples that look defective")[1]
+    assert "044.png" in gallery.split("</article>")[0]
+
+
+def test_the_default_precision_gives_the_scores_of_fp32(fabric):
+    images = sorted((fabric.root / "test/good").iterdir())
+    default, exact = (twinlens.load(fabric.run, precision=each) for each in ("auto", "fp32"))
+    assert default.predict(images) == exact.predict(images)
+
+
+def test_a_larger_image_has_no_more_false_alarms_and_keeps_a_small_defect():
+    torch.manual_seed(0)
+    small, large = (1 + torch.empty(100, n, n).exponential_(5) for n in (32, 96))
+    limit = image_scores(small).quantile(0.95)
+    assert torch.equal(image_scores(small, 32**2), image_scores(small))
+    assert (image_scores(large) > limit).all()
+    assert (image_scores(large, 32**2) > limit).float().mean() < 0.1
+    large[:, :3, :3] = 5
+    assert (image_scores(large, 32**2) > limit).all()
 
 
 def test_known_defects_move_the_threshold_to_fewer_errors():
     good = np.exp(np.random.default_rng(0).normal(0, 0.2, 30))
     near, plain, far = (
-        place_threshold(good, good, np.array(d)) for d in ([1.3, 1.35, 1.4], [], [3, 4, 5])
+        place_threshold(good, np.array(d)) for d in ([1.3, 1.35, 1.4], [], [3, 4, 5])
     )
-    assert near.value < plain.value < far.value and far.caught == 3
+    assert near.value < plain.value < far.value and far.caught.all()
 
 
-def test_auroc_and_its_jackknife_are_scikit_learns():
-    scores = np.random.default_rng(0).integers(0, 8, 20) + np.repeat([0, 2], [12, 8])
-    bad = np.arange(20) >= 12
-    found = auroc(scores[~bad], scores[bad])
-    assert found.value == pytest.approx(roc_auc_score(bad, scores))
-    without = [roc_auc_score(np.delete(bad, at), np.delete(scores, at)) for at in range(20)]
-    assert found.without_each == pytest.approx(without)
+def test_auroc_is_scikit_learns_and_its_interval_holds():
+    rng, bad = np.random.default_rng(0), np.arange(40) >= 32
+    scores = rng.integers(0, 8, 40) + 2 * bad
+    assert auroc(scores[~bad], scores[bad])[0] == pytest.approx(roc_auc_score(bad, scores))
+    found = [auroc(rng.normal(0, 1, 32), rng.normal(3, 2, 8))[1] for _ in range(200)]
+    truth = NormalDist().cdf(3 / 5**0.5)
+    assert np.mean([low <= truth <= high for low, high in found]) > 0.92
 
 
 @pytest.fixture

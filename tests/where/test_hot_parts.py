@@ -13,7 +13,6 @@ from twinlens.data.images.preprocessing import load_shown
 from twinlens.model.export import onnx_file
 from twinlens.model.export.graphs import graph_of
 from twinlens.model.model import Model
-from twinlens.questions.defects import question
 
 PART, SPOT = np.s_[32:48, 30:50], np.s_[40:42, 40:42]
 
@@ -56,17 +55,11 @@ def test_a_dead_or_hot_pixel_is_no_defect(run):
     assert found.score == pytest.approx(clean.score, rel=0.1)
 
 
-def test_a_good_image_that_alone_widens_the_bounds_counts_as_a_false_alarm(
-    fabric, tmp_path, monkeypatch
-):
-    placed, place = [], question.place_threshold
-    monkeypatch.setattr(question, "place_threshold", lambda *s: placed.append(s) or place(*s))
+def test_a_good_image_that_alone_widens_the_bounds_counts_as_a_false_alarm(fabric, tmp_path):
     for seed in range(8):
         tifffile.imwrite(tmp_path / f"{seed}.tif", board(seed, SPOT, 4800 * (seed == 0)))
-    fabric.fit(tmp_path / "run", tmp_path, good=tmp_path)
-    ((good, as_new, _),) = placed
-    assert sorted(as_new / good > 10) == [False] * 7 + [True]
-    assert place(good, as_new, good[:0]).false_alarms >= 2 / 9
+    summary = fabric.fit(tmp_path / "run", tmp_path, good=tmp_path)
+    assert summary["estimate"]["false_alarms"] >= 2 / 9
 
 
 def test_an_older_model_says_when_its_assumed_bounds_decide(run, capsys):

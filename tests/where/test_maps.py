@@ -205,7 +205,8 @@ def test_onnx_gives_the_models_maps_at_any_size(name, request, tmp_path):
     for size in ((64, 64), (21, 30), (50, 141), (5, 90)):
         image = np.asarray(draw_cells(np.random.default_rng(0), *size)[0])
         ((prediction, drawn),) = model.predict_maps(image)
-        maps, numbers = session.run(None, {"images": np.stack([image, image])})
+        maps, numbers, *flags = session.run(None, {"images": np.stack([image, image])})
+        assert name == "cells" or flags[0][1] == prediction.review
         assert np.isclose(maps[1], drawn, rtol=0.02).mean() > 0.98
         expected = prediction.score if name == "fabric" else list(prediction.areas.values())
         assert numbers[1] == pytest.approx(expected, rel=0.02, abs=0.01)

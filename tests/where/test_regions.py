@@ -164,19 +164,24 @@ def test_turns_are_undone_and_flags_limit_them():
     assert views(False, True) == sorted([image.tolist(), image.flip(2).tolist()])
 
 
-def test_the_interval_of_the_mean_iou_holds():
+@pytest.mark.parametrize(("count", "given"), [(5, 0), (12, 0.3), (40, 1)])
+def test_the_interval_of_the_mean_iou_holds_or_is_not_given(count, given):
+    """One image in eight is of a kind on which it only guesses."""
     rng = np.random.default_rng(0)
 
     def draw(count):
-        right, share = rng.beta(16, 4, (2, count)), rng.beta(4, 8, count)
+        right, share = rng.beta(60, 4, (2, count)), rng.beta(4, 8, count)
+        right[:, rng.random(count) < 1 / 8] = 0.5
         rows = [
             [right[0] * share, (1 - right[0]) * share],
             [(1 - right[1]) * (1 - share), right[1] * (1 - share)],
         ]
-        return Overlap((1e4 * np.moveaxis(rows, 2, 0)).astype(int)).quality
+        return Overlap((1e4 * np.moveaxis(rows, 2, 0)).astype(int))
 
-    truth, intervals = draw(3000).value, [draw(5).interval for _ in range(200)]
-    assert 0.88 < np.mean([low <= truth <= high for low, high in intervals]) < 0.995
+    truth, found = draw(3000).mean_iou, [draw(count).interval() for _ in range(100)]
+    assert all((needed > count) == (ends is None) for ends, needed in found)
+    assert given / 2 <= np.mean([ends is not None for ends, _ in found]) <= 3 * given
+    assert sum(not ends[0] <= truth <= ends[1] for ends, _ in found if ends) <= 5
 
 
 def test_a_later_round_reads_255_as_the_first_did(cells, copy, tmp_path):

@@ -34,12 +34,20 @@ def distances(tokens: Tensor, centres: Tensor, spreads: Tensor, widths: Sequence
     return torch.stack(found).mean(dim=0)
 
 
-def image_scores(fields: Tensor) -> Tensor:
-    """(n, rows, columns) to (n,): the mean of the worst patches."""
+def image_scores(fields: Tensor, most_patches: Tensor | float = math.inf) -> Tensor:
+    """(n, rows, columns) to (n,): the mean of the worst patches.
+
+    Among more patches than any good image had, the worst are worse by chance alone. That is taken
+    off as for an exponential tail, whose slope comes from ranks that a small defect does not reach.
+    """
     worst = fields.flatten(1).sort(dim=1, descending=True).values
     ranks = torch.arange(worst.shape[1])
-    counted = (ranks <= (_WORST_SHARE * ranks[-1:]).clamp_max(_MOST_WORST - 1)).float()
-    return (worst @ counted / counted.sum()).clamp_min(1e-6)
+    wanted = _WORST_SHARE * ranks[-1:]
+    counted = (ranks <= wanted.clamp_max(_MOST_WORST - 1)).float()
+    rarer = torch.minimum(wanted / _MOST_WORST, (ranks[-1:] + 1) / most_patches).clamp_min(1)
+    upper, lower = (worst[:, (n * counted.sum() * rarer).long().minimum(ranks[-1])] for n in (1, 3))
+    by_chance = (upper - lower)[:, 0] * rarer.log() / math.log(3)
+    return (worst @ counted / counted.sum() - by_chance).clamp_min(1e-6)
 
 
 def excess(lights: Tensor, bounds: Tensor) -> Tensor:
@@ -52,16 +60,18 @@ def excess(lights: Tensor, bounds: Tensor) -> Tensor:
     return away.nan_to_num(1).clamp(1, _MOST_EXCESS).square()
 
 
-def score_with(field: Tensor, canvas: Canvas, bounds: Tensor) -> Tensor:
+def score_with(field: Tensor, canvas: Canvas, bounds: Tensor, most: Tensor | float) -> Tensor:
     """One image's, (1,)."""
-    return image_scores(field) * excess(canvas.extremes, bounds).max()
+    return image_scores(field, most) * excess(canvas.extremes, bounds).max()
 
 
 class DefectFinder(PatchHead):
     question = "defects"
     outputs = ("map", "score")
+    auto_precision = "fp32"  # bf16 moves a good image's score by several percent, and so its label
+    doubtful_below = 0.8  # a wider band finds missed defects no faster than it marks good images
     usage = (
-        'maps, scores = session.run(None, {"images": images})  # (n, h, w) up to 65535, and (n,)',
+        'maps, scores = session.run(["map", "score"], {"images": images})  # (n, h, w) and (n,)',
         'print("anomalous" if scores[0] > json.loads(facts["threshold"]) else "good", scores[0])',
     )
     centres: Tensor  # (k, d)
@@ -69,6 +79,7 @@ class DefectFinder(PatchHead):
     threshold: Tensor  # (): an image with a higher score is anomalous, unless --recall moves it
     good_spread: Tensor  # (): the standard deviation of held-out good images' log scores
     bounds: Tensor  # (2,): the lights beyond which a 16-bit or float value is a defect
+    most_patches: Tensor  # (): of a good image
 
     def forward(self, tokens: Tensor) -> Tensor:
         return distances(tokens, self.centres, self.spreads, self.level_widths)[..., None]
@@ -76,7 +87,7 @@ class DefectFinder(PatchHead):
     def answer_to(
         self, field: Tensor, canvas: Canvas, with_map: bool
     ) -> tuple[Prediction, np.ndarray | None]:
-        score = score_with(field, canvas, self.bounds)
+        score = score_with(field, canvas, self.bounds, self.most_patches)
         sides = self.sides(score)[0].numpy()
         shares = dict(zip(self.classes, sides.tolist(), strict=True))
         found = DefectPrediction(None, *self.answer(sides), shares, score=float(score))
@@ -116,7 +127,7 @@ class DefectFinder(PatchHead):
 
     def exported(self, field: Tensor, pixels: Tensor, size: Sequence[int]) -> tuple[Tensor, ...]:
         heat = F.interpolate(self._heat(field), size, mode="bilinear")
-        return WHITE * heat[:, 0], image_scores(field[:, 0])
+        return WHITE * heat[:, 0], image_scores(field[:, 0], self.most_patches)
 
     def _heat(self, field: Tensor, factors: Tensor | float = 1) -> Tensor:
         """From 0 to 1, and a half at the threshold. A patch counts more among other odd ones."""
@@ -126,4 +137,5 @@ class DefectFinder(PatchHead):
 
 
 def stored_head(classes: Sequence[str], arrays: Mapping[str, Tensor]) -> DefectFinder:
-    return DefectFinder(classes, {"bounds": torch.tensor(_ASSUMED_BOUNDS), **arrays})
+    assumed = {"bounds": torch.tensor(_ASSUMED_BOUNDS), "most_patches": torch.tensor(math.inf)}
+    return DefectFinder(classes, {**assumed, **arrays})

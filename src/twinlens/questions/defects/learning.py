@@ -46,6 +46,9 @@ class Clusters(NamedTuple):
     def distances(self, tokens: Tensor) -> Tensor:
         return distances(tokens, self.centres, self.spreads, self.widths)
 
+    def field(self, tokens: Tensor) -> Tensor:
+        return self.distances(tokens)[..., None]
+
 
 def cluster(patches: Tensor, widths: Sequence[int], most: int = MOST_CENTRES) -> Clusters:
     """Spherical k-means on each level. A centre, unlike a stored patch, forgets a stray defect."""
@@ -79,6 +82,7 @@ def _nearest(patches: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:
 class Normal:
     clusters: Clusters
     bounds: Tensor  # (2,) lights
+    most_patches: int  # of a good image
     good_images: list[ImageRef]
     good_scores: np.ndarray  # each by clusters that were made without the image
     as_new: np.ndarray  # the same, by bounds that were placed without the image too
@@ -110,8 +114,9 @@ def learn_normal(
     seen = _look(
         reader, chosen[:most], lambda tokens: tokens[..., :0], share, "Looking at good images"
     )
-    own, lights = zip(*((each.patches, each.ends) for each in map(required, seen)), strict=True)
+    own, empty_fields, lights = zip(*map(required, seen), strict=True)
     ends = np.array(lights)  # (images, 2)
+    largest = max(each.shape[1:].numel() for each in empty_fields)
     bounds = _bounds_of(ends)
     of_fold = [
         torch.cat([own[at] for at in np.flatnonzero(folds[:most] == f)]) for f in range(count)
@@ -142,12 +147,12 @@ def learn_normal(
             folds[:most] == fold,
         )
         lacking.append((without(fold)[0], _bounds_of(ends[~is_out])))
-        good_scores[folds == fold] = scores_by(reader, held_out, lacking[fold][0], bounds)
+        good_scores[folds == fold] = scores_by(reader, held_out, lacking[fold][0], bounds, largest)
         factors[:most][is_out] = excess(torch.from_numpy(ends[is_out].T), lacking[fold][1]).numpy()
     clusters, admitted = without(count)
-    defective_scores = np.array(scores_by(reader, defective, clusters, bounds))
+    defective_scores = np.array(scores_by(reader, defective, clusters, bounds, largest))
     scores = good_scores, good_scores * factors, folds, lacking, defective_scores
-    return Normal(clusters, bounds, chosen, *scores, len(others), admitted, list(own))
+    return Normal(clusters, bounds, largest, chosen, *scores, len(others), admitted, list(own))
 
 
 def _bounds_of(ends: np.ndarray) -> Tensor:
@@ -204,10 +209,10 @@ def _look(
 
 
 def scores_by(
-    reader: PatchReader, images: Sequence[ImageRef], clusters: Clusters, bounds: Tensor
+    reader: PatchReader, images: Sequence[ImageRef], clusters: Clusters, bounds: Tensor, most: int
 ) -> list[float]:
-    reads = example_fields(reader, images, lambda tokens: clusters.distances(tokens)[..., None])
-    return [float(score_with(read.field, read.canvas, bounds)) for read in reads]
+    reads = example_fields(reader, images, clusters.field)
+    return [float(score_with(read.field, read.canvas, bounds, most)) for read in reads]
 
 
 def _rank_within(groups: np.ndarray) -> np.ndarray:

@@ -24,11 +24,12 @@ from twinlens.questions.defects.ground_truth import masks_among
 from twinlens.questions.defects.head import ANOMALOUS, GOOD, DefectFinder, score_with
 from twinlens.questions.defects.learning import Normal, learn_normal, scores_by
 from twinlens.questions.defects.results import DefectOutcome, galleries_for, results_of
-from twinlens.questions.defects.scoring import examine, place_threshold
+from twinlens.questions.defects.scoring import examine, place_threshold, suspects, worths_of
 from twinlens.questions.results import Results
 from twinlens.questions.shared.auditing import Audited, audit
 from twinlens.questions.shared.patches import PatchQuestion, PatchWork
 from twinlens.questions.shared.splitting import are_copies, splitter_of, unlabelled_rows
+from twinlens.questions.shared.units import units_apart
 from twinlens.runs.examples import CLASS_NAMES, Example
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet
@@ -72,14 +73,16 @@ class Defects(PatchQuestion[str, DefectOutcome], Auditable):
         self, run: FitRun, points: PointSet, examples: Examples[str], reading: ReadingSettings
     ) -> DefectOutcome:
         """The audit places the threshold and the review. It does not teach what is normal."""
-        work = PatchWork.of(run, points, examples, reading, _DEPTHS)
+        work = PatchWork.of(run, points, examples, reading, _DEPTHS, DefectFinder.auto_precision)
         normal = _learn(work, examples.audit, reading)
-        scores = normal.good_scores, normal.as_new, normal.defective_scores
+        # Not `as_new`, or one glint in a good image would let most defects pass.
+        scores = normal.good_scores, normal.defective_scores
         threshold = place_threshold(*scores)
         arrays = work.reading_arrays | {
             "centres": normal.clusters.centres,
             "spreads": normal.clusters.spreads,
             "bounds": normal.bounds,
+            "most_patches": torch.tensor(float(normal.most_patches)),
             "threshold": torch.tensor(threshold.value),
             "good_spread": torch.tensor(threshold.good_spread),
         }
@@ -88,13 +91,16 @@ class Defects(PatchQuestion[str, DefectOutcome], Auditable):
         if head.is_moved:
             threshold = place_threshold(*scores, at=head.alarm_above)
         work = work.answered(head, galleries_for(threshold.value))
-        return DefectOutcome(work, head, normal, threshold, audited)
+        is_good = np.array([item.answer == GOOD for item in work.examples])
+        worths = worths_of(splitter_of(points, work.examples).units, is_good)
+        odd = suspects(work.reader, head, normal)
+        return DefectOutcome(work, head, normal, threshold, audited, worths, odd)
 
     def score(
         self, fitted: DefectOutcome, test: Sequence[Example[str]], ids: list[int]
     ) -> DefectOutcome:
-        found = examine(fitted.work.reader, fitted.head, torch.cat(fitted.normal.examples), test)
-        return replace(fitted, test=found)
+        patches, units = torch.cat(fitted.normal.examples), units_apart(fitted.work.run, test, ids)
+        return replace(fitted, test=examine(fitted.work.reader, fitted.head, patches, test, units))
 
     def results(self, fitted: DefectOutcome) -> Results:
         return results_of(fitted)
@@ -119,9 +125,8 @@ def _answer(
     count = 0 if sample.is_drawn else _COMPARED_WITH
     compared = sample.others[sample_positions(len(sample.others), count)]
     reads = work.reader.fields([work.points.images[row] for row in compared], head)
-    others = [
-        float(score_with(r.field, r.canvas, head.bounds)) for r in reads if isinstance(r, Read)
-    ]
+    limits = head.bounds, head.most_patches
+    others = [float(score_with(r.field, r.canvas, *limits)) for r in reads if isinstance(r, Read)]
     scores = _untaught_scores(normal, work.reader, work.points, sample)
     own, beside = (head.sides(torch.tensor(each).float()).numpy() for each in (scores, others))
     return Audit.untaught(sample.truth, sample.answered, own), beside
@@ -139,7 +144,8 @@ def _untaught_scores(
     whole = normal.clusters, normal.bounds
     for own, learnt in zip(members, [*normal.without, whole], strict=True):
         images = [points.images[row] for row in sample.rows[own]]
-        scores[own] = np.maximum(scores[own], scores_by(reader, images, *learnt))
+        found = scores_by(reader, images, *learnt, normal.most_patches)
+        scores[own] = np.maximum(scores[own], found)
     return scores
 
 

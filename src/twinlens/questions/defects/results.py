@@ -9,9 +9,9 @@ import torch
 from pydantic import JsonValue
 
 from twinlens.model.decisions.audit import Judged
-from twinlens.model.decisions.confidence import wilson
 from twinlens.model.patches.gallery import Gallery
-from twinlens.model.prediction import ReviewedPrediction
+from twinlens.model.prediction import ReviewedDefectPrediction, ReviewedPrediction
+from twinlens.questions.defects import scoring
 from twinlens.questions.defects.head import ANOMALOUS, GOOD, DefectFinder
 from twinlens.questions.defects.learning import Normal
 from twinlens.questions.defects.scoring import DefectTest, Threshold, auroc, heat_gallery, score_of
@@ -29,9 +29,16 @@ from twinlens.questions.scorecard import (
 from twinlens.questions.shared.auditing import AuditResult, audit_steps, with_decisions
 from twinlens.questions.shared.evidence import Evidence, rate
 from twinlens.questions.shared.patches import PatchWork
+from twinlens.questions.shared.splitting import unlabelled_rows
 
 _FALSE_ALARMS = Metric(
-    "false_alarms", "False alarms", "It calls {} of good images anomalous", "good"
+    "false_alarms", "False alarms", "It wrongly rejects {} of good images", "good"
+)
+_AT_MOST = replace(
+    _FALSE_ALARMS,
+    name="False alarms, up to",
+    claim="It wrongly rejects up to about {} of good images",
+    source="a check of your good examples and the unlabelled images",
 )
 _CAUGHT = Metric("caught", "Defects caught", "It catches {} of the defects", "defective")
 _AUROC = Metric(
@@ -40,10 +47,10 @@ _AUROC = Metric(
     "In {} of pairs, the defective image scores above the good one",
     interval_key="interval",
 )
-_RATES = _FALSE_ALARMS, _CAUGHT
 _SURE_ENOUGH = 60  # good images, with which false alarms are known to within about 6 points
-_MOSTLY = 0.5
+_MOSTLY, _TOO_MANY = 0.5, 2 * scoring.AIM
 _WORST, _NEAR = 16, 8
+_KEY = {"unusual": "#ffd700", "very unusual": "#ff1e00"}
 _DEFECTS = Caption(
     "Defects",
     "Where it looks wrong",
@@ -65,19 +72,21 @@ class DefectOutcome:
     normal: Normal
     threshold: Threshold
     audit: AuditResult
+    worths: list[float]  # of a good and of a defective example, in independent trials
+    suspects: Gallery
     test: DefectTest | None = None
 
 
 def galleries_for(limit: float) -> dict[str, Gallery]:
     return {
         "The worst": heat_gallery(_WORST, lambda score: score if score > limit else None),
-        "Just above the threshold": heat_gallery(_NEAR, lambda s: -s if s > limit else None),
-        "The worst that count as good": heat_gallery(_NEAR, lambda s: None if s > limit else s),
+        "Only just rejected": heat_gallery(_NEAR, lambda s: -s if s > limit else None),
+        "Only just passed": heat_gallery(_NEAR, lambda s: None if s > limit else s),
     }
 
 
 def results_of(fitted: DefectOutcome) -> Results:
-    work, head, audited = fitted.work, fitted.head, fitted.audit
+    work, head, audited = _with_answers(fitted.work), fitted.head, fitted.audit
     evidence, predictions = list(filter(None, [audited.evidence])), work.predictions.values()
     if test := fitted.test:
         sides = head.sides(torch.from_numpy(np.r_[test.good, test.defective])).numpy()
@@ -86,77 +95,94 @@ def results_of(fitted: DefectOutcome) -> Results:
         evidence.append(Evidence(Basis.TEST, head.classes, True, judged))
     labelled = Counter(item.answer for item in work.examples)
     predicted = Counter(each.label for each in predictions)
-    headline = f"{predicted[ANOMALOUS]:,} of {len(predictions):,} images look anomalous."
+    # An audit that proves nothing still shows false alarms, so its good images stay in.
+    settled = [*work.examples, *(e for e in work.run.said.known if e.answer == ANOMALOUS)]
+    others, unsettled = (
+        [*filter(None, map(fitted.work.predictions.get, work.points.rows[rows].tolist()))]
+        for rows in (audited.unlabelled, unlabelled_rows(work.points, settled))
+    )
+    rejected = np.array([each.label == ANOMALOUS for each in unsettled], bool)
+    headline = f"{predicted[ANOMALOUS]:,} of {len(predictions):,} images are rejected as defective."
     card = replace(
-        work.scorecard(headline, _measures(fitted, evidence), _AUROC),
+        work.scorecard(headline, _measures(fitted, evidence, rejected), _AUROC),
         example_name="examples",
         baseline="a search for the nearest good patch",
         truths={ANOMALOUS: "defective"},
-        leading=[*_RATES, _AUROC],
+        fates={ANOMALOUS: "rejected", GOOD: "passed"},
+        has_confidence=False,
         classes={name: ClassCount(labelled[name], predicted[name]) for name in head.classes},
     )
-    found = map(work.predictions.get, work.points.rows[audited.unlabelled].tolist())
-    beyond = sum(p.confidence if p.label == ANOMALOUS else 1 - p.confidence for p in found if p)
+    beyond = sum(p.confidence if p.label == ANOMALOUS else 1 - p.confidence for p in others)
     audited = audited.with_mean(np.array([len(audited.unlabelled) - beyond, beyond]))
     review = sum(isinstance(each, ReviewedPrediction) and each.review for each in predictions)
     card, trade_offs = with_decisions(card, audited, evidence, review)
-    card = _with_findings(card, fitted)
+    alarms = _FALSE_ALARMS if card.stated(_FALSE_ALARMS) else _AT_MOST
+    card = replace(card, leading=[alarms, _CAUGHT])
+    card = _with_findings(card, fitted, float(rejected.sum() / max(len(rejected), 1)), review)
     return work.results(replace(card, steps=_steps(card)), head, [*_exhibits(fitted), trade_offs])
+
+
+def _with_answers(work: PatchWork) -> PatchWork:
+    """An image that the user has answered keeps that answer, and needs no review."""
+    given = {each.image.key: each.answer for each in work.run.said.known}
+    predictions, manifest = dict(work.predictions), work.run.manifest
+    for image, number in zip(manifest.own, manifest.own_ids, strict=True):
+        found, label = predictions.get(number), given.get(image.key)
+        if label and isinstance(found, ReviewedDefectPrediction):
+            sure = found.confidence if label == found.label else 1 - found.confidence
+            predictions[number] = replace(found, label=label, confidence=sure, review=False)
+    return replace(work, predictions=predictions)
 
 
 def _steps(card: Scorecard) -> list[NextStep]:
     """Finer pictures show more defects, but they do not calm false alarms."""
-    alarms, caught = (each.value if each else None for each in map(card.stated, _RATES))
-    is_jumpy = (alarms or 0) > (_MOSTLY if caught is None else 1 - caught)
-    tile, audit = [NextStep.TILE] * bool(card.lost_detail), audit_steps(card)
-    if is_jumpy or Finding(Remark.MOSTLY_ANOMALOUS) in card.findings:
-        return [NextStep.CHECK_IMAGES, *audit, *tile, NextStep.PREDICT_MAPS]
-    return [*tile, *audit, NextStep.CHECK_IMAGES, NextStep.PREDICT_MAPS]
+    alarms = card.stated(card.leading[0])
+    is_jumpy = bool(alarms and (alarms.value or 0) > _TOO_MANY)
+    steps = {NextStep.ADD_GOOD: is_jumpy, NextStep.TILE: card.lost_detail}
+    first = [step for step, applies in steps.items() if applies]
+    return [*first, *audit_steps(card), NextStep.CHECK_IMAGES, NextStep.PREDICT_MAPS]
 
 
-def _measures(outcome: DefectOutcome, evidence: Sequence[Evidence]) -> list[Measure]:
-    measures, threshold = [], outcome.threshold
+def _measures(
+    outcome: DefectOutcome, evidence: Sequence[Evidence], rejected: np.ndarray
+) -> list[Measure]:
+    """`rejected` says which of the unlabelled images are."""
+    measures, normal, test = [], outcome.normal, outcome.test
     for each in evidence:
         alarms, is_defective = each.judged.said[:, 1], each.judged.truth[:, 1]
+        worths = test.worths if test and each.basis is Basis.TEST else [each.worth] * 2
         measures += each.measures() if each.basis is Basis.AUDIT else []
-        measures.append(rate(_FALSE_ALARMS, each.basis, alarms[~is_defective]))
-        measures.append(rate(_CAUGHT, each.basis, alarms[is_defective]))
-    if test := outcome.test:
-        ranked = _ranking(Basis.TEST, test.good, test.defective)
-        measures.append(replace(ranked, baseline=test.baseline.value if test.baseline else None))
-    good, known = outcome.normal.good_scores, outcome.normal.defective_scores
-    expected = threshold.false_alarms, threshold.false_alarm_interval
+        measures.append(rate(_FALSE_ALARMS, each.basis, alarms[~is_defective], worths[0]))
+        measures.append(rate(_CAUGHT, each.basis, alarms[is_defective], worths[1]))
+    if test:
+        count, ranked = len(test.good) + len(test.defective), auroc(test.good, test.defective)
+        measures.append(Measure(_AUROC, Basis.TEST, count, *ranked, test.baseline))
+    good, known = normal.good_scores, normal.defective_scores
+    alarms = normal.as_new > outcome.threshold.value
+    about, surely = scoring.most_false_alarms(alarms, outcome.worths[0], rejected)
     return [
         *measures,
-        Measure(_FALSE_ALARMS, Basis.HELD_OUT, len(good), *expected),
-        rate(_CAUGHT, Basis.HELD_OUT, np.arange(len(known)) < threshold.caught),
-        _ranking(Basis.HELD_OUT, good, known),
+        Measure(_AT_MOST, Basis.HELD_OUT, len(alarms), about, (0.0, surely)),
+        rate(_CAUGHT, Basis.HELD_OUT, outcome.threshold.caught, outcome.worths[1]),
+        Measure(_AUROC, Basis.HELD_OUT, len(good) + len(known), *auroc(good, known)),
     ]
 
 
-def _ranking(basis: Basis, good: np.ndarray, defective: np.ndarray) -> Measure:
-    """The jackknife sees no doubt in a perfect score, so the interval is at least Wilson's, for
-    the number of trials that has the variance of a guess's AUROC."""
-    count = len(good) + len(defective)
-    if (found := auroc(good, defective)) is None:
-        return Measure(_AUROC, basis, count)
-    ends = [*found.interval, *wilson(found.value, 3 * len(good) * len(defective) // count)]
-    return Measure(_AUROC, basis, count, found.value, (min(ends), max(ends)))
-
-
-def _with_findings(card: Scorecard, outcome: DefectOutcome) -> Scorecard:
+def _with_findings(
+    card: Scorecard, outcome: DefectOutcome, rejected: float, review: int
+) -> Scorecard:
     head, normal, limit = outcome.head, outcome.normal, outcome.threshold.value
     scores, ranked = normal.good_scores, card.stated(_AUROC)
     worst = np.argsort(-scores)[: (scores > float(head.threshold)).sum()]
     odd = [normal.good_images[at].name for at in worst]
     separates = ranked and ranked.interval and ranked.interval[0] > 0.5
     is_mostly = card.classes[ANOMALOUS].predicted > _MOSTLY * len(outcome.work.predictions)
-    alarms = card.stated(_FALSE_ALARMS)
-    low, high = _ranking(Basis.HELD_OUT, scores, normal.defective_scores).interval or (0, 1)
+    is_bound = _AT_MOST in card.leading and card.stated(_AT_MOST)
+    low, high = auroc(scores, normal.defective_scores)[1] or (0, 1)
     findings = {
-        Finding(Remark.FEW_GOOD): (
-            alarms and alarms.basis is Basis.HELD_OUT and len(scores) < _SURE_ENOUGH
-        ),
+        Finding(Remark.UNCHECKED_ALARMS, rejected): is_bound and rejected > scoring.AIM,
+        Finding(Remark.FEW_GOOD): is_bound and len(scores) < _SURE_ENOUGH,
+        Finding(Remark.NEAR_THRESHOLD, review): review and not card.max_error,
         Finding(Remark.NO_DEFECTS): not card.stated(_CAUGHT),
         Finding(Remark.NO_SEPARATION): ranked and not separates,
         Finding(Remark.MOSTLY_ANOMALOUS): is_mostly and not head.is_moved,
@@ -182,16 +208,17 @@ def _with_findings(card: Scorecard, outcome: DefectOutcome) -> Scorecard:
     return replace(
         card,
         signal="found" if separates else None,
-        findings=[finding for finding, applies in findings.items() if applies],
+        findings=[*card.findings, *(finding for finding, applies in findings.items() if applies)],
         further=further,
     )
 
 
 def _exhibits(outcome: DefectOutcome) -> list[Exhibit]:
-    shown, galleries = set[str | None](), {}
+    shown, galleries = {each.prediction.path for each in outcome.suspects.overlays}, {}
     for title, gallery in outcome.work.galleries.items():
         galleries[title] = [each for each in gallery.overlays if each.prediction.path not in shown]
         shown.update(each.prediction.path for each in gallery.overlays)
+    galleries["Good examples that look defective"] = outcome.suspects.overlays
     rows = {
         "All images": np.array([*map(score_of, outcome.work.predictions.values())]),
         "Good examples": outcome.normal.good_scores,
@@ -206,6 +233,8 @@ def _exhibits(outcome: DefectOutcome) -> list[Exhibit]:
         }
         lead = f"The test has {len(test.good):,} good and {len(test.defective):,} defective images."
         lead += "" if any(mistakes.values()) else " It made no mistake."
-        exhibits.append(Overlays(Caption("Test", "Mistakes on the test images", lead), mistakes))
+        exhibits.append(
+            Overlays(Caption("Test", "Mistakes on the test images", lead), mistakes, _KEY)
+        )
     spread = ScoreRows(_SCORES, rows, outcome.threshold.value)
-    return [Overlays(_DEFECTS, galleries), spread, *exhibits]
+    return [Overlays(_DEFECTS, galleries, _KEY), spread, *exhibits]

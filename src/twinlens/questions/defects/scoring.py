@@ -3,19 +3,22 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 import scipy
 import torch
 from torch import Tensor
 
+from twinlens.model.decisions.confidence import wilson
 from twinlens.model.patches.gallery import Gallery, shrunk
 from twinlens.model.patches.reading import PatchReader
 from twinlens.model.prediction import DefectPrediction, Prediction, for_path
 from twinlens.model.spaces.features import sample_positions
 from twinlens.questions.defects.head import GOOD, DefectFinder, image_scores
-from twinlens.questions.shared.jackknife import Quality
-from twinlens.questions.shared.patches import required
+from twinlens.questions.defects.learning import Normal
+from twinlens.questions.scorecard import Interval
+from twinlens.questions.shared.patches import example_fields, required
 from twinlens.runs.examples import Example
 
 AIM = 0.05  # of good images called anomalous
@@ -33,29 +36,39 @@ _MISTAKES = 8
 class Threshold:
     value: float
     good_spread: float
-    false_alarms: float  # expected
-    false_alarm_interval: tuple[float, float]  # 95%
-    caught: int  # known defects, each by a threshold that was placed without it
+    caught: np.ndarray  # which known defects, each by a threshold that was placed without it
 
 
-def place_threshold(
-    good: np.ndarray, as_new: np.ndarray, defective: np.ndarray, at: float | None = None
-) -> Threshold:
-    """From held-out scores. The false alarms assume only that new good images are like these.
-
-    They are counted in `as_new`. That does not place it, or one glint in a good image would let
-    most defects pass. `at` is a threshold that an audit has placed instead.
-    """
+def place_threshold(good: np.ndarray, defective: np.ndarray, at: float | None = None) -> Threshold:
+    """From held-out scores. `at` is a threshold that an audit has placed instead."""
     good, defective = np.log(good), np.log(defective)
-    value, count = _placed(good, defective) if at is None else math.log(at), len(good)
-    # The threshold lies between two of the good scores, and the share beyond each is a beta.
-    above = int((np.log(as_new) > value).sum())
-    low = scipy.stats.beta.ppf(0.025, above, count - above + 1) if above else 0.0
-    high = scipy.stats.beta.ppf(0.975, above + 1, count - above) if above < count else 1.0
+    value = _placed(good, defective) if at is None else math.log(at)
     without_each = (_placed(good, np.delete(defective, each)) for each in range(len(defective)))
-    caught = (defective > ([*without_each] if at is None else value)).sum()
-    false_alarms = (above + 1) / (count + 1), (float(low), float(high))
-    return Threshold(math.exp(value), _spread(good), *false_alarms, int(caught))
+    caught = defective > ([*without_each] if at is None else value)
+    return Threshold(math.exp(value), _spread(good), caught)
+
+
+def most_false_alarms(good: np.ndarray, worth: float, others: np.ndarray) -> tuple[float, float]:
+    """About how many there are at most, and surely, from which images are called anomalous.
+
+    The held-out `good` ones, each `worth` so many independent trials, may be no random sample. Of
+    the unlabelled `others`, each may be a false alarm. It holds if either is like the new images.
+    """
+
+    def surely(called: np.ndarray, worth: float) -> float:  # Clopper and Pearson's upper end
+        alarms, passed = worth * called.sum(), worth * (~called).sum()
+        return float(scipy.stats.beta.ppf(0.975, alarms + 1, passed)) if passed else 1.0
+
+    about = float(np.r_[good, others, True].mean())  # the next image may be one
+    if len(others) and others.mean() > good.mean():
+        return max(about, float(others.mean())), max(surely(good, worth), surely(others, 1))
+    return about, surely(good, worth)
+
+
+def worths_of(units: np.ndarray, is_good: np.ndarray) -> list[float]:
+    """Of a good and of a defective image, in independent trials, if a unit errs as one."""
+    sizes = (np.bincount(units[each]) for each in (is_good, ~is_good))
+    return [float(each.sum() / max(each @ each, 1)) for each in sizes]
 
 
 def _placed(good: np.ndarray, defective: np.ndarray) -> float:
@@ -102,30 +115,48 @@ def score_of(prediction: Prediction) -> float:
     return prediction.score
 
 
-def auroc(good: np.ndarray, defective: np.ndarray) -> Quality | None:
-    """The chance that a defective image scores higher than a good one. None without two of each."""
-    if min(len(good), len(defective)) < 2:
-        return None
-    ranks = scipy.stats.rankdata(np.concatenate([good, defective]))
-    # How many pairs each image's removal takes with it that are in the right order.
-    above = len(defective) - (ranks[: len(good)] - scipy.stats.rankdata(good))
-    below = ranks[len(good) :] - scipy.stats.rankdata(defective)
-    right, pairs = below.sum(), len(good) * len(defective)
-    without = (right - above) / (pairs - len(defective)), (right - below) / (pairs - len(good))
-    return Quality(float(right / pairs), np.concatenate(without))
+def auroc(good: np.ndarray, defective: np.ndarray) -> tuple[float | None, Interval | None]:
+    """The chance that a defective image scores higher than a good one. None without two of each.
+
+    DeLong's variance sees no doubt in a perfect score, so the trials are at most a guess's.
+    """
+    if min(sizes := (len(good), len(defective))) < 2:
+        return None, None
+    ranks = np.split(scipy.stats.rankdata(np.r_[good, defective]), sizes[:1])
+    # For each image, the share of the other kind that scores lower.
+    lower = (ranks[0] - scipy.stats.rankdata(good)) / sizes[1]
+    right = (ranks[1] - scipy.stats.rankdata(defective)) / sizes[0]
+    value, variance = float(right.mean()), sum(e.var(ddof=1) / len(e) for e in (lower, right))
+    trials = value * (1 - value) / variance if variance else math.inf
+    return value, wilson(value, min(trials, 3 * math.prod(sizes) / sum(sizes)))
 
 
 @dataclass(frozen=True)
 class DefectTest:
     good: np.ndarray  # scores
     defective: np.ndarray
-    baseline: Quality | None
+    baseline: float | None  # its AUROC
     missed: Gallery
     false_alarms: Gallery
+    worths: list[float]
+
+
+def suspects(reader: PatchReader, head: DefectFinder, normal: Normal) -> Gallery:
+    """The good examples that look anomalous to the clusters that were made without them."""
+    gallery, odd = heat_gallery(_MISTAKES, float), normal.good_scores > float(head.threshold)
+    for image, fold in zip(compress(normal.good_images, odd), normal.folds[odd], strict=True):
+        (read,) = example_fields(reader, [image], normal.without[fold][0].field)
+        prediction, drawn = head.answer_to(read.field, shrunk(read.canvas), True)
+        gallery.offer(for_path(prediction, image.name), read.canvas, drawn)
+    return gallery
 
 
 def examine(
-    reader: PatchReader, head: DefectFinder, good_patches: Tensor, test: Sequence[Example[str]]
+    reader: PatchReader,
+    head: DefectFinder,
+    good_patches: Tensor,
+    test: Sequence[Example[str]],
+    units: np.ndarray,
 ) -> DefectTest:
     """The baseline scores a patch by the nearest of `good_patches`, at the deepest level."""
     width = head.level_widths[-1]
@@ -147,5 +178,5 @@ def examine(
         np.array(scores, np.float32).T,
         np.array([e.answer == GOOD for e in test]),
     )
-    baseline = auroc(plain[is_good], plain[~is_good])
-    return DefectTest(own[is_good], own[~is_good], baseline, missed, alarms)
+    baseline, worths = auroc(plain[is_good], plain[~is_good])[0], worths_of(units, is_good)
+    return DefectTest(own[is_good], own[~is_good], baseline, missed, alarms, worths)

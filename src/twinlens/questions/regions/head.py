@@ -103,7 +103,7 @@ class RegionFinder(PatchHead):
     labels_images = False
     outputs = ("map", "areas")
     usage = (
-        'maps, areas = session.run(None, {"images": images})  # class numbers (n, h, w); shares',
+        'maps, areas = session.run(["map", "areas"], {"images": images})  # class numbers; shares',
         'print(dict(zip(json.loads(facts["classes"]), areas[0].tolist())))',
     )
     numbers: Tensor  # (classes,) uint8: in maps

@@ -41,6 +41,7 @@ from twinlens.questions.results import Results
 from twinlens.questions.scorecard import Basis
 from twinlens.questions.shared.patches import PatchQuestion, PatchWork
 from twinlens.questions.shared.splitting import splitter_of
+from twinlens.questions.shared.units import units_apart
 from twinlens.runs.examples import Example
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet
@@ -106,14 +107,16 @@ class Regions(PatchQuestion[Marks, RegionOutcome]):
                 head = fit_regions(part, legend, arrays)
                 return Rivals(head, fit_baseline(part, int(arrays["widths"][-1])))
 
-        whole, folds = fitted(sample), splitter_of(points, work.examples).folds()
-        held_out = Comparing(legend, whole.head.palette())
+        whole, splitter = fitted(sample), splitter_of(points, work.examples)
+        held_out, folds = Comparing(legend, whole.head.palette()), splitter.folds()
+        held_out.is_chosen = any(each.image.key in examples.suggested for each in work.examples)
         with console.progress("Holding out each image", len(marked)) as bar:
             for fold in range(folds.max() + 1):
                 own = [marked[at] for at in np.flatnonzero(folds == fold)]
                 rest = sample.of(torch.from_numpy(folds != fold)[sample.owners])
                 if len(rest.kinds.unique()) > 1:
-                    held_out.add(reader, fitted(rest), own, learnt_only=True)
+                    units = splitter.units[folds == fold]
+                    held_out.add(reader, fitted(rest), own, units, learnt_only=True)
                 bar.advance(len(own))
         work = work.answered(whole.head, galleries_for(whole.head.palette()))
         return RegionOutcome(work, whole, legend, class_shares(marked), {Basis.HELD_OUT: held_out})
@@ -123,8 +126,9 @@ class Regions(PatchQuestion[Marks, RegionOutcome]):
     ) -> RegionOutcome:
         legend, marked = under_one_legend(test, fitted.legend)
         tested = Comparing(legend, fitted.rivals.head.palette())
-        tested.add(fitted.work.reader, fitted.rivals, marked, learnt_only=False)
-        if tested.overlaps()[0].quality is None:
+        units = units_apart(fitted.work.run, test, ids)
+        tested.add(fitted.work.reader, fitted.rivals, marked, units, learnt_only=False)
+        if tested.overlaps()[0].mean_iou is None:
             raise InputError("The --test masks mark nothing. Give masks with classes in them.")
         return replace(fitted, compared=fitted.compared | {Basis.TEST: tested})
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from twinlens.core.system.console import percent
 from twinlens.data.marks.marks import Legend, hex_colour
 from twinlens.model.patches.gallery import Gallery
 from twinlens.model.prediction import Prediction, RegionPrediction
@@ -31,10 +32,8 @@ _IOU = Metric(
     class_key="iou",
 )
 _PIXELS, _GUESSING = Metric("pixel_accuracy"), Metric("guessing_mean_iou")
-_SPARSE = 0.5  # of the pixels unmarked
-_MANY_MASKS = 10
 _ABOVE_GUESSING = 0.05
-_LEAST_SURE, _SAMPLED = 12, 8
+_LEAST_SURE, _SAMPLED, _NAMED = 12, 8, 3
 _SCORED = {Basis.HELD_OUT: "Examples", Basis.TEST: "Test images"}
 _REGIONS = Caption(
     "Regions",
@@ -60,7 +59,9 @@ class RegionOutcome:
 
 def galleries_for(palette: np.ndarray) -> dict[str, Gallery]:
     def note(prediction: Prediction) -> str:
-        return f"{prediction.confidence:.0%} sure, mostly {prediction.label}"
+        assert isinstance(prediction, RegionPrediction)
+        largest = Counter(prediction.areas).most_common(_NAMED)
+        return ", ".join(f"{percent(area)} {name}" for name, area in largest if area)
 
     return {
         "The least sure first": Gallery(_LEAST_SURE, palette, lambda p: -p.confidence, note),
@@ -78,12 +79,13 @@ def results_of(fitted: RegionOutcome) -> Results:
     card = _scorecard(fitted, areas)
     shown = {title: gallery.overlays for title, gallery in work.galleries.items()}
     worst = {
-        f"{_SCORED[basis]}, the worst first: marked, then predicted": each.gallery.overlays
+        f"{_SCORED[basis]}, the worst first": each.gallery.overlays
         for basis, each in fitted.compared.items()
     }
     exhibits = [Overlays(_REGIONS, shown, colours, areas)]
     exhibits += [Overlays(_OVERLAP, worst, colours, table=_IOU)] * bool(card.measures)
-    return work.results(card, head, exhibits)
+    # The largest class is much the same in every image, and so would not tell them apart.
+    return replace(work.results(card, head, exhibits), colouring=None)
 
 
 def _scorecard(outcome: RegionOutcome, areas: dict[str, float]) -> Scorecard:
@@ -102,12 +104,13 @@ def _scorecard(outcome: RegionOutcome, areas: dict[str, float]) -> Scorecard:
         card = replace(card, signal="absent" if is_chance else "found")
         unscored = (name for name in classes if overlap.by_class[name] is None)
         once = tuple(name for name in unscored if classes[name].labelled)
-        is_sparse = bool(np.mean(compared[overlap.basis].unmarked) > _SPARSE)
+        scored = compared[overlap.basis]
+        needed = scored.overlaps()[0].interval()[1]
         findings = {
             Finding(Remark.PATCH_BASELINE): True,
             Finding(Remark.SEEN_ONCE, names=once): bool(once),
-            Finding(Remark.STROKES): is_sparse,
-            Finding(Remark.FEW_MASKS): overlap.images < _MANY_MASKS and not is_sparse,
+            Finding(Remark.STROKES): scored.is_sparse,
+            Finding(Remark.FEW_MASKS, needed): not overlap.interval and not scored.is_sparse,
         }
     never = tuple(name for name, each in classes.items() if not each.labelled)
     findings[Finding(Remark.NEVER_MARKED, names=never)] = bool(never)
@@ -131,11 +134,12 @@ def _scorecard(outcome: RegionOutcome, areas: dict[str, float]) -> Scorecard:
 
 def _measures(basis: Basis, found: Comparing) -> list[Measure]:
     overlap, baseline = found.overlaps()
-    if (own := overlap.quality) is None or (plain := baseline.quality) is None:
+    if overlap.mean_iou is None:
         return []
-    count, ious = len(overlap.confusions), dict(zip(found.classes, overlap.ious, strict=True))
+    count, ious = len(found.unmarked), dict(zip(found.classes, overlap.ious, strict=True))
+    interval = None if found.is_sparse or found.is_chosen else overlap.interval()[0]
     return [
-        Measure(_IOU, basis, count, own.value, own.interval, plain.value, by_class=ious),
+        Measure(_IOU, basis, count, overlap.mean_iou, interval, baseline.mean_iou, by_class=ious),
         Measure(_PIXELS, basis, count, overlap.pixel_accuracy),
         Measure(_GUESSING, basis, count, overlap.by_guessing),
     ]

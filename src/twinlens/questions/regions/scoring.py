@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 import torch
 import torch.nn.functional as F
 from PIL import Image
@@ -17,16 +18,17 @@ from twinlens.model.patches.reading import PatchReader
 from twinlens.model.prediction import for_path
 from twinlens.questions.regions.head import RegionFinder
 from twinlens.questions.regions.learning import Marked
-from twinlens.questions.shared.jackknife import Quality
 from twinlens.questions.shared.patches import example_fields
 
 _SCORED_SIDE = 2048  # a larger image is scored on an even sample of its pixels
 _COMPARED = 6
+_SPARSE = 0.5  # of the pixels unmarked
+_MOST_REACH = 0.15  # a wider interval says nothing
 
 
 @dataclass(frozen=True)
 class Overlap:
-    confusions: np.ndarray  # (images, classes, classes): pixels of a marked class against predicted
+    confusions: np.ndarray  # (units, classes, classes): pixels of a marked class against predicted
 
     @property
     def ious(self) -> list[float | None]:
@@ -46,14 +48,25 @@ class Overlap:
         )
 
     @property
-    def quality(self) -> Quality | None:
-        """The mean IoU. A class that would leave with an image keeps its IoU."""
-        if not (total := self.confusions.sum(axis=0)).any():
-            return None
-        whole = _ious(total)
-        rests = (_ious(total - own) for own in self.confusions)
+    def mean_iou(self) -> float | None:
+        return float(np.nanmean(_ious(self.confusions.sum(0)))) if self.confusions.any() else None
+
+    def interval(self) -> tuple[tuple[float, float] | None, int]:
+        """Of 95%, if it is narrow enough; and how many images like these it takes.
+
+        Few images often lack the rare kind on which it fails, and the jackknife cannot know that.
+        So it allows for one more image, which may come out in any way.
+        """
+        count, total = len(self.confusions), self.confusions.sum(axis=0)
+        whole, rests = _ious(total), (_ious(total - own) for own in self.confusions)
+        # A class that would leave with an image keeps its IoU.
         without = [np.nanmean(np.where(np.isnan(rest), whole, rest)) for rest in rests]
-        return Quality(float(np.nanmean(whole)), np.array(without))
+        spread = np.std(without) * (count * (count - 1)) ** 0.5  # of one image
+        sizes = np.arange(max(count, 2), count + 1000)
+        reach = scipy.stats.t.ppf(0.975, sizes - 1) * spread / np.sqrt(sizes) + 1 / (sizes + 1)
+        needed = int(sizes[np.argmax(reach <= _MOST_REACH)])
+        low, high = (np.nanmean(whole) + reach[0] * np.array([-1, 1])).clip(0, 1).tolist()
+        return (low, high) if reach[0] <= _MOST_REACH else None, needed
 
 
 def _ious(confusion: np.ndarray) -> np.ndarray:
@@ -72,6 +85,8 @@ class Comparing:
     def __init__(self, legend: Legend, palette: np.ndarray) -> None:
         self.classes = [each.name for each in legend]
         self.unmarked: list[float] = []  # the share of each image
+        self.is_chosen = False  # by `suggest`, which takes the hard ones
+        self._units: list[int] = []
         self._count, self._found, self._right = len(legend), list[np.ndarray](), 0.0
         self.gallery = Gallery(
             _COMPARED,
@@ -81,7 +96,12 @@ class Comparing:
         )
 
     def add(
-        self, reader: PatchReader, judged: Rivals, marked: Sequence[Marked], learnt_only: bool
+        self,
+        reader: PatchReader,
+        judged: Rivals,
+        marked: Sequence[Marked],
+        units: np.ndarray,
+        learnt_only: bool,
     ) -> None:
         """`learnt_only` passes over the marks of classes that the head has never seen."""
         head, (weight, bias) = judged
@@ -93,6 +113,7 @@ class Comparing:
         kinds, numbers = np.arange(len(head.classes)), head.numbers.numpy()
         kind_of[numbers], number_of[kinds] = kinds, numbers
         reads = example_fields(reader, [each.image for each in marked], both)
+        self._units += units.tolist()
         for each, read in zip(marked, reads, strict=True):
             canvas, marks = shrunk(read.canvas, _SCORED_SIDE), Image.fromarray(each.kinds())
             truth = np.asarray(marks.resize(canvas.size, Image.Resampling.NEAREST))
@@ -113,7 +134,14 @@ class Comparing:
                     for_path(prediction, each.image.name), canvas, number_of[truth], drawn
                 )
 
+    @property
+    def is_sparse(self) -> bool:
+        return bool(np.mean(self.unmarked) > _SPARSE)
+
     def overlaps(self) -> tuple[Overlap, Overlap]:
-        """The head's, and the baseline's."""
-        found = np.array(self._found, np.int64).reshape(-1, 2, self._count, self._count)
+        """The head's, and the baseline's. Near-copies and groups count as one image."""
+        units, places = np.unique(self._units, return_inverse=True)
+        found = np.zeros((len(units), 2, self._count, self._count), np.int64)
+        for place, own in zip(places, self._found, strict=True):
+            found[place] += own
         return Overlap(found[:, 0]), Overlap(found[:, 1])
