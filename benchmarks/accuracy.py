@@ -22,7 +22,6 @@ from trials import Trial, draw_rows
 import twinlens
 from twinlens.model.classify.candidates import class_tokens
 from twinlens.model.classify.linear import fit_linear
-from twinlens.model.classify.validation import expected_calibration_error
 from twinlens.model.spaces.by_encoder import ENCODERS_OF
 
 
@@ -69,21 +68,13 @@ def figures(trial: Trial, question: Question) -> dict[str, float]:
     plain = LogisticRegression(C=30, max_iter=500, class_weight="balanced")
     plain.fit(class_tokens(start, start.read(known.rows)), names[known.targets])
     scaled = space.scaled(np.hstack([trial.test[name] for name in ENCODERS_OF[kept]]))
-    found = {
+    return {
         "Baseline": question.score(truth, plain.predict(class_tokens(start, trial.test["start"]))),
         "Groups alone": question.score(
             truth, names[fit_linear(space, known).scores(scaled).argmax(1)]
         ),
         "twinlens": question.score(truth, answer.test),
-        "Calibration error": expected_calibration_error(
-            answer.test_confidence, answer.test == truth
-        ),
     }
-    result = answer.assessment.classification
-    if result.estimate is not None:
-        low, high = result.interval
-        found |= {"held": low <= (answer.test == truth).mean() <= high, "width": high - low}
-    return found
 
 
 def main() -> None:
@@ -107,13 +98,10 @@ def main() -> None:
             title,
             *(f"{100 * np.mean(own[name]):.1f}" for name in compared),
             mean_and_spread(own["twinlens"]),
-            f"{np.mean(own['Calibration error']):.2f}",
-            f"{sum(own['held'])} of {len(own['held'])}" if own["held"] else "",
-            f"{100 * np.mean(own['width']):.0f}" if own["width"] else "",
         ]
         for title, own in found.items()
     ]
-    header = [data.root.name, *compared, "twinlens", "Calibration error", "Interval held", "Width"]
+    header = [data.root.name, *compared, "twinlens"]
     print_table(header, rows)
 
 

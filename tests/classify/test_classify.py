@@ -1,11 +1,8 @@
 import numpy as np
 import pytest
 from point_clouds import blobs, judged, known_of
-from scipy import stats
-from sklearn.metrics import balanced_accuracy_score
 from sklearn.neighbors import NearestNeighbors
 
-from twinlens.model.classify.estimate import Scores
 from twinlens.model.classify.label_index import LabelIndex
 from twinlens.model.classify.suggesting import choose_images
 from twinlens.model.spaces import neighbours
@@ -84,15 +81,6 @@ def test_confidence_puts_errors_last_and_strangers_low():
     assert result.confidence.mean() == pytest.approx(right.mean(), abs=0.1)
     strangers = 8 * np.random.default_rng(1).normal(size=(20, 32)).astype(np.float32)
     assert result.classifier.probabilities(strangers).max() < 0.25
-
-
-def test_scores_match_scikit_learn_and_scipy():
-    generator = np.random.default_rng(0)
-    truth, guesses = generator.choice(3, 90, p=[0.7, 0.2, 0.1]), generator.choice(3, 90)
-    scores = Scores.of(truth, guesses, 3)
-    assert scores.balanced_accuracy == pytest.approx(balanced_accuracy_score(truth, guesses))
-    interval = stats.binomtest(int((truth == guesses).sum()), 90).proportion_ci(method="wilson")
-    assert scores.interval == pytest.approx(tuple(interval), abs=1e-4)
 
 
 def test_suggestions_cover_the_modes_and_skip_labels_and_copies():

@@ -15,6 +15,7 @@ from tiny_runs import tiny_encoder
 
 import twinlens
 from twinlens.core.settings.reading import ReadingSettings
+from twinlens.data.datasets.sources import ImageRef
 from twinlens.data.tables.labels import read_labels
 from twinlens.jobs.stages.distilling.training import split_images
 from twinlens.model.spaces.features import Features
@@ -79,14 +80,48 @@ def rows_of(twins, names):
 def test_twins_do_not_lift_an_estimate_above_chance(twins, run, tags):
     summary = twinlens.refit(run, labels=dict(list(twins.labels.items())[:200]), tags=tags)
     assert summary["estimate"]["accuracy"] < 0.65
+    opened, stated = FitRun.open(run), summary["estimate"]
+    points = load_points(opened, labels := opened.said.known, READING)
+    live = question_named(opened.said.question).guide(points, "start").estimate(labels, opened)
+    assert [live.value, *live.interval] == pytest.approx([stated["accuracy"], *stated["interval"]])
 
 
-@pytest.mark.parametrize("question", ["classes", "tags"])
-def test_nor_the_labelling_pages(twins, question):
-    points = load_points(FitRun.open(twins.run), [], READING)
-    parse = question_named(question).answers.parse
-    labels = [Example(image, parse(twins.labels[image.name])) for image in points.images[:200]]
-    assert question_named(question).guide(points, "start").estimate(labels).value < 0.65
+@pytest.mark.parametrize("tags", [False, True])
+def test_labels_that_a_search_found_give_no_figure_and_no_confidence(twins, run, tags):
+    twinlens.refit(run, labels={twins.names[0]: "x", twins.names[2]: "y"}, tags=tags)
+    for name in "xy":
+        found = twinlens.suggest(run, like=name, count=10)
+        summary = twinlens.refit(run, add={each.path: name for each in found})
+    assert summary["labels"] == 22 and summary["estimate"] is None
+    assert "no fair figure" in summary["verdict"]["text"]
+    if not tags:
+        with (run / "predictions.csv").open() as file:
+            assert Counter(row["confidence"] for row in csv.DictReader(file))[""] == 278
+        image = twins.root / "pool" / twins.names[-1]
+        assert np.isnan(twinlens.predict(run, image)[0].confidence)
+
+
+def test_roboflows_variants_of_a_photograph_are_one_group():
+    def group(name, given=None):
+        name = name.format("0123456789abcdef" * 2, "fedcba9876543210" * 2)
+        return Example(ImageRef(name, f"/{name}"), "x", given).group
+
+    first = group("train/cat/a_jpg.rf.{0}.jpg")
+    assert first and first == group("train/cat/a_jpg.rf.{1}.jpg")
+    assert first == group("mine/cat/a_jpg.rf.{0}_jpg.rf.{1}.jpg")  # exported twice, and moved
+    assert first not in (group("train/cat/b_jpg.rf.{0}.jpg"), group("train/dog/a_jpg.rf.{0}.jpg"))
+    assert group("a.rf.jpg") is None and group("a_jpg.rf.{0}.jpg", "slide") == "slide"
+
+
+@pytest.mark.parametrize("tags", [False, True])
+def test_identical_tiles_are_called_so(twins, tmp_path, tags):
+    (pool := tmp_path / "pool").mkdir()
+    for side in range(40, 52):
+        Image.new("RGB", (side, side)).save(pool / f"{side}.png")
+    labels = {f"{side}.png": "xy"[side % 2] for side in range(40, 48)}
+    flags = {"encoder": twins.root / "encoder", "steps": 0, "size": 32, "tags": tags}
+    summary = twinlens.fit(pool, out=tmp_path / "run", labels=labels, **flags)
+    assert "all the same" in summary["verdict"]["text"]
 
 
 @pytest.mark.parametrize("tags", [False, True])

@@ -1,5 +1,7 @@
 """The estimate does not flatter, and the verdict claims only what the labels show."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from point_clouds import blobs, judged, known_of
@@ -7,8 +9,10 @@ from scipy import stats
 
 from twinlens.model import choosing
 from twinlens.model.choosing import Comparison, Decision, HeldOut, Reason, TrainingRisks
-from twinlens.model.classify.estimate import Estimate
+from twinlens.model.classify.estimate import Accuracy, Estimate
 from twinlens.model.classify.label_index import LabelIndex
+from twinlens.model.spaces.features import Features
+from twinlens.model.spaces.space import build_space
 
 
 def estimate_of(right, targets, groups=None):
@@ -59,7 +63,7 @@ def exposures(tiles=120, each=4):
 def test_near_copies_are_found_and_held_out_together():
     points, tile = exposures()
     assessment, text = judged(points, known_of(tile[:160] % 2))  # new tiles can only be guessed
-    low, high = assessment.classification.interval
+    low, high = assessment.classification.accuracy.interval
     assert low < 0.5 < high < 0.85
     assert "160 of the labelled images are near-copies" in text
     points, truth = blobs()
@@ -123,12 +127,57 @@ def test_the_interval_holds_a_new_tests_accuracy(size):
     """Unequal classes that were labelled equally, in groups of `size` that fail together."""
     generator, held = np.random.default_rng(0), []
     recall, shares, targets = np.array([0.65, 0.95]), np.array([0.85, 0.15]), np.arange(160) // 80
+    predicted = np.repeat([0, 1], [85, 15])
     for _ in range(300):
         right = (generator.random(160 // size) < recall[targets[::size]]).repeat(size)
-        low, high = estimate_of(right, targets, np.arange(160) // size).interval(shares)
+        estimate = estimate_of(right, targets, np.arange(160) // size)
+        low, high = estimate.accuracy(1, predicted, np.empty(0), np.empty(0, bool)).interval
         held.append(low <= generator.binomial(400, recall @ shares) / 400 <= high)
     assert np.mean(held) > 0.93
     assert high - low < (0.3 if size == 1 else 0.65)
+
+
+def answers(generator, count, low=0.0, high=1.0):
+    """The confidence, and whether each is right: 75% of all are."""
+    confidence = generator.uniform(low, high, count)
+    return confidence, generator.random(count) < 0.5 + confidence / 2
+
+
+@pytest.mark.parametrize("asked", ["the doubtful", "at random"])
+def test_the_figure_allows_for_how_hard_the_labelled_images_are(asked):
+    generator, stated, held = np.random.default_rng(0), [], []
+    for _ in range(40):
+        confidence, right = answers(generator, 400)
+        if asked == "the doubtful":
+            confidence[:300], right[:300] = answers(generator, 300, high=0.3)
+        others = answers(generator, 500)[0], np.ones(500, bool)
+        found = Accuracy(right, np.arange(400), confidence, *others, learnt_from=1)
+        stated.append(found.share(right))
+        held.append(found.interval[0] <= 0.75 <= found.interval[1])
+    assert np.mean(stated) == pytest.approx(0.75, abs=0.03) and np.mean(held) >= 0.95
+
+
+def test_near_copies_of_the_labels_raise_only_the_upper_end():
+    """Half of the other images are such, and all of those are right."""
+    generator = np.random.default_rng(0)
+    confidence, right = answers(generator, 400)
+    others = np.r_[answers(generator, 500)[0], np.ones(500)]
+    found = Accuracy(right, np.arange(400), confidence, others, others < 1, learnt_from=1)
+    assert found.share(right) == right.mean()
+    assert found.interval[0] < 0.72 and found.interval[1] > 0.875
+
+
+def test_what_a_search_found_is_not_scored_and_gives_no_label_away():
+    """Each of 60 labels, which mean nothing, has led to the five images that are most like it."""
+    points, scene = exposures(tiles=60, each=6)
+    points += np.random.default_rng(1).normal(0, 0.6, points.shape).astype(np.float32)
+    known, found = known_of(scene % 2), [row for row in range(360) if row % 6]
+    joined = replace(known, searched=found).with_finders(build_space([Features(points)])).groups
+    assert (joined.reshape(60, 6) == joined[::6, None]).mean() > 0.9
+    scores = judged(points, replace(known, searched=found))[0].classification.estimate.scores
+    assert scores.count == 60 and scores.accuracy < 0.7
+    assessment, text = judged(points, replace(known, searched=[*found, *range(12, 360)]))
+    assert assessment.classification.estimate is None and "no fair figure" in text
 
 
 @pytest.mark.parametrize(

@@ -133,6 +133,21 @@ class Splitter:
         return np.unique(units, return_inverse=True)[1], all_alike
 
 
+def with_finders(
+    space: Space, rows: np.ndarray, groups: np.ndarray, classes: np.ndarray, is_fair: np.ndarray
+) -> np.ndarray:
+    """The groups, after each label that a search found has joined the nearest fair one of its
+    class. It was found for being like that one, and would give it away."""
+    joined = DisjointSet(groups.tolist())
+    for kind in np.unique(classes[~is_fair]):
+        own, finders = (np.flatnonzero((classes == kind) & each) for each in (~is_fair, is_fair))
+        finders = finders if len(finders) else own[:1]
+        which = nearest(space.points[rows[own]], space.points[rows[finders]], 1)[1][:, 0]
+        for pair in zip(groups[own].tolist(), groups[finders[which]].tolist(), strict=True):
+            joined.merge(*pair)
+    return np.unique([joined[group] for group in groups.tolist()], return_inverse=True)[1]
+
+
 def are_near(distances: np.ndarray, reach: np.ndarray, floor: float = _SAME_PICTURE) -> np.ndarray:
     """Whether pairs of points are near-copies. `reach` is the distance to an ordinary neighbour."""
     return distances <= np.maximum(_NEARER * reach, floor)

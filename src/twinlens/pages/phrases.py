@@ -104,8 +104,8 @@ ON_THE_ESTIMATE: Phrases = {
     "cannot be tried without it, so label more.",
     Remark.ALL_ALIKE: "The labelled images of {names} are all near-copies of each other, which "
     "flatters that; label some that look different.",
-    Remark.SUGGESTED: "Some labelled images were chosen, not drawn at random, so the truth may "
-    "lie outside that range.",
+    Remark.CORRECTED: "The labelled images are harder or easier than the others, and the figure "
+    "allows for that.",
     Remark.FEW_GOOD: "More good examples would narrow the range.",
     Remark.SEEN_ONCE: "That leaves out {names}, which only one image shows.",
 }
@@ -121,8 +121,8 @@ CAVEATS: Phrases = {
     Remark.NO_LABELS: "That is unknown until some images have labels.",
     Remark.GUESSED_LABELS: "{number:,} labels may be a model's own guesses, so only --test can "
     "judge it. If a person has checked them all, give them again without a confidence column.",
-    Remark.CHOSEN_LABELS: "The labelled images were chosen, not drawn at random, so they give no "
-    "fair figure. An audit gets one.",
+    Remark.CHOSEN_LABELS: "Images that a search for a class found are the easy ones, and give no "
+    "fair figure. An audit gets one, and so do a few more labels given one by one.",
     Remark.UNCHECKED_CONFIDENCE: "It gives no confidence, since no label could be spared to check "
     "one on.",
     Remark.FEW_MASKS: "Other images may score far lower or higher. A range takes about {number:,} "

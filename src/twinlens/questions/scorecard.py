@@ -143,7 +143,7 @@ class Remark(Enum):
     UNCHECKED_ALARMS = auto()
     UNTESTED_CLASSES = auto()
     ALL_ALIKE = auto()
-    SUGGESTED = auto()
+    CORRECTED = auto()
     FEW_GOOD = auto()
     SEEN_ONCE = auto()
     # On all figures, or their absence

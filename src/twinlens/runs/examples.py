@@ -1,5 +1,6 @@
 """An example is an image with a typed answer. A question says how its answers are kept."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -17,6 +18,8 @@ from twinlens.data.tables.writing import write_table
 Answer = TypeVar("Answer")
 TagSet = tuple[str, ...]  # those that apply, sorted; then, each after _OPEN, those left unknown
 _OPEN = "\t"  # with which no name begins
+# Roboflow exports turned and cropped variants of a.jpg into one folder, each as a_jpg.rf.HASH.jpg.
+_VARIANT = re.compile(r"((?:[^/]+/)?[^/]+?)\.rf\.[0-9A-Za-z]{20,32}[^/]*$")
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,10 @@ class Example(Generic[Answer]):
     """The table or folder that gave it, or the page."""
     is_guess: bool = False
     """It may be a model's own answer, since nothing shows that a person has checked it."""
+
+    def __post_init__(self) -> None:
+        if not self.group and ".rf." in (name := self.image.name):
+            object.__setattr__(self, "group", (found := _VARIANT.search(name)) and found[1])
 
     def says_as(self, other: "Example[Answer] | None") -> bool:
         return other is not None and (self.answer, self.group) == (other.answer, other.group)

@@ -1,7 +1,7 @@
 """The images that a head learns from: the run's own, and labelled ones from elsewhere."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -29,6 +29,7 @@ class PointSet:
     rows: np.ndarray
     spaces: Spaces
     tested: Sequence[Example[Any]] = ()  # the run's images that are left out
+    searched: Sequence[int] = ()  # the points that a search for a class found
 
     @cached_property
     def position_of(self) -> dict[str, int]:
@@ -49,7 +50,8 @@ class PointSet:
         """Of the labels `in_order`."""
         items = self.in_order(labels)
         rows = self.positions(item.image for item in items)
-        return LabelIndex.of(rows, [item.answer for item in items], [item.group for item in items])
+        known = LabelIndex.of(rows, [e.answer for e in items], [e.group for e in items])
+        return replace(known, searched=self.searched)
 
 
 def load_points(
@@ -72,7 +74,8 @@ def load_points(
     tested = [item for item in test if item.image.key in run.manifest.own_id]
     seen = _seen(run, np.array(rows + ids, np.int64), labels)
     spaces = Spaces(features, seen, np.flatnonzero(trained_the_start(run, rows + ids)).tolist())
-    return PointSet(images, np.array(rows, np.int64), spaces, tested)
+    searched = [at for at, image in enumerate(images) if image.key in run.said.found]
+    return PointSet(images, np.array(rows, np.int64), spaces, tested, searched)
 
 
 def features_of(

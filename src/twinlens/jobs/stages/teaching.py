@@ -111,7 +111,7 @@ class Teaching:
 
     def _guesses(self, points: PointSet, kept: Kept, rows: Sequence[int]) -> list[Any]:
         guide = self.question.guide(points, kept)
-        guide.estimate(self.taught)
+        guide.learn(self.taught)
         guesses = guide.guess(self.taught)
         assert guesses is not None
         return [*map(guesses.answer_at, rows)]

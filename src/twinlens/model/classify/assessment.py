@@ -19,7 +19,7 @@ from twinlens.model.choosing import (
 )
 from twinlens.model.classify.candidates import Candidates, Problem, single_threaded_blas
 from twinlens.model.classify.classifier import BlendedClassifier, Classifier
-from twinlens.model.classify.estimate import Estimate
+from twinlens.model.classify.estimate import Accuracy, Estimate
 from twinlens.model.classify.findings import (
     ConfusedClasses,
     DoubtfulLabel,
@@ -56,12 +56,7 @@ class Classification:
     estimate: Estimate | None
     predicted: np.ndarray  # (n,) positions in the classes; a labelled image keeps its label
     confidence: np.ndarray  # (n,), 1 for a labelled image
-
-    @property
-    def interval(self) -> tuple[float, float]:
-        assert self.estimate is not None
-        shares = np.bincount(self.predicted, minlength=len(self.classifier.classes))
-        return self.estimate.interval(shares)
+    accuracy: Accuracy | None
 
 
 @dataclass(frozen=True)
@@ -118,7 +113,11 @@ def classify(
         probabilities = classifier.probabilities(embeddings, space.anchor_links[rows])
         predicted[rows], confidence[rows] = probabilities.argmax(axis=1), probabilities.max(axis=1)
     predicted[known.rows], confidence[known.rows] = known.targets, 1.0
-    return Classification(classifier, estimate, predicted, confidence)
+    accuracy, others = None, np.delete(np.arange(len(predicted)), known.rows)
+    if estimate:
+        is_new = Splitter(space, known.rows, known.groups).stand_alone(others)
+        accuracy = estimate.accuracy(float(classifier.gain), predicted, confidence[others], is_new)
+    return Classification(classifier, estimate, predicted, confidence, accuracy)
 
 
 def assess(
@@ -140,7 +139,8 @@ def assess(
     found = _classified(Assessment(choice, validations=validations), spaces, known)
     assert found.classification is not None
     if estimate := found.classification.estimate:
-        before, after = (np.bincount(each.groups)[each.groups] for each in (known, joined))
+        groups = known.with_finders(spaces[START]).groups, joined.groups
+        before, after = (np.bincount(each)[each] for each in groups)
         signal = find_signal(spaces[choice.kept], joined, estimate, validations[START].baseline)
         found = replace(
             found, signal=signal, near_copies=int((after > before).sum()), all_alike=all_alike

@@ -22,9 +22,15 @@ class Classifier(ClassHead):
     projection: Tensor  # (d, r)
     landmarks: Tensor  # (m, d): the centres of the set's clusters, minus `centre`
     familiar_range: Tensor  # (2,): from one distance to the other, trust falls from all to none
+    is_checked: Tensor  # (1,): 0 if no label could be held out to scale its confidence
 
     def __init__(self, classes: Sequence[str], arrays: Mapping[str, Tensor | np.ndarray]) -> None:
+        arrays = {"is_checked": np.ones(1), **arrays}
         super().__init__(classes, {name: torch.as_tensor(a).float() for name, a in arrays.items()})
+
+    @property
+    def gives_confidence(self) -> bool:
+        return bool(self.is_checked)
 
     def forward(self, embeddings: Tensor, *links: Tensor) -> Tensor:
         """(n, d) to probabilities (n, classes). `links` are for a ridge."""

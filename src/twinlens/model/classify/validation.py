@@ -40,7 +40,7 @@ class Validation:
 
 def scored_labels(space: Space, known: LabelIndex) -> np.ndarray:
     """Those that can be held out, of the classifier and of the encoder alike."""
-    return (known.folds() >= 0) & space.may_score(known.rows, known.groups)
+    return (known.folds() >= 0) & known.is_fair & space.may_score(known.rows, known.groups)
 
 
 def cross_validate(problem: Problem) -> Validation:
@@ -92,7 +92,10 @@ def _support(likelihoods: np.ndarray, targets: np.ndarray) -> np.ndarray:
 def calibrated(
     classifier: BlendedClassifier, problem: Problem, estimate: Estimate | None
 ) -> BlendedClassifier:
-    """So that its mean confidence is the accuracy that can be expected of it."""
+    """So that its mean confidence is the accuracy that can be expected of it.
+
+    Without an estimate it only ranks: a few labels may mean the images' groups, or nothing.
+    """
     space, classes = problem.space, problem.known.classes
     scores = np.empty((len(space.points), len(classes)), np.float32)
     for rows in chunks(len(scores)):
@@ -106,6 +109,7 @@ def calibrated(
         blended = weight * accuracy + (1 - weight) * expected
         # Meaningless labels can agree well, so it stays within a standard error of the estimate.
         expected = float(np.clip(blended, *wilson(accuracy, count, z=1)))
+    classifier.is_checked.fill_(estimate is not None)
     classifier.gain *= _gain_for_confidence(scores[problem.sample], expected)
     return classifier
 

@@ -11,9 +11,10 @@ from twinlens.core.system import console
 from twinlens.data.datasets.sources import ImageRef
 from twinlens.errors import InputError
 from twinlens.pages.labelling.base import RECENT, PageState, Shown
+from twinlens.pages.phrases import CAVEATS
 from twinlens.pages.wording import statement
 from twinlens.questions.base import Labellable
-from twinlens.questions.scorecard import Measure
+from twinlens.questions.scorecard import Measure, Remark
 from twinlens.questions.shared.guiding import Guesses, Search
 from twinlens.runs.examples import Example
 from twinlens.runs.points import load_points
@@ -73,6 +74,7 @@ class LabellingState(PageState):
         self._guesses: Guesses | None = None
         self._learnt_from: set[int] = set()
         self._estimates: list[Shown] = []
+        self._no_figure: str | None = None  # why, unless the labels are just too few
         self._refitting, self._estimating = Background(self._refit), Background(self._estimate)
         self._read_answers()
         self._refit()
@@ -146,6 +148,7 @@ class LabellingState(PageState):
                 "next": self._queue[1] if len(self._queue) > 1 else None,
                 "recent": [*map(self._image, self._recent())],
                 "estimates": self._estimates,
+                "no_figure": self._no_figure,
                 "images": self.image_count,
                 "skipped": len(self._skipped),
                 "choosing": choosing,
@@ -245,9 +248,12 @@ class LabellingState(PageState):
     def _estimate(self) -> None:
         self._refitting.wait()  # the guesses come first
         known = self._known
-        found = None if any(each.is_guess for each in known) else self._guide.estimate(known)
+        guessed = sum(each.is_guess for each in known)
+        found = Remark.GUESSED_LABELS if guessed else self._guide.estimate(known, self.run)
         earlier = [each for each in self._estimates if each["labels"] < len(known)]
-        shown = found and _shown(found, len(self._classes))
+        shown = _shown(found, len(self._classes)) if isinstance(found, Measure) else None
+        why = "" if isinstance(found, Measure) or found is Remark.TOO_FEW_LABELS else CAVEATS[found]
+        self._no_figure = str(why).format(number=guessed) or None
         self._estimates = [*earlier, {"labels": len(known)} | shown] if shown else []
 
     def _current(self) -> Shown | None:
@@ -272,7 +278,8 @@ class LabellingState(PageState):
             guess = guesses.answer_at(position)
             if all(name in self._classes for name in self.answers.names_in(guess)):
                 sure = min(float(guesses.confidence[position]), 0.99)  # a guess is never certain
-                view |= {"guess": self._spelled(guess), "sure": console.percent(sure)}
+                view["guess"] = self._spelled(guess)
+                view |= {"sure": console.percent(sure)} if guesses.is_checked else {}
         return view
 
 

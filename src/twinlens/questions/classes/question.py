@@ -25,6 +25,7 @@ from twinlens.model.classify.assessment import (
 )
 from twinlens.model.classify.classifier import Classifier
 from twinlens.model.classify.findings import beats_guessing
+from twinlens.model.classify.validation import Validation
 from twinlens.model.decisions.audit import Judged
 from twinlens.model.spaces.by_encoder import UNADAPTED, SpaceName
 from twinlens.model.spaces.features import chunks
@@ -35,10 +36,12 @@ from twinlens.questions.classes.results import (
     held_out_evidence,
     results_of,
     scores_of,
+    why_no_figure,
+    with_assessment,
     without_labels,
 )
 from twinlens.questions.results import Results
-from twinlens.questions.scorecard import ACCURACY, Basis, Measure
+from twinlens.questions.scorecard import ACCURACY, Measure, Remark, Scorecard
 from twinlens.questions.shared.guiding import Guesses, Guide
 from twinlens.questions.shared.whole_image import Labelled, WholeImageQuestion, cross_fitted_audit
 from twinlens.runs.examples import CLASS_NAMES, Example
@@ -57,24 +60,29 @@ _OF_NEW = {
 
 
 class ClassGuide(Guide):
-    _support: np.ndarray | None = None  # of a few answers ago, since validating takes longer
+    _learnt: Validation | None = None  # of a few answers ago, since validating takes longer
 
     def guess(self, labels: Sequence[Example[str]]) -> Guesses | None:
-        known = self.points.index(labels)
-        if len(known.classes) < 2:
+        known, learnt = self.points.index(labels), self._learnt
+        if len(names := known.classes) < 2:
             return None
-        result = classify(self.space, known, self._support)
-        return Guesses(lambda at: known.classes[result.predicted[at]], result.confidence)
+        estimate = learnt.estimate if learnt and learnt.estimate.held_out.classes == names else None
+        result = classify(self.space, known, learnt.support() if learnt else None, estimate)
+        return Guesses(lambda at: names[result.predicted[at]], result.confidence, bool(estimate))
 
-    def estimate(self, labels: Sequence[Example[str]]) -> Measure | None:
-        known = self.points.index(labels)
-        joined = known.in_units(self.space)[0] if known.can_be_held_out else known
-        found = validate_each(self.points.spaces, [self.kept], joined).get(self.kept)
-        self._support = found.support() if found else None
-        if found is None:
-            return None
-        scores, interval = found.estimate.scores, found.estimate.interval()
-        return Measure(ACCURACY, Basis.HELD_OUT, scores.count, scores.accuracy, interval)
+    def learn(self, labels: Sequence[Example[str]]) -> None:
+        known, spaces = self.points.index(labels), self.points.spaces
+        joined = known.in_units(spaces[START])[0] if known.can_be_held_out else known
+        self._learnt = validate_each(spaces, [self.kept], joined).get(self.kept)
+
+    def estimate(self, labels: Sequence[Example[str]], run: FitRun) -> Measure | Remark:
+        if not (known := self.points.index(labels)).can_be_held_out:
+            self._learnt = None
+            return why_no_figure(known)
+        found = assess(self.points.spaces, known, run.record.risks, run.record.asked.keep)
+        self._learnt = found.validation_of(self.kept)
+        card = with_assessment(Scorecard(headline="", kept=self.kept, images=0), found, known, None)
+        return card.stated(ACCURACY) or why_no_figure(known)
 
 
 class Classes(WholeImageQuestion[str, ClassOutcome | Results]):
@@ -115,10 +123,7 @@ class Classes(WholeImageQuestion[str, ClassOutcome | Results]):
             result, total = _ruled(result, spaces[choice.kept], audited.unlabelled)
             found, audited = replace(found, classification=result), audited.with_mean(total)
         evidence += filter(None, [held_out_evidence(found, points.images)])
-        suggested = any(each.image.key in examples.suggested for each in examples.train)
-        return ClassOutcome(
-            run, points, choice, head, taught, audited, evidence, known, found, suggested
-        )
+        return ClassOutcome(run, points, choice, head, taught, audited, evidence, known, found)
 
     def score(
         self, fitted: ClassOutcome | Results, test: Sequence[Example[str]], ids: list[int]

@@ -41,7 +41,6 @@ _MANY_NEAR_COPIES = 0.1  # of the labels
 class ClassOutcome(WholeImageOutcome):
     known: LabelIndex
     assessment: Assessment
-    suggested: bool  # some of the labels were picked by suggest
 
 
 def held_out_evidence(found: Assessment, images: Sequence[ImageRef] = ()) -> Evidence | None:
@@ -54,7 +53,8 @@ def held_out_evidence(found: Assessment, images: Sequence[ImageRef] = ()) -> Evi
     judged = Judged.of(Rule(), probabilities, np.arange(len(held.classes)) == held.targets[:, None])
     shown = [images[row] for row in held.rows if images]
     baseline = found.like_for_like(found.validations[START].baseline).logits
-    return Evidence(Basis.HELD_OUT, held.classes, True, judged, shown, baseline, held.groups, 0)
+    own = Evidence(Basis.HELD_OUT, held.classes, True, judged, shown, baseline, held.groups, 0)
+    return replace(own, accuracy=result.accuracy)
 
 
 def scores_of(test: Evidence) -> Scores:
@@ -100,9 +100,9 @@ def _scorecard(outcome: ClassOutcome) -> Scorecard:
         accuracies = {name: float(right.mean()) for name, right in test.right_in.items()}
         measures += [replace(accuracy, by_encoder=_encoders(accuracies, run.control)), *rest]
         error = expected_calibration_error(test.judged.confidence, test.judged.right)
-        measures.append(Measure(_CALIBRATION, Basis.TEST, accuracy.images, error))
+        stated = error if outcome.head.gives_confidence else None
+        measures.append(Measure(_CALIBRATION, Basis.TEST, accuracy.images, stated))
     findings, further = _worth_a_look(outcome)
-    findings += [Finding(Remark.SUGGESTED)] * outcome.suggested
     findings += [Finding(Remark.TOKEN_BASELINE, run.plan.start_size)] * bool(measures)
     size: JsonValue = {"baseline_size": run.plan.start_size}
     sized = {"estimate": bool(card.measures), "test": bool(test)}
@@ -125,8 +125,7 @@ def with_assessment(
     card = replace(card, examples=len(known.rows), leading=[ACCURACY], signal=found.signal)
     result, is_tuned = found.classification, found.decision.kept in WITH_TUNED
     if not (result and (estimate := result.estimate) and (evidence := held_out_evidence(found))):
-        too_few = Remark.TOO_FEW_GROUPS if known.is_grouped else Remark.TOO_FEW_LABELS
-        return replace(card, findings=[] if is_tuned else [Finding(too_few)])
+        return replace(card, findings=[] if is_tuned else [Finding(why_no_figure(known))])
     validations = found.validations | (found.tuned_validations if is_tuned else {})
     accuracies = {
         n: found.like_for_like(e.estimate).scores.accuracy for n, e in validations.items()
@@ -152,9 +151,15 @@ def with_assessment(
     }
     return replace(
         card,
-        measures=[replace(accuracy, interval=result.interval, by_encoder=compared), *rest],
+        measures=[replace(accuracy, by_encoder=compared), *rest],
         findings=[finding for finding, applies in findings.items() if applies],
     )
+
+
+def why_no_figure(known: LabelIndex) -> Remark:
+    if not known.is_fair.all():
+        return Remark.CHOSEN_LABELS
+    return Remark.TOO_FEW_GROUPS if known.is_grouped else Remark.TOO_FEW_LABELS
 
 
 def _encoders(

@@ -8,6 +8,7 @@ import numpy as np
 
 from twinlens.data.datasets.sources import ImageRef
 from twinlens.model.choosing import Comparison
+from twinlens.model.classify.estimate import Accuracy, weighted
 from twinlens.model.decisions.audit import Judged
 from twinlens.model.decisions.confidence import wilson
 from twinlens.model.spaces.by_encoder import SpaceName
@@ -46,6 +47,7 @@ class Evidence:
     is_open: np.ndarray | None = None
     """(n, tags): where the truth is unknown. There a tag is neither true nor said."""
     at_best: float = 0  # the accuracy's upper end, if the head itself has more to go by
+    accuracy: Accuracy | None = None  # of held-out labels, which are no random sample
 
     @property
     def plain(self) -> Judged | None:
@@ -59,8 +61,13 @@ class Evidence:
     def measures(self) -> list[Measure]:
         """The accuracy comes first. An image counts as right if all of its answer is."""
         judged, metric = self.judged, ACCURACY if self.exclusive else TAG_ACCURACY
-        accuracy = rate(metric, self.basis, judged.right, self.worth)
-        if ends := accuracy.interval:
+        worth, held = self.worth, self.accuracy
+        if self.basis is Basis.TEST and self.groups is not None and self.groups.any():
+            worth *= weighted(judged.right, self.groups)[1] / len(self.groups)
+        accuracy = rate(metric, self.basis, judged.right, worth)
+        if held:
+            accuracy = replace(accuracy, value=held.share(judged.right), interval=held.interval)
+        elif ends := accuracy.interval:
             accuracy = replace(accuracy, interval=(ends[0], max(ends[1], self.at_best)))
         recall = self._by_class(RECALL, judged.said, judged.truth)
         # The mean recall of tags is no accuracy, and is not stated as one.
@@ -68,7 +75,8 @@ class Evidence:
         balanced = Measure(metric, self.basis, recall.images, mean_of(recall.by_class.values()))
         if plain := self.plain:
             found = self._compared(plain.right, judged.right)
-            accuracy = replace(accuracy, baseline=found.before, against_baseline=found.effect)
+            baseline = held.share(plain.right) if held else found.before
+            accuracy = replace(accuracy, baseline=baseline, against_baseline=found.effect)
             recalls = self._by_class(RECALL, plain.said, plain.truth).by_class
             balanced = replace(balanced, baseline=mean_of(recalls.values()))
         return [accuracy, balanced, recall, self._by_class(PRECISION, judged.truth, judged.said)]

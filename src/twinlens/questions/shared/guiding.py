@@ -10,8 +10,9 @@ import numpy as np
 from twinlens.core.settings.refit import Kept
 from twinlens.model.classify.suggesting import choose_images, likeness
 from twinlens.model.spaces.by_encoder import SpaceName
-from twinlens.questions.scorecard import Measure
+from twinlens.questions.scorecard import Measure, Remark
 from twinlens.runs.examples import Example, NamedAnswers
+from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet
 from twinlens.runs.said import LIKE_IMAGE
 
@@ -62,6 +63,7 @@ class Search:
 class Guesses:
     answer_at: Callable[[int], Any]
     confidence: np.ndarray  # (points,)
+    is_checked: bool  # otherwise the confidence only ranks
 
 
 class Guide(ABC):
@@ -72,11 +74,14 @@ class Guide(ABC):
 
     @abstractmethod
     def guess(self, labels: Sequence[Example[Any]]) -> Guesses | None:
-        """None until there are two kinds of label. It may use what `estimate` last learnt."""
+        """None until there are two kinds of label. It uses what was last learnt or estimated."""
+
+    def learn(self, labels: Sequence[Example[Any]]) -> None:  # noqa: B027 - not all have any
+        """The slow part of guessing, if it has one."""
 
     @abstractmethod
-    def estimate(self, labels: Sequence[Example[Any]]) -> Measure | None:
-        """The accuracy on held-out labels. None with too few."""
+    def estimate(self, labels: Sequence[Example[Any]], run: FitRun) -> Measure | Remark:
+        """The figure that a model of these labels would state, or why it has none. It learns."""
 
     def choose(
         self, count: int, taken: Sequence[int], skipped: Sequence[int], guesses: Guesses | None

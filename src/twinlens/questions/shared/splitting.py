@@ -9,6 +9,7 @@ from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.settings.refit import START
 from twinlens.data.datasets.sources import ImageRef
 from twinlens.data.images.likeness import Sketch, same_picture
+from twinlens.model.spaces.features import sample_positions
 from twinlens.model.spaces.neighbours import nearest
 from twinlens.model.spaces.space import Space
 from twinlens.model.splitting import ORDINARY_NEIGHBOUR, Splitter
@@ -17,6 +18,7 @@ from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet, trained_the_start
 
 _COPY = 0.5  # of the distance to an ordinary neighbour; look-alikes on a line come to about 0.6
+_SAMPLE, _ROUNDING = 10_000, 1e-4
 
 
 def splitter_of(
@@ -33,6 +35,12 @@ def groups_of(items: Sequence[Example[Any]]) -> np.ndarray:
     """Numbers from 0. An image with no group is one of its own."""
     names = [f"group {item.group}" if item.group else item.image.name for item in items]
     return np.unique(names, return_inverse=True)[1]
+
+
+def are_one_picture(points: PointSet) -> bool:
+    """Whether the encoder sees no difference between the images."""
+    embeddings = points.spaces.features[START].read(sample_positions(len(points.images), _SAMPLE))
+    return bool(np.ptp(embeddings, axis=0).max() <= _ROUNDING * np.abs(embeddings).max())
 
 
 def unlabelled_rows(points: PointSet, known: Sequence[Example[Any]]) -> np.ndarray:

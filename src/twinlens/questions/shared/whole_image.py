@@ -39,7 +39,15 @@ from twinlens.questions.results import (
     Table,
     most_typical,
 )
-from twinlens.questions.scorecard import Basis, ClassCount, Gain, NextStep, Scorecard
+from twinlens.questions.scorecard import (
+    Basis,
+    ClassCount,
+    Finding,
+    Gain,
+    NextStep,
+    Remark,
+    Scorecard,
+)
 from twinlens.questions.shared.auditing import (
     Audited,
     AuditResult,
@@ -48,7 +56,7 @@ from twinlens.questions.shared.auditing import (
     with_decisions,
 )
 from twinlens.questions.shared.evidence import Evidence
-from twinlens.questions.shared.splitting import groups_of
+from twinlens.questions.shared.splitting import are_one_picture, groups_of
 from twinlens.runs.examples import Answer, Example, NamedAnswers
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet, load_points
@@ -95,7 +103,7 @@ class WholeImageQuestion(Question[Answer, Fitted], Tunable, Suggestive):
         said, labels = run.said, run.said.known
         points = load_points(run, labels, reading, said.tested)
         guide = self.guide(points, run.record.kept)
-        guide.estimate(labels)
+        guide.learn(labels)
         taken = points.positions(each.image for each in labels)
         skipped = points.positions(said.skipped.values())
         chosen = guide.choose(count, sorted(taken), skipped, guide.guess(labels))
@@ -247,7 +255,13 @@ class WholeImageOutcome:
     def results(self, card: Scorecard, answered: Answered) -> Results:
         """The scorecard gains its classes, mistakes, promises and steps."""
         table, classes, review = _predictions(self, answered)
-        card = replace(card, classes=classes)
+        remarks = {
+            Remark.CORRECTED: any(e.accuracy and e.accuracy.is_corrected for e in self.evidence),
+            Remark.UNCHECKED_CONFIDENCE: not self.head.gives_confidence,
+            Remark.SAME_PICTURE: are_one_picture(self.points),
+        }
+        findings = [*card.findings, *(Finding(key) for key, applies in remarks.items() if applies)]
+        card = replace(card, classes=classes, findings=findings)
         card, trade_offs = with_decisions(card, self.audit, self.evidence, review)
         title = "Classes" if self.head.exclusive else "Tags"
         exhibits: list[Exhibit] = [trade_offs, ClassGalleries(title, _galleries(self, answered))]

@@ -12,10 +12,15 @@ from twinlens.core.settings.refit import TUNED, WITH_TUNED, Kept
 from twinlens.model.choosing import Choice, HeldOut, TrainingRisks, choose, choose_tuned
 from twinlens.model.classify.assessment import Answering, probabilities_at
 from twinlens.model.classify.candidates import Ridge, Setting, single_threaded_blas
+from twinlens.model.classify.estimate import Accuracy
 from twinlens.model.classify.label_index import LabelIndex
+from twinlens.model.decisions.audit import Judged
+from twinlens.model.decisions.rule import Rule
 from twinlens.model.spaces.by_encoder import UNADAPTED, SpaceName, Spaces
 from twinlens.model.spaces.space import Space
-from twinlens.model.splitting import FEWEST_TO_JUDGE, HeldFold
+from twinlens.model.splitting import FEWEST_TO_JUDGE, HeldFold, Splitter, with_finders
+from twinlens.questions.scorecard import Basis, Remark
+from twinlens.questions.shared.evidence import Evidence
 from twinlens.questions.shared.splitting import splitter_of
 from twinlens.questions.tags.head import Tagger
 from twinlens.runs.examples import TAG_SETS, Example, TagSet
@@ -39,23 +44,30 @@ class Tagged:
     is_open: np.ndarray  # (l, tags) bool: where a label neither gives the tag nor denies it
     folds: np.ndarray  # (l,)
     units: np.ndarray  # (l,)
+    is_fair: np.ndarray  # (l,) bool: not found by a search
 
     @classmethod
     def of(cls, points: PointSet, labels: Sequence[Example[TagSet]], space: Space) -> Self:
         """Near-copies are sought in `space`."""
         items, tags = points.in_order(labels), TAG_SETS.names(labels)
         splitter = splitter_of(points, items, space)
-        answers = [item.answer for item in items]
+        rows, is_fair = splitter.rows, ~np.isin(splitter.rows, points.searched)
+        groups = with_finders(space, rows, splitter.groups, np.zeros_like(rows), is_fair)
+        splitter, answers = replace(splitter, groups=groups), [item.answer for item in items]
         marks, is_open = TAG_SETS.as_array(answers, tags), TAG_SETS.open_array(answers, tags)
-        return cls(tuple(tags), splitter.rows, marks, is_open, splitter.folds(), splitter.units)
+        return cls(tuple(tags), rows, marks, is_open, splitter.folds(), splitter.units, is_fair)
 
     def only(self, chosen: np.ndarray) -> Self:
-        parts = self.rows, self.marks, self.is_open, self.folds, self.units
+        parts = self.rows, self.marks, self.is_open, self.folds, self.units, self.is_fair
         return type(self)(self.tags, *(each[chosen] for each in parts))
 
     def scoring(self, space: Space) -> np.ndarray:
         """Which of them may score this space."""
-        return space.may_score(self.rows, self.units)
+        return self.is_fair & space.may_score(self.rows, self.units)
+
+    @property
+    def why_no_figure(self) -> Remark:
+        return Remark.TOO_FEW_LABELS if self.is_fair.all() else Remark.CHOSEN_LABELS
 
     def each_fold(self) -> list[HeldFold]:
         """Those that leave something to learn from."""
@@ -111,6 +123,7 @@ def learn_tags(space: Space, known: Tagged) -> tuple[Tagger, np.ndarray]:
     is_known = ~known.is_open[scoring]
     gain = _gain(held_out[is_known], known.marks[scoring][is_known])
     arrays = ridge.arrays(gain * coefficients(np.ones(count, bool)))
+    arrays["is_checked"] = np.array([scoring.any() and len(known.each_fold()) > 0])
     return Tagger(known.tags, arrays), gain * held_out
 
 
@@ -128,7 +141,7 @@ def choose_untuned(
 ) -> Choice:
     """A label's margin is how likely a space's tagger finds its tags."""
     names = [name for name in spaces.names if name != UNADAPTED]
-    is_open = keep not in names and len(names) > 1 and len(known.rows) >= FEWEST_FOR_ESTIMATE
+    is_open = keep not in names and len(names) > 1 and known.is_fair.sum() >= FEWEST_FOR_ESTIMATE
     found = {name: _held_out(spaces[name], known) for name in names if is_open}
     for name, each in found.items():
         found[name] = replace(each, margins=special.log_expit(_USUAL_GAIN * each.margins).mean(1))
@@ -157,6 +170,28 @@ def _held_out(space: Space, known: Tagged) -> HeldOut:
     margins = np.where(scored.marks, logits, -logits) / _USUAL_GAIN
     margins[scored.is_open] = _SURELY_RIGHT  # in every space, so that it favours none
     return HeldOut(scored.rows, scored.units, scored.folds, logits, margins)
+
+
+def learn_and_judge(
+    points: PointSet, known: Tagged, choice: Choice
+) -> tuple[Tagger, np.ndarray, Evidence | None]:
+    """Also every point's probabilities, and the held-out labels' answers if they are enough."""
+    head, logits = learn_tags(space := points.spaces[choice.kept], known)
+    probabilities = probabilities_at(space, head, every := np.arange(len(points.images)))
+    if known.is_fair.sum() < FEWEST_FOR_ESTIMATE or len(logits) < FEWEST_TO_JUDGE:
+        return head, probabilities, None
+    logits = logits if choice.logits is None else choice.logits
+    scored, others = known.only(known.scoring(space)), np.delete(every, known.rows)
+    judged = Judged.of(Rule(False), special.expit(logits) * ~scored.is_open, scored.marks)
+    accuracy = Accuracy(
+        *(judged.right, scored.units, judged.confidence),
+        others=Judged.unknown(Rule(False), probabilities[others]).confidence,
+        is_new=Splitter(space, known.rows, known.units).stand_alone(others),
+        learnt_from=1 - np.mean(np.bincount(known.folds)[scored.folds]) / len(known.rows),
+    )
+    images = [points.images[row] for row in scored.rows]
+    held = Evidence(Basis.HELD_OUT, known.tags, False, judged, images, is_open=scored.is_open)
+    return head, probabilities, replace(held, accuracy=accuracy)
 
 
 def tag_answers(spaces: Spaces, known: Tagged) -> Answering:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from itertools import compress
 
 import numpy as np
-from scipy import special
 
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.settings.refit import START, Kept
@@ -19,21 +18,18 @@ from twinlens.errors import InputError
 from twinlens.model.classify.assessment import probabilities_at
 from twinlens.model.classify.candidates import held_out_baseline, single_threaded_blas
 from twinlens.model.decisions.audit import Judged
-from twinlens.model.decisions.rule import Rule
 from twinlens.model.spaces.by_encoder import SpaceName
-from twinlens.model.splitting import FEWEST_TO_JUDGE
 from twinlens.questions.base import Examples, ExampleSource
 from twinlens.questions.results import Colouring, Results
 from twinlens.questions.scorecard import (
     TAG_ACCURACY,
-    Basis,
     Finding,
     Measure,
     Metric,
     Remark,
     Scorecard,
 )
-from twinlens.questions.shared.evidence import Evidence, mean_of, rate
+from twinlens.questions.shared.evidence import Evidence, mean_of
 from twinlens.questions.shared.guiding import Guesses, Guide
 from twinlens.questions.shared.whole_image import (
     Answered,
@@ -44,12 +40,12 @@ from twinlens.questions.shared.whole_image import (
 )
 from twinlens.questions.tags.head import Tagger
 from twinlens.questions.tags.learning import (
-    FEWEST_FOR_ESTIMATE,
     FEWEST_OF_EACH,
     Tagged,
     beats_guessing,
     choose_space,
     choose_untuned,
+    learn_and_judge,
     learn_tags,
     tag_answers,
 )
@@ -80,22 +76,19 @@ class TagGuide(Guide):
             return None
         head, every = learn_tags(self.space, known)[0], np.arange(len(self.points.images))
         found = Judged.unknown(head.decisions.rule, probabilities_at(self.space, head, every))
-        return Guesses(lambda at: tuple(compress(known.tags, found.said[at])), found.confidence)
+        tags, is_checked = known.tags, head.gives_confidence
+        return Guesses(lambda at: (*compress(tags, found.said[at]),), found.confidence, is_checked)
 
-    def estimate(self, labels: Sequence[Example[TagSet]]) -> Measure | None:
-        if (known := self._known(labels)) is None or len(known.rows) < FEWEST_FOR_ESTIMATE:
-            return None
-        scored = known.only(known.scoring(self.space))
-        if len(scored.rows) < FEWEST_TO_JUDGE:
-            return None
-        said = learn_tags(self.space, known)[1] >= 0
-        right = ((said == scored.marks) | scored.is_open).all(axis=1)
-        return rate(TAG_ACCURACY, Basis.HELD_OUT, right)
+    def estimate(self, labels: Sequence[Example[TagSet]], run: FitRun) -> Measure | Remark:
+        if (known := self._known(labels)) is None:
+            return Remark.TOO_FEW_LABELS
+        choice = choose_space(self.points.spaces, known, run.record.risks, run.record.asked.keep)
+        held = learn_and_judge(self.points, known, choice)[2]
+        return held.measures()[0] if held else known.why_no_figure
 
     def _known(self, labels: Sequence[Example[TagSet]]) -> Tagged | None:
-        usable = self.points.in_order(labels)
-        is_varied = _differ(usable)
-        return Tagged.of(self.points, usable, self.space) if is_varied else None
+        usable, start = self.points.in_order(labels), self.points.spaces[START]
+        return Tagged.of(self.points, usable, start) if _differ(usable) else None
 
 
 class Tags(WholeImageQuestion[TagSet, TagOutcome]):
@@ -144,19 +137,11 @@ class Tags(WholeImageQuestion[TagSet, TagOutcome]):
         marks = np.where(known.teaching(spaces[START]), known.marks, -1)
         taught = Labelled(spaces.features[START], known.rows, marks, len(known.tags))
         with single_threaded_blas():
-            head, logits = learn_tags(space, known)
-            logits = logits if choice.logits is None else choice.logits
-            probabilities = probabilities_at(space, head, np.arange(len(points.images)))
+            head, probabilities, held = learn_and_judge(points, known, choice)
             audited, found = cross_fitted_audit(head, examples, points, choice, answers, taught)
-            if len(known.rows) >= FEWEST_FOR_ESTIMATE and len(logits) >= FEWEST_TO_JUDGE:
-                scored = known.only(scoring := known.scoring(space))
-                judged = Judged.of(
-                    Rule(False), special.expit(logits) * ~scored.is_open, scored.marks
-                )
-                images = [points.images[row] for row in scored.rows]
-                scores = held_out_baseline(*taught, known.rows, known.each_fold())[scoring]
-                held = Evidence(Basis.HELD_OUT, known.tags, False, judged, images, scores)
-                found.append(replace(held, is_open=scored.is_open))
+            if held:
+                scores = held_out_baseline(*taught, known.rows, known.each_fold())
+                found.append(replace(held, baseline=scores[known.scoring(space)]))
         audited = audited.with_mean(probabilities[audited.unlabelled].sum(axis=0))
         return TagOutcome(run, points, choice, head, taught, audited, found, known, probabilities)
 
@@ -241,7 +226,7 @@ def _audit(source: ExampleSource[TagSet], known: Sequence[str]) -> list[Labelled
 def _scorecard(outcome: TagOutcome) -> Scorecard:
     card, known = outcome.scorecard("{:,} images, with up to {:,} tags each."), outcome.known
     trials = [each for each in outcome.evidence if each.basis in card.bases]
-    findings = [Finding(Remark.TOO_FEW_LABELS)]
+    findings = [Finding(known.why_no_figure)]
     if trials:
         is_found = any(beats_guessing(e.judged.truth, e.judged.leads, e.is_open) for e in trials)
         card = replace(card, signal="found" if is_found else "unproven")
