@@ -80,7 +80,7 @@ class Labeller:
     ) -> Iterator[Claim]:
         """`found` are further labels, from the grid."""
         question, labels, found = self.question, labels + (found or []), found or []
-        points = replace(self.points, searched=self.points.positions(e.image for e in found))
+        points = replace(self.points, found=lambda: [each.image.key for each in found])
         fitted = question.fit_head(
             self.run, points, Examples(self.asked, labels), ReadingSettings()
         )

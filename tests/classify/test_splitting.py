@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 from point_clouds import blobs
 from scipy import ndimage
-from tiny_runs import tiny_encoder
+from tiny_runs import page_of, tiny_encoder
 
 import twinlens
 from twinlens.core.settings.reading import ReadingSettings
@@ -99,6 +99,23 @@ def test_labels_that_a_search_found_give_no_figure_and_no_confidence(twins, run,
             assert Counter(row["confidence"] for row in csv.DictReader(file))[""] == 278
         image = twins.root / "pool" / twins.names[-1]
         assert np.isnan(twinlens.predict(run, image)[0].confidence)
+
+
+def test_the_page_scores_no_label_from_its_grid(twins, run):
+    twinlens.refit(run, labels={twins.names[0]: "x", twins.names[2]: "y"})
+    with page_of(run) as page:
+        page.relabel(dict.fromkeys(range(100, 120, 2), "x"), "x")
+        page.relabel(dict.fromkeys(range(120, 140, 2), "y"), "y")
+        page.wait()
+        assert not page.view()["estimates"] and "no fair figure" in page.view()["no_figure"]
+        for position in range(200, 220, 2):
+            page.answer(position, "xy"[position % 4 // 2])
+        page.wait()
+        live = page.view()["estimates"][-1]
+        page.save_model()
+    saved = page.summary["estimate"]
+    assert live["tested"] == saved["images"] == 12
+    assert [live["low"], live["high"]] == pytest.approx(saved["interval"])
 
 
 def test_roboflows_variants_of_a_photograph_are_one_group():

@@ -1,6 +1,6 @@
 """The images that a head learns from: the run's own, and labelled ones from elsewhere."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -29,12 +29,17 @@ class PointSet:
     rows: np.ndarray
     spaces: Spaces
     tested: Sequence[Example[Any]] = ()  # the run's images that are left out
-    searched: Sequence[int] = ()  # the points that a search for a class found
+    found: Callable[[], Collection[str]] = set  # `Said.found`, which grows while a page is open
 
     @cached_property
     def position_of(self) -> dict[str, int]:
         """By `ImageRef.key`."""
         return {image.key: position for position, image in enumerate(self.images)}
+
+    @property
+    def searched(self) -> list[int]:
+        """The points that a search for a class found."""
+        return [self.position_of[key] for key in self.position_of.keys() & {*self.found()}]
 
     def positions(self, images: Iterable[ImageRef]) -> list[int]:
         """Of those that are among the points."""
@@ -74,8 +79,7 @@ def load_points(
     tested = [item for item in test if item.image.key in run.manifest.own_id]
     seen = _seen(run, np.array(rows + ids, np.int64), labels)
     spaces = Spaces(features, seen, np.flatnonzero(trained_the_start(run, rows + ids)).tolist())
-    searched = [at for at, image in enumerate(images) if image.key in run.said.found]
-    return PointSet(images, np.array(rows, np.int64), spaces, tested, searched)
+    return PointSet(images, np.array(rows, np.int64), spaces, tested, lambda: run.said.found)
 
 
 def features_of(

@@ -107,13 +107,10 @@ def classify(
     space: Space, known: LabelIndex, support: np.ndarray | None, estimate: Estimate | None = None
 ) -> Classification:
     classifier = fit_classifier(space, known, support, estimate)
-    predicted, confidence = np.empty(len(space.points), np.int64), np.empty(len(space.points))
-    for rows in chunks(len(predicted)):
-        embeddings = side_by_side(space.parts, rows)
-        probabilities = classifier.probabilities(embeddings, space.anchor_links[rows])
-        predicted[rows], confidence[rows] = probabilities.argmax(axis=1), probabilities.max(axis=1)
+    probabilities = probabilities_at(space, classifier, every := np.arange(len(space.points)))
+    predicted, confidence = probabilities.argmax(axis=1), probabilities.max(axis=1).astype(float)
     predicted[known.rows], confidence[known.rows] = known.targets, 1.0
-    accuracy, others = None, np.delete(np.arange(len(predicted)), known.rows)
+    accuracy, others = None, np.delete(every, known.rows)
     if estimate:
         is_new = Splitter(space, known.rows, known.groups).stand_alone(others)
         accuracy = estimate.accuracy(float(classifier.gain), predicted, confidence[others], is_new)
