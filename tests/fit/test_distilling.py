@@ -62,6 +62,13 @@ def test_the_student_learns_and_the_run_stays_as_it_was(taught, colours):
     assert notes["megabytes"]["student"] == pytest.approx(size, rel=0.15)
 
 
+def test_the_runs_labels_never_score_the_student(taught, colours):
+    known = {each.image.path: each.answer for each in FitRun.open(taught.run).said.known}
+    table = write_labels(taught.student.with_name("known.csv"), known.items())
+    with pytest.raises(twinlens.InputError, match="the encoder's training labels"):
+        twinlens.evaluate(taught.student, train=colours.test, test=table)
+
+
 def test_agreement_is_that_on_images_it_never_saw(taught, tmp_path):
     paths = [taught.pool / name for name in taught.truth]
     unseen = [path for row, path in enumerate(paths) if row not in taught.seen]
