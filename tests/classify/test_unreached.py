@@ -1,5 +1,7 @@
 """Classes that have no label are raised or at least shown, and chance gaps are not raised."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from point_clouds import blobs
@@ -37,6 +39,12 @@ def test_what_too_few_labels_or_images_cannot_prove_is_shown(missing, each):
     space, known, truth = labelled((200,) * 4 + (missing,), 4, each, noise=1)
     found = find_unreached(space, known)
     assert not found.groups and 4 in truth[found.farthest[:3]]
+
+
+def test_labels_that_a_search_found_are_due_nowhere_else():
+    space, known, _ = labelled((100,) * 5, 4, 30, noise=1)
+    assert find_unreached(space, known).groups
+    assert not find_unreached(space, replace(known, searched=known.rows[4:])).groups
 
 
 def test_identical_images_give_nothing():

@@ -46,6 +46,7 @@ def find_unreached(space: Space, known: LabelIndex) -> Unreached:
     reach = np.maximum(reach, _UNRELATED)
     places, counted = sample_positions(count, _PLACES, seed=1), sample_positions(count, _COUNTED)
     offers = smoothed[places] @ smoothed[counted].T - _CLEARLY
+    spread = known.only(~np.isin(known.rows, known.searched))  # a search's finds lie in a heap
     grouped = np.zeros(count, bool)
     while len(found.farthest) < _SHOWN and (sizes := (offers > reach[counted]).sum(axis=1)).any():
         nearness = smoothed @ smoothed[places[sizes.argmax()]]
@@ -53,7 +54,7 @@ def find_unreached(space: Space, known: LabelIndex) -> Unreached:
         typical = rows[np.argsort(-(space.points[rows] @ space.points[rows].mean(axis=0)))]
         own = (nearness > reach) & ~grouped  # with the fringe, which is no evidence
         is_large = min(len(rows), own.sum()) >= max(_LEAST_SHARE * count, _FEWEST)
-        due = _labels_due(rows, known.targets[label], known)
+        due = _labels_due(rows, known.targets[label], spread)
         if is_large and due >= (_DUE_NEXT if found.groups else _DUE):
             found.groups.append(UnreachedGroup(int(own.sum()), typical[:_SHOWN].tolist()))
             grouped |= own

@@ -121,6 +121,7 @@ def train_student(
     encoder = encoder.with_spec(history=history, taught=tuple(sorted(taught)))
     embeddings = embed_while_training(encoder, FromCache(pixels.read, sample), hardware)
     classifier = method.as_classifier(head.classes, embeddings)
+    classifier.is_checked.copy_(head.is_checked)
     if head.decisions.promises:  # its corrected shares, too, are of the teacher's mistakes
         classifier.decisions = Decisions(head.decisions.rule, None, (NO_PROMISE,))
     model = Model([Branch("student", encoder, way)], classifier, settings.precision)
