@@ -11,8 +11,6 @@ from tiny_runs import colour_images, contents, read_rows
 import twinlens
 from twinlens.cli import main
 from twinlens.model.model import Model
-from twinlens.model.spaces.features import Features
-from twinlens.model.spaces.novelty import Novelty
 from twinlens.runs.fit_run import FitRun
 
 
@@ -128,14 +126,3 @@ def test_a_folder_that_grew_can_be_added_and_fitted_again(colours, tmp_path):
     assert predicted(run)["later/002.png"] == "anomalous" and twinlens.suggest(run)
     summary = twinlens.refit(run, add={"later/000.png": "good", "later/001.png": "bad"})
     assert (summary["question"], summary["labels"]) == ("defects", 8)
-
-
-@pytest.mark.parametrize(("shift", "is_unlike"), [(0, False), (3, True)])
-def test_a_shift_within_the_usual_spread_is_noticed_and_one_class_alone_is_not(shift, is_unlike):
-    generator = np.random.default_rng(0)
-    centres = generator.normal(0, 5, (4, 64))
-    earlier = centres[np.arange(2000) % 4] + generator.normal(0, 1, (2000, 64))
-    new = centres[0] + generator.normal(0, 0.8 if shift else 1, (100, 64))
-    new[:, :4] += shift
-    found = Novelty.of(Features(earlier), Features(new))
-    assert found.is_clear == is_unlike and found.far < 0.1

@@ -4,9 +4,8 @@ import os
 import shlex
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
-
-import numpy as np
 
 from twinlens.core.settings.add import AddSettings
 from twinlens.core.settings.refit import source_flag
@@ -20,12 +19,13 @@ from twinlens.jobs.stages.closing import closing_lines
 from twinlens.jobs.stages.examples import take_edits
 from twinlens.jobs.stages.given import as_files
 from twinlens.jobs.stages.results import conclude
-from twinlens.model.spaces.features import Features
-from twinlens.model.spaces.novelty import Novelty
+from twinlens.model.population import Comparison
 from twinlens.questions.base import Labellable, question_named
+from twinlens.runs.describing import compared
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.growing import Arrivals, embed_arrivals, sort_arrivals, take_in
 from twinlens.runs.manifest import Entry
+from twinlens.runs.record import Unlike
 from twinlens.runs.summary import Summary, read_summary
 
 _NAMED_SKIPS = 5
@@ -38,7 +38,7 @@ class Addition:
     """Images that the run had already."""
     skipped: int
     unlike: bool
-    """Whether the new images look unlike the earlier ones."""
+    """Whether the new images have changed as a batch. predictions.csv marks each one."""
     summary: Summary
     """What summary.json holds."""
 
@@ -56,11 +56,12 @@ def run(settings: AddSettings) -> Addition:
         if not added and not arrivals.known:
             raise arrivals.skipped[0].like_all_others()
         _tell_left_out(arrivals)
-        novelty = _novelty(fitted, list(added)) if added else None
+        new = [entry.image for entry in added.values()]
+        comparison = compared(fitted, new, settings) if new else None
         if added or arrivals.moved:
             take_in(fitted, arrivals, added)
         if added:
-            _note(fitted, added, arrivals, settings)
+            _note(fitted, added, arrivals, comparison, settings)
             summary = conclude(
                 fitted, replace(fitted.record.asked, question=fitted.said.question), settings
             )
@@ -68,8 +69,8 @@ def run(settings: AddSettings) -> Addition:
             if arrivals.moved:
                 fitted.save_manifest()
             summary = read_summary(fitted)
-        if novelty and novelty.is_clear:
-            _warn_of(novelty, list(added.values())[novelty.strangest], fitted, settings)
+        if comparison and comparison.how:
+            console.warn(f"{comparison.text} {_remedy(fitted, settings)}")
         if (
             added
             and fitted.said.audit
@@ -79,7 +80,7 @@ def run(settings: AddSettings) -> Addition:
                 f"The audit is a sample of all the run's images, so {due:,} more now await an "
                 "answer, and count against its promises. twinlens suggest --audit lists them."
             )
-    unlike = novelty is not None and novelty.is_clear
+    unlike = bool(comparison and comparison.how)
     return Addition(len(added), arrivals.known, len(arrivals.skipped), unlike, summary)
 
 
@@ -125,24 +126,22 @@ def _tell_left_out(arrivals: Arrivals) -> None:
 
 
 def _note(
-    fitted: FitRun, added: dict[int, Entry], arrivals: Arrivals, settings: AddSettings
+    fitted: FitRun,
+    added: dict[int, Entry],
+    arrivals: Arrivals,
+    comparison: Comparison | None,
+    settings: AddSettings,
 ) -> None:
     record, names = fitted.record, {entry.image.name for entry in added.values()}
     skipped = {each.name: each for each in (*record.skipped, *arrivals.skipped)}
     sources = dict.fromkeys([*record.added, *map(absolute_path, as_paths(settings.images))])
     kept = [skipped[name] for name in sorted(skipped.keys() - names)]
     fitted.record = replace(record, skipped=kept, added=list(sources))
+    if comparison and (ids := [*compress(added, comparison.unlike)]):
+        fitted.record.unlike = [*record.unlike, Unlike(ids, comparison.how)]
 
 
-def _novelty(fitted: FitRun, ids: list[int]) -> Novelty:
-    """By the starting encoder, since an adapted one has learnt to overlook what it never saw."""
-    stored = fitted.embeddings(fitted.start.name)
-    return Novelty.of(
-        *(Features(stored, np.array(rows)) for rows in (fitted.manifest.own_ids, ids))
-    )
-
-
-def _warn_of(novelty: Novelty, example: Entry, fitted: FitRun, settings: AddSettings) -> None:
+def _remedy(fitted: FitRun, settings: AddSettings) -> str:
     record, folder = fitted.record, os.fspath(settings.run)
     remedy = f"Give it examples of them:\n  twinlens refit {shlex.quote(folder)} --add EXAMPLES"
     if isinstance(question_named(record.question), Labellable):
@@ -153,10 +152,4 @@ def _warn_of(novelty: Novelty, example: Entry, fitted: FitRun, settings: AddSett
             flags[source_flag(record.question)] = folder
         command = spelled_command("fit", list(dict.fromkeys(first + record.added)), "NEW", flags)
         remedy = f"Label some of them. To adapt to them too, fit a new run:\n  {command}"
-    cause = f"{novelty.far:.0%} of them are stranger than 99% of those"
-    if novelty.apart > novelty.far:
-        cause = f"{novelty.apart:.0%} of them are more like each other than like those"
-    console.warn(
-        f"The new images look unlike the earlier ones: {cause}. The strangest is "
-        f"{example.image.name}. Trust their predictions less. {remedy}"
-    )
+    return remedy

@@ -5,6 +5,8 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from twinlens.core.settings.distill import DistillSettings
 from twinlens.core.settings.reading import MAX_PIXELS, ReadingSettings
 from twinlens.core.settings.refit import RefitSettings
@@ -18,8 +20,10 @@ from twinlens.jobs.stages.distilling.folder import check_destination, save_stude
 from twinlens.jobs.stages.distilling.teacher import Teacher, accuracy, agreement, speeds
 from twinlens.jobs.stages.distilling.training import Split, split_images, train_student
 from twinlens.jobs.stages.examples import read_test
-from twinlens.model.model import Model
+from twinlens.model.model import Model, reader_of
+from twinlens.model.population import FEWEST_DESCRIBED, Population
 from twinlens.pages.student import Distilled
+from twinlens.runs.describing import described_images
 from twinlens.runs.examples import Example
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.folder import RunFolder
@@ -75,6 +79,7 @@ def _distill(settings: DistillSettings) -> Distilled | None:
         )
         if not distributed.is_first():
             return distributed.broadcast(None)
+        student.population = _population(student, teacher.run, settings)
         agreed = agreement(teacher, student, used.judging, settings)
         timed = teacher.images([*used.judging, *used.teaching])
         rates = speeds(student, teacher.model, timed, settings)
@@ -131,6 +136,15 @@ def _progress(
         f"{len(split.teaching):,} images. {len(split.judging):,} others will judge it. {hardware}."
     )
     return progress
+
+
+def _population(student: Model, fitted: FitRun, reading: ReadingSettings) -> Population | None:
+    """The run's own description is in the teacher's embeddings."""
+    images, reader = described_images(fitted), reader_of(student, replace(reading, strict=False))
+    found, measures = reader.embed(images), reader.looks(None, images)
+    if len(found.positions) < FEWEST_DESCRIBED:
+        return None
+    return Population.of(np.c_[[measures[at] for at in found.positions], found.embeddings])
 
 
 def _named(encoder: Encoder) -> str:

@@ -1,6 +1,7 @@
 """Answer a model's question for new images."""
 
 import os
+import shlex
 from functools import partial
 from pathlib import Path
 from typing import cast
@@ -21,6 +22,7 @@ from twinlens.data.tables.writing import (
 )
 from twinlens.errors import InputError
 from twinlens.jobs.embed import gathered, tell_skipped, with_choices_for
+from twinlens.model.answering import Predicted
 from twinlens.model.head import ClassHead, Head
 from twinlens.model.image_folders import (
     MapFolder,
@@ -37,6 +39,7 @@ from twinlens.model.prediction import (
     for_path,
     prediction_table,
 )
+from twinlens.runs.folder import RunFolder
 from twinlens.runs.protected import protected_by
 
 _FEWEST_FOR_SHARES = 30  # images
@@ -51,7 +54,7 @@ def run(settings: PredictSettings) -> list[Prediction]:
 def describe(settings: PredictSettings, predictions: list[Prediction]) -> str:
     if settings.out is not None:
         return f"Wrote {len(predictions):,} predictions to {settings.out}."
-    return table_text(*prediction_table(predictions))
+    return table_text(*prediction_table(predictions, compared=True))
 
 
 def _work(settings: PredictSettings) -> list[BasePrediction]:
@@ -59,9 +62,18 @@ def _work(settings: PredictSettings) -> list[BasePrediction]:
     _require_abilities(model, settings)
     if distributed.is_first():
         _require_destinations(model.require_head(), settings)
-    root, images, predictions = _predicted(model, settings)
+    root, images, answers = _predicted(model, settings)
+    predictions, comparison = [each.prediction for each in answers], None
+    if model.population is None:
+        console.say("This model cannot tell whether the images have changed. A refit mends that.")
+    else:
+        comparison = model.population.compare([each.deviations for each in answers])
+        predictions = comparison.marked(predictions)
     labelled = [each for each in predictions if isinstance(each, Prediction)]
-    if labelled:
+    _tell_marks(predictions)
+    if comparison and comparison.how:
+        console.warn(f"{comparison.text}\n{_recovery(model, settings)}")
+    elif labelled:
         _tell_decisions(model, labelled, settings)
     if settings.maps is not None:
         console.say(f"Wrote {len(predictions):,} maps to {os.fspath(settings.maps)}.")
@@ -74,7 +86,7 @@ def _work(settings: PredictSettings) -> list[BasePrediction]:
             head = model.require_classes("--format")
             _write_for_tool(out, opened, head, images, labelled, settings)
         else:
-            write_table(out, *prediction_table(predictions), opened)
+            write_table(out, *prediction_table(predictions, compared=True), opened)
     if settings.sort_into is not None:
         copy_into_classes(images, [each.label for each in labelled], as_path(settings.sort_into))
         console.say(f"Copied the images into class folders in {os.fspath(settings.sort_into)}.")
@@ -83,8 +95,8 @@ def _work(settings: PredictSettings) -> list[BasePrediction]:
 
 def _predicted(
     model: Model, settings: PredictSettings
-) -> tuple[Path, list[ImageRef], list[BasePrediction]]:
-    """The readable images, after their root, and their predictions. It also writes the maps."""
+) -> tuple[Path, list[ImageRef], list[Predicted]]:
+    """The readable images, after their root, and their answers. It writes the maps instead."""
     given = as_paths(settings.images)
     if settings.maps is not None:
         require_apart(as_path(settings.maps), given)
@@ -95,19 +107,20 @@ def _predicted(
     model = with_choices_for(found.images, model, settings)
     own = found.images[distributed.share(len(found.images))]
     caption = "Mapping" if maps else "Embedding"
-    images, predictions, skipped = [], [], []
+    images, answers, skipped = [], [], []
     for each in answers_of(model, own, settings, settings.tile, maps is not None, caption):
         if isinstance(each, Skipped):
             skipped.append(each)
             continue
         images.append(image := own[each.position])
-        predictions.append(for_path(each.prediction, image.name, settings.probabilities))
+        prediction = for_path(each.prediction, image.name, settings.probabilities)
+        answers.append(each._replace(prediction=prediction, drawn=None))
         if maps is not None and each.drawn is not None:
             maps.write(image, model.require_classes("--maps").as_picture(each.drawn))
         del each  # before the next large map is made
     images = gathered(images)
     tell_skipped(found.skipped + gathered(skipped), any_read=bool(images))
-    return found.root, images, gathered(predictions)
+    return found.root, images, gathered(answers)
 
 
 def _require_abilities(model: Model, settings: PredictSettings) -> None:
@@ -135,10 +148,30 @@ def _require_destinations(head: Head, settings: PredictSettings) -> None:
             destinations.require_replaceable(out, _was_written_for_tool, inputs)
 
 
-def _tell_decisions(model: Model, predictions: list[Prediction], settings: PredictSettings) -> None:
-    decisions = model.require_classes("--max-error").decisions
+def _tell_marks(predictions: list[BasePrediction]) -> None:
     if marked := [each.review for each in predictions if isinstance(each, ReviewedPrediction)]:
         console.say(f"{sum(marked):,} of {len(marked):,} images are marked for review.")
+    if count := sum(bool(each.unlike) for each in predictions):
+        console.say(f"{count:,} of {len(predictions):,} images are marked unlike the model's own.")
+
+
+def _recovery(model: Model, settings: PredictSettings) -> str:
+    is_run = RunFolder(settings.model).is_run
+    run = shlex.quote(os.fspath(settings.model)) if is_run else "RUN"
+    images = shlex.join(map(os.fspath, as_paths(settings.images)))
+    lines = [
+        "If that was not meant, check the lamp, the lens and the camera's settings. Otherwise add "
+        f"them to {'the run' if is_run else 'the run that made this model'}, with a few examples:",
+        f"  twinlens add {run} {images}",
+        f"  twinlens refit {run} --add EXAMPLES",
+    ]
+    if isinstance(model.head, ClassHead) and not model.head.decisions.are_plain:
+        lines += ["Then audit them too:", f"  twinlens suggest {run} --audit --out audit-new.csv"]
+    return "\n".join(lines)
+
+
+def _tell_decisions(model: Model, predictions: list[Prediction], settings: PredictSettings) -> None:
+    decisions = model.require_classes("--max-error").decisions
     if decisions.are_plain:
         return
     if not reads_as_audited(model, settings.tile):

@@ -1,6 +1,6 @@
 """From images to a model's embeddings, answers and maps, whole or in tiles, in bounded memory."""
 
-import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeVar
@@ -14,17 +14,25 @@ from twinlens.core.system import console
 from twinlens.core.system.hardware import Hardware
 from twinlens.data.datasets.sources import Skipped
 from twinlens.data.images.parallel import in_tasks, map_in_threads
-from twinlens.data.images.preprocessing import PixelBatch, Preprocessing, load_shown, skipping
+from twinlens.data.images.preprocessing import (
+    PixelBatch,
+    Preprocessing,
+    load_shown,
+    skipping,
+    stream_pixels,
+)
 from twinlens.data.images.reading import Source
 from twinlens.encoders.embedding import FromFiles, InMemory, Network, embed, through
 from twinlens.encoders.encoder import Encoder
 from twinlens.encoders.frozen import as_images, images_a_pass
 from twinlens.model.head import ClassHead, Head
+from twinlens.model.measures import measures_of_bytes
 from twinlens.model.patches import saliency
 from twinlens.model.patches.head import PatchHead
 from twinlens.model.patches.layout import spans
-from twinlens.model.patches.reading import PatchReader
+from twinlens.model.patches.reading import PatchReader, TokenFiles
 from twinlens.model.patches.saliency import Box
+from twinlens.model.population import Population
 from twinlens.model.prediction import BasePrediction
 
 _SQUARES_AT_ONCE = 32
@@ -35,7 +43,8 @@ Result = TypeVar("Result")
 class Predicted(NamedTuple):
     position: int  # among the sources
     prediction: BasePrediction  # without a path, and with any probabilities
-    drawn: np.ndarray | None = None
+    drawn: np.ndarray | None
+    deviations: np.ndarray  # from the model's population; empty if it has none
 
 
 Answers = Iterator[Predicted | Skipped]
@@ -50,6 +59,7 @@ class ImageReader:
     reading: ReadingSettings
     hardware: Hardware
     caption: str | None = None
+    population: Population | None = None
 
     @property
     def width(self) -> int:
@@ -62,7 +72,7 @@ class ImageReader:
         def network(read: PixelBatch) -> Sequence[np.ndarray]:
             return [head.values(np.hstack(encoders(read)))] if head else encoders(read)
 
-        width = head.values(np.ones((1, self.width), np.float32)).shape[1] if head else self.width
+        width = self._width_of(head) if head else self.width
         files = FromFiles(sources, self.ways, self.reading)
         return embed(network, files, InMemory(width), self.hardware, self.caption)
 
@@ -89,29 +99,72 @@ class ImageReader:
                 return self._with_evidence(head, sources)
         if tile:
             return self._from_tiles(head, sources, tile, with_maps)
-        found = self.embed(sources, head)
-        predictions = map(head.prediction, found.embeddings)
-        return itertools.chain(found.skipped, map(Predicted, found.positions, predictions))
+        return self._from_whole_images(head, sources)
+
+    def looks(
+        self, head: Head | None, sources: Sequence[Source], files: TokenFiles | None = None
+    ) -> dict[int, np.ndarray]:
+        """Of the readable images, by position. Only a patch head's come with their embeddings;
+        the others' are the measures alone, for which no encoder runs."""
+        if isinstance(head, PatchHead):
+            reader = replace(self._patch_reader(head, head.layout.tile), files=files)
+            found = reader.with_looks(sources, lambda tokens: tokens[..., :0])
+            return {e[0].position: e[1] for e in found if not isinstance(e, Skipped)}
+        if tile := self.ways[0].tile:
+            tiled = self._one_by_one(sources, lambda image: self._measures_in_tiles(image, tile))
+            return {at: each for at, each in tiled if not isinstance(each, Skipped)}
+        batches = stream_pixels(sources, self.ways[:1], self.reading, _SQUARES_AT_ONCE)
+        return {
+            int(at): measures
+            for read in batches
+            if len(read.positions)
+            for at, measures in zip(read.positions, _measures(read), strict=True)
+        }
+
+    def _deviations(self, *parts: np.ndarray) -> np.ndarray:
+        """From the parts of some looks."""
+        looks = np.hstack(parts)
+        return self.population.deviations(looks) if self.population else looks[:, :0]
+
+    def _from_whole_images(self, head: Head, sources: Sequence[Source]) -> Answers:
+        encoders, width = through(self.frozen, self.hardware), self._width_of(head)
+
+        def network(read: PixelBatch) -> Sequence[np.ndarray]:
+            embeddings = np.hstack(encoders(read))
+            return head.values(embeddings), self._deviations(_measures(read), embeddings)
+
+        into = InMemory(width + (len(self.population.limit) if self.population else 0))
+        files = FromFiles(sources, self.ways, self.reading)
+        found = embed(network, files, into, self.hardware, self.caption)
+        yield from found.skipped
+        for at, row in zip(found.positions, found.embeddings, strict=True):
+            yield Predicted(at, head.prediction(row[:width]), None, row[width:])
+
+    def _width_of(self, head: Head) -> int:
+        return head.values(np.ones((1, self.width), np.float32)).shape[1]
+
+    def _patch_reader(self, head: PatchHead, tile: int) -> PatchReader:
+        layout, levels = head.layout_for(tile), tuple(head.levels.tolist())
+        way = replace(self.ways[0], scores_values=head.value_limits() is not None)
+        return PatchReader(self.frozen[0], levels, layout, way, self.reading, self.hardware)
 
     def _from_patches(
         self, head: PatchHead, sources: Sequence[Source], tile: int, with_maps: bool
     ) -> Answers:
-        layout, levels = head.layout_for(tile), tuple(head.levels.tolist())
-        limits, beyond = head.value_limits(), 0
-        way = replace(self.ways[0], scores_values=limits is not None)
-        encoder, factors = self.frozen[0], []
-        reader = PatchReader(encoder, levels, layout, way, self.reading, self.hardware)
-        for read in reader.fields(sources, head, self.caption):
-            if isinstance(read, Skipped):
-                yield read
+        reader, limits, beyond, factors = self._patch_reader(head, tile), head.value_limits(), 0, []
+        for each in reader.with_looks(sources, head, self.caption):
+            if isinstance(each, Skipped):
+                yield each
                 continue
-            factors.append(layout.scale(*read.canvas.size) / float(head.learnt_scale))
+            read, look = each
+            factors.append(reader.layout.scale(*read.canvas.size) / float(head.learnt_scale))
             if (
                 limits and not self.ways[0].scores_values
             ):  # an older model, whose limits are assumed
                 beyond += read.canvas.reaches_beyond(*limits)
-            yield Predicted(read.position, *head.answer_to(read.field, read.canvas, with_maps))
-            del read  # before the next large image is decoded
+            answer = head.answer_to(read.field, read.canvas, with_maps)
+            yield Predicted(read.position, *answer, self._deviations(look[None])[0])
+            del each, read, answer  # before the next large image is decoded
         if beyond:
             console.warn(
                 f"{beyond:,} images have values far beyond the range, which count as defects. "
@@ -133,27 +186,31 @@ class ImageReader:
                 yield from (each for _, each in some if isinstance(each, Skipped))
                 if read := {at: each for at, each in some if not isinstance(each, Skipped)}:
                     squares, sizes = zip(*read.values(), strict=True)
-                    encoded = self._encoded([*map(np.stack, zip(*squares, strict=True))])
-                    found = head.probabilities(np.hstack([each.embeddings for each in encoded]))
+                    pixels = [*map(np.stack, zip(*squares, strict=True))]
+                    encoded = self._encoded(pixels)
+                    embeddings = np.hstack([each.embeddings for each in encoded])
+                    found = head.probabilities(embeddings)
+                    measures = measures_of_bytes(pixels[0], [*map(math.prod, sizes)])
                     kinds = head.leading(found)
                     fields = saliency.evidence(head, encoded, kinds, sizes, saliency.CELLS_AN_IMAGE)
                     maps = map(saliency.as_map, fields, sizes)
-                    yield from map(Predicted, read, map(head.prediction, found), maps)
+                    deviations = self._deviations(measures, embeddings)
+                    yield from map(Predicted, read, map(head.prediction, found), maps, deviations)
                 bar.advance(len(some))
 
     def _from_tiles(
         self, head: Head, sources: Sequence[Source], tile: int, with_maps: bool
     ) -> Answers:
-        def answer(image: Image.Image) -> tuple[BasePrediction, np.ndarray | None]:
-            if self.ways[0].tile:
-                found = head.values(self._mean_of_tiles(image, tile)[None])[0]
-            else:  # it learnt from whole images, so each tile is one, and they vote
-                found = self._mean_of_tiles(image, tile, head)
-            if not (with_maps and isinstance(head, ClassHead)):
-                return head.prediction(found), None
-            tiles = self._evidence_in_tiles(head, image, tile, head.leading(found[None])[0])
-            field = saliency.stitched(tiles, image.size, tile)
-            return head.prediction(found), saliency.as_map(field, image.size)
+        def answer(image: Image.Image) -> tuple[BasePrediction, np.ndarray | None, np.ndarray]:
+            # If it learnt from whole images, each tile is one, and they vote.
+            voter, drawn = None if self.ways[0].tile else head, None
+            embedding, votes = np.split(self._mean_of_tiles(image, tile, voter), [self.width])
+            found = votes if voter else head.values(embedding[None])[0]
+            if with_maps and isinstance(head, ClassHead):
+                tiles = self._evidence_in_tiles(head, image, tile, head.leading(found[None])[0])
+                drawn = saliency.as_map(saliency.stitched(tiles, image.size, tile), image.size)
+            look = self._measures_in_tiles(image, tile)[None], embedding[None]
+            return head.prediction(found), drawn, self._deviations(*look)[0]
 
         for at, each in self._one_by_one(sources, answer):
             yield each if isinstance(each, Skipped) else Predicted(at, *each)
@@ -179,14 +236,18 @@ class ImageReader:
             yield some, batches
 
     def _mean_of_tiles(self, image: Image.Image, tile: int, head: Head | None = None) -> np.ndarray:
-        """Of their embeddings or, with `head`, of its values."""
+        """Of their embeddings and then, with `head`, of its values."""
         network, totals, count = through(self.frozen, self.hardware), [], 0
         for boxes, pixels in self._tiles(image, tile):
             with self.hardware.in_use():
                 found = np.hstack(network(PixelBatch(np.arange(len(boxes)), pixels, [])))
-            totals.append((head.values(found) if head else found).sum(axis=0))
+            totals.append((np.c_[found, head.values(found)] if head else found).sum(axis=0))
             count += len(boxes)
         return np.sum(totals, axis=0) / count
+
+    def _measures_in_tiles(self, image: Image.Image, tile: int) -> np.ndarray:
+        batches = (measures_of_bytes(pixels[0]) for _, pixels in self._tiles(image, tile))
+        return np.vstack([*batches]).mean(axis=0)
 
     def _evidence_in_tiles(
         self, head: ClassHead, image: Image.Image, tile: int, kind: int
@@ -212,6 +273,10 @@ def in_tiles(reader: ImageReader, sources: Sequence[Source], tile: int) -> Netwo
     return lambda read: [
         reader.embed_in_tiles([sources[at] for at in read.positions], tile).embeddings
     ]
+
+
+def _measures(read: PixelBatch) -> np.ndarray:
+    return measures_of_bytes(read.pixels[0], read.areas)
 
 
 def _warn_of_scale(factors: np.ndarray, learnt_scale: float, is_tiled: bool) -> None:

@@ -23,6 +23,7 @@ from twinlens.model.answering import Answers, ImageReader
 from twinlens.model.decisions.shares import Share
 from twinlens.model.head import ClassHead, Head
 from twinlens.model.patches.head import PatchHead
+from twinlens.model.population import Population, has_changed
 from twinlens.model.prediction import Prediction, for_path
 
 ImageLike = str | os.PathLike[str] | Image.Image | np.ndarray
@@ -58,10 +59,12 @@ class Model:
         branches: Sequence[Branch],
         head: Head | None = None,
         precision: Precision = "auto",
+        population: Population | None = None,
     ) -> None:
         self.branches = tuple(branches)
         self.head = head
         self.precision = precision
+        self.population = population
         self._frozen: dict[Hardware, list[Encoder]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -126,8 +129,16 @@ class Model:
         """One `Prediction` for each path, PIL image or array.
 
         `tile` reads them in tiles of this side. The default is the model's own, and 0 is none.
+        The images are one batch: if it has changed, a warning says how.
         """
-        return [each for each, _ in self._answered(images, probabilities, tile, False)]
+        found = list(self._answered(images, probabilities, tile, False))
+        predictions = [each.prediction for each in found]
+        if self.population is None:
+            return predictions
+        comparison = self.population.compare([each.deviations for each in found])
+        if comparison.how:
+            console.warn(comparison.text)
+        return comparison.marked(predictions)
 
     def predict_maps(
         self, images: Images, *, probabilities: bool = False, tile: int | None = None
@@ -135,27 +146,36 @@ class Model:
         """As `predict`, but one image at a time, and with its map (height, width).
 
         A map holds what `twinlens predict --maps` writes: uint8 class numbers for regions, and
-        uint16 for defects and for the evidence for a class.
+        uint16 for defects and for the evidence for a class. Each image is a batch of its own, so
+        `unlike` shows only gross changes.
         """
-        found = self._answered(images, probabilities, tile, True)
-        return ((prediction, drawn) for prediction, drawn in found if drawn is not None)
+
+        def alone(each: Any) -> tuple[Prediction, np.ndarray]:
+            if self.population is None:
+                return each.prediction, each.drawn
+            return self.population.compare(each.deviations).marked([each.prediction])[0], each.drawn
+
+        return map(alone, self._answered(images, probabilities, tile, True))
 
     def shares(self, predictions: Iterable[Prediction]) -> dict[str, Share]:
         """Each class among this model's predictions: its count and, if the model's run had an
         audit, its share corrected for the model's mistakes.
 
         The classes may be mixed otherwise than in the audit, but each has to look as it did.
+        So if many are `unlike`, there are only the counts.
         """
         head = self.require_classes("shares")
-        said = label_marks([each.label for each in predictions], head.classes, head.exclusive)
-        correction = head.decisions.correction
+        given = list(predictions)
+        said = label_marks([each.label for each in given], head.classes, head.exclusive)
+        is_changed = has_changed(np.array([bool(each.unlike) for each in given]))
+        correction = None if is_changed or not reads_as_audited(self) else head.decisions.correction
         counts = map(Share, said.sum(axis=0).tolist())
         found = correction.shares(said) if correction and len(said) else counts
         return dict(zip(head.classes, found, strict=True))
 
     def _answered(
         self, images: Images, probabilities: bool, tile: int | None, with_maps: bool
-    ) -> Iterator[tuple[Prediction, np.ndarray | None]]:
+    ) -> Iterator[Any]:
         require_tile(tile)
         if probabilities:
             self.require_classes("probabilities")
@@ -163,7 +183,10 @@ class Model:
         paths = [os.fspath(s) if isinstance(s, str | os.PathLike) else None for s in sources]
         # Nothing is skipped. Only a question without classes has another kind of prediction.
         found = cast(Iterator[Any], answers_of(self, sources, _STRICT, tile, with_maps))
-        return ((for_path(each, paths[at], probabilities), drawn) for at, each, drawn in found)
+        return (
+            e._replace(prediction=for_path(e.prediction, paths[e.position], probabilities))
+            for e in found
+        )
 
     def require_head(self) -> Head:
         if self.head is None:
@@ -212,7 +235,7 @@ def reader_of(
     if hardware not in model._frozen:
         model._frozen[hardware] = [freeze(branch.encoder, hardware) for branch in model.branches]
     ways = [branch.preprocessing for branch in model.branches]
-    return ImageReader(model._frozen[hardware], ways, reading, hardware, caption)
+    return ImageReader(model._frozen[hardware], ways, reading, hardware, caption, model.population)
 
 
 def answers_of(

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+UNLIKE = "unlike"  # the last column, where images were compared with the model's
 Kind = TypeVar("Kind", bound="BasePrediction")
 
 
@@ -17,17 +18,20 @@ class BasePrediction:
 
     path: str | None
     """None for an image that was given as pixels."""
+    unlike: bool | None = field(default=None, kw_only=True, repr=False, metadata={"last": True})
+    """Whether the image is unlike those that the model was made from. None if it cannot tell."""
 
     @classmethod
     def columns(cls) -> list[str]:
         """Those that every table of this kind has."""
-        return [each.name for each in fields(cls) if "each" not in each.metadata]
+        return [each.name for each in fields(cls) if not each.metadata]
 
     @classmethod
     def may_have(cls, column: str) -> bool:
         """Whether a table of this kind, or of one that extends it, may have the column."""
         prefixes = tuple(f"{f.metadata['each']}(" for f in fields(cls) if "each" in f.metadata)
-        is_own = column in cls.columns() or (column.startswith(prefixes) and column.endswith(")"))
+        is_own = column in (*cls.columns(), UNLIKE)
+        is_own |= column.startswith(prefixes) and column.endswith(")")
         return is_own or any(kind.may_have(column) for kind in cls.__subclasses__())
 
     def cells(self) -> dict[str, object]:
@@ -36,7 +40,7 @@ class BasePrediction:
             value = getattr(self, each.name)
             if prefix := each.metadata.get("each"):
                 found |= {f"{prefix}({key})": item for key, item in (value or {}).items()}
-            else:
+            elif not each.metadata:
                 found[each.name] = value
         return {column: table_cell(value) for column, value in found.items()}
 
@@ -87,6 +91,11 @@ def with_review(prediction: Prediction, below: float) -> Prediction:
     return kind(**vars(prediction), review=prediction.confidence < below)
 
 
+def with_unlike(prediction: Kind, unlike: bool, for_review: bool) -> Kind:
+    review: Any = {"review": True} if for_review and hasattr(prediction, "review") else {}
+    return replace(prediction, unlike=unlike, **review)
+
+
 def for_path(prediction: Kind, path: str | None, probabilities: bool = False) -> Kind:
     is_kept = probabilities or not isinstance(prediction, Prediction)
     dropped: Any = {} if is_kept else {"probabilities": None}
@@ -94,10 +103,11 @@ def for_path(prediction: Kind, path: str | None, probabilities: bool = False) ->
 
 
 def prediction_table(
-    predictions: Sequence[BasePrediction],
+    predictions: Sequence[BasePrediction], compared: bool = False
 ) -> tuple[list[str], Iterator[list[object]]]:
     """The header and the rows."""
-    return [*predictions[0].cells()], ([*each.cells().values()] for each in predictions)
+    rows = ([*each.cells().values(), *[table_cell(each.unlike)] * compared] for each in predictions)
+    return [*predictions[0].cells(), *[UNLIKE] * compared], rows
 
 
 def table_cell(value: object) -> object:

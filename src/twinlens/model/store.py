@@ -20,6 +20,7 @@ from twinlens.encoders.weight_files import read_safetensors
 from twinlens.model.decisions.promises import Decisions
 from twinlens.model.head import ClassHead
 from twinlens.model.model import Branch, Model
+from twinlens.model.population import Population
 
 FORMAT_VERSION = 7
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
@@ -31,6 +32,8 @@ def stored_model(model: Model) -> tuple[dict[str, Any], dict[str, Tensor]]:
     parts = {f"encoders.{branch.name}": branch.encoder.backbone for branch in model.branches}
     if (head := model.head) is not None:
         parts["classifier"] = head
+    if model.population is not None:
+        parts["population"] = model.population
     tensors = {
         f"{prefix}.{key}": value.detach().cpu().contiguous().clone()
         for prefix, part in parts.items()
@@ -105,7 +108,8 @@ def restored_model(
                 head.decisions = Decisions.from_json(decisions, head.classes, head.exclusive)
         if not branches:
             raise ValueError("it lists no encoder")
-    return Model(branches, head, precision)
+        population = Population(arrays) if (arrays := _under("population.", tensors)) else None
+    return Model(branches, head, precision, population)
 
 
 def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:

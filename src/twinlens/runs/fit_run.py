@@ -100,6 +100,10 @@ class FitRun(Run):
         return self._unlike_without(answered or self.said.train)
 
     @property
+    def unlike_images(self) -> list[ImageRef]:
+        return [self.manifest.entries[at].image for each in self.unlike for at in each.ids]
+
+    @property
     def has_changed(self) -> bool:
         """Whether a changed batch was added, and the user has yet to look at it."""
         return any(each.how for each in self._unlike_without(self.said.known))

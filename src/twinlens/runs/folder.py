@@ -46,6 +46,7 @@ class RunFolder:
         self.embeddings, self.thumbnails = path / "embeddings", path / "thumbnails"
         self.prototypes, self.metrics = self.embeddings / "prototypes.npy", path / "metrics.jsonl"
         self.confidence = self.embeddings / "confidence.npz"
+        self.looks = self.work / "looks.npz"
         self.predictions, self.skipped = path / "predictions.csv", path / "skipped.csv"
         self.tuning_metrics = path / "tuning" / "metrics.jsonl"
         self.given = path / "given"  # images and labels that Python held in memory

@@ -1,6 +1,7 @@
 """From an image to the square of pixels that an encoder takes."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar, get_args
@@ -28,6 +29,7 @@ _IMAGES_PER_TASK = 8
 _REORDER_BYTES = 256 << 20
 
 Loaded = TypeVar("Loaded")
+_Squares = tuple[list[np.ndarray], int]  # one for each preprocessing, and the image's own area
 
 
 @dataclass(frozen=True)
@@ -127,6 +129,7 @@ class PixelBatch:
     positions: np.ndarray  # of the readable images, among the sources
     pixels: list[np.ndarray]  # (len(positions), size, size, 3) uint8, for each preprocessing
     skipped: list[Skipped]
+    areas: Sequence[int] = ()  # in pixels, of images that were read from their files
 
 
 def load_shown(
@@ -167,12 +170,17 @@ def stream_pixels(
 ) -> Iterator[PixelBatch]:
     """Batches in order, decoded while the consumer works. A batch may hold only skipped images."""
 
-    load = skipping(lambda source: [load_pixels(source, way, reading) for way in ways], reading)
+    def squares_of(source: Source) -> _Squares:
+        shown = [load_shown(source, way, reading, way.shrink) for way in ways]
+        squares = [way.apply(image) for way, (image, _) in zip(ways, shown, strict=True)]
+        return squares, math.prod(shown[0][1])
 
-    def in_order() -> Iterator[tuple[int, list[np.ndarray] | Skipped]]:
+    load = skipping(squares_of, reading)
+
+    def in_order() -> Iterator[tuple[int, _Squares | Skipped]]:
         order = _reading_order(sources, _REORDER_BYTES // sum(3 * way.size**2 for way in ways) + 1)
         tasks, ahead = in_tasks(order, _IMAGES_PER_TASK), 2 * count // _IMAGES_PER_TASK
-        early: dict[int, list[np.ndarray] | Skipped] = {}
+        early: dict[int, _Squares | Skipped] = {}
         due = 0
         for loaded in map_in_threads(
             lambda task: {at: load(sources[at]) for at in task}, tasks, ahead
@@ -183,10 +191,11 @@ def stream_pixels(
                 due += 1
 
     for batch in in_tasks(in_order(), count):
-        good = {position: each for position, each in batch if isinstance(each, list)}
-        pixels = [np.array([each[at] for each in good.values()]) for at in range(len(ways))]
+        good = {position: each for position, each in batch if not isinstance(each, Skipped)}
+        pixels = [np.array([each[at] for each, _ in good.values()]) for at in range(len(ways))]
         skipped = [each for _, each in batch if isinstance(each, Skipped)]
-        yield PixelBatch(np.array(list(good), np.int64), pixels, skipped)
+        areas = [area for _, area in good.values()]
+        yield PixelBatch(np.array(list(good), np.int64), pixels, skipped, areas)
 
 
 def load_thumbnail(

@@ -7,13 +7,16 @@ from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.system import storage
 from twinlens.data.tables.writing import write_table
 from twinlens.model.head import ClassHead
+from twinlens.model.prediction import UNLIKE, table_cell
 from twinlens.model.store import save_model
 from twinlens.pages.promises import promises_of
 from twinlens.pages.report.fit import write_fit_report
 from twinlens.pages.summary import fit_summary
 from twinlens.pages.wording import worded
 from twinlens.questions.base import Question
-from twinlens.questions.scorecard import Finding, Remark
+from twinlens.questions.results import Table
+from twinlens.questions.scorecard import Finding, Remark, Scorecard
+from twinlens.runs.describing import population_of
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet
 from twinlens.runs.summary import Summary
@@ -33,11 +36,17 @@ def publish(
     findings = [*card.findings, *[Finding(Remark.COPIES, copies)] * bool(copies)]
     findings += [Finding(Remark.FLATTERED)] * run.plan.start_saw_labels
     card = replace(card, findings=findings)
+    if run.record.added and results.predictions:
+        card, table = _with_unlike(run, card, results.predictions)
+        results = replace(results, predictions=table)
     seems_chosen = card.audit is not None and card.audit.seems_chosen
     if isinstance(head, ClassHead) and card.promises:
         claims = tuple(claim for claim, _ in promises_of(card))
         head.decisions = replace(head.decisions, promises=claims)
-    save_model(run.model(card.kept, head), folder.model, writer.folder)
+    model = run.model(card.kept, head)
+    if head is not None:
+        model.population = population_of(run, card.kept, model, reading)
+    save_model(model, folder.model, writer.folder)
     run.update(kept=card.kept, audit_seems_chosen=seems_chosen)
     if results.predictions is not None:
         write_table(folder.predictions, *results.predictions, writer.file)
@@ -52,3 +61,22 @@ def publish(
     storage.write_json(folder.summary, summary, writer.file)
     run.update("finished")
     return summary
+
+
+def _with_unlike(run: FitRun, card: Scorecard, table: Table) -> tuple[Scorecard, Table]:
+    """Of a run that has grown. Its unlike images are marked, also for review."""
+    keys, (header, given) = {image.key for image in run.unlike_images}, table
+    names = {image.name for image in run.manifest.own if image.key in keys}
+    rows = [[*row, table_cell(row[0] in names)] for row in given]
+    if "review" in header:
+        at, marked = header.index("review"), table_cell(True)
+        for row in (row for row in rows if row[0] in names):
+            row[at] = marked
+        if card.max_error:
+            count = sum(row[at] == marked for row in rows)
+            card = replace(card, max_error=replace(card.max_error, review=count))
+    if changed := [each for each in run.unlike if each.how]:
+        how = dict.fromkeys(word for each in changed for word in each.how)
+        finding = Finding(Remark.UNLIKE_ADDED, sum(len(each.ids) for each in changed), [*how])
+        card = replace(card, findings=[*card.findings, finding])
+    return card, ([*header, UNLIKE], rows)

@@ -9,9 +9,11 @@ from torch import Tensor, nn
 from twinlens.data.images.preprocessing import PAD_COLOUR, Preprocessing
 from twinlens.encoders.building import at_fixed_size
 from twinlens.model.head import ClassHead
+from twinlens.model.measures import measures_of
 from twinlens.model.model import Model, reads_as_audited
 from twinlens.model.patches.head import PatchHead
 from twinlens.model.patches.reading import unit_tokens
+from twinlens.model.prediction import UNLIKE
 
 # `Layout.grid` for one window. torch cannot trace a size that comes from a root, so its graph takes
 # a vector for the rows and one for the columns, and these nodes make them.
@@ -42,6 +44,10 @@ _EMBEDDING_USAGE = (
     '(embeddings,) = session.run(None, {"images": images})',
     "print(embeddings.shape)",
 )
+_UNLIKE_NOTE = (
+    "Where unlike is true, the image differs from those that the model was made from, and no "
+    "figure holds for it. A batch of 20 or more shows far smaller changes than one image does."
+)
 _NO_PROMISE = "The audit measured the model and not this int8 file, which promises nothing."
 
 
@@ -54,7 +60,8 @@ def _flag_usage(name: str) -> str:
 
 
 class Graph(nn.Module):
-    """A head that has decisions adds its label, confidence, review and shares to the outputs."""
+    """A head that has decisions adds its label, confidence, review and shares to the outputs, and
+    a model that describes its images adds `unlike`, for which they are one batch."""
 
     smooth_output = 0  # the one that is compared with torch's
 
@@ -67,6 +74,12 @@ class Graph(nn.Module):
         self.notes: list[str] = []
         if isinstance(head, ClassHead):
             self._name_decisions(head, model)
+        # A tiled model describes whole images, of which the file sees only a tile.
+        self.population = None if model.tile else model.population
+        if self.population:
+            self.outputs += (UNLIKE,)
+            self.usage += (_flag_usage(UNLIKE),)
+            self.notes.append(_UNLIKE_NOTE)
         self._note_limits(model.branches[0].preprocessing)
 
     def more_inputs(self, images: Tensor | None = None) -> dict[str, Tensor]:
@@ -108,32 +121,40 @@ class Graph(nn.Module):
                 'print(found["shares"].mean(axis=0))  # over many images, their corrected shares',
             )
 
-    def _with_decisions(self, *outputs: Tensor) -> tuple[Tensor, ...]:
-        if not isinstance(head := self.head, ClassHead) or self.outputs == head.outputs:
-            return outputs
-        said, confidence, _ = head.decisions.rule(head.decided_by(outputs))
-        review = confidence < (head.review_below or 0.0)
-        label = said.float().argmax(dim=1) if head.exclusive else said
-        found = {"label": label, "confidence": confidence, "review": review}
-        if correction := head.decisions.correction:
-            weight, offset = (torch.tensor(each.tolist()) for each in correction.votes)
-            found["shares"] = said.float() @ weight + offset
+    def _with_more(
+        self, outputs: tuple[Tensor, ...], images: Tensor, pixels: Tensor, embeddings: Tensor
+    ) -> tuple[Tensor, ...]:
+        """After the head's own outputs. `pixels` are the `images` as the encoder saw them."""
+        found = {}
+        if self.population:
+            area = torch.ones_like(images[..., 0], dtype=torch.float).sum(dim=(1, 2))
+            looks = torch.cat([measures_of(pixels, area), embeddings], dim=1)
+            found[UNLIKE] = self.population.signs(self.population(looks)).float().amax(dim=1) > 0
+        if isinstance(head := self.head, ClassHead) and {"label", "review"} & {*self.outputs}:
+            said, confidence, _ = head.decisions.rule(head.decided_by(outputs))
+            review = (confidence < (head.review_below or 0.0)) | found.get(UNLIKE, False)
+            label = said.float().argmax(dim=1) if head.exclusive else said
+            found |= {"label": label, "confidence": confidence, "review": review}
+            if correction := head.decisions.correction:
+                weight, offset = (torch.tensor(each.tolist()) for each in correction.votes)
+                found["shares"] = said.float() @ weight + offset
         return *outputs, *(found[name] for name in self.outputs[len(outputs) :])
 
 
 class WholeImageGraph(Graph):
     def __init__(self, model: Model) -> None:
         super().__init__(model)
-        self.branches = nn.ModuleList(
-            nn.Sequential(Resizing(b.preprocessing), at_fixed_size(b.encoder, b.preprocessing.size))
-            for b in model.branches
-        )
+        ways = [(each.encoder, each.preprocessing) for each in model.branches]
+        self.resizings = nn.ModuleList(Resizing(way) for _, way in ways)
+        self.encoders = nn.ModuleList(at_fixed_size(encoder, way.size) for encoder, way in ways)
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        embeddings = torch.cat([branch(images) for branch in self.branches], dim=1)
+        pixels = [resizing(images) for resizing in self.resizings]
+        parts = zip(self.encoders, pixels, strict=True)
+        embeddings = torch.cat([encoder(each) for encoder, each in parts], dim=1)
         if self.head is None:
             return (embeddings,)
-        return self._with_decisions(embeddings, self.head(embeddings))
+        return self._with_more((embeddings, self.head(embeddings)), images, pixels[0], embeddings)
 
 
 class PatchGraph(Graph):
@@ -150,8 +171,9 @@ class PatchGraph(Graph):
     def forward(self, images: Tensor, rows: Tensor, columns: Tensor) -> tuple[Tensor, ...]:
         step = self.head.layout.step
         pixels = _stretched(images, step * rows.shape[0], step * columns.shape[0])
-        field = self.head(unit_tokens(self.encoder, pixels, self.levels)).permute(0, 3, 1, 2)
-        return self._with_decisions(*self.head.exported(field, pixels, images.shape[1:3]))
+        tokens = unit_tokens(self.encoder, pixels, self.levels)
+        own = self.head.exported(self.head(tokens).permute(0, 3, 1, 2), pixels, images.shape[1:3])
+        return self._with_more(own, images, pixels, tokens.mean(dim=(1, 2)))
 
     def more_inputs(self, images: Tensor | None = None) -> dict[str, Tensor]:
         layout = self.head.layout

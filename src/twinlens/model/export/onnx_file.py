@@ -29,7 +29,7 @@ from twinlens.model.head import ClassHead
 from twinlens.model.model import Model
 from twinlens.model.spaces.space import unit
 
-FORMAT_VERSION = 1  # a new question has outputs of its own, and changes no others
+FORMAT_VERSION = 2  # a new question has outputs of its own, and changes no others
 _OPSET = 18
 _LARGEST_FILE = 2**31 - 2**24  # protobuf's limit, less room for the graph
 _CALIBRATING = 4  # every so-manieth image sets int8's scales, and the others check the result

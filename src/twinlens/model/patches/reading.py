@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import math
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -25,6 +26,7 @@ from twinlens.data.images.reading import Source
 from twinlens.encoders.encoder import Encoder
 from twinlens.encoders.frozen import as_images, images_a_pass
 from twinlens.errors import TwinlensError
+from twinlens.model.measures import measures_of_bytes
 from twinlens.model.patches.layout import Canvas, Layout, fading
 
 FORMAT_VERSION = 1
@@ -147,6 +149,31 @@ class PatchReader:
                     else:
                         yield each
                 del each, tokens  # before the next large image is decoded
+
+    def with_looks(
+        self,
+        sources: Sequence[Source],
+        on_patches: Callable[[Tensor], Tensor],
+        caption: str | None = None,
+    ) -> Iterator[tuple[Read, np.ndarray] | Skipped]:
+        """`fields`, each with the image's look. Its embedding is the mean token, which a flaw
+        hardly moves. Tiled images may have any size."""
+        means: list[Tensor] = []
+
+        def noting(tokens: Tensor) -> Tensor:
+            means.append(tokens.mean(dim=(0, 1)))
+            return on_patches(tokens)
+
+        for read in self.fields(sources, noting, caption):
+            if isinstance(read, Skipped):
+                yield read
+                continue
+            area = math.nan if self.layout.tile else math.prod(read.canvas.size)
+            windows = map(read.canvas.pixels, self.layout.windows(read.canvas.grid))
+            measures = np.mean([measures_of_bytes(each[None], area)[0] for each in windows], axis=0)
+            yield read, np.r_[measures, torch.stack(means).mean(dim=0).numpy()]
+            means.clear()
+            del read, windows  # before the next large image is decoded
 
     def _pixels(
         self, canvases: list[Canvas | Skipped], bar: console.Progress

@@ -1,0 +1,123 @@
+"""A small description of the images that a model was made from, and whether others are like them.
+
+An image's look is its plain measures and then its embedding. A forest is darker than a town, so an
+image is measured against the described ones that are nearest to it in the embedding. That way
+another mix of classes changes nothing, and another lamp moves every image the same way.
+"""
+
+from collections.abc import Mapping, Sequence
+from itertools import compress
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from twinlens.core.system.console import counted
+from twinlens.model.measures import MEASURES, Measure
+from twinlens.model.prediction import Kind, with_unlike
+
+FEWEST_DESCRIBED = 4
+_WIDTH, _NEIGHBOURS = 128, 6
+# The distance from the neighbours, between unit vectors. A flaw moves an image by less than this.
+_ASPECTS = (*MEASURES, Measure("", "of another kind", 0.2))
+_NAMES = [name for each in _ASPECTS for name in (each.lower, each.higher)]
+# In spreads. One image is odd beyond the first, if so few of the described ones are beyond it too.
+_ODD, _ODD_QUANTILE = 4.0, 0.997
+_SHIFTED = 1.25  # most of a batch; most of any one class stays within it
+_MANY_ODD, _NEARLY_ALL = 0.15, 0.7  # of a batch
+
+
+class Comparison(NamedTuple):
+    """Of a batch with the described images."""
+
+    unlike: np.ndarray  # (n,) bool
+    how: list[str]  # such as "darker"; none unless the batch has changed
+
+    @property
+    def text(self) -> str:
+        count, how = int(self.unlike.sum()), " and ".join(self.how)
+        return (
+            f"The images have changed: {count:,} of {counted(len(self.unlike), 'image')} "
+            f"{'is' if count == 1 else 'are'} {how} than those that the model was made from. So "
+            "its accuracy, promises and corrected shares do not hold for them."
+        )
+
+    def marked(self, predictions: Sequence[Kind]) -> list[Kind]:
+        """Where the batch has changed, even its like images are for review."""
+        pairs = zip(predictions, self.unlike.tolist(), strict=True)
+        return [with_unlike(each, unlike, unlike or bool(self.how)) for each, unlike in pairs]
+
+
+def has_changed(unlike: np.ndarray) -> bool:
+    """A few images of any batch are odd."""
+    return bool(len(unlike) and unlike.mean() > _MANY_ODD + 0.5 / len(unlike) ** 0.5)
+
+
+class Population(nn.Module):
+    """`forward` takes looks to their deviations (n, aspects) from the usual, in spreads."""
+
+    projection: Tensor  # (d, width) of random signs, which keep distances
+    points: Tensor  # (m, width)
+    measures: Tensor  # (m, measures)
+    centre: Tensor  # (aspects,), as are the rest: of the described images' own differences
+    spread: Tensor
+    limit: Tensor  # in spreads
+
+    def __init__(self, arrays: Mapping[str, Tensor]) -> None:
+        super().__init__()
+        for name in Population.__annotations__:
+            self.register_buffer(name, arrays[name].contiguous())
+
+    @classmethod
+    def of(cls, looks: np.ndarray) -> Self:
+        """A measure that is NaN is never held against an image."""
+        given, count = torch.from_numpy(looks), len(MEASURES)
+        shape, generator = (given.shape[1] - count, _WIDTH), torch.Generator().manual_seed(0)
+        signs = 2 * torch.randint(2, shape, generator=generator, dtype=torch.int8) - 1
+        arrays = {"projection": signs, "measures": given[:, :count]}
+        arrays["points"] = F.normalize(given[:, count:] @ signs.float()).half()
+        found = cls(dict.fromkeys(cls.__annotations__, torch.zeros(0)) | arrays)
+        own = found._differences(given, skip=1)  # each as if it were new
+        found.centre = own.nanmean(dim=0)
+        own = (own - found.centre).nan_to_num()
+        # A few images show too little of their spread, as Student's t has it.
+        least = torch.tensor([each.least_spread for each in _ASPECTS])
+        found.spread = torch.maximum((1 + 8 / len(own)) * own.std(dim=0), least)
+        found.limit = (own.abs() / found.spread).quantile(_ODD_QUANTILE, dim=0).clamp_min(_ODD)
+        return found
+
+    def forward(self, looks: Tensor) -> Tensor:
+        return ((self._differences(looks) - self.centre) / self.spread).nan_to_num()
+
+    def deviations(self, looks: np.ndarray) -> np.ndarray:
+        return self(torch.from_numpy(looks)).numpy()
+
+    def signs(self, deviations: Tensor) -> Tensor:
+        """(n, 2 · aspects) bool: in which ways each image of a batch is unlike.
+
+        Where most of the others have moved one way, they all count, though each might be chance.
+        """
+        ways = torch.stack([-deviations, deviations], dim=2).flatten(1)
+        ways = ways * torch.tensor([bool(name) for name in _NAMES])
+        odd = ways > self.limit.repeat_interleave(2)
+        others = 1 - odd.float().amax(dim=1, keepdim=True)
+        count = others.sum()
+        # By the sign test, at two standard errors.
+        shifted = (others * (ways > _SHIFTED)).sum(dim=0) > count / 2 + count.sqrt()
+        return odd | shifted | (odd.float().mean(dim=0) > _NEARLY_ALL)
+
+    def compare(self, deviations: np.ndarray | Sequence[np.ndarray]) -> Comparison:
+        signs = self.signs(torch.from_numpy(np.array(deviations)).view(-1, len(_ASPECTS))).numpy()
+        unlike, counts = signs.sum(axis=1) > 0, signs.sum(axis=0)
+        how = [*compress(_NAMES, 2 * counts >= counts.max())]
+        return Comparison(unlike, how if has_changed(unlike) else [])
+
+    def _differences(self, looks: Tensor, skip: int = 0) -> Tensor:
+        count, near = len(MEASURES), min(_NEIGHBOURS, len(self.points) // FEWEST_DESCRIBED)
+        points = F.normalize(looks[:, count:] @ self.projection.float())
+        cosines, nearest = (points @ self.points.float().T).topk(near + skip, dim=1)
+        distances = (2 - 2 * cosines[:, skip:]).clamp_min(0).sqrt().mean(dim=1, keepdim=True)
+        usual = self.measures[nearest[:, skip:]].mean(dim=1)
+        return torch.cat([looks[:, :count] - usual, distances], dim=1)
