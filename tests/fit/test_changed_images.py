@@ -3,8 +3,8 @@
 import shutil
 
 import numpy as np
+import onnxruntime
 import pytest
-from audited_runs import onnx_outputs
 from PIL import Image, ImageFilter
 from tiny_runs import read_rows, tiny_encoder, write_labels
 
@@ -134,7 +134,8 @@ def test_a_run_whose_files_are_gone_still_describes_their_embeddings(tmp_path):
     twinlens.refit(tmp_path / "run", labels={f"{n:03}.png": [*COLOURS][n % 3] for n in range(9)})
     model = twinlens.load(tmp_path / "run")
     assert not any(each.unlike for each in model.predict(pictures(20, 1)))
-    assert all(each.unlike for each in model.predict([np.full((32, 32, 3), (255, 0, 255), "u1")]))
+    noise = np.random.default_rng(0).integers(256, size=(20, 32, 32, 3), dtype=np.uint8)
+    assert all(each.unlike for each in model.predict(times(1, 0, 1)(noise)))
 
 
 def test_a_defect_is_no_change_and_a_dim_lamp_is_one_in_onnx_too(tmp_path):
@@ -148,9 +149,11 @@ def test_a_defect_is_no_change_and_a_dim_lamp_is_one_in_onnx_too(tmp_path):
     assert {(e.label, e.unlike) for e in model.predict(scratched)} == {("anomalous", False)}
     assert all(each.unlike and each.review for each in model.predict(dim))
     twinlens.export(run, format="onnx", out=tmp_path / "model.onnx")
-    found = onnx_outputs(tmp_path / "model.onnx", np.r_[scratched, times(0.3, 0.3, 0.3)(dim[:2])])
-    assert found["unlike"].tolist() == [False] * 20 + [True] * 2 and found["review"][20:].all()
-    assert onnx_outputs(tmp_path / "model.onnx", dim)["unlike"].all()
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    mixed = np.r_[scratched, times(0.3, 0.3, 0.3)(dim[:2])]
+    unlike, review = session.run(["unlike", "review"], {"images": mixed})
+    assert unlike.tolist() == [False] * 20 + [True] * 2 and review[20:].all()
+    assert session.run(["unlike"], {"images": dim})[0].all()
 
 
 def test_a_shift_within_each_class_s_own_spread_shows_in_a_batch():
