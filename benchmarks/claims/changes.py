@@ -60,9 +60,7 @@ def tried(model, where: str, data: LabelledSet, others: list[LabelledSet], gener
     for kind in sorted({path.parent for path in data.test_images}):
         if len(own := some(sorted(kind.iterdir()), BATCH)) >= FEWEST:
             found = marked(own)
-            yield Claim(
-                "One class alone: marked", where, not has_changed(found), found=found.mean()
-            )
+            yield Claim("One class: marked", where, not has_changed(found), found=found.mean())
     images = some(data.test_images, BATCH)
     batches = [(what, [*map(change, images)]) for what, change in CHANGES.items()]
     for other in others:  # at these images' sizes, which would give it away
