@@ -66,7 +66,7 @@ def test_its_table_has_its_own_columns_and_can_be_written_again(gauge, tmp_path)
     for _ in range(2):
         twinlens.predict(gauge.model, gauge.pool, out=tmp_path / "out.csv", precision="fp32")
     rows = read_rows(tmp_path / "out.csv")
-    assert [*rows[0]] == ["path", "value", "low", "high"]
+    assert [*rows[0]] == ["path", "value", "low", "high", "unlike"]
     assert [float(row["high"]) for row in rows] == pytest.approx(gauge.values + 1, abs=1e-3)
 
 

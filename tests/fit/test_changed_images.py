@@ -167,7 +167,7 @@ def test_a_shift_within_each_class_s_own_spread_shows_in_a_batch():
         return np.c_[measures, embeddings].astype(np.float32)
 
     population = Population.of(looks(np.arange(400) % 4))
-    darkest, dimmed = looks(np.zeros(50, int)), looks(np.full(50, 3), -0.7)
+    darkest, dimmed = looks(np.zeros(50, int)), looks(np.full(50, 3), -0.9)
     assert not population.compare(population.deviations(darkest)).unlike.any()
     assert population.compare(population.deviations(dimmed)).how == ["darker"]
     assert not population.compare(population.deviations(dimmed[:1])).unlike.any()

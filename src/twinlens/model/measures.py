@@ -22,7 +22,7 @@ MEASURES = (
     Measure("more purple", "greener", 0.03),
     Measure("greyer", "more colourful", 0.04),
     Measure("blurrier", "", 0.12),  # a scratch adds edges
-    Measure("", "noisier or sharper", 0.15),  # all over, which a scratch does not make it
+    Measure("", "noisier or sharper", 0.3),  # all over, which a scratch does not make it
     Measure("less overexposed", "more overexposed", 0.04),
 )
 _BLACK = 0.02  # added to each colour, or the noise in a dark image would decide its ratios
