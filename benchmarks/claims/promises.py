@@ -20,7 +20,6 @@ from twinlens.core.settings.reading import ReadingSettings
 from twinlens.data.datasets.discovery import relative_name
 from twinlens.model.classify.assessment import probabilities_at
 from twinlens.model.decisions.audit import Judged
-from twinlens.model.decisions.confidence import Z
 from twinlens.model.decisions.promises import decide
 from twinlens.model.decisions.rule import Rule
 from twinlens.model.spaces.by_encoder import ENCODERS_OF
@@ -30,10 +29,10 @@ from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import load_points
 from twinlens.runs.record import Asked
 
-AUDITS = {"magnets": 40, "screws": 40, "aerial-tags": 30, "eurosat-short": 16, "groceries": 8}
+AUDITS = {"magnets": 32, "screws": 32, "aerial-tags": 30, "eurosat-short": 12, "groceries": 8}
 SIZES, ERRORS, RECALLS = (100, 300), (0.05, 0.1, 0.2), (0.7, 0.9)
 LOOPED, MOST_AUDITED = {"magnets": 0.1, "screws": 0.05}, 600
-SEQUENCES, VERBS = 4, ("copies", "suggest", "grid", "rename", "new class", "audit")
+SEQUENCES, VERBS = 3, ("copies", "suggest", "grid", "rename", "new class", "audit")
 FEWEST_TESTED = 20  # images, to judge a promise by
 
 
@@ -50,10 +49,10 @@ def marks(labels, classes) -> np.ndarray:
     return np.array([np.isin(classes, label.split(";")) for label in labels])
 
 
-def interval(what: str, where: str, value, ends, found: float, luck: float = 0) -> Claim:
+def interval(what: str, where: str, value, ends, found: float) -> Claim:
     if not ends:
         return Claim(what, where, None)
-    held = ends[0] - luck <= found <= ends[1] + luck
+    held = ends[0] - 1e-9 <= found <= ends[1] + 1e-9
     return Claim(what, where, bool(held), value, float(found), ends[1] - ends[0])
 
 
@@ -107,16 +106,12 @@ class Auditor:
         test, figure = self.judged(fitted, plain), card.figures[0]
         stated = where, figure.value, figure.interval, test.right.mean()
         yield interval("Audited accuracy", *stated)
-        # The interval is of the rate itself, which so few test images show only roughly.
-        half = np.diff(figure.interval)[0] / 2
-        luck = np.hypot(half, Z * test.right.std() / len(test.right) ** 0.5) - half
-        yield interval("Audited accuracy, allowing for the test's luck", *stated, luck)
         rows, truth = fitted.audit.unlabelled, marks(self.truth, fitted.head.classes)
         chances = probabilities_at(self.points.spaces[fitted.choice.kept], fitted.head, rows)
         found, shares = Judged.of(plain, chances, truth[rows]).right.mean(), truth.mean(axis=0)
         yield interval("Audited accuracy, on the run's other images", *stated[:3], found)
         for each, found in zip(card.classes.values(), shares, strict=True):
-            yield interval("The run's shares", where, each.share, each.share_interval, found, 1e-9)
+            yield interval("The run's shares", where, each.share, each.share_interval, found)
         yield from self._another_mix(generator, fitted.head.decisions.correction, test)
         for most in ERRORS:
             ruling = decide(audit, plain, {}, most)
@@ -233,3 +228,6 @@ def claims(bench: Bench) -> Iterator[Claim]:
             for verb in generator.permutation(VERBS).tolist():
                 user.do(verb)
                 yield from user.claims(verb)
+                if verb == "new class":  # which ends the promises
+                    user.do("audit")
+                    yield from user.claims("a new class, and a new audit")

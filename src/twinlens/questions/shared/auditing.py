@@ -108,26 +108,22 @@ def audit(
     answer: Callable[[Audited], tuple[Audit, np.ndarray]],
 ) -> AuditResult:
     """The head gets its decisions. `answer` gives what models that were never taught the sample
-    say of it, and the head's probabilities for some of the other images."""
+    say of it, and of some of the other images."""
     classes, rule, answers, counts = head.classes, Rule(head.exclusive), None, None
     if sample := _among(points, examples, classes):
         answers, others = answer(sample)
         units = sample.splitter.scenes[np.isin(sample.splitter.rows, sample.rows)]
         answers = replace(answers, units=units, asked=sample.asked, earlier=examples.tried_at)
         doubt = _lapse(examples) or _doubt(sample, answers, others, classes, rule)
-        unasked = [*compress(classes, ~sample.asked)]
-        counts = AuditSample(
-            int(sample.answered.sum()), int((~sample.answered).sum()), doubt, unasked
-        )
+        count, unasked = int(sample.answered.sum()), [*compress(classes, ~sample.asked)]
+        counts = AuditSample(count, len(sample.rows) - count, doubt, unasked)
         answers = None if doubt else answers
     recall = {classes.index(name): share for name, share in examples.wishes.recall.items()}
     ruling = decide(answers, rule, recall, examples.wishes.max_error)
 
     is_open = _answers(examples).open_array([each.answer for each in examples.known], classes)
     is_open &= sample.asked if sample else True
-    known = points.in_order(
-        e for e, own in zip(examples.known, is_open, strict=True) if not own.any()
-    )
+    known = points.in_order(compress(examples.known, is_open.sum(axis=1) == 0))
     count = len(points.rows)
     own = [item for item in known if points.position_of[item.image.key] < count]
     marks = _answers(examples).as_array([e.answer for e in (*own, *points.tested)], classes)
@@ -201,7 +197,7 @@ def _doubt(
         return AuditDoubt("suggested")
     if sample.truth.sum() == sample.answered.sum() and is_dealt_evenly(sample.truth.sum(axis=0)):
         return AuditDoubt("even")
-    audited, unknown = answers.judged(rule), Judged.unknown(rule, others)
+    audited, unknown = (Judged.unknown(rule, each) for each in (answers.probabilities, others))
     if not len(answers.reference):
         # Some of the others may have taught what is normal, so their confidence differs rightly.
         return lopsided(audited, unknown, classes)
@@ -256,7 +252,7 @@ def _reviewed(test: Judged, below: float) -> list[Measure]:
 
 def audit_steps(card: Scorecard) -> list[NextStep]:
     if card.audit is None or not card.audit.tells:
-        return [] if card.audit and card.audit.images >= card.auditable else [NextStep.AUDIT]
+        return [NextStep.AUDIT] if card.to_audit else []
     review, interval = card.max_error, card.measured(Basis.AUDIT)[0].interval
     steps = {
         NextStep.AUDIT_MORE: card.to_audit,

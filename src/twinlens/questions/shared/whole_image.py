@@ -172,7 +172,9 @@ def cross_fitted_audit(
         reference = probabilities_at(points.spaces[choice.kept], head, rows)
         folds = cross_fit(points.spaces, choice, answers, sample.splitter, sample.rows, rows)
         alone = sample.splitter.stand_alone(sample.rows), sample.splitter.stand_alone(rows)
-        return Audit(sample.truth, sample.answered, folds, reference, *alone), reference
+        at = np.arange(len(rows))  # by the folds in turn, since the head itself is surer
+        others = np.stack([fold.reference for fold in folds])[at % len(folds), at]
+        return Audit(sample.truth, sample.answered, folds, reference, *alone), others
 
     found = audit(head, examples, points, answer)
     if not ((sample := found.sample) and (evidence := found.evidence) and (own := found.answers)):
