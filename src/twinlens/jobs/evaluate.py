@@ -32,7 +32,7 @@ from twinlens.training.evaluate import frozen, supervised
 from twinlens.training.evaluate.frozen import MaskedLikeness, through_masks
 from twinlens.training.evaluate.labelled_sets import LabelledSet, read_sets
 from twinlens.training.evaluate.supervised import FineTuning, LinearProbe, SupervisedData, train_on
-from twinlens.training.tune.account import warn_if_tuned
+from twinlens.training.tune.account import FLATTERED, saw_unknown_labels
 
 _CROP_FRACTION = 224 / 256
 _CIFAR_SIZE, _CIFAR_TEMPERATURE = 32, 0.1  # the papers crop nothing from such small images
@@ -74,7 +74,8 @@ def run(settings: EvaluateSettings) -> Evaluation:
         settings = replace(settings, precision=choose_hardware().precision)
     train, test = read_sets(Path(settings.train), Path(settings.test), settings)
     loaded = load(settings.model)
-    warn_if_tuned(loaded.encoder)
+    if saw_unknown_labels(loaded.encoder):
+        console.warn(FLATTERED)
     if taught := loaded.encoder.spec.taught:
         seen = np.isin([image.checksum for image in identified(test.images)], taught)
         test = test.without(seen, "the encoder's training labels")

@@ -42,7 +42,7 @@ from twinlens.training.adapt.budget import disk_bytes
 from twinlens.training.adapt.plan import FitPlan
 from twinlens.training.adapt.planning import Planner
 from twinlens.training.adapt.start import Start
-from twinlens.training.tune.account import saw_labels, saw_unknown_labels, warn_if_tuned
+from twinlens.training.tune.account import saw_labels, saw_unknown_labels
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,6 @@ def load_start(
     encoder = load(own or settings.encoder).encoder
     if saw_labels(encoder) and not own:
         encoder = _without_labels(settings.encoder) or encoder
-    warn_if_tuned(encoder)
     if count := len(encoder.spec.taught):
         console.say(
             f"The labels of {count:,} images trained this encoder, so none of them is scored."

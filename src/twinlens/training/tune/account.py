@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pydantic import TypeAdapter
 
-from twinlens.core.system import console, storage
+from twinlens.core.system import storage
 from twinlens.core.system.replacing import Opener
 from twinlens.encoders.encoder import Encoder
 
@@ -66,8 +66,3 @@ def saw_labels(encoder: Encoder) -> bool:
 def saw_unknown_labels(encoder: Encoder) -> bool:
     """Earlier versions of twinlens did not note which images tuned an encoder."""
     return saw_labels(encoder) and 0 in (encoder.spec.taught or [0])
-
-
-def warn_if_tuned(encoder: Encoder) -> None:
-    if saw_unknown_labels(encoder):
-        console.warn(FLATTERED)
