@@ -45,7 +45,7 @@ nav:
       - Read the report: report.md
       - Maps and large images: maps.md
       - Label more images: labelling.md
-      - Add images and correct labels: growing.md
+      - New images, changed images and corrections: growing.md
       - Work with labelling tools: tools.md
       - Find similar images and copies: duplicates.md
       - Use Python: python.md
