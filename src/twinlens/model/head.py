@@ -50,7 +50,8 @@ class ClassHead(Head):
     predicts = Prediction
     outputs: ClassVar[tuple[str, ...]] = ("embeddings", "probabilities")
     usage: ClassVar[tuple[str, ...]] = (
-        '(probabilities,) = session.run(["probabilities"], {"images": images})',
+        'names = ["embeddings", "probabilities"]',
+        'embeddings, probabilities = session.run(names, {"images": images})',
         'classes = json.loads(facts["classes"])',
         "print(classes[probabilities[0].argmax()], probabilities[0].max())",
     )
