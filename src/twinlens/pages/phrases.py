@@ -171,13 +171,19 @@ HOW_DONE: Phrases = {
     Remark.COPIES: "{number:,} of the files are exact copies. They count in the predictions, but "
     "not again in examples, audits, figures or shares.",
     Remark.SIZES_DIFFER: "As the sizes differ, the encoders differ in more than learning.",
-    Remark.THRESHOLD: "An image is anomalous if it scores above {number:.3g}.",
-    Remark.MOVED_THRESHOLD: "An image is anomalous if it scores above {number:.3g}, where "
-    "--recall put the threshold.",
+    Remark.THRESHOLD: "It rejects an image that scores above {number:.3g}, as anomalous.",
+    Remark.MOVED_THRESHOLD: "It rejects an image that scores above {number:.3g}, as anomalous. "
+    "--recall put the threshold there.",
     Remark.TAKEN_AS_GOOD: "{number:,} unlabelled images that are as ordinary as the good ones "
     "also taught it what is normal.",
 }
-ALARMING = Remark.SAME_PICTURE, Remark.NO_SEPARATION, Remark.MOSTLY_ANOMALOUS
+SAME_PICTURE = (
+    "The images are all the same picture.",
+    "There is nothing to tell apart, so no label can help.",
+    "Its answers mean nothing.",
+    "Check that these are the right files, and that --value-range suits them.",
+)
+ALARMING = Remark.NO_SEPARATION, Remark.MOSTLY_ANOMALOUS
 
 _AUDIT = "suggest", "--audit --count {count} --out audit-{total}.csv"
 STEPS: dict[NextStep, tuple[str, ...]] = {  # the words, the verb, and what follows the run
@@ -200,7 +206,11 @@ STEPS: dict[NextStep, tuple[str, ...]] = {  # the words, the verb, and what foll
         "suggest",
         "--out check.csv",
     ),
-    NextStep.ADD_GOOD: ("Give it the rejected images that are good.", "refit", "--add GOOD_ONES"),
+    NextStep.ADD_GOOD: (
+        "Check the rejected images, and give it those that are good.",
+        "refit",
+        "--add GOOD_ONES",
+    ),
     NextStep.TEACH_UNLIKE: ("Give examples of the changed images.", "refit", "--add EXAMPLES"),
     NextStep.MARK: (
         "Find the images most worth marking next.",

@@ -57,10 +57,12 @@ class Wording:
 
 
 def worded(card: Scorecard) -> Wording:
+    if card.has(Remark.SAME_PICTURE):  # no figure means anything, and the labels are not to blame
+        headline, quality, wrong, step = phrases.SAME_PICTURE
+        return Wording(headline, True, [], [quality], [Line(wrong)], [Advice(step)])
     is_chance = card.signal == "absent"
-    headline = "It does no better than guessing." if is_chance else card.headline
     return Wording(
-        "The images are all the same picture." if card.has(Remark.SAME_PICTURE) else headline,
+        "It does no better than guessing." if is_chance else card.headline,
         is_chance or card.has(*phrases.ALARMING),
         _figures(card),
         _quality(card),
@@ -122,8 +124,6 @@ def _figures(card: Scorecard) -> list[Figure]:
 
 
 def _quality(card: Scorecard) -> list[str]:
-    if card.has(Remark.SAME_PICTURE):
-        return ["There is nothing to tell apart, so no label can help."]
     said = []
     for each in card.figures:
         said.append(statement(each, len(card.classes)))
@@ -283,8 +283,6 @@ def _line(finding: Finding, phrase: str | Phrase) -> Line:
 
 def _advice(card: Scorecard) -> list[Advice]:
     """What mends a fault comes before the question's own steps, and no flag comes twice."""
-    if card.has(Remark.SAME_PICTURE):
-        return [Advice("Check that these are the right files, and that --value-range suits them.")]
     # Where the labels as a whole are in doubt, so are the faults that were found with them.
     faults = [Remark.UNLIKE_ADDED] if card.signal in phrases.SIGNALS else phrases.REMEDIES
     steps = [phrases.REMEDIES[each] for each in faults if card.has(each)]
@@ -304,7 +302,7 @@ def _advice(card: Scorecard) -> list[Advice]:
 
 def _shares(card: Scorecard) -> list[str]:
     shares = sorted(
-        (-each.share, name, each.share_interval)
+        (-each.share, card.truths.get(name, name), each.share_interval)
         for name, each in card.classes.items()
         if each.share is not None and each.share_interval
     )

@@ -22,6 +22,7 @@ export function drawVerdict() {
   part("estimating").hidden = Boolean(state.audit) && !verdict;
   part("updating").hidden = Boolean(verdict) || !estimating;
   ["quality", "wrong", "next"].forEach((id, at) => fill(id, parts[at], () => parts[at].map(paragraph)));
+  part("stop-first").hidden = !verdict;
   const hasCourse = !verdict && estimates.length > 0;
   part("chart").toggleAttribute("hidden", !hasCourse);
   if (hasCourse) fill("chart", estimates, () => chart(estimates));
