@@ -106,7 +106,7 @@ def test_a_round_from_no_labels_survives_a_restart(colours):
             page.keyboard.press("Enter")
             expect(page.locator("#progress")).to_contain_text("10 labels")
             page.click("#save")
-            expect(page.locator("#quality")).to_contain_text("not drawn at random")
+            expect(page.locator("#quality")).to_contain_text("The usual method gets")
             expect(page.locator("#save")).to_be_disabled()
 
             desk.show([image.name for image in desk.run.images.images].index(ODD_NAMES[1]))
