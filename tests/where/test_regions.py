@@ -62,18 +62,19 @@ def test_edges_follow_the_image_and_not_the_patches(cells):
     assert (found != truth).sum() < 0.6 * (64 - patches.max(axis=3)).sum()
 
 
-def test_strokes_are_enough_and_the_verdict_says_that_they_flatter(cells, copy, tmp_path):
+def test_strokes_are_enough_and_say_nothing_of_whole_images(cells, copy, tmp_path):
     strokes = np.arange(64)[:, None] % 8 == 3
     asked = changed_masks(
         cells, tmp_path / "m", lambda _, m: np.where(strokes, m, 255).astype(np.uint8)
     )
     run, caveat = copy(cells), "Only marked pixels count"
     assert caveat in cells.fit(tmp_path / "untested", **asked)["verdict"]["text"]
-    tested = twinlens.refit(run, **asked)  # on whole masks, which flatter nothing
+    tested = twinlens.refit(run, **asked)  # on whole masks
     assert tested["test"]["mean_iou"] > 0.7 and caveat not in tested["verdict"]["text"]
     assert (pixels_in(run / "earlier-tables/masks-1") == pixels_in(cells.masks)).all()
     restored = twinlens.refit(run, masks=run / "earlier-tables/masks-1")
     assert restored["estimate"] == cells.summary["estimate"]
+    assert restored["estimate"]["interval"] is None  # from five images
     (sparse := tmp_path / "sparse").mkdir()
     for path in (cells.root / "test-masks").iterdir():
         marks = np.where(strokes, Image.open(path), 255).astype(np.uint8)
