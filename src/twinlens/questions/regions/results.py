@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from twinlens.core.settings.values import as_json
 from twinlens.core.system.console import percent
 from twinlens.data.marks.marks import Legend, hex_colour
 from twinlens.model.patches.gallery import Gallery
@@ -35,6 +36,7 @@ _PIXELS, _GUESSING = Metric("pixel_accuracy"), Metric("guessing_mean_iou")
 _ABOVE_GUESSING = 0.05
 _LEAST_SURE, _SAMPLED, _NAMED = 12, 8, 3
 _SCORED = {Basis.HELD_OUT: "Examples", Basis.TEST: "Test images"}
+_KEYS = {Basis.HELD_OUT: "estimate", Basis.TEST: "test"}
 _REGIONS = Caption(
     "Regions",
     "Regions",
@@ -121,6 +123,9 @@ def _scorecard(outcome: RegionOutcome, areas: dict[str, float]) -> Scorecard:
         NextStep.TEST: Basis.TEST not in compared,
         NextStep.PREDICT_MAPS: True,
     }
+    known = {e.name: {"number": e.number, "area": areas[e.name]} for e in legend}
+    # summary.json has the key also where there is no interval.
+    ends = {_KEYS[e.basis]: {"interval": e.interval} for e in measures if e.metric is _IOU}
     return replace(
         card,
         example_name="marked images",
@@ -128,7 +133,7 @@ def _scorecard(outcome: RegionOutcome, areas: dict[str, float]) -> Scorecard:
         classes=classes,
         findings=[finding for finding, applies in findings.items() if applies],
         steps=[step for step, applies in steps.items() if applies],
-        further={"classes": {e.name: {"number": e.number, "area": areas[e.name]} for e in legend}},
+        further=as_json({"classes": known, **ends}),
     )
 
 
