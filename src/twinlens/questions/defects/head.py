@@ -69,7 +69,7 @@ class DefectFinder(PatchHead):
     question = "defects"
     outputs = ("map", "score")
     auto_precision = "fp32"  # bf16 moves a good image's score by several percent, and so its label
-    doubtful_below = 0.8  # a wider band finds missed defects no faster than it marks good images
+    doubtful_below = 0.8  # about one good image in six; 0.9 would mark a quarter to a half
     usage = (
         'maps, scores = session.run(["map", "score"], {"images": images})  # (n, h, w) and (n,)',
         'print("anomalous" if scores[0] > json.loads(facts["threshold"]) else "good", scores[0])',
