@@ -28,7 +28,7 @@ def test_images_that_are_all_alike_get_no_confident_label(colours, tmp_path, cap
     labels = write_labels(tmp_path / "l.csv", [(f"{n}.png", "ab"[n % 2]) for n in range(8)])
     summary = colours.fit(tmp_path / "run", pool, labels=labels, steps=steps)
     assert f"24 of 24 sampled images are {kind}" in capsys.readouterr().err
-    assert "no better than chance" in summary["verdict"]["text"]
+    assert "all the same picture" in summary["verdict"]["text"]
     rows = [row for row in read_rows(tmp_path / "run/predictions.csv") if int(row["path"][:-4]) > 7]
     assert max(float(row["confidence"]) for row in rows) < 0.6
     assert twinlens.predict(tmp_path / "run", pool / "9.png")[0].confidence < 0.6

@@ -68,13 +68,11 @@ def _scores(measures: Sequence[Measure]) -> dict[str, Any]:
     found: dict[str, Any] = {"images": max(each.images for each in measures)}
     for each in measures:
         key, class_key = each.metric.key, each.metric.class_key or each.metric.key
-        beside = {
-            each.metric.interval_key or f"{key}_interval": each.interval,
-            f"baseline_{key}": each.baseline,
-        }
-        is_unknown = each.metric.claim and each.value is None
         found[key] = each.value
-        found |= {name: value for name, value in beside.items() if value is not None or is_unknown}
+        if each.interval or each.metric.claim:
+            found[each.metric.interval_key or f"{key}_interval"] = each.interval
+        if each.baseline is not None or (each.metric.claim and each.value is None):
+            found[f"baseline_{key}"] = each.baseline
         found |= {f"{name}_{key}": value for name, value in each.by_encoder.items()}
         further = {
             "against_baseline": each.against_baseline,

@@ -188,10 +188,7 @@ def _wrong(card: Scorecard) -> list[Line]:
             said.append(Line(f"It gets {found.wrong:,} of {among} wrong.", ("mistakes", "test")))
         else:
             said.append(Line(f"It gets none of {among} wrong. Rarer mistakes would not show."))
-        repeated = [each for each in found.commonest[:_NAMED_MISTAKES] if each.count > 1]
-        said += [Line(_mistake(card, each)) for each in repeated]
-        if not repeated and found.wrong > 1:
-            said.append(Line("No two of those mistakes are alike."))
+        said += [Line(_mistake(card, e)) for e in found.commonest[:_NAMED_MISTAKES] if e.count > 1]
     for each in card.figures:
         for name, value in _worst_first(each)[:1]:
             kind = each.metric.name.lower()
