@@ -37,7 +37,8 @@ class Comparison(NamedTuple):
 
     @property
     def text(self) -> str:
-        count, how = int(self.unlike.sum()), " and ".join(self.how)
+        count, how = int(self.unlike.sum()), ", ".join(self.how)
+        how = " and ".join(how.rsplit(", ", 1))
         return (
             f"The images have changed: {count:,} of {counted(len(self.unlike), 'image')} "
             f"{'is' if count == 1 else 'are'} {how} than those that the model was made from. So "

@@ -28,8 +28,12 @@ from twinlens.questions.defects.scoring import examine, place_threshold, suspect
 from twinlens.questions.results import Results
 from twinlens.questions.shared.auditing import Audited, audit
 from twinlens.questions.shared.patches import PatchQuestion, PatchWork
-from twinlens.questions.shared.splitting import are_copies, splitter_of, unlabelled_rows
-from twinlens.questions.shared.units import units_apart
+from twinlens.questions.shared.splitting import (
+    are_copies,
+    splitter_of,
+    units_apart,
+    unlabelled_rows,
+)
 from twinlens.runs.examples import CLASS_NAMES, Example
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet

@@ -40,8 +40,7 @@ from twinlens.questions.regions.scoring import Comparing, Rivals
 from twinlens.questions.results import Results
 from twinlens.questions.scorecard import Basis
 from twinlens.questions.shared.patches import PatchQuestion, PatchWork
-from twinlens.questions.shared.splitting import splitter_of
-from twinlens.questions.shared.units import units_apart
+from twinlens.questions.shared.splitting import splitter_of, units_apart
 from twinlens.runs.examples import Example
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet

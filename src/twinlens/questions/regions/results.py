@@ -5,8 +5,8 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
+from pydantic import JsonValue
 
-from twinlens.core.settings.values import as_json
 from twinlens.core.system.console import percent
 from twinlens.data.marks.marks import Legend, hex_colour
 from twinlens.model.patches.gallery import Gallery
@@ -36,7 +36,6 @@ _PIXELS, _GUESSING = Metric("pixel_accuracy"), Metric("guessing_mean_iou")
 _ABOVE_GUESSING = 0.05
 _LEAST_SURE, _SAMPLED, _NAMED = 12, 8, 3
 _SCORED = {Basis.HELD_OUT: "Examples", Basis.TEST: "Test images"}
-_KEYS = {Basis.HELD_OUT: "estimate", Basis.TEST: "test"}
 _REGIONS = Caption(
     "Regions",
     "Regions",
@@ -123,9 +122,7 @@ def _scorecard(outcome: RegionOutcome, areas: dict[str, float]) -> Scorecard:
         NextStep.TEST: Basis.TEST not in compared,
         NextStep.PREDICT_MAPS: True,
     }
-    known = {e.name: {"number": e.number, "area": areas[e.name]} for e in legend}
-    # summary.json has the key also where there is no interval.
-    ends = {_KEYS[e.basis]: {"interval": e.interval} for e in measures if e.metric is _IOU}
+    known: JsonValue = {e.name: {"number": e.number, "area": areas[e.name]} for e in legend}
     return replace(
         card,
         example_name="marked images",
@@ -133,7 +130,7 @@ def _scorecard(outcome: RegionOutcome, areas: dict[str, float]) -> Scorecard:
         classes=classes,
         findings=[finding for finding, applies in findings.items() if applies],
         steps=[step for step, applies in steps.items() if applies],
-        further=as_json({"classes": known, **ends}),
+        further={"classes": known},
     )
 
 

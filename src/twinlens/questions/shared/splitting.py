@@ -11,11 +11,11 @@ from twinlens.data.datasets.sources import ImageRef
 from twinlens.data.images.likeness import Sketch, same_picture
 from twinlens.model.spaces.features import sample_positions
 from twinlens.model.spaces.neighbours import nearest
-from twinlens.model.spaces.space import Space
+from twinlens.model.spaces.space import Space, build_space
 from twinlens.model.splitting import ORDINARY_NEIGHBOUR, Splitter
 from twinlens.runs.examples import Example
 from twinlens.runs.fit_run import FitRun
-from twinlens.runs.points import PointSet, trained_the_start
+from twinlens.runs.points import PointSet, features_of, trained_the_start
 
 _COPY = 0.5  # of the distance to an ordinary neighbour; look-alikes on a line come to about 0.6
 _SAMPLE, _ROUNDING = 10_000, 1e-4
@@ -29,6 +29,13 @@ def splitter_of(
     return Splitter(
         space or points.spaces[START], rows, groups if groups.any() else np.arange(len(items))
     )
+
+
+def units_apart(run: FitRun, test: Sequence[Example[Any]], ids: Sequence[int]) -> np.ndarray:
+    """The splitter's units for test images, which are not among the points."""
+    space = build_space([features_of(run, START, run.embeddings(START), np.array(ids))])
+    rows, groups = np.arange(len(test)), groups_of(test)
+    return Splitter(space, rows, groups if groups.any() else rows).units
 
 
 def groups_of(items: Sequence[Example[Any]]) -> np.ndarray:
