@@ -178,12 +178,11 @@ def test_an_audit_of_every_image_gives_the_exact_shares():
     assert np.c_[shares, ends] == pytest.approx(np.tile(truth.mean(axis=0)[:, None], 3))
 
 
-@pytest.mark.parametrize("exclusive", [True, False])
-def test_counts_of_another_mix_are_corrected(exclusive):
-    generator, rule, held, gaps = np.random.default_rng(2), Rule(exclusive), [], []
+def test_counts_of_another_mix_are_corrected():
+    generator, rule, held, gaps = np.random.default_rng(2), Rule(), [], []
     for _ in range(150):
         truth, chances = world(generator, 300, 2.5, [0.4, 0.3, 0.3])
-        correction = Correction.of(Judged.of(rule, chances, truth), exclusive)
+        correction = Correction.of(Judged.of(rule, chances, truth))
         truth, chances = world(generator, 1000, 2.5, [0.8, 0.15, 0.05])
         said, true = Judged.unknown(rule, chances).said, truth.mean(axis=0)
         found = correction.shares(said)
@@ -192,13 +191,12 @@ def test_counts_of_another_mix_are_corrected(exclusive):
     assert np.mean(held, axis=0).min() >= 0.92
     corrected, counted = np.mean(gaps, axis=0)
     assert corrected < counted / 2
-    weight, offset = correction.votes
-    assert (said @ weight + offset).mean(axis=0)[0] == pytest.approx(found[0].share, abs=0.03)
+    assert (said @ correction.votes).mean(axis=0)[0] == pytest.approx(found[0].share, abs=0.03)
 
 
 def test_a_model_that_cannot_tell_the_classes_apart_corrects_no_counts():
     truth, chances = world(np.random.default_rng(0), 3000, strength=0)
-    assert Correction.of(Judged.of(Rule(), chances, truth), True) is None
+    assert Correction.of(Judged.of(Rule(), chances, truth)) is None
 
 
 def test_chosen_samples_are_told_from_random_ones():

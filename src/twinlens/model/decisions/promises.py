@@ -155,7 +155,7 @@ class Decisions:
         return {
             "bars": [[classes[kind], bar] for kind, bar in self.rule.bars],
             "review_below": self.rule.review_below,
-            "confusions": self.correction and self.correction.confusions.tolist(),
+            "confusions": self.correction and [self.correction.confusions.tolist()],
             "promises": list(self.promises),
         }
 
@@ -165,6 +165,6 @@ class Decisions:
         confusions = content["confusions"]
         return cls(
             Rule(exclusive, bars, content["review_below"]),
-            Correction(np.array(confusions), exclusive) if confusions else None,
+            Correction(np.array(confusions[0])) if confusions and exclusive else None,
             tuple(content["promises"]),
         )

@@ -92,55 +92,42 @@ class Correction:
     """For new images, whose mix of classes may be another than the audit's.
 
     The audit shows how often each class is taken for each other one. Undoing that corrects the
-    counts (the adjusted count of Gart and Buck 1966), as long as each class looks as it did.
+    counts (the adjusted count of Gart and Buck 1966), as long as each class looks as it did. That
+    rules out tags: how often one is missed or imagined depends on the mix of the others.
     """
 
-    confusions: np.ndarray
-    """True against said, in trials. (1, classes, classes), or (tags, 2, 2) with absence first."""
-    exclusive: bool
+    confusions: np.ndarray  # (classes, classes): true against said, in trials
 
     @classmethod
-    def of(cls, judged: Judged, exclusive: bool, worth: float = 1) -> Self | None:
+    def of(cls, judged: Judged, worth: float = 1) -> Self | None:
         """None if the audit does not show every class, or the model cannot tell them apart."""
-        truth, said = (_grouped(each, exclusive) for each in (judged.truth, judged.said))
-        if truth.sum(axis=0).min() < FEWEST_A_CLASS:
+        if judged.truth.sum(axis=0).min() < FEWEST_A_CLASS:
             return None
-        found = cls(worth * np.einsum("ngt,ngs->gts", truth, said), exclusive)
+        found = cls(worth * (judged.truth.T.astype(float) @ judged.said))
         return found if np.linalg.svdvals(found._rates).min() >= _LEAST_DISTINCT else None
 
     @cached_property
     def _rates(self) -> np.ndarray:
-        return self.confusions / self.confusions.sum(axis=2, keepdims=True)
+        return self.confusions / self.confusions.sum(axis=1, keepdims=True)
 
     @cached_property
-    def votes(self) -> tuple[np.ndarray, np.ndarray]:
-        """A weight and an offset. The mean of `said @ weight + offset` is the shares."""
-        undone = np.linalg.inv(self._rates)
-        if self.exclusive:
-            return undone[0], np.zeros(len(undone[0]))
-        return np.diag(undone[:, 1, 1] - undone[:, 0, 1]), undone[:, 0, 1]
+    def votes(self) -> np.ndarray:
+        """The mean of `said @ votes` is the shares."""
+        return np.linalg.inv(self._rates)
 
     def shares(self, said: np.ndarray) -> list[Share]:
         """`said` is (n, classes) bool. The intervals are by the delta method."""
-        rates, audited = self._rates, self.confusions.sum(axis=2)
-        undone, counts = np.linalg.inv(rates), _grouped(said, self.exclusive).mean(axis=0)
-        middle = np.einsum("gs,gst->gt", counts, undone)
-        shares = middle.clip(0, 1) / middle.clip(0, 1).sum(axis=1, keepdims=True)
+        audited, middle = self.confusions.sum(axis=1), (said.mean(axis=0) @ self.votes).clip(0, 1)
+        shares = middle / middle.sum()
         # Of one image's vote for each class, by its true class.
-        scatter = (rates @ undone**2 - np.eye(rates.shape[1])).clip(0)
-        doubt = shares**2 / audited
-        variance = np.einsum("gt,gtc->gc", doubt + shares / len(said), scatter)
-        others = audited.sum(axis=1, keepdims=True) - audited
-        unseen = doubt / audited + (doubt.sum(axis=1, keepdims=True) - doubt) / others
+        scatter = (self._rates @ self.votes**2 - np.eye(len(shares))).clip(0)
+        doubt, others = shares**2 / audited, audited.sum() - audited
+        variance = (doubt + shares / len(said)) @ scatter
+        unseen = doubt / audited + (doubt.sum() - doubt) / others
         unseen += (shares / audited + (1 - shares) / others) / len(said)
-        variance += _UNSEEN_CONFUSIONS * unseen * np.einsum("gcc->gc", undone) ** 2
-        found = np.stack([shares, *(shares + side * Z * np.sqrt(variance) for side in (-1, 1))], 2)
-        rows = (found[0] if self.exclusive else found[:, 1]).clip(0, 1).tolist()
+        reach = Z * np.sqrt(variance + _UNSEEN_CONFUSIONS * unseen * self.votes.diagonal() ** 2)
+        rows = np.c_[shares, shares - reach, shares + reach].clip(0, 1).tolist()
         return [
             Share(count, share, (low, high))
             for count, (share, low, high) in zip(said.sum(axis=0).tolist(), rows, strict=True)
         ]
-
-
-def _grouped(marks: np.ndarray, exclusive: bool) -> np.ndarray:
-    return (marks[:, None] if exclusive else np.stack([~marks, marks], axis=2)).astype(np.int64)

@@ -136,8 +136,7 @@ class Graph(nn.Module):
             label = said.float().argmax(dim=1) if head.exclusive else said
             found |= {"label": label, "confidence": confidence, "review": review}
             if correction := head.decisions.correction:
-                weight, offset = (torch.tensor(each.tolist()) for each in correction.votes)
-                found["shares"] = said.float() @ weight + offset
+                found["shares"] = said.float() @ torch.tensor(correction.votes.tolist())
         return *outputs, *(found[name] for name in self.outputs[len(outputs) :])
 
 

@@ -132,7 +132,7 @@ def audit(
     guesses = sum(each.is_guess for each in examples.train)
     found = AuditResult(classes, ruling, points, unlabelled, pool, sample, counts, answers, guesses)
     shown = found.evidence
-    correction = Correction.of(shown.judged, rule.exclusive, shown.worth) if shown else None
+    correction = Correction.of(shown.judged, shown.worth) if shown and rule.exclusive else None
     head.decisions = Decisions(ruling.rule, correction)
     return found
 
