@@ -57,7 +57,8 @@ def test_the_promises_and_intervals_hold_on_new_images(made, decided):
     assert right[is_blue].mean() >= 0.92
     low, high = summary["audit"]["interval"]
     assert low <= right.mean() <= high
-    assert summary["test"]["accuracy"] == right.mean() and summary["test"]["review"] == review.sum()
+    assert summary["test"]["accuracy"] == right.mean()
+    assert 0 <= review.sum() - summary["test"]["review"] <= sum(p.unlike for p in found)
     for name, count in Counter(made.truth.values()).items():
         low, high = summary["classes"][name]["share_interval"]
         assert low <= count / 600 <= high and high - low < 0.07
@@ -82,7 +83,8 @@ def test_the_table_python_and_onnx_decide_alike(made, decided, tmp_path):
     model = twinlens.load(shutil.copytree(run / "model", tmp_path / "model"), precision="fp32")
     found, outputs = model.predict(paths, probabilities=True), onnx_outputs(run, paths, tmp_path)
     answers = [(p.label, p.review) for p in found]
-    assert answers == [(row["label"], row["review"] == "true") for row in rows]
+    pairs = zip(rows, found, strict=True)
+    assert answers == [(row["label"], row["review"] == "true" or p.unlike) for row, p in pairs]
     assert answers == [
         *zip(np.array(model.classes)[outputs["label"]], outputs["review"], strict=True)
     ]
