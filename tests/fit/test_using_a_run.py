@@ -96,7 +96,7 @@ def test_predict_writes_probabilities_and_sorts_copies_inside_their_folder(colou
         probabilities = [float(row[f"p({name})"]) for name in names.values()]
         assert sum(probabilities) == pytest.approx(1, abs=1e-4)
         assert max(probabilities) == float(row["confidence"])
-    assert [path.name for path in sorted_into.parent.iterdir()] == ["sorted"]
+    assert {path.name for path in sorted_into.parent.iterdir()} == {"sorted", ".twinlens"}
     assert sorted(len(list(folder.iterdir())) for folder in sorted_into.iterdir()) == [5, 5, 5]
 
 

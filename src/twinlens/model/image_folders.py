@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 from PIL import Image, PngImagePlugin
 
 from twinlens.core.system import console, destinations, failures, storage
-from twinlens.core.system.writer import Writer, entries_of
+from twinlens.core.system.writer import HIDDEN, Writer, entries_of
 from twinlens.data.datasets.formats import has_image_suffix
 from twinlens.data.datasets.sources import ImageRef, as_found, digest
 from twinlens.data.images.tiff import read_georeferencing
@@ -23,7 +23,6 @@ _FORBIDDEN = re.compile(r'[\x00-\x1f<>:"/\\|?*]|^[. ]|[. ]$')
 _DEVICE_NAMES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 _LONGEST_NAME = 200  # bytes
 _UNFINISHED = ".twinlens-unfinished"  # a folder, which also holds the copy being made
-UNCHECKED = ".twinlens-unchecked"  # a file, since other programs take any folder for a class
 FORMAT_VERSION = 1
 _MARKER = "twinlens_map"  # a text chunk, with the version and a checksum of the pixels
 _SOURCE = "twinlens_source"  # another, with the digest of the image
@@ -60,8 +59,15 @@ def copy_into_classes(images: Sequence[ImageRef], labels: Sequence[str], folder:
             partial.write_bytes(image.read_bytes())
             partial.rename(target)
             bar.advance()
-        (folder / UNCHECKED).write_text("A model sorted these. Delete this once all are checked.\n")
         shutil.rmtree(partial.parent)
+    with suppress(OSError):  # the folder above may be read-only
+        (mark := unchecked_mark(folder)).parent.mkdir(exist_ok=True)
+        mark.touch()
+
+
+def unchecked_mark(folder: Path) -> Path:
+    """It says that a model sorted the folder, which itself holds nothing but classes."""
+    return (whole := folder.resolve()).parent / HIDDEN / f"{whole.name}.unchecked"
 
 
 def harmless(name: str) -> str:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from twinlens.core.settings.questions import example_flags
@@ -17,7 +18,7 @@ from twinlens.data.datasets.sources import ImageRef, ImageSet, identified, is_in
 from twinlens.data.tables.labels import NoLabels, read_labels
 from twinlens.data.tables.matching import Matcher
 from twinlens.errors import InputError
-from twinlens.model.image_folders import UNCHECKED
+from twinlens.model.image_folders import unchecked_mark
 from twinlens.model.spaces.by_encoder import ENCODERS_OF
 from twinlens.questions.base import Asking, Examples, ExampleSource, question_named
 from twinlens.runs.examples import Example, NamedAnswers
@@ -28,10 +29,7 @@ from twinlens.runs.record import Asked
 from twinlens.runs.run import Run
 from twinlens.runs.said import EDIT, Change, Exported, Put, Role, differing, keyed
 
-IF_CHECKED = (
-    "If a person has checked every one, give them in a table without a confidence column, or "
-    f"delete the file {UNCHECKED} from their sorted folders."
-)
+IF_CHECKED = "If a person has checked every one, give a table without a confidence column."
 
 
 def points_for(run: FitRun, examples: Examples[Any], reading: ReadingSettings) -> PointSet:
@@ -71,7 +69,9 @@ def read_examples(
         rows = question_named(name).read(source)
         images = identified([each.image for each in rows])
     # The folders of --sort-into may be given whole, or a class's alone.
-    if any((e / UNCHECKED).exists() for p in source.paths if p.is_dir() for e in (p, p.parent)):
+    marks = (unchecked_mark(e) for p in source.paths if p.is_dir() for e in (p, p.parent))
+    if mark := next(filter(Path.exists, marks), None):
+        console.say(f"A model sorted {source.path}. Once all is checked, delete {mark}.")
         rows = [replace(each, is_guess=True) for each in rows]
     if source.flag in ("--test", "--audit") and (count := sum(e.is_guess for e in answered(rows))):
         raise InputError(
