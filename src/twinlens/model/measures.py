@@ -11,19 +11,21 @@ from torch import Tensor
 class Measure(NamedTuple):
     lower: str  # what images are when it falls; empty if that is no change
     higher: str
-    least_spread: float  # or on a steady line a change that nobody can see would count
+    # On a steady line a change that nobody can see, or a flaw, would count without these.
+    least_spread: float  # for a batch
+    least_odd: float  # the difference from which one image is odd
 
 
 # Logarithms or shares, so 0.06 is 6%.
 MEASURES = (
-    Measure("smaller", "larger", 0.06),
-    Measure("darker", "brighter", 0.06),
-    Measure("bluer", "redder", 0.04),
-    Measure("more purple", "greener", 0.03),
-    Measure("greyer", "more colourful", 0.04),
-    Measure("blurrier", "", 0.12),  # a scratch adds edges
-    Measure("", "noisier or sharper", 0.3),  # all over, which a scratch does not make it
-    Measure("less overexposed", "more overexposed", 0.04),
+    Measure("smaller", "larger", 0.2, 0.3),
+    Measure("darker", "brighter", 0.06, 0.25),
+    Measure("bluer", "redder", 0.04, 0.16),
+    Measure("more purple", "greener", 0.03, 0.12),
+    Measure("greyer", "more colourful", 0.04, 0.16),
+    Measure("blurrier", "", 0.25, 0.5),  # a scratch adds edges
+    Measure("", "noisier or sharper", 0.3, 1.0),  # all over, which a scratch does not make it
+    Measure("less overexposed", "more overexposed", 0.04, 0.16),
 )
 _BLACK = 0.02  # added to each colour, or the noise in a dark image would decide its ratios
 _FLAT = 0.002  # the detail that rounding to bytes makes

@@ -21,11 +21,12 @@ from twinlens.model.prediction import Kind, with_unlike
 FEWEST_DESCRIBED = 4
 _WIDTH, _NEIGHBOURS = 128, 6
 # The distance from the neighbours, between unit vectors. A flaw moves an image by less than this.
-_ASPECTS = (*MEASURES, Measure("", "of another kind", 0.2))
+_ASPECTS = (*MEASURES, Measure("", "of another kind", 0.25, 0.8))
 _NAMES = [name for each in _ASPECTS for name in (each.lower, each.higher)]
 # In spreads. One image is odd beyond the first, if so few of the described ones are beyond it too.
 _ODD, _ODD_QUANTILE = 4.0, 0.997
-_SHIFTED = 1.25  # most of a batch; most of any one class stays within it
+_SHIFTED = 0.9  # a batch's median; that of any one class stays within it
+_BY_CHANCE = 2.2  # for the median of n images, over the root of n
 _MANY_ODD, _NEARLY_ALL = 0.15, 0.7  # of a batch
 
 
@@ -84,9 +85,11 @@ class Population(nn.Module):
         found.centre = own.nanmean(dim=0)
         own = (own - found.centre).nan_to_num()
         # A few images show too little of their spread, as Student's t has it.
-        least = torch.tensor([each.least_spread for each in _ASPECTS])
-        found.spread = torch.maximum((1 + 8 / len(own)) * own.std(dim=0), least)
-        found.limit = (own.abs() / found.spread).quantile(_ODD_QUANTILE, dim=0).clamp_min(_ODD)
+        spread = (1 + 8 / len(own)) * own.std(dim=0)
+        limit = torch.maximum(_ODD * spread, own.abs().quantile(_ODD_QUANTILE, dim=0))
+        least_spread, least_odd = torch.tensor([(e.least_spread, e.least_odd) for e in _ASPECTS]).T
+        found.spread = torch.maximum(spread, least_spread)
+        found.limit = torch.maximum(limit, least_odd) / found.spread
         return found
 
     def forward(self, looks: Tensor) -> Tensor:
@@ -105,8 +108,8 @@ class Population(nn.Module):
         odd = ways > self.limit.repeat_interleave(2)
         others = 1 - odd.float().amax(dim=1, keepdim=True)
         count = others.sum()
-        # By the sign test, at two standard errors.
-        shifted = (others * (ways > _SHIFTED)).sum(dim=0) > count / 2 + count.sqrt()
+        beyond = ways > _SHIFTED + _BY_CHANCE / count.sqrt()
+        shifted = (others * beyond).sum(dim=0) > (count + 1) / 2
         return odd | shifted | (odd.float().mean(dim=0) > _NEARLY_ALL)
 
     def compare(self, deviations: np.ndarray | Sequence[np.ndarray]) -> Comparison:
