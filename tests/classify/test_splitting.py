@@ -171,7 +171,7 @@ def test_a_good_example_does_not_answer_for_its_audited_twin(twins, run, tmp_pat
         images = [points.images[row] for row in sample.rows]
         scores.update(
             held_out=normal.good_scores,
-            taught=scores_by(reader, images, normal.clusters, normal.bounds),
+            taught=scores_by(reader, images, normal.clusters, normal.bounds, normal.most_patches),
         )
         return scores.setdefault("audited", untaught(normal, reader, points, sample))
 

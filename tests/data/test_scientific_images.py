@@ -68,7 +68,7 @@ def test_near_infrared_is_not_opacity(tmp_path):
 def test_one_bright_value_does_not_make_a_16_bit_band_opacity(tmp_path):
     tiles = DRAW(0).integers(0, 4000, (6, 16, 16, 4), np.uint16)
     tiles[:, 0, 0, 3] = 40000
-    assert "choose them" in inspected(tmp_path, tiles)["notices"][0]
+    assert "choose those" in inspected(tmp_path, tiles)["notices"][0]
     found = twinlens.read_image(tmp_path / "000.tif", bands="1,2,3", value_range=(0, 4000))
     np.testing.assert_allclose(found, tiles[0][..., :3] / 4000 * 255, atol=0.51)
 

@@ -22,6 +22,7 @@ from twinlens.jobs.stages.distilling.training import Split, split_images, train_
 from twinlens.jobs.stages.examples import read_test
 from twinlens.model.model import Model, reader_of
 from twinlens.model.population import FEWEST_DESCRIBED, Population
+from twinlens.model.store import stored_model
 from twinlens.pages.student import Distilled
 from twinlens.runs.describing import described_images
 from twinlens.runs.examples import Example
@@ -152,5 +153,4 @@ def _named(encoder: Encoder) -> str:
 
 
 def _megabytes(model: Model) -> float:
-    parts = [model.require_head(), *(branch.encoder for branch in model.branches)]
-    return sum(each.nbytes for part in parts for each in part.state_dict().values()) / 1e6
+    return sum(each.nbytes for each in stored_model(model)[1].values()) / 1e6
