@@ -109,7 +109,9 @@ def prepare(folder: str, scratch: str) -> dict:
     from PIL import Image
 
     from twinlens.core.settings.reading import ReadingSettings
-    from twinlens.data.images.preprocessing import Preprocessing, load_pixels
+    from twinlens.data.images.preprocessing import Preprocessing, load_shown
+
+    way = Preprocessing(224)
 
     tiles, paths = iter(sorted(Path(folder).iterdir())), []
     for number in range(5):
@@ -121,7 +123,7 @@ def prepare(folder: str, scratch: str) -> dict:
         mosaic.save(paths[-1], quality=90)
 
     ways = {
-        "twinlens": lambda path: load_pixels(path, Preprocessing(224), ReadingSettings()),
+        "twinlens": lambda path: way.apply(load_shown(path, way, ReadingSettings(), way.shrink)[0]),
         "Pillow, in full": lambda path: Image.open(path).resize((224, 224), Image.BICUBIC),
     }
     speeds: dict[str, list[float]] = {name: [] for name in ways}

@@ -7,6 +7,8 @@ import zipfile
 import numpy as np
 from PIL import Image
 
+from twinlens.data.images.preprocessing import load_shown
+
 
 def picture(seed=0, size=(48, 32)):
     """Smooth colours that no flip or turn leaves alike. (height, width, 3) uint8."""
@@ -55,3 +57,8 @@ def write_shard(path, contents):
 
 def difference(first, second):
     return np.abs(np.asarray(first, float) - np.asarray(second, float))
+
+
+def load_pixels(source, way, reading):
+    """The square that an encoder takes."""
+    return way.apply(load_shown(source, way, reading, way.shrink)[0])

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import tifffile
-from image_files import difference, encoded, picture, pngs, write_files
+from image_files import difference, encoded, load_pixels, picture, pngs, write_files
 from PIL import Image
 
 from twinlens import InputError, read_image
@@ -22,7 +22,6 @@ from twinlens.data.images import decoders
 from twinlens.data.images.preprocessing import (
     PAD_COLOUR,
     Preprocessing,
-    load_pixels,
     load_thumbnail,
     stream_pixels,
 )

@@ -4,14 +4,14 @@ import zipfile
 import numpy as np
 import pyarrow.parquet
 import pytest
-from image_files import picture, pngs, write_files, write_shard
+from image_files import load_pixels, picture, pngs, write_files, write_shard
 
 from twinlens import InputError
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.data.cache.preparing import prepare
 from twinlens.data.cache.stores import open_thumbnails
 from twinlens.data.datasets.discovery import find_images
-from twinlens.data.images.preprocessing import Preprocessing, load_pixels, stream_pixels
+from twinlens.data.images.preprocessing import Preprocessing, stream_pixels
 from twinlens.data.tables.labels import read_labels
 from twinlens.runs.manifest import Entry, Manifest
 

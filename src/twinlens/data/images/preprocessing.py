@@ -158,13 +158,6 @@ def skipping(
     return attempt
 
 
-def load_pixels(
-    source: Source, preprocessing: Preprocessing, reading: ReadingSettings
-) -> np.ndarray:
-    """(size, size, 3) uint8. Raises UnreadableImage."""
-    return preprocessing.apply(load_shown(source, preprocessing, reading, preprocessing.shrink)[0])
-
-
 def stream_pixels(
     sources: Sequence[Source], ways: Sequence[Preprocessing], reading: ReadingSettings, count: int
 ) -> Iterator[PixelBatch]:
