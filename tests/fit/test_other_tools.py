@@ -129,10 +129,10 @@ def test_a_copy_of_the_runs_own_predictions_corrects_it(colours, run, tmp_path):
     (table := tmp_path / "t.csv").write_text(
         (run / "predictions.csv").read_text().replace("red", "x")
     )
-    before = labels(run)
     for _ in range(2):
         twinlens.refit(run, add=table)
-    assert labels(run) == before | {n: "x" for n, own in colours.truth.items() if own == "red"}
+    truth = {name: own.replace("red", "x") for name, own in colours.truth.items()}
+    assert labels(run) == truth
 
 
 def test_unchecked_predictions_neither_score_the_model_nor_join_its_labels(colours, run, tmp_path):
@@ -153,6 +153,27 @@ def test_unchecked_predictions_neither_score_the_model_nor_join_its_labels(colou
     for each in (xml, table, folders):
         twinlens.refit(run, add=each)
     assert labels(run) == before | {moved.name: "blue"}
+
+
+def test_many_corrections_are_balanced_by_guesses_and_a_stale_table_is_refused(run, tmp_path):
+    frame, before = pd.read_csv(run / "predictions.csv"), labels(run)
+    guessed = frame.index[(frame.confidence < 1) & (frame.label == "red")]
+    frame.loc[guessed[:2], "label"] = "blue"
+    frame.to_csv(table := tmp_path / "few.csv", index=False)
+    assert twinlens.refit(run, add=table)["estimate"]["images"] == len(before)
+    assert len(labels(run)) == len(before) + 2
+
+    frame.loc[guessed[2], "label"] = "blue"
+    frame.to_csv(table, index=False)
+    with pytest.raises(twinlens.InputError, match=r"another model|not the run's"):
+        twinlens.refit(run, add=table)
+
+    frame = pd.read_csv(run / "predictions.csv")
+    guessed = frame.index[(frame.confidence < 1) & (frame.label == "green")]
+    frame.loc[guessed[:5], "label"] = "blue"
+    frame.to_csv(table, index=False)
+    summary = twinlens.refit(run, add=table)
+    assert summary["labels"] == len(before) + 7 + 21 and summary["estimate"] is None
 
 
 def test_predictions_as_labels_teach_and_give_no_figure_until_they_are_checked(run, tmp_path):

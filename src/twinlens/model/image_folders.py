@@ -1,5 +1,6 @@
 """The folders that `predict` fills: copies of the images by class, and their maps."""
 
+import json
 import re
 import shutil
 import unicodedata
@@ -44,6 +45,7 @@ def copy_into_classes(images: Sequence[ImageRef], labels: Sequence[str], folder:
     for image, label in zip(images, labels, strict=True):
         name = PurePosixPath(harmless(PurePosixPath(image.name).name))
         copies[folder / _unused(f"{folders[label]}/{name.stem}", name.suffix, taken)] = image
+    guesses = json.dumps([path.relative_to(folder).as_posix() for path in copies])
     for path in folder.glob("[!.]*/[!.]*") if (folder / _UNFINISHED).exists() else ():
         source = copies.pop(path, None) if path.is_file() else None
         if source is None or path.read_bytes() != source.read_bytes():
@@ -62,11 +64,11 @@ def copy_into_classes(images: Sequence[ImageRef], labels: Sequence[str], folder:
         shutil.rmtree(partial.parent)
     with suppress(OSError):  # the folder above may be read-only
         (mark := unchecked_mark(folder)).parent.mkdir(exist_ok=True)
-        mark.touch()
+        mark.write_text(guesses, encoding="ascii")
 
 
 def unchecked_mark(folder: Path) -> Path:
-    """It says that a model sorted the folder, which itself holds nothing but classes."""
+    """It lists where a model put the files. The folder itself holds nothing but classes."""
     return (whole := folder.resolve()).parent / HIDDEN / f"{whole.name}.unchecked"
 
 

@@ -34,6 +34,8 @@ class Example(Generic[Answer]):
     """The table or folder that gave it, or the page."""
     is_guess: bool = False
     """It may be a model's own answer, since nothing shows that a person has checked it."""
+    confidence: float | None = field(default=None, compare=False)
+    """Of a guess in a table, whose label may since have been corrected. It is not stored."""
 
     def __post_init__(self) -> None:
         if not self.group and ".rf." in (name := self.image.name):
@@ -90,7 +92,10 @@ class NamedAnswers(AnswerFormat[Answer], ABC):
         return ()
 
     def examples(self, rows: Iterable[LabelledImage]) -> list[Example[Answer | None]]:
-        return [Example(r.image, self.parse(r.label), r.group, is_guess=r.is_guess) for r in rows]
+        return [
+            Example(r.image, self.parse(r.label), r.group, "", r.is_guess, r.confidence)
+            for r in rows
+        ]
 
     def names(self, examples: Iterable[Example[Answer]]) -> list[str]:
         answers = {each.answer for each in examples if each.answer is not None}

@@ -38,7 +38,8 @@ class Said:
     wishes: Wishes = Wishes()
     skipped: dict[str, ImageRef] = field(default_factory=dict)
     suggested: dict[str, ImageRef] = field(default_factory=dict)  # and so no random sample
-    found: set[str] = field(default_factory=set)  # those of them that a search for a class gave
+    found: set[str] = field(default_factory=set)  # by a search for a class, or for mistakes
+    corrected: set[str] = field(default_factory=set)  # the latter
     sought: str | None = None  # the class of the last list, if --like made it
     listed: Sequence[ImageRef] = ()
     refused: list[Example[str]] = field(default_factory=list)  # each is no member of that class
@@ -237,7 +238,7 @@ class Restart:
         said.test, said.listed, said.sought = {}, (), None
         own = {e.image.key for e in (*said.train, *said.dormant.values()) if e.origin == PAGE}
         said.suggested = {key: image for key, image in said.suggested.items() if key in own}
-        said.found &= own
+        said.found, said.corrected = said.found & own, set()
         said.wishes, said.is_restarted = Wishes(), True
 
 
@@ -320,6 +321,17 @@ class Offer:
 
 
 @dataclass(frozen=True)
+class Corrected:
+    """Images that were labelled for being the model's mistakes, and so judge it unfairly."""
+
+    images: Sequence[ImageRef]
+
+    def apply(self, said: Said) -> None:
+        said.corrected |= {image.key for image in self.images}
+        said.found |= said.corrected
+
+
+@dataclass(frozen=True)
 class Refuse:
     """Images that were offered as that class, and passed over."""
 
@@ -351,7 +363,7 @@ class Exported:
 
 
 Answering = Put | Replace | FitTable | FitTest | Restart | Rename | Skip | Refuse
-Change = Answering | Draw | Wish | Offer | Keys | Exported | Learn
+Change = Answering | Draw | Wish | Offer | Corrected | Keys | Exported | Learn
 
 
 def _leave_open(said: Said, rows: Rows, but: Collection[str] = (), is_audit: bool = False) -> None:

@@ -19,6 +19,7 @@ class LabelledImage:
     group: str | None = None
     """The slide, patient or scene that the image comes from."""
     is_guess: bool = False
+    confidence: float | None = None  # beside a guess in a table of predictions
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """A table's rows to labelled images."""
 
 import re
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -73,7 +74,7 @@ def read_table(
             found, overruled = matcher.from_table(path), path
         if len(found) == 1:
             group = composed(cell(row, columns.group)) if columns.group is not None else ""
-            item = LabelledImage(found[0], composed(label), group or None, _is_guess(row, columns))
+            item = LabelledImage(found[0], composed(label), group or None, *_guess(row, columns))
             labels.add(item, f"row {row.number}", row.annotator)
             if path != found[0].name and _file_name(path) != _file_name(found[0].name):
                 loosely.append(f"{path} to {found[0].name}")
@@ -104,12 +105,16 @@ def read_table(
     return labels
 
 
-def _is_guess(row: Row, columns: Columns) -> bool:
-    """A table of predictions has a confidence of 1 for a label, but also for a far-off score."""
+def _guess(row: Row, columns: Columns) -> tuple[bool, float | None]:
+    """Whether it may be one, and its confidence. That is 1 for a label, but also for a far-off
+    score."""
     if "confidence" not in (header := [name.lower() for name in columns.header]):
-        return row.is_guess
-    confidence = cell(row, header.index("confidence"))
-    return "score" in header or bool(re.fullmatch(r"|nan|0([.,]\d*)?|[\d.,]+[eE]-\d+", confidence))
+        return row.is_guess, None
+    with suppress(ValueError):
+        confidence = float(cell(row, header.index("confidence")).replace(",", ".") or "nan")
+        if "score" in header or not confidence >= 1:
+            return True, confidence
+    return False, None
 
 
 def _labelled_rows(columns: Columns, labels: Labels, keep_blank: bool) -> list[Row]:

@@ -1,5 +1,6 @@
 """The examples that a command brings: read, known by their contents, and made into points."""
 
+import json
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -29,7 +30,7 @@ from twinlens.runs.record import Asked
 from twinlens.runs.run import Run
 from twinlens.runs.said import EDIT, Change, Exported, Put, Role, differing, keyed
 
-IF_CHECKED = "If a person has checked every one, give a table without a confidence column."
+IF_CHECKED = "Rows that a person has checked count in a table without a confidence column."
 
 
 def points_for(run: FitRun, examples: Examples[Any], reading: ReadingSettings) -> PointSet:
@@ -72,7 +73,9 @@ def read_examples(
     marks = (unchecked_mark(e) for p in source.paths if p.is_dir() for e in (p, p.parent))
     if mark := next(filter(Path.exists, marks), None):
         console.say(f"A model sorted {source.path}. Once all is checked, delete {mark}.")
-        rows = [replace(each, is_guess=True) for each in rows]
+        guesses = set(json.loads(mark.read_text(encoding="ascii")))
+        places = ("/".join(Path(each.image.path).parts[-2:]) for each in rows)
+        rows = [replace(e, is_guess=at in guesses) for e, at in zip(rows, places, strict=True)]
     if source.flag in ("--test", "--audit") and (count := sum(e.is_guess for e in answered(rows))):
         raise InputError(
             f"{source.flag} {source.path} has {count:,} labels that seem to be a model's own, and "

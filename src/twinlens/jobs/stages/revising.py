@@ -234,7 +234,9 @@ def _add(run: FitRun, rows: list[Example[Any]], origin: str) -> None:
         "unchanged": len(given) - len(news),
         "new": len(news) - corrected,
     }
-    told = ", ".join(f"{count:,} {fate}" for fate, count in counts.items() if count) or "no member"
+    told = (
+        ", ".join(f"{count:,} {fate}" for fate, count in counts.items() if count) or "nothing new"
+    )
     console.say(f"Laid over the run's {counted(len(said.teach), 'example')}: {told}.")
     _tell_corrections("The audit takes the new label of", said, said.audit, keyed(news))
     # A file has one answer, also if it holds another picture now.
