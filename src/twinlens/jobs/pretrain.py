@@ -57,7 +57,8 @@ def run(settings: PretrainSettings) -> Summary:
 
 def describe(settings: PretrainSettings, summary: Summary) -> str:
     recap, out = Recap.model_validate(summary), Path(settings.out)
-    skipped = [f"{recap.skipped:,} files were skipped; skipped.csv says why."] * bool(recap.skipped)
+    files = console.counted(recap.skipped, "file")
+    skipped = [f"Skipped {files}; skipped.csv says why."] * bool(recap.skipped)
     places = f"The report is {out / 'report.html'}.\nThe encoder is in {out / 'model'}. Next:"
     commands = [f"  {each.command(out)}" for each in NEXT_STEPS]
     return "\n".join([recap.verdict.text, *skipped, places, *commands])

@@ -107,7 +107,7 @@ def _seek(fitted: FitRun, settings: SuggestSettings) -> list[ImageRef]:
     closed = points.positions([*said.skipped.values(), *(each.image for each in said.known)])
     chosen = [points.images[at] for at in search.likeliest(name, position, settings.wanted, closed)]
     if len(chosen) < settings.wanted:
-        console.say(f"Only {len(chosen):,} images are left to list, not {settings.wanted:,}.")
+        console.say(f"Only {len(chosen):,} of {settings.wanted:,} images are left to list.")
     if example and own is None:
         console.say(f"{example.name} has no label. Label it too, and go on with --like CLASS.")
     fitted.log.note(Offer(chosen, search.sought(name, position)))
@@ -135,7 +135,7 @@ def _draw(fitted: FitRun, settings: SuggestSettings) -> list[ImageRef]:
     fitted.log.note(drawn_on(said, fitted.manifest.distinct, settings.wanted, settings.seed))
     images = said.awaited[: settings.wanted]
     if len(images) < settings.wanted:
-        console.say(f"Only {len(images):,} images are left to audit, not {settings.wanted:,}.")
+        console.say(f"Only {len(images):,} of {settings.wanted:,} images are left to audit.")
     if images:
         for line in what_it_buys(len(said.audit) + len(images)):
             console.say(line)

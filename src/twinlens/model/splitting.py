@@ -70,7 +70,10 @@ class Splitter:
     def folds_of(self, rows: np.ndarray) -> list[HeldFold]:
         """For the examples at these points alone, in order. The others only teach."""
         chosen = np.flatnonzero(np.isin(self.rows, rows))
-        folds = deal(self.units[chosen])
+        # Near-copies can chain large groups into one unit, whose fold would have nothing left to
+        # learn from. A fold lacks its near-copies however it is dealt.
+        is_chained = np.bincount(self.units[chosen]).max() > len(chosen) / FOLDS
+        folds = deal((self.groups if is_chained else self.units)[chosen])
         members = (np.flatnonzero(folds == fold) for fold in range(folds.max() + 1))
         return [HeldFold(each, self.related_to(rows[each])) for each in members]
 

@@ -5,7 +5,6 @@ from typing import NamedTuple
 from twinlens.model.choosing import Effect, Reason
 from twinlens.questions.scorecard import Basis, NextStep, Remark
 from twinlens.questions.shared.auditing import EXAMPLE_ERROR
-from twinlens.runs.summary import Advice
 from twinlens.training.tune.account import FLATTERED
 
 HEADINGS = "How good is it?", "What does it get wrong?", "What should I do next?"
@@ -35,8 +34,8 @@ SIGNALS = {
     "the difference may be too fine for it to see.",
 }
 AUDIT_DOUBTS = {
-    "gaps": "in the order of the draw, {passed_over:,} of its first {drawn:,} images have no "
-    "answer, and they may be the hard ones",
+    "gaps": "{passed_over:,} of the first {drawn:,} drawn images await an answer, and they may be "
+    "the hard ones",
     "unlike": "the images have changed since the audit",
     "guesses": "some labels are a model's own guesses, which may repeat its answers",
     "outdated": "it was answered before there was a class {name}. Correct any such images in its "
@@ -55,6 +54,11 @@ OBSTACLES: dict[str, tuple[str, ...]] = {  # and the remedy, unless that is to a
     "no audit": ("that takes a random audit",),
     "not random": ("the audit is no random sample",),
     "too few": ("the audit is too small",),
+    "few groups": (
+        "the audit has too few groups or scenes, and the images of each count as one",
+        "Add and audit images of other ones.",
+    ),
+    "gaps": ("some of the audit's images await an answer", ""),
     "too many mistakes": (
         "even its surest answers are too often wrong",
         "Label more, or ask less.",
@@ -120,7 +124,7 @@ HOW_ESTIMATED: Phrases = {
 CAVEATS: Phrases = {
     Remark.NO_LABELS: "That is unknown until some images have labels.",
     Remark.GUESSED_LABELS: "{number:,} labels may be a model's own guesses, so only --test can "
-    "judge it. If a person has checked them all, give them again without a confidence column.",
+    "judge it. Keep only the rows that you checked, and give them without a confidence column.",
     Remark.CHOSEN_LABELS: "Images that a search for a class found are the easy ones, and give no "
     "fair figure. An audit gets one, and so do a few more labels given one by one.",
     Remark.UNCHECKED_CONFIDENCE: "It gives no confidence, since no label could be spared to check "
@@ -139,10 +143,15 @@ CAVEATS: Phrases = {
     "marked ones as --test.",
     Remark.FLATTERED: FLATTERED,
 }
+NO_FIGURE = Remark.CHOSEN_LABELS, Remark.TOO_FEW_LABELS, Remark.TOO_FEW_GROUPS
+UNLIKE = Remark.UNLIKE_ADDED, Remark.UNLIKE_UNAUDITED
 FAULTS: Phrases = {
-    Remark.UNLIKE_ADDED: "{number:,} added images are unlike the others ({names}), so the figures "
-    "and promises say nothing of them. They are marked unlike in predictions.csv.",
-    Remark.NEAR_THRESHOLD: "{number:,} images are too close to call, and are marked for review. "
+    **dict.fromkeys(
+        UNLIKE,
+        "{number:,} added image{s_are} unlike the others ({names}). The figures and promises say "
+        "nothing of such images, which are marked unlike in predictions.csv.",
+    ),
+    Remark.NEAR_THRESHOLD: "{number:,} image{s_are} too close to call, and marked for review. "
     "Look there first for defects that it missed.",
     Remark.DOUBTFUL_LABELS: Phrase(
         "Labels worth a second look ({number:,}): {names}.", "{} ({}, looks like {})", "findings"
@@ -211,7 +220,6 @@ STEPS: dict[NextStep, tuple[str, ...]] = {  # the words, the verb, and what foll
         "refit",
         "--add GOOD_ONES",
     ),
-    NextStep.TEACH_UNLIKE: ("Give examples of the changed images.", "refit", "--add EXAMPLES"),
     NextStep.MARK: (
         "Find the images most worth marking next.",
         "suggest",
@@ -222,6 +230,10 @@ STEPS: dict[NextStep, tuple[str, ...]] = {  # the words, the verb, and what foll
     NextStep.TEST: ("Measure it on other marked images.", "refit", "--test OTHER_MASKS"),
     NextStep.AUDIT: ("To prove how good it is, label a random sample: an audit.", *_AUDIT),
     NextStep.AUDIT_MORE: ("Audit more images, to get the promises.", *_AUDIT),
+    NextStep.SETTLE_AUDIT: (
+        "Answer the audit's table for the new class or tag, and give it again.",
+        *("refit", "--audit AUDIT"),
+    ),
     NextStep.ASK_FOR_REVIEW: (
         "Have the doubtful images marked for review.",
         *("refit", f"--max-error {EXAMPLE_ERROR}"),
@@ -234,13 +246,18 @@ STEPS: dict[NextStep, tuple[str, ...]] = {  # the words, the verb, and what foll
         "NEW_IMAGES --out new.csv --maps maps",
     ),
 }
-REMEDIES: dict[Remark, NextStep | Advice] = {  # the most urgent first
-    Remark.UNLIKE_ADDED: NextStep.TEACH_UNLIKE,
-    Remark.UNREACHED: Advice(
-        "Label the images that no label is near, which it shows first.", "label"
+REMEDIES: dict[Remark, tuple[str, ...]] = {  # the most urgent first
+    Remark.UNLIKE_ADDED: (
+        "Give examples of the changed images: {examples}.",
+        *("refit", "--add EXAMPLES"),
     ),
-    Remark.DOUBTFUL_LABELS: Advice(
-        "Correct the labels that are wrong.", "refit", "--add CORRECTIONS"
+    Remark.UNLIKE_UNAUDITED: ("Audit the added images, which it lists first.", *_AUDIT),
+    Remark.GUESSED_LABELS: ("Check the guesses, or measure it on a test.", "refit", "--test TEST"),
+    Remark.DOUBTFUL_GOOD: (
+        "Remove or relabel any good example that has a defect.",
+        *("refit", "--good GOOD_ONES"),
     ),
-    Remark.CONFUSED_CLASSES: Advice("Label more of the classes that it mixes up.", "label"),
+    Remark.UNREACHED: ("Label the images that no label is near, which it shows first.", "label"),
+    Remark.DOUBTFUL_LABELS: ("Correct the labels that are wrong.", "refit", "--add CORRECTIONS"),
+    Remark.CONFUSED_CLASSES: ("Label more of the classes that it mixes up.", "label"),
 }

@@ -10,7 +10,7 @@ from twinlens.questions.scorecard import (
     StatedPromise,
 )
 
-_LAPSES = "unlike", "guesses", "outdated"  # signs of what came after a sound audit
+_LAPSES = "gaps", "unlike", "guesses", "outdated"  # signs that leave its draw a random one
 
 
 def audit_doubt(audit: AuditSample) -> str | None:
@@ -58,7 +58,7 @@ def _recall(card: Scorecard, name: str, recall: RecallPromise) -> tuple[str, str
     asked, truth = exactly(recall), card.truths.get(name, name)
     if recall.obstacle:
         why, remedy = _obstacle(card, recall)
-        if remedy and recall.obstacle != "conflict":
+        if remedy and recall.obstacle not in ("conflict", "few groups"):
             needs = f"It needs {recall.needed_of_class:,} audited {truth} images"
             has = "" if recall.audited is None else f" and has {recall.audited:,}"
             less = f" Or ask for {recall.provable:.0%}." if (recall.provable or 0) >= 0.5 else ""
@@ -85,6 +85,7 @@ def _recall(card: Scorecard, name: str, recall: RecallPromise) -> tuple[str, str
 def _obstacle(card: Scorecard, promise: StatedPromise) -> tuple[str, str]:
     """And its remedy. That of a lapsed audit is told with the audit."""
     doubt, more = card.audit and card.audit.doubt, promise.more_needed or 0
+    more = max(more, card.to_audit)  # which the next step draws
     obstacle = doubt.sign if doubt and doubt.sign in _LAPSES else str(promise.obstacle)
     remedy = f"Audit about {more:,} {'more' if obstacle == 'too few' else 'random'} images."
     if more > card.left_to_audit:

@@ -18,12 +18,14 @@ from twinlens.questions.scorecard import (
     Measure,
     Metric,
     Mistake,
+    NextStep,
     Remark,
     Scorecard,
 )
 from twinlens.runs.summary import Advice
 
 _NAMES, _NAMED_MISTAKES, _NAMED_SHARES = 3, 2, 12
+_HIGH = 0.9  # a figure, which finer pictures can add little to
 _COSTLY = 0.1  # of the images, as false alarms that a --recall adds
 
 
@@ -136,7 +138,9 @@ def _quality(card: Scorecard) -> list[str]:
             said.append(f"The usual method gets {usual}{phrases.AGAINST[each.against_baseline]}.")
         said += _beside_the_test(card, each)
     said += [line.text for line in _findings(card, phrases.ON_THE_ESTIMATE, of_estimate=True)]
-    said += [line.text for line in _findings(card, phrases.CAVEATS)]
+    moot = phrases.NO_FIGURE if card.figures else ()
+    caveats = {remark: each for remark, each in phrases.CAVEATS.items() if remark not in moot}
+    said += [line.text for line in _findings(card, caveats)]
     if card.learning and card.learning.effect != "unclear" and card.signal != "absent":
         said.append(_learning(card, card.learning))
     said = [*(said or ["That is unknown."]), *_tuning(card)]
@@ -184,13 +188,16 @@ def _wrong(card: Scorecard) -> list[Line]:
     said = []
     if found := card.mistakes:
         among = images_of(found.basis, found.images)
-        if found.wrong:
+        if found.basis is Basis.HELD_OUT and card.has(Remark.CORRECTED):  # a count would differ
+            said.append(Line("It gets some of your examples wrong.", ("mistakes",)))
+        elif found.wrong:
             said.append(Line(f"It gets {found.wrong:,} of {among} wrong.", ("mistakes", "test")))
         else:
             said.append(Line(f"It gets none of {among} wrong. Rarer mistakes would not show."))
         said += [Line(_mistake(card, e)) for e in found.commonest[:_NAMED_MISTAKES] if e.count > 1]
     for each in card.figures:
-        for name, value in _worst_first(each)[:1]:
+        ranked = _worst_first(each)
+        for name, value in ranked[:1] if len({value for _, value in ranked}) > 1 else ():
             kind = each.metric.name.lower()
             said.append(Line(f"It does worst on {name}, where the {kind} is {value}.", [kind]))
     own = [each for each in card.findings if isinstance(each.remark, str)]
@@ -274,27 +281,32 @@ def _findings(card: Scorecard, table: phrases.Phrases, of_estimate: bool = False
 def _line(finding: Finding, phrase: str | Phrase) -> Line:
     phrase = Phrase(phrase) if isinstance(phrase, str) else phrase
     names = [each if isinstance(each, str) else phrase.name.format(*each) for each in finding.names]
-    text = phrase.text.format(number=finding.number, names=listed_briefly(names, _NAMES))
-    return Line(text, [phrase.section])
+    known = {"number": finding.number, "s_are": " is" if finding.number == 1 else "s are"}
+    return Line(phrase.text.format(**known, names=listed_briefly(names, _NAMES)), [phrase.section])
 
 
 def _advice(card: Scorecard) -> list[Advice]:
     """What mends a fault comes before the question's own steps, and no flag comes twice."""
     # Where the labels as a whole are in doubt, so are the faults that were found with them.
-    faults = [Remark.UNLIKE_ADDED] if card.signal in phrases.SIGNALS else phrases.REMEDIES
-    steps = [phrases.REMEDIES[each] for each in faults if card.has(each)]
+    faults = phrases.UNLIKE if card.signal in phrases.SIGNALS else phrases.REMEDIES
+    steps: list[Advice | tuple[str, ...]] = [phrases.REMEDIES[e] for e in faults if card.has(e)]
     for name, each in card.recall.items():
         if (each.false_alarms or 0) - (each.false_alarms_before or 0) > _COSTLY * card.images:
             less = f"--recall {shlex.quote(f'{name}=RATE')}"
             steps.insert(0, Advice(phrases.COSTLY_RECALL, "refit", less))
     total = card.to_audit + (card.audit.images if card.audit else 0)  # which names its table
     known = {"count": card.to_audit, "total": total, "loss": card.lost_detail}
+    form = "a table of path and label" if card.auditable else "masks"
+    known["examples"] = f"{form}, with a few each of {listed_briefly([*card.classes])}"
+    is_high = any((e.value or 0) >= _HIGH for e in card.figures if e.metric == card.leading[-1])
+    for own in sorted(card.steps, key=lambda step: is_high and step is NextStep.TILE):
+        steps.append(own if isinstance(own, Advice) else phrases.STEPS[own])
     by_command: dict[tuple[str, str], Advice] = {}
-    for step in (*steps, *card.steps):
+    for step in steps:
         if not isinstance(step, Advice):
-            step = Advice(*(each.format_map(known) for each in phrases.STEPS[step]))
+            step = Advice(*(each.format_map(known) for each in step))
         by_command.setdefault((step.verb or step.text, step.arguments.partition(" ")[0]), step)
-    return list(by_command.values())
+    return [e for e in by_command.values() if not (e.verb == "label" and card.is_all_answered)]
 
 
 def _shares(card: Scorecard) -> list[str]:

@@ -117,7 +117,7 @@ class StatedPromise:
     """A promise, whether or not it could be made."""
 
     asked: float
-    obstacle: str | None  # an `Obstacle`, or "not random"
+    obstacle: str | None  # an `Obstacle`, "not random" or "few groups"
     confidence: float | None
     more_needed: int | None  # audited images
 
@@ -171,6 +171,7 @@ class Remark(Enum):
     MOSTLY_ANOMALOUS = auto()
     NEAR_THRESHOLD = auto()
     UNLIKE_ADDED = auto()
+    UNLIKE_UNAUDITED = auto()
     # How it was done
     FOLDS = auto()
     UNSEEN_LABELS = auto()
@@ -202,13 +203,13 @@ class NextStep(Enum):
     ADD_LABELS = auto()
     CHECK_IMAGES = auto()
     ADD_GOOD = auto()
-    TEACH_UNLIKE = auto()
     MARK = auto()
     ENLARGE = auto()
     TILE = auto()
     TEST = auto()
     AUDIT = auto()
     AUDIT_MORE = auto()
+    SETTLE_AUDIT = auto()
     ASK_FOR_REVIEW = auto()
     REVIEW = auto()
     PREDICT = auto()
@@ -249,6 +250,7 @@ class Scorecard:
     max_error: ErrorPromise | None = None
     recall: Mapping[str, RecallPromise] = field(default_factory=dict)  # by class
     auditable: int = 0  # images that an audit can draw from
+    is_all_answered: bool = False  # no image is left to label
     to_audit: int = 0  # images, for `NextStep.AUDIT` and `NextStep.AUDIT_MORE`
 
     image_size: tuple[int, int] | None = None  # the usual one
@@ -289,6 +291,10 @@ class Scorecard:
     @property
     def promises(self) -> list[StatedPromise]:
         return [*self.recall.values(), *filter(None, [self.max_error])]
+
+    @property
+    def audit_holds(self) -> bool:
+        return self.audit is not None and not (self.audit.doubt or self.audit.unasked)
 
     @property
     def left_to_audit(self) -> int:

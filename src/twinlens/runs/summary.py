@@ -87,8 +87,9 @@ def settings_in_use(run: Run) -> Flags:
     return run.flags() if isinstance(run, FitRun) else run.record.resolved
 
 
-def repeating_commands(run: FitRun, is_tuned: bool) -> list[str]:
-    """The `fit` that makes every automatic choice explicit, and what only later verbs take."""
+def repeating_commands(run: FitRun, is_tuned: bool, is_audited: bool = False) -> list[str]:
+    """The `fit` that makes every automatic choice explicit, and what only later verbs take. An
+    audit that no longer holds is left out, since a new run would take it for a fresh one."""
     settings, asking = run.flags(), example_flags(QuestionFlags)
     flags = {e.name: settings[e.name] for e in asking if settings[e.name] != e.default}
     tuning = ("tuning_steps", "tuning_size") if is_tuned else ()
@@ -102,7 +103,7 @@ def repeating_commands(run: FitRun, is_tuned: bool) -> list[str]:
     said, later = run.said, [["add", "NEW", *run.record.added]] * bool(run.record.added)
     audit = table_of(run, "audit") if "audit" in said.exports else settings["audit"]
     recall = [f"{name}={rate}" for name, rate in said.wishes.recall.items()]
-    asked = ["--audit", str(audit)] * bool(said.audit and audit)
+    asked = ["--audit", str(audit)] * bool(is_audited and audit)
     asked += ["--max-error", str(said.wishes.max_error)] * bool(said.wishes.max_error)
     asked += ["--recall", *recall] * bool(recall)
     later += [["refit", "NEW", *asked]] * bool(asked)

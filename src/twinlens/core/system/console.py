@@ -52,7 +52,7 @@ def listed_briefly(names: Sequence[str], most: int = 8) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{('es' if noun.endswith('s') else 's') * (count != 1)}"
 
 
 def percent(share: float, digits: int = 0) -> str:

@@ -75,9 +75,9 @@ def require_own_predictions(
     for path, confidence in given.items():
         if confidence != own.get(path) and matcher.in_set(path) and not matcher.from_table(path):
             raise InputError(
-                f"{table} holds predictions, and that for {path} is not the run's, so it may be "
-                f"about another image of that name. {_SAVE_THERE} Or remove the confidence column, "
-                "if they are the run's own."
+                f"{table} holds predictions, and no confidence shows that the one for {path} is "
+                f"the run's, so it may be about another image of that name. {_SAVE_THERE} Or keep "
+                "only the rows that you checked, without the confidence column."
             )
 
 

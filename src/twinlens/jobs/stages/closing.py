@@ -23,7 +23,7 @@ def closing_lines(summary: Summary, run: Path, timing: bool = True) -> str:
         lines += [f"       {advice.command(run)}"] if advice.verb else []
     lines += ["", *verdict.shares, ""] if verdict.shares else [""]
     if recap.skipped:
-        lines.append(f"{recap.skipped:,} files were skipped; {run / 'skipped.csv'} says why.")
+        lines.append(f"Skipped {counted(recap.skipped, 'file')}; {run / 'skipped.csv'} says why.")
     lines += [_timing_line(recap), *recap.notices] if timing else []
     if recap.labels is not None:
         lines.append(f"Predictions  {run / 'predictions.csv'}")

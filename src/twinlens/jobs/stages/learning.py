@@ -67,7 +67,7 @@ def prepare(
         raise InputError(f"All the images are copies of {images[0].name}. Give images that differ.")
     require_others(len(keys & held_out), len(keys))
     if (copies := len(readable.images) - len(keys)) and not run.record.fingerprint:
-        console.say(f"{copies:,} images are exact copies of others, and get the same answers.")
+        console.say(f"Exact copies of other images get the same answers: {copies:,} here.")
     is_new = not run.record.reached("prepared")
     run.adopt(readable, prepared.facts, prepared.fingerprint, held_out)
     if is_new and distributed.is_first() and run.log.steps:  # of the run that this one replaces

@@ -16,6 +16,7 @@ from twinlens.pages.wording import worded
 from twinlens.questions.base import Question
 from twinlens.questions.results import Table
 from twinlens.questions.scorecard import Finding, Remark, Scorecard
+from twinlens.questions.shared.splitting import are_one_picture
 from twinlens.runs.describing import population_of
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet
@@ -35,6 +36,7 @@ def publish(
     copies = len(run.manifest.own) - len(run.manifest.own_id)
     findings = [*card.findings, *[Finding(Remark.COPIES, copies)] * bool(copies)]
     findings += [Finding(Remark.FLATTERED)] * run.plan.start_saw_labels
+    findings += [Finding(Remark.SAME_PICTURE)] * (card.images > 1 and are_one_picture(points))
     card = replace(card, findings=findings)
     if run.record.added and results.predictions:
         card, table = _with_unlike(run, card, results.predictions)
@@ -77,6 +79,8 @@ def _with_unlike(run: FitRun, card: Scorecard, table: Table) -> tuple[Scorecard,
             card = replace(card, max_error=replace(card.max_error, review=count))
     if changed := [each for each in run.unlike if each.how]:
         how = dict.fromkeys(word for each in changed for word in each.how)
-        finding = Finding(Remark.UNLIKE_ADDED, sum(len(each.ids) for each in changed), [*how])
+        is_due = card.to_audit and not run.has_changed
+        remark = Remark.UNLIKE_UNAUDITED if is_due else Remark.UNLIKE_ADDED
+        finding = Finding(remark, sum(len(each.ids) for each in changed), [*how])
         card = replace(card, findings=[*card.findings, finding])
     return card, ([*header, UNLIKE], rows)

@@ -135,10 +135,11 @@ def assess(
     choice = choose(spaces, risks, keep, held_out_in(validations))
     found = _classified(Assessment(choice, validations=validations), spaces, known)
     assert found.classification is not None
-    if estimate := found.classification.estimate:
+    if (estimate := found.classification.estimate) and (stated := found.classification.accuracy):
         groups = known.with_finders(spaces[START]).groups, joined.groups
         before, after = (np.bincount(each)[each] for each in groups)
-        signal = find_signal(spaces[choice.kept], joined, estimate, validations[START].baseline)
+        baseline, at_best = validations[START].baseline, stated.interval[1]
+        signal = find_signal(spaces[choice.kept], joined, estimate, baseline, at_best)
         found = replace(
             found, signal=signal, near_copies=int((after > before).sum()), all_alike=all_alike
         )

@@ -37,11 +37,12 @@ _CONFUSED_SHARE = 0.1  # of the smaller class's links
 
 
 def find_signal(
-    space: Space, known: LabelIndex, estimate: Estimate, baseline: Estimate
+    space: Space, known: LabelIndex, estimate: Estimate, baseline: Estimate, at_best: float
 ) -> Signal | None:
     """None if there are too few labels for any arrangement of them to stand out.
 
     "absent" takes no hint of a signal, and enough labels to rule out even a middling classifier.
+    `at_best` is the upper end of the stated interval.
     """
     embeddings = side_by_side(space.parts, known.rows)
     if np.ptp(embeddings, axis=0).max() <= _ROUNDING * np.abs(embeddings).max():
@@ -54,14 +55,16 @@ def find_signal(
     by_shuffling = _odds_of_shuffling(space, known)
     if by_shuffling <= max(_FOUND_LEVEL, 2.5 * math.exp(-ways)):
         return "found"
-    chance = 1 / len(np.unique(estimate.held_out.targets))
-    accuracy, count = estimate.weighted(np.ones(len(known.classes)))
-    at_best = wilson(max(accuracy, chance), count, _ONE_SIDED_95)[1]
+    targets = estimate.held_out.targets
+    chance, commonest = 1 / len(np.unique(targets)), np.bincount(targets).max() / len(targets)
+    balanced, count = estimate.weighted(np.ones(len(known.classes)))
+    ends = (wilson(max(balanced, chance), count, _ONE_SIDED_95)[1], chance), (at_best, commonest)
+    may_be_middling = any(end >= guess + _MIDDLING * (1 - guess) for end, guess in ends)
     has_hint = (
         min(by_shuffling, *(_odds_of_guessing(e.scores) for e in (estimate, baseline)))
         < _HINT_LEVEL
     )
-    return "unproven" if has_hint or at_best >= chance + _MIDDLING * (1 - chance) else "absent"
+    return "unproven" if has_hint or may_be_middling else "absent"
 
 
 def beats_guessing(scores: Scores) -> bool:

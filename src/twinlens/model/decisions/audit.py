@@ -93,6 +93,12 @@ class Audit:
         order = np.argsort(np.concatenate([fold.members for fold in self.folds]))
         return np.concatenate(of_folds)[order]
 
+    def if_the_rest_are_right(self, rule: Rule) -> Self:
+        """Once those that were passed over have an answer."""
+        truth = np.where(self.answered[:, None], self.truth, self.judged(rule).said)
+        answered, earlier = np.ones(len(truth), bool), int(self.answered.sum())
+        return replace(self, truth=truth, answered=answered, earlier=earlier)
+
     def judged(self, rule: Rule) -> Judged:
         found = Judged.of(rule, self.probabilities, self.truth)
         return replace(found, said=found.said & self.asked)

@@ -71,7 +71,7 @@ def write_fit_report(
         words=worded(_without_paths(card)) if is_private(run) else words,
         page_images=images,
         maps=_maps(run, points, laid_out, kinds, marks),
-        commands=repeating_commands(run, card.tuning is not None),
+        commands=repeating_commands(run, card.tuning is not None, card.audit_holds),
         views=_views(run, points, images) if run.record.training.steps else [],
         prototypes=_prototypes(run, points, colouring),
         sections=sections,

@@ -71,6 +71,7 @@ def without_labels(run: FitRun, decision: Decision) -> Results:
 
 
 def results_of(fitted: ClassOutcome) -> Results:
+    fitted = _without_changed(fitted)
     found, known, result = fitted.assessment, fitted.known, fitted.assessment.classification
     assert result is not None
     sizes = np.bincount(result.predicted, minlength=len(known.classes))
@@ -89,9 +90,18 @@ def results_of(fitted: ClassOutcome) -> Results:
     return replace(results, exhibits=exhibits)
 
 
+def _without_changed(fitted: ClassOutcome) -> ClassOutcome:
+    """Added images that are far from the labels for being darker, say, are no missing class."""
+    run, found, images = fitted.run, fitted.assessment, fitted.points.images
+    keys = {run.manifest.entries[at].image.key for e in run.unlike if e.how for at in e.ids}
+    groups = [each for each in found.unreached.groups if images[each.examples[0]].key not in keys]
+    unreached = replace(found.unreached, groups=groups)
+    return replace(fitted, assessment=replace(found, unreached=unreached))
+
+
 def _scorecard(outcome: ClassOutcome) -> Scorecard:
     run, test = outcome.run, outcome.test
-    card = outcome.scorecard("{:,} images sorted into {:,} classes.")
+    card = outcome.scorecard("{} sorted into {}.")
     card = with_assessment(card, outcome.assessment, outcome.known, run.control)
     audits = [each for each in outcome.evidence if each.basis is Basis.AUDIT]
     measures = [*card.measures, *(each for audit in audits for each in audit.measures())]

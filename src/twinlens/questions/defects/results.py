@@ -37,7 +37,7 @@ _FALSE_ALARMS = Metric(
 _AT_MOST = replace(
     _FALSE_ALARMS,
     name="False alarms, up to",
-    claim="It wrongly rejects up to about {} of good images",
+    claim="It wrongly rejects about {} of good images, on a cautious count",
     source="a check of your good examples and the unlabelled images",
 )
 _CAUGHT = Metric("caught", "Defects caught", "It catches {} of the defects", "defective")
@@ -137,7 +137,7 @@ def _with_answers(work: PatchWork) -> PatchWork:
 def _steps(card: Scorecard) -> list[NextStep]:
     """Finer pictures show more defects, but they do not calm false alarms."""
     alarms = card.stated(card.leading[0])
-    is_jumpy = bool(alarms and (alarms.value or 0) > _TOO_MANY)
+    is_jumpy = alarms and (alarms.value or 0) > _TOO_MANY and card.classes[ANOMALOUS].predicted
     steps = {NextStep.ADD_GOOD: is_jumpy, NextStep.TILE: card.lost_detail}
     first = [step for step, applies in steps.items() if applies]
     return [*first, *audit_steps(card), NextStep.CHECK_IMAGES, NextStep.PREDICT_MAPS]

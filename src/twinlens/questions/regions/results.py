@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from pydantic import JsonValue
 
-from twinlens.core.system.console import percent
+from twinlens.core.system.console import counted, percent
 from twinlens.data.marks.marks import Legend, hex_colour
 from twinlens.model.patches.gallery import Gallery
 from twinlens.model.prediction import Prediction, RegionPrediction
@@ -96,7 +96,7 @@ def _scorecard(outcome: RegionOutcome, areas: dict[str, float]) -> Scorecard:
         each.name: ClassCount(int(np.count_nonzero(outcome.marked[:, at])), largest[each.name])
         for at, each in enumerate(legend)
     }
-    headline = f"{len(work.run.manifest.own):,} images divided into {len(classes):,} classes."
+    headline = f"{counted(len(work.run.manifest.own), 'image')} divided into {counted(len(classes), 'class')}."
     measures = [each for basis in compared for each in _measures(basis, compared[basis])]
     card = work.scorecard(headline, measures, _IOU)
     findings = {Finding(Remark.TOO_FEW_MASKS): True}

@@ -52,6 +52,7 @@ from twinlens.runs.examples import Example, NamedAnswers
 from twinlens.runs.points import PointSet
 
 _MOST_PASSED_OVER = 0.1
+_CROWDED = 0.5  # an audited image's worth, in independent trials
 EXAMPLE_ERROR = 0.05  # for `NextStep.ASK_FOR_REVIEW`
 _REVIEW = Metric("review", "Marked for review", spelling=",")
 _UNREVIEWED = Metric("error_without_review", "Wrong without review")
@@ -84,6 +85,7 @@ class AuditResult:
     counts: AuditSample | None
     answers: Audit | None  # if the sample seems random
     guesses: int  # among the examples
+    due: int = 0  # answers that a drawn audit awaits, and those that the promises take besides
 
     @property
     def evidence(self) -> Evidence | None:
@@ -110,6 +112,8 @@ def audit(
     """The head gets its decisions. `answer` gives what models that were never taught the sample
     say of it, and of some of the other images."""
     classes, rule, answers, counts = head.classes, Rule(head.exclusive), None, None
+    recall = {classes.index(name): share for name, share in examples.wishes.recall.items()}
+    wished, due = (rule, recall, examples.wishes.max_error), 0
     if sample := _among(points, examples, classes):
         answers, others = answer(sample)
         units = sample.splitter.scenes[np.isin(sample.splitter.rows, sample.rows)]
@@ -117,9 +121,12 @@ def audit(
         doubt = _lapse(examples) or _doubt(sample, answers, others, classes, rule)
         count, unasked = int(sample.answered.sum()), [*compress(classes, ~sample.asked)]
         counts = AuditSample(count, len(sample.rows) - count, doubt, unasked)
+        if doubt and not counts.seems_chosen:
+            hoped = decide(answers.if_the_rest_are_right(rule), *wished)
+            promises = filter(None, [*hoped.recall.values(), hoped.review])
+            due = counts.passed_over + max((e.more_needed or 0 for e in promises), default=0)
         answers = None if doubt else answers
-    recall = {classes.index(name): share for name, share in examples.wishes.recall.items()}
-    ruling = decide(answers, rule, recall, examples.wishes.max_error)
+    ruling = decide(answers, *wished)
 
     is_open = _answers(examples).open_array([each.answer for each in examples.known], classes)
     is_open &= sample.asked if sample else True
@@ -134,7 +141,7 @@ def audit(
     shown = found.evidence
     correction = Correction.of(shown.judged, shown.worth) if shown and rule.exclusive else None
     head.decisions = Decisions(ruling.rule, correction)
-    return found
+    return replace(found, due=due)
 
 
 def _among(points: PointSet, examples: Examples[Any], classes: Sequence[str]) -> Audited | None:
@@ -213,6 +220,7 @@ def with_decisions(
     sample, audit, ruling = audited.sample, audited.answers, audited.ruling
     names, pool, below = audited.classes, audited.pool, ruling.rule.review_below
     card = replace(card, audit=audited.counts, auditable=len(audited.points.rows))
+    card = replace(card, is_all_answered=not pool.unlabelled)
     by_basis = {each.basis: each for each in evidence}
     if audited.guesses:
         by_basis.pop(Basis.HELD_OUT, None)
@@ -237,7 +245,7 @@ def with_decisions(
         stated = _stated(ruling.review, audited, REVIEW_CONFIDENCE)
         card = replace(card, max_error=ErrorPromise(**vars(stated), review=review))
     card = replace(card, recall={names[k]: _recall(card, k, audited) for k in ruling.recall})
-    return replace(card, to_audit=_to_audit(card)), TradeOffs(best, below)
+    return replace(card, to_audit=_to_audit(card, audited.due)), TradeOffs(best, below)
 
 
 def _reviewed(test: Judged, below: float) -> list[Measure]:
@@ -251,7 +259,11 @@ def _reviewed(test: Judged, below: float) -> list[Measure]:
 
 
 def audit_steps(card: Scorecard) -> list[NextStep]:
-    if card.audit is None or not card.audit.tells:
+    if (audit := card.audit) and (
+        audit.unasked or (audit.doubt and audit.doubt.sign == "outdated")
+    ):
+        return [NextStep.SETTLE_AUDIT]
+    if audit is None or not audit.tells:
         return [NextStep.AUDIT] if card.to_audit else []
     review, interval = card.max_error, card.measured(Basis.AUDIT)[0].interval
     steps = {
@@ -262,21 +274,24 @@ def audit_steps(card: Scorecard) -> list[NextStep]:
     return [step for step, applies in steps.items() if applies]
 
 
-def _to_audit(card: Scorecard) -> int:
+def _to_audit(card: Scorecard, due: int) -> int:
     """For a first word, and for all the promises that could not be made."""
-    audit, least = card.audit, AUDIT_SIZE
-    if audit and audit.tells:
-        least = 0
-    elif audit and audit.doubt and not audit.seems_chosen:
-        least = audit.passed_over
-    more = [each.more_needed or 0 for each in card.promises if each.obstacle != "outdated"]
-    return min(max([least, *more]), card.left_to_audit)
+    if card.has(Remark.GUESSED_LABELS):  # beside which an audit proves nothing
+        return 0
+    least = 0 if card.audit and card.audit.tells else AUDIT_SIZE
+    more = [
+        e.more_needed or 0 for e in card.promises if e.obstacle not in ("outdated", "few groups")
+    ]
+    return min(due or max([least, *more]), card.left_to_audit)
 
 
 def _stated(promise: Promise, audited: AuditResult, confidence: float) -> StatedPromise:
     obstacle: str | None = promise.obstacle
     if audited.counts and (doubt := audited.counts.doubt):
         obstacle = "outdated" if doubt.sign == "outdated" else "not random"
+    elif obstacle == "too few" and audited.answers and audited.answers.worth() < _CROWDED:
+        is_beyond = (promise.more_needed or 0) > audited.pool.unlabelled
+        obstacle = "few groups" if is_beyond else obstacle
     confident = None if obstacle else confidence
     return StatedPromise(promise.asked, obstacle, confident, promise.more_needed)
 

@@ -70,8 +70,9 @@ class Evidence:
         elif ends := accuracy.interval:
             accuracy = replace(accuracy, interval=(ends[0], max(ends[1], self.at_best)))
         recall = self._by_class(RECALL, judged.said, judged.truth)
-        # The mean recall of tags is no accuracy, and is not stated as one.
-        metric = BALANCED_ACCURACY if self.exclusive else replace(BALANCED_ACCURACY, name="")
+        # The mean recall of tags is no accuracy, and one of untypical labels no fair figure.
+        is_stated = self.exclusive and not (held and held.is_corrected)
+        metric = BALANCED_ACCURACY if is_stated else replace(BALANCED_ACCURACY, name="")
         balanced = Measure(metric, self.basis, recall.images, mean_of(recall.by_class.values()))
         if plain := self.plain:
             found = self._compared(plain.right, judged.right)

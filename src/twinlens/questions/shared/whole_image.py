@@ -9,6 +9,7 @@ import numpy as np
 from twinlens.core.settings.fit import FitSettings
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.settings.refit import START, Kept
+from twinlens.core.system.console import counted
 from twinlens.data.datasets.sources import ImageRef
 from twinlens.data.tables.class_names import renamings, vetted_names
 from twinlens.encoders.encoder import Encoder
@@ -56,7 +57,7 @@ from twinlens.questions.shared.auditing import (
     with_decisions,
 )
 from twinlens.questions.shared.evidence import Evidence
-from twinlens.questions.shared.splitting import are_one_picture, groups_of
+from twinlens.questions.shared.splitting import groups_of
 from twinlens.runs.examples import Answer, Example, NamedAnswers
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet, load_points
@@ -241,14 +242,15 @@ class WholeImageOutcome:
         return replace(self, evidence=[*self.evidence, found])
 
     def scorecard(self, headline: str) -> Scorecard:
-        """`headline` has {} for the number of images, and for that of the classes or tags."""
+        """`headline` has {} for the images, and for the classes or tags."""
         card, choice = blank_scorecard(self.run, self.choice.kept), self.choice
+        names, kind = self.head.classes, "class" if self.head.exclusive else "tag"
         tuning = [self.test.gain(choice.untuned.kept, choice.tuned)] if self.test else []
         if choice.comparison:
             tuning.append(Gain(Basis.HELD_OUT, choice.labels, **vars(choice.comparison)))
         return replace(
             card,
-            headline=headline.format(card.images, len(self.head.classes)),
+            headline=headline.format(counted(card.images, "image"), counted(len(names), kind)),
             examples=len(self.taught.rows),
             tuning=list(filter(None, tuning)) if choice.tuned else None,
             audit=self.audit.counts,
@@ -260,7 +262,6 @@ class WholeImageOutcome:
         remarks = {
             Remark.CORRECTED: any(e.accuracy and e.accuracy.is_corrected for e in self.evidence),
             Remark.UNCHECKED_CONFIDENCE: not self.head.gives_confidence,
-            Remark.SAME_PICTURE: are_one_picture(self.points),
         }
         findings = [*card.findings, *(Finding(key) for key, applies in remarks.items() if applies)]
         card = replace(card, classes=classes, findings=findings)
@@ -288,7 +289,7 @@ def _steps(card: Scorecard) -> list[NextStep]:
         return [NextStep.CHECK_LABELS, *enlarge]
     improve, audit = [NextStep.LABEL, NextStep.ADD_LABELS, *enlarge], audit_steps(card)
     is_weak = all((each.value or 0) < _WEAK for each in card.figures) and not card.promises
-    check = [NextStep.CHECK_LABELS] * (card.signal == "unproven")
+    check = [NextStep.LABEL, NextStep.CHECK_LABELS] * (card.signal == "unproven")
     return [*check, *(improve + audit if is_weak else audit + improve), NextStep.PREDICT]
 
 

@@ -224,7 +224,7 @@ def _audit(source: ExampleSource[TagSet], known: Sequence[str]) -> list[Labelled
 
 
 def _scorecard(outcome: TagOutcome) -> Scorecard:
-    card, known = outcome.scorecard("{:,} images, with up to {:,} tags each."), outcome.known
+    card, known = outcome.scorecard("{}, with up to {} each."), outcome.known
     trials = [each for each in outcome.evidence if each.basis in card.bases]
     findings = [Finding(known.why_no_figure)]
     if trials:
