@@ -1,7 +1,6 @@
 """Give a finished run more images."""
 
 import os
-import shlex
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import compress
@@ -70,15 +69,16 @@ def run(settings: AddSettings) -> Addition:
                 fitted.save_manifest()
             summary = read_summary(fitted)
         if comparison and comparison.how:
-            console.warn(f"{comparison.text} {_remedy(fitted, settings)}")
+            console.warn(comparison.text + _new_fit(fitted, settings) * fitted.has_changed)
         if (
             added
             and fitted.said.audit
             and (due := len(fitted.said.audited) - len(fitted.said.audit))
         ):
             console.warn(
-                f"The audit is a sample of all the run's images, so {due:,} more now await an "
-                "answer, and count against its promises. twinlens suggest --audit lists them."
+                f"The audit samples all the run's images, so it now lacks "
+                f"{console.counted(due, 'answer')}. That counts against its promises until you "
+                "answer what twinlens suggest --audit lists."
             )
     unlike = bool(comparison and comparison.how)
     return Addition(len(added), arrivals.known, len(arrivals.skipped), unlike, summary)
@@ -138,18 +138,21 @@ def _note(
     kept = [skipped[name] for name in sorted(skipped.keys() - names)]
     fitted.record = replace(record, skipped=kept, added=list(sources))
     if comparison and (ids := [*compress(added, comparison.unlike)]):
-        fitted.record.unlike = [*record.unlike, Unlike(ids, comparison.how)]
+        # One change may arrive an image at a time.
+        pending = {at for each in fitted.unlike for at in each.ids}
+        same = [e for e in record.unlike if e.how == comparison.how and pending & {*e.ids}]
+        joined = Unlike([*(at for each in same for at in each.ids), *ids], comparison.how)
+        fitted.record.unlike = [*(each for each in record.unlike if each not in same), joined]
 
 
-def _remedy(fitted: FitRun, settings: AddSettings) -> str:
-    record, folder = fitted.record, os.fspath(settings.run)
-    remedy = f"Give it examples of them:\n  twinlens refit {shlex.quote(folder)} --add EXAMPLES"
-    if isinstance(question_named(record.question), Labellable):
-        first = [absolute_path(fitted.recorded_path(each)) for each in record.given.images]
-        flags = {name: record.settings.get(name) for name in ("bands", "value_range")}
-        if fitted.said.teach:
-            flags |= {name: True for name, value in record.asked.flags.items() if value is True}
-            flags[source_flag(record.question)] = folder
-        command = spelled_command("fit", list(dict.fromkeys(first + record.added)), "NEW", flags)
-        remedy = f"Label some of them. To adapt to them too, fit a new run:\n  {command}"
-    return remedy
+def _new_fit(fitted: FitRun, settings: AddSettings) -> str:
+    """The closing lines say what to do with this run."""
+    if not isinstance(question_named((record := fitted.record).question), Labellable):
+        return ""
+    first = [absolute_path(fitted.recorded_path(each)) for each in record.given.images]
+    flags = {name: record.settings.get(name) for name in ("bands", "value_range")}
+    if fitted.said.teach:
+        flags |= {name: True for name, value in record.asked.flags.items() if value is True}
+        flags[source_flag(record.question)] = os.fspath(settings.run)
+    command = spelled_command("fit", list(dict.fromkeys(first + record.added)), "NEW", flags)
+    return f" If examples of them are not enough, a new run learns from them too:\n  {command}"

@@ -31,7 +31,7 @@ from twinlens.model.image_folders import (
     require_usable_folder,
 )
 from twinlens.model.loading import load
-from twinlens.model.model import Model, answers_of, reads_as_audited
+from twinlens.model.model import Model, answers_of, population_in, reads_as_audited
 from twinlens.model.prediction import (
     BasePrediction,
     Prediction,
@@ -64,10 +64,11 @@ def _work(settings: PredictSettings) -> list[BasePrediction]:
         _require_destinations(model.require_head(), settings)
     root, images, answers = _predicted(model, settings)
     predictions, comparison = [each.prediction for each in answers], None
-    if model.population is None:
-        console.say("This model cannot tell whether the images have changed. A refit mends that.")
+    if (population := population_in(model, settings.tile)) is None:
+        why = "in another --tile than its own" if model.population else "until it has had a refit"
+        console.say(f"This model cannot tell whether the images have changed {why}.")
     else:
-        comparison = model.population.compare([each.deviations for each in answers])
+        comparison = population.compare([each.deviations for each in answers])
         predictions = comparison.marked(predictions)
     labelled = [each for each in predictions if isinstance(each, Prediction)]
     _tell_marks(predictions)
@@ -149,10 +150,11 @@ def _require_destinations(head: Head, settings: PredictSettings) -> None:
 
 
 def _tell_marks(predictions: list[BasePrediction]) -> None:
+    images = console.counted(len(predictions), "image")
     if marked := [each.review for each in predictions if isinstance(each, ReviewedPrediction)]:
-        console.say(f"{sum(marked):,} of {len(marked):,} images are marked for review.")
+        console.say(f"Marked for review: {sum(marked):,} of {images}.")
     if count := sum(bool(each.unlike) for each in predictions):
-        console.say(f"{count:,} of {len(predictions):,} images are marked unlike the model's own.")
+        console.say(f"Marked unlike those that the model was made from: {count:,} of {images}.")
 
 
 def _recovery(model: Model, settings: PredictSettings) -> str:
@@ -161,7 +163,8 @@ def _recovery(model: Model, settings: PredictSettings) -> str:
     images = shlex.join(map(os.fspath, as_paths(settings.images)))
     lines = [
         "If that was not meant, check the lamp, the lens and the camera's settings. Otherwise add "
-        f"them to {'the run' if is_run else 'the run that made this model'}, with a few examples:",
+        f"them to {'the run' if is_run else 'the run that made this model'}, and give a few of "
+        "each class as EXAMPLES, in the form of its first ones:",
         f"  twinlens add {run} {images}",
         f"  twinlens refit {run} --add EXAMPLES",
     ]

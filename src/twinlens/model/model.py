@@ -133,9 +133,9 @@ class Model:
         """
         found = list(self._answered(images, probabilities, tile, False))
         predictions = [each.prediction for each in found]
-        if self.population is None:
+        if (population := population_in(self, tile)) is None:
             return predictions
-        comparison = self.population.compare([each.deviations for each in found])
+        comparison = population.compare([each.deviations for each in found])
         if comparison.how:
             console.warn(comparison.text)
         return comparison.marked(predictions)
@@ -151,9 +151,9 @@ class Model:
         """
 
         def alone(each: Any) -> tuple[Prediction, np.ndarray]:
-            if self.population is None:
+            if (population := population_in(self, tile)) is None:
                 return each.prediction, each.drawn
-            return self.population.compare(each.deviations).marked([each.prediction])[0], each.drawn
+            return population.compare(each.deviations).marked([each.prediction])[0], each.drawn
 
         return map(alone, self._answered(images, probabilities, tile, True))
 
@@ -222,6 +222,11 @@ class Model:
 def reads_as_audited(model: Model, tile: int | None = None) -> bool:
     """In int8 or in other tiles it answers otherwise, and so keeps none of the audit's promises."""
     return model.precision != "int8" and tile in (None, model.tile)
+
+
+def population_in(model: Model, tile: int | None) -> Population | None:
+    """In other tiles every image looks changed."""
+    return model.population if tile in (None, model.tile) else None
 
 
 def reader_of(

@@ -6,7 +6,6 @@ another mix of classes changes nothing, and another lamp moves every image the s
 """
 
 from collections.abc import Mapping, Sequence
-from itertools import compress
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -14,7 +13,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from twinlens.core.system.console import counted
 from twinlens.model.measures import MEASURES, Measure
 from twinlens.model.prediction import Kind, with_unlike
 
@@ -38,12 +36,10 @@ class Comparison(NamedTuple):
 
     @property
     def text(self) -> str:
-        count, how = int(self.unlike.sum()), ", ".join(self.how)
-        how = " and ".join(how.rsplit(", ", 1))
+        subject = "The image is" if len(self.unlike) == 1 else "The images have changed: many are"
         return (
-            f"The images have changed: {count:,} of {counted(len(self.unlike), 'image')} "
-            f"{'is' if count == 1 else 'are'} {how} than those that the model was made from. So "
-            "its accuracy, promises and corrected shares do not hold for them."
+            f"{subject} {' and '.join(self.how)} than those that the model was made from. So its "
+            "accuracy, promises and corrected shares do not hold here."
         )
 
     def marked(self, predictions: Sequence[Kind]) -> list[Kind]:
@@ -113,9 +109,10 @@ class Population(nn.Module):
         return odd | shifted | (odd.float().mean(dim=0) > _NEARLY_ALL)
 
     def compare(self, deviations: np.ndarray | Sequence[np.ndarray]) -> Comparison:
-        signs = self.signs(torch.from_numpy(np.array(deviations)).view(-1, len(_ASPECTS))).numpy()
-        unlike, counts = signs.sum(axis=1) > 0, signs.sum(axis=0)
-        how = [*compress(_NAMES, 2 * counts >= counts.max())]
+        given = torch.from_numpy(np.array(deviations)).view(-1, len(_ASPECTS))
+        signs, sizes = self.signs(given).numpy(), given.abs().repeat_interleave(2, dim=1).numpy()
+        unlike, totals = signs.any(axis=1), (signs * sizes).sum(axis=0)
+        how = [_NAMES[at] for at in np.argsort(-totals)[:2] if 2 * totals[at] >= totals.max()]
         return Comparison(unlike, how if has_changed(unlike) else [])
 
     def _differences(self, looks: Tensor, skip: int = 0) -> Tensor:

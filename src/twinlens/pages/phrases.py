@@ -144,12 +144,12 @@ CAVEATS: Phrases = {
     Remark.FLATTERED: FLATTERED,
 }
 NO_FIGURE = Remark.CHOSEN_LABELS, Remark.TOO_FEW_LABELS, Remark.TOO_FEW_GROUPS
-UNLIKE = Remark.UNLIKE_ADDED, Remark.UNLIKE_UNAUDITED
+UNLIKE = Remark.UNLIKE_ADDED, Remark.UNLIKE_UNAUDITED, Remark.UNLIKE_UNCOVERED
 FAULTS: Phrases = {
     **dict.fromkeys(
         UNLIKE,
-        "{number:,} added image{s_are} unlike the others ({names}). The figures and promises say "
-        "nothing of such images, which are marked unlike in predictions.csv.",
+        "{number:,} added images are marked unlike the others ({names}) in predictions.csv. The "
+        "figures and promises say nothing of such images.",
     ),
     Remark.NEAR_THRESHOLD: "{number:,} image{s_are} too close to call, and marked for review. "
     "Look there first for defects that it missed.",
@@ -252,6 +252,10 @@ REMEDIES: dict[Remark, tuple[str, ...]] = {  # the most urgent first
         *("refit", "--add EXAMPLES"),
     ),
     Remark.UNLIKE_UNAUDITED: ("Audit the added images, which it lists first.", *_AUDIT),
+    Remark.UNLIKE_UNCOVERED: (
+        "The audit has too few of the changed images, or lacks a class among them. Add more.",
+        *("add", "MORE_OF_THEM"),
+    ),
     Remark.GUESSED_LABELS: ("Check the guesses, or measure it on a test.", "refit", "--test TEST"),
     Remark.DOUBTFUL_GOOD: (
         "Remove or relabel any good example that has a defect.",

@@ -172,6 +172,7 @@ class Remark(Enum):
     NEAR_THRESHOLD = auto()
     UNLIKE_ADDED = auto()
     UNLIKE_UNAUDITED = auto()
+    UNLIKE_UNCOVERED = auto()
     # How it was done
     FOLDS = auto()
     UNSEEN_LABELS = auto()

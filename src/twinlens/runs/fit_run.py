@@ -1,7 +1,7 @@
 """A run of `fit`: its encoders, and their embeddings of its images."""
 
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -28,13 +28,15 @@ from twinlens.model.model import Branch, Model
 from twinlens.model.spaces.by_encoder import ENCODERS_OF, SpaceName
 from twinlens.model.store import read_model, save_model
 from twinlens.runs.examples import Example
+from twinlens.runs.said import keyed
 from twinlens.runs.record import Flags, RunEncoder, Unlike
 from twinlens.runs.run import Run
 from twinlens.training.adapt.plan import FitPlan
 from twinlens.training.state import Checkpoints
 from twinlens.training.tune.account import Account
 
-_FEWEST_OF_UNLIKE = 4  # answers, from which the run knows a changed batch
+_FEWEST_OF_UNLIKE = 4  # images that make a changed batch, and answers from which the run knows it
+_COVERED = 0.75  # of the classes, among those answers
 
 
 class FitRun(Run):
@@ -95,9 +97,19 @@ class FitRun(Run):
 
     @property
     def unlike(self) -> list[Unlike]:
-        """What its figures do not speak for: the audit, or else the examples, have too few."""
-        answered = [each for each in self.said.audited if each.answer is not None]
-        return self._unlike_without(answered or self.said.train)
+        """What its figures do not speak for: odd images that have no answer, and changed batches
+        that the audit, or else the examples, do not cover."""
+        said, found = self.said, []
+        answers, known = keyed(e for e in said.audited if e.answer is not None), keyed(said.known)
+        answers = answers or said.teach
+        for own, how in self._unlike_batches():
+            # Good parts under a new lamp do not show how defects look under it.
+            some = [answers[key] for key in own if key in answers]
+            shown, names = {*said.names(some)}, {*said.names(answers.values())}
+            is_covered = len(some) >= _FEWEST_OF_UNLIKE and len(shown) >= _COVERED * len(names)
+            if not (how and is_covered and names & said.wishes.recall.keys() <= shown):
+                found.append(Unlike([at for key, at in own.items() if how or key not in known], how))
+        return found
 
     @property
     def unlike_images(self) -> list[ImageRef]:
@@ -106,17 +118,15 @@ class FitRun(Run):
     @property
     def has_changed(self) -> bool:
         """Whether a changed batch was added, and the user has yet to look at it."""
-        return any(each.how for each in self._unlike_without(self.said.known))
+        known, batches = keyed(self.said.known).keys(), self._unlike_batches()
+        return any(how and len(known & own.keys()) < _FEWEST_OF_UNLIKE for own, how in batches)
 
-    def _unlike_without(self, answers: Sequence[Example[Any]]) -> list[Unlike]:
-        known, entries = {each.image.key for each in answers}, self.manifest.entries
-        found = []
+    def _unlike_batches(self) -> Iterator[tuple[dict[str, int], list[str]]]:
+        """The ids by key, and how they differ. A stray black frame is odd, and no change."""
         for each in self.record.unlike:
-            own = [at for at in each.ids if entries[at].image.key in self.manifest.own_id]
-            left = [at for at in own if entries[at].image.key not in known]
-            if left and len(own) - len(left) < _FEWEST_OF_UNLIKE:
-                found.append(replace(each, ids=left))
-        return found
+            own = {self.manifest.entries[at].image.key: at for at in each.ids}
+            own = {key: at for key, at in own.items() if key in self.manifest.own_id}
+            yield own, each.how if len(own) >= _FEWEST_OF_UNLIKE else []
 
     def add_encoder(self, entry: RunEncoder, encoder: Encoder | None = None) -> None:
         if encoder is not None and distributed.is_first():

@@ -20,6 +20,7 @@ from twinlens.questions.shared.splitting import are_one_picture
 from twinlens.runs.describing import population_of
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet
+from twinlens.runs.said import keyed
 from twinlens.runs.summary import Summary
 
 
@@ -68,19 +69,20 @@ def publish(
 def _with_unlike(run: FitRun, card: Scorecard, table: Table) -> tuple[Scorecard, Table]:
     """Of a run that has grown. Its unlike images are marked, also for review."""
     keys, (header, given) = {image.key for image in run.unlike_images}, table
-    names = {image.name for image in run.manifest.own if image.key in keys}
-    rows = [[*row, table_cell(row[0] in names)] for row in given]
+    key_of = {image.name: image.key for image in run.manifest.own if image.key in keys}
+    rows, known = [[*row, table_cell(row[0] in key_of)] for row in given], keyed(run.said.known)
     if "review" in header:
         at, marked = header.index("review"), table_cell(True)
-        for row in (row for row in rows if row[0] in names):
+        for row in (row for row in rows if row[0] in key_of and key_of[row[0]] not in known):
             row[at] = marked
         if card.max_error:
             count = sum(row[at] == marked for row in rows)
             card = replace(card, max_error=replace(card.max_error, review=count))
     if changed := [each for each in run.unlike if each.how]:
         how = dict.fromkeys(word for each in changed for word in each.how)
-        is_due = card.to_audit and not run.has_changed
-        remark = Remark.UNLIKE_UNAUDITED if is_due else Remark.UNLIKE_ADDED
+        remark = Remark.UNLIKE_ADDED
+        if card.audit and not run.has_changed:
+            remark = Remark.UNLIKE_UNAUDITED if card.to_audit else Remark.UNLIKE_UNCOVERED
         finding = Finding(remark, sum(len(each.ids) for each in changed), [*how])
         card = replace(card, findings=[*card.findings, finding])
     return card, ([*header, UNLIKE], rows)
