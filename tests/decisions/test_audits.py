@@ -176,10 +176,8 @@ def test_a_sample_that_is_not_random_promises_nothing(made, run, tmp_path, chose
     summary = twinlens.refit(run, audit=table, max_error=0.1)
     assert not summary["audit"]["is_random"] and "accuracy" not in summary["audit"]
     assert summary["decisions"]["max_error"]["obstacle"] == "not random"
-    assert (
-        "no random sample" in summary["verdict"]["text"]
-        and summary["classes"]["red"]["share"] is None
-    )
+    why = "await an answer" if chosen == "gaps" else "no random sample"
+    assert why in summary["verdict"]["text"] and summary["classes"]["red"]["share"] is None
 
 
 def test_draws_are_uniform_and_say_what_they_buy(made, run, capsys):
@@ -251,6 +249,19 @@ def test_a_new_class_ends_the_promises_until_the_audit_is_given_again(made, audi
     assert all(each.startswith("No promise") for each in twinlens.load(audited).promises)
     assert "accuracy" not in twinlens.refit(audited, audit=dict([*answers.items()][:9]))["audit"]
     assert twinlens.refit(audited, audit=answers)["audit"]["accuracy"] > 0.8
+
+
+def test_an_audit_of_four_groups_finds_the_same_mistakes_and_asks_for_other_groups(
+    made, run, tmp_path
+):
+    table = made.drawn(run, 200)
+    alone = twinlens.refit(shutil.copytree(run, tmp_path / "alone"), audit=table)["audit"]
+    rows = [f"{e['path']},{e['label']},{at % 4}" for at, e in enumerate(read_rows(table))]
+    table.write_text("\n".join(["path,label,group", *rows]))
+    summary = twinlens.refit(run, audit=table, max_error=0.1)
+    assert summary["audit"]["accuracy"] == pytest.approx(alone["accuracy"], abs=0.05)
+    assert not summary["decisions"]["max_error"]["promised"]
+    assert "too few groups" in summary["verdict"]["text"]
 
 
 def test_a_chosen_audit_is_not_merged_into_the_next_draw(made, run, tmp_path):

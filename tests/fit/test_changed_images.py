@@ -127,6 +127,31 @@ def test_added_images_stay_unlike_until_the_audit_covers_them(audited, tmp_path)
     assert {row["unlike"] for row in read_rows(run / "predictions.csv")} == {"false"}
 
 
+def test_answers_of_one_class_do_not_vouch_for_the_others(audited, tmp_path):
+    run = shutil.copytree(audited, audited.with_name("sandy"))
+    dimmed = times(0.6, 0.6, 0.6)
+    twinlens.add(run, saved(tmp_path / "night", [*map(dimmed, pictures(60, 4, ["sand"]))]))
+    twinlens.suggest(run, audit=True, count=60, out=(table := tmp_path / "audit.csv"))
+    paths = [row["path"] for row in read_rows(table)]
+    kinds = ["sand" if "night" in each else [*COLOURS][int(each[-7:-4]) % 3] for each in paths]
+    summary = twinlens.refit(run, audit=write_labels(table, zip(paths, kinds, strict=True)))
+    assert "lacks a class" in summary["next"][0]["text"]
+    assert all(e.unlike for e in twinlens.load(run).predict([*map(dimmed, pictures(30, 5))]))
+
+
+def test_a_stray_frame_ends_no_promise_but_several_that_come_one_by_one_do(audited, tmp_path):
+    run, promised = shutil.copytree(audited, audited.with_name("stray")), []
+    for at, pixels in enumerate(map(times(0.2, 0.2, 0.2), pictures(4, 6, ["sand"]))):
+        summary = twinlens.add(run, saved(tmp_path / f"frame-{at}", [pixels])).summary
+        promised.append(summary["decisions"]["max_error"]["promised"])
+    assert promised == [True, True, True, False]
+    assert sum(row["unlike"] == "true" for row in read_rows(run / "predictions.csv")) == 4
+
+
+def test_in_other_tiles_it_cannot_tell(audited):
+    assert twinlens.load(audited).predict(pictures(3, 1), tile=32)[0].unlike is None
+
+
 def test_a_run_whose_files_are_gone_still_describes_their_embeddings(tmp_path):
     pool, encoder = saved(tmp_path / "pool", pictures(30, 0)), str(tiny_encoder(tmp_path / "e"))
     twinlens.fit(pool, out=tmp_path / "run", encoder=encoder, steps=0, size=32)

@@ -36,6 +36,13 @@ def test_images_that_are_all_alike_get_no_confident_label(colours, tmp_path, cap
     assert len(twinlens.suggest(tmp_path / "run")) <= 1
 
 
+def test_good_images_that_are_all_alike_get_no_figure(tmp_path):
+    files = {f"{n}.png": encoded(picture()) + bytes(n) for n in range(12)}
+    pool, encoder = write_files(tmp_path / "pool", files), tiny_encoder(tmp_path / "encoder")
+    text = twinlens.fit(pool, good=pool, encoder=encoder, out=tmp_path / "run")["verdict"]["text"]
+    assert "all the same picture" in text and "%" not in text
+
+
 @pytest.mark.parametrize("count", [1, 2, 3])
 def test_very_few_images(colours, tmp_path, count):
     names = list(colours.truth)[:count]

@@ -73,3 +73,13 @@ def test_the_reports_commands_repeat_the_audit_and_the_promises(
     again = json.loads((tmp_path / "NEW" / "summary.json").read_text())
     assert again["audit"]["images"] == 120 and again["decisions"] == summary["decisions"]
     assert read_rows(tmp_path / "NEW" / "predictions.csv") == read_rows(run / "predictions.csv")
+
+
+def test_the_reports_commands_do_not_revive_an_audit_that_has_lapsed(tmp_path_factory, tmp_path):
+    made = tinted(tmp_path_factory)
+    twinlens.refit(run := made.copy(tmp_path), labels=made.root / "labels.csv")
+    twinlens.refit(run, audit=made.drawn(run, 60), max_error=0.2)
+    twinlens.refit(run, add=dict.fromkeys(made.few_of_each(2)[:2], "pink"))
+    commands = (run / "report.html").read_text(encoding="utf-8").split("Repeat this run")[1]
+    commands = re.sub("<[^>]*>", "", "".join(re.findall("<code>(.+?)</code>", commands)))
+    assert "--max-error" in commands and "--audit" not in commands

@@ -102,7 +102,8 @@ def describe(settings: InspectSettings, result: Mapping[str, Any]) -> str:
         classes = [f"{count:>7,}  {name}" for name, count in labels["classes"].items()]
         outside = f", {labels['outside']:,} outside IMAGES" if labels["outside"] else ""
         groups = f", {labels['groups']:,} groups" if labels["groups"] else ""
-        title = f"Labels: {labels['count']:,} images in {console.counted(len(classes), 'class')}{groups}{outside}"
+        kinds = console.counted(len(classes), "class")
+        title = f"Labels: {labels['count']:,} images in {kinds}{groups}{outside}"
         lines += _section(title, classes, most=100)
         lines += _section("Faults in the labels", labels["problems"])
         notices = notices + labels["notices"]

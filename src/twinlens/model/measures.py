@@ -19,12 +19,12 @@ class Measure(NamedTuple):
 # Logarithms or shares, so 0.06 is 6%.
 MEASURES = (
     Measure("smaller", "larger", 0.2, 0.3),
-    Measure("darker", "brighter", 0.06, 0.25),
-    Measure("bluer", "redder", 0.04, 0.16),
+    Measure("darker", "brighter", 0.11, 0.3),
+    Measure("bluer", "redder", 0.06, 0.18),
     Measure("more purple", "greener", 0.03, 0.12),
-    Measure("greyer", "more colourful", 0.04, 0.16),
-    Measure("blurrier", "", 0.25, 0.5),  # a scratch adds edges
-    Measure("", "noisier or sharper", 0.3, 1.0),  # all over, which a scratch does not make it
+    Measure("greyer", "more colourful", 0.06, 0.18),
+    Measure("blurrier", "", 0.4, 0.6),  # a scratch adds edges
+    Measure("", "noisier or sharper", 0.35, 1.0),  # all over, which a scratch does not make it
     Measure("less overexposed", "more overexposed", 0.04, 0.16),
 )
 _BLACK = 0.02  # added to each colour, or the noise in a dark image would decide its ratios

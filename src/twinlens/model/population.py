@@ -26,6 +26,7 @@ _ODD, _ODD_QUANTILE = 4.0, 0.997
 _SHIFTED = 0.9  # a batch's median; that of any one class stays within it
 _BY_CHANCE = 2.2  # for the median of n images, over the root of n
 _MANY_ODD, _NEARLY_ALL = 0.15, 0.7  # of a batch
+_NAMED, _AS_COMMON = 3, 0.6  # changes, and their least share of the commonest one's images
 
 
 class Comparison(NamedTuple):
@@ -36,9 +37,10 @@ class Comparison(NamedTuple):
 
     @property
     def text(self) -> str:
+        how = " and ".join(", ".join(self.how).rsplit(", ", 1))
         subject = "The image is" if len(self.unlike) == 1 else "The images have changed: many are"
         return (
-            f"{subject} {' and '.join(self.how)} than those that the model was made from. So its "
+            f"{subject} {how} than those that the model was made from. So its "
             "accuracy, promises and corrected shares do not hold here."
         )
 
@@ -109,10 +111,10 @@ class Population(nn.Module):
         return odd | shifted | (odd.float().mean(dim=0) > _NEARLY_ALL)
 
     def compare(self, deviations: np.ndarray | Sequence[np.ndarray]) -> Comparison:
-        given = torch.from_numpy(np.array(deviations)).view(-1, len(_ASPECTS))
-        signs, sizes = self.signs(given).numpy(), given.abs().repeat_interleave(2, dim=1).numpy()
-        unlike, totals = signs.any(axis=1), (signs * sizes).sum(axis=0)
-        how = [_NAMES[at] for at in np.argsort(-totals)[:2] if 2 * totals[at] >= totals.max()]
+        signs = self.signs(torch.from_numpy(np.array(deviations)).view(-1, len(_ASPECTS))).numpy()
+        unlike, counts = signs.any(axis=1), signs.sum(axis=0)
+        most = np.argsort(-counts, kind="stable")[:_NAMED]
+        how = [_NAMES[at] for at in most if counts[at] >= _AS_COMMON * counts.max()]
         return Comparison(unlike, how if has_changed(unlike) else [])
 
     def _differences(self, looks: Tensor, skip: int = 0) -> Tensor:

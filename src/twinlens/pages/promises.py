@@ -85,7 +85,6 @@ def _recall(card: Scorecard, name: str, recall: RecallPromise) -> tuple[str, str
 def _obstacle(card: Scorecard, promise: StatedPromise) -> tuple[str, str]:
     """And its remedy. That of a lapsed audit is told with the audit."""
     doubt, more = card.audit and card.audit.doubt, promise.more_needed or 0
-    more = max(more, card.to_audit)  # which the next step draws
     obstacle = doubt.sign if doubt and doubt.sign in _LAPSES else str(promise.obstacle)
     remedy = f"Audit about {more:,} {'more' if obstacle == 'too few' else 'random'} images."
     if more > card.left_to_audit:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -27,10 +27,9 @@ from twinlens.model.head import Head
 from twinlens.model.model import Branch, Model
 from twinlens.model.spaces.by_encoder import ENCODERS_OF, SpaceName
 from twinlens.model.store import read_model, save_model
-from twinlens.runs.examples import Example
-from twinlens.runs.said import keyed
 from twinlens.runs.record import Flags, RunEncoder, Unlike
 from twinlens.runs.run import Run
+from twinlens.runs.said import keyed
 from twinlens.training.adapt.plan import FitPlan
 from twinlens.training.state import Checkpoints
 from twinlens.training.tune.account import Account
@@ -108,7 +107,9 @@ class FitRun(Run):
             shown, names = {*said.names(some)}, {*said.names(answers.values())}
             is_covered = len(some) >= _FEWEST_OF_UNLIKE and len(shown) >= _COVERED * len(names)
             if not (how and is_covered and names & said.wishes.recall.keys() <= shown):
-                found.append(Unlike([at for key, at in own.items() if how or key not in known], how))
+                found.append(
+                    Unlike([at for key, at in own.items() if how or key not in known], how)
+                )
         return found
 
     @property

@@ -96,7 +96,8 @@ def _scorecard(outcome: RegionOutcome, areas: dict[str, float]) -> Scorecard:
         each.name: ClassCount(int(np.count_nonzero(outcome.marked[:, at])), largest[each.name])
         for at, each in enumerate(legend)
     }
-    headline = f"{counted(len(work.run.manifest.own), 'image')} divided into {counted(len(classes), 'class')}."
+    images = counted(len(work.run.manifest.own), "image")
+    headline = f"{images} divided into {counted(len(classes), 'class')}."
     measures = [each for basis in compared for each in _measures(basis, compared[basis])]
     card = work.scorecard(headline, measures, _IOU)
     findings = {Finding(Remark.TOO_FEW_MASKS): True}
