@@ -27,12 +27,13 @@ def test_only_shuffled_labels_are_called_chance():
     texts = []
     for seed in range(5):
         points, truth = blobs(noise=1.5, seed=seed)
-        shuffled = np.random.default_rng(seed).permutation(truth[:20])
-        texts.append(judged(points, known_of(shuffled))[1])
+        for count in (20, 80):  # the stated interval has to rule out a middling classifier
+            shuffled = np.random.default_rng(seed).permutation(truth[:count])
+            texts.append(judged(points, known_of(shuffled))[1])
         real = judged(points, known_of(truth[:20]))[1]
         assert "chance" not in real and "guessing" not in real
     assert all("wrong, or the difference may be too fine for it to see" in text for text in texts)
-    assert sum("no better than chance" in text for text in texts) >= 4  # a shuffle can be lucky
+    assert sum("no better than chance" in text for text in texts[1::2]) >= 4  # one can be lucky
 
 
 def test_a_few_labels_of_a_subtle_difference_are_not_called_chance():

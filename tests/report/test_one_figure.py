@@ -27,7 +27,7 @@ from twinlens.runs.points import load_points
 from twinlens.runs.summary import Advice
 
 HEADINGS = ["How good is it?", "What does it get wrong?", "What should I do next?"]
-JARGON = r"encoder|embedding|patch|IoU|AUROC|bf16|held.out|cross-valid|baseline|threshold|is true"
+JARGON = r"encoder|embedding|patch|\bIoU|AUROC|bf16|held.out|cross-valid|baseline|threshold|is true"
 SHARE = r"([\d.]+%)"
 SAYINGS = {  # every way in which a sentence, a card or a table gives the thing's value
     "accuracy": rf"{SHARE} of its answers|tags are right in {SHARE}|(?<!ed )accuracy\s+{SHARE}",

@@ -140,6 +140,7 @@ def test_a_suspect_good_example_is_shown(fabric, copy):
     good = [fabric.root / row["path"] for row in read_rows(fabric.good)]
     summary = twinlens.refit(run := copy(fabric), good=[*good, fabric.root / "images/044.png"])
     assert summary["findings"]["doubtful_labels"][0]["path"] == "044.png"
+    assert "--good GOOD" in [each["arguments"] for each in summary["next"][:2]]
     gallery = (run / "report.html").read_text().split("Good examples that look defective")[1]
     assert "044.png" in gallery.split("</article>")[0]
 

@@ -140,7 +140,7 @@ def _note(
     if comparison and (ids := [*compress(added, comparison.unlike)]):
         # One change may arrive an image at a time.
         pending = {at for each in fitted.unlike for at in each.ids}
-        same = [e for e in record.unlike if e.how == comparison.how and pending & {*e.ids}]
+        same = [e for e in record.unlike if {*e.how} & {*comparison.how} and pending & {*e.ids}]
         joined = Unlike([*(at for each in same for at in each.ids), *ids], comparison.how)
         fitted.record.unlike = [*(each for each in record.unlike if each not in same), joined]
 

@@ -133,7 +133,7 @@ class ImageReader:
             embeddings = np.hstack(encoders(read))
             return head.values(embeddings), self._deviations(_measures(read), embeddings)
 
-        into = InMemory(width + (len(self.population.limit) if self.population else 0))
+        into = InMemory(width + (2 * len(self.population.limit) if self.population else 0))
         files = FromFiles(sources, self.ways, self.reading)
         found = embed(network, files, into, self.hardware, self.caption)
         yield from found.skipped

@@ -55,8 +55,14 @@ def has_changed(unlike: np.ndarray) -> bool:
     return bool(len(unlike) and unlike.mean() > _MANY_ODD + 0.5 / len(unlike) ** 0.5)
 
 
+def _both_ways(deviations: Tensor) -> Tensor:
+    ways = torch.stack([-deviations, deviations], dim=2).flatten(1)
+    return ways * torch.tensor([bool(name) for name in _NAMES])
+
+
 class Population(nn.Module):
-    """`forward` takes looks to their deviations (n, aspects) from the usual, in spreads."""
+    """`forward` takes looks to their deviations (n, 2 · aspects), in spreads: from their
+    neighbours, which decides, and then from all the described images, which only names a change."""
 
     projection: Tensor  # (d, width) of random signs, which keep distances
     points: Tensor  # (m, width)
@@ -91,7 +97,9 @@ class Population(nn.Module):
         return found
 
     def forward(self, looks: Tensor) -> Tensor:
-        return ((self._differences(looks) - self.centre) / self.spread).nan_to_num()
+        near = (self._differences(looks) - self.centre) / self.spread
+        plain = (looks[:, : len(MEASURES)] - self.measures.mean(dim=0)) / self.spread[:-1]
+        return torch.cat([near, plain, near[:, -1:]], dim=1).nan_to_num()
 
     def deviations(self, looks: np.ndarray) -> np.ndarray:
         return self(torch.from_numpy(looks)).numpy()
@@ -101,8 +109,7 @@ class Population(nn.Module):
 
         Where most of the others have moved one way, they all count, though each might be chance.
         """
-        ways = torch.stack([-deviations, deviations], dim=2).flatten(1)
-        ways = ways * torch.tensor([bool(name) for name in _NAMES])
+        ways = _both_ways(deviations[:, : len(_ASPECTS)])
         odd = ways > self.limit.repeat_interleave(2)
         others = 1 - odd.float().amax(dim=1, keepdim=True)
         count = others.sum()
@@ -111,11 +118,17 @@ class Population(nn.Module):
         return odd | shifted | (odd.float().mean(dim=0) > _NEARLY_ALL)
 
     def compare(self, deviations: np.ndarray | Sequence[np.ndarray]) -> Comparison:
-        signs = self.signs(torch.from_numpy(np.array(deviations)).view(-1, len(_ASPECTS))).numpy()
-        unlike, counts = signs.any(axis=1), signs.sum(axis=0)
+        given = torch.from_numpy(np.array(deviations)).view(-1, 2 * len(_ASPECTS))
+        signs, plain = self.signs(given).numpy(), _both_ways(given[:, len(_ASPECTS) :]).numpy()
+        if not has_changed(unlike := signs.sum(axis=1) > 0):
+            return Comparison(unlike, [])
+        # Dim sand may be brighter than its neighbours, which are forests.
+        agreed = signs * (plain[unlike].mean(axis=0) > _SHIFTED)
+        counts = (agreed if agreed.any() else signs).sum(axis=0)
         most = np.argsort(-counts, kind="stable")[:_NAMED]
-        how = [_NAMES[at] for at in most if counts[at] >= _AS_COMMON * counts.max()]
-        return Comparison(unlike, how if has_changed(unlike) else [])
+        return Comparison(
+            unlike, [_NAMES[e] for e in most if counts[e] > _AS_COMMON * counts.max()]
+        )
 
     def _differences(self, looks: Tensor, skip: int = 0) -> Tensor:
         count, near = len(MEASURES), min(_NEIGHBOURS, len(self.points) // FEWEST_DESCRIBED)

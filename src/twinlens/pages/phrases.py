@@ -220,6 +220,7 @@ STEPS: dict[NextStep, tuple[str, ...]] = {  # the words, the verb, and what foll
         "refit",
         "--add GOOD_ONES",
     ),
+    NextStep.CHECK_GOOD: ("Remove any good example that has a defect.", "refit", "--good GOOD"),
     NextStep.MARK: (
         "Find the images most worth marking next.",
         "suggest",
@@ -257,10 +258,6 @@ REMEDIES: dict[Remark, tuple[str, ...]] = {  # the most urgent first
         *("add", "MORE_OF_THEM"),
     ),
     Remark.GUESSED_LABELS: ("Check the guesses, or measure it on a test.", "refit", "--test TEST"),
-    Remark.DOUBTFUL_GOOD: (
-        "Remove or relabel any good example that has a defect.",
-        *("refit", "--good GOOD_ONES"),
-    ),
     Remark.UNREACHED: ("Label the images that no label is near, which it shows first.", "label"),
     Remark.DOUBTFUL_LABELS: ("Correct the labels that are wrong.", "refit", "--add CORRECTIONS"),
     Remark.CONFUSED_CLASSES: ("Label more of the classes that it mixes up.", "label"),

@@ -204,6 +204,7 @@ class NextStep(Enum):
     ADD_LABELS = auto()
     CHECK_IMAGES = auto()
     ADD_GOOD = auto()
+    CHECK_GOOD = auto()
     MARK = auto()
     ENLARGE = auto()
     TILE = auto()

@@ -138,7 +138,11 @@ def _steps(card: Scorecard) -> list[NextStep]:
     """Finer pictures show more defects, but they do not calm false alarms."""
     alarms = card.stated(card.leading[0])
     is_jumpy = alarms and (alarms.value or 0) > _TOO_MANY and card.classes[ANOMALOUS].predicted
-    steps = {NextStep.ADD_GOOD: is_jumpy, NextStep.TILE: card.lost_detail}
+    steps = {
+        NextStep.ADD_GOOD: is_jumpy,
+        NextStep.CHECK_GOOD: card.has(Remark.DOUBTFUL_GOOD),
+        NextStep.TILE: card.lost_detail,
+    }
     first = [step for step, applies in steps.items() if applies]
     return [*first, *audit_steps(card), NextStep.CHECK_IMAGES, NextStep.PREDICT_MAPS]
 

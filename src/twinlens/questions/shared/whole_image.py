@@ -289,7 +289,7 @@ def _steps(card: Scorecard) -> list[NextStep]:
         return [NextStep.CHECK_LABELS, *enlarge]
     improve, audit = [NextStep.LABEL, NextStep.ADD_LABELS, *enlarge], audit_steps(card)
     is_weak = all((each.value or 0) < _WEAK for each in card.figures) and not card.promises
-    check = [NextStep.LABEL, NextStep.CHECK_LABELS] * (card.signal == "unproven")
+    check = [NextStep.CHECK_LABELS] * (card.signal == "unproven")
     return [*check, *(improve + audit if is_weak else audit + improve), NextStep.PREDICT]
 
 
