@@ -139,6 +139,24 @@ def test_answers_of_one_class_do_not_vouch_for_the_others(audited, tmp_path):
     assert all(e.unlike for e in twinlens.load(run).predict([*map(dimmed, pictures(30, 5))]))
 
 
+def test_examples_from_outside_do_not_extend_an_audit_to_changed_images(audited, tmp_path):
+    run, dimmed = shutil.copytree(audited, audited.with_name("outside")), times(0.6, 0.6, 0.6)
+    night = saved(tmp_path / "night", [*map(dimmed, pictures(30, 4))])
+    twinlens.refit(run, add=write_labels(tmp_path / "more.csv", answers(night, range(30))))
+    assert all(e.unlike for e in twinlens.load(run).predict([*map(dimmed, pictures(30, 5))]))
+
+
+def test_a_batch_of_a_new_class_is_no_change_once_it_is_named(audited, tmp_path, monkeypatch):
+    monkeypatch.setitem(COLOURS, "rose", (220, 40, 160))
+    run = shutil.copytree(audited, audited.with_name("rosy"))
+    new = saved(tmp_path / "rose", pictures(30, 7, ["rose"]))
+    assert twinlens.add(run, new).unlike
+    named = [(path, "rose") for path in sorted(new.iterdir())[:4]]
+    twinlens.refit(run, add=write_labels(tmp_path / "rose.csv", named), drop_audit=True)
+    found = twinlens.load(run).predict(pictures(30, 8, ["rose"]))
+    assert {(each.label, each.unlike) for each in found} == {("rose", False)}
+
+
 def test_a_stray_frame_ends_no_promise_but_several_that_come_one_by_one_do(audited, tmp_path):
     run, promised = shutil.copytree(audited, audited.with_name("stray")), []
     for at, pixels in enumerate(map(times(0.2, 0.2, 0.2), pictures(4, 6, ["sand"]))):

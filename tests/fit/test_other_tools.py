@@ -176,6 +176,54 @@ def test_many_corrections_are_balanced_by_guesses_and_a_stale_table_is_refused(r
     assert summary["labels"] == len(before) + 7 + 21 and summary["estimate"] is None
 
 
+def corrected(run, label, count, to):
+    frame = pd.read_csv(run / "predictions.csv")
+    frame.loc[frame.index[(frame.confidence < 1) & (frame.label == label)][:count], "label"] = to
+    frame.to_csv(table := run.with_name("corrected.csv"), index=False)
+    return table
+
+
+def test_guesses_stay_guesses_through_the_run_s_own_tables(run):
+    before = len(labels(run))
+    twinlens.refit(run, add=corrected(run, "green", 7, "blue"))
+    assert twinlens.refit(run, labels=run / "labels.csv")["estimate"] is None
+    frame = pd.read_csv(run / "predictions.csv")
+    assert (frame.confidence == 1).sum() == before + 7 and frame.confidence.isna().sum() == 21
+    summary = twinlens.refit(run, add=corrected(run, "red", 1, "blue"))
+    assert summary["labels"] == before + 8 + 24 and FitRun.open(run).said.guesses == 24
+
+
+def test_checked_guesses_are_scored_only_together_with_the_corrections(run):
+    before = labels(run)
+    twinlens.refit(run, add=corrected(run, "green", 7, "blue"))
+    frame, other = pd.read_csv(run / "labels.csv"), shutil.copytree(run, run.with_name("other"))
+    right = frame[frame.confidence.isna()]
+    assert twinlens.refit(other, add=right[["path", "label"]])["estimate"]["images"] == len(before)
+    assert twinlens.refit(run, add=frame[["path", "label"]])["estimate"]["images"] == len(frame)
+
+
+def test_correcting_the_test_s_mistakes_does_not_take_them_out_of_it(colours, run):
+    test = dict(list(colours.truth.items())[30:])
+    test |= dict.fromkeys([name for name in test if test[name] == "red"][:6], "green")
+    first, before = twinlens.refit(run, test=test)["test"], labels(run)
+    frame = pd.read_csv(run / "predictions.csv")
+    is_wrong = frame.path.isin(test) & (frame.label != frame.path.map(test))
+    frame.loc[is_wrong, "label"] = "green"
+    for table in (frame, frame.loc[is_wrong, ["path", "label"]]):
+        assert twinlens.refit(run, add=table)["test"]["accuracy"] == first["accuracy"] == 24 / 30
+    assert twinlens.refit(run, labels=before | {frame.path[is_wrong].iloc[0]: "green"})["test"]
+    assert labels(run) == before
+    assert twinlens.refit(run, add=test)["labels"] == len(before | test)
+
+
+@pytest.mark.parametrize("names", [{"red": "rose"}, {"red": "blue", "blue": "red"}])
+def test_predictions_from_before_a_renaming_are_refused(run, names):
+    table = corrected(run, "green", 1, "red")
+    twinlens.refit(run, rename=names)
+    with pytest.raises(twinlens.InputError, match="another model"):
+        twinlens.refit(run, add=table)
+
+
 def test_predictions_as_labels_teach_and_give_no_figure_until_they_are_checked(run, tmp_path):
     frame = pd.read_csv(run / "predictions.csv").assign(review=False, unlike=True)
     audit = frame[["path", "label"]].sample(30, random_state=0)

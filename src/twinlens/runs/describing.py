@@ -27,7 +27,7 @@ _MOST_DESCRIBED = 600
 
 def described_images(run: FitRun) -> list[ImageRef]:
     """A sample that stays much the same as the run grows. Up to half of it are examples, or a rare
-    class might have no image in it."""
+    class might have no image in it. An audit speaks only for the run's own images."""
     left_out = {*run.said.test, *(image.key for image in run.unlike_images)}
 
     def drawn(images: Sequence[ImageRef], count: int) -> list[ImageRef]:
@@ -35,6 +35,8 @@ def described_images(run: FitRun) -> list[ImageRef]:
         return sorted(usable, key=lambda each: zlib.crc32(ascii(each.key).encode()))[:count]
 
     embedded = [each.image for each in run.said.known if run.manifest.id_of(each.image) is not None]
+    if run.said.audit:
+        embedded = [each for each in embedded if each.key in run.manifest.own_id]
     examples = drawn(embedded, _MOST_DESCRIBED // 2)
     left_out |= {each.key for each in examples}
     return examples + drawn(run.manifest.distinct, _MOST_DESCRIBED - len(examples))

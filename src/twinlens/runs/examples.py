@@ -63,12 +63,15 @@ class AnswerFormat(Generic[Answer]):
 
     def export(self, path: Path, examples: Sequence[Example[Answer]]) -> str | None:
         """Write them as the question reads them back. Returns a file's digest."""
-        width = 3 if any(each.group for each in examples) else 2
-        rows = (
-            (each.image.name, "" if each.answer is None else self.text(each.answer), each.group)
-            for each in examples
-        )
-        return write_table(path, ("path", "label", "group")[:width], (r[:width] for r in rows))
+        columns: dict[str, list[str | None]] = {
+            "path": [each.image.name for each in examples],
+            "label": ["" if each.answer is None else self.text(each.answer) for each in examples],
+        }
+        if any(each.group for each in examples):
+            columns["group"] = [each.group for each in examples]
+        if any(each.is_guess for each in examples):  # so that they come back as guesses
+            columns["confidence"] = ["" if each.is_guess else "1" for each in examples]
+        return write_table(path, [*columns], zip(*columns.values(), strict=True))
 
 
 class NamedAnswers(AnswerFormat[Answer], ABC):

@@ -1,7 +1,7 @@
 """A run of `fit`: its encoders, and their embeddings of its images."""
 
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -29,7 +29,7 @@ from twinlens.model.spaces.by_encoder import ENCODERS_OF, SpaceName
 from twinlens.model.store import read_model, save_model
 from twinlens.runs.record import Flags, RunEncoder, Unlike
 from twinlens.runs.run import Run
-from twinlens.runs.said import keyed
+from twinlens.runs.said import Said, keyed
 from twinlens.training.adapt.plan import FitPlan
 from twinlens.training.state import Checkpoints
 from twinlens.training.tune.account import Account
@@ -98,19 +98,13 @@ class FitRun(Run):
     def unlike(self) -> list[Unlike]:
         """What its figures do not speak for: odd images that have no answer, and changed batches
         that the audit, or else the examples, do not cover."""
-        said, found = self.said, []
-        answers, known = keyed(e for e in said.audited if e.answer is not None), keyed(said.known)
-        answers = answers or said.teach
-        for own, how in self._unlike_batches():
-            # Good parts under a new lamp do not show how defects look under it.
-            some = [answers[key] for key in own if key in answers]
-            shown, names = {*said.names(some)}, {*said.names(answers.values())}
-            is_covered = len(some) >= _FEWEST_OF_UNLIKE and len(shown) >= _COVERED * len(names)
-            if not (how and is_covered and names & said.wishes.recall.keys() <= shown):
-                found.append(
-                    Unlike([at for key, at in own.items() if how or key not in known], how)
-                )
-        return found
+        batches, checked = [*self._unlike_batches()], self.said.checked
+        added = {key for own, _ in batches for key in own}
+        return [
+            Unlike([at for key, at in own.items() if how or key not in checked], how)
+            for own, how in batches
+            if not (how and _is_covered(self.said, own, added))
+        ]
 
     @property
     def unlike_images(self) -> list[ImageRef]:
@@ -119,7 +113,7 @@ class FitRun(Run):
     @property
     def has_changed(self) -> bool:
         """Whether a changed batch was added, and the user has yet to look at it."""
-        known, batches = keyed(self.said.known).keys(), self._unlike_batches()
+        known, batches = self.said.checked.keys(), self._unlike_batches()
         return any(how and len(known & own.keys()) < _FEWEST_OF_UNLIKE for own, how in batches)
 
     def _unlike_batches(self) -> Iterator[tuple[dict[str, int], list[str]]]:
@@ -236,3 +230,19 @@ class FitRun(Run):
     @cached_property
     def _loaded(self) -> dict[str, Encoder]:
         return {}
+
+
+def _is_covered(said: Said, batch: Collection[str], added: Collection[str]) -> bool:
+    """Good parts under a new lamp do not show how defects look under it. But a batch of a new class
+    need show no other. The images are keys, and `added` are those of all unlike batches."""
+    checked = said.checked
+    answers = keyed(each for each in said.audited if each.answer is not None) or checked
+    some = [answers[key] for key in batch if key in answers]
+    names, usual = (
+        {*said.names(each for key, each in own.items() if key not in added)}
+        for own in (answers, checked)
+    )
+    shown = {*said.names(some)} & names
+    shows_all = len(shown) >= _COVERED * len(names) and names & said.wishes.recall.keys() <= shown
+    new = sum(each.answer not in usual for each in some) if said.question == "classes" else 0
+    return len(some) >= _FEWEST_OF_UNLIKE and (shows_all or new >= _COVERED * len(some))

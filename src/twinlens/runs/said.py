@@ -62,6 +62,11 @@ class Said:
         return [*self.train, *(each for key, each in self.audit.items() if key not in self.teach)]
 
     @property
+    def checked(self) -> Keyed:
+        """What is known, without a model's guesses."""
+        return keyed(each for each in self.known if not each.is_guess)
+
+    @property
     def tested(self) -> list[Example[Any]]:
         """An image whose answer is known cannot also test the model."""
         return [
@@ -146,6 +151,8 @@ class Put:
                 said.withdrawn.pop(key, None)
                 if each.answer is None and each.origin in (PAGE, EDIT):
                     said.withdrawn[key] = each
+            if earlier and earlier.is_guess and said.corrected:  # it is there for being no mistake
+                said.found.add(key)
             if each.origin == PAGE and not earlier and each.answer is not None:
                 said.suggested[key] = each.image
                 said.found |= {key} if len(self.rows) > 1 else set()  # from the grid
@@ -325,10 +332,12 @@ class Corrected:
     """Images that were labelled for being the model's mistakes, and so judge it unfairly."""
 
     images: Sequence[ImageRef]
+    undone: bool = False
 
     def apply(self, said: Said) -> None:
-        said.corrected |= {image.key for image in self.images}
-        said.found |= said.corrected
+        keys = {image.key for image in self.images}
+        said.corrected = said.corrected - keys if self.undone else said.corrected | keys
+        said.found = said.found - keys | said.corrected
 
 
 @dataclass(frozen=True)

@@ -244,7 +244,7 @@ def _edited_rows(run: Run, role: Role, reading: ReadingSettings) -> list[Example
     now = keyed(answered(question_named(said.question).read(source)))
     changed = differing(now, before)
     found = known_to(run, identified([each.image for each in changed]))
-    changed = [replace(each, image=image) for each, image in zip(changed, found, strict=True)]
+    changed = [replace(e, image=i, is_guess=False) for e, i in zip(changed, found, strict=True)]
     sample = {image.key for image in said.sample}
     usable = [each for each in changed if role == "teach" or each.image.key in sample]
     removed = [Example(each.image, None) for key, each in before.items() if key not in now]

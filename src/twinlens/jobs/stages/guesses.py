@@ -1,6 +1,6 @@
 """In predictions that come back, the corrections are what a person has said."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -23,7 +23,7 @@ from twinlens.questions.base import question_named
 from twinlens.runs.examples import Example, NamedAnswers
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import embed_examples
-from twinlens.runs.said import Corrected, differing, keyed
+from twinlens.runs.said import Change, Corrected, Said, differing, keyed
 
 _SAME_CONFIDENCE = 0.01  # after a spreadsheet's rounding, or in another number format
 _STALE = 0.25  # of the rows, with another confidence
@@ -40,12 +40,13 @@ def corrections(
         return list(rows)
     # Sorted folders show what was edited, and so do tools as a rule. A table never does.
     shows = as_path(settings.add or "").is_dir() or not all(e.is_guess for e in answered(rows))
+    taken = keyed(said.known)  # which the run's own predictions repeat
+    rows = [e for e in rows if e.image.key not in taken or e.answer != taken[e.image.key].answer]
     unsure = [e for e in answered(rows) if e.confidence is not None or not shows]
     changed = _changed(run, unsure, settings)
     rows = [replace(e, is_guess=False) if e.image.key in changed else e for e in rows]
     kept = [each for each in rows if not each.is_guess or each.answer is None]
-    known = keyed(each for each in said.known if not each.is_guess)
-    taken = keyed(said.known)
+    known = said.checked
     unchanged = [e for e in answered(rows) if e.is_guess and e.image.key not in taken]
     if new := differing(keyed(answered(kept)), known):
         run.log.note(Corrected([each.image for each in new]))
@@ -64,6 +65,26 @@ def corrections(
     return kept + balance
 
 
+def beside_the_test(said: Said, rows: list[Example[Any]]) -> list[Example[Any]]:
+    """The test's mistakes are just the ones that people label, and the rest would flatter it."""
+    tested, given = keyed(said.tested).keys(), keyed(answered(rows))
+    own = tested & given.keys()
+    if not own or (own == tested and not any(each.is_guess for each in given.values())):
+        return rows
+    count = console.counted(len(own), "label")
+    console.say(f"Leaving out {count} of test images. The test teaches whole, or not at all.")
+    return [each for each in rows if each.image.key not in own]
+
+
+def checked_again(said: Said, rows: Sequence[Example[Any]]) -> list[Change]:
+    """Corrections are scored once they come back among the other rows, all checked."""
+    given = keyed(answered(rows))
+    listed, others = said.corrected & given.keys(), given.keys() - said.checked.keys()
+    if not 0 < len(listed) <= len(others) or any(each.is_guess for each in given.values()):
+        return []
+    return [Corrected([given[key].image for key in listed | others & said.teach.keys()], True)]
+
+
 def _changed(run: FitRun, rows: Sequence[Example[Any]], reading: ReadingSettings) -> set[str]:
     """The keys of the rows that are not the answer of the run's model, if that made it."""
     if not rows or not run.folder.predictions.exists():
@@ -71,10 +92,16 @@ def _changed(run: FitRun, rows: Sequence[Example[Any]], reading: ReadingSettings
     own, answers = _predictions_for(run, rows, reading), run.said.answers
     assert isinstance(answers, NamedAnswers)
     pairs = [(each, own[each.image.key]) for each in rows if each.image.key in own]
-    differ = [e for e, found in pairs if e.answer != answers.parse(found.label or NO_TAGS)]
+
+    def differing_as(names: Mapping[str, str]) -> list[Example[Any]]:
+        given = run.said.with_names((each for each, _ in pairs), names)
+        return [e for e in given if e.answer != answers.parse(own[e.image.key].label or NO_TAGS)]
+
+    differ = differing_as({})
     both = [(e.confidence, found.confidence) for e, found in pairs if e.confidence is not None]
     gaps = np.abs(np.diff(np.nan_to_num(both or [(0, 0)], nan=-1)))
-    if np.mean(gaps > _SAME_CONFIDENCE) > _STALE and differing(keyed(differ), run.said.teach):
+    has_old_names = len(differing_as(run.said.renamed)) < len(differ)
+    if differ and (has_old_names or np.mean(gaps > _SAME_CONFIDENCE) > _STALE):
         raise InputError(
             "--add holds the predictions of another model than the run has now, so its corrections "
             "cannot be told from that model's guesses. Keep only the rows that a person has "

@@ -20,7 +20,6 @@ from twinlens.questions.shared.splitting import are_one_picture
 from twinlens.runs.describing import population_of
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet
-from twinlens.runs.said import keyed
 from twinlens.runs.summary import Summary
 
 
@@ -70,7 +69,7 @@ def _with_unlike(run: FitRun, card: Scorecard, table: Table) -> tuple[Scorecard,
     """Of a run that has grown. Its unlike images are marked, also for review."""
     keys, (header, given) = {image.key for image in run.unlike_images}, table
     key_of = {image.name: image.key for image in run.manifest.own if image.key in keys}
-    rows, known = [[*row, table_cell(row[0] in key_of)] for row in given], keyed(run.said.known)
+    rows, known = [[*row, table_cell(row[0] in key_of)] for row in given], run.said.checked
     if "review" in header:
         at, marked = header.index("review"), table_cell(True)
         for row in (row for row in rows if row[0] in key_of and key_of[row[0]] not in known):

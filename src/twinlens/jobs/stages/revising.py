@@ -23,7 +23,7 @@ from twinlens.data.tables.slips import slips
 from twinlens.data.tables.tags import tags_in
 from twinlens.errors import InputError, nearest_name_hint
 from twinlens.jobs.stages.examples import answered, asked_by, read_examples, read_test, take_edits
-from twinlens.jobs.stages.guesses import corrections
+from twinlens.jobs.stages.guesses import beside_the_test, checked_again, corrections
 from twinlens.questions.base import Auditable, ExampleSource, Labellable, able, question_named
 from twinlens.runs.examples import Example
 from twinlens.runs.exports import is_edited, keep_earlier_audit, keep_earlier_examples, table_of
@@ -73,12 +73,16 @@ def revise(run: FitRun, settings: RefitSettings) -> Asked:
         run.log.note(question=asked.question)
     if settings.drop_audit:
         run.log.note(Replace("audit"))
-    new = _new_names(run, settings, rows)
+    if settings.test is None:
+        rows = beside_the_test(run.said, rows)
+    new, checked = _new_names(run, settings, rows), checked_again(run.said, rows)
     if settings.sources:
         _replace(run, answered(rows), new, str(as_paths(getattr(settings, settings.sources[0]))[0]))
     elif settings.add is not None:
         _add(run, corrections(run, rows, settings), str(settings.add))
         asked = replace(asked, flags={source_flag(asked.question): str(settings.add)} | asked.flags)
+    if checked:
+        run.log.note(*checked)
     known = [*run.said.with_names(run.said.known, new), *run.said.known]
     if settings.audit is not None:
         _audit(run, settings, known)

@@ -311,6 +311,8 @@ def _predictions(
     review = confidence < (rule.review_below or 0)
     confidence = confidence if head.gives_confidence else np.full(len(labels), np.nan)
     confidence[sure.labelled], review[sure.labelled] = answered.of_labelled, False
+    guesses = points.positions(each.image for each in run.said.train if each.is_guess)
+    confidence[guesses], review[guesses] = np.nan, True
     place = points.position_of | {key: at for at, key in enumerate(tested, len(points.images))}
     rows = [place[image.key] for image in images]  # copies share one
     files = np.bincount(rows, minlength=len(labels))
