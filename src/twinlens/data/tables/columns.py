@@ -4,6 +4,7 @@ import re
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from twinlens.core.system.console import listed_briefly
@@ -76,6 +77,17 @@ class Columns:
         if isinstance(self.label, Implied):
             return self.label.label if cell(row, self.path) else ""
         return cell(row, self.label)
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [name.lower() for name in self.header]
+
+    def confidence_of(self, row: Row) -> float | None:
+        """NaN for an empty cell, and None for text or without such a column."""
+        try:
+            return float(cell(row, self.names.index("confidence")).replace(",", ".") or "nan")
+        except ValueError:
+            return None
 
 
 def choose_columns(

@@ -1,7 +1,6 @@
 """A table's rows to labelled images."""
 
 import re
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -108,12 +107,11 @@ def read_table(
 def _guess(row: Row, columns: Columns) -> tuple[bool, float | None]:
     """Whether it may be one, and its confidence. That is 1 for a label, but also for a far-off
     score."""
-    if "confidence" not in (header := [name.lower() for name in columns.header]):
+    if "confidence" not in columns.names:
         return row.is_guess, None
-    with suppress(ValueError):
-        confidence = float(cell(row, header.index("confidence")).replace(",", ".") or "nan")
-        if "score" in header or not confidence >= 1:
-            return True, confidence
+    confidence = columns.confidence_of(row)
+    if confidence is not None and ("score" in columns.names or not confidence >= 1):
+        return True, confidence
     return False, None
 
 
