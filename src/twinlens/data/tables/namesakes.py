@@ -21,6 +21,7 @@ from twinlens.data.tables.tools.reading import read_label_sheets
 from twinlens.errors import InputError
 
 _NOTE = "images in "
+_LAST_DIGIT = 1.5e-6  # of a confidence, which the same model may round either way
 _SAVE_THERE = "Save the file in the folder of the images that it is about, and give it from there."
 
 
@@ -73,7 +74,8 @@ def require_own_predictions(
         return
     own = _confidences_in(predictions, matcher)
     for path, confidence in given.items():
-        if confidence != own.get(path) and matcher.in_set(path) and not matcher.from_table(path):
+        is_same = abs(confidence - own.get(path, math.nan)) < _LAST_DIGIT
+        if not is_same and matcher.in_set(path) and not matcher.from_table(path):
             raise InputError(
                 f"{table} holds predictions, and no confidence shows that the one for {path} is "
                 f"the run's, so it may be about another image of that name. {_SAVE_THERE} Or keep "
