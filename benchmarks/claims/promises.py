@@ -1,6 +1,6 @@
 """What audits state and promise: over many random audits, and after sequences of verbs.
 
-The run's shares are judged on its own images, and everything else on the set's test images.
+They are judged on the set's test images, apart from the claims that name the run's own.
 """
 
 import shutil
@@ -108,14 +108,17 @@ class Auditor:
         yield interval("Audited accuracy", *stated)
         rows, truth = fitted.audit.unlabelled, marks(self.truth, fitted.head.classes)
         chances = probabilities_at(self.points.spaces[fitted.choice.kept], fitted.head, rows)
-        found, shares = Judged.of(plain, chances, truth[rows]).right.mean(), truth.mean(axis=0)
+        own, shares = Judged.of(plain, chances, truth[rows]), truth.mean(axis=0)
+        found = own.right.mean()
         yield interval("Audited accuracy, on the run's other images", *stated[:3], found)
         for each, found in zip(card.classes.values(), shares, strict=True):
             yield interval("The run's shares", where, each.share, each.share_interval, found)
         yield from self._another_mix(generator, fitted.head.decisions.correction, test)
         for most in ERRORS:
             ruling = decide(audit, plain, {}, most)
-            yield error("--max-error", where, most, not ruling.review.obstacle, ruling.rule, test)
+            promise = where, most, not ruling.review.obstacle, ruling.rule
+            yield error("--max-error", *promise, test)
+            yield error("--max-error, on the run's other images", *promise, own)
         for kind in np.flatnonzero(test.truth.sum(axis=0) >= FEWEST_TESTED).tolist():
             for least in RECALLS:
                 ruling = decide(audit, plain, {kind: least}, None)

@@ -16,7 +16,12 @@ from twinlens.model.decisions.audit import (
     lopsided,
     unusually_sure,
 )
-from twinlens.model.decisions.confidence import allowed_along, allowed_mistakes, fewest_to_prove
+from twinlens.model.decisions.confidence import (
+    allowed_along,
+    allowed_mistakes,
+    fewest_to_prove,
+    wilson,
+)
 from twinlens.model.decisions.promises import decide, recall_bar, review_cut
 from twinlens.model.decisions.rule import Rule
 from twinlens.model.decisions.shares import Correction, Pool, estimate_shares
@@ -34,6 +39,14 @@ def world(generator, count, strength=3.0, shares=SHARES):
 
 def audit_of(truth, probabilities):
     return Audit.untaught(truth, np.ones(len(truth), bool), probabilities)
+
+
+def test_wilson_s_interval_is_scipy_s_and_holds_none_and_all():
+    for count in range(1, 60):
+        right = count // 3
+        theirs = stats.binomtest(right, count).proportion_ci(method="wilson")
+        assert wilson(right / count, count) == pytest.approx(theirs, abs=1e-4)
+        assert wilson(0, count)[0] == 0 and wilson(1, count)[1] == 1
 
 
 def test_the_rule_gives_a_class_from_its_bar_and_the_first_bar_wins():

@@ -20,7 +20,8 @@ def wilson(share: float, count: float, z: float = Z) -> tuple[float, float]:
     middle = share + z**2 / (2 * count)
     half = z * math.sqrt(max(share * (1 - share), 0) / count + z**2 / (4 * count**2))
     scale = 1 + z**2 / count
-    return max((middle - half) / scale, 0.0), min((middle + half) / scale, 1.0)
+    low, high = (middle - half) / scale, (middle + half) / scale
+    return max(min(low, share), 0.0), min(max(high, share), 1.0)  # exact at none and at all
 
 
 def fewest_to_prove(rate: float, confidence: float = CONFIDENCE) -> int:
