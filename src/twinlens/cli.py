@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import time
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib.metadata import version
@@ -29,6 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a name may have letters that the locale lacks
             stream.reconfigure(errors="backslashreplace")
+    warnings.filterwarnings("ignore", ".*decompression bomb")  # --max-pixels is the limit
     started = command_started.set(time.monotonic())
     try:
         _dispatch(words, is_program=arguments is None)

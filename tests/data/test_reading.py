@@ -245,9 +245,14 @@ def test_the_pixel_limit_acts_before_decoding():
 def test_only_our_pixel_limit_counts(monkeypatch):
     palette = Image.fromarray(UPRIGHT).convert("P")
     files = [encoded(palette, kind) for kind in ("TIFF", "PNG", "GIF", "BMP")]
+    lossy = [encoded(UPRIGHT, kind) for kind in ("JPEG", "WEBP")]
+    wanted = [palette.convert("RGB")] * len(files) + [*map(shown, lossy)]
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
-    for content in files:
-        assert np.array_equal(shown(content), palette.convert("RGB"))
+    for content, pixels in zip(files + lossy, wanted, strict=True):
+        assert np.array_equal(shown(content), pixels)
+        with pytest.raises(InputError, match="raise --max-pixels"):
+            shown(content, max_pixels=1000)
+    assert Image.MAX_IMAGE_PIXELS == 10
 
 
 def test_a_path_from_a_numpy_array_is_a_path(tmp_path):

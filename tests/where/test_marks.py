@@ -358,7 +358,9 @@ def test_a_geotiffs_no_data_is_unmarked(run, kind, no_data):
         colours = np.random.default_rng(0).integers(0, 65535, (3, 256)).astype(np.uint16)
         run.known.clear()
         assert (
-            run.read("--masks", "masks", {"a.tif": geotiff(values, no_data, colormap=colours)})
+            run.read(
+                "--masks", "masks", {"a.tif": geotiff(values, float(no_data), colormap=colours)}
+            )
             == found
         )
 

@@ -5,6 +5,7 @@ import io
 import logging
 import os
 import struct
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import BinaryIO
@@ -26,6 +27,7 @@ _ANIMATED_FORMATS = ("PNG", "GIF", "WebP", "AVIF")
 _HEIC_MODULES = ("pillow_heif", "pi_heif")  # the same decoder, with and without an encoder
 _PILLOW_PLUGINS = {"WebP": "WebP", "JPEG 2000": "Jpeg2K", "PNM": "Ppm"}  # the rest are as "Jpeg"
 _PNG_SIGNATURE_BYTES, _PNG_CHUNK = 8, struct.Struct(">I4s")
+_PILLOW_LIMIT = threading.Lock()
 _PNG_METADATA = (b"iCCP", b"tEXt", b"zTXt", b"iTXt")
 
 # A damaged file is reported once, in skipped.csv, and not also by logging's last resort.
@@ -198,7 +200,17 @@ def open_with_pillow(kind: str, file: BinaryIO, max_pixels: int) -> ImageFile.Im
     # Not Image.open, whose pixel limit is one global that belongs to the caller's program.
     file.seek(0)
     plugin = _PILLOW_PLUGINS.get(kind, kind.title())
-    image = getattr(importlib.import_module(f"PIL.{plugin}ImagePlugin"), f"{plugin}ImageFile")(file)
+    opener = getattr(importlib.import_module(f"PIL.{plugin}ImagePlugin"), f"{plugin}ImageFile")
+    try:
+        image = opener(file)
+    except Image.DecompressionBombError:  # Some plugins apply it too, so it is lifted briefly.
+        file.seek(0)
+        with _PILLOW_LIMIT:
+            theirs, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+            try:
+                image = opener(file)
+            finally:
+                Image.MAX_IMAGE_PIXELS = theirs
     require_pixels_within(image.width, image.height, max_pixels)
     return image
 

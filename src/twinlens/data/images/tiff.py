@@ -49,6 +49,10 @@ def decode_tiff(file: BinaryIO, max_pixels: int, wants_bands: bool) -> Decoded:
             # Given its memory, Pillow does not apply its own, lower limit on pixels.
             image.im = Image.new(image.mode, (width, height)).im
             image.load()  # Pillow turns a TIFF upright as it loads.
+            # For masks. Pillow reads its own tags only while the file is open.
+            image.info["no_data"] = _no_data(page)
+            is_white_zero = page.tags.valueof(_PHOTOMETRIC_TAG) == PHOTOMETRIC.MINISWHITE
+            image.info["true_is_black"] = is_white_zero and "tifffile" in page.software
             decoded = Decoded(image, "TIFF", image.size, bits)
         else:
             samples = _samples(page) if channels is None else Samples(channels)

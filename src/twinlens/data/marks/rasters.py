@@ -1,6 +1,5 @@
 """One mask's file, as the few shades that were meant and each pixel's place among them."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -22,7 +21,6 @@ MOST_UNNAMED = 32  # more values are no classes, unless a list names them
 BLACK = 0, 0, 0
 _WHITE_16_BIT, _CLEAR, _BLANK = 65535, -1, -2
 _NEARLY = 32  # grey levels from black or white, as JPEG leaves them
-_PHOTOMETRIC_TAG, _SOFTWARE_TAG, _NO_DATA_TAG = 262, 305, 42113
 
 
 class Shade(NamedTuple):
@@ -128,9 +126,7 @@ def _samples(decoded: Decoded, palette: list[Colour], is_grey: bool) -> Samples:
     """The values that were stored, which need not be those that a viewer shows."""
     if isinstance(content := decoded.content, Samples):
         return content
-    tags, no_data = getattr(content, "tag_v2", {}), None
-    with suppress(KeyError, ValueError, TypeError):
-        no_data = float(tags[_NO_DATA_TAG])
+    no_data = content.info.get("no_data") if decoded.format == "TIFF" else None
     if palette:
         values = np.asarray(content.getchannel(0))
         if is_grey and no_data is None and not _only_shows(palette, values):
@@ -139,9 +135,9 @@ def _samples(decoded: Decoded, palette: list[Colour], is_grey: bool) -> Samples:
     mode = "L" if content.mode in ("1", "L", "LA") else "RGB"
     mode += "A" * content.has_transparency_data
     bands = np.atleast_3d(np.asarray(content.convert(mode)))
-    if tags.get(_PHOTOMETRIC_TAG) == 0 and "tifffile" in str(tags.get(_SOFTWARE_TAG)):
-        bands = ~bands  # it stores True as a 1 that shows black
-    if tags and 1 < decoded.bits < 8:
+    if decoded.format == "TIFF" and content.info.get("true_is_black"):
+        bands = ~bands
+    if decoded.format == "TIFF" and 1 < decoded.bits < 8:
         bands = bands // (255 // (2**decoded.bits - 1))  # Pillow has stretched them
     return Samples(bands, has_alpha=mode.endswith("A"), no_data=no_data)
 
