@@ -319,8 +319,11 @@ def test_the_original_of_a_re_encoded_example_is_not_taken_as_another_image(fabr
     assert summary["unlabelled"]["considered"] == 48 - 8
 
 
-def test_tables_and_folders_are_given_together(fabric, copy):
-    summary = twinlens.refit(copy(fabric), good=[fabric.good, fabric.root / "test/good"])
+def test_tables_and_folders_are_given_together(fabric, copy, tmp_path):
+    (more := tmp_path / "more").mkdir()
+    for seed in range(100, 112):
+        draw_fabric(np.random.default_rng(seed), 64, False)[0].save(more / f"{seed}.png")
+    summary = twinlens.refit(copy(fabric), good=[fabric.good, more])
     assert summary["labels"] == 16 + 12
 
 

@@ -215,7 +215,7 @@ def test_onnx_gives_the_models_maps_at_any_size(name, request, tmp_path):
 def test_a_map_marks_only_the_picture_that_it_was_made_from(cells, tmp_path):
     name = min((cells.root / "images").iterdir()).name
     (tmp_path / "new").mkdir()
-    shutil.copy(min((cells.root / "test").iterdir()), tmp_path / "new" / name)
+    draw_cells(np.random.default_rng(99), 128, 128)[0].save(tmp_path / "new" / name)
     twinlens.predict(
         run := shutil.copytree(cells.run, tmp_path / "run"),
         tmp_path / "new",
