@@ -60,4 +60,5 @@ nav:
       - The run folder: runs.md
       - Methods: methods.md
       - Accuracy: accuracy.md
+      - How often its figures hold: honesty.md
       - Speed: speed.md
