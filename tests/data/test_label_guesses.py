@@ -41,6 +41,17 @@ def test_guessed_columns_and_paths_are_printed(said, text, notice):
     assert {item.image.name: item.label for item in said.items} == {"0.png": "a", "1.png": "b"}
 
 
+@pytest.mark.parametrize("empty", ["", "NA", "NaN", "#N/A", "null"])
+def test_a_guess_without_a_confidence_stays_one_however_that_is_written(said, empty):
+    said(f"path,label,confidence\n0.png,a,{empty}\n1.png,b,1\n2.png,b,high")
+    assert [item.is_guess for item in said.items] == [True, False, False]
+
+
+def test_the_flags_of_predictions_are_no_classes(said):
+    with pytest.raises(twinlens.InputError, match="Add a column named label"):
+        said("path,confidence,review,unlike\n0.png,0.5,true,false\n1.png,0.9,false,true")
+
+
 @pytest.mark.parametrize(
     ("code", "name"),
     [

@@ -1,5 +1,6 @@
 """Finding a table's header, and its columns of paths, labels and groups."""
 
+import math
 import re
 import statistics
 from collections.abc import Callable, Sequence
@@ -36,6 +37,7 @@ _INDEX_NAMES = ("", "unnamed0", "index")
 _HEADER_WITHIN_ROWS, _PROBED_ROWS = 50, 40
 _MOST_COLUMNS = 256
 _UNLABELLED = "unlabeled"  # Roboflow's column for the images that nobody has looked at
+_EMPTY = ("", "na", "<na>", "n/a", "#n/a", "null", "none")  # as R and others write it back
 _MEANING = {"0": False, "1": True, "0.0": False, "1.0": True, "false": False, "true": True}
 
 IsImage = Callable[[str], bool]  # whether a cell names one
@@ -85,7 +87,8 @@ class Columns:
     def confidence_of(self, row: Row) -> float | None:
         """NaN for an empty cell, and None for text or without such a column."""
         try:
-            return float(cell(row, self.names.index("confidence")).replace(",", ".") or "nan")
+            text = cell(row, self.names.index("confidence"))
+            return math.nan if text.lower() in _EMPTY else float(text.replace(",", "."))
         except ValueError:
             return None
 
@@ -296,7 +299,7 @@ def from_one_hot(sheet: Sheet, tags: bool) -> Sheet | None:
     others = [at for at, cells in columns.items() if at not in marked and any(cells)]
     # A column that is only partly marks may be a class with a slip in it.
     is_doubtful = any(2 * sum(map(_is_mark, columns[at])) > len(body) for at in others)
-    if len(marked) < 2 or not others or is_doubtful:
+    if len(marked) < 2 or not others or is_doubtful or _named(header, ["confidence"]):
         return None
     path = next((at for at in others if formats.has_image_suffix(columns[at][0])), others[0])
     kept = {"path": path} | {name: at for at in others if (name := header[at].lower()) == "group"}
