@@ -14,6 +14,7 @@ from twinlens.data.datasets.splits import split_of
 from twinlens.data.tables.collecting import WHAT_LABELS_IS
 from twinlens.data.tables.matching import Matcher
 from twinlens.data.tables.sheets import Row, Sheet, sheet_of
+from twinlens.data.tables.slips import GAP
 from twinlens.errors import InputError
 
 # In order of preference, in lower case and without spaces or punctuation.
@@ -37,7 +38,6 @@ _INDEX_NAMES = ("", "unnamed0", "index")
 _HEADER_WITHIN_ROWS, _PROBED_ROWS = 50, 40
 _MOST_COLUMNS = 256
 _UNLABELLED = "unlabeled"  # Roboflow's column for the images that nobody has looked at
-_EMPTY = ("", "na", "<na>", "n/a", "#n/a", "null", "none")  # as R and others write it back
 _MEANING = {"0": False, "1": True, "0.0": False, "1.0": True, "false": False, "true": True}
 
 IsImage = Callable[[str], bool]  # whether a cell names one
@@ -85,10 +85,10 @@ class Columns:
         return [name.lower() for name in self.header]
 
     def confidence_of(self, row: Row) -> float | None:
-        """NaN for an empty cell, and None for text or without such a column."""
+        """NaN for an empty cell or an NA, and None for other text or without such a column."""
         try:
             text = cell(row, self.names.index("confidence"))
-            return math.nan if text.lower() in _EMPTY else float(text.replace(",", "."))
+            return math.nan if not text or GAP.fullmatch(text) else float(text.replace(",", "."))
         except ValueError:
             return None
 

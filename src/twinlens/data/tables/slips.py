@@ -13,7 +13,7 @@ from twinlens.core.system.console import listed_briefly
 from twinlens.data.datasets import formats
 
 # What programs and people write for no label, and then a spreadsheet's errors in any language.
-_GAP = re.compile(
+GAP = re.compile(
     r"(?i:[_<(\[]*(?:n[/.]a\.?|nan|null|undefined|to.?do(?::.*)?|tbd|fixme"
     r"|(?:to|needs).?(?:label|check|review)|not.set|(?:un|not.?)(?:labell?ed|sorted|assigned|checked))"
     r"[>)\]?!]*)|NA|<NA>|NaT|None|-1|\\N|\(blank\)|[-‐-―?？.…_]+"
@@ -106,7 +106,7 @@ def gaps(names: Collection[str]) -> set[str]:
         company = _NAME_BESIDE.get(word)
         return bool(company and any(re.fullmatch(company, n) for n in names if n != word))
 
-    return {name for name in names if _GAP.fullmatch(name[:_LONGEST]) and not is_name(name)}
+    return {name for name in names if GAP.fullmatch(name[:_LONGEST]) and not is_name(name)}
 
 
 def no_answers(names: Collection[str]) -> set[str]:
