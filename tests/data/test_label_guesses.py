@@ -47,6 +47,11 @@ def test_a_guess_without_a_confidence_stays_one_however_that_is_written(said, em
     assert [item.is_guess for item in said.items] == [True, False, False]
 
 
+def test_a_column_for_each_class_is_read_beside_a_confidence(said):
+    assert "confidence is not read" in said("path,a,b,confidence\n0.png,1,0,high\n1.png,0,1,low")
+    assert [item.label for item in said.items] == ["a", "b"]
+
+
 def test_the_flags_of_predictions_are_no_classes(said):
     with pytest.raises(twinlens.InputError, match="Add a column named label"):
         said("path,confidence,review,unlike\n0.png,0.5,true,false\n1.png,0.9,false,true")

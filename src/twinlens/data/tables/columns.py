@@ -299,7 +299,8 @@ def from_one_hot(sheet: Sheet, tags: bool) -> Sheet | None:
     others = [at for at, cells in columns.items() if at not in marked and any(cells)]
     # A column that is only partly marks may be a class with a slip in it.
     is_doubtful = any(2 * sum(map(_is_mark, columns[at])) > len(body) for at in others)
-    if len(marked) < 2 or not others or is_doubtful or _named(header, ["confidence"]):
+    are_flags = {header[at] for at in marked} == {"review", "unlike"}  # of a table of predictions
+    if len(marked) < 2 or not others or is_doubtful or are_flags:
         return None
     path = next((at for at in others if formats.has_image_suffix(columns[at][0])), others[0])
     kept = {"path": path} | {name: at for at in others if (name := header[at].lower()) == "group"}
