@@ -51,8 +51,7 @@ def decode_tiff(file: BinaryIO, max_pixels: int, wants_bands: bool) -> Decoded:
             image.load()  # Pillow turns a TIFF upright as it loads.
             # For masks. Pillow reads its own tags only while the file is open.
             image.info["no_data"] = _no_data(page)
-            is_white_zero = page.tags.valueof(_PHOTOMETRIC_TAG) == PHOTOMETRIC.MINISWHITE
-            image.info["true_is_black"] = is_white_zero and "tifffile" in page.software
+            image.info["true_is_black"] = _white_is_zero(page) and "tifffile" in page.software
             decoded = Decoded(image, "TIFF", image.size, bits)
         else:
             samples = _samples(page) if channels is None else Samples(channels)
@@ -89,7 +88,7 @@ def _samples(page: Any) -> Samples:
         values,
         has_alpha=has_alpha and values.shape[2] > 1,
         premultiplied=last == EXTRASAMPLE.ASSOCALPHA,
-        white_is_zero=page.tags.valueof(_PHOTOMETRIC_TAG) == PHOTOMETRIC.MINISWHITE,
+        white_is_zero=_white_is_zero(page),
     )
 
 
@@ -147,6 +146,10 @@ def _has_more_planes(tiff: Any, channels: np.ndarray | None) -> bool:
             if not getattr(tiff.pages[number], "subfiletype", 0) & 0b101:  # no overview or mask
                 return True
     return False
+
+
+def _white_is_zero(page: Any) -> bool:
+    return page.tags.valueof(_PHOTOMETRIC_TAG) == PHOTOMETRIC.MINISWHITE
 
 
 def _no_data(page: Any) -> float | None:

@@ -86,7 +86,8 @@ def require_own_predictions(
 def _confidences(columns: Columns) -> dict[str, float]:
     """By path. A 1 says nothing, since people write it beside their corrections. Of a model
     that gives none, each is NaN, which proves no table to be a run's own."""
-    given = ((cell(row, columns.path), columns.confidence_of(row)) for row in columns.body)
+    rows = columns.body if "confidence" in columns.names else ()
+    given = ((cell(row, columns.path), columns.confidence_of(row)) for row in rows)
     found = {path: round(each, 6) for path, each in given if each is not None}
     known = {path: confidence for path, confidence in found.items() if confidence < 1}
     return known or {path: math.nan for path, each in found.items() if math.isnan(each)}
