@@ -14,7 +14,7 @@ from typing import Any, Literal
 from twinlens.errors import InputError
 
 DEFAULT_QUESTION, DEFECTS = "classes", "defects"
-_BUILT_IN = DEFAULT_QUESTION, "tags", DEFECTS, "regions"
+_BUILT_IN = DEFAULT_QUESTION, "tags", DEFECTS, "regions", "objects"
 
 
 def example_flag(*, asks: str | None = None, needs: str | None = None, default: Any = None) -> Any:

@@ -55,7 +55,11 @@ class QuestionFlags(_AddedFlags):
     """With --good, any images that are known to have a defect. They sharpen the threshold."""
     masks: PathLike | None = example_flag(asks="regions")
     """Find regions, from about 5 fully or partly marked images: a folder of masks named like
-    them, or an export of COCO, CVAT, Label Studio or LabelMe."""
+    them, or an export of COCO, CVAT, Label Studio or LabelMe. With --points, they teach the
+    objects' outlines instead."""
+    points: PathLike | None = example_flag(asks="objects")
+    """Count objects, from every object of about 5 images: a table with path, x, y and perhaps
+    label, boxes or outlines from a labelling tool, or a folder of numbered objects."""
     classes: PathLike | None = example_flag(needs="masks")
     """With --masks, the class names: one a line from class 0, or a table of them with their
     values or colours."""
@@ -93,9 +97,8 @@ class QuestionFlags(_AddedFlags):
         return asking[-1].metadata["asks"] if asking else None
 
     def _asking(self) -> list[Field[Any]]:
-        return [
-            f for f in example_flags(self) if f.metadata["asks"] and f.name in self.example_flags
-        ]
+        given = self.example_flags.keys() - ({"masks"} if self.points is not None else set())
+        return [f for f in example_flags(self) if f.metadata["asks"] and f.name in given]
 
     def check_question(self, adds: bool = False) -> None:
         if len(self.sources) > 1:
