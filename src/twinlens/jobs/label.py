@@ -96,7 +96,7 @@ def page_state(fitted: FitRun, settings: LabelSettings) -> PageState:
     question = able(name, Auditable, "--audit")
     edits()
     give_way_to_a_draw(fitted)
-    if not fitted.said.awaited:
+    if not fitted.said.sample:  # before any later draw, the page asks
         fitted.log.note(drawn_on(fitted.said, fitted.manifest.distinct, AUDIT_SIZE, None))
     return AuditState(fitted, settings, question, edits, save)
 

@@ -1,6 +1,7 @@
 """examples.jsonl: everything that the user has said, a step a line, only ever appended to.
 
-The present examples are what the steps add up to. An undo is a step that leaves another out.
+The present examples are what the steps add up to. An undo is a step that leaves another out, and
+a redo is that other one again, which names the undo.
 """
 
 import json
@@ -14,7 +15,7 @@ from twinlens.core.settings.questions import DEFAULT_QUESTION, question_module
 from twinlens.core.system import failures, replacing, storage
 from twinlens.data.datasets.sources import ImageRef
 from twinlens.runs.examples import AnswerFormat, Example
-from twinlens.runs.said import Answering, Change, Learn, Put, Rename, Said, Skip, Wishes
+from twinlens.runs.said import Answering, Change, Draw, Learn, Put, Rename, Said, Skip, Wishes
 
 FORMAT_VERSION = 1
 _CHANGES = {kind.__name__: kind for kind in get_args(Change)}
@@ -30,6 +31,10 @@ class Step:
     @property
     def is_learnt(self) -> bool:
         return Learn() in self.changes
+
+    @property
+    def is_answer(self) -> bool:
+        return any(isinstance(each, Answering) for each in self.changes)
 
 
 class Log:
@@ -66,13 +71,32 @@ class Log:
         """The latest answer's place, if it came from there. No undo goes behind another's word."""
         undone = {step.undoes for step in self.steps}
         for at, step in reversed(list(enumerate(self.steps))):
-            if at not in undone and any(isinstance(each, Answering) for each in step.changes):
-                return at if step.origin == origin else None
+            if at not in undone and step.is_answer:
+                return at if self._is_from(at, origin) else None
         return None
 
     def undo(self, at: int) -> None:
         self.steps.append(Step(self.said.question, undoes=at))
         self.said = _folded(self.steps)
+
+    def redoable(self, origin: str) -> int | None:
+        """The place of the answer that was undone last. A new answer or draw ends that."""
+        undone = {step.undoes for step in self.steps}
+        for at, step in reversed(list(enumerate(self.steps))):
+            if step.undoes is None:
+                if step.is_answer or any(isinstance(each, Draw) for each in step.changes):
+                    return None
+            elif not step.changes and at not in undone:
+                return step.undoes if self._is_from(step.undoes, origin) else None
+        return None
+
+    def redo(self, at: int) -> None:
+        undo = [step.undoes for step in self.steps].index(at)
+        self.steps.append(step := replace(self.steps[at], undoes=undo))
+        self.said = _after(self.said, step)
+
+    def _is_from(self, at: int, origin: str) -> bool:
+        return (self.steps[at].origin, self.steps[at].question) == (origin, self.said.question)
 
     def latest_images(self, origin: str) -> Iterator[ImageRef]:
         """Those that were answered or skipped there, the latest first."""

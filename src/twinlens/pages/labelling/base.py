@@ -1,4 +1,4 @@
-"""What the page for labels and the page for an audit share."""
+"""What the page of any question needs, and what those for names add to it."""
 
 import threading
 from abc import ABC, abstractmethod
@@ -17,8 +17,9 @@ from twinlens.questions.base import Auditable, Examples
 from twinlens.runs.examples import Example
 from twinlens.runs.exports import export, table_of
 from twinlens.runs.fit_run import FitRun
+from twinlens.runs.log import Step
 from twinlens.runs.record import Asked
-from twinlens.runs.said import Change, Keys, Put, Role, Skip
+from twinlens.runs.said import PAGE, Change, Keys, Put, Role, Skip
 from twinlens.runs.summary import Recap, Summary, read_summary
 
 Shown = dict[str, Any]  # JSON for the page's scripts
@@ -26,11 +27,149 @@ RECENT = 8
 KEYS = "1234567890cdefhijkopqrtvwxy"  # the other letters are the page's commands
 
 
-class PageState(ABC):
+class RunState(ABC):
     """The caller holds the run's lock. Every answer is a step of the run's log."""
 
-    role: Role
-    origin: str
+    role: Role = "teach"
+    origin: str = PAGE
+
+    def __init__(
+        self, run: FitRun, reading: ReadingSettings, conclude: Callable[[], Summary]
+    ) -> None:
+        """`conclude` rewrites the run's model and results."""
+        self.run, self.reading, self.lock = run, reading, threading.RLock()
+        self._conclude = conclude
+        self.summary: Summary | None = None  # of the last model saved here
+        self.revision = 0  # rises with every change of an answer, so that a stale tab is noticed
+        self.fault: str | None = None  # why no answer can be taken
+        self._learnt, self._recap = run.log.as_learnt, None
+        if self.role == "teach" and run.folder.summary.exists():  # it would sway an audit
+            self._recap = Recap.model_validate(read_summary(run))
+
+    @property
+    def can_save(self) -> bool:
+        return not self.run.said.teaches_as(self._learnt) and self._examples.are_enough
+
+    @property
+    def _examples(self) -> Examples[Any]:
+        return Examples.of(self.run.said, Asked(self.run.said.question))
+
+    @property
+    def _source(self) -> str:
+        """Where the examples are, for a message."""
+        return self.origin
+
+    @abstractmethod
+    def image_at(self, position: int) -> ImageRef | None:
+        """None unless the page may show it."""
+
+    def view(self) -> Shown:
+        """What every page shows. Each adds its own."""
+        with self.lock:
+            return {
+                "revision": self.revision,
+                "can_save": self.can_save,
+                "can_undo": self.run.log.undoable(self.origin) is not None,
+                "can_redo": self.run.log.redoable(self.origin) is not None,
+                "failure": self.fault,
+                "verdict": self._verdict(),
+            }
+
+    @abstractmethod
+    def wait(self) -> None:
+        """Until any work in the background has caught up with the answers."""
+
+    @abstractmethod
+    def _show_again(self, image: ImageRef) -> None:
+        """Its answer was taken back."""
+
+    def _told(self, step: Step) -> str:
+        """What the step did, to follow "Undid" or "Redid"."""
+        return "the last answer"
+
+    def undo(self) -> str | None:
+        """Says what it undid."""
+        with self.lock:
+            self._require_readable()
+            if (at := self.run.log.undoable(self.origin)) is None:
+                return None
+            self.run.log.undo(at)
+            self._commit()
+            match (step := self.run.log.steps[at]).changes:
+                case [Put(rows=[Example(image=image)]) | Skip([image], False), *_]:
+                    self._show_again(image)
+            return f"Undid {self._told(step)}."
+
+    def redo(self) -> str | None:
+        """Says what it redid."""
+        with self.lock:
+            self._require_readable()
+            if (at := self.run.log.redoable(self.origin)) is None:
+                return None
+            told = self._told(self.run.log.steps[at])
+            self.run.log.redo(at)
+            self._commit()
+            return f"Redid {told}."
+
+    def follow_table(self) -> None:  # noqa: B027 (only a page with a table has anything to do)
+        """Take over any edit by hand."""
+
+    def save_model(self) -> None:
+        with self.lock:
+            self._require_readable()
+            (examples := self._examples).question.require_enough(examples.taught, self._source)
+            try:
+                self.summary = self._conclude()
+            finally:
+                self.run.log.forget_unsaved()
+            self._learnt, self._recap = self.run.log.as_learnt, Recap.model_validate(self.summary)
+            self._follow()
+
+    def _say(self, *changes: Change) -> None:
+        """As one step, which one undo takes back."""
+        self._require_readable()
+        self.run.log.note(*changes, origin=self.origin)
+        self._commit()
+
+    def _require_readable(self) -> None:
+        self.follow_table()
+        if self.fault:
+            raise InputError(self.fault)
+
+    def _commit(self) -> None:
+        self._save()
+        self._follow()
+
+    def _save(self) -> None:
+        """A step that cannot be written is taken back, so the page never shows one."""
+        try:
+            self._write()
+        except BaseException:
+            self.run.log.forget_unsaved()
+            raise
+
+    def _write(self) -> None:
+        self.run.log.save()
+
+    def _follow(self) -> None:
+        """The log has changed."""
+        self.revision += 1
+
+    def _verdict(self) -> list[list[str]] | None:
+        """The saved model's, under each heading, for as long as it has learnt every answer."""
+        recap, run = self._recap, self.run
+        if not (recap and recap.labels and recap.verdict.quality):
+            return None
+        steps = [
+            e.text if e.verb in (None, "label") else f"{e.text}\n{e.command(run.folder.path)}"
+            for e in recap.next
+        ]
+        said = [recap.verdict.quality, recap.verdict.wrong, steps]
+        return said if run.said.teaches_as(self._learnt) else None
+
+
+class PageState(RunState):
+    """For answers that are names, with a key for each and a table that may be edited."""
 
     def __init__(
         self,
@@ -40,16 +179,9 @@ class PageState(ABC):
         take_edits: Callable[[], bool],
         conclude: Callable[[], Summary],
     ) -> None:
-        """`take_edits` reads the run's tables, and `conclude` rewrites its model and results."""
-        self.run, self.reading, self.lock = run, reading, threading.RLock()
-        self.question, self.answers = question, question.answers
-        self._take_edits, self._conclude = take_edits, conclude
-        self.summary: Summary | None = None  # of the last model saved here
-        self.revision = 0  # rises with every change of a label, so that a stale tab is noticed
-        self.fault: str | None = None  # why a table, as it was edited, cannot be read
-        self._learnt, self._recap = run.log.as_learnt, None
-        if self.role == "teach" and run.folder.summary.exists():  # it would sway an audit
-            self._recap = Recap.model_validate(read_summary(run))
+        """`take_edits` reads the run's tables."""
+        super().__init__(run, reading, conclude)
+        self.question, self.answers, self._take_edits = question, question.answers, take_edits
         take_edits()
         self._classes: Collection[str] = question.names(run.said.known)
         self._save()
@@ -68,16 +200,8 @@ class PageState(ABC):
         return said.train if self.role == "teach" else list(said.audit.values())
 
     @property
-    def can_save(self) -> bool:
-        return not self.run.said.teaches_as(self._learnt) and self._examples.are_enough
-
-    @property
-    def _examples(self) -> Examples[Any]:
-        return Examples.of(self.run.said, Asked(self.run.said.question))
-
-    @abstractmethod
-    def image_at(self, position: int) -> ImageRef | None:
-        """None unless the page may show it."""
+    def _source(self) -> str:
+        return str(self.table)
 
     @abstractmethod
     def answer(self, position: int, label: str | None) -> None:
@@ -89,30 +213,7 @@ class PageState(ABC):
     @abstractmethod
     def offer_skipped_again(self) -> None: ...
 
-    @abstractmethod
-    def view(self) -> Shown: ...
-
-    @abstractmethod
-    def wait(self) -> None:
-        """Until any work in the background has caught up with the answers."""
-
-    @abstractmethod
-    def _show_again(self, image: ImageRef) -> None:
-        """Its answer was taken back."""
-
-    def undo(self) -> None:
-        with self.lock:
-            self._require_readable()
-            if (at := self.run.log.undoable(self.origin)) is not None:
-                self.run.log.undo(at)
-                self._save()
-                self._follow()
-                match self.run.log.steps[at].changes:
-                    case [Put(rows=[Example(image=image)]) | Skip([image], False), *_]:
-                        self._show_again(image)
-
     def follow_table(self) -> None:
-        """Take over any edit by hand."""
         with self.lock:
             try:
                 has_changed, self.fault = self._take_edits(), None
@@ -124,37 +225,9 @@ class PageState(ABC):
                 self.run.log.save()
                 self._follow()
 
-    def save_model(self) -> None:
-        with self.lock:
-            self._require_readable()
-            (examples := self._examples).question.require_enough(examples.taught, str(self.table))
-            try:
-                self.summary = self._conclude()
-            finally:
-                self.run.log.forget_unsaved()
-            self._learnt, self._recap = self.run.log.as_learnt, Recap.model_validate(self.summary)
-            self._follow()
-
-    def _say(self, *changes: Change) -> None:
-        """As one step, which one undo takes back."""
-        self._require_readable()
-        self.run.log.note(*changes, origin=self.origin)
-        self._save()
-        self._follow()
-
-    def _require_readable(self) -> None:
-        self.follow_table()
-        if self.fault:
-            raise InputError(self.fault)
-
-    def _save(self) -> None:
-        """A step that cannot be written is taken back, so the page never shows one."""
-        try:
-            for role in dict.fromkeys([self.role, *self.run.said.exports]):
-                export(self.run, role)
-        except BaseException:
-            self.run.log.forget_unsaved()
-            raise
+    def _write(self) -> None:
+        for role in dict.fromkeys([self.role, *self.run.said.exports]):
+            export(self.run, role)
 
     def _follow(self) -> None:
         said = self.run.said
@@ -162,7 +235,8 @@ class PageState(ABC):
         if (keys := placed(said.keys, self._classes, classes)) != list(said.keys):
             self.run.log.note(Keys(keys))
             self.run.log.save()
-        self._classes, self.revision = classes, self.revision + 1
+        self._classes = classes
+        super()._follow()
 
     def _name(self, typed: str) -> str:
         return typed if typed in self._classes else class_name(typed, not self.answers.exclusive)
@@ -176,8 +250,7 @@ class PageState(ABC):
 
     def _view(self, examples: Collection[Example[Any]]) -> Shown:
         counts = Counter(name for each in examples for name in self.answers.names_in(each.answer))
-        return {
-            "revision": self.revision,
+        return super().view() | {
             "tags": not self.answers.exclusive,
             "classes": [
                 {"name": name, "labelled": counts[name], "key": KEYS[at : at + 1] or None}
@@ -186,23 +259,7 @@ class PageState(ABC):
             ],
             "labels": len(examples),
             "table": console.printable(str(self.table)),
-            "can_save": self.can_save,
-            "can_undo": self.run.log.undoable(self.origin) is not None,
-            "failure": self.fault,
-            "verdict": self._verdict(),
         }
-
-    def _verdict(self) -> list[list[str]] | None:
-        """The saved model's, under each heading, for as long as it has learnt every answer."""
-        recap, run = self._recap, self.run
-        if not (recap and recap.labels and recap.verdict.quality):
-            return None
-        steps = [
-            e.text if e.verb in (None, "label") else f"{e.text}\n{e.command(run.folder.path)}"
-            for e in recap.next
-        ]
-        said = [recap.verdict.quality, recap.verdict.wrong, steps]
-        return said if run.said.teaches_as(self._learnt) else None
 
 
 def placed(order: Sequence[str], before: Collection[str], now: Collection[str]) -> list[str]:

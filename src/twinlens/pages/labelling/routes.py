@@ -1,6 +1,7 @@
 """What the page's scripts ask for, and send."""
 
 import io
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import flask
@@ -11,7 +12,7 @@ from twinlens.data.datasets.sources import ImageRef, is_intact
 from twinlens.data.images.decoders import UnreadableImage
 from twinlens.data.images.preprocessing import load_thumbnail
 from twinlens.errors import InputError
-from twinlens.pages.labelling.base import PageState
+from twinlens.pages.labelling.base import PageState, RunState
 from twinlens.pages.labelling.state import LabellingState
 from twinlens.runs.fit_run import FitRun
 
@@ -32,37 +33,67 @@ def picture_of(run: FitRun, image: ImageRef, side: int, reading: ReadingSettings
 
 _MOST_TILES = 100
 Sent = TypeVar("Sent")
+Action = Callable[[], str | None]  # which may tell what it did
+
+
+def common_routes(state: RunState, own_actions: Mapping[str, Action]) -> flask.Blueprint:
+    """The pictures, the state, and the actions of any page: its own, undo, redo and save."""
+    app = flask.Blueprint("page", __name__)
+    actions: dict[str, Action] = {"undo": state.undo, "redo": state.redo, "save": state.save_model}
+    actions |= own_actions
+
+    @app.get(f"/<any({', '.join(SIDES)}):size>/<int:position>")
+    def picture(size: str, position: int) -> ResponseReturnValue:
+        return _jpeg(picture_of(state.run, image_at(state, position), SIDES[size], state.reading))
+
+    @app.get("/thumbnails/<int:position>")
+    def thumbnail(position: int) -> ResponseReturnValue:
+        return _jpeg(state.run.thumbnail(image_at(state, position), state.reading))
+
+    @app.get("/state")
+    def view() -> ResponseReturnValue:
+        state.follow_table()
+        return state.view()
+
+    @app.post("/actions/<action>")
+    def act(action: str) -> ResponseReturnValue:
+        """Whoever sends the revision that they saw is refused if the answers have changed since."""
+        with state.lock:
+            state.follow_table()
+            is_stale = _body().get("revision", state.revision) != state.revision
+            if is_stale and action not in ("show", "save"):
+                return state.view() | {"stale": True}
+            told = (actions.get(action) or flask.abort(404))()
+        return state.view() | {"told": told}
+
+    return app
 
 
 def routes(state: PageState) -> flask.Blueprint:
-    app = flask.Blueprint("page", __name__)
-
-    def image(position: object) -> ImageRef:
-        found = state.image_at(position) if type(position) is int else None
-        return found or flask.abort(_no_such_image())
-
-    def checked(position: Any) -> int:
-        image(position)
-        return position
+    """Those of the page for classes, tags and audits."""
 
     def labelling() -> LabellingState:
         if not isinstance(state, LabellingState):
             raise InputError("An audit is answered one image at a time, in its order.")
         return state
 
-    @app.get(f"/<any({', '.join(SIDES)}):size>/<int:position>")
-    def picture(size: str, position: int) -> ResponseReturnValue:
-        return _jpeg(picture_of(state.run, image(position), SIDES[size], state.reading))
+    def relabel() -> None:
+        labels = {checked(state, position): label for position, label in _changes()}
+        refused = [checked(state, position) for position in sent("refused", list)]
+        labelling().relabel(labels, sent("name", str), refused)
 
-    @app.get("/thumbnails/<int:position>")
-    def thumbnail(position: int) -> ResponseReturnValue:
-        return _jpeg(state.run.thumbnail(image(position), state.reading))
-
-    @app.get("/state")
-    def view() -> ResponseReturnValue:
-        with state.lock:
-            state.follow_table()
-        return state.view()
+    app = common_routes(
+        state,
+        {
+            "label": lambda: state.answer(sent_id(state), sent("label", str)),
+            "skip": lambda: state.answer(sent_id(state), None),
+            "show": lambda: state.show(sent_id(state)),
+            "unskip": state.offer_skipped_again,
+            "relabel": relabel,
+            "rename": lambda: labelling().rename(sent("old", str), sent("new", str)),
+            "remove": lambda: labelling().remove(sent("name", str)),
+        },
+    )
 
     @app.get("/grid")
     def grid() -> ResponseReturnValue:
@@ -71,45 +102,24 @@ def routes(state: PageState) -> flask.Blueprint:
         count = min(max(asked.get("count", 20, type=int), 1), _MOST_TILES)
         if name is not None and (start := asked.get("start", type=int)) is not None:
             return labelling().labelled(name, max(start, 0), count)
-        return labelling().likely(name, example if example is None else checked(example), count)
-
-    def carry_out(action: str) -> None:
-        match action:
-            case "label":
-                state.answer(checked(_sent("id", object)), _sent("label", str))
-            case "skip":
-                state.answer(checked(_sent("id", object)), None)
-            case "show":
-                state.show(checked(_sent("id", object)))
-            case "relabel":
-                labels = {checked(position): label for position, label in _changes()}
-                refused = [*map(checked, _sent("refused", list))]
-                labelling().relabel(labels, _sent("name", str), refused)
-            case "rename":
-                labelling().rename(_sent("old", str), _sent("new", str))
-            case "remove":
-                labelling().remove(_sent("name", str))
-            case "undo":
-                state.undo()
-            case "unskip":
-                state.offer_skipped_again()
-            case "save":
-                state.save_model()
-            case _:
-                flask.abort(404)
-
-    @app.post("/actions/<action>")
-    def act(action: str) -> ResponseReturnValue:
-        """Whoever sends the revision that they saw is refused if the labels have changed since."""
-        with state.lock:
-            state.follow_table()
-            is_stale = _body().get("revision", state.revision) != state.revision
-            if is_stale and action not in ("show", "save"):
-                return state.view() | {"stale": True}
-            carry_out(action)
-        return state.view()
+        like = example if example is None else checked(state, example)
+        return labelling().likely(name, like, count)
 
     return app
+
+
+def image_at(state: RunState, position: object) -> ImageRef:
+    found = state.image_at(position) if type(position) is int else None
+    return found or flask.abort(_no_such_image())
+
+
+def checked(state: RunState, position: Any) -> int:
+    image_at(state, position)
+    return position
+
+
+def sent_id(state: RunState) -> int:
+    return checked(state, sent("id", object))
 
 
 def _body() -> dict[str, Any]:
@@ -117,14 +127,14 @@ def _body() -> dict[str, Any]:
     return body if isinstance(body, dict) else {}
 
 
-def _sent(name: str, kind: type[Sent]) -> Sent:
+def sent(name: str, kind: type[Sent]) -> Sent:
     if name not in _body() or not isinstance(value := _body()[name], kind):
         raise InputError(f"Send a JSON object with {name}{' as text' * (kind is str)}.")
     return value
 
 
 def _changes() -> list[tuple[object, str | None]]:
-    pairs = _sent("labels", list)
+    pairs = sent("labels", list)
     for pair in pairs:
         if not (isinstance(pair, list) and len(pair) == 2 and isinstance(pair[1], str | None)):
             raise InputError("Send labels as pairs of an id and its label or null.")
