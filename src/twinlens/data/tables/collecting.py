@@ -32,6 +32,8 @@ class Unmatched:
 class Labels:
     source: Path
     items: list[LabelledImage] = field(default_factory=list)
+    by_row: dict[int, LabelledImage] = field(default_factory=dict)
+    """Also the rows that repeat an image."""
     notices: list[str] = field(default_factory=list)
     """What was guessed, and what goes unused."""
     warnings: list[str] = field(default_factory=list)

@@ -23,19 +23,19 @@ _PATH_NAMES = (
     *("imagefilename", "imagefile", "imagename", "image", "img", "imgname", "fname", "picture"),
     *("photo", "tile", "imageid", "imgid", "fileid", "name", "id"),
 )
-_LABEL_NAMES = (
+LABEL_NAMES = (
     *("label", "labelname", "class", "classname", "classlabel", "category", "categoryname"),
     *("truelabel", "groundtruth", "target", "classification", "annotation", "tag", "species"),
     *("diagnosis", "choice", "type", "labelid", "classid", "categoryid"),
 )
-_GROUP_NAMES = ("group", "groupid")
+GROUP_NAMES = ("group", "groupid")
 _PART_NAMES = ("split", "subset", "set", "dataset", "partition", "usage", "phase", "fold")
 _OTHER_NAMES = (
     *("confidence", "score", "probability", "reason", "note", "comment", "split", "fold"),
     *("date", "size", "width", "height", "url", "patient", "slide", "review", "unlike"),
 )
 _INDEX_NAMES = ("", "unnamed0", "index")
-_HEADER_WITHIN_ROWS, _PROBED_ROWS = 50, 40
+HEADER_WITHIN_ROWS, _PROBED_ROWS = 50, 40
 _MOST_COLUMNS = 256
 _UNLABELLED = "unlabeled"  # Roboflow's column for the images that nobody has looked at
 _MEANING = {"0": False, "1": True, "0.0": False, "1.0": True, "false": False, "true": True}
@@ -125,24 +125,24 @@ def cell(row: Row, column: int) -> str:
 
 
 def names_labels(heading: str) -> bool:
-    return bool(_named([heading], _LABEL_NAMES))
+    return bool(columns_named([heading], LABEL_NAMES))
 
 
 def names_parts(heading: str) -> bool:
-    return bool(_named([heading], _PART_NAMES))
+    return bool(columns_named([heading], _PART_NAMES))
 
 
 def _columns_of(sheet: Sheet, is_image: IsImage, where: str, implied: Implied | None) -> Columns:
     """Known header names decide. What is guessed without them, or goes unread, gets a notice."""
     header, body, path = _layout(sheet.rows, is_image, where)
     titles, width = Row(0, header), len(header) or statistics.mode(len(row.cells) for row in body)
-    group = next((c for c in _named(header, _GROUP_NAMES) if c != path), None)
+    group = next((c for c in columns_named(header, GROUP_NAMES) if c != path), None)
     others = [c for c in range(min(width, _MOST_COLUMNS)) if c not in (path, group)]
     filled = [c for c in others if any(cell(row, c) for row in body)]
     names = {c: cell(titles, c) or f"column {c + 1}" for c in (path, *range(width))}
 
-    labels = [c for c in _named(header, _LABEL_NAMES) if c != path]
-    is_named = labels and path in _named(header, _PATH_NAMES)
+    labels = [c for c in columns_named(header, LABEL_NAMES) if c != path]
+    is_named = labels and path in columns_named(header, _PATH_NAMES)
     twins = [c for c in labels[1:] if _plain(header[c]) == _plain(header[labels[0]])]
     if any(cell(row, c) != cell(row, labels[0]) for c in twins for row in body):
         raise InputError(f"{where} has two columns named {names[labels[0]]}. Rename one of them.")
@@ -183,7 +183,7 @@ def _layout(rows: list[Row], is_image: IsImage, where: str) -> tuple[list[str], 
 
 def path_columns(header: Sequence[str]) -> list[int]:
     """Those whose headings may name the images, the likeliest first."""
-    return _named(header, _PATH_NAMES)
+    return columns_named(header, _PATH_NAMES)
 
 
 def _plain(name: str) -> str:
@@ -191,7 +191,7 @@ def _plain(name: str) -> str:
     return re.sub(r"\([^(]*\)|\[[^\[]*\]|[\W_]", "", name[:100].lower())
 
 
-def _named(header: Sequence[str], names: Sequence[str]) -> list[int]:
+def columns_named(header: Sequence[str], names: Sequence[str]) -> list[int]:
     plain = [_plain(each) for each in header]
     return [at for name in names for at, each in enumerate(plain) if each in (name, f"{name}s")]
 
@@ -199,8 +199,8 @@ def _named(header: Sequence[str], names: Sequence[str]) -> list[int]:
 def _named_header(rows: list[Row], is_image: IsImage) -> int | None:
     """The row that names both columns, or else the last one above the data that names one."""
     partly = None
-    for at, row in enumerate(rows[:_HEADER_WITHIN_ROWS]):
-        paths, labels = _named(row.cells, _PATH_NAMES), _named(row.cells, _LABEL_NAMES)
+    for at, row in enumerate(rows[:HEADER_WITHIN_ROWS]):
+        paths, labels = columns_named(row.cells, _PATH_NAMES), columns_named(row.cells, LABEL_NAMES)
         if paths and labels:
             return at
         if len(row.cells) > 1 and any(map(is_image, row.cells)):
@@ -212,12 +212,12 @@ def _named_header(rows: list[Row], is_image: IsImage) -> int | None:
 
 def _named_path(header: list[str], body: list[Row], is_image: IsImage, where: str) -> int:
     """Of `id` and `filename`, say, the one that names images."""
-    named = _named(header, _PATH_NAMES)
+    named = columns_named(header, _PATH_NAMES)
     for column in named:
         if any(is_image(cell(row, column)) for row in body[:_PROBED_ROWS]):
             return column
     try:
-        return _column_of_images(body, is_image, where, _named(header, _LABEL_NAMES))
+        return _column_of_images(body, is_image, where, columns_named(header, LABEL_NAMES))
     except NoColumns:
         if not named:
             raise
@@ -227,7 +227,7 @@ def _named_path(header: list[str], body: list[Row], is_image: IsImage, where: st
 def _column_of_images(
     rows: list[Row], is_image: IsImage, where: str, but: Sequence[int] = ()
 ) -> int:
-    sample = rows[: _HEADER_WITHIN_ROWS + _PROBED_ROWS]
+    sample = rows[: HEADER_WITHIN_ROWS + _PROBED_ROWS]
 
     def score(column: int) -> tuple[int, int, bool]:
         # Numbers may fit numbered images by chance, so extensions count first.
@@ -269,8 +269,10 @@ def _only_label(
     header: list[str], body: list[Row], filled: list[int], path: int, where: str
 ) -> int:
     """The one of the `filled` columns that is no index, and whose name means nothing else."""
-    others = [c for c in filled if c not in _named(header, (*_GROUP_NAMES, *_OTHER_NAMES))]
-    parts = [c for c in _named(header, _PART_NAMES) if any(split_of(cell(r, c)) for r in body)]
+    others = [c for c in filled if c not in columns_named(header, (*GROUP_NAMES, *_OTHER_NAMES))]
+    parts = [
+        c for c in columns_named(header, _PART_NAMES) if any(split_of(cell(r, c)) for r in body)
+    ]
     others = [c for c in others if c not in parts]
     numbers = {cell(row, c) for c in others[:1] for row in body if cell(row, c).isdigit()}
     is_index = len(others) > 1 and others[0] < path and len(numbers) == len(body)

@@ -38,7 +38,12 @@ def read_table(
     sheets = read_label_sheets(source, reading, bool(implied), tags)
     sheets = sheets_of_part(sheets, source, flag)
     columns = choose_columns(source, sheets, matcher, implied, tags)
-    columns = rows_of_part(columns, source, flag)
+    return labels_in(rows_of_part(columns, source, flag), matcher, source, flag, keep_blank, tags)
+
+
+def labels_in(
+    columns: Columns, matcher: Matcher, source: Path, flag: str, keep_blank: bool, tags: bool
+) -> Labels:
     where, tool = columns.where, columns.sheet.tool
     labels = Labels(source, notices=columns.notices, header=columns.header, tool=tool)
     rows = _labelled_rows(columns, labels, keep_blank)
@@ -75,6 +80,7 @@ def read_table(
             group = composed(cell(row, columns.group)) if columns.group is not None else ""
             item = LabelledImage(found[0], composed(label), group or None, *_guess(row, columns))
             labels.add(item, f"row {row.number}", row.annotator)
+            labels.by_row[row.number] = item
             if path != found[0].name and _file_name(path) != _file_name(found[0].name):
                 loosely.append(f"{path} to {found[0].name}")
         elif found:
