@@ -335,11 +335,13 @@ class User:
         before = copy.deepcopy((said.teach, said.test, said.audit, said.names, said.from_page))
         free = self.some(1, [*said.teach, *said.audit, *said.test])
         free = [p for p in free if names_in({0: self.answer(p)}) <= names_in(said.teach)]
-        kind = self.chance.choice(["answer", "grid", "skip", "rename", "undo", "undo", "nothing"])
+        kind = self.chance.choice(["answer", "grid", "skip", "rename", "undo", "redo", "nothing"])
+        if kind == "grid" and said.question == "tags":  # the account has no open tags
+            kind = "answer"
         answers = {picture: self.answer(picture) for picture in free[: 3 if kind == "grid" else 1]}
         old, new = self.chance.choice(sorted(names_in(said.teach))), self.fresh("name")
         if (kind in ("answer", "grid", "skip") and not answers) or (
-            kind == "undo" and not said.undo
+            kind in ("undo", "redo") and not said.undo
         ):
             return None
         if kind == "undo":
@@ -349,7 +351,7 @@ class User:
         elif kind in ("answer", "grid"):
             said.put(answers)
             said.from_page |= answers.keys()
-        if kind not in ("undo", "nothing"):
+        if kind not in ("undo", "redo", "nothing"):
             said.undo.append(before)
         actions = {
             "answer": lambda page, at: page.answer(at[free[0]], spelled(answers[free[0]])),
@@ -359,6 +361,7 @@ class User:
             "skip": lambda page, at: page.answer(at[free[0]], None),
             "rename": lambda page, _: page.rename(old, new),
             "undo": lambda page, _: page.undo(),
+            "redo": lambda page, _: (page.undo(), page.redo()),
             "nothing": lambda page, _: page.view(),
         }
         print(kind)

@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 
 from twinlens.core.settings.label import LabelSettings
-from twinlens.core.settings.suggest import AUDIT_SIZE
 from twinlens.core.system import console
 from twinlens.errors import import_extra
 from twinlens.jobs.stages.closing import closing_lines
@@ -20,7 +19,6 @@ from twinlens.pages.labelling.audit_state import AuditState
 from twinlens.pages.labelling.base import PageState
 from twinlens.pages.labelling.state import LabellingState
 from twinlens.questions.base import Auditable, Labellable, able
-from twinlens.runs.audit_draws import drawn_on
 from twinlens.runs.exports import table_of
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.summary import Summary
@@ -94,11 +92,7 @@ def page_state(fitted: FitRun, settings: LabelSettings) -> PageState:
     if not settings.audit:
         return LabellingState(fitted, settings, able(name, Labellable, "The page"), edits, save)
     question = able(name, Auditable, "--audit")
-    edits()
-    give_way_to_a_draw(fitted)
-    if not fitted.said.sample:  # before any later draw, the page asks
-        fitted.log.note(drawn_on(fitted.said, fitted.manifest.distinct, AUDIT_SIZE, None))
-    return AuditState(fitted, settings, question, edits, save)
+    return AuditState(fitted, settings, question, edits, save, partial(give_way_to_a_draw, fitted))
 
 
 def _wait_for_interrupt() -> None:

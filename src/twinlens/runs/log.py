@@ -98,10 +98,11 @@ class Log:
     def _is_from(self, at: int, origin: str) -> bool:
         return (self.steps[at].origin, self.steps[at].question) == (origin, self.said.question)
 
-    def latest_images(self, origin: str) -> Iterator[ImageRef]:
-        """Those that were answered or skipped there, the latest first."""
-        for step in (step for step in reversed(self.steps) if step.origin == origin):
-            for change in step.changes:
+    def latest_images(self, origin: str, since: int = 0) -> Iterator[ImageRef]:
+        """Those that were answered or skipped there, from that step on, the latest first."""
+        undone = {step.undoes for step in self.steps}
+        for at, step in reversed(list(enumerate(self.steps))[since:]):
+            for change in step.changes if step.origin == origin and at not in undone else ():
                 if isinstance(change, Put):
                     yield from (each.image for each in reversed(change.rows))
                 elif isinstance(change, Skip):

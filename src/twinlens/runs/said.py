@@ -155,7 +155,8 @@ class Put:
                 said.found.add(key)
             if each.origin == PAGE and not earlier and each.answer is not None:
                 said.suggested[key] = each.image
-                said.found |= {key} if len(self.rows) > 1 else set()  # from the grid
+                is_part = isinstance(tags := said.answers, TagSets) and tags.open_in(each.answer)
+                said.found |= {key} if len(self.rows) > 1 or is_part else set()  # from the grid
             if each.answer is not None:
                 own[key] = each
                 said.skipped.pop(key, None)

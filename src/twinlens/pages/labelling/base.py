@@ -13,6 +13,7 @@ from twinlens.data.datasets.sources import ImageRef
 from twinlens.data.tables.class_names import class_name
 from twinlens.data.tables.tags import tags_in
 from twinlens.errors import InputError
+from twinlens.pages.labelling.telling import told
 from twinlens.questions.base import Auditable, Examples
 from twinlens.runs.examples import Example
 from twinlens.runs.exports import export, table_of
@@ -84,7 +85,7 @@ class RunState(ABC):
         """Its answer was taken back."""
 
     def _told(self, step: Step) -> str:
-        """What the step did, to follow "Undid" or "Redid"."""
+        """What the step did, to follow "Undid" or "Redid". The run is as it was without it."""
         return "the last answer"
 
     def undo(self) -> str | None:
@@ -106,10 +107,10 @@ class RunState(ABC):
             self._require_readable()
             if (at := self.run.log.redoable(self.origin)) is None:
                 return None
-            told = self._told(self.run.log.steps[at])
+            words = self._told(self.run.log.steps[at])
             self.run.log.redo(at)
             self._commit()
-            return f"Redid {told}."
+            return f"Redid {words}."
 
     def follow_table(self) -> None:  # noqa: B027 (only a page with a table has anything to do)
         """Take over any edit by hand."""
@@ -225,6 +226,9 @@ class PageState(RunState):
                 self.run.log.save()
                 self._follow()
 
+    def _told(self, step: Step) -> str:
+        return told(step, self.run.said)
+
     def _write(self) -> None:
         for role in dict.fromkeys([self.role, *self.run.said.exports]):
             export(self.run, role)
@@ -245,8 +249,16 @@ class PageState(RunState):
         names = [typed] if self.answers.exclusive else tags_in(typed)
         return self.answers.of_names(map(self._name, names))
 
-    def _spelled(self, answer: Any) -> str | None:
-        return None if answer is None else self.answers.joined(answer)
+    def _tile(self, position: int, image: ImageRef, answer: Any, is_skipped: bool) -> Shown:
+        left_open = () if answer is None else self.answers.open_in(answer)
+        return {
+            "id": position,
+            "name": console.printable(image.name),
+            "label": None if answer is None else self.answers.joined(answer),
+            "open": [name for name in left_open if name in self._classes],
+            "skipped": is_skipped,
+            "guess": None,
+        }
 
     def _view(self, examples: Collection[Example[Any]]) -> Shown:
         counts = Counter(name for each in examples for name in self.answers.names_in(each.answer))

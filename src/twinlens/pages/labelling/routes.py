@@ -12,6 +12,7 @@ from twinlens.data.datasets.sources import ImageRef, is_intact
 from twinlens.data.images.decoders import UnreadableImage
 from twinlens.data.images.preprocessing import load_thumbnail
 from twinlens.errors import InputError
+from twinlens.pages.labelling.audit_state import AuditState
 from twinlens.pages.labelling.base import PageState, RunState
 from twinlens.pages.labelling.state import LabellingState
 from twinlens.runs.fit_run import FitRun
@@ -92,6 +93,7 @@ def routes(state: PageState) -> flask.Blueprint:
             "relabel": relabel,
             "rename": lambda: labelling().rename(sent("old", str), sent("new", str)),
             "remove": lambda: labelling().remove(sent("name", str)),
+            **({"draw": state.draw_more} if isinstance(state, AuditState) else {}),
         },
     )
 

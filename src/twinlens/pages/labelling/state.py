@@ -16,7 +16,7 @@ from twinlens.pages.wording import statement
 from twinlens.questions.base import Labellable
 from twinlens.questions.scorecard import Measure, Remark
 from twinlens.questions.shared.guiding import Guesses, Search
-from twinlens.runs.examples import Example
+from twinlens.runs.examples import Example, TagSets
 from twinlens.runs.points import load_points
 from twinlens.runs.said import PAGE, Put, Refuse, Rename, Skip
 
@@ -73,6 +73,7 @@ class LabellingState(PageState):
         self._queue: list[int] = []  # the first is on the screen
         self._guesses: Guesses | None = None
         self._learnt_from: set[int] = set()
+        self._offered: dict[object, Shown] = {}  # the image on the screen, with its first guess
         self._estimates: list[Shown] = []
         self._no_figure: str | None = None  # why, unless the labels are just too few
         self._refitting, self._estimating = Background(self._refit), Background(self._estimate)
@@ -97,8 +98,8 @@ class LabellingState(PageState):
     ) -> None:
         """From the grid. None takes a label away, and the `refused` are no members of `name`."""
         with self.lock:
-            given = {at: None if x is None else self._parsed(x) for at, x in labels.items()}
-            passed = [self._points.images[at] for at in refused if at not in self._label_of]
+            given = {at: x if x is None else self._judging(at, x, name) for at, x in labels.items()}
+            passed = [self._points.images[at] for at in refused if self._is_open(at, name)]
             self._say(
                 self._put(given), *([Refuse(passed, self._name(name))] if name and passed else [])
             )
@@ -119,7 +120,7 @@ class LabellingState(PageState):
                     f"{name} into another class instead."
                 )
             rows = [
-                replace(each, answer=self.answers.renamed(each.answer, {name: ""}))
+                replace(each, answer=self._without(each.answer, name))
                 for each in self.labels
                 if name in self.answers.names_in(each.answer)
             ]
@@ -160,11 +161,13 @@ class LabellingState(PageState):
         """A screenful of a class's likeliest members, or of the images most like an example."""
         with self.lock:
             search, first = self._search(self._known), []
-            if example is not None and example not in self._label_of:
+            if example is not None and self._is_open(example, name):
                 first = [example]
             found = []
             if example is not None or (name and search.members(name)):
-                found = search.likeliest(name, example, count - len(first), self._skipped)
+                audited = self._points.positions(e.image for e in self.run.said.audit.values())
+                closed = [*self._skipped, *audited]
+                found = search.likeliest(name, example, count - len(first), closed)
             return {"revision": self.revision, "tiles": [*map(self._image, first + found)]}
 
     def labelled(self, name: str, start: int, count: int) -> Shown:
@@ -185,11 +188,30 @@ class LabellingState(PageState):
             raise InputError(f"There is no class {name}. Choose one from the list.")
         return name
 
+    def _is_open(self, position: int, name: str | None) -> bool:
+        """Whether nothing has been said yet of that name, for that image."""
+        answer = self._label_of.get(position)
+        return answer is None or name in self.answers.open_in(answer)
+
+    def _judging(self, position: int, label: str, name: str | None) -> Any:
+        """The grid asks about one tag, so its answer denies no other."""
+        if not isinstance(self.answers, TagSets):
+            return self._parsed(label)
+        others = (tag for tag in self._classes if tag != name and self._is_open(position, tag))
+        return self.answers.left_open(self._parsed(label), others)
+
+    def _without(self, answer: Any, name: str) -> Any:
+        """None if it speaks of no other name."""
+        others = {*self._classes} - {name}
+        is_void = others and others <= {*self.answers.open_in(answer)}
+        return None if is_void else self.answers.renamed(answer, {name: ""})
+
     def _put(self, answers: Mapping[int, Any]) -> Put:
         """Each image keeps its group."""
         images = {at: self._points.images[at] for at in answers}
         earlier = {at: self.run.said.teach.get(i.key, Example(i, None)) for at, i in images.items()}
-        return Put("teach", [replace(earlier[at], answer=answer) for at, answer in answers.items()])
+        rows = [replace(earlier[at], answer=x, is_guess=False) for at, x in answers.items()]
+        return Put("teach", rows)
 
     def _recent(self) -> list[int]:
         """The latest first, of those that have an answer or are skipped."""
@@ -208,9 +230,11 @@ class LabellingState(PageState):
             self.show(position)
 
     def _follow(self) -> None:
-        before = self._label_of
+        labels, skipped = self._label_of, self._skipped
         self._read_answers()
-        self._queue = [at for at in self._queue if at in before or at not in self._label_of]
+        changed = {*skipped} ^ {*self._skipped}
+        changed |= {at for at in self._queue if self._label_of.get(at) != labels.get(at)}
+        self._queue = [at for at in self._queue if at not in changed]
         self._refitting.ask()
         self._estimating.ask()
 
@@ -262,23 +286,22 @@ class LabellingState(PageState):
         position = self._queue[0]
         near = self._guide.space.neighbours[position].tolist()
         own = [other for other in near if other < self.image_count][:_NEIGHBOURS]
-        return self._image(position) | {"neighbours": [self._image(other) for other in own]}
+        shown = self._image(position)
+        # Enter must accept the guess that the user has read, whatever has been learnt since.
+        asked = position, shown["label"], shown["skipped"], *self._classes
+        shown = self._offered.get(asked, shown)
+        self._offered = {asked: shown} if shown["guess"] else {}
+        return shown | {"neighbours": [self._image(other) for other in own]}
 
     def _image(self, position: int) -> Shown:
-        view = {
-            "id": position,
-            "name": console.printable(self._points.images[position].name),
-            "label": self._spelled(self._label_of.get(position)),
-            "skipped": position in self._skipped,
-            "guess": None,
-        }
-        guesses = self._guesses
+        image, guesses = self._points.images[position], self._guesses
+        view = self._tile(position, image, self._label_of.get(position), position in self._skipped)
         # Until the next refit, a label that was just taken back would pass for a sure guess.
         if guesses is not None and view["label"] is None and position not in self._learnt_from:
             guess = guesses.answer_at(position)
             if all(name in self._classes for name in self.answers.names_in(guess)):
                 sure = min(float(guesses.confidence[position]), 0.99)  # a guess is never certain
-                view["guess"] = self._spelled(guess)
+                view["guess"] = self.answers.joined(guess)
                 view |= {"sure": console.percent(sure)} if guesses.is_checked else {}
         return view
 

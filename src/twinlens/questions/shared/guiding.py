@@ -39,10 +39,9 @@ class Search:
     def likeliest(
         self, name: str | None, example: int | None, count: int, closed: Collection[int] = ()
     ) -> list[int]:
-        """Of the run's own images without a label. The example has to be there, or a member."""
+        """Of the run's own images that no label judges. The example must be there, or a member."""
         members = self.members(name) if name else []
         shown = [] if example is None else [example]
-        labelled = self._positions(self.labels)
         sought = self.sought(name, example)
         passed = self._positions([item for item in self.refused if item.answer == sought])
         judged = [item for item in self.labels if name not in self.answers.open_in(item.answer)]
@@ -51,7 +50,7 @@ class Search:
         )
         space = self.points.spaces[self.kept]
         scores = likeness(space, members, others.astype(int).tolist(), example)
-        taken = [*labelled, *passed, *closed, *shown]
+        taken = [*self._positions(judged), *passed, *closed, *shown]
         free = np.setdiff1d(np.arange(len(self.points.rows)), taken)
         return free[np.argsort(-scores[free], kind="stable")[:count]].tolist()
 
