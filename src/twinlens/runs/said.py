@@ -51,6 +51,14 @@ class Said:
     dormant: Keyed = field(default_factory=dict)  # from the page, of images that the run lacks now
     waiting: Rows = ()  # from the page, until the new run has made its model of its own table
     exports: dict[Role, tuple[str, str | None]] = field(default_factory=dict)  # name and digest
+    drafts: Keyed = field(default_factory=dict)
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether another question would lose nothing."""
+        return not any(
+            (self.teach, self.test, self.sample, self.drafts, self.dormant, self.waiting)
+        )
 
     @property
     def train(self) -> list[Example[Any]]:
@@ -162,6 +170,16 @@ class Put:
                 said.skipped.pop(key, None)
                 if key in other:
                     other[key] = replace(other[key], answer=each.answer, is_guess=False)
+
+
+@dataclass(frozen=True)
+class Draft(Put):
+    """Answers that were begun on the page, and teach nothing until they are confirmed."""
+
+    def apply(self, said: Said) -> None:
+        for each in self.rows:
+            said.drafts.pop(each.image.key, None)
+        said.drafts |= keyed(each for each in self.rows if each.answer is not None)
 
 
 @dataclass(frozen=True)
@@ -372,7 +390,7 @@ class Exported:
         said.exports = said.exports | {self.role: (self.name, self.digest)}
 
 
-Answering = Put | Replace | FitTable | FitTest | Restart | Rename | Skip | Refuse
+Answering = Put | Draft | Replace | FitTable | FitTest | Restart | Rename | Skip | Refuse
 Change = Answering | Draw | Wish | Offer | Corrected | Keys | Exported | Learn
 
 

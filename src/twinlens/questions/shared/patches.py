@@ -189,18 +189,21 @@ class PatchQuestion(Question[Answer, Fitted], Suggestive):
         return replace(asked, tile=tile or None, size=run.plan.patch_side)
 
     def suggest(self, run: FitRun, count: int, reading: ReadingSettings) -> list[ImageRef]:
-        """Typical images of the kinds that no example covers, and more so where it is in doubt."""
-        train = run.said.known
-        points = load_points(run, train, reading, run.said.tested)
-        stored, ids = storage.read_cache(run.folder.confidence), run.manifest.own_ids
-        by_id = np.ones(len(run.manifest.entries))
-        by_id[stored.get("ids", [])] = stored.get("values", [])
-        # By rank, since a mean over pixels varies little from one image to the next.
-        ranks = np.searchsorted(np.sort(by_id[ids]), by_id[points.rows], "right") / len(ids)
-        taken = points.positions(each.image for each in train)
-        outside = np.arange(len(points.rows), len(points.images))
-        chosen = choose_images(points.spaces[run.record.kept], count, taken, ranks, outside)
-        return [points.images[position] for position in chosen]
+        points = load_points(run, run.said.known, reading, run.said.tested)
+        return [points.images[position] for position in most_useful(run, points, count)]
+
+
+def most_useful(run: FitRun, points: PointSet, count: int, closed: Sequence[int] = ()) -> list[int]:
+    """Typical images of the kinds that no example covers, and more so where it is in doubt."""
+    stored, ids = storage.read_cache(run.folder.confidence), run.manifest.own_ids
+    by_id = np.ones(len(run.manifest.entries))
+    by_id[stored.get("ids", [])] = stored.get("values", [])
+    # By rank, since a mean over pixels varies little from one image to the next.
+    ranks = np.searchsorted(np.sort(by_id[ids]), by_id[points.rows], "right") / len(ids)
+    taken = points.positions(each.image for each in run.said.known)
+    skipped = points.positions(run.said.skipped.values())
+    closed = [*closed, *skipped, *range(len(points.rows), len(points.images))]
+    return choose_images(points.spaces[run.record.kept], count, taken, ranks, closed)
 
 
 def _require_one_encoder(keep: Kept | None) -> None:
