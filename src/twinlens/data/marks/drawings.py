@@ -24,6 +24,8 @@ class Figure(NamedTuple):
     name: str
     shape: Shape
     layer: int = 0  # a higher one covers a lower, whatever their order
+    group: str = ""  # figures with one name and group are the parts of one object
+    is_crowd: bool = False  # it covers many objects
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Drawing:
     subset: str = ""  # as the tool names it, such as Train
     is_opinion: bool = False  # the file may list the image again, for another annotator
     is_size_stored: bool = False  # the size may be that before EXIF turns the image
+    is_guess: bool = False  # it has a model's scores
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,9 @@ class Mask:
         return self.has_palette or any(each.value is None for each in self.shades)
 
 
-def read_raster(file: ImageRef, reading: ReadingSettings) -> tuple[Mask, np.ndarray]:
+def read_raster(
+    file: ImageRef, reading: ReadingSettings, most_colours: int = 256
+) -> tuple[Mask, np.ndarray]:
     """Also each pixel's place in the shades, upright."""
     with named_errors(file):
         decoded = decode_source(file, reading.max_pixels)
@@ -79,7 +81,7 @@ def read_raster(file: ImageRef, reading: ReadingSettings) -> tuple[Mask, np.ndar
     found = np.unique(codes)
     if samples.no_data is not None and found[0] < 0:
         notice = f"The masks declare {samples.no_data:g} as no data."
-    if len(found) > (256 if is_colour else _WHITE_16_BIT):
+    if len(found) > (most_colours if is_colour else _WHITE_16_BIT):
         raise InputError(f"The mask {file.name} has {len(found):,} different values. {AS_PNG}")
     places = np.empty(codes.shape, np.min_scalar_type(len(found)))
     for row, own in zip(places, codes, strict=True):  # by rows, as an index takes 8 bytes

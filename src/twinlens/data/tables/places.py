@@ -66,7 +66,8 @@ class Places:
         used = [column for pair in self.columns.values() for column in pair]
         texts = [cell(row, column) for row in rows for column in used]
         marked = [each for each in texts if re.search(r"\d[.,]\d", each)]
-        if marked and all(map(_THOUSANDS.fullmatch, marked)) and any(map(str.isdecimal, texts)):
+        are_large = marked and not self.tool and all(map(_THOUSANDS.fullmatch, marked))
+        if are_large and any(map(str.isdecimal, texts)):
             raise InputError(
                 f"{self.where} holds {marked[0]}, which may be thousands or a fraction. Save the "
                 "numbers without a thousands separator, or with one decimal."

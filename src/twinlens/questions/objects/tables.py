@@ -39,6 +39,7 @@ from twinlens.runs.examples import Example
 
 _SUFFIXES = "csv", "tsv", "xls", "xlsx"  # Fiji's .xls is text
 _WORD = re.compile(r"^(?:results?|points?)[-_ ](?:of )?|[-_. ](?:results?|points?)$", re.IGNORECASE)
+_MOST_NUMBERED = 9  # kinds in an image that has each of them just once
 _NOWHERE = "none"  # in the column `within`
 _LISTED = Implied(UNNAMED, lambda _: False)
 
@@ -62,6 +63,7 @@ def from_table(
     pairs = _listed(table, path, matcher, flag) or _named_like(table, path, matcher, flag)
     rows = [row for own in pairs.values() for row in own]
     kinds = columns_named(table.header, ["counter"] if table.tool == "Fiji" else LABEL_NAMES)
+    kinds = [at for at in kinds if not any(formats.has_image_suffix(cell(r, at)) for r in rows[:1])]
     spots = {
         row.number: Spot(_kind(cell(row, kinds[0]) if kinds else "", table.tool), *place)
         for row, place in zip(rows, table.read(rows), strict=True)
@@ -71,6 +73,12 @@ def from_table(
     for (image, group), own in pairs.items():
         _require_whole(table, own, [row for row in own if row.number not in spots])
         listed = [spots[row.number] for row in own if row.number in spots]
+        numbers = {spot.kind for spot in listed if spot.kind.isdecimal()}
+        if len(numbers) == len(listed) > _MOST_NUMBERED:
+            raise InputError(
+                f"{table.where} numbers its objects in {table.header[kinds[0]]}, so each would be "
+                "a kind of its own. Remove that column, or write the kinds there."
+            )
         size = require_size(None, image, "", reading)
         png = _outlines(table, own, path, size, len(listed))
         objects = Objects(tuple(listed if png else dict.fromkeys(listed)), _within(table, own), png)
@@ -91,7 +99,9 @@ def write_points(path: Path, examples: Sequence[Example[Objects]]) -> str | None
         if objects.png:
             outlines = f"outlines/{hashlib.sha256(objects.png).hexdigest()[:16]}.png"
             storage.write_bytes(path.parent / outlines, objects.png)
-        cells = [[s.kind, s.x, s.y, *(s.sides or ("", ""))] for s in objects.spots] or [[""] * 5]
+        cells = [
+            [s.kind, float(s.x), float(s.y), *(s.sides or ("", ""))] for s in objects.spots
+        ] or [[""] * 5]
         rest = each.group, within, outlines
         rows += ([each.image.name, *own[: 1 + len(places)], *rest] for own in cells)
     used = [at for at in range(len(header)) if at < len(header) - 3 or any(r[at] for r in rows)]

@@ -1,4 +1,4 @@
-"""--masks as an export of shapes: the part that a flag reads, and each drawing's image."""
+"""An export of shapes: the part that a flag reads, and each drawing's image."""
 
 import re
 from collections import Counter, defaultdict
@@ -25,6 +25,8 @@ from twinlens.data.tables.matching import Matcher
 from twinlens.questions.regions.pairing import Naming, require_size, the_one
 
 _FETCHED = re.compile(r"^(?:.*/)?[0-9a-f]{8}__")  # as Label Studio's COCO export names its copies
+_MIRRORS = {"labels": "images", "Annotations": "JPEGImages"}
+_MIRROR = re.compile(f"^(.*/)({'|'.join(_MIRRORS)})(?=/|$)")
 
 
 def from_exports(
@@ -32,31 +34,10 @@ def from_exports(
 ) -> Iterator[tuple[str, ImageRef, Marks]]:
     exports = read_exports(source, reading)
     listed = [drawing for export in exports for drawing in export.drawings]
-    parts = [_part_name(each, source) for each in listed]
-    if not any(splits_of(parts).values()):  # then the images' folders may be parts
-        parts = [place.part for place in placed([plain_path(each.image) for each in listed])]
-    pairs, which_part = part_for(
-        flag, [*zip(parts, listed, strict=True)], itemgetter(0), source, lambda e: e[1].figures
-    )
-    chosen = [drawing for _, drawing in pairs]
-    if which_part:
-        console.say(which_part)
+    chosen = of_part(listed, source, flag)
     if not any(each.figures for each in chosen):
         return
-    by_image = defaultdict[object, list[Drawing]](list)
-    for each in chosen:
-        if each.figures is not None:
-            by_image[(each.file, each.image) if each.is_opinion else id(each)].append(each)
-    matcher = Matcher(images, source if source.is_dir() else source.parent, reading)
-    own, in_file = [], Counter(each.file for each in listed)
-    for first, *_ in by_image.values():
-        fitting = _drawn_on(first, matcher, is_alone=in_file[first.file] == 1)
-        own.append(the_one(fitting, _told(first), first.image, matcher, flag))
-    readable = [
-        (drawings, image, size)
-        for drawings, image in zip(by_image.values(), own, strict=True)
-        if (size := _size_of(max(drawings, key=lambda each: bool(each.size)), image, reading))
-    ]
+    readable = with_images(chosen, listed, source, images, reading, flag)
     sized = [(each, size) for drawings, _, size in readable for each in drawings]
     order = [name for export in exports for name in export.classes]
     # Further shapes leave the rest out if the first did. A test may still know all the background.
@@ -64,10 +45,10 @@ def from_exports(
     is_partial &= flag != "--test" or not any(is_background(each.name) for each in naming.run)
     painter = Painter.of(sized, order, naming.legend, naming.listed is None, is_partial)
     for drawings, image, size in readable:
-        yield _told(drawings[0]), image, painter.paint(drawings, size)
+        yield told(drawings[0]), image, painter.paint(drawings, size)
     beside = search([source], reading).images if source.is_dir() else []
     named = {plain_path(each.image).rpartition("/")[2] for each in listed}
-    keys = {each.place for each in (*images.images, *own)}
+    keys = {each.place for each in (*images.images, *(image for _, image, _ in readable))}
     if others := [
         e.name
         for e in beside
@@ -82,20 +63,58 @@ def from_exports(
     console.say(f"{flag}: {painter.notice}")
     if undrawn := sum(each.figures is None for each in chosen):
         console.say(f"{flag}: {undrawn:,} listed images have no shapes, and count as unmarked.")
-    if shared := sum(len(drawings) > 1 for drawings in by_image.values()):
+    if shared := sum(len(drawings) > 1 for drawings, _, _ in readable):
         console.say(
             f"{flag}: {shared:,} images have several annotations. What differs is unmarked."
         )
 
 
-def _told(drawing: Drawing) -> str:
+def of_part(listed: list[Drawing], source: Path, flag: str) -> list[Drawing]:
+    """Those that the flag reads."""
+    parts = [_part_name(each, source) for each in listed]
+    if not any(splits_of(parts).values()):  # then the images' folders may be parts
+        parts = [place.part for place in placed([plain_path(each.image) for each in listed])]
+    pairs, which_part = part_for(
+        flag, [*zip(parts, listed, strict=True)], itemgetter(0), source, lambda e: e[1].figures
+    )
+    if which_part:
+        console.say(which_part)
+    return [drawing for _, drawing in pairs]
+
+
+def with_images(
+    chosen: list[Drawing],
+    listed: list[Drawing],
+    source: Path,
+    images: ImageSet,
+    reading: ReadingSettings,
+    flag: str,
+) -> list[tuple[list[Drawing], ImageRef, Size]]:
+    """Each readable image that was seen, with its annotators' drawings and its size."""
+    by_image = defaultdict[object, list[Drawing]](list)
+    for each in chosen:
+        if each.figures is not None:
+            by_image[(each.file, each.image) if each.is_opinion else id(each)].append(each)
+    matcher = Matcher(images, source if source.is_dir() else source.parent, reading)
+    own, in_file = [], Counter(each.file for each in listed)
+    for first, *_ in by_image.values():
+        fitting = _drawn_on(first, matcher, is_alone=in_file[first.file] == 1)
+        own.append(the_one(fitting, told(first), first.image, matcher, flag))
+    return [
+        (drawings, image, size)
+        for drawings, image in zip(by_image.values(), own, strict=True)
+        if (size := _size_of(max(drawings, key=lambda each: bool(each.size)), image, reading))
+    ]
+
+
+def told(drawing: Drawing) -> str:
     return f"{drawing.image[:300]} in {drawing.file}"
 
 
 def _part_name(drawing: Drawing, source: Path) -> str:
     """A file that is named for its image is not named for a part."""
     parts = drawing.file.relative_to(source).parts
-    if drawing.file.stem == PurePath(plain_path(drawing.image)).stem:
+    if drawing.file.stem in (drawing.image, PurePath(plain_path(drawing.image)).stem):
         parts = parts[:-1]
     if drawing.subset not in "".join(parts[-1:]):
         parts += (drawing.subset,)
@@ -108,7 +127,9 @@ def _drawn_on(drawing: Drawing, matcher: Matcher, is_alone: bool) -> list[ImageR
     folder = Path(absolute_path(drawing.file.parent))
     # CVAT and COCO keep each subset's images apart, and their names may be the same.
     of_subset = [f"{above}{subset}" for above in ("images/", "../images/", "../") if subset]
-    for within in (*of_subset, ""):
+    # YOLO's labels and VOC's Annotations mirror a folder of images.
+    mirrored = _MIRROR.sub(lambda found: found[1] + _MIRRORS[found[2]], folder.as_posix())
+    for within in (*of_subset, mirrored, ""):
         if len(beside := matcher.from_table(str(folder / within / path))) == 1:
             return beside
     for within in (subset, folder.name, ""):
@@ -125,4 +146,4 @@ def _size_of(drawing: Drawing, image: ImageRef, reading: ReadingSettings) -> Siz
         stored = drawing.is_size_stored and decode_source(image, reading.max_pixels, lambda *_: 8)
         if stored and stored.size == drawing.size:
             return stored.upright_size
-    return require_size(drawing.size, image, _told(drawing), reading)
+    return require_size(drawing.size, image, told(drawing), reading)

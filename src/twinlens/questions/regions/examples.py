@@ -96,7 +96,6 @@ def read_marked(
     if not source.exists():
         raise InputError(f"{flag} {source} does not exist. {WHAT_MASKS_IS}")
     if folder := MaskFolder.of(source, reading):
-        images = replace(images, images=[e for e in images.images if e.place not in folder.places])
         found = folder.read(images, naming, reading, flag)
     else:
         listed = naming.listed or _list_beside_shapes(source, reading, flag)

@@ -19,6 +19,7 @@ from twinlens.data.marks.class_list import read_class_list
 from twinlens.data.marks.exports import SUFFIXES, export_files
 from twinlens.data.marks.marks import TWO_NAMES, Legend, Marks, are_named, classes_of
 from twinlens.data.marks.masks import read_masks
+from twinlens.data.marks.tools import voc
 from twinlens.data.tables.matching import Matcher
 from twinlens.errors import InputError
 from twinlens.model.image_folders import source_of_map
@@ -67,9 +68,10 @@ class MaskFolder:
         places = {each.place for each in found.images} - {each.place for each in images}
         return cls(found.root, masks, images, places) if masks else None
 
-    def read(
-        self, images: ImageSet, naming: Naming, reading: ReadingSettings, flag: str
-    ) -> Iterator[tuple[str, ImageRef, Marks]]:
+    def pairs(
+        self, images: ImageSet, reading: ReadingSettings, flag: str
+    ) -> list[tuple[ImageRef, ImageRef]]:
+        """Each mask of the flag's part, with its image. None is decoded."""
         subsets = self._voc_subsets(reading)
 
         def part_of(file: ImageRef) -> str:
@@ -78,21 +80,27 @@ class MaskFolder:
         files, which_part = part_for(flag, self.masks, part_of, self.root)
         if which_part:
             console.say(which_part)
-        pairing, notices = _Pairing(self, images, reading, flag), list[str]()
-        paths = cache(self._list_above)
+        others = replace(images, images=[e for e in images.images if e.place not in self.places])
+        pairing = _Pairing(self, others, reading, flag)
+        return [(file, pairing.image_of(file)) for file in files]
+
+    def read(
+        self, images: ImageSet, naming: Naming, reading: ReadingSettings, flag: str
+    ) -> Iterator[tuple[str, ImageRef, Marks]]:
+        paths, notices = cache(self._list_above), list[str]()
         lists = cache(lambda path: _further_list(_found_list(path, reading), naming.own))
         groups = defaultdict[Legend | None, list[tuple[ImageRef, ImageRef]]](list)
-        for file in files:  # all are matched before any is decoded
+        for file, image in self.pairs(images, reading, flag):
             listed = naming.listed or lists(paths(PurePosixPath(file.name).parent))
-            groups[listed].append((file, pairing.image_of(file)))
+            groups[listed].append((file, image))
         for listed, pairs in groups.items():
             own, theirs = zip(*pairs, strict=True)
             marks, told = read_masks(own, listed, naming.own, naming.run, reading)
             notices += told
             for file, image, each in zip(own, theirs, marks, strict=True):
-                upright, notice = laid_on(image, each, f"The mask {file.name}", reading)
+                upright, notice = laid_on(image, each.numbers(), f"The mask {file.name}", reading)
                 notices += [notice] if notice else []
-                yield file.name, image, upright
+                yield file.name, image, Marks.of(each.legend, upright) if notice else each
         for notice in dict.fromkeys(notices):
             console.say(f"{flag}: {notice}")
 
@@ -101,14 +109,9 @@ class MaskFolder:
         return list_in(*folders, *[self.root.parent] * (self.root.name == _VOC_MASKS))
 
     def _voc_subsets(self, reading: ReadingSettings) -> dict[str, str]:
-        """VOC and CVAT keep all masks in one folder, and list each part's names."""
-        is_inside, subsets = self.root.name == _VOC_MASKS, dict[str, str]()
+        is_inside = self.root.name == _VOC_MASKS
         top, within = (self.root.parent, "") if is_inside else (self.root, f"{_VOC_MASKS}/")
-        for path in sorted((top / _VOC_PARTS).glob("*.txt"), key=lambda p: p.stem != "trainval"):
-            found = text.decode_text(text.read_limited(path, reading))
-            for line in text.split_lines(found.content) if found and split_of(path.stem) else ():
-                subsets[within + text.plain_path(line)] = path.stem
-        return subsets
+        return {within + name: part for name, part in voc.parts(top / _VOC_PARTS, reading).items()}
 
 
 def list_in(*folders: Path) -> Path | None:

@@ -12,7 +12,7 @@ from twinlens.data.datasets.sources import ImageRef
 from twinlens.data.images.decoders import UnreadableImage
 from twinlens.data.images.reading import decode_source, named_errors
 from twinlens.data.images.rendering import upright
-from twinlens.data.marks.marks import UNMARKED, Legend, Marks, classes_of
+from twinlens.data.marks.marks import UNMARKED, Legend, classes_of
 from twinlens.data.tables.matching import Matcher
 from twinlens.errors import InputError
 
@@ -73,23 +73,22 @@ def require_size(
 
 
 def laid_on(
-    image: ImageRef, marks: Marks, what: str, reading: ReadingSettings
-) -> tuple[Marks, str]:
+    image: ImageRef, numbers: np.ndarray, what: str, reading: ReadingSettings
+) -> tuple[np.ndarray, str]:
     """With a notice. Some programs ignore EXIF's orientation, and only a mask's size shows that."""
-    mask = Image.fromarray(marks.numbers())
+    mask = Image.fromarray(numbers)
     with suppress(UnreadableImage), named_errors(image):
         decoded = decode_source(image, reading.max_pixels, lambda *_: 8)
         if decoded.orientation > 1 and mask.size == decoded.size == decoded.upright_size:
-            return marks, (
+            return numbers, (
                 "EXIF turns some of the images and keeps their size. Their masks are taken as "
                 "drawn on what a viewer shows: check that in the report, or else turn the masks."
             )
         if decoded.orientation > 1 and mask.size == decoded.size:
-            turned = Marks.of(marks.legend, np.asarray(upright(mask, decoded.orientation)))
             return (
-                turned,
+                np.asarray(upright(mask, decoded.orientation)),
                 "Masks that fit only an image's stored pixels are turned with it by EXIF.",
             )
         if mask.size != decoded.upright_size:
             require_size(mask.size, image, what, reading)
-    return marks, ""
+    return numbers, ""

@@ -1,11 +1,16 @@
-"""COCO's instances, as COCO, CVAT, Roboflow and Label Studio write them."""
+"""COCO's instances, as COCO, CVAT, Roboflow and Label Studio write them, in and out."""
 
+import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from pycocotools import mask as coco_mask
 
 from twinlens.data.marks.drawings import Drawing, Export, Figure, class_name, size_in
+from twinlens.data.marks.objects import Box
 from twinlens.data.marks.shapes import (
     Polygon,
     Runs,
@@ -20,6 +25,14 @@ from twinlens.errors import InputError
 T = TypeVar("T")
 INSTANCES = re.compile(r"instances_(.+)\.json")
 OTHER_TASKS = "captions", "person_keypoints", "image_info", "labels", "panoptic", "stuff"
+MARK = '{"info": {"description": "Predictions of twinlens"'  # how `instances_text` begins
+
+
+class Instance(NamedTuple):
+    kind: str
+    score: float
+    box: Box
+    inside: np.ndarray | None  # bool, over a box of whole pixels; None for a box alone
 
 
 def read(content: dict[str, Any], path: Path) -> Export:
@@ -30,6 +43,7 @@ def read(content: dict[str, Any], path: Path) -> Export:
     info = content.get("info")
     by_label_studio = isinstance(info, dict) and info.get("contributor") == "Label Studio"
     figures: dict[str, list[Figure]] = {key: [] for key in images}
+    scored = {str(each["image_id"]) for each in content["annotations"] if "score" in each}
     for each in content["annotations"]:
         image, category = str(each["image_id"]), str(each["category_id"])
         for kind, key, listed in ("image", image, images), ("category", category, names):
@@ -40,15 +54,59 @@ def read(content: dict[str, Any], path: Path) -> Export:
                 )
         # Label Studio scales polygons to the size that it lists, even if EXIF turns the image.
         shape = _shape(each, images[image][1] if by_label_studio else None)
-        figures[image].append(Figure(names[category], shape))
+        # CVAT, which adds attributes, calls every brushed object a crowd.
+        is_crowd = bool(each.get("iscrowd")) and "occluded" not in (each.get("attributes") or ())
+        figures[image].append(Figure(names[category], shape, is_crowd=is_crowd))
     subset = found[1] if (found := INSTANCES.fullmatch(path.name)) else ""
     drawings = [
         Drawing(
-            path, str(name), size, figures[key] or None, subset, by_label_studio, by_label_studio
+            *(path, str(name), size, figures[key] or None, subset),
+            is_opinion=by_label_studio,
+            is_size_stored=by_label_studio,
+            is_guess=key in scored if figures[key] else bool(scored),
         )
         for key, (name, size) in images.items()
     ]
     return Export([names[key] for key in sorted(names, key=lambda k: (len(k), k))], drawings)
+
+
+def instances_text(
+    images: Iterable[tuple[str, Size, Iterable[Instance]]], kinds: Sequence[str]
+) -> str:
+    """Outlines are runs, which are exact and keep their holes. CVAT takes them as masks."""
+    listed, annotations = [], list[dict[str, Any]]()
+    category_of = {kind: number for number, kind in enumerate(kinds, 1)}  # 0 is none to CVAT
+    for number, (name, (width, height), objects) in enumerate(images, 1):
+        listed.append({"id": number, "file_name": name, "width": width, "height": height})
+        for kind, score, box, inside in objects:
+            area = box[2] * box[3] if inside is None else np.count_nonzero(inside)
+            annotations.append(
+                {
+                    "id": len(annotations) + 1,
+                    "image_id": number,
+                    "category_id": category_of[kind],
+                    "bbox": [round(float(each), 2) for each in box],
+                    "area": round(float(area), 2),
+                    "segmentation": [] if inside is None else _runs(inside, box, (width, height)),
+                    "iscrowd": 0,
+                    "score": round(float(score), 6),
+                }
+            )
+    categories = [{"id": number, "name": kind} for kind, number in category_of.items()]
+    rest = {"licenses": [], "categories": categories, "images": listed, "annotations": annotations}
+    return f"{MARK}}}, {json.dumps(rest)[1:]}\n"
+
+
+def _runs(inside: np.ndarray, box: Box, size: Size) -> dict[str, Any]:
+    """Down the whole image's columns, found from the box's pixels alone."""
+    width, height = size
+    columns, rows = np.nonzero(np.diff(np.pad(inside.T, ((0, 0), (1, 1)))))
+    edges, counts = np.unique(
+        (columns + int(box[0])) * height + rows + int(box[1]), return_counts=True
+    )
+    lengths = np.diff([0, *edges[counts == 1], width * height])  # a run may go on in the next
+    runs = {"size": [height, width], "counts": np.trim_zeros(lengths, "b").tolist()}
+    return runs | {"counts": coco_mask.frPyObjects(runs, height, width)["counts"].decode()}
 
 
 def _by_id(

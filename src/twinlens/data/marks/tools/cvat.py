@@ -24,7 +24,12 @@ def read(root: Element, path: Path) -> Export:
     drawings, of_task = [], cvat_subset(root)
     for image in cvat_images(root, path):
         figures = [
-            Figure(class_name(each.attrib["label"]), shape, int(each.get("z_order", 0)))
+            Figure(
+                class_name(each.attrib["label"]),
+                shape,
+                int(each.get("z_order", 0)),
+                each.get("group_id", "").lstrip("0"),
+            )
             for each in image
             if each.get("outside") != "1"
             for shape in _shapes(each)

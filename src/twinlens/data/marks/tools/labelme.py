@@ -8,11 +8,12 @@ import numpy as np
 
 from twinlens.data.marks.drawings import Drawing, Export, Figure, class_name, size_in
 from twinlens.data.marks.shapes import Bitmap, Inked, Shape, Stroke, points_of
+from twinlens.data.tables.sheets import cell_text
 
 
 def read(content: dict[str, Any], path: Path) -> Export:
     figures = [
-        Figure(class_name(each["label"]), shape)
+        Figure(class_name(each["label"]), shape, group=cell_text(each.get("group_id")))
         for each in content["shapes"]
         for shape in _shapes(each)
     ]
