@@ -196,7 +196,7 @@ ALARMING = Remark.NO_SEPARATION, Remark.MOSTLY_ANOMALOUS
 
 _AUDIT = "suggest", "--audit --count {count} --out audit-{total}.csv"
 STEPS: dict[NextStep, tuple[str, ...]] = {  # the words, the verb, and what follows the run
-    NextStep.START_LABELLING: ("Label a few images of each class in the browser.", "label"),
+    NextStep.START_LABELLING: ("Say what you want, and give examples, in the browser.", "label"),
     NextStep.BRING_LABELS: (
         "Or bring a table with the columns path and label.",
         "refit",
@@ -210,22 +210,14 @@ STEPS: dict[NextStep, tuple[str, ...]] = {  # the words, the verb, and what foll
     NextStep.CHECK_MASKS: ("Check that each mask belongs to its image.",),
     NextStep.LABEL: ("Label the most useful images in the browser.", "label"),
     NextStep.ADD_LABELS: ("If you have more labels in a table, add them.", "refit", "--add LABELS"),
-    NextStep.CHECK_IMAGES: (
-        "Have it list the images most worth checking.",
-        "suggest",
-        "--out check.csv",
-    ),
+    NextStep.CHECK_IMAGES: ("Check the most useful images in the browser.", "label"),
     NextStep.ADD_GOOD: (
         "Check the rejected images, and give it those that are good.",
         "refit",
         "--add GOOD_ONES",
     ),
     NextStep.CHECK_GOOD: ("Remove any good example that has a defect.", "refit", "--good GOOD"),
-    NextStep.MARK: (
-        "Find the images most worth marking next.",
-        "suggest",
-        "--count 3 --out next.csv",
-    ),
+    NextStep.MARK: ("Mark the most useful images in the browser.", "label"),
     NextStep.ENLARGE: ("{loss}",),
     NextStep.TILE: ("{loss}", "refit", "--tile 448"),
     NextStep.TEST: ("Measure it on other marked images.", "refit", "--test OTHER_MASKS"),
