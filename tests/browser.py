@@ -49,9 +49,10 @@ def chromium():
 
 
 @contextmanager
-def visit(browser, url: str, viewport=DESKTOP, **options):
+def visit(browser, url: str, viewport=DESKTOP, question="classes", **options):
     """Open `url`. `options` are those of Playwright's `new_context`, such as `color_scheme`.
 
+    If the labelling page asks what to do, the answer is `question`, unless that is None.
     A request to another host, or from a file to any other file, is recorded and never sent.
     """
     with browser.new_context(viewport=viewport, **options) as context:
@@ -75,4 +76,7 @@ def visit(browser, url: str, viewport=DESKTOP, **options):
         seen.page.on("pageerror", lambda error: seen.errors.append(str(error)))
         seen.page.on("dialog", dismiss)
         seen.page.goto(url)
+        if question and seen.page.query_selector("#questions"):
+            with seen.page.expect_navigation():
+                seen.page.click(f"#questions [value={question}]")
         yield seen

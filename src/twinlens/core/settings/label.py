@@ -11,10 +11,10 @@ from twinlens.errors import InputError
 
 @dataclass(frozen=True)
 class LabelSettings(ReportingSettings):
-    """Label images in the browser: the most useful one by one, or a screenful at once.
+    """Give examples in the browser: label images, paint regions, or click objects.
 
-    Every answer is saved at once to labels.csv in the run. Ctrl-C stops the page, and rewrites
-    the model, the predictions and the report.
+    On a run without examples, it first asks what you want to do. Every answer is saved at once in
+    the run. Ctrl-C stops the page, and rewrites the model, the predictions and the report.
     """
 
     run: Positional[PathLike]

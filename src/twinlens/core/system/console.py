@@ -6,10 +6,12 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
+from contextvars import ContextVar
 
 from twinlens.core.system.failures import explained_write_errors
 
 _SECONDS_BETWEEN_LINES = 10.0
+_is_quiet = ContextVar("is_quiet", default=False)
 _CONTROL_CHARACTERS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
@@ -132,6 +134,16 @@ def _bar(stage: Progress) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def quiet() -> Iterator[None]:
+    """For this thread's work in the background."""
+    token = _is_quiet.set(True)
+    try:
+        yield
+    finally:
+        _is_quiet.reset(token)
+
+
 def _speaks() -> bool:
     """In a job of many processes, only the first one talks."""
-    return os.environ.get("RANK", "0") == "0"
+    return os.environ.get("RANK", "0") == "0" and not _is_quiet.get()

@@ -69,6 +69,7 @@ class RunState(ABC):
         with self.lock:
             return {
                 "revision": self.revision,
+                "is_blank": self.role == "teach" and self.run.said.is_blank,
                 "can_save": self.can_save,
                 "can_undo": self.run.log.undoable(self.origin) is not None,
                 "can_redo": self.run.log.redoable(self.origin) is not None,

@@ -6,24 +6,32 @@ import socket
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import flask
 import waitress
 from flask.typing import ResponseReturnValue
+from jinja2 import FileSystemLoader
 from waitress import wasyncore
 
 from twinlens.core.system import console
 from twinlens.errors import InputError, TwinlensError
-from twinlens.pages.labelling.base import PageState
+from twinlens.pages.labelling.base import PageState, RunState
 from twinlens.pages.labelling.routes import routes
+from twinlens.pages.marking.desk import QUESTIONS, Desk
+from twinlens.pages.marking.routes import marking_routes
+from twinlens.pages.marking.state import MarkingState
 
 _LOOPBACK = "127.0.0.1"
-_LARGEST_REQUEST = 1 << 16
-_HERE = Path(__file__).parent
+_LARGEST_REQUEST = 1 << 22  # the page confirms the very points that it shows, up to 100,000
+_SAMPLES = 8
+_PAGES = Path(__file__).parent.parent
 _ASSETS = {
-    path.name: path for path in (_HERE.parent / "report/assets/base.css", *_HERE.glob("assets/*"))
+    path.name: path
+    for pattern in ("report/assets/base.css", "*ing/assets/*", "marking/leaflet/leaflet.*")
+    for path in _PAGES.glob(pattern)
 }
 _TYPES = {".css": "text/css", ".js": "text/javascript"}
 _HEADERS = {
@@ -48,12 +56,13 @@ def listen(port: int) -> socket.socket:
 
 
 @contextmanager
-def serving(state: PageState, listener: socket.socket) -> Iterator[str]:
+def serving(desk: Desk, listener: socket.socket) -> Iterator[str]:
     """Serve in other threads, and yield the page's address. Requests under way are finished."""
     port, token = listener.getsockname()[1], secrets.token_urlsafe(24)
     channels: dict[int, Any] = {}
+    application_for = lru_cache(1)(partial(_application, desk, port, token))
     server: Any = waitress.create_server(
-        _application(state, port, token),
+        lambda *request: application_for(desk.state)(*request),
         map=channels,
         sockets=[listener],
         threads=16,  # more than a browser opens connections
@@ -68,11 +77,12 @@ def serving(state: PageState, listener: socket.socket) -> Iterator[str]:
         with suppress(OSError):  # the server may close the trigger while it is being pulled
             server.trigger.pull_trigger(lambda: wasyncore.close_all(channels))
         thread.join()
-        state.wait()
+        desk.state.wait()
 
 
-def _application(state: PageState, port: int, token: str) -> flask.Flask:
+def _application(desk: Desk, port: int, token: str, state: RunState) -> flask.Flask:
     app = flask.Flask(__name__, static_folder=None)
+    app.jinja_loader = FileSystemLoader([*_PAGES.glob("*ing/templates")])
     # Browsers leave the default port out.
     hosts = {f"{name}:{port}".removesuffix(":80") for name in (_LOOPBACK, "localhost")}
 
@@ -102,9 +112,20 @@ def _application(state: PageState, port: int, token: str) -> flask.Flask:
         return flask.Response(console.printable(str(error)), status, mimetype="text/plain")
 
     @app.get("/")
+    @app.get("/choose")
     def page() -> str:
-        name = console.printable(state.run.folder.path.resolve().name)
-        return flask.render_template("label.html", token=token, run=name)
+        name, question = state.run.folder.path.resolve().name, state.run.said.question
+        known = {"token": token, "run": console.printable(name), "question": question}
+        if desk.asks or (desk.can_choose and flask.request.path == "/choose"):
+            samples = [at for at in range(_SAMPLES) if state.image_at(at)]
+            return flask.render_template("choose.html", samples=samples, **known)
+        is_marking = isinstance(state, MarkingState)
+        return flask.render_template("marking.html" if is_marking else "label.html", **known)
+
+    @app.post(f"/choose/<any({', '.join(QUESTIONS)}):question>")
+    def choose(question: str) -> ResponseReturnValue:
+        desk.choose(question)
+        return {}
 
     @app.get("/assets/<name>")
     @app.get("/assets/<token>/<name>")  # a script's imports keep its folder, and drop its query
@@ -112,5 +133,8 @@ def _application(state: PageState, port: int, token: str) -> flask.Flask:
         path = _ASSETS.get(name) or flask.abort(404)
         return flask.Response(path.read_bytes(), mimetype=_TYPES[path.suffix])
 
-    app.register_blueprint(routes(state))
+    if isinstance(state, MarkingState):
+        app.register_blueprint(marking_routes(state))
+    elif isinstance(state, PageState):
+        app.register_blueprint(routes(state))
     return app

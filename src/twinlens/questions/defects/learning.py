@@ -23,6 +23,7 @@ from twinlens.questions.shared.patches import example_fields, required
 
 MOST_CENTRES, MOST_PATCHES = 1024, 40_000
 _FEWEST_A_CENTRE = 4  # on average
+_QUICKER = 4  # times fewer of both, for the page
 _ROUNDS = 3
 _PRIOR_PATCHES = 10  # of the mean spread, which steady a small cluster's own
 _LEAST_DISTANCE = 1e-3  # below this, rounding decides
@@ -101,8 +102,9 @@ def learn_normal(
     defective: Sequence[ImageRef],
     unlabelled: Sequence[ImageRef],
     patches_an_image: int,
+    quickly: bool = False,
 ) -> Normal:
-    widths = reader.widths()
+    widths, fewer = reader.widths(), _QUICKER if quickly else 1
     most = min(max(_LOOKED_AT // patches_an_image, _FEWEST_IMAGES), _MOST_IMAGES)
     order = np.random.default_rng(0).permutation(len(good))
     # In turns from each fold, so that none is empty.
@@ -110,7 +112,7 @@ def learn_normal(
     chosen = [good[at] for at in order[: most + _MOST_HELD_OUT]]
     folds, count = folds[order[: len(chosen)]], folds.max() + 1
 
-    share = MOST_PATCHES // len(chosen[:most])
+    share, centres = MOST_PATCHES // fewer // len(chosen[:most]), MOST_CENTRES // fewer
     seen = _look(
         reader, chosen[:most], lambda tokens: tokens[..., :0], share, "Looking at good images"
     )
@@ -122,7 +124,7 @@ def learn_normal(
         torch.cat([own[at] for at in np.flatnonzero(folds[:most] == f)]) for f in range(count)
     ]
     # A first judgement, from the good images alone.
-    rough = partial(_gaps, [cluster(each, widths, MOST_CENTRES // count) for each in of_fold])
+    rough = partial(_gaps, [cluster(each, widths, centres // count) for each in of_fold])
     reads = example_fields(reader, chosen[:most], rough)
     good_rough = [_rough_scores(read.field)[fold] for read, fold in zip(reads, folds, strict=False)]
     pool = [unlabelled[at] for at in sample_positions(len(unlabelled), most)]
@@ -138,7 +140,7 @@ def learn_normal(
         limit = min(np.median(scores), np.quantile(good_rough, _GOOD_QUANTILE))
         admitted = [patches for patches, each in others if each[fold] <= limit]
         kept = [patches for f, patches in enumerate(of_fold) if f != fold]
-        return cluster(torch.cat([*kept, *admitted]), widths), len(admitted)
+        return cluster(torch.cat([*kept, *admitted]), widths, centres), len(admitted)
 
     good_scores, factors, lacking = np.empty(len(chosen)), np.ones(len(chosen)), []
     for fold in range(count):

@@ -24,7 +24,13 @@ from twinlens.questions.defects.ground_truth import masks_among
 from twinlens.questions.defects.head import ANOMALOUS, GOOD, DefectFinder, score_with
 from twinlens.questions.defects.learning import Normal, learn_normal, scores_by
 from twinlens.questions.defects.results import DefectOutcome, galleries_for, results_of
-from twinlens.questions.defects.scoring import examine, place_threshold, suspects, worths_of
+from twinlens.questions.defects.scoring import (
+    Threshold,
+    examine,
+    place_threshold,
+    suspects,
+    worths_of,
+)
 from twinlens.questions.results import Results
 from twinlens.questions.shared.auditing import Audited, audit
 from twinlens.questions.shared.patches import PatchQuestion, PatchWork
@@ -38,14 +44,14 @@ from twinlens.runs.examples import CLASS_NAMES, Example
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet
 
-_DEPTHS = 1 / 2, 5 / 6  # the last blocks say what a thing is, and overlook a scratch on it
-_FEWEST_GOOD = 4
+_FEWEST_GOOD, _QUICK_GOOD = 4, 24
 _FOLDS = 4
 _COMPARED_WITH = 300  # unlabelled images, for an audit that twinlens did not draw
 
 
 class Defects(PatchQuestion[str, DefectOutcome], Auditable):
     answers = CLASS_NAMES
+    depths = 1 / 2, 5 / 6  # the last blocks say what a thing is, and overlook a scratch on it
 
     def own_files(self, sources: Sequence[Path], reading: ReadingSettings) -> set[str]:
         folders = (search([path], reading).images for path in sources if path.is_dir())
@@ -77,20 +83,14 @@ class Defects(PatchQuestion[str, DefectOutcome], Auditable):
         self, run: FitRun, points: PointSet, examples: Examples[str], reading: ReadingSettings
     ) -> DefectOutcome:
         """The audit places the threshold and the review. It does not teach what is normal."""
-        work = PatchWork.of(run, points, examples, reading, _DEPTHS, DefectFinder.auto_precision)
+        work = PatchWork.of(
+            run, points, examples, reading, self.depths, DefectFinder.auto_precision
+        )
         normal = _learn(work, examples.audit, reading)
         # Not `as_new`, or one glint in a good image would let most defects pass.
         scores = normal.good_scores, normal.defective_scores
         threshold = place_threshold(*scores)
-        arrays = work.reading_arrays | {
-            "centres": normal.clusters.centres,
-            "spreads": normal.clusters.spreads,
-            "bounds": normal.bounds,
-            "most_patches": torch.tensor(float(normal.most_patches)),
-            "threshold": torch.tensor(threshold.value),
-            "good_spread": torch.tensor(threshold.good_spread),
-        }
-        head = DefectFinder([GOOD, ANOMALOUS], arrays)
+        head = _head_of(work, normal, threshold)
         audited = audit(head, examples, points, partial(_answer, work, head, normal))
         if head.is_moved:
             threshold = place_threshold(*scores, at=head.alarm_above)
@@ -99,6 +99,13 @@ class Defects(PatchQuestion[str, DefectOutcome], Auditable):
         worths = worths_of(splitter_of(points, work.examples).units, is_good)
         odd = suspects(work.reader, head, normal)
         return DefectOutcome(work, head, normal, threshold, audited, worths, odd)
+
+    def quick_head(self, work: PatchWork, examples: Sequence[Example[str]]) -> DefectFinder:
+        """For the page: of the latest good images alone, with fewer clusters."""
+        good = [each.image for each in examples if each.answer == GOOD][-_QUICK_GOOD:]
+        folds = np.arange(len(good)) % _FOLDS
+        normal = learn_normal(work.reader, good, folds, [], [], _patches_of(work), quickly=True)
+        return _head_of(work, normal, place_threshold(normal.good_scores, np.empty(0)))
 
     def score(
         self, fitted: DefectOutcome, test: Sequence[Example[str]], ids: list[int]
@@ -110,6 +117,22 @@ class Defects(PatchQuestion[str, DefectOutcome], Auditable):
         return results_of(fitted)
 
 
+def _head_of(work: PatchWork, normal: Normal, threshold: Threshold) -> DefectFinder:
+    arrays = work.reading_arrays | {
+        "centres": normal.clusters.centres,
+        "spreads": normal.clusters.spreads,
+        "bounds": normal.bounds,
+        "most_patches": torch.tensor(float(normal.most_patches)),
+        "threshold": torch.tensor(threshold.value),
+        "good_spread": torch.tensor(threshold.good_spread),
+    }
+    return DefectFinder([GOOD, ANOMALOUS], arrays)
+
+
+def _patches_of(work: PatchWork) -> int:
+    return math.prod(work.reader.layout.grid(*work.typical))
+
+
 def _learn(work: PatchWork, audited: Sequence[Example[str]], reading: ReadingSettings) -> Normal:
     points, known = work.points, [*work.examples, *audited]
     good = sorted((i for i in work.examples if i.answer == GOOD), key=lambda item: item.image.name)
@@ -118,8 +141,7 @@ def _learn(work: PatchWork, audited: Sequence[Example[str]], reading: ReadingSet
     others, placed = [points.images[row] for row in rows], points.spaces[START].points[rows]
     # People copy their examples into a folder, and leave the originals.
     others = [*compress(others, ~are_copies(work.run, points, known, others, placed, reading))]
-    folds = splitter_of(points, good).folds(_FOLDS)
-    patches = math.prod(work.reader.layout.grid(*work.typical))
+    folds, patches = splitter_of(points, good).folds(_FOLDS), _patches_of(work)
     return learn_normal(work.reader, [i.image for i in good], folds, defective, others, patches)
 
 

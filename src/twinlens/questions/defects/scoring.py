@@ -100,14 +100,19 @@ def _spread(scores: np.ndarray) -> float:
     return max(float(scores.std(ddof=1)), _LEAST_SPREAD)
 
 
-def heat_gallery(most: int, rank: Callable[[float], float | None]) -> Gallery:
+def heat_palette() -> np.ndarray:
+    """(256, 4) uint8, by a map's highest byte."""
     bands = [
         np.interp(np.arange(256) / 255, _HEATS, band) for band in zip(*_HEAT_COLOURS, strict=True)
     ]
-    palette = np.stack(bands, axis=1).round().astype(np.uint8)
-    return Gallery(
-        most, palette, lambda p: rank(score_of(p)), lambda p: f"{p.label}, score {score_of(p):.2f}"
-    )
+    return np.stack(bands, axis=1).round().astype(np.uint8)
+
+
+def heat_gallery(most: int, rank: Callable[[float], float | None]) -> Gallery:
+    def note(prediction: Prediction) -> str:
+        return f"{prediction.label}, score {score_of(prediction):.2f}"
+
+    return Gallery(most, heat_palette(), lambda p: rank(score_of(p)), note)
 
 
 def score_of(prediction: Prediction) -> float:

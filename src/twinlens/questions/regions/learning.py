@@ -30,7 +30,8 @@ _MOST_MARKS = 1 << 22  # of a window that are looked at
 
 _FAR_FROM_GREY = 0.125
 _NEGATIVES = 0.25  # of the changed views
-_HIDDEN, _STEPS, _BATCH = 32, 300, 256
+_HIDDEN, _BATCH = 32, 256
+_THOROUGH, _QUICK = (300, 0.02), (40, 0.08)  # steps, and the rate of all but the tokens' weights
 # In standard deviations. Five images' tokens are soon learnt by heart; this much noise forces the
 # head to use all of a token's numbers at once, and to lean on the filters where they suffice.
 _TOKEN_NOISE, _FILTER_NOISE = 4.5, 0.2
@@ -107,7 +108,7 @@ class PixelSample:
         return PixelSample(*(each[chosen] for each in vars(self).values()))
 
 
-class _Part(NamedTuple):
+class Part(NamedTuple):
     owner: int
     window: Window
     areas: np.ndarray  # (256,): of each kind, in patches
@@ -116,7 +117,7 @@ class _Part(NamedTuple):
 def sample_pixels(reader: PatchReader, marked: Sequence[Marked], changes: Changes) -> PixelSample:
     """A class's share of the sample grows with the root of its area, so that rare ones count."""
     rng = np.random.default_rng(0)
-    parts = list(_parts(marked, reader.layout))
+    parts = list(parts_of(marked, reader.layout))
     if len(parts) > _MOST_WINDOWS:
         areas = np.array([part.areas for part in parts])
         worth = (areas / areas.sum(axis=0).clip(1e-9)).sum(axis=1)
@@ -137,25 +138,25 @@ def sample_pixels(reader: PatchReader, marked: Sequence[Marked], changes: Change
             kinds = marked[owner].kinds()
             for part in (each for each in parts if each.owner == owner):
                 quotas = np.ceil(density * part.areas).astype(int)
-                own = _marks_in(kinds, part.window, canvas.grid)
-                found += _in_views(
+                own = marks_in(kinds, part.window, canvas.grid)
+                found += in_views(
                     reader, canvas, part, own, quotas, partial(changes.views, count=views)
                 )
                 bar.advance()
     return PixelSample(*map(torch.cat, zip(*found, strict=True)))
 
 
-def _parts(marked: Sequence[Marked], layout: Layout) -> Iterator[_Part]:
+def parts_of(marked: Sequence[Marked], layout: Layout) -> Iterator[Part]:
     for owner, kinds in enumerate(each.kinds() for each in marked):
         for window in layout.windows(grid := layout.grid(*kinds.shape[::-1])):
-            own = _marks_in(kinds, window, grid)
+            own = marks_in(kinds, window, grid)
             patches = math.prod(span.stop - span.start for span in window)
             areas = counts_of(own) * (np.arange(256) != UNMARKED) * patches / max(own.size, 1)
             if areas.any():
-                yield _Part(owner, window, areas)
+                yield Part(owner, window, areas)
 
 
-def _marks_in(kinds: np.ndarray, window: Window, grid: tuple[int, int]) -> np.ndarray:
+def marks_in(kinds: np.ndarray, window: Window, grid: tuple[int, int]) -> np.ndarray:
     rows, columns = (
         slice(round(span.start * side / count), round(span.stop * side / count))
         for span, side, count in zip(window, kinds.shape, grid, strict=True)
@@ -164,10 +165,10 @@ def _marks_in(kinds: np.ndarray, window: Window, grid: tuple[int, int]) -> np.nd
     return np.ascontiguousarray(kinds[rows, columns][stride // 2 :: stride, stride // 2 :: stride])
 
 
-def _in_views(
+def in_views(
     reader: PatchReader,
     canvas: Canvas,
-    part: _Part,
+    part: Part,
     kinds: np.ndarray,
     quotas: np.ndarray,
     views_of: Callable[..., list[tuple[Turn, Tensor]]],
@@ -196,7 +197,10 @@ def _in_views(
         yield next(at_places).half(), next(at_places), *facts, torch.full([len(chosen)], at == 0)
 
 
-def fit_regions(sample: PixelSample, legend: Legend, reading: dict[str, Tensor]) -> RegionFinder:
+def fit_regions(
+    sample: PixelSample, legend: Legend, reading: dict[str, Tensor], quickly: bool = False
+) -> RegionFinder:
+    steps, rate = _QUICK if quickly else _THOROUGH
     learnt, targets = sample.kinds.unique(return_inverse=True)
     generator, count = torch.Generator().manual_seed(0), len(learnt)
     some = torch.randperm(len(targets), generator=generator)[:4096]
@@ -212,11 +216,11 @@ def fit_regions(sample: PixelSample, legend: Legend, reading: dict[str, Tensor])
     of_filters = drawn(_HIDDEN, len(filter_mean), spread=len(filter_mean) ** -0.5)
     of_hidden = drawn(count, _HIDDEN, spread=0.5 * _HIDDEN**-0.5)
     weights = [each.requires_grad_() for each in (of_tokens, bias, of_filters, of_hidden)]
-    optimiser = torch.optim.AdamW(weights[1:], lr=2e-2, weight_decay=0.05)
+    optimiser = torch.optim.AdamW(weights[1:], lr=rate, weight_decay=0.05)
     optimiser.add_param_group({"params": of_tokens, "lr": 2e-3, "weight_decay": 1.0})
-    schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, _STEPS)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, steps)
     with torch.enable_grad():
-        for rows in torch.randint(len(targets), (_STEPS, _BATCH), generator=generator):
+        for rows in torch.randint(len(targets), (steps, _BATCH), generator=generator):
             tokens = (sample.tokens[rows] - token_mean) / token_spread
             filters = (sample.filters[rows] - filter_mean) / filter_spread
             tokens += drawn(*tokens.shape, spread=_TOKEN_NOISE)

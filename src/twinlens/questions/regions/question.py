@@ -37,6 +37,7 @@ from twinlens.questions.regions.mask_files import MaskFolder
 from twinlens.questions.regions.pairing import Naming
 from twinlens.questions.regions.results import RegionOutcome, galleries_for, results_of
 from twinlens.questions.regions.scoring import Comparing, Rivals
+from twinlens.questions.regions.strokes import images_by_class
 from twinlens.questions.results import Results
 from twinlens.questions.scorecard import Basis
 from twinlens.questions.shared.patches import PatchQuestion, PatchWork
@@ -45,12 +46,11 @@ from twinlens.runs.examples import Example
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet
 
-_DEPTHS = 1 / 3, 1  # texture, and meaning
-
 
 class Regions(PatchQuestion[Marks, RegionOutcome]):
     answers = MarkFormat()
     takes_test_images = True
+    depths = 1 / 3, 1  # texture, and meaning
 
     def own_files(self, sources: Sequence[Path], reading: ReadingSettings) -> set[str]:
         folders = (MaskFolder.of(source, reading) for source in sources)
@@ -81,9 +81,7 @@ class Regions(PatchQuestion[Marks, RegionOutcome]):
         return [replace(e, image=adopt(e.image, str(images.root / e.image.name))) for e in found]
 
     def require_enough(self, examples: Sequence[Example[Marks]], source: str) -> None:
-        legend, marked = under_one_legend(examples)
-        shares = class_shares(marked).sum(axis=0)
-        if len(classes := [c.name for c, share in zip(legend, shares, strict=False) if share]) < 2:
+        if len(classes := [*+images_by_class([each.answer for each in examples])]) < 2:
             raise InputError(
                 f"{source} marks {f'only the class {classes[0]}' if classes else 'nothing'} in "
                 "readable images, and regions need two classes. Mark some of the background too."
@@ -95,7 +93,7 @@ class Regions(PatchQuestion[Marks, RegionOutcome]):
     def fit_head(
         self, run: FitRun, points: PointSet, examples: Examples[Marks], reading: ReadingSettings
     ) -> RegionOutcome:
-        work, given = PatchWork.of(run, points, examples, reading, _DEPTHS), run.record.given
+        work, given = PatchWork.of(run, points, examples, reading, self.depths), run.record.given
         reader, arrays = work.reader, work.reading_arrays
         legend, marked = under_one_legend(work.examples)
         turns = allowed_turns(given.turns is not False, given.flips is not False)

@@ -29,7 +29,7 @@ export function drawVerdict() {
 }
 
 // A step's command follows its words, on a line of its own.
-function paragraph(text) {
+export function paragraph(text) {
   const [words, ...commands] = text.split("\n");
   return element("p", {}, words, ...commands.map((command) => element("code", {}, command)));
 }

@@ -1,0 +1,1 @@
+"""The page for regions, objects and defects, and the one that asks which is wanted."""
