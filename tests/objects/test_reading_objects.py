@@ -148,6 +148,7 @@ def test_a_workbook_with_groups_and_parts():
         ("path,count\na.png,3", "no columns x and y"),
         ("path,x,y", "no rows"),
         ("", "no columns x and y"),
+        (" ,Label,X,Y\n1,a.png,3,4\n2,,5,6", "Row 3 .* names no image"),
         ("x,y\n3,4", "has no image"),
         ("index,axis-0,axis-1,axis-2,path\n0,0,3,4,a.png\n1,1,3,4,a.png", "several planes"),
         ("index,shape-type,vertex-index,axis-0,axis-1\n0,polygon,0,3,4", "napari's shapes"),

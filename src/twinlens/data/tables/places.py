@@ -20,7 +20,7 @@ _POINT = "{}", "{}px", "position{}", "centroid{}", "centroid{}px", "locationcent
 _CENTRE = "centre{}", "center{}", "{}centre", "{}center", "c{}"
 _LOW, _HIGH = ("{}min", "min{}", "{}1", "b{}", "bbox{}"), ("{}max", "max{}", "{}2")
 _AXIS = re.compile(r"(?:axis|centroid)-\d")  # napari's and scikit-image's: rows before columns
-_OF_FIJI = {"Area", "Mean", "Counter", "Slice"}
+_OF_FIJI = {"Area", "Mean", "Slice"}
 _FIJI_SUMMARY = "Mean", "SD", "Min", "Max"
 _UNIT = re.compile(r"[(\[]\s*(?:[µμunmck]?m|microns?|in|inch|%)\s*[)\]]")
 _THOUSANDS = re.compile(r"[1-9]\d?[.,]\d{3}")
@@ -54,6 +54,7 @@ class Places:
             columns = _columns_in(header := ["", *header], where)  # R's row numbers
         axes = [at for at, name in enumerate(header) if _AXIS.fullmatch(name)]
         is_fijis = {"X", "Y"} <= {*header} and (not header[0] or _OF_FIJI & {*header})
+        is_fijis = is_fijis or columns_named(header, ["counter"])
         if axes:
             tool = "napari"
         elif is_fijis and not path_columns(header):

@@ -82,7 +82,7 @@ def from_table(
         size = require_size(None, image, "", reading)
         png = _outlines(table, own, path, size, len(listed))
         objects = Objects(tuple(listed if png else dict.fromkeys(listed)), _within(table, own), png)
-        if table.tool == "Fiji" and size:
+        if table.tool == "Fiji" and size and not reading.as_written:
             _require_pixels(objects, image, size, table.where)
         yield Example(image, objects, group, table.where, is_guess)
 
@@ -169,8 +169,10 @@ def _named_like(table: Places, source: Path, matcher: Matcher, flag: str) -> _Pa
     own = [] if are_several else [source.stem, _WORD.sub("", source.stem)]
     pairs: _Pairs = defaultdict(list)
     for title, rows in (by_title or {"": []}).items():
+        if are_several and not title:
+            raise InputError(f"Row {rows[0].number} of {table.where} names no image. Remove it.")
         window, *others = title.split(":")
-        names = [*filter(None, [window, *others[-1:], *own])]
+        names = [*filter(None, [window, *others[-1:], *own])] or [title]
         within = f"{source.parent.name}/{names[-1]}"  # as plates repeat their images' names
         fitting = next(filter(None, map(matcher.find, names)), [])
         fitting = (len(fitting) > 1 and matcher.in_set(within)) or fitting
@@ -182,7 +184,7 @@ def _named_like(table: Places, source: Path, matcher: Matcher, flag: str) -> _Pa
 def _kind(written: str, tool: str) -> str:
     """Fiji leaves the counter out while only the first is used."""
     if tool == "Fiji" and written:
-        return UNNAMED if written == "0" else f"counter {written}"
+        return f"counter {number}" if (number := written.removesuffix(".0")) != "0" else UNNAMED
     return text.composed(written) or UNNAMED
 
 
@@ -253,5 +255,5 @@ def _require_pixels(objects: Objects, image: ImageRef, size: tuple[int, int], wh
         raise InputError(
             f"{where} seems to be in the calibrated unit of {image.name}, and not in pixels. In "
             "Fiji, remove the scale under Analyze > Set Scale, and measure again. If these are "
-            "pixels, call the columns x and y, in lower case."
+            "pixels, add --as-written."
         )

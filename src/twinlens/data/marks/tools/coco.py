@@ -43,7 +43,7 @@ def read(content: dict[str, Any], path: Path) -> Export:
     info = content.get("info")
     by_label_studio = isinstance(info, dict) and info.get("contributor") == "Label Studio"
     figures: dict[str, list[Figure]] = {key: [] for key in images}
-    scored = {str(each["image_id"]) for each in content["annotations"] if "score" in each}
+    scored = set[str]()
     for each in content["annotations"]:
         image, category = str(each["image_id"]), str(each["category_id"])
         for kind, key, listed in ("image", image, images), ("category", category, names):
@@ -54,8 +54,11 @@ def read(content: dict[str, Any], path: Path) -> Export:
                 )
         # Label Studio scales polygons to the size that it lists, even if EXIF turns the image.
         shape = _shape(each, images[image][1] if by_label_studio else None)
-        # CVAT, which adds attributes, calls every brushed object a crowd.
-        is_crowd = bool(each.get("iscrowd")) and "occluded" not in (each.get("attributes") or ())
+        # CVAT calls every brushed object a crowd, and may keep the score of one that was checked.
+        by_cvat = "occluded" in (each.get("attributes") or ())
+        is_crowd = bool(each.get("iscrowd")) and not by_cvat
+        if "score" in each and not by_cvat:
+            scored.add(image)
         figures[image].append(Figure(names[category], shape, is_crowd=is_crowd))
     subset = found[1] if (found := INSTANCES.fullmatch(path.name)) else ""
     drawings = [
