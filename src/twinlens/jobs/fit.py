@@ -94,9 +94,8 @@ def _repeat(claim: Claim, earlier: RunRecord, settings: FitSettings, inputs: Inp
         if is_whole and is_as_asked and run.said.teaches_as(run.log.as_saved):
             return read_summary(run)
         is_same = run.said.question == record.question
-        return conclude(
-            run, replace(record.asked, tile=None) if is_same else inputs.examples.asked, settings
-        )
+        asked = replace(record.asked, tile=None) if is_same else inputs.examples.asked
+        return conclude(run, replace(asked, question=run.said.question), settings)
 
 
 def _finish(run: FitRun, settings: FitSettings, inputs: Inputs) -> Summary:

@@ -29,7 +29,7 @@ from twinlens.model.spaces.by_encoder import ENCODERS_OF, SpaceName
 from twinlens.model.store import read_model, save_model
 from twinlens.runs.record import Flags, RunEncoder, Unlike
 from twinlens.runs.run import Run
-from twinlens.runs.said import Said, keyed
+from twinlens.runs.said import PAGE, Said, keyed
 from twinlens.training.adapt.plan import FitPlan
 from twinlens.training.state import Checkpoints
 from twinlens.training.tune.account import Account
@@ -207,6 +207,8 @@ class FitRun(Run):
         source = source_flag(asked.question)
         if "teach" in said.exports and any(each.origin != flags[source] for each in said.train):
             flags[source] = str(self.folder.path / said.exports["teach"][0])
+        elif any(each.origin == PAGE for each in said.train):  # only the run holds its marks
+            flags[source] = str(self.folder.path)
         flags |= {"keep": asked.keep, "tile": asked.tile, "size": asked.size}
         return flags | {"max_error": wishes.max_error, "recall": dict(wishes.recall) or None}
 
