@@ -10,7 +10,7 @@ from twinlens.core.settings.add import AddSettings
 from twinlens.core.settings.refit import source_flag
 from twinlens.core.settings.values import as_paths, spelled_command
 from twinlens.core.system import console, replacing
-from twinlens.data.datasets.discovery import absolute_path, find_images
+from twinlens.data.datasets.discovery import absolute_path, find_images, is_run_folder
 from twinlens.data.datasets.sources import ImageSet
 from twinlens.data.images.survey import survey
 from twinlens.errors import InputError
@@ -97,7 +97,7 @@ def _found(fitted: FitRun, settings: AddSettings) -> ImageSet:
     """Without the masks, which may lie among the images."""
     found, said = find_images(as_paths(settings.images), settings), fitted.said
     given = {each.origin for each in (*said.train, *said.test.values())} - {""}
-    sources = [*map(fitted.recorded_path, given)]
+    sources = [path for path in map(fitted.recorded_path, given) if not is_run_folder(str(path))]
     teaching = question_named(said.question).own_files(sources, settings)
     if not (images := [each for each in found.images if each.place not in teaching]):
         raise InputError("IMAGES holds nothing but the run's masks. Give new images.")

@@ -13,7 +13,7 @@ from twinlens.core.settings.values import PathLike, as_paths, flag_name
 from twinlens.core.system import console, distributed, storage
 from twinlens.core.system.hardware import Hardware
 from twinlens.core.system.stopwatch import Stopwatch
-from twinlens.data.datasets.discovery import find_images
+from twinlens.data.datasets.discovery import find_images, is_run_folder
 from twinlens.data.datasets.sources import ImageSet
 from twinlens.data.images.preprocessing import stream_pixels
 from twinlens.data.images.survey import Survey, survey
@@ -68,6 +68,7 @@ def read_inputs(settings: FitSettings, earlier: RunRecord | None) -> Inputs:
         able(asked.question, Tunable, "Training with labels")
     given = [getattr(settings, name) for name in (*settings.sources, "test")]
     sources = [path for each in given if each is not None for path in as_paths(each)]
+    sources = [path for path in sources if not is_run_folder(str(path))]
     if teaching := question_named(asked.question).own_files(sources, settings):
         found = replace(found, images=[each for each in found.images if each.place not in teaching])
     if not found.images:
