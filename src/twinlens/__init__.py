@@ -36,7 +36,9 @@ if TYPE_CHECKING:  # what editors and type checkers see of the names that load o
     from twinlens.model.embedder import Embedder as Embedder
     from twinlens.model.loading import load as load
     from twinlens.model.model import Model as Model
+    from twinlens.model.prediction import CountPrediction as CountPrediction
     from twinlens.model.prediction import DefectPrediction as DefectPrediction
+    from twinlens.model.prediction import FoundObject as FoundObject
     from twinlens.model.prediction import Prediction as Prediction
     from twinlens.model.prediction import RegionPrediction as RegionPrediction
     from twinlens.model.prediction import ReviewedPrediction as ReviewedPrediction
@@ -60,8 +62,10 @@ if TYPE_CHECKING:  # what editors and type checkers see of the names that load o
 
 _HOME_OF = {
     "Batch": "twinlens.methods.base",
+    "CountPrediction": "twinlens.model.prediction",
     "DefectPrediction": "twinlens.model.prediction",
     "Embedder": "twinlens.model.embedder",
+    "FoundObject": "twinlens.model.prediction",
     "InputError": "twinlens.errors",
     "Method": "twinlens.methods.base",
     "Model": "twinlens.model.model",

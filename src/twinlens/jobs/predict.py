@@ -4,14 +4,15 @@ import os
 import shlex
 from functools import partial
 from pathlib import Path
-from typing import cast
+from typing import NamedTuple, cast
 
 from twinlens.core.settings.predict import PredictSettings
-from twinlens.core.settings.values import as_path, as_paths, flag_name
+from twinlens.core.settings.values import as_path, as_paths, flag_name, parse_pixel_size
 from twinlens.core.system import console, destinations, distributed, replacing, storage
 from twinlens.core.system.writer import Writer
 from twinlens.data.datasets.discovery import find_images
 from twinlens.data.datasets.sources import ImageRef, Skipped
+from twinlens.data.marks.tools import coco
 from twinlens.data.tables.namesakes import note_on
 from twinlens.data.tables.tags import names_in
 from twinlens.data.tables.tools import cvat, label_studio
@@ -32,8 +33,16 @@ from twinlens.model.image_folders import (
 )
 from twinlens.model.loading import load
 from twinlens.model.model import Model, answers_of, population_in, reads_as_audited
+from twinlens.model.patches.objects import (
+    OBJECT_COLUMNS,
+    Finds,
+    as_their_images,
+    measured,
+    object_table,
+)
 from twinlens.model.prediction import (
     BasePrediction,
+    FoundObject,
     Prediction,
     ReviewedPrediction,
     for_path,
@@ -43,6 +52,12 @@ from twinlens.runs.folder import RunFolder
 from twinlens.runs.protected import protected_by
 
 _FEWEST_FOR_SHARES = 30  # images
+
+
+class _Objects(NamedTuple):
+    size: tuple[int, int]  # of their image
+    rows: list[FoundObject]
+    shapes: list[coco.Instance]
 
 
 def run(settings: PredictSettings) -> list[Prediction]:
@@ -62,7 +77,7 @@ def _work(settings: PredictSettings) -> list[BasePrediction]:
     _require_abilities(model, settings)
     if distributed.is_first():
         _require_destinations(model.require_head(), settings)
-    root, images, answers = _predicted(model, settings)
+    root, images, answers, objects = _predicted(model, settings)
     predictions, comparison = [each.prediction for each in answers], None
     if (population := population_in(model, settings.tile)) is None:
         why = "in another --tile than its own" if model.population else "until it has had a refit"
@@ -83,11 +98,21 @@ def _work(settings: PredictSettings) -> list[BasePrediction]:
     if settings.out is not None:
         out = as_path(settings.out)
         opened = partial(Writer.beside(out).file, about=note_on(out, root))
-        if settings.format != "csv":
+        if settings.format == "coco":
+            listed = (
+                (i.name, own.size, own.shapes) for i, own in zip(images, objects, strict=True)
+            )
+            storage.write_text(out, coco.instances_text(listed, model.classes), opened)
+        elif settings.format != "csv":
             head = model.require_classes("--format")
             _write_for_tool(out, opened, head, images, labelled, settings)
         else:
             write_table(out, *prediction_table(predictions, compared=True), opened)
+    if settings.objects is not None:
+        out, rows = as_path(settings.objects), [each.rows for each in objects]
+        table = object_table(as_their_images(rows, predictions), compared=True)
+        write_table(out, *table, partial(Writer.beside(out).file, about=note_on(out, root)))
+        console.say(f"Wrote {console.counted(sum(map(len, rows)), 'object')} to {out}.")
     if settings.sort_into is not None:
         copy_into_classes(images, [each.label for each in labelled], as_path(settings.sort_into))
         console.say(f"Copied the images into class folders in {os.fspath(settings.sort_into)}.")
@@ -96,8 +121,9 @@ def _work(settings: PredictSettings) -> list[BasePrediction]:
 
 def _predicted(
     model: Model, settings: PredictSettings
-) -> tuple[Path, list[ImageRef], list[Predicted]]:
-    """The readable images, after their root, and their answers. It writes the maps instead."""
+) -> tuple[Path, list[ImageRef], list[Predicted], list[_Objects]]:
+    """The readable images, after their root, their answers, and their objects if those are wanted.
+    It writes the maps instead."""
     given = as_paths(settings.images)
     if settings.maps is not None:
         require_apart(as_path(settings.maps), given)
@@ -108,20 +134,32 @@ def _predicted(
     model = with_choices_for(found.images, model, settings)
     own = found.images[distributed.share(len(found.images))]
     caption = "Mapping" if maps else "Embedding"
-    images, answers, skipped = [], [], []
-    for each in answers_of(model, own, settings, settings.tile, maps is not None, caption):
+    images, answers, skipped, objects = [], [], [], []
+    finds = settings.objects is not None or settings.format == "coco"
+    for each in answers_of(model, own, settings, settings.tile, maps is not None, caption, finds):
         if isinstance(each, Skipped):
             skipped.append(each)
             continue
         images.append(image := own[each.position])
         prediction = for_path(each.prediction, image.name, settings.probabilities)
-        answers.append(each._replace(prediction=prediction, drawn=None))
+        answers.append(each._replace(prediction=prediction, drawn=None, finds=None))
+        if each.finds is not None:
+            objects.append(_kept(each.finds, image, model, settings))
         if maps is not None and each.drawn is not None:
             maps.write(image, model.require_classes("--maps").as_picture(each.drawn))
         del each  # before the next large map is made
     images = gathered(images)
     tell_skipped(found.skipped + gathered(skipped), any_read=bool(images))
-    return found.root, images, gathered(answers)
+    return found.root, images, gathered(answers), gathered(objects)
+
+
+def _kept(finds: Finds, image: ImageRef, model: Model, settings: PredictSettings) -> _Objects:
+    """Only what is to be written."""
+    way, rows = model.branches[0].preprocessing, []
+    if settings.objects is not None:
+        pixel = parse_pixel_size(settings.pixel_size or model.pixel_size)
+        rows = measured(finds, image.name, image, way, settings, pixel)
+    return _Objects(finds.size, rows, [*finds.instances()] if settings.format == "coco" else [])
 
 
 def _require_abilities(model: Model, settings: PredictSettings) -> None:
@@ -129,16 +167,27 @@ def _require_abilities(model: Model, settings: PredictSettings) -> None:
         if getattr(settings, name):
             model.require_classes(flag_name(name))
     flag = f"--format {settings.format}"
-    if settings.format != "csv" and not model.require_classes(flag).labels_images:
+    if settings.objects is not None:
+        model.require_objects("--objects")
+    if settings.format == "coco":
+        model.require_objects(flag)
+    elif settings.format != "csv" and (
+        model.question == "objects" or not model.require_classes(flag).labels_images
+    ):
         raise InputError(
             f"{flag} holds a label for each image, and this model finds {model.question}. "
-            "Use --maps."
+            "Use --maps, or --format coco."
         )
 
 
 def _require_destinations(head: Head, settings: PredictSettings) -> None:
     if settings.sort_into is not None:  # first, since --out may lie in it
         require_usable_folder(as_path(settings.sort_into))
+    if settings.objects is not None:
+        out, inputs = as_path(settings.objects), protected_by(settings.model)
+        if settings.out is not None and out.resolve() == as_path(settings.out).resolve():
+            raise InputError(f"--out and --objects are both {out}. Give each table its own file.")
+        require_replaceable(out, OBJECT_COLUMNS, inputs, None, FoundObject.may_have, "--objects")
     if settings.out is not None:
         out, inputs = as_path(settings.out), protected_by(settings.model)
         if settings.format == "csv":
@@ -194,7 +243,7 @@ def _was_written_for_tool(path: Path) -> bool:
     """The tools' own exports, which hold people's work, do not begin as these files do."""
     with path.open("rb") as file:
         start = file.read(80)
-    return any(tool.MARK.encode() in start for tool in (cvat, label_studio))
+    return any(tool.MARK.encode() in start for tool in (coco, cvat, label_studio))
 
 
 def _write_for_tool(

@@ -30,6 +30,7 @@ from twinlens.model.measures import measures_of_bytes
 from twinlens.model.patches import saliency
 from twinlens.model.patches.head import PatchHead
 from twinlens.model.patches.layout import spans
+from twinlens.model.patches.objects import Finds
 from twinlens.model.patches.reading import PatchReader, TokenFiles
 from twinlens.model.patches.saliency import Box
 from twinlens.model.population import Population
@@ -45,6 +46,7 @@ class Predicted(NamedTuple):
     prediction: BasePrediction  # without a path, and with any probabilities
     drawn: np.ndarray | None
     deviations: np.ndarray  # from the model's population; empty if it has none
+    finds: Finds | None = None
 
 
 Answers = Iterator[Predicted | Skipped]
@@ -88,10 +90,12 @@ class ImageReader:
         into.end()
         return into
 
-    def answers(self, head: Head, sources: Sequence[Source], tile: int, with_maps: bool) -> Answers:
+    def answers(
+        self, head: Head, sources: Sequence[Source], tile: int, with_maps: bool, with_objects: bool
+    ) -> Answers:
         """The readable images' answers come in their order. A `tile` of 0 is none."""
         if isinstance(head, PatchHead):
-            return self._from_patches(head, sources, tile, with_maps)
+            return self._from_patches(head, sources, tile, with_maps, with_objects)
         if with_maps:
             assert isinstance(head, ClassHead)
             _ = [encoder.patch_step for encoder in self.frozen]  # refuses what has none
@@ -149,7 +153,12 @@ class ImageReader:
         return PatchReader(self.frozen[0], levels, layout, way, self.reading, self.hardware)
 
     def _from_patches(
-        self, head: PatchHead, sources: Sequence[Source], tile: int, with_maps: bool
+        self,
+        head: PatchHead,
+        sources: Sequence[Source],
+        tile: int,
+        with_maps: bool,
+        with_objects: bool,
     ) -> Answers:
         reader, limits, beyond, factors = self._patch_reader(head, tile), head.value_limits(), 0, []
         for each in reader.with_looks(sources, head, self.caption):
@@ -162,9 +171,12 @@ class ImageReader:
                 limits and not self.ways[0].scores_values
             ):  # an older model, whose limits are assumed
                 beyond += read.canvas.reaches_beyond(*limits)
-            answer = head.answer_to(read.field, read.canvas, with_maps)
-            yield Predicted(read.position, *answer, self._deviations(look[None])[0])
-            del each, read, answer  # before the next large image is decoded
+            given, deviations = (read.field, read.canvas, with_maps), self._deviations(look[None])
+            said, drawn, finds = (
+                head.find(*given) if with_objects else (*head.answer_to(*given), None)
+            )
+            yield Predicted(read.position, said, drawn, deviations[0], finds)
+            del each, read, given, drawn, finds  # before the next large image is decoded
         if beyond:
             console.warn(
                 f"{beyond:,} images have values far beyond the range, which count as defects. "
@@ -280,7 +292,8 @@ def _measures(read: PixelBatch) -> np.ndarray:
 
 
 def _warn_of_scale(factors: np.ndarray, learnt_scale: float, is_tiled: bool) -> None:
-    if is_tiled and learnt_scale * _OTHER_SCALE_IN_TILES < 1:
+    is_larger = bool((factors > _OTHER_SCALE_IN_TILES).any())
+    if is_tiled and is_larger and learnt_scale * _OTHER_SCALE_IN_TILES < 1:
         console.warn(
             f"The model learnt from shrunken images, and in tiles things look "
             f"{1 / learnt_scale:.1f} times as large. Give the same --tile to twinlens refit."

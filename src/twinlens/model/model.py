@@ -4,13 +4,13 @@ import io
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from twinlens.core.settings.reading import ReadingSettings
-from twinlens.core.settings.values import Pooling, Precision, require_tile
+from twinlens.core.settings.values import Pooling, Precision, parse_pixel_size, require_tile
 from twinlens.core.system import console
 from twinlens.core.system.hardware import Hardware, choose_hardware
 from twinlens.data.images.preprocessing import Preprocessing
@@ -23,8 +23,9 @@ from twinlens.model.answering import Answers, ImageReader
 from twinlens.model.decisions.shares import Share
 from twinlens.model.head import ClassHead, Head
 from twinlens.model.patches.head import PatchHead
+from twinlens.model.patches.objects import as_their_images, measured
 from twinlens.model.population import Population, has_changed
-from twinlens.model.prediction import Prediction, for_path
+from twinlens.model.prediction import FoundObject, Prediction, for_path
 
 ImageLike = str | os.PathLike[str] | Image.Image | np.ndarray
 Images = ImageLike | Iterable[ImageLike]
@@ -60,11 +61,13 @@ class Model:
         head: Head | None = None,
         precision: Precision = "auto",
         population: Population | None = None,
+        pixel_size: str | None = None,
     ) -> None:
         self.branches = tuple(branches)
         self.head = head
         self.precision = precision
         self.population = population
+        self.pixel_size = pixel_size
         self._frozen: dict[Hardware, list[Encoder]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -87,7 +90,7 @@ class Model:
 
     @property
     def question(self) -> str | None:
-        """What it answers: classes, tags, defects or regions. None for an encoder alone."""
+        """What it answers: classes, tags, defects, regions or objects. None without a head."""
         return self.head.question if self.head else None
 
     @property
@@ -131,7 +134,25 @@ class Model:
         `tile` reads them in tiles of this side. The default is the model's own, and 0 is none.
         The images are one batch: if it has changed, a warning says how.
         """
-        found = list(self._answered(images, probabilities, tile, False))
+        return self._compared(list(self._answered(images, probabilities, tile, False)), tile)
+
+    def predict_objects(
+        self, images: Images, *, tile: int | None = None, pixel_size: str | None = None
+    ) -> list[FoundObject]:
+        """The rows of `twinlens predict --objects`: objects, parts of regions, or flaws.
+
+        `pixel_size`, such as "0.65um", takes the place of the model's own.
+        """
+        self.require_objects("predict_objects")
+        area, sources = parse_pixel_size(pixel_size or self.pixel_size), _listed(images)
+        answers, rows, way = [], [], self.branches[0].preprocessing
+        for each in self._answered(sources, False, tile, False, with_objects=True):
+            path, source = each.prediction.path, sources[each.position]
+            rows.append(measured(each.finds, path, source, way, _STRICT, area))
+            answers.append(each._replace(finds=None))
+        return as_their_images(rows, self._compared(answers, tile))
+
+    def _compared(self, found: Sequence[Any], tile: int | None) -> list[Prediction]:
         predictions = [each.prediction for each in found]
         if (population := population_in(self, tile)) is None:
             return predictions
@@ -146,8 +167,8 @@ class Model:
         """As `predict`, but one image at a time, and with its map (height, width).
 
         A map holds what `twinlens predict --maps` writes: uint8 class numbers for regions, and
-        uint16 for defects and for the evidence for a class. Each image is a batch of its own, so
-        `unlike` shows only gross changes.
+        uint16 for defects, for objects and for the evidence for a class. Each image is a batch of
+        its own, so `unlike` shows only gross changes.
         """
 
         def alone(each: Any) -> tuple[Prediction, np.ndarray]:
@@ -174,7 +195,12 @@ class Model:
         return dict(zip(head.classes, found, strict=True))
 
     def _answered(
-        self, images: Images, probabilities: bool, tile: int | None, with_maps: bool
+        self,
+        images: Images,
+        probabilities: bool,
+        tile: int | None,
+        with_maps: bool,
+        with_objects: bool = False,
     ) -> Iterator[Any]:
         require_tile(tile)
         if probabilities:
@@ -182,7 +208,9 @@ class Model:
         sources = _listed(images)
         paths = [os.fspath(s) if isinstance(s, str | os.PathLike) else None for s in sources]
         # Nothing is skipped. Only a question without classes has another kind of prediction.
-        found = cast(Iterator[Any], answers_of(self, sources, _STRICT, tile, with_maps))
+        found: Iterator[Any] = answers_of(
+            self, sources, _STRICT, tile, with_maps, with_objects=with_objects
+        )
         return (
             e._replace(prediction=for_path(e.prediction, paths[e.position], probabilities))
             for e in found
@@ -198,10 +226,22 @@ class Model:
 
     def require_classes(self, wanted: str) -> ClassHead:
         """`wanted` is the flag or the verb that needs them."""
-        if not isinstance(head := self.require_head(), ClassHead):
+        head = self.require_head()
+        is_drawn = wanted == "--maps" and isinstance(head, PatchHead)
+        if not (
+            isinstance(head, ClassHead) and (is_drawn or issubclass(head.predicts, Prediction))
+        ):
             raise InputError(
                 f"{wanted} needs classes, and this model has none: it gives "
                 f"{', '.join(head.predicts.columns()[1:])}. Use predict for those."
+            )
+        return head
+
+    def require_objects(self, wanted: str) -> PatchHead:
+        if not isinstance(head := self.require_head(), PatchHead):
+            raise InputError(
+                f"{wanted} needs a model of objects, regions or defects, and this one finds "
+                f"{self.question}. Leave it out, or refit the run with --points."
             )
         return head
 
@@ -250,10 +290,12 @@ def answers_of(
     tile: int | None,
     with_maps: bool,
     caption: str | None = None,
+    with_objects: bool = False,
 ) -> Answers:
     head = model.require_classes("--maps") if with_maps else model.require_head()
     reader = reader_of(model, reading, caption=caption)
-    return reader.answers(head, sources, model.tile if tile is None else tile, with_maps)
+    tile = model.tile if tile is None else tile
+    return reader.answers(head, sources, tile, with_maps, with_objects)
 
 
 def whole_patches(size: int, encoder: Encoder) -> int:

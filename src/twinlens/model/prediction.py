@@ -85,6 +85,36 @@ class ReviewedDefectPrediction(ReviewedPrediction, DefectPrediction):
     """Both of those."""
 
 
+@dataclass(frozen=True)
+class CountPrediction(BasePrediction):
+    """From a model that was taught by `points`."""
+
+    count: int
+    counts: dict[str, int] | None = field(default=None, metadata={"each": "count"})
+    """Of each kind, if there are several."""
+
+
+@dataclass(frozen=True)
+class FoundObject(BasePrediction):
+    """An object, a connected part of a region, or a flaw. Places are pixels from the top left."""
+
+    label: str
+    confidence: float
+    x: float
+    y: float
+    area: int | None = None
+    """In pixels, if it has an outline."""
+    left: float | None = None
+    """This and the next three are its box, if it has an outline or boxes taught the model."""
+    top: float | None = None
+    width: float | None = None
+    height: float | None = None
+    areas: dict[str, float] | None = field(default=None, metadata={"each": "area"})
+    """The area under the name of its unit, such as "um2", if a pixel's size is known."""
+    means: dict[int, float] | None = field(default=None, metadata={"each": "mean"})
+    """Of the stored values inside the outline, for each band, counted from 1."""
+
+
 def with_review(prediction: Prediction, below: float) -> Prediction:
     is_defect = isinstance(prediction, DefectPrediction)
     kind = ReviewedDefectPrediction if is_defect else ReviewedPrediction

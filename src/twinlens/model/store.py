@@ -44,6 +44,7 @@ def stored_model(model: Model) -> tuple[dict[str, Any], dict[str, Tensor]]:
         "twinlens_version": version("twinlens"),
         "question": model.question,
         "classes": model.classes,
+        "pixel_size": model.pixel_size,
         "decisions": head.decisions.to_json(head.classes) if isinstance(head, ClassHead) else None,
         "encoders": [
             {
@@ -109,7 +110,7 @@ def restored_model(
         if not branches:
             raise ValueError("it lists no encoder")
         population = Population(arrays) if (arrays := _under("population.", tensors)) else None
-    return Model(branches, head, precision, population)
+    return Model(branches, head, precision, population, config.get("pixel_size"))
 
 
 def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -99,6 +99,7 @@ class Results:
     predictions: Table | None = None
     exhibits: Sequence[Exhibit] = ()
     colouring: Colouring | None = None  # without one, the map shows groups of similar images
+    objects: Table | None = None  # with a row for each
 
 
 def most_typical(points: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -103,7 +103,7 @@ class Claim:
         changed = [key for key in asked if not _is_same(key, asked[key], earlier)]
         if not changed:
             return run
-        if set(changed) <= {*example_flag_names()}:
+        if set(changed) <= {*example_flag_names(), "pixel_size"}:
             remedy = f"For new examples use twinlens refit, which takes seconds. {remedy}"
         differences = "; ".join(
             f"{flag_name(key)} was {_spelled(earlier.settings.get(key))}, "

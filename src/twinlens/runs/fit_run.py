@@ -210,6 +210,7 @@ class FitRun(Run):
         elif any(each.origin == PAGE for each in said.train):  # only the run holds its marks
             flags[source] = str(self.folder.path)
         flags |= {"keep": asked.keep, "tile": asked.tile, "size": asked.size}
+        flags["pixel_size"] = asked.pixel_size
         return flags | {"max_error": wishes.max_error, "recall": dict(wishes.recall) or None}
 
     def add_thumbnails(self, by_id: Mapping[int, bytes]) -> None:

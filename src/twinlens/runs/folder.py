@@ -48,6 +48,7 @@ class RunFolder:
         self.confidence = self.embeddings / "confidence.npz"
         self.looks = self.work / "looks.npz"
         self.predictions, self.skipped = path / "predictions.csv", path / "skipped.csv"
+        self.objects = path / "objects.csv"
         self.tuning_metrics = path / "tuning" / "metrics.jsonl"
         self.given = path / "given"  # images and labels that Python held in memory
         self.summary, self.report = path / "summary.json", path / "report.html"
@@ -70,13 +71,13 @@ class RunFolder:
     @property
     def shown(self) -> list[Path]:
         """The results that people open, and may edit."""
-        told = [self.predictions, self.skipped, self.summary, self.report]
+        told = [self.predictions, self.objects, self.skipped, self.summary, self.report]
         return [*told, self.model / CONFIG, self.model / WEIGHTS]
 
     @property
     def results(self) -> list[Path]:
         """What must tell the same story, and so is replaced together."""
-        told = [self.predictions, self.skipped, self.summary, self.report]
+        told = [self.predictions, self.objects, self.skipped, self.summary, self.report]
         return [*told, self.model, self.manifest, self.log, self.record]
 
     @property

@@ -54,6 +54,7 @@ class Asked:
     keep: Kept | None = None
     tile: int | None = None
     size: int | None = None
+    pixel_size: str | None = None
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ _REPEATED_FLAGS = (
     *("tile", "keep", "method", "encoder", "steps", "size", "start_size", "resize"),
     *("features", "blocks", "turns", "flips", "colour", "mask_ratio", "prototypes", "batch_size"),
     *("micro_batch", "lr", "train_images", "precision", "seed", "bands", "value_range"),
+    "pixel_size",
 )
 
 

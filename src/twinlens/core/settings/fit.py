@@ -28,13 +28,13 @@ Colour = Literal["none", "mild", "strong"]
 
 @dataclass(frozen=True)
 class FitSettings(ReportingSettings, TrainingFlags, QuestionFlags):
-    """Learn from a folder of images, and find their classes, tags, defects or regions.
+    """Learn from a folder of images, and find their classes, tags, defects, regions or objects.
 
-    --labels, --good or --masks gives a few examples, and so asks the question. Without any, only
-    the encoder is learnt. For classes, it continues a pretrained encoder on the images, compares it
-    with the encoder it started from, and keeps the better. A setting left at None is chosen from
-    the images and the time, and the choice is recorded in summary.json. The same command continues
-    an interrupted run.
+    --labels, --good, --masks or --points gives a few examples, and so asks the question. Without
+    any, only the encoder is learnt. For classes, it continues a pretrained encoder on the images,
+    compares it with the encoder it started from, and keeps the better. A setting left at None is
+    chosen from the images and the time, and the choice is recorded in summary.json. The same
+    command continues an interrupted run.
     """
 
     default_time: ClassVar[str] = "10m"
@@ -61,8 +61,8 @@ class FitSettings(ReportingSettings, TrainingFlags, QuestionFlags):
     """The encoder to start from: a Hugging Face id, a timm name, a weights file or folder, or
     a run."""
     size: int | None = None
-    """Side in pixels at which the encoders see an image. For defects and regions, the image
-    keeps its shape and gets the area of such a square."""
+    """Side in pixels at which the encoders see an image. For defects, regions and objects, the
+    image keeps its shape and gets the area of such a square."""
     start_size: int | None = None
     """Another side for the starting encoder, which needs no training and can afford more."""
     resize: Resize = "stretch"

@@ -18,6 +18,7 @@ from twinlens.core.settings.values import (
     flag_name,
     is_empty,
     one_word,
+    parse_pixel_size,
     require_length,
     require_size,
     require_tile,
@@ -65,12 +66,15 @@ class QuestionFlags(_AddedFlags):
     values or colours."""
     test: LabelSource | None = example_flag()
     """Examples that are only scored, outside --time: labels, a folder with good and defective
-    subfolders, or masks. They change no choice."""
+    subfolders, masks or points. They change no choice."""
     test_images: Paths | None = example_flag(needs="test")
-    """The images of the --test masks, if they are not in IMAGES."""
+    """The images of the --test masks or points, if they are not in IMAGES."""
     tile: int | None = None
     """Read images in overlapping tiles of this side, such as 448, instead of shrinking them.
     refit keeps the run's, and 0 turns it off."""
+    pixel_size: str | None = None
+    """A pixel's side, such as 0.65um, for the objects' areas in that unit. The model keeps it.
+    Without it, a TIFF's own is used."""
     keep: Kept | None = None
     """Which encoder the model keeps, instead of the one that the evidence favours. adapted
     learnt without labels, tuned with them, and both is adapted beside start."""
@@ -114,6 +118,7 @@ class QuestionFlags(_AddedFlags):
             if needs and needs not in given and not (adds and needs != "test"):
                 raise InputError(f"{flag} goes with {flag_name(needs)}. Add that.")
         require_tile(self.tile)
+        parse_pixel_size(self.pixel_size)
 
 
 def example_flag_names() -> list[str]:
@@ -139,10 +144,10 @@ def any_source() -> str:
 class RefitSettings(ReportingSettings, LoopFlags, DecisionFlags, QuestionFlags):
     """Answer a run's question again from new examples, or ask it another.
 
-    Rewrites the model, the predictions, the summary and the report. --labels, --good and --masks
-    replace the run's examples, and --add adds to them. Without any, --keep, --test or --recall can
-    change alone. It takes seconds, unless --time lets the labels train the encoder too. The same
-    command then continues after an interruption.
+    Rewrites the model, the predictions, the summary and the report. --labels, --good, --masks and
+    --points replace the run's examples, and --add adds to them. Without any, --keep, --test or
+    --recall can change alone. It takes seconds, or a minute for objects, unless --time lets the
+    labels train the encoder too. The same command then continues after an interruption.
     """
 
     run: Positional[PathLike]

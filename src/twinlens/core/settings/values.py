@@ -7,7 +7,7 @@ import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 import tyro
 
@@ -79,6 +79,25 @@ def parse_duration(duration: Duration) -> float:
     if not 0 < seconds < math.inf:
         raise InputError(f"--time {duration} is not a length of time. Write it as 90s, 10m or 1h.")
     return seconds
+
+
+class PixelArea(NamedTuple):
+    value: float
+    unit: str  # of a side
+
+
+def parse_pixel_size(size: str | None) -> PixelArea | None:
+    """From a side such as 0.65um."""
+    if size is None:
+        return None
+    spelled = re.sub(r"[µμ]m|microns?$", "um", str(size).strip().replace(",", "."))
+    found = re.fullmatch(rf"({_NUMBER}) ?(nm|um|mm|cm|m|km|in|ft)", spelled)
+    if not found or not float(found[1]) or re.search(r"^[1-9]\d{0,2},\d{3}\D", str(size)):
+        raise InputError(
+            f"--pixel-size is {size}. Give a pixel's side with its unit, such as 0.65um or 30cm. "
+            "The units are nm, um, mm, cm, m, km, in and ft."
+        )
+    return PixelArea(float(found[1]) ** 2, found[2])
 
 
 def as_json(settings: Mapping[str, object]) -> dict[str, "JsonValue"]:

@@ -16,30 +16,33 @@ from twinlens.errors import InputError
 
 
 def require_replaceable(
-    out: Path, is_earlier_result: Callable[[Path], bool], inputs: Iterable[PathLike]
+    out: Path,
+    is_earlier_result: Callable[[Path], bool],
+    inputs: Iterable[PathLike],
+    flag: str = "--out",
 ) -> None:
     """Only an empty file or an earlier result of the same kind is replaced, and no input."""
     with failures.explained_write_errors(out):
         if out.is_dir():
-            raise InputError(f"--out {out} is a folder. Give the name of a file.")
+            raise InputError(f"{flag} {out} is a folder. Give the name of a file.")
         if replacing.is_stream(out):
             return
-        require_no_input(out, inputs)
+        require_no_input(out, inputs, flag)
         if out.exists() and out.stat().st_size and not is_earlier_result(out):
-            raise InputError(f"--out {out} exists, and holds something else. Choose another name.")
+            raise InputError(f"{flag} {out} exists, and holds something else. Choose another name.")
         if out.exists() and not os.access(out, os.W_OK):
-            raise InputError(f"--out {out} is read-only. Choose another name.")
+            raise InputError(f"{flag} {out} is read-only. Choose another name.")
         folder = Path(os.path.realpath(out)).parent
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     replacing.require_not_held([out])
 
 
-def require_no_input(out: Path, inputs: Iterable[PathLike]) -> None:
+def require_no_input(out: Path, inputs: Iterable[PathLike], flag: str = "--out") -> None:
     for each in inputs:
         if first_inside([out], [each]) is not None:
             raise InputError(
-                f"--out {out} would replace {each}, which is an input or a part of the run. "
+                f"{flag} {out} would replace {each}, which is an input or a part of the run. "
                 "Choose another name."
             )
 

@@ -13,6 +13,7 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image, ImageFile
 
+from twinlens.core.settings.values import PixelArea
 from twinlens.data.datasets import formats
 from twinlens.errors import InputError
 
@@ -77,6 +78,8 @@ class Decoded:
     orientation: int = 1
     """The EXIF orientation still to be applied."""
     more_pages: bool = False
+    pixel: PixelArea | None = None
+    """As the file states it."""
 
     @property
     def upright_size(self) -> tuple[int, int]:

@@ -96,6 +96,18 @@ def upright(image: Image.Image, orientation: int) -> Image.Image:
     return image.transpose(_TURNS[orientation]) if orientation > 1 else image
 
 
+def stored_bands(decoded: Decoded) -> np.ndarray:
+    """(height, width, bands), upright, with the values that the file holds."""
+    if isinstance(content := decoded.content, Samples):
+        values = content.values
+    else:
+        is_plain = content.mode in ("L", "LA", "RGB", "RGBA")
+        values = np.atleast_3d(np.asarray(content if is_plain else content.convert("RGB")))
+    turn = decoded.orientation
+    values = values.transpose(1, 0, 2) if turn > 4 else values
+    return values[:: -1 if turn in (3, 4, 7, 8) else 1, :: -1 if turn in (2, 3, 6, 7) else 1]
+
+
 def unblended(samples: Samples, bands: tuple[int, ...] | None) -> Samples:
     """With the alpha band as data. 8-bit colour is still shown as colour."""
     values = samples.values

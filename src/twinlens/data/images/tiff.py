@@ -4,13 +4,16 @@ import itertools
 import math
 from contextlib import suppress
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any, BinaryIO
+from xml.etree import ElementTree
 
 import numpy as np
 import tifffile
 from PIL import Image
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
+from twinlens.core.settings.values import PixelArea
 from twinlens.data.datasets import formats
 from twinlens.data.datasets.sources import ImageRef
 from twinlens.data.images.decoders import (
@@ -27,6 +30,9 @@ from twinlens.data.images.decoders import (
 _PIXEL_IS_POINT, _GEOGRAPHIC, _USER_DEFINED = 2, 2, 32767
 _PHOTOMETRIC_TAG, _ORIENTATION_TAG, _GDAL_NO_DATA_TAG = 262, 274, 42113
 _MOST_PAGES_AS_BANDS, _MOST_OVERVIEWS = 1024, 32
+_METRE, _UTM_FAMILIES, _MERCATORS = 9001, (326, 327), (3395, 3785, 3857)  # EPSG's codes
+_MICRONS = {"nm": 1e-3, "mm": 1e3, "cm": 1e4, "m": 1e6}
+_MICRONS |= dict.fromkeys(("um", "µm", "μm", "\\u00B5m", "micron", "microns"), 1.0)
 
 
 def decode_tiff(file: BinaryIO, max_pixels: int, wants_bands: bool) -> Decoded:
@@ -61,7 +67,31 @@ def decode_tiff(file: BinaryIO, max_pixels: int, wants_bands: bool) -> Decoded:
             size = samples.values.shape[1], samples.values.shape[0]
             decoded = Decoded(samples, "TIFF", size, bits, orientation)
         decoded.more_pages = _has_more_planes(tiff, channels)
+        with suppress(ArithmeticError, LookupError, TypeError, ValueError, SyntaxError):
+            decoded.pixel = _pixel_area(tiff)
         return decoded
+
+
+def _pixel_area(tiff: Any) -> PixelArea | None:
+    """From OME, ImageJ, or a map in metres. Dots per inch are those of a print, and say nothing."""
+    tags, unit = tiff.pages.first.tags, "um"
+    if tiff.is_ome:
+        pixels = next(ElementTree.fromstring(tiff.ome_metadata).iterfind(".//{*}Pixels"), None)
+        own = {} if pixels is None else pixels.attrib
+        sides = [
+            float(own[f"PhysicalSize{axis}"]) * _MICRONS[own.get(f"PhysicalSize{axis}Unit", "um")]
+            for axis in "XY"
+        ]
+    elif tiff.is_imagej:
+        microns = _MICRONS[tiff.imagej_metadata["unit"]]
+        sides = [microns / Fraction(*tags[f"{axis}Resolution"].value) for axis in "XY"]
+    else:
+        keys, unit = tiff.geotiff_metadata or {}, "m"
+        code = int(keys["ProjectedCSTypeGeoKey"])
+        is_metric = keys.get("ProjLinearUnitsGeoKey") == _METRE or code // 100 in _UTM_FAMILIES
+        is_stretched = code in _MERCATORS  # whose metres are true on the equator alone
+        sides = tags["ModelPixelScaleTag"].value[:2] if is_metric and not is_stretched else [0]
+    return PixelArea(area, unit) if 0 < (area := math.prod(sides)) < math.inf else None
 
 
 def _needs_colour_conversion(page: Any, bits: int) -> bool:

@@ -47,6 +47,7 @@ def require_replaceable(
     inputs: Iterable[PathLike],
     filled: int | None = None,
     may_add: Callable[[str], bool] = lambda column: False,
+    flag: str = "--out",
 ) -> None:
     """Refuse an --out that holds anything but an earlier table of this kind.
 
@@ -68,12 +69,12 @@ def require_replaceable(
             return False  # the user's own groups; those of `duplicates` are numbered
         if any(any(cells[filled or len(found) :]) for cells in rows):
             raise InputError(
-                f"--out {out} has labels or notes filled in, which would be lost. "
+                f"{flag} {out} has labels or notes filled in, which would be lost. "
                 "Choose another name."
             )
         return True
 
-    destinations.require_replaceable(out, is_earlier_table, inputs)
+    destinations.require_replaceable(out, is_earlier_table, inputs, flag)
 
 
 def _rows_of(path: Path) -> list[list[str]]:

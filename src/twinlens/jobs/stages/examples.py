@@ -56,7 +56,8 @@ def asked_by(settings: Asking, earlier: Asked | None = None) -> Asked:
     flags = {name: value for name, value in earlier.flags.items() if is_same and name not in anew}
     given |= {"as_written": True} if settings.as_written and (given or flags) else {}
     keep = settings.keep or (None if settings.sources else earlier.keep)
-    return Asked(question, flags | given, keep, settings.tile)
+    pixel_size = settings.pixel_size or earlier.pixel_size
+    return Asked(question, flags | given, keep, settings.tile, None, pixel_size)
 
 
 def read_examples(
@@ -150,7 +151,9 @@ def read_test(
     """Also those that are `known`, which are not scored while they are."""
     assert settings.test is not None
     if settings.test_images is not None and not question_named(name).takes_test_images:
-        raise InputError("--test-images is for masks. Here --test itself names the images.")
+        raise InputError(
+            "--test-images is for masks and points. Here --test itself names the images."
+        )
     source = ExampleSource([as_path(settings.test)], "--test", images, settings, known, accepted)
     listed, labelled = answered(read_examples(name, source, run)), keyed(known)
     test = [each.image for each in listed if each.image.key not in labelled]

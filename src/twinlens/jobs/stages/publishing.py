@@ -46,12 +46,17 @@ def publish(
         claims = tuple(claim for claim, _ in promises_of(card))
         head.decisions = replace(head.decisions, promises=claims)
     model = run.model(card.kept, head)
+    model.pixel_size = run.record.asked.pixel_size
     if head is not None:
         model.population = population_of(run, card.kept, model, reading)
     save_model(model, folder.model, writer.folder)
     run.update(kept=card.kept, audit_seems_chosen=seems_chosen)
     if results.predictions is not None:
         write_table(folder.predictions, *results.predictions, writer.file)
+    if results.objects is not None:
+        write_table(folder.objects, *results.objects, writer.file)
+    elif writer.is_own(folder.objects):  # of an earlier question
+        writer.remove(folder.objects)
     run.write_skipped()
     folder.metrics.touch()
     if not run.record.reached("finished"):

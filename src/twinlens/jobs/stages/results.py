@@ -6,6 +6,7 @@ from itertools import compress
 from pathlib import Path
 from typing import Any
 
+from twinlens.core.settings.questions import DEFAULT_QUESTION
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.settings.refit import WITH_TUNED, source_flag
 from twinlens.core.system import console
@@ -39,7 +40,7 @@ def conclude(
     asked = question_named(asked.question).settled(run, replace(asked, flags=flags))
     examples, points = replace(Examples.of(run.said, asked), has_changed=run.has_changed), None
     if not (flags or examples.are_enough):  # a few answers from the page, which wait for more
-        examples = Examples(Asked(keep=asked.keep, tile=asked.tile, size=asked.size), [])
+        examples = Examples(replace(asked, question=DEFAULT_QUESTION), [])
     require_enough(examples, examples.taught)
     if examples.question.reads_pixels:
         examples = _with_intact_files(examples)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,11 +10,12 @@ from torch import Tensor
 
 from twinlens.model.head import ClassHead
 from twinlens.model.patches.layout import Canvas, Layout
+from twinlens.model.patches.objects import Finds
 from twinlens.model.patches.reading import PatchReader
-from twinlens.model.prediction import Prediction
 
 WHITE = 65535  # in 16-bit maps
 _MOST_ZOOM = 4
+Drawn = np.ndarray | None
 
 
 class PatchHead(ClassHead):
@@ -32,10 +34,12 @@ class PatchHead(ClassHead):
         self.layout = Layout(*self.cut.tolist())
         self.level_widths: list[int] = self.widths.tolist()
 
-    def answer_to(
-        self, field: Tensor, canvas: Canvas, with_map: bool
-    ) -> tuple[Prediction, np.ndarray | None]:
-        """A prediction with probabilities and no path, and a map of the canvas's size."""
+    def answer_to(self, field: Tensor, canvas: Canvas, with_map: bool) -> tuple[Any, Drawn]:
+        """A prediction with any probabilities and no path, and a map of the canvas's size."""
+        raise NotImplementedError
+
+    def find(self, field: Tensor, canvas: Canvas, with_map: bool) -> tuple[Any, Drawn, Finds]:
+        """`answer_to`, and the objects in that answer."""
         raise NotImplementedError
 
     def value_limits(self) -> list[float] | None:

@@ -1,7 +1,7 @@
 """How an image is cut into patches and windows, and how their values are enlarged to a map."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -78,6 +78,23 @@ def spans(length: int, side: int) -> list[slice]:
     count = math.ceil((length - side) / max(side - round(_OVERLAP * side), 1)) + 1
     starts = np.linspace(0, length - side, count).round().astype(int).tolist()
     return [slice(start, start + side) for start in starts]
+
+
+def blocks(grid: tuple[int, int], side: int, halo: int) -> Iterator[tuple[Window, Window]]:
+    """Parts that fill the grid, each with the `halo` that is needed around it."""
+    if grid[0] * grid[1] <= (side + 2 * halo) ** 2:
+        yield (whole := Window(slice(0, grid[0]), slice(0, grid[1]))), whole
+        return
+    down, across = (
+        [
+            (slice(at, min(at + side, n)), slice(max(at - halo, 0), min(at + side + halo, n)))
+            for at in range(0, n, side)
+        ]
+        for n in grid
+    )
+    for rows, wider_rows in down:
+        for columns, wider_columns in across:
+            yield Window(rows, columns), Window(wider_rows, wider_columns)
 
 
 def fading(rows: int, columns: int) -> Tensor:

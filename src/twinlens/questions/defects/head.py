@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from statistics import NormalDist
 
 import numpy as np
@@ -9,8 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from twinlens.model.patches.head import WHITE, PatchHead
+from twinlens.model.patches.head import WHITE, Drawn, PatchHead
 from twinlens.model.patches.layout import Canvas, paint
+from twinlens.model.patches.objects import Finds, connected_parts
 from twinlens.model.prediction import DefectPrediction, Prediction
 
 GOOD, ANOMALOUS = "good", "anomalous"
@@ -19,6 +21,7 @@ _SURROUNDINGS = 5, 15  # patches a side
 # Lights, for a model that has not noted its good images': the range, and as much on either side.
 _ASSUMED_BOUNDS = -1.0, 2.0
 _MOST_EXCESS = 10.0
+_LEAST_FLAW = 0.9  # of the worst score, so that a rejected image always has one
 
 
 def distances(tokens: Tensor, centres: Tensor, spreads: Tensor, widths: Sequence[int]) -> Tensor:
@@ -84,9 +87,7 @@ class DefectFinder(PatchHead):
     def forward(self, tokens: Tensor) -> Tensor:
         return distances(tokens, self.centres, self.spreads, self.level_widths)[..., None]
 
-    def answer_to(
-        self, field: Tensor, canvas: Canvas, with_map: bool
-    ) -> tuple[Prediction, np.ndarray | None]:
+    def answer_to(self, field: Tensor, canvas: Canvas, with_map: bool) -> tuple[Prediction, Drawn]:
         score = score_with(field, canvas, self.bounds, self.most_patches)
         sides = self.sides(score)[0].numpy()
         shares = dict(zip(self.classes, sides.tolist(), strict=True))
@@ -97,6 +98,22 @@ class DefectFinder(PatchHead):
         drawn = np.empty(canvas.size[::-1], np.uint16)
         heat = self._heat(field[None], excess(canvas.extremes, self.bounds))[0]
         return prediction, paint(drawn, heat, lambda strip: WHITE * strip[0] + 0.5)
+
+    def find(
+        self, field: Tensor, canvas: Canvas, with_map: bool
+    ) -> tuple[Prediction, Drawn, Finds]:
+        """A flaw ends half way, by ratio, from the threshold to the image's worst patch. Single
+        patches of good parts pass the threshold too."""
+        prediction, drawn = self.answer_to(field, canvas, with_map)
+        if prediction.label != ANOMALOUS:
+            return prediction, drawn, Finds(canvas.size)
+        odd = field * excess(canvas.extremes, self.bounds)
+        scores = paint(np.empty(canvas.size[::-1], np.float32), odd, lambda strip: strip[0])
+        cut = min(math.sqrt(self.alarm_above * (worst := float(scores.max()))), _LEAST_FLAW * worst)
+        finds = connected_parts(scores >= cut, {True: ANOMALOUS}, scores)
+        sure = self.sides(torch.tensor([each.confidence for each in finds.objects]))[:, 1].tolist()
+        flaws = [each._replace(confidence=p) for each, p in zip(finds.objects, sure, strict=True)]
+        return prediction, drawn, replace(finds, objects=flaws)
 
     def sides(self, scores: Tensor) -> Tensor:
         """(n,) to (n, 2): how surely each is below the threshold, and above it."""

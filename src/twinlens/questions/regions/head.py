@@ -1,6 +1,6 @@
 """A class for every pixel: patches say what is there, and the pixels say where it ends."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
@@ -8,8 +8,10 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
-from twinlens.model.patches.head import PatchHead
-from twinlens.model.patches.layout import Canvas, Window, paint
+from twinlens.data.marks.marks import is_background
+from twinlens.model.patches.head import Drawn, PatchHead
+from twinlens.model.patches.layout import Canvas, blocks, paint
+from twinlens.model.patches.objects import Finds, connected_parts
 from twinlens.model.prediction import Prediction, RegionPrediction
 
 FILTERS = 14
@@ -118,17 +120,20 @@ class RegionFinder(PatchHead):
         return F.linear(tokens, self.token_weight, self.token_bias)
 
     def answer_to(
-        self, field: Tensor, canvas: Canvas, with_map: bool
-    ) -> tuple[Prediction, np.ndarray | None]:
+        self, field: Tensor, canvas: Canvas, with_map: bool, confidences: Drawn = None
+    ) -> tuple[Prediction, Drawn]:
+        """`confidences` is a map to fill with each pixel's."""
         drawn = np.empty(canvas.size[::-1], np.uint8) if with_map else None
         numbers, step, sure = self.numbers[self.learnt], canvas.step, 0.0
         counts, sums = totals = torch.zeros(2, len(self.classes)).double()
-        for block in _blocks(grid := canvas.grid):
+        for block in blocks(grid := canvas.grid, _BLOCK, _HALO):
             filled, covered = block
             pixels = torch.tensor(canvas.pixels(covered)).permute(2, 0, 1).contiguous() / 255
             (found,) = self._probabilities(field[None, :, *covered], pixels[None])
             if drawn is not None:
                 paint(drawn, found, lambda strip: numbers[strip.max(dim=0).indices], grid, block)
+            if confidences is not None:
+                paint(confidences, found, lambda strip: strip.amax(dim=0), grid, block)
             rows, columns = (
                 slice((f.start - c.start) * step, (f.stop - c.start) * step)
                 for f, c in zip(filled, covered, strict=True)
@@ -141,6 +146,17 @@ class RegionFinder(PatchHead):
         areas, shares = (dict(zip(self.classes, each, strict=True)) for each in means)
         label, confidence = self.classes[int(counts.argmax())], min(sure / float(counts.sum()), 1)
         return RegionPrediction(None, label, confidence, shares, areas=areas), drawn
+
+    def find(
+        self, field: Tensor, canvas: Canvas, with_map: bool
+    ) -> tuple[Prediction, Drawn, Finds]:
+        """The connected parts of every class but the background."""
+        sure = np.empty(canvas.size[::-1], np.float16)
+        prediction, drawn = self.answer_to(field, canvas, True, sure)
+        assert drawn is not None
+        named = zip(self.numbers.tolist(), self.classes, strict=True)
+        names = {number: name for number, name in named if not is_background(name) and name != "0"}
+        return prediction, drawn if with_map else None, connected_parts(drawn, names, sure)
 
     def as_picture(self, drawn: np.ndarray) -> Image.Image:
         picture = Image.fromarray(drawn)
@@ -178,23 +194,6 @@ class RegionFinder(PatchHead):
         logits = direct + (self.hidden_weight @ hidden).view_as(direct)
         found = along_edges(logits.softmax(dim=1), pixels, cell).clamp_min(1e-6)
         return found / found.sum(dim=1, keepdim=True)
-
-
-def _blocks(grid: tuple[int, int]) -> Iterator[tuple[Window, Window]]:
-    """Parts that fill the grid, each with what is needed around it."""
-    if grid[0] * grid[1] <= (_BLOCK + 2 * _HALO) ** 2:
-        yield (whole := Window(slice(0, grid[0]), slice(0, grid[1]))), whole
-        return
-    down, across = (
-        [
-            (slice(at, min(at + _BLOCK, n)), slice(max(at - _HALO, 0), min(at + _BLOCK + _HALO, n)))
-            for at in range(0, n, _BLOCK)
-        ]
-        for n in grid
-    )
-    for rows, wider_rows in down:
-        for columns, wider_columns in across:
-            yield Window(rows, columns), Window(wider_rows, wider_columns)
 
 
 def stored_head(classes: Sequence[str], arrays: Mapping[str, Tensor]) -> RegionFinder:
