@@ -45,6 +45,7 @@ nav:
       - Read the report: report.md
       - Maps and large images: maps.md
       - Label more images: labelling.md
+      - Paint regions and click objects: marking.md
       - New images, changed images and corrections: growing.md
       - Work with labelling tools: tools.md
       - Find similar images and copies: duplicates.md

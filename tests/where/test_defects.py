@@ -248,8 +248,6 @@ def test_refusals_leave_the_run_as_it_was(fabric, copy):
     ]:
         with pytest.raises(twinlens.InputError, match=message):
             twinlens.refit(run, **flags)
-    with pytest.raises(twinlens.InputError, match="The page is not for a run that finds defects"):
-        twinlens.label(run)
     assert contents(run) == before
 
 

@@ -20,6 +20,7 @@ from twinlens.data.marks.marks import (
     MarkClass,
     Marks,
     classes_of,
+    is_background,
     joined_legend,
     legend_of_all,
     map_colours,
@@ -120,4 +121,6 @@ class RegionState(NamedState):
         with self.lock:
             names = dict(zip(model.head.numbers.tolist(), model.head.classes, strict=True))
             palette = self._palette(names)
+        faint = [number for number, name in names.items() if is_background(name)]
+        palette[faint, 3] //= 3  # it would tint most of the image
         return piece.map(model.reader, model.head, canvas, palette)

@@ -123,6 +123,7 @@ class MarkingState(RunState):
                 pieces = pieces_of(model.reader.layout, self._size) if model else []
                 current = self._listed(at) | self._details(self._points.images[at])
                 current |= {"size": self._size, "pieces": [each.box for each in pieces]}
+                current["scale"] = model.reader.layout.scale(*self._size) if model else 1
             return super().view() | {
                 "question": said.question,
                 "current": current,

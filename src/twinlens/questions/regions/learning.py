@@ -31,7 +31,7 @@ _MOST_MARKS = 1 << 22  # of a window that are looked at
 _FAR_FROM_GREY = 0.125
 _NEGATIVES = 0.25  # of the changed views
 _HIDDEN, _BATCH = 32, 256
-_THOROUGH, _QUICK = (300, 0.02), (40, 0.08)  # steps, and the rate of all but the tokens' weights
+_THOROUGH, _QUICK = (300, 0.02), (32, 0.1)  # steps, and the rate of all but the tokens' weights
 # In standard deviations. Five images' tokens are soon learnt by heart; this much noise forces the
 # head to use all of a token's numbers at once, and to lean on the filters where they suffice.
 _TOKEN_NOISE, _FILTER_NOISE = 4.5, 0.2
@@ -216,7 +216,7 @@ def fit_regions(
     of_filters = drawn(_HIDDEN, len(filter_mean), spread=len(filter_mean) ** -0.5)
     of_hidden = drawn(count, _HIDDEN, spread=0.5 * _HIDDEN**-0.5)
     weights = [each.requires_grad_() for each in (of_tokens, bias, of_filters, of_hidden)]
-    optimiser = torch.optim.AdamW(weights[1:], lr=rate, weight_decay=0.05)
+    optimiser = torch.optim.AdamW(weights[1:], lr=rate, weight_decay=0.05, fused=quickly)
     optimiser.add_param_group({"params": of_tokens, "lr": 2e-3, "weight_decay": 1.0})
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, steps)
     with torch.enable_grad():

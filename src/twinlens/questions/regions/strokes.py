@@ -44,8 +44,8 @@ def painted(
         table = joined_legend([Marks(legend, b""), marks])[1][1]
         picture = Image.fromarray(numbers_of(marks)).point(table.tolist())
     draw, places = ImageDraw.Draw(picture), np.floor(path).astype(int).tolist()
-    draw.line([*map(tuple, places)], number, max(round(width), 1))
     reach = round(max(width - 1, 0) / 2)
+    draw.line([*map(tuple, places)], number, 2 * reach + 1)
     for x, y in places:
         draw.ellipse((x - reach, y - reach, x + reach, y + reach), number)
         draw.point((x, y), number)

@@ -7,6 +7,7 @@ import { act, address, connect, fetched, redraw, state } from "./link.js";
 import { Tiles, bounds, fit, followPointers, map } from "./viewer.js";
 
 const SEEN_MILLISECONDS = 200;
+const COARSE = 0.5; // a scale at which the answer is plainly rougher than the image
 const PAN = { arrowleft: [-80, 0], arrowright: [80, 0], arrowup: [0, -80], arrowdown: [0, 80] };
 
 let own; // the question's part: begin, draw, hint, and whether its answers are maps
@@ -80,6 +81,8 @@ function draw() {
   const isDrawing = own.draw(left);
   const work = state.learning ? "Learning…" : left ? `Looking${left > 1 ? ` at ${left} more parts` : ""}…` : "";
   part("status").textContent = `${current ? own.hint() : ""} ${work}`;
+  const seen = `The model sees this image at ${Math.round(100 * current?.scale)}% of its size.`;
+  say("shrunk", current?.scale < COARSE ? `${seen} twinlens refit with --tile 448 reads every pixel, and keeps your answers.` : "");
   part("viewer").ariaBusy = Boolean(work || unsent || isDrawing || (current && performance.now() < seenAt));
   part("past").hidden = !state.recent.length;
   fill("recent", state.recent, () => state.recent.map(tile));
@@ -141,6 +144,7 @@ export function start(question) {
   part("save").onclick = saveModel;
   part("overlay").onclick = () => showOverlay(!showsOverlay);
   part("opacity").oninput = () => showOverlay(true);
+  part("brightness").oninput = ({ target }) => (map.getPane("tilePane").style.filter = `brightness(${2 ** target.value})`);
   part("zoom-in").onclick = () => map.zoomIn(0.5);
   part("zoom-out").onclick = () => map.zoomOut(0.5);
   part("fit").onclick = () => state.current && fit(state.current.size);

@@ -73,3 +73,4 @@ part("viewer").onpointerleave = () => (part("cursor").hidden = true);
 map.getPane("marks").style.opacity = 0.75;
 
 await start({ begin, draw, hint, press, answersAreMaps: true });
+if (state?.names.length < 2 && matchMedia("(hover: hover)").matches) part("new-class").focus();
