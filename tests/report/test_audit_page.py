@@ -3,7 +3,9 @@
 import pytest
 from browser import PHONE, chromium, visit
 from colour_run import copy_of_colour_run
-from tiny_runs import read_rows, write_labels
+from label_pages import first, held, labelling
+from playwright.sync_api import expect
+from tiny_runs import contents, page_of, read_rows, write_labels
 
 import twinlens
 from twinlens.core.settings.label import LabelSettings
@@ -26,7 +28,6 @@ def test_an_audit_by_keyboard_shows_no_guess_and_survives_a_kill(colours):
     drawn = [each.path for each in twinlens.suggest(colours.run, audit=True, count=12)]
     settings = LabelSettings(colours.run, audit=True)
     with chromium() as browser:
-        from playwright.sync_api import expect
 
         def answer(page, names):
             for name in names:
@@ -83,3 +84,59 @@ def test_the_page_does_not_bring_back_a_dropped_audit(colours):
     with open_page(LabelSettings(colours.run, audit=True)) as (state, _):
         assert state.view()["labels"] == 0
     assert len(read_rows(colours.run / "earlier-tables/audit-1.csv")) == 5
+
+
+def audited(colours, count, **flags):
+    twinlens.refit(colours.run, labels=first(colours, 12), **flags)
+    twinlens.suggest(colours.run, audit=True, count=count, seed=0)
+    with page_of(colours.run, audit=True) as page:
+        for at in range(count):
+            page.answer(at, colours.truth[page.image_at(at).name])
+        page.save_model()
+    return held(colours, "audit.csv")
+
+
+def test_any_answer_can_be_corrected_after_a_restart_and_more_are_drawn_only_if_asked(colours):
+    answers = audited(colours, 12)
+    earliest = next(iter(answers))
+    with chromium() as browser, labelling(browser, colours, audit=True) as page:
+        expect(page.locator("#progress")).to_have_text("Audit: 12 of 12 images")
+        page.click("#recent button >> nth=11")
+        expect(page.locator("#name")).to_have_text(earliest)
+        page.click(f"#classes button:not(:has-text('{answers[earliest]}'))")
+        expect(page.locator("#empty")).to_contain_text("last image of the audit")
+        assert held(colours, "audit.csv")[earliest] != answers[earliest]
+        page.click("text=Draw 36 more images")
+        expect(page.locator("#progress")).to_have_text("Audit: 12 of 48 images")
+    with page_of(colours.run, audit=True) as page:
+        assert page.undo().startswith(f"Undid labelling {earliest} as ")
+        assert held(colours, "audit.csv") == answers
+        page.answer(12, None)
+        assert page.undo() == f"Undid skipping {page.view()['current']['name']}."
+        assert page.redo() and (page.view()["skipped"], page.view()["current"]["id"]) == (1, 13)
+
+
+def test_opening_the_audit_changes_nothing_after_a_merge_or_a_new_class(colours):
+    answers = audited(colours, 20)
+    with page_of(colours.run) as page:
+        page.rename("red", "green")
+        page.answer(page.view()["current"]["id"], "slip")
+        page.save_model()
+    before = contents(colours.run)
+    with open_page(LabelSettings(colours.run, audit=True)) as (state, _):
+        assert state.view()["newer"] == ["slip"]
+    assert contents(colours.run) == before
+    assert held(colours, "audit.csv") == {n: c.replace("red", "green") for n, c in answers.items()}
+    with page_of(colours.run, audit=True) as page:
+        page.draw_more()
+        assert not page.labels and answers.keys() <= held(colours).keys()
+        assert page.view()["current"]["id"] in range(48) and not page.view()["newer"]
+
+
+def test_a_new_tag_leaves_the_audit_to_the_others(colours):
+    audited(colours, 20, tags=True)
+    with open_page(LabelSettings(colours.run)) as (state, _):
+        shown = state.view()["current"]
+        state.answer(shown["id"], f"{colours.truth[shown['name']]};boat")
+    assert state.summary["audit"]["images"] == 20 and state.summary["audit"]["is_random"]
+    assert "of a random audit" in state.view()["verdict"][0][0]

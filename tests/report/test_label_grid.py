@@ -1,24 +1,26 @@
 """The labelling page's grid, classes and guards, in a real browser."""
 
-from contextlib import contextmanager, suppress
-
 import pytest
 from browser import DESKTOP, PHONE, chromium, visit
 from colour_run import copy_of_colour_run
+from label_pages import (
+    BOTH_WIDTHS,
+    TILES,
+    confirm,
+    find,
+    first,
+    held,
+    keys_of,
+    labelling,
+    press,
+    tiles,
+)
 from playwright.sync_api import expect
-from tiny_runs import read_rows
 
 import twinlens
 from twinlens.core.settings.label import LabelSettings
 from twinlens.jobs.label import open_page
 from twinlens.pages.labelling.base import KEYS, placed
-
-TILES = "#tiles [role=checkbox]"
-BOTH_WIDTHS = pytest.mark.parametrize("size", [DESKTOP, PHONE], ids=["desktop", "phone"])
-
-
-class Unsaved(Exception):
-    """Ends the page without the time that saving its model takes."""
 
 
 @pytest.fixture(scope="module")
@@ -31,62 +33,6 @@ def browser():
 @pytest.fixture
 def colours(tmp_path_factory):
     return copy_of_colour_run(tmp_path_factory)
-
-
-@contextmanager
-def labelling(browser, colours, labels, size=DESKTOP, tags=False, **settings):
-    twinlens.refit(colours.run, labels=labels, tags=tags)
-    with (
-        suppress(Unsaved),
-        open_page(LabelSettings(colours.run, **settings)) as (_, address),
-        visit(browser, address, size) as seen,
-    ):
-        expect(seen.page.locator("#name")).to_be_visible()
-        yield seen.page
-        assert not seen.faults
-        raise Unsaved
-
-
-def first(colours, count):
-    return dict(list(colours.truth.items())[:count])
-
-
-def held(colours, table="labels.csv"):
-    rows = read_rows(colours.run / table)
-    return {row["path"].lstrip("'"): row["label"] for row in rows if row["label"]}
-
-
-def press(page, *keys):
-    for key in keys:
-        page.keyboard.press(key)
-    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-
-
-def find(page, text, *keys):
-    press(page, "n")
-    page.keyboard.type(text)
-    press(page, *keys)
-
-
-def tiles(page):
-    expect(page.locator(TILES).first).to_be_focused()
-    return page.locator(TILES).evaluate_all("all => all.map(each => each.ariaLabel)")
-
-
-def confirm(page):
-    """Enter first brings into view what has not been seen."""
-    shown = page.locator(TILES).first.element_handle()
-    for _ in range(50):
-        press(page, "Enter")
-        page.wait_for_timeout(150)
-        if not shown.evaluate("tile => tile.isConnected"):
-            return
-    pytest.fail("The grid was not confirmed.")
-
-
-def keys_of(page):
-    pairs = "all => all.map(b => ['.name', 'kbd'].map(part => b.querySelector(part)?.textContent))"
-    return dict(page.locator("#classes button").evaluate_all(pairs))
 
 
 @BOTH_WIDTHS
@@ -152,11 +98,11 @@ def test_classes_are_renamed_merged_and_removed_and_keep_their_keys(browser, col
             page.keyboard.type(typed)
             press(page, *keys)
 
-        find(page, "REE", "Enter")
+        find(page, "REE", "Tab")
         answered("green")
-        find(page, "gre", "ArrowDown", "Enter")
+        find(page, "gre", "Enter")
         answered("gre")
-        find(page, "grene", "Enter")
+        find(page, "grene", "ArrowDown", "Enter")
         answered("green")
         assert keys_of(page) == {"blue": "1", "green": "2", "red": "3", "gre": "4"}
 
@@ -236,7 +182,7 @@ def test_all_of_43_classes_can_be_reached(browser, colours, size):
         assert list(keys_of(page)) == list(labels.values())
         assert page.locator("#classes").evaluate("list => list.scrollHeight <= list.clientHeight")
         name = page.inner_text("#name")
-        find(page, "42", "Enter")
+        find(page, "42", "Tab")
         expect(page.locator("#progress")).to_contain_text("44 labels · 43 classes")
         assert held(colours)[name] == "kind 42"
 
@@ -256,7 +202,7 @@ def test_tags_are_ticked_and_confirmed(browser, colours, size, audit):
         find(page, "odd", "Enter")
         expect(page.locator("#guess strong")).to_contain_text("odd")
         press(page, "Enter")
-        expect(page.locator("#classes button")).to_have_count(5)
+        expect(page.locator("#classes kbd")).to_have_count(5)
         table = "audit.csv" if audit else "labels.csv"
         assert held(colours, table)[name] == ";".join(sorted(guessed ^ {"blue", "odd"}))
         if not audit:
@@ -265,7 +211,9 @@ def test_tags_are_ticked_and_confirmed(browser, colours, size, audit):
             chosen = tiles(page)[0]
             press(page, "a", "Space")
             confirm(page)
-            assert held(colours)[chosen] == "red;warm" and len(held(colours)) == 14
+            assert (
+                held(colours)[chosen] == "warm;blue?;green?;odd?;red?" and len(held(colours)) == 14
+            )
 
 
 def test_a_key_goes_to_another_class_only_when_they_run_short():

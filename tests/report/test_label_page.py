@@ -57,7 +57,7 @@ def label_by_keys(page, truth, count):
         if given[name] in classes:
             page.keyboard.press(str(classes.index(given[name]) + 1))
         else:
-            if classes:  # with none, the field has the focus already
+            if not page.evaluate("document.activeElement.matches('input')"):
                 page.keyboard.press("n")
             page.keyboard.type(given[name])
             page.keyboard.press("Enter")
@@ -78,11 +78,13 @@ def test_a_round_from_no_labels_survives_a_restart(colours):
             page = seen.page
             expect(page.locator("#new-class")).to_be_focused()
             given = label_by_keys(page, colours.truth, 5)
+            expect(page.locator("#name")).to_be_visible()
             skipped = page.inner_text("#name")
+            page.keyboard.press("Escape")
             page.keyboard.press("s")
             expect(page.locator("#unskip")).to_have_text("Bring back 1 skipped")
             (mistaken,) = label_by_keys(page, colours.truth, 1)
-            page.keyboard.press("u")
+            page.keyboard.press("Control+z")
             expect(page.locator("#name")).to_have_text(mistaken)
             assert not seen.faults
             raise Killed

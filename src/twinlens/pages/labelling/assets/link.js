@@ -15,7 +15,7 @@ export const address = (path, query = {}) => `${path}?${new URLSearchParams({ ..
 
 export let state = null;
 let draw;
-let acting = false;
+let acting = null; // the action that is on its way
 let latestRequest = 0;
 let pollTimer;
 
@@ -23,7 +23,9 @@ let pollTimer;
 export const namesIn = (label) => (state.tags ? (label ?? "").split(";") : [label]).filter(Boolean);
 export const labelOf = (names) => [...names].sort().join(";") || ";";
 export const spelled = (label) => namesIn(label).join(", ") || "no tag";
+export const isClass = (name) => state.classes.some((each) => each.name === name);
 export const redraw = () => state && draw();
+export const settled = () => acting;
 
 export async function fetched(url, options) {
   const response = await fetch(url, options).catch(() => null);
@@ -36,9 +38,11 @@ async function update(path, options) {
   const number = ++latestRequest;
   clearTimeout(pollTimer);
   const found = await fetched(address(path), options);
-  if (found && number === latestRequest) {
+  if (found && state && found.question !== state.question) location.reload(); // another tab chose it
+  else if (found && number === latestRequest) {
     // A refusal stays in sight until the next answer.
     if (options || found.failure || state?.failure) say("problem", found.stale ? STALE : found.failure);
+    if (found.told) say("saved", found.told);
     state = found;
     draw();
     if (state.choosing || state.estimating) pollTimer = setTimeout(refresh, POLL_MILLISECONDS);
@@ -46,20 +50,20 @@ async function update(path, options) {
   return Boolean(found) && !found.stale;
 }
 
-const refresh = () => acting || update("/state");
+export const refresh = () => acting || update("/state");
 
 export async function act(action, body = {}) {
   if (acting) return false;
-  acting = true;
   say("saved", "");
   try {
-    return await update(`/actions/${action}`, {
+    acting = update(`/actions/${action}`, {
       method: "POST",
       headers: { "Content-Type": "application/json" },
       body: JSON.stringify({ revision: state.revision, ...body }),
     });
+    return await acting;
   } finally {
-    acting = false;
+    acting = null;
   }
 }
 
