@@ -55,7 +55,8 @@ class AuditState(PageState):
             earlier = self.run.said.audit.get(image.key)
             if label is not None or not earlier:
                 answer = None if label is None else self._parsed(label)
-                self._say(Put("audit", [Example(image, answer, earlier and earlier.group)]))
+                row = Example(image, answer, earlier.group if earlier else None)
+                self._say(Put("audit", [row]))
             self._chosen: int | None = None
 
     def draw_more(self) -> None:
