@@ -136,6 +136,7 @@ CAVEATS: Phrases = {
     Remark.TOO_FEW_GROUPS: "There are too few labels to tell: label at least three or four images "
     "in different groups for each class.",
     Remark.TOO_FEW_MASKS: "A figure takes two marked images with two classes each.",
+    Remark.ONE_SCENE: "A figure takes marked objects in two images that differ.",
     Remark.NO_DEFECTS: "How many defects it misses is unknown; give some with --defective or "
     "--test.",
     Remark.NO_SEPARATION: "The known defects do not show that it beats guessing.",
@@ -171,12 +172,15 @@ FAULTS: Phrases = {
     ),
     Remark.SCARCE_TAGS: "Fewer than {number} labelled images have or lack {names}, so label more.",
     Remark.NEVER_MARKED: "Nothing is marked as {names}, so nothing will be called so.",
+    Remark.FEW_OBJECTS: "Fewer than {number} objects are marked as {names}, so mark more.",
     Remark.MOSTLY_ANOMALOUS: "Most images are rejected: unless most have defects, the good ones "
     "do not cover how they vary. Add good images of the other kinds.",
 }
 HOW_DONE: Phrases = {
     Remark.TOKEN_BASELINE: "That is logistic regression on the frozen encoder at {number} px.",
     Remark.PATCH_BASELINE: "That is logistic regression on the encoder's patches.",
+    Remark.OBJECT_SIZE: "A typical object is about {number:.0f} px across. A find is right if it "
+    "lies on a marked object of its kind that no other find has taken.",
     Remark.COPIES: "{number:,} of the files are exact copies. They count in the predictions, but "
     "not again in examples, audits, figures or shares.",
     Remark.SIZES_DIFFER: "As the sizes differ, the encoders differ in more than learning.",
@@ -207,7 +211,7 @@ STEPS: dict[NextStep, tuple[str, ...]] = {  # the words, the verb, and what foll
         "refit",
         "--labels LABELS",
     ),
-    NextStep.CHECK_MASKS: ("Check that each mask belongs to its image.",),
+    NextStep.CHECK_MASKS: ("Check that the marks belong to their images.",),
     NextStep.LABEL: ("Label the most useful images in the browser.", "label"),
     NextStep.ADD_LABELS: ("If you have more labels in a table, add them.", "refit", "--add LABELS"),
     NextStep.CHECK_IMAGES: ("Check the most useful images in the browser.", "label"),
@@ -220,7 +224,7 @@ STEPS: dict[NextStep, tuple[str, ...]] = {  # the words, the verb, and what foll
     NextStep.MARK: ("Mark the most useful images in the browser.", "label"),
     NextStep.ENLARGE: ("{loss}",),
     NextStep.TILE: ("{loss}", "refit", "--tile 448"),
-    NextStep.TEST: ("Measure it on other marked images.", "refit", "--test OTHER_MASKS"),
+    NextStep.TEST: ("Measure it on other marked images.", "refit", "--test OTHER_MARKS"),
     NextStep.AUDIT: ("To prove how good it is, label a random sample: an audit.", *_AUDIT),
     NextStep.AUDIT_MORE: ("Audit more images, to get the promises.", *_AUDIT),
     NextStep.SETTLE_AUDIT: (
@@ -237,6 +241,11 @@ STEPS: dict[NextStep, tuple[str, ...]] = {  # the words, the verb, and what foll
         "Use it on new images.",
         "predict",
         "NEW_IMAGES --out new.csv --maps maps",
+    ),
+    NextStep.PREDICT_OBJECTS: (
+        "Use it on new images.",
+        "predict",
+        "NEW_IMAGES --out counts.csv --objects objects.csv",
     ),
 }
 REMEDIES: dict[Remark, tuple[str, ...]] = {  # the most urgent first

@@ -296,7 +296,7 @@ def _advice(card: Scorecard) -> list[Advice]:
             steps.insert(0, Advice(phrases.COSTLY_RECALL, "refit", less))
     total = card.to_audit + (card.audit.images if card.audit else 0)  # which names its table
     known = {"count": card.to_audit, "total": total, "loss": card.lost_detail}
-    form = "a table of path and label" if card.auditable else "masks"
+    form = "a table of path and label" if card.auditable else "marks"
     known["examples"] = f"{form}, with a few each of {listed_briefly([*card.classes])}"
     is_high = any((e.value or 0) >= _HIGH for e in card.figures if e.metric == card.leading[-1])
     for own in sorted(card.steps, key=lambda step: is_high and step is NextStep.TILE):

@@ -156,6 +156,7 @@ class Remark(Enum):
     GUESSED_LABELS = auto()
     TOO_FEW_GROUPS = auto()
     TOO_FEW_MASKS = auto()
+    ONE_SCENE = auto()
     NO_DEFECTS = auto()
     NO_SEPARATION = auto()
     STROKES = auto()
@@ -168,6 +169,7 @@ class Remark(Enum):
     UNREACHED = auto()
     SCARCE_TAGS = auto()
     NEVER_MARKED = auto()
+    FEW_OBJECTS = auto()
     MOSTLY_ANOMALOUS = auto()
     NEAR_THRESHOLD = auto()
     UNLIKE_ADDED = auto()
@@ -185,6 +187,7 @@ class Remark(Enum):
     TAKEN_AS_GOOD = auto()
     TOKEN_BASELINE = auto()
     PATCH_BASELINE = auto()
+    OBJECT_SIZE = auto()
 
 
 @dataclass(frozen=True)
@@ -216,6 +219,7 @@ class NextStep(Enum):
     REVIEW = auto()
     PREDICT = auto()
     PREDICT_MAPS = auto()
+    PREDICT_OBJECTS = auto()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -100,8 +100,12 @@ class QuestionFlags(_AddedFlags):
         asking = sorted(self._asking(), key=lambda each: bool(each.metadata["needs"]))
         return asking[-1].metadata["asks"] if asking else None
 
+    @property
+    def _masks_are_outlines(self) -> bool:
+        return self.points is not None
+
     def _asking(self) -> list[Field[Any]]:
-        given = self.example_flags.keys() - ({"masks"} if self.points is not None else set())
+        given = self.example_flags.keys() - ({"masks"} if self._masks_are_outlines else set())
         return [f for f in example_flags(self) if f.metadata["asks"] and f.name in given]
 
     def check_question(self, adds: bool = False) -> None:
@@ -172,6 +176,11 @@ class RefitSettings(ReportingSettings, LoopFlags, DecisionFlags, QuestionFlags):
     @property
     def trains(self) -> bool:
         return self.time is not None or bool(self.steps)
+
+    @property
+    def _masks_are_outlines(self) -> bool:
+        """Beside --add, which keeps the question, they can be nothing else."""
+        return self.points is not None or self.add is not None
 
     def __post_init__(self) -> None:
         super().__post_init__()

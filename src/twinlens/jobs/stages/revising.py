@@ -61,6 +61,10 @@ def revise(run: FitRun, settings: RefitSettings) -> Asked:
             f"{settings.run} finds {run.said.question}, and --add keeps the question. To ask for "
             f"{settings.question}, give them all with {flag_name(source_flag(settings.question))}."
         )
+    if settings.add is not None and settings.masks is not None and run.said.question != "objects":
+        raise InputError(
+            "--masks replaces the run's examples, and --add adds to them. Give one of the two."
+        )
     asked = asked_by(settings, replace(run.record.asked, question=run.said.question))
     if settings.sources:
         take_edits_or_set_aside(run, settings)

@@ -3,13 +3,14 @@
 import io
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from twinlens.data.images.preprocessing import resized, scaled
 from twinlens.model.patches.layout import Canvas
-from twinlens.model.prediction import Prediction
+from twinlens.model.prediction import BasePrediction
 
 _SIDE = 384
 _MOST_JPEG_BYTES = 40_000
@@ -17,7 +18,7 @@ _MOST_JPEG_BYTES = 40_000
 
 @dataclass(frozen=True)
 class Overlay:
-    prediction: Prediction
+    prediction: BasePrediction
     note: str
     picture: bytes  # a JPEG
     layers: list[bytes]  # PNGs
@@ -34,15 +35,15 @@ class Gallery:
 
     most: int
     palette: np.ndarray  # (256, 4) uint8: red, green, blue and opacity, by a map's highest byte
-    rank: Callable[[Prediction], float | None]  # None for one that does not belong
-    note: Callable[[Prediction], str]
+    rank: Callable[[Any], float | None]  # None for one that does not belong
+    note: Callable[[Any], str]
     _ranked: list[tuple[float, Overlay]] = field(default_factory=list)
 
     @property
     def overlays(self) -> list[Overlay]:
         return [overlay for _, overlay in self._ranked]
 
-    def offer(self, prediction: Prediction, canvas: Canvas, *maps: np.ndarray | None) -> None:
+    def offer(self, prediction: BasePrediction, canvas: Canvas, *maps: np.ndarray | None) -> None:
         rank = self.rank(prediction)
         if rank is None or (len(self._ranked) == self.most and rank <= self._ranked[-1][0]):
             return

@@ -76,10 +76,10 @@ class Changes:
         """Of (3, height, width) uint8, and not yet turned. The first is the image as it is."""
         others = self.turns[1:] or self.turns
         order = np.sort(np.resize(rng.permutation(len(others)), count - 1))  # like shapes together
-        changed = [(others[at], self._recoloured(pixels, rng)) for at in order]
+        changed = [(others[at], self.recoloured(pixels, rng)) for at in order]
         return [(self.turns[0], pixels), *changed]
 
-    def _recoloured(self, pixels: Tensor, rng: np.random.Generator) -> Tensor:
+    def recoloured(self, pixels: Tensor, rng: np.random.Generator) -> Tensor:
         """Another exposure and white balance."""
         if not self.colour:
             return pixels

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import scipy
 import torch
 import torch.nn.functional as F
 from PIL import Image
@@ -18,12 +17,11 @@ from twinlens.model.patches.reading import PatchReader
 from twinlens.model.prediction import for_path
 from twinlens.questions.regions.head import RegionFinder
 from twinlens.questions.regions.learning import Marked
-from twinlens.questions.shared.patches import example_fields
+from twinlens.questions.shared.patches import example_fields, over_images
 
 _SCORED_SIDE = 2048  # a larger image is scored on an even sample of its pixels
 _COMPARED = 6
 _SPARSE = 0.5  # of the pixels unmarked
-_MOST_REACH = 0.15  # a wider interval says nothing
 
 
 @dataclass(frozen=True)
@@ -52,21 +50,11 @@ class Overlap:
         return float(np.nanmean(_ious(self.confusions.sum(0)))) if self.confusions.any() else None
 
     def interval(self) -> tuple[tuple[float, float] | None, int]:
-        """Of 95%, if it is narrow enough; and how many images like these it takes.
-
-        Few images often lack the rare kind on which it fails, and the jackknife cannot know that.
-        So it allows for one more image, which may come out in any way.
-        """
-        count, total = len(self.confusions), self.confusions.sum(axis=0)
+        total = self.confusions.sum(axis=0)
         whole, rests = _ious(total), (_ious(total - own) for own in self.confusions)
         # A class that would leave with an image keeps its IoU.
         without = [np.nanmean(np.where(np.isnan(rest), whole, rest)) for rest in rests]
-        spread = np.std(without) * (count * (count - 1)) ** 0.5  # of one image
-        sizes = np.arange(max(count, 2), count + 1000)
-        reach = scipy.stats.t.ppf(0.975, sizes - 1) * spread / np.sqrt(sizes) + 1 / (sizes + 1)
-        needed = int(sizes[np.argmax(reach <= _MOST_REACH)])
-        low, high = (np.nanmean(whole) + reach[0] * np.array([-1, 1])).clip(0, 1).tolist()
-        return (low, high) if reach[0] <= _MOST_REACH else None, needed
+        return over_images(float(np.nanmean(whole)), without)
 
 
 def _ious(confusion: np.ndarray) -> np.ndarray:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeVar
 
 import numpy as np
+import scipy
 from torch import Tensor
 
 from twinlens.core.settings.fit import FitSettings
@@ -24,7 +25,7 @@ from twinlens.model.patches.reading import PatchReader, Read, TokenFiles, levels
 from twinlens.model.prediction import Prediction, for_path, prediction_table
 from twinlens.questions.base import Examples, Fitted, Question, Suggestive
 from twinlens.questions.results import Colouring, Exhibit, Results
-from twinlens.questions.scorecard import Measure, Metric, Scorecard
+from twinlens.questions.scorecard import Interval, Measure, Metric, Scorecard
 from twinlens.runs.examples import Answer, Example
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet, load_points
@@ -33,6 +34,7 @@ from twinlens.training.adapt.plan import FitPlan
 
 Loaded = TypeVar("Loaded")
 _LOSES_DETAIL = 0.7  # a scale that leaves half the pixels
+_MOST_REACH = 0.15  # a wider interval says nothing
 _OVERVIEW_PATCHES = 7  # a side, for the embeddings that only `suggest` and the report's map use
 
 
@@ -48,6 +50,24 @@ def example_fields(
     reader: PatchReader, images: Sequence[ImageRef], on_patches: Callable[[Tensor], Tensor]
 ) -> Iterator[Read]:
     return map(required, reader.fields(images, on_patches))
+
+
+def over_images(
+    value: float, without: Sequence[float], most: float = 1
+) -> tuple[Interval | None, int]:
+    """A 95% interval, if it is narrow enough, and how many images like these that takes. `without`
+    is the figure with each image left out.
+
+    Few images often lack the rare kind on which it fails, and the jackknife cannot know that.
+    So it allows for one more image, which may come out in any way.
+    """
+    count = len(without)
+    spread = np.std(without) * (count * (count - 1)) ** 0.5  # of one image
+    sizes = np.arange(max(count, 2), count + 1000)
+    reach = scipy.stats.t.ppf(0.975, sizes - 1) * spread / np.sqrt(sizes) + 1 / (sizes + 1)
+    needed = int(sizes[np.argmax(reach <= _MOST_REACH)])
+    low, high = (value + reach[0] * np.array([-1, 1])).clip(0, most).tolist()
+    return (low, high) if reach[0] <= _MOST_REACH else None, needed
 
 
 @dataclass(frozen=True)
@@ -76,8 +96,9 @@ class PatchWork:
         """`depths` are of the blocks to read, as shares of the encoder."""
         if 2 * len(gone := gone_among(run.manifest.own)) > len(run.manifest.own):
             raise InputError(
-                f"Defects and regions are found in the image files, and {gone[0].path} is gone. "
-                "Put the images back, or repeat the fit command with their new place."
+                f"{examples.asked.question.capitalize()} are found in the image files, and "
+                f"{gone[0].path} is gone. Put the images back, or repeat the fit command with "
+                "their new place."
             )
         train = [item for item in examples.train if item.image.key in points.position_of]
         typical = run.typical_size(reading) or (run.plan.size, run.plan.size)
@@ -97,19 +118,26 @@ class PatchWork:
     def reading_arrays(self) -> dict[str, Tensor]:
         return reading_arrays(self.reader, self.reader.layout.scale(*self.typical))
 
-    def answered(self, head: PatchHead, galleries: dict[str, Gallery]) -> Self:
-        """Each gallery is offered every one of the run's images, but no copy of one."""
-        manifest, predictions = self.run.manifest, {}
+    def reads(self, head: PatchHead) -> Iterator[tuple[int, ImageRef, bool, Read]]:
+        """Of each of the run's images: its id, itself, and whether it is no copy of another."""
+        manifest = self.run.manifest
         for read in self.reader.fields(manifest.own, head, "Answering for every image"):
             if isinstance(read, Skipped):
                 console.warn(f"{read.name} gets no prediction: {read.reason}.")
                 continue
             image, number = manifest.own[read.position], manifest.own_ids[read.position]
+            yield number, image, manifest.own_id[image.key] == number, read
+            del read  # before the next large image is decoded
+
+    def answered(self, head: PatchHead, galleries: dict[str, Gallery]) -> Self:
+        """Each gallery is offered every one of the run's images, but no copy of one."""
+        predictions = {}
+        for number, image, is_first, read in self.reads(head):
             found, drawn = head.answer_to(read.field, shrunk(read.canvas), True)
             predictions[number] = for_path(found, image.name)
-            for gallery in galleries.values() if manifest.own_id[image.key] == number else ():
+            for gallery in galleries.values() if is_first else ():
                 gallery.offer(predictions[number], read.canvas, drawn)
-            del read  # before the next large image is decoded
+            del read
         return replace(self, predictions=predictions, galleries=galleries)
 
     def scorecard(self, headline: str, measures: Sequence[Measure], main: Metric) -> Scorecard:
@@ -129,14 +157,16 @@ class PatchWork:
         )
 
     def results(self, card: Scorecard, head: PatchHead, exhibits: Sequence[Exhibit]) -> Results:
-        """Also keeps each image's confidence for `suggest`, and only the tokens that were used."""
-        ids, predictions = list(self.predictions), list(self.predictions.values())
-        confidence = [each.confidence for each in predictions]
-        storage.write_arrays(self.run.folder.confidence, ids=ids, values=confidence)
+        self.keep({number: each.confidence for number, each in self.predictions.items()})
+        table = prediction_table([*self.predictions.values()])
+        return Results(card, head, table, exhibits, self._colouring(head.classes))
+
+    def keep(self, confidence: dict[int, float]) -> None:
+        """Each image's, by id, for `suggest`; and only the tokens that were used."""
+        path = self.run.folder.confidence
+        storage.write_arrays(path, ids=[*confidence], values=[*confidence.values()])
         if self.reader.files:
             self.reader.files.remove_unused()
-        table = prediction_table(predictions)
-        return Results(card, head, table, exhibits, self._colouring(head.classes))
 
     def _colouring(self, classes: Sequence[str]) -> Colouring:
         points = self.points
@@ -161,6 +191,7 @@ def _shrinking_text(layout: Layout, size: tuple[int, int]) -> str | None:
 
 class PatchQuestion(Question[Answer, Fitted], Suggestive):
     reads_pixels = True
+    shrinks = True  # large images, unless there is a --tile
 
     def plan(
         self,
@@ -180,7 +211,10 @@ class PatchQuestion(Question[Answer, Fitted], Suggestive):
             reason += " --steps N trains only with --keep adapted." if settings.steps else ""
             reason += " Every image is read, whatever --time says." if settings.time else ""
             plan = replace(choose(replace(small, steps=0, time=None)), reasons=[reason])
-        reasons = [*plan.reasons, *filter(None, [_shrinking_text(layout, typical)])]
+        reasons = [
+            *plan.reasons,
+            *filter(None, [self.shrinks and _shrinking_text(layout, typical)]),
+        ]
         return replace(plan, patch_side=settings.size, reasons=reasons)
 
     def settled(self, run: FitRun, asked: Asked) -> Asked:

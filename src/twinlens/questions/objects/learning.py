@@ -1,0 +1,173 @@
+"""From the marked images to a network, at the zoom that suits their objects."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image, ImageStat
+from torch import Tensor
+
+from twinlens.core.system import console
+from twinlens.data.datasets.sources import ImageRef
+from twinlens.data.images.preprocessing import load_shown, skipping
+from twinlens.data.marks.objects import Objects
+from twinlens.model.patches.head import reading_arrays
+from twinlens.model.patches.reading import PatchReader
+from twinlens.questions.objects.blobs import sides_of
+from twinlens.questions.objects.head import ObjectFinder, ObjectLayout
+from twinlens.questions.objects.network import CELL, RADIUS, Network, Outputs, with_contrast
+from twinlens.questions.objects.views import Marked, Targets, Views, as_targets, make_views
+from twinlens.questions.regions.learning import Changes, Turn, allowed_turns
+from twinlens.questions.shared.patches import PatchWork, required
+from twinlens.runs.examples import Example
+
+_LEAST_RADIUS, _MOST_ZOOM = 3.5, 2.0  # px, at which the small objects are seen
+_TILE = 40  # patches
+_AXES, _BATCH, _RATE = 32, 8, 0.01
+_TOKEN_NOISE, _NO_TOKENS = 0.5, 0.3  # in standard deviations; and the share of crops without any
+USUAL_THRESHOLD, USUAL_CALIBRATION = 0.35, (3.0, 0.0)
+
+
+def shown(reader: PatchReader, image: ImageRef) -> Image.Image:
+    load = skipping(
+        lambda each: load_shown(each, reader.shown, reader.reading, None), reader.reading
+    )
+    return required(load(image))[0]
+
+
+def with_sizes(reader: PatchReader, examples: Sequence[Example[Objects]]) -> list[Marked]:
+    marked = []
+    for each in examples:
+        image = shown(reader, each.image)
+        brightness = float(np.mean(ImageStat.Stat(image).mean)) / 255
+        sides = sides_of(image, each.answer.spots)
+        marked.append(Marked(each.image, each.answer, image.size, brightness, sides))
+    return marked
+
+
+@dataclass(frozen=True)
+class Lessons:
+    """All that the heads of one set of examples share."""
+
+    reader: PatchReader
+    marked: Sequence[Marked]
+    kinds: Sequence[str]
+    turns: Sequence[Turn]
+    views: Views
+    arrays: dict[str, Tensor]
+
+    @classmethod
+    def of(cls, work: PatchWork, tile: int | None, views: tuple[int, int]) -> "Lessons":
+        """Between so many `views`."""
+        marked, given = with_sizes(work.reader, work.examples), work.run.record.given
+        spots = [each for own in marked for each in own.objects.spots]
+        kinds, names = np.unique([each.kind for each in spots], return_inverse=True)
+        radii = np.concatenate([each.radii for each in marked])
+        small = min(np.quantile(radii, 0.1), *(np.median(radii[names == at]) for at in {*names}))
+        zoom = max(RADIUS / np.median(radii), _LEAST_RADIUS / small)
+        if side := work.run.plan.patch_side:
+            zoom = side / math.sqrt(math.prod(work.typical))
+        zoom, step = float(np.float32(min(zoom, _MOST_ZOOM))), work.reader.layout.step
+        layout = ObjectLayout(step, 4, _TILE**2, tile or round(_TILE * step / zoom), zoom)
+        reader = replace(work.reader, layout=layout)
+        turns = allowed_turns(given.turns is not False, given.flips is not False)
+        changes = Changes(turns, colour=given.colour != "none")
+        made = make_views(reader, partial(shown, reader), marked, kinds.tolist(), changes, views)
+        tokens = made.tokens.flatten(0, 2)[:: max(len(made.tokens) // 64, 1)].double()
+        variances, axes = torch.linalg.eigh(torch.cov(tokens.T))
+        axes = (axes / variances.clamp_min(1e-6).sqrt())[:, -_AXES:].T
+        arrays = reading_arrays(reader, zoom) | {
+            "axes": axes.float(),
+            "offsets": -(axes @ tokens.mean(dim=0)).float(),
+            "radius": torch.tensor(float(np.median(radii))),
+            "has_boxes": torch.tensor(any(each.sides for each in spots)),
+            "threshold": torch.tensor(USUAL_THRESHOLD),
+            "calibration": torch.tensor(USUAL_CALIBRATION),
+        }
+        return cls(reader, marked, kinds.tolist(), turns, made, arrays)
+
+    def head(self, taught: np.ndarray, steps: int, bar: console.Progress) -> ObjectFinder:
+        """`taught` (images,) bool says which of the marked images it learns from."""
+        views, arrays, step = self.views, self.arrays, self.reader.layout.step
+        own, rng = np.flatnonzero(taught[views.owners]), np.random.default_rng(0)
+        pixels = with_contrast(views.pixels[own] / 255, step)
+        field = F.linear(views.tokens[own].float(), arrays["axes"], arrays["offsets"])
+        sources = pixels, field.permute(0, 3, 1, 2), views.targets[own]
+        has_outlines = any(each.objects.png for each in self.marked)
+        targets = as_targets(sources[2])
+        seen = (
+            targets.kind.long()
+            .ravel()
+            .bincount(targets.weights[:, 1].float().ravel(), len(self.kinds))
+        )
+        balance = (seen.max() / seen.clamp_min(1)).sqrt()
+        generator = torch.Generator().manual_seed(0)
+        with torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(0)
+            network = Network(len(arrays["axes"]), 3 + len(self.kinds) + 3 * has_outlines)
+        network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        optimiser = torch.optim.AdamW(
+            network.parameters(), _RATE, (0.9, 0.99), weight_decay=0.05, fused=True
+        )
+        with self.reader.hardware.in_use(), torch.enable_grad():
+            for at in range(steps):
+                optimiser.param_groups[0]["lr"] = _RATE * min(10 * (at + 1) / steps, 1 - at / steps)
+                *inputs, wanted = self._batch(sources, rng, generator)
+                optimiser.zero_grad()
+                _loss(Outputs.of(network(*inputs), len(self.kinds)), wanted, balance).backward()
+                optimiser.step()
+                bar.advance()
+        weights = {f"network.{name}": each for name, each in network.state_dict().items()}
+        return ObjectFinder(self.kinds, arrays | weights)
+
+    def _batch(
+        self, sources: Sequence[Tensor], rng: np.random.Generator, generator: torch.Generator
+    ) -> tuple[Tensor, Tensor, Targets]:
+        """Quarters of views, from any whole patch on."""
+        step, side = self.reader.layout.step, sources[1].shape[2] // 2
+        chosen = rng.integers((len(sources[0]), side + 1, side + 1), size=(_BATCH, 3)).tolist()
+        turn = self.turns[rng.integers(len(self.turns))]
+
+        def cut(values: Tensor, pitch: int) -> Tensor:
+            length = side * step // pitch
+            corners = ((at, top * step // pitch, left * step // pitch) for at, top, left in chosen)
+            parts = [
+                turn.apply(values[at, :, y : y + length, x : x + length]) for at, y, x in corners
+            ]
+            return torch.stack(parts).float()
+
+        def noise(*shape: int) -> Tensor:
+            return torch.randn(shape, generator=generator)
+
+        pixels, field, joined = map(cut, sources, (1, step, CELL))
+        pixels *= (0.15 * noise(_BATCH, 1, 1, 1) + 0.05 * noise(_BATCH, 6, 1, 1)).exp()
+        field += _TOKEN_NOISE * noise(*field.shape)
+        field *= torch.rand(_BATCH, 1, 1, 1, generator=generator) >= _NO_TOKENS
+        wanted = as_targets(joined)
+        for axis in turn.flipped:  # of (channels, rows, columns), and the way is x and y
+            wanted.outline[:, 3 - axis] *= -1
+        if turn.transposed:
+            wanted = wanted._replace(
+                sides=wanted.sides.flip(1), outline=wanted.outline[:, [0, 2, 1]]
+            )
+        return pixels.contiguous(memory_format=torch.channels_last), field, wanted
+
+
+def _loss(found: Outputs, wanted: Targets, balance: Tensor) -> Tensor:
+    """`balance` weighs the kinds."""
+    known, centres, masked, pointed = wanted.weights.split(1, dim=1)
+    loss = known * F.binary_cross_entropy_with_logits(found.bump, wanted.bump, reduction="none")
+    loss = loss + 0.1 * centres * (found.sides - wanted.sides).abs().mean(dim=1, keepdim=True)
+    if len(balance) > 1:
+        kinds = F.cross_entropy(found.kinds, wanted.kind[:, 0].long(), balance, reduction="none")
+        loss = loss + centres * kinds[:, None]
+    if found.outline.shape[1]:
+        inside = found.outline[:, :1], wanted.outline[:, :1]
+        loss = loss + masked * F.binary_cross_entropy_with_logits(*inside, reduction="none")
+        way = (found.outline - wanted.outline)[:, 1:].abs().mean(dim=1, keepdim=True)
+        loss = loss + pointed * way
+    return loss.mean()
