@@ -20,6 +20,8 @@ from twinlens.pages.marking.named import NamedState
 from twinlens.pages.marking.pictures import Piece
 from twinlens.pages.marking.state import Learnt
 from twinlens.questions.base import Examples
+from twinlens.questions.objects.head import ObjectFinder
+from twinlens.questions.objects.question import QUESTION
 from twinlens.runs.examples import Example
 from twinlens.runs.said import Draft, Put
 
@@ -29,7 +31,8 @@ _COLOURS = [*USUAL_COLOURS[1:], USUAL_COLOURS[0]]  # the first is hard to see on
 
 
 class ObjectState(NamedState):
-    depths, first_name = (1.0,), UNNAMED  # its heads bring their own
+    depths, first_name = (1.0,), UNNAMED  # its heads bring their own depths
+    precision = ObjectFinder.auto_precision
 
     def mark(
         self, position: int, spots: Sequence[Spot], within: Sequence[Box], confirm: bool
@@ -97,10 +100,9 @@ class ObjectState(NamedState):
         marks = own and {"spots": [spot[:3] for spot in own.spots], "boxes": own.within or []}
         return {"marks": marks, "radius": self._radius}
 
-    def _quick_head(self, examples: Sequence[Example[Objects]]) -> tuple[PatchReader, Any]:
+    def _quick_head(self, examples: Sequence[Example[Objects]]) -> tuple[PatchReader, ObjectFinder]:
         given = Examples(self._asked, examples)
-        question: Any = given.question
-        return question.quick_head(self.run, self._points, given, self.reading)
+        return QUESTION.quick_head(self.run, self._points, given, self.reading)
 
     def _answer_for(self, piece: Piece, model: Learnt, canvas: Canvas) -> list[Any]:
         found = model.head.objects_in(*piece.read(model.reader, model.head, canvas))

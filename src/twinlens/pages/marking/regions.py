@@ -47,6 +47,13 @@ class RegionState(NamedState):
         # The first optimiser imports for a second or two, which no stroke should wait for.
         self._answering.submit(torch.optim.AdamW, [torch.zeros(1)])
 
+    def show(self, position: int) -> None:
+        """Until there is a head, nothing else would read the image before its first strokes."""
+        super().show(position)
+        if self._model is None and not (reader := self._work.reader).layout.tile:
+            reads = reader.fields([self._points.images[position]], lambda tokens: tokens[..., :0])
+            self._answering.submit(list, reads)
+
     def stroke(self, position: int, name: str | None, path: np.ndarray, width: float) -> None:
         """No name erases."""
         with self.lock:

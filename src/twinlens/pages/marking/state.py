@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from PIL import Image
 
+from twinlens.core.settings.values import Precision
 from twinlens.core.system import console
 from twinlens.data.datasets.sources import ImageRef, is_intact
 from twinlens.data.images.preprocessing import load_shown
@@ -50,7 +51,7 @@ class MarkingState(RunState):
     """An image's id is its position in the points, which lack the test images."""
 
     depths: tuple[float, ...]  # of the encoder's blocks that the head reads
-    precision: Any = "auto"
+    precision: Precision = "auto"
 
     def start(self) -> None:
         run, reading = self.run, self.reading
@@ -123,7 +124,8 @@ class MarkingState(RunState):
                 pieces = pieces_of(model.reader.layout, self._size) if model else []
                 current = self._listed(at) | self._details(self._points.images[at])
                 current |= {"size": self._size, "pieces": [each.box for each in pieces]}
-                current["scale"] = model.reader.layout.scale(*self._size) if model else 1
+                if model and not model.reader.layout.tile:
+                    current["scale"] = model.reader.layout.scale(*self._size)
             return super().view() | {
                 "question": said.question,
                 "current": current,

@@ -4,30 +4,35 @@ import { address, fetched, redraw, refresh, settled, state } from "./link.js";
 import { bounds, latLng, map } from "./viewer.js";
 
 export const pieces = new Map(); // by number: the answer, its model, and any layer that shows it
-let [shownFor, focus, isFetching, isWaiting] = ["", null, false, false];
+let [shown, focus, isFetching, isWaiting] = [{ boxes: [] }, null, false, false];
 
 export const lookAt = (place) => (focus = latLng(place));
 
-// Without `follows`, a piece keeps its first answer, so that it does not change under a click.
-export function missing(follows) {
+export const isComplete = () => pieces.size === shown.boxes.length;
+
+// A map follows the model. Finds stay as they were first shown, or they would change under a click.
+const stays = ({ answer }) => Array.isArray(answer) && answer.every(([kind]) => state.names.some(({ name }) => name === kind));
+
+export function missing() {
   const [view, centre] = [map.getBounds(), focus ?? map.getCenter()];
-  const isDue = (number) => !pieces.has(number) || (follows && pieces.get(number).model !== state.model);
-  return (state.current?.pieces ?? [])
+  const isDue = (piece) => !piece || (piece.model !== state.model && !state.learning && !stays(piece));
+  return shown.boxes
     .map((box, number) => ({ number, box: bounds(box) }))
-    .filter(({ number, box }) => isDue(number) && view.overlaps(box))
+    .filter(({ number, box }) => isDue(pieces.get(number)) && view.overlaps(box))
     .sort((a, b) => map.distance(a.box.getCenter(), centre) - map.distance(b.box.getCenter(), centre));
 }
 
-export function updateAnswers(isWanted, asMaps) {
-  const key = JSON.stringify([state.current?.id, state.current?.pieces]);
-  if (key !== shownFor) {
+export function updateAnswers(isWanted) {
+  const { id, pieces: boxes = [] } = state.current ?? {};
+  const isSettled = pieces.size > 0 && isComplete() && [...pieces.values()].every(stays);
+  if (id !== shown.id || (!isSettled && `${boxes}` !== `${shown.boxes}`)) {
     pieces.forEach(({ layer }) => layer?.remove());
     pieces.clear();
-    [shownFor, focus] = [key, null];
+    [shown, focus] = [{ id, boxes }, null];
   }
   if (state.learning && !isWaiting) awaitModel();
-  const [next] = isWanted && !isFetching ? missing(asMaps && !state.learning) : [];
-  if (next) load(next, asMaps);
+  const [next] = isWanted && !isFetching ? missing() : [];
+  if (next) load(next);
 }
 
 async function awaitModel() {
@@ -38,13 +43,13 @@ async function awaitModel() {
   if (isRunning) refresh();
 }
 
-async function load({ number, box }, asMap) {
-  const [key, { model, current }] = [shownFor, state];
+async function load({ number, box }) {
+  const [asked, { model }] = [shown, state];
   isFetching = true;
-  const { answer } = (await fetched(address(`/pieces/${current.id}/${number}`))) ?? {};
-  const picture = asMap && answer && Object.assign(new Image(), { src: answer });
+  const { answer } = (await fetched(address(`/pieces/${asked.id}/${number}`))) ?? {};
+  const picture = typeof answer === "string" && Object.assign(new Image(), { src: answer });
   if (picture) await picture.decode().catch(() => {});
-  if (key === shownFor) {
+  if (asked === shown) {
     pieces.get(number)?.layer?.remove();
     const layer = picture ? L.imageOverlay(picture, box, { pane: "answer" }).addTo(map) : null;
     pieces.set(number, { answer, model, layer });

@@ -23,4 +23,4 @@ for (const button of part("answers").children) {
 }
 part("viewer").classList.add("moving");
 
-await start({ draw, hint, answersAreMaps: true });
+await start({ draw, hint });

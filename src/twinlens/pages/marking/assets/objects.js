@@ -3,7 +3,7 @@
 // The marked part of an image is nothing at first, and then its boxes, or all of it without any.
 // Outside that part the model's finds are shown as rings. A change takes in those that it covers.
 
-import { pieces } from "./answers.js";
+import { isComplete, pieces } from "./answers.js";
 import { counted, once, part } from "./dom.js";
 import { state } from "./link.js";
 import { chosen, drawNames, mode, pressForNames } from "./names.js";
@@ -98,13 +98,13 @@ function drawMarks() {
   }
 }
 
-function draw(partsLeft) {
+function draw() {
   const { current, names } = state;
   drawNames();
   // Finds that are still to come, or hidden, would be confirmed unseen.
-  const isUnseen = !current?.marks && (partsLeft > 0 || part("overlay").ariaPressed !== "true");
-  part("confirm").disabled = !current || isUnseen;
-  const key = JSON.stringify([current, pieces.size, names]);
+  const isSeen = isComplete() && part("overlay").ariaPressed === "true" && (state.model || !state.learning);
+  part("confirm").disabled = !(current?.marks || (current && isSeen));
+  const key = JSON.stringify([current, names, [...pieces.values()].map(({ model }) => model)]);
   if (key === drawn) return;
   drawn = key;
   layer.clearLayers();
@@ -119,6 +119,7 @@ function draw(partsLeft) {
 function hint() {
   if (mode === "box") return "Drag a box, and mark only what lies in it. A click on a box removes it.";
   const where = state.current.marks?.boxes.length ? "in the boxes" : "in the image";
+  if (!state.current.marks && !isComplete()) return "It looks at what is in view. In a large image, zoom in and draw a box.";
   const rings = guesses().length ? "Rings are its finds. " : "";
   return `${rings}Click to add or remove a point, until every object ${where} has one. It learns once you confirm.`;
 }
@@ -127,4 +128,4 @@ part("confirm").onclick = once(() => leave("confirm", () => marked()));
 part("wipe").onclick = () => edit((own) => ({ ...own, spots: [] }));
 part("adopt").onclick = () => edit((own) => ({ ...own, spots: [...own.spots, ...otherFinds(own)] }));
 
-await start({ begin, draw, hint, press: pressForNames, answersAreMaps: false });
+await start({ begin, draw, hint, press: pressForNames });

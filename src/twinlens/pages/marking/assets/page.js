@@ -10,7 +10,7 @@ const SEEN_MILLISECONDS = 200;
 const COARSE = 0.5; // a scale at which the answer is plainly rougher than the image
 const PAN = { arrowleft: [-80, 0], arrowright: [80, 0], arrowup: [0, -80], arrowdown: [0, 80] };
 
-let own; // the question's part: begin, draw, hint, and whether its answers are maps
+let own; // the question's part: begin, draw, hint and press
 let [shown, picture, seenAt] = [null, null, Infinity];
 let [queue, unsent, isLeaving, showsOverlay] = [Promise.resolve(), 0, false, true];
 
@@ -63,8 +63,8 @@ function draw() {
   part("viewer").hidden = !current;
   say("empty", current ? "" : "Every image is marked or skipped.");
   showImage(current ?? undefined);
-  updateAnswers(showsOverlay, own.answersAreMaps);
-  const left = showsOverlay ? missing(own.answersAreMaps).length : 0;
+  updateAnswers(showsOverlay);
+  const left = showsOverlay ? missing().length : 0;
   const drafts = state.drafts ? ` · ${state.drafts} not confirmed` : "";
   say("progress", `${state.marked.toLocaleString("en")} of ${counted(state.images, "image")}${drafts}`);
   part("name").textContent = current ? [current.name, current.note].filter(Boolean).join(" · ") : "";
@@ -78,7 +78,7 @@ function draw() {
   setText("clear", current?.is_draft ? "Drop the changes" : "Clear this image");
   part("unskip").hidden = !state.skipped;
   setText("unskip", `Bring back ${state.skipped} skipped`);
-  const isDrawing = own.draw(left);
+  const isDrawing = own.draw();
   const work = state.learning ? "Learning…" : left ? `Looking${left > 1 ? ` at ${left} more parts` : ""}…` : "";
   part("status").textContent = `${current ? own.hint() : ""} ${work}`;
   const seen = `The model sees this image at ${Math.round(100 * current?.scale)}% of its size.`;

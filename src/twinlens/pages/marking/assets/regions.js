@@ -72,5 +72,5 @@ part("viewer").addEventListener("pointermove", (event) => {
 part("viewer").onpointerleave = () => (part("cursor").hidden = true);
 map.getPane("marks").style.opacity = 0.75;
 
-await start({ begin, draw, hint, press, answersAreMaps: true });
+await start({ begin, draw, hint, press });
 if (state?.names.length < 2 && matchMedia("(hover: hover)").matches) part("new-class").focus();
