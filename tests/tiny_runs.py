@@ -3,6 +3,7 @@
 import csv
 from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -81,3 +82,11 @@ def page_of(run, **flags):
             yield page
         finally:
             page.wait()
+
+
+@contextmanager
+def short_training(steps=3, fold_steps=2, views=8):
+    """Of the heads that find objects."""
+    lengths = {"STEPS": steps, "FOLD_STEPS": fold_steps, "VIEWS": (views, views)}
+    with mock.patch.multiple("twinlens.questions.objects.question", **lengths):
+        yield

@@ -370,7 +370,7 @@ def test_masks_beside_points(values, classes, expected):
     found = read(table, masks="masks")
     assert (found["a.png"].outlines() == np.array(expected)[numbers]).all()
     assert (found["b.png"].spots, found["b.png"].within, found["c.png"].png) == ((), (), b"")
-    assert len(own_files([Path(table)], settings_with(points=table, masks="masks"))) == 2
+    assert len(own_files([Path(table), Path("masks")], settings_with())) == 2
 
 
 def test_added_points_and_masks_keep_each_other():

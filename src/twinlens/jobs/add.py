@@ -97,6 +97,7 @@ def _found(fitted: FitRun, settings: AddSettings) -> ImageSet:
     """Without the masks, which may lie among the images."""
     found, said = find_images(as_paths(settings.images), settings), fitted.said
     given = {each.origin for each in (*said.train, *said.test.values())} - {""}
+    given |= {str(masks)} if (masks := fitted.record.asked.flags.get("masks")) else set()
     sources = [path for path in map(fitted.recorded_path, given) if not is_run_folder(str(path))]
     teaching = question_named(said.question).own_files(sources, settings)
     if not (images := [each for each in found.images if each.place not in teaching]):

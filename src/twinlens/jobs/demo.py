@@ -11,7 +11,7 @@ from twinlens.core.settings.fit import FitSettings
 from twinlens.core.system import console
 from twinlens.jobs import fit
 from twinlens.jobs.stages.closing import closing_lines
-from twinlens.jobs.stages.demo_images import write_cells, write_digits, write_fabric
+from twinlens.jobs.stages.demo_images import write_cells, write_colonies, write_digits, write_fabric
 from twinlens.runs.claiming import Claim
 from twinlens.runs.summary import Recap, Summary
 
@@ -29,6 +29,11 @@ _DEMOS = {
         "cells",
         write_cells,
         {"classes": "classes.txt", "masks": "masks", "test": "test-masks", "test_images": "test"},
+    ),
+    "objects": _Demo(
+        "plates",
+        write_colonies,
+        {"points": "points.csv", "masks": "outlines", "test": "test-points.csv"},
     ),
 }
 

@@ -91,7 +91,7 @@ def with_choices_for(images: Sequence[ImageRef], model: Model, reading: ReadingS
     branches = [
         replace(b, preprocessing=replace(b.preprocessing, **chosen)) for b in model.branches
     ]
-    return Model(branches, model.head, model.precision, model.population)
+    return Model(branches, model.head, model.precision, model.population, model.pixel_size)
 
 
 def tell_skipped(skipped: list[Skipped], any_read: bool) -> None:

@@ -14,10 +14,10 @@ class DemoSettings:
     """
 
     out: PathLike = "twinlens-demo"
-    """The run folder to write. The images go into its folder digits, fabric or cells."""
-    question: Literal["classes", "defects", "regions"] = "classes"
-    """The classes of scikit-learn's handwritten digits, the defects in drawn fabric, or the
-    regions of drawn cells."""
+    """The run folder to write. The images go into its folder digits, fabric, cells or plates."""
+    question: Literal["classes", "defects", "regions", "objects"] = "classes"
+    """The classes of scikit-learn's handwritten digits, the defects in drawn fabric, the
+    regions of drawn cells, or the colonies on drawn plates."""
     time: Duration | None = None
     """Time for fit, with classes. The default is 100s, or longer on a machine that needs it."""
     encoder: PathLike = DEFAULT_ENCODER

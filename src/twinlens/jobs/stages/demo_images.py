@@ -1,6 +1,9 @@
 """The example images of `twinlens demo`, which the tutorials and the tests use too."""
 
 import io
+import math
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +23,7 @@ _CLASSES = "background", "cell", "nucleus"
 _COLOURS = (228, 218, 226), (205, 160, 190), (120, 80, 155)
 _MARKED = 5
 _PIXELS_A_CELL = 6000
+_TOUCHING, _BLUE = 0.3, 0.2  # of the colonies
 
 
 def write_digits(folder: Path) -> None:
@@ -105,6 +109,56 @@ def draw_cells(rng: np.random.Generator, height: int, width: int) -> tuple[Image
     colours = ndimage.gaussian_filter(stain[mask] + grain[..., None], (1, 1, 0))
     colours += rng.normal(0, 4, colours.shape)
     return Image.fromarray(colours.clip(0, 255).astype(np.uint8)), mask
+
+
+def write_colonies(folder: Path, count: int = 24, side: int = 256) -> None:
+    """Plates: `images/`, a few `outlines/`, `test/`, `test-points.csv`, and last `points.csv`."""
+    rng, rows = np.random.default_rng(0), defaultdict[str, list[Sequence[object]]](list)
+    for number in range(count + count // 2):
+        part, name = "images" if number < count else "test", f"{number:03d}.png"
+        image, outlines, colonies = draw_colonies(rng, side, side)
+        save_image(folder / part / name, image)
+        if number < _MARKED:
+            save_image(folder / "outlines" / name, Image.fromarray(outlines))
+        if not _MARKED <= number < count:
+            rows[part] += [(f"{part}/{name}", *each) for each in colonies]
+    for part, table in ("test", "test-points.csv"), ("images", "points.csv"):
+        write_table(folder / table, ("path", "x", "y", "label"), rows[part])
+
+
+def draw_colonies(
+    rng: np.random.Generator, height: int, width: int, radius: float = 7, count: int | None = None
+) -> tuple[Image.Image, np.ndarray, list[tuple[float, float, str]]]:
+    """The image, its numbered colonies, and their x, y and kind. Some touch, a few are blue, and
+    the scratches are none."""
+    count = (
+        round(rng.uniform(0.5, 1.5) * height * width / radius**2 / 40) if count is None else count
+    )
+    drawn: list[np.ndarray] = []  # x, y and radius
+    for _ in range(count):
+        own = rng.uniform((0, 0, 0.7 * radius), (width, height, 1.3 * radius))
+        if drawn and rng.random() < _TOUCHING:
+            turn = np.exp(2j * np.pi * rng.random()) * 0.9 * (own[2] + drawn[-1][2])
+            own[:2] = (drawn[-1][:2] + np.array([turn.real, turn.imag])).clip(
+                1, (width - 1, height - 1)
+            )
+        drawn += [own] * all(math.dist(own[:2], e[:2]) > 0.8 * (own[2] + e[2]) for e in drawn)
+    (down, across), kinds = np.mgrid[:height, :width] + 0.5, rng.random(len(drawn)) < _BLUE
+    outlines, away = np.zeros((height, width), np.uint16), np.ones((height, width))
+    for number, (x, y, reach) in enumerate(drawn, 1):
+        own = np.hypot(across - x, down - y) / reach
+        outlines[own < away], away = number, np.minimum(own, away)
+    pen = ImageDraw.Draw(scratches := Image.new("L", (width, height)))
+    for ends in rng.uniform(0, (width, height) * 2, (3, 4)).tolist():
+        pen.line(ends, 40, max(round(radius / 4), 1))
+    agar = np.array([150, 110, 70]) + np.asarray(scratches)[..., None]
+    tops = np.array([(0, 0, 0), *((90, 140, 210) if blue else (235, 225, 195) for blue in kinds)])
+    dome = np.sqrt(1 - away**2)[..., None]
+    colours = ndimage.gaussian_filter(agar + dome * (tops[outlines] - agar), (0.6, 0.6, 0))
+    colours = colours * rng.uniform(0.75, 1.05) + rng.normal(0, 5, colours.shape)
+    pairs = zip(np.round(drawn, 1).tolist(), kinds, strict=True)
+    colonies = [(x, y, "blue" if blue else "white") for (x, y, _), blue in pairs]
+    return Image.fromarray(colours.clip(0, 255).astype(np.uint8)), outlines, colonies
 
 
 def save_image(path: Path, image: Image.Image) -> None:

@@ -66,7 +66,7 @@ def read_inputs(settings: FitSettings, earlier: RunRecord | None) -> Inputs:
     asked = asked_by(settings)
     if settings.tuning_steps or settings.keep in WITH_TUNED:
         able(asked.question, Tunable, "Training with labels")
-    given = [getattr(settings, name) for name in (*settings.sources, "test")]
+    given = [getattr(settings, name) for name in {*settings.sources, "masks", "test"}]
     sources = [path for each in given if each is not None for path in as_paths(each)]
     sources = [path for path in sources if not is_run_folder(str(path))]
     if teaching := question_named(asked.question).own_files(sources, settings):

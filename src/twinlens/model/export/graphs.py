@@ -164,7 +164,9 @@ class PatchGraph(Graph):
         self.encoder = copy.deepcopy(model.encoder).requires_grad_(False)
         self.levels: list[int] = self.head.levels.tolist()
         self.smooth_output = len(self.head.outputs) - 1
-        if tile := model.tile:
+        if model.question == "objects":
+            self.notes.append("It reads an image at once, so cut very large ones into tiles.")
+        elif tile := model.tile:
             self.notes.append(f"It shrinks nothing, so cut large images into tiles of {tile} px.")
 
     def forward(self, images: Tensor, rows: Tensor, columns: Tensor) -> tuple[Tensor, ...]:
@@ -184,7 +186,7 @@ class PatchGraph(Graph):
 
         layout = self.head.layout
         most = 10**9 if layout.tile else layout.most
-        text = _GRID.format(step=layout.step, fewest=layout.least_patches, most=most)
+        text = _GRID.format(step=layout.step / layout.zoom, fewest=layout.least_patches, most=most)
         nodes = [*parser.parse_graph(text).node, *traced.graph.node]
         del traced.graph.node[:], traced.graph.input[1:]
         traced.graph.node.extend(nodes)

@@ -12,11 +12,11 @@ import numpy as np
 from pydantic import JsonValue
 
 from twinlens.core.settings.reading import ReadingSettings
-from twinlens.core.settings.values import as_path, as_paths
+from twinlens.core.settings.values import as_paths
 from twinlens.core.system import console
 from twinlens.core.system.console import counted, listed_briefly
 from twinlens.data.datasets import formats
-from twinlens.data.datasets.discovery import find_images, is_run_folder
+from twinlens.data.datasets.discovery import find_images
 from twinlens.data.datasets.sources import ImageSet
 from twinlens.data.marks.exports import SUFFIXES, WHAT_POINTS_IS, export_files, read_exports
 from twinlens.data.marks.objects import UNNAMED, Objects, Spot
@@ -62,10 +62,7 @@ class ObjectFormat(AnswerFormat[Objects]):
 
 
 def own_files(sources: Sequence[Path], reading: ReadingSettings) -> set[str]:
-    """Also those of --masks, if that is among the settings."""
-    forms = [_form_of(each, reading) for each in sources if not is_run_folder(str(each))]
-    if (masks := getattr(reading, "masks", None)) is not None:
-        forms.append(MaskFolder.of(as_path(masks), reading))
+    forms = [_form_of(each, reading) for each in sources]
     return {place for each in forms if isinstance(each, MaskFolder) for place in each.places}
 
 

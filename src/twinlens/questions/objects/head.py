@@ -244,6 +244,8 @@ def _outlines(pointing: Tensor, finds: Finds) -> np.ndarray:
 
 
 def stored_head(classes: Sequence[str], arrays: Mapping[str, Tensor]) -> ObjectFinder:
+    if len(arrays["network.last.bias"]) - len(classes) not in (3, 6):
+        raise ValueError("its weights are for another number of kinds")
     try:
         return ObjectFinder(classes, arrays)
     except RuntimeError as error:
