@@ -36,6 +36,7 @@ nav:
       - Find tags: tags.md
       - Find defects: defects.md
       - Find regions: regions.md
+      - Count objects: objects.md
   - How to:
       - Steer fit: fit.md
       - The classifier: classifier.md

@@ -10,7 +10,7 @@ import pytest
 import tyro
 from mkdocs.commands.build import build
 from mkdocs.config import load_config
-from tiny_runs import read_rows, tiny_encoder, write_labels
+from tiny_runs import read_rows, short_training, tiny_encoder, write_labels
 
 import twinlens
 from twinlens.cli import main
@@ -24,8 +24,8 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Pages whose commands would train for hours, or need a cluster or a bucket, are only parsed.
 RUN = ["index", "fit", "python", "labelling", "duplicates", "export", "evaluation"]
-RUN += ["defects", "regions", "maps", "decisions", "growing", "tools"]
-FRESH = ["index", "python", "defects", "regions"]  # the other pages start from a run
+RUN += ["defects", "regions", "objects", "maps", "decisions", "growing", "tools"]
+FRESH = ["index", "python", "defects", "regions", "objects"]  # the other pages start from a run
 
 
 def snippets(page):
@@ -85,6 +85,7 @@ def test_the_notebook_runs(small_default, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", RUN)
+@short_training()
 def test_a_pages_snippets_run(name, digits, small_default, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(digits[0], tmp_path / "home"))
     if name not in FRESH:

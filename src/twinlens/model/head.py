@@ -26,7 +26,7 @@ class Head(nn.Module):
     question: ClassVar[str]
     predicts: ClassVar[type[BasePrediction]]  # whose columns begin its tables
     auto_precision: ClassVar[Precision] = "auto"  # what its model's "auto" stands for
-    outputs: ClassVar[tuple[str, ...]] = ("embeddings", "values")  # of an export
+    outputs: tuple[str, ...] = ("embeddings", "values")  # of an export
     # Code that runs an export, with `session`, `images` and `facts`.
     usage: ClassVar[tuple[str, ...]] = ('print(session.run(["values"], {"images": images})[0])',)
 
@@ -48,7 +48,7 @@ class ClassHead(Head):
     """Its values are each class's probability, of which a rule makes the answer."""
 
     predicts = Prediction
-    outputs: ClassVar[tuple[str, ...]] = ("embeddings", "probabilities")
+    outputs: tuple[str, ...] = ("embeddings", "probabilities")
     usage: ClassVar[tuple[str, ...]] = (
         'names = ["embeddings", "probabilities"]',
         'embeddings, probabilities = session.run(names, {"images": images})',

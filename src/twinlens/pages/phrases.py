@@ -112,6 +112,8 @@ ON_THE_ESTIMATE: Phrases = {
     "allows for that.",
     Remark.FEW_GOOD: "More good examples would narrow the range.",
     Remark.SEEN_ONCE: "That leaves out {names}, which only one image shows.",
+    Remark.LESSER_NETWORKS: "Those figures are of networks that learnt less than the model did. "
+    "Only a test measures the model itself.",
 }
 HOW_ESTIMATED: Phrases = {
     Remark.FOLDS: "The estimate is by {number}-fold cross-validation.",

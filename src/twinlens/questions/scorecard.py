@@ -146,6 +146,7 @@ class Remark(Enum):
     CORRECTED = auto()
     FEW_GOOD = auto()
     SEEN_ONCE = auto()
+    LESSER_NETWORKS = auto()
     # On all figures, or their absence
     NO_LABELS = auto()
     SAME_PICTURE = auto()

@@ -35,7 +35,7 @@ class Objects:
         """
         return np.asarray(PngImagePlugin.PngImageFile(io.BytesIO(self.png))) if self.png else None
 
-    def covers(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    def covers(self, x: np.ndarray | float, y: np.ndarray | float) -> np.ndarray:
         """Whether these places lie in the part that is marked."""
         inside = np.full(np.broadcast(x, y).shape, self.within is None)
         for left, top, width, height in self.within or ():

@@ -53,8 +53,8 @@ class Places:
         if body and all(len(r.cells) == len(header) + 1 and r.cells[0].isdigit() for r in body):
             columns = _columns_in(header := ["", *header], where)  # R's row numbers
         axes = [at for at, name in enumerate(header) if _AXIS.fullmatch(name)]
-        is_fijis = {"X", "Y"} <= {*header} and (not header[0] or _OF_FIJI & {*header})
-        is_fijis = is_fijis or columns_named(header, ["counter"])
+        is_results = {"X", "Y"} <= {*header} and (not header[0] or _OF_FIJI & {*header})
+        is_fijis = bool(is_results or columns_named(header, ["counter"]))
         if axes:
             tool = "napari"
         elif is_fijis and not path_columns(header):

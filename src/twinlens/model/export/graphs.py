@@ -75,7 +75,8 @@ class Graph(nn.Module):
         if isinstance(head, ClassHead):
             self._name_decisions(head, model)
         # A tiled model describes whole images, of which the file sees only a tile.
-        self.population = None if model.tile else model.population
+        self.tile = 0 if model.question == "objects" else model.tile  # their tiles only save time
+        self.population = None if self.tile else model.population
         if self.population:
             self.outputs += (UNLIKE,)
             self.usage += (_flag_usage(UNLIKE),)
@@ -164,9 +165,7 @@ class PatchGraph(Graph):
         self.encoder = copy.deepcopy(model.encoder).requires_grad_(False)
         self.levels: list[int] = self.head.levels.tolist()
         self.smooth_output = len(self.head.outputs) - 1
-        if model.question == "objects":
-            self.notes.append("It reads an image at once, so cut very large ones into tiles.")
-        elif tile := model.tile:
+        if tile := self.tile:
             self.notes.append(f"It shrinks nothing, so cut large images into tiles of {tile} px.")
 
     def forward(self, images: Tensor, rows: Tensor, columns: Tensor) -> tuple[Tensor, ...]:

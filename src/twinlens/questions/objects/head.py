@@ -52,7 +52,7 @@ class ObjectFinder(PatchHead):
     question = "objects"
     predicts = CountPrediction  # type: ignore[assignment]
     labels_images = False
-    outputs = ("objects", "counts", "outlines", "heat")
+    outputs: tuple[str, ...] = ("objects", "counts", "outlines", "heat")
     usage = (
         'objects, counts = session.run(["objects", "counts"], {"images": images})',
         'classes = json.loads(facts["classes"])',
@@ -69,7 +69,7 @@ class ObjectFinder(PatchHead):
 
     def __init__(self, classes: Sequence[str], arrays: Mapping[str, Tensor]) -> None:
         super().__init__(classes, arrays)
-        self.layout = ObjectLayout(*self.cut.tolist(), zoom=float(self.learnt_scale))
+        self.layout = ObjectLayout(**vars(self.layout) | {"zoom": float(self.learnt_scale)})
         own = {k.removeprefix("network."): v for k, v in arrays.items() if k.startswith("network.")}
         with torch.device("meta"):  # or it would draw from the caller's random numbers
             self.network = Network(len(self.axes), len(own["last.bias"]))
@@ -77,7 +77,7 @@ class ObjectFinder(PatchHead):
         self.network.eval().requires_grad_(False)
         self.has_outlines = len(own["last.bias"]) > 3 + len(classes)
         if not self.has_outlines:
-            self.outputs = tuple(name for name in self.outputs if name != "outlines")  # type: ignore[misc]
+            self.outputs = tuple(name for name in self.outputs if name != "outlines")
 
     def forward(self, tokens: Tensor) -> Tensor:
         return F.linear(tokens, self.axes, self.offsets)

@@ -14,14 +14,14 @@ from torch import Tensor
 from twinlens.core.system import console
 from twinlens.data.datasets.sources import ImageRef
 from twinlens.data.images.preprocessing import load_shown, skipping
-from twinlens.data.marks.objects import Objects
+from twinlens.data.marks.objects import SOME_OBJECT, Objects, Spot, packed
 from twinlens.model.patches.head import reading_arrays
-from twinlens.model.patches.reading import PatchReader
+from twinlens.model.patches.reading import PatchReader, Read
 from twinlens.questions.objects.blobs import sides_of
 from twinlens.questions.objects.head import ObjectFinder, ObjectLayout
 from twinlens.questions.objects.network import CELL, RADIUS, Network, Outputs, with_contrast
 from twinlens.questions.objects.views import Marked, Targets, Views, as_targets, make_views
-from twinlens.questions.regions.learning import Changes, Turn, allowed_turns
+from twinlens.questions.regions.learning import Changes, allowed_turns
 from twinlens.questions.shared.patches import PatchWork, required
 from twinlens.runs.examples import Example
 
@@ -56,7 +56,7 @@ class Lessons:
     reader: PatchReader
     marked: Sequence[Marked]
     kinds: Sequence[str]
-    turns: Sequence[Turn]
+    changes: Changes
     views: Views
     arrays: dict[str, Tensor]
 
@@ -88,12 +88,39 @@ class Lessons:
             "threshold": torch.tensor(USUAL_THRESHOLD),
             "calibration": torch.tensor(USUAL_CALIBRATION),
         }
-        return cls(reader, marked, kinds.tolist(), turns, made, arrays)
+        return cls(reader, marked, kinds.tolist(), changes, made, arrays)
 
-    def head(self, taught: np.ndarray, steps: int, bar: console.Progress) -> ObjectFinder:
-        """`taught` (images,) bool says which of the marked images it learns from."""
+    def with_finds(self, teacher: ObjectFinder, images: Sequence[ImageRef]) -> "Lessons":
+        """With what the teacher finds in unmarked images, as if that were marked. It saw them as
+        they are, and a student has to find the same in changed views (Xie et al. 2020)."""
+        guessed = []
+        for read in self.reader.fields(images, teacher, "Looking at unmarked images"):
+            if isinstance(read, Read):
+                finds = teacher.find(read.field, read.canvas, False)[2]
+                spots = (
+                    Spot(kind, x, y, (width, height) if finds.has_boxes else None)
+                    for kind, _, x, y, width, height in finds.objects
+                )
+                has_few = finds.outlines is not None and len(finds.objects) < SOME_OBJECT
+                png = packed(finds.outlines) if finds.outlines is not None and has_few else b""
+                guessed.append(Example(images[read.position], Objects(tuple(spots), None, png)))
+        if not guessed:
+            return self
+        marked, own = with_sizes(self.reader, guessed), self.views
+        counts = (len(own.owners),) * 2
+        load = partial(shown, self.reader)
+        more = make_views(self.reader, load, marked, self.kinds, self.changes, counts)
+        owners = np.r_[own.owners, more.owners + len(self.marked)]
+        views = Views(*map(torch.cat, zip(own[:3], more[:3], strict=True)), owners)  # type: ignore[call-arg]
+        return replace(self, marked=[*self.marked, *marked], views=views)
+
+    def head(
+        self, steps: int, without: np.ndarray | None = None, start: ObjectFinder | None = None
+    ) -> ObjectFinder:
+        """`without` (images,) bool says which images it must not learn from."""
         views, arrays, step = self.views, self.arrays, self.reader.layout.step
-        own, rng = np.flatnonzero(taught[views.owners]), np.random.default_rng(0)
+        own, rng = np.arange(len(views.owners)), np.random.default_rng(steps)
+        own = own if without is None else own[~without[views.owners]]
         pixels = with_contrast(views.pixels[own] / 255, step)
         field = F.linear(views.tokens[own].float(), arrays["axes"], arrays["offsets"])
         sources = pixels, field.permute(0, 3, 1, 2), views.targets[own]
@@ -109,11 +136,18 @@ class Lessons:
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(0)
             network = Network(len(arrays["axes"]), 3 + len(self.kinds) + 3 * has_outlines)
+        if start:
+            network.load_state_dict(start.network.state_dict())
         network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         optimiser = torch.optim.AdamW(
             network.parameters(), _RATE, (0.9, 0.99), weight_decay=0.05, fused=True
         )
-        with self.reader.hardware.in_use(), torch.enable_grad():
+        caption = "Learning the objects" + " with some images held out" * (without is not None)
+        with (
+            self.reader.hardware.in_use(),
+            torch.enable_grad(),
+            console.progress(caption, steps) as bar,
+        ):
             for at in range(steps):
                 optimiser.param_groups[0]["lr"] = _RATE * min(10 * (at + 1) / steps, 1 - at / steps)
                 *inputs, wanted = self._batch(sources, rng, generator)
@@ -130,7 +164,7 @@ class Lessons:
         """Quarters of views, from any whole patch on."""
         step, side = self.reader.layout.step, sources[1].shape[2] // 2
         chosen = rng.integers((len(sources[0]), side + 1, side + 1), size=(_BATCH, 3)).tolist()
-        turn = self.turns[rng.integers(len(self.turns))]
+        turn = self.changes.turns[int(rng.integers(len(self.changes.turns)))]
 
         def cut(values: Tensor, pitch: int) -> Tensor:
             length = side * step // pitch

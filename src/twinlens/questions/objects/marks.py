@@ -66,9 +66,9 @@ def with_masks(
     kinds = {s.kind for each in (*found, *earlier.values()) for s in each.answer.spots}
     given, under = {place for place, each in examples.items() if each.answer.png}, []
     masks = {
-        place: (each.image, own)
+        place: (each.image, old)
         for place, each in earlier.items()
-        if place in examples and (own := each.answer.outlines()) is not None and SOME_OBJECT in own
+        if place in examples and (old := each.answer.outlines()) is not None and SOME_OBJECT in old
     }
     if source.settings.masks is not None:
         masks |= {image.place: (image, own) for image, own in _masks(source, kinds)}

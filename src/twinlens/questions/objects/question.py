@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from twinlens.core.settings.reading import ReadingSettings
-from twinlens.core.system import console
+from twinlens.data.datasets.sources import ImageRef, is_intact
 from twinlens.data.marks.objects import Objects
 from twinlens.errors import InputError
 from twinlens.model.patches.reading import PatchReader
@@ -31,14 +31,14 @@ from twinlens.questions.objects.views import Marked
 from twinlens.questions.results import Results
 from twinlens.questions.scorecard import Basis
 from twinlens.questions.shared.patches import PatchQuestion, PatchWork, example_fields
-from twinlens.questions.shared.splitting import splitter_of, units_apart
+from twinlens.questions.shared.splitting import splitter_of, units_apart, unlabelled_rows
 from twinlens.runs.examples import Example
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet
 
 _DEPTHS = 1 / 3, 1  # texture, and meaning
-_FOLDS = 3
-VIEWS, STEPS, FOLD_STEPS = (160, 480), 1000, 400
+_FOLDS, _UNMARKED = 3, 24
+VIEWS, STEPS, FOLD_STEPS = (128, 384), 1000, 400
 QUICK_VIEWS, QUICK_STEPS = (48, 48), 250
 
 
@@ -65,7 +65,8 @@ class ObjectQuestion(PatchQuestion[Objects, ObjectOutcome]):
     def fit_head(
         self, run: FitRun, points: PointSet, examples: Examples[Objects], reading: ReadingSettings
     ) -> ObjectOutcome:
-        """Networks that each lack some of the images place the threshold, and give the figures."""
+        """Networks that each lack some of the marked images place the threshold, and give the
+        figures. The model's own has all of them, and goes on to learn from its own finds."""
         work = _work(run, points, examples, reading)
         lessons = Lessons.of(work, examples.asked.tile, VIEWS)
         work, marked = replace(work, reader=lessons.reader), lessons.marked
@@ -75,12 +76,13 @@ class ObjectQuestion(PatchQuestion[Objects, ObjectOutcome]):
         has_spots &= np.isin(np.arange(len(marked)), lessons.views.owners)
         held = [own for own in (folds == at for at in np.unique(folds)) if has_spots[~own].any()]
         held = [own for own in held if (own & is_pointed).any()]
-        with console.progress("Learning the objects", STEPS + len(held) * FOLD_STEPS) as bar:
-            head = lessons.head(np.ones(len(marked), bool), STEPS, bar)
-            others = [lessons.head(~own, FOLD_STEPS, bar) for own in held]
+        others = [lessons.head(FOLD_STEPS, own) for own in held]
         scored = [[*compress(marked, own & is_pointed)] for own in held]
         peaks = [_peaks(work.reader, *each) for each in zip(others, scored, strict=True)]
-        _place_threshold(head, [each for own in peaks for each in own])
+        every = [each for own in peaks for each in own]
+        _place_threshold(teacher := lessons.head(FOLD_STEPS), every)
+        head = lessons.with_finds(teacher, _unmarked(points, work)).head(STEPS, start=teacher)
+        _place_threshold(head, every)
         is_chosen = any(each.image.key in examples.suggested for each in work.examples)
         tally = Tally(head.classes, is_chosen)
         for at, (other, own) in enumerate(zip(others, held, strict=True)):
@@ -97,10 +99,7 @@ class ObjectQuestion(PatchQuestion[Objects, ObjectOutcome]):
         lessons = Lessons.of(
             _work(run, points, examples, reading), examples.asked.tile, QUICK_VIEWS
         )
-        with console.progress(None, QUICK_STEPS) as bar:
-            return lessons.reader, lessons.head(
-                np.ones(len(lessons.marked), bool), QUICK_STEPS, bar
-            )
+        return lessons.reader, lessons.head(QUICK_STEPS)
 
     def score(
         self, fitted: ObjectOutcome, test: Sequence[Example[Objects]], ids: list[int]
@@ -121,6 +120,12 @@ def _work(
     """The examples' order changes nothing."""
     work = PatchWork.of(run, points, examples, reading, _DEPTHS, ObjectFinder.auto_precision)
     return replace(work, examples=sorted(work.examples, key=lambda each: each.image.key))
+
+
+def _unmarked(points: PointSet, work: PatchWork) -> list[ImageRef]:
+    """A sample that stays much the same as the run grows. No test image is among the points."""
+    images = (points.images[at] for at in unlabelled_rows(points, work.examples))
+    return [*filter(is_intact, sorted(images, key=lambda each: each.key)[:_UNMARKED])]
 
 
 def _peaks(reader: PatchReader, head: ObjectFinder, marked: Sequence[Marked]) -> list[Peaks]:

@@ -193,7 +193,8 @@ def results_of(fitted: ObjectOutcome) -> Results:
     work.keep(sure)
     card = _scorecard(fitted, Counter(each.label for each in rows))
     colours = {
-        kind: hex_colour(_palette()[at % 255 + 1, :3]) for at, kind in enumerate(head.classes)
+        kind: hex_colour(_palette()[at % 255 + 1, :3].tolist())
+        for at, kind in enumerate(head.classes)
     }
     worst = {
         f"{_SCORED[basis]}, the worst first": each.gallery.overlays
@@ -225,6 +226,7 @@ def _scorecard(fitted: ObjectOutcome, found: Counter[str]) -> Scorecard:
     few = tuple(kind for kind in classes if sum(own.count(kind) for own in marks) < _FEWEST)
     findings = {
         Finding(Remark.OBJECT_SIZE, 2 * float(head.radius)): True,
+        Finding(Remark.LESSER_NETWORKS): True,
         Finding(Remark.FEW_OBJECTS, _FEWEST, few): bool(few),
         Finding(Remark.ONE_SCENE): not card.measures,
     }

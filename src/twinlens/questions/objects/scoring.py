@@ -12,11 +12,11 @@ from PIL import Image
 from twinlens.model.patches.objects import Finds
 from twinlens.questions.objects.blobs import blobs_in, contrasts
 from twinlens.questions.objects.head import ObjectFinder, heat_of, peaks_in
-from twinlens.questions.objects.learning import USUAL_CALIBRATION
+from twinlens.questions.objects.learning import USUAL_CALIBRATION, USUAL_THRESHOLD
 from twinlens.questions.objects.network import Outputs
 from twinlens.questions.objects.views import Marked
 
-_LOWEST, _HIGHEST = 0.1, 0.7  # thresholds
+_LOWEST, _HIGHEST = 0.15, 0.7  # thresholds
 _PRIOR = 1.0  # the weight of the usual calibration
 
 
@@ -72,7 +72,11 @@ def even_threshold(peaks: Sequence[Peaks]) -> float:
 
 
 def threshold_of(peaks: Sequence[Peaks]) -> float:
-    return float(np.clip(even_threshold(peaks), _LOWEST, _HIGHEST))
+    """The median of the images' own, and of the usual one. Pooled, one image of a sort that the
+    network was not taught would drag it down."""
+    lowest = (_LOWEST if len(each.marked) else USUAL_THRESHOLD for each in peaks)
+    own = (max(even_threshold([each]), least) for each, least in zip(peaks, lowest, strict=True))
+    return min(float(np.median([USUAL_THRESHOLD, *own])), _HIGHEST)
 
 
 def calibration_of(peaks: Sequence[Peaks], threshold: float) -> list[float]:
@@ -127,7 +131,7 @@ class BlobFinder:
         for kind in sorted({spot.kind for each in marked for spot in each.objects.spots}):
             own = [(e, np.array([s.kind == kind for s in e.objects.spots], bool)) for e in marked]
             size = float(np.median(np.concatenate([each.radii[at] for each, at in own])))
-            colour = sum(contrasts(images(e), e.places[at], size).sum(axis=0) for e, at in own)
+            colour = np.vstack([contrasts(images(e), e.places[at], size) for e, at in own]).sum(0)
             one = cls({kind: (colour, size, 1.0)}, radius)
             peaks = [one.peaks(each, images(each)) for each in marked]
             cut = even_threshold([p._replace(marked=p.marked[p.marked == kind]) for p in peaks])

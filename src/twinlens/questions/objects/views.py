@@ -92,7 +92,7 @@ def make_views(
     is_boxed = any(s.sides for each in marked if not each.objects.png for s in each.objects.spots)
     turning = len(changes.turns) > 2 and not is_boxed
     made, tokens = [], []
-    with console.progress("Reading the marked images", int(edges[-1])) as bar:
+    with console.progress("Making views", int(edges[-1])) as bar:
         for each, count in zip(marked, np.diff(edges).tolist(), strict=True):
             if count:
                 rng = np.random.default_rng(list(each.image.key.encode()))  # for the tokens' cache

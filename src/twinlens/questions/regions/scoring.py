@@ -53,7 +53,7 @@ class Overlap:
         total = self.confusions.sum(axis=0)
         whole, rests = _ious(total), (_ious(total - own) for own in self.confusions)
         # A class that would leave with an image keeps its IoU.
-        without = [np.nanmean(np.where(np.isnan(rest), whole, rest)) for rest in rests]
+        without = [float(np.nanmean(np.where(np.isnan(rest), whole, rest))) for rest in rests]
         return over_images(float(np.nanmean(whole)), without)
 
 

@@ -211,10 +211,8 @@ class PatchQuestion(Question[Answer, Fitted], Suggestive):
             reason += " --steps N trains only with --keep adapted." if settings.steps else ""
             reason += " Every image is read, whatever --time says." if settings.time else ""
             plan = replace(choose(replace(small, steps=0, time=None)), reasons=[reason])
-        reasons = [
-            *plan.reasons,
-            *filter(None, [self.shrinks and _shrinking_text(layout, typical)]),
-        ]
+        loss = _shrinking_text(layout, typical) if self.shrinks else None
+        reasons = [*plan.reasons, *filter(None, [loss])]
         return replace(plan, patch_side=settings.size, reasons=reasons)
 
     def settled(self, run: FitRun, asked: Asked) -> Asked:
