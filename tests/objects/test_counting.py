@@ -224,9 +224,13 @@ def test_only_the_marked_part_is_scored_and_a_spot_is_taken_once():
         *((0.9, "a", 30, 30), (0.9, "a", 80, 80)),  # of the wrong kind, and outside
     ]
     heights, kinds, *place = map(np.array, zip(*found, strict=True))
-    peaks = matched(marked, heights, kinds, np.transpose(place), 4)
-    assert peaks.counts(["a", "b"], 0.5).tolist() == [[2, 1], [4, 0], [2, 0]]
-    assert peaks.counts(["a", "b"], 0.85).tolist() == [[2, 1], [3, 0], [2, 0]]
+    peaks = matched(marked, heights / 0.5, kinds, np.transpose(place), 4)
+    assert peaks.counts(["a", "b"]).tolist() == [[2, 1], [4, 0], [2, 0]]
+    assert peaks._replace(heights=peaks.heights / 1.7).counts(["a", "b"]).tolist() == [
+        [2, 1],
+        [3, 0],
+        [2, 0],
+    ]
 
 
 def test_damaged_weights_are_refused(plates, tmp_path):

@@ -29,7 +29,7 @@ _LEAST_RADIUS, _MOST_ZOOM = 3.5, 2.0  # px, at which the small objects are seen
 _TILE = 40  # patches
 _AXES, _BATCH, _RATE = 32, 8, 0.01
 _TOKEN_NOISE, _NO_TOKENS = 0.5, 0.3  # in standard deviations; and the share of crops without any
-USUAL_THRESHOLD, USUAL_CALIBRATION = 0.35, (3.0, 0.0)
+_USUAL_THRESHOLD, USUAL_CALIBRATION = 0.35, (3.0, 0.0)
 
 
 def shown(reader: PatchReader, image: ImageRef) -> Image.Image:
@@ -85,7 +85,7 @@ class Lessons:
             "offsets": -(axes @ tokens.mean(dim=0)).float(),
             "radius": torch.tensor(float(np.median(radii))),
             "has_boxes": torch.tensor(any(each.sides for each in spots)),
-            "threshold": torch.tensor(USUAL_THRESHOLD),
+            "threshold": torch.tensor(_USUAL_THRESHOLD),
             "calibration": torch.tensor(USUAL_CALIBRATION),
         }
         return cls(reader, marked, kinds.tolist(), changes, made, arrays)

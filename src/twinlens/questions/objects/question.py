@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import compress
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,6 @@ from twinlens.questions.objects.learning import Lessons, shown, with_sizes
 from twinlens.questions.objects.results import ObjectOutcome, Tally, results_of
 from twinlens.questions.objects.scoring import (
     BlobFinder,
-    Peaks,
     calibration_of,
     peaks_of,
     threshold_of,
@@ -37,7 +36,8 @@ from twinlens.runs.fit_run import FitRun
 from twinlens.runs.points import PointSet
 
 _DEPTHS = 1 / 3, 1  # texture, and meaning
-_FOLDS, _UNMARKED = 3, 24
+_FOLDS = 3
+_UNMARKED, _FOR_THRESHOLD = 24, 30  # images, at most
 VIEWS, STEPS, FOLD_STEPS = (128, 384), 1000, 400
 QUICK_VIEWS, QUICK_STEPS = (48, 48), 250
 
@@ -65,30 +65,28 @@ class ObjectQuestion(PatchQuestion[Objects, ObjectOutcome]):
     def fit_head(
         self, run: FitRun, points: PointSet, examples: Examples[Objects], reading: ReadingSettings
     ) -> ObjectOutcome:
-        """Networks that each lack some of the marked images place the threshold, and give the
-        figures. The model's own has all of them, and goes on to learn from its own finds."""
+        """Networks that each lack some of the marked images give the figures and the confidence.
+        The model's own has all of them, and goes on to learn from its own finds."""
         work = _work(run, points, examples, reading)
         lessons = Lessons.of(work, examples.asked.tile, VIEWS)
         work, marked = replace(work, reader=lessons.reader), lessons.marked
-        splitter = splitter_of(points, work.examples)
-        folds, has_spots = splitter.folds(_FOLDS), np.array([len(e.sides) > 0 for e in marked])
-        is_pointed = np.array([each.objects.within != () for each in marked])
-        has_spots &= np.isin(np.arange(len(marked)), lessons.views.owners)
-        held = [own for own in (folds == at for at in np.unique(folds)) if has_spots[~own].any()]
-        held = [own for own in held if (own & is_pointed).any()]
-        others = [lessons.head(FOLD_STEPS, own) for own in held]
-        scored = [[*compress(marked, own & is_pointed)] for own in held]
-        peaks = [_peaks(work.reader, *each) for each in zip(others, scored, strict=True)]
-        every = [each for own in peaks for each in own]
-        _place_threshold(teacher := lessons.head(FOLD_STEPS), every)
-        head = lessons.with_finds(teacher, _unmarked(points, work)).head(STEPS, start=teacher)
-        _place_threshold(head, every)
+        teacher = _with_threshold(lessons.head(FOLD_STEPS), lessons)
+        student = lessons.with_finds(teacher, _unmarked(points, work)).head(STEPS, start=teacher)
+        head, splitter = _with_threshold(student, lessons), splitter_of(points, work.examples)
         is_chosen = any(each.image.key in examples.suggested for each in work.examples)
-        tally = Tally(head.classes, is_chosen)
-        for at, (other, own) in enumerate(zip(others, held, strict=True)):
-            _place_threshold(other, [e for n, rest in enumerate(peaks) if n != at for e in rest])
-            baseline = _baseline(work.reader, [*compress(marked, ~own)], other)
-            tally.add(work, other, baseline, scored[at], splitter.units[own & is_pointed])
+        tally, folds = Tally(head.classes, is_chosen), splitter.folds(_FOLDS)
+        is_pointed = np.array([each.objects.within != () for each in marked])
+        teaches = np.array(
+            [len(e.sides) and at in lessons.views.owners for at, e in enumerate(marked)]
+        )
+        for held in (folds == fold for fold in np.unique(folds)):
+            if teaches[~held].any() and (scored := held & is_pointed).any():
+                other = _with_threshold(lessons.head(FOLD_STEPS, held), lessons, held)
+                baseline = _baseline(work.reader, [*compress(marked, ~held)], other)
+                tally.add(
+                    work, other, baseline, [*compress(marked, scored)], splitter.units[scored]
+                )
+        head.calibration = torch.tensor(calibration_of(tally.peaks))
         baseline, tallies = _baseline(work.reader, marked, head), {Basis.HELD_OUT: tally}
         return ObjectOutcome(work, head, baseline, tallies, examples.asked.pixel_size)
 
@@ -96,10 +94,9 @@ class ObjectQuestion(PatchQuestion[Objects, ObjectOutcome]):
         self, run: FitRun, points: PointSet, examples: Examples[Objects], reading: ReadingSettings
     ) -> tuple[PatchReader, ObjectFinder]:
         """For the page: a shorter training, with nothing held out."""
-        lessons = Lessons.of(
-            _work(run, points, examples, reading), examples.asked.tile, QUICK_VIEWS
-        )
-        return lessons.reader, lessons.head(QUICK_STEPS)
+        work = _work(run, points, examples, reading)
+        lessons = Lessons.of(work, examples.asked.tile, QUICK_VIEWS)
+        return lessons.reader, _with_threshold(lessons.head(QUICK_STEPS), lessons)
 
     def score(
         self, fitted: ObjectOutcome, test: Sequence[Example[Objects]], ids: list[int]
@@ -128,16 +125,18 @@ def _unmarked(points: PointSet, work: PatchWork) -> list[ImageRef]:
     return [*filter(is_intact, sorted(images, key=lambda each: each.key)[:_UNMARKED])]
 
 
-def _peaks(reader: PatchReader, head: ObjectFinder, marked: Sequence[Marked]) -> list[Peaks]:
-    reads = zip(example_fields(reader, [each.image for each in marked], head), marked, strict=True)
-    return [peaks_of(head, head.mapped(read.field, read.canvas), each) for read, each in reads]
-
-
-def _place_threshold(head: ObjectFinder, peaks: Sequence[Peaks]) -> None:
-    """Without any held-out object, the usual one stays."""
-    if any(len(each.marked) for each in peaks):
-        head.threshold = torch.tensor(threshold := threshold_of(peaks))
-        head.calibration = torch.tensor(calibration_of(peaks, threshold))
+def _with_threshold(
+    head: ObjectFinder, lessons: Lessons, without: np.ndarray | None = None
+) -> ObjectFinder:
+    """Placed on the images that it learnt from. So small a network, which saw them only changed,
+    does little better on them than on others, and another network's peaks have other heights."""
+    taught = lessons.marked if without is None else compress(lessons.marked, ~without)
+    marked = [each for each in taught if each.objects.within != ()][:_FOR_THRESHOLD]
+    reads = example_fields(lessons.reader, [each.image for each in marked], head)
+    found = (head.mapped(read.field, read.canvas) for read in reads)
+    peaks = [*map(partial(peaks_of, head), found, marked)]
+    head.threshold = torch.tensor(threshold_of(peaks, float(head.threshold)))
+    return head
 
 
 def _baseline(reader: PatchReader, marked: Sequence[Marked], head: ObjectFinder) -> BlobFinder:

@@ -19,7 +19,7 @@ from twinlens.model.patches.objects import Find, Finds, measured, object_table
 from twinlens.model.prediction import CountPrediction, FoundObject, for_path, prediction_table
 from twinlens.questions.objects.head import ObjectFinder
 from twinlens.questions.objects.learning import shown
-from twinlens.questions.objects.scoring import BlobFinder, overlaps_of, peaks_of
+from twinlens.questions.objects.scoring import BlobFinder, Peaks, overlaps_of, peaks_of
 from twinlens.questions.objects.views import Marked
 from twinlens.questions.results import Caption, Overlays, Results
 from twinlens.questions.scorecard import (
@@ -90,6 +90,7 @@ class Tally:
     def __init__(self, kinds: Sequence[str], is_chosen: bool = False) -> None:
         """Images that `suggest` has chosen are the hard ones, and give no interval."""
         self.kinds, self._is_chosen = kinds, is_chosen
+        self.peaks: list[Peaks] = []
         self._counts: list[np.ndarray] = []  # each (2, 3, kinds): the head's and the baseline's
         self._units, self._overlaps, self.by_chance = list[int](), list[float](), 0.0
         self.gallery = Gallery(_COMPARED, _palette(), self._wrong, self._note)
@@ -108,8 +109,9 @@ class Tally:
         )
         for each, unit, read in zip(marked, units.tolist(), reads, strict=True):
             outputs = head.mapped(read.field, read.canvas)
-            own = peaks_of(head, outputs, each).counts(self.kinds, float(head.threshold))
-            plain = baseline.peaks(each, shown(work.reader, each.image)).counts(self.kinds, 1)
+            self.peaks.append(peaks_of(head, outputs, each))
+            own = self.peaks[-1].counts(self.kinds)
+            plain = baseline.peaks(each, shown(work.reader, each.image)).counts(self.kinds)
             self._counts.append(np.stack([own, plain]))
             self._units.append(unit)
             covered = math.pi * np.square(each.radii.clip(radius)).sum() / each.area

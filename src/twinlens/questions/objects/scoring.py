@@ -12,7 +12,7 @@ from PIL import Image
 from twinlens.model.patches.objects import Finds
 from twinlens.questions.objects.blobs import blobs_in, contrasts
 from twinlens.questions.objects.head import ObjectFinder, heat_of, peaks_in
-from twinlens.questions.objects.learning import USUAL_CALIBRATION, USUAL_THRESHOLD
+from twinlens.questions.objects.learning import USUAL_CALIBRATION
 from twinlens.questions.objects.network import Outputs
 from twinlens.questions.objects.views import Marked
 
@@ -23,14 +23,14 @@ _PRIOR = 1.0  # the weight of the usual calibration
 class Peaks(NamedTuple):
     """One image's finds, where it is marked, down to a low threshold."""
 
-    heights: np.ndarray
+    heights: np.ndarray  # over the threshold, so that those above 1 are kept
     kinds: np.ndarray  # names
     matches: np.ndarray  # the spot that each is, or -1
     marked: np.ndarray  # the names of the spots that count
 
-    def counts(self, kinds: Sequence[str], threshold: float) -> np.ndarray:
+    def counts(self, kinds: Sequence[str]) -> np.ndarray:
         """(3, kinds): marked, found, and both."""
-        kept = self.heights > threshold
+        kept = self.heights > 1
         groups = self.marked, self.kinds[kept], self.kinds[kept & (self.matches >= 0)]
         return np.array([[np.count_nonzero(each == kind) for kind in kinds] for each in groups])
 
@@ -61,7 +61,9 @@ def matched(
 def peaks_of(head: ObjectFinder, outputs: Outputs, marked: Marked) -> Peaks:
     rows = peaks_in(outputs, heat_of(outputs), torch.tensor(marked.size), _LOWEST).numpy()
     kinds = np.array(head.classes)[rows[:, 1].astype(int)]
-    return matched(marked, rows[:, 2], kinds, rows[:, 3:5], float(head.radius))
+    return matched(
+        marked, rows[:, 2] / float(head.threshold), kinds, rows[:, 3:5], float(head.radius)
+    )
 
 
 def even_threshold(peaks: Sequence[Peaks]) -> float:
@@ -71,23 +73,18 @@ def even_threshold(peaks: Sequence[Peaks]) -> float:
     return float(heights[max(at - 1, 0) : at + 1].mean())
 
 
-def threshold_of(peaks: Sequence[Peaks]) -> float:
-    """The median of the images' own, and of the usual one. Pooled, one image of a sort that the
-    network was not taught would drag it down."""
-    lowest = (_LOWEST if len(each.marked) else USUAL_THRESHOLD for each in peaks)
-    own = (max(even_threshold([each]), least) for each, least in zip(peaks, lowest, strict=True))
-    return min(float(np.median([USUAL_THRESHOLD, *own])), _HIGHEST)
+def threshold_of(peaks: Sequence[Peaks], earlier: float) -> float:
+    """The median of the images' own, and of the `earlier` one by which the peaks were measured.
+    Pooled, one image with objects that it cannot see would drag it down."""
+    own = (max(earlier * even_threshold([e]), _LOWEST if len(e.marked) else earlier) for e in peaks)
+    return min(float(np.median([earlier, *own])), _HIGHEST)
 
 
-def calibration_of(peaks: Sequence[Peaks], threshold: float) -> list[float]:
-    """Logistic regression of being right on the log height, for the finds that it keeps."""
-    heights, matches = (
-        np.concatenate(each) for each in zip(*(p[:3:2] for p in peaks), strict=True)
-    )
-    logs, is_right = (
-        np.log(heights[heights > threshold] / threshold),
-        matches[heights > threshold] >= 0,
-    )
+def calibration_of(peaks: Sequence[Peaks]) -> list[float]:
+    """Logistic regression of being right on the log height, for the finds that were kept."""
+    heights = np.concatenate([[], *(each.heights for each in peaks)])
+    is_right = np.concatenate([[], *(each.matches for each in peaks)])[heights > 1] >= 0
+    logs = np.log(heights[heights > 1])
 
     def loss(line: np.ndarray) -> float:
         logits = line[0] * logs + line[1]
@@ -132,14 +129,14 @@ class BlobFinder:
             own = [(e, np.array([s.kind == kind for s in e.objects.spots], bool)) for e in marked]
             size = float(np.median(np.concatenate([each.radii[at] for each, at in own])))
             colour = np.vstack([contrasts(images(e), e.places[at], size) for e, at in own]).sum(0)
-            one = cls({kind: (colour, size, 1.0)}, radius)
+            colour /= max(np.linalg.norm(colour), 1e-9)
+            one = cls({kind: (colour, size, 1.0)}, radius)  # a contrast of one grey level
             peaks = [one.peaks(each, images(each)) for each in marked]
             cut = even_threshold([p._replace(marked=p.marked[p.marked == kind]) for p in peaks])
-            kinds[kind] = colour, size, max(cut, 1e-9)
+            kinds[kind] = colour, size, max(cut, 1.0)
         return cls(kinds, radius)
 
     def peaks(self, marked: Marked, image: Image.Image) -> Peaks:
-        """Those that it keeps are higher than 1."""
         found = {
             k: blobs_in(image, c, size) / (cut, 1, 1) for k, (c, size, cut) in self.kinds.items()
         }

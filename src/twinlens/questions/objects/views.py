@@ -23,6 +23,7 @@ _SIDE = 168  # px
 _SCALE, _STRETCH = 0.25, 0.08  # standard deviations of their logarithms
 _BUMP, _LEAST_BUMP = 0.4, 1.5  # its standard deviation in radii, and in px
 _CENTRES = 3.0  # the further weight of a typical object's bump
+_GRAINY, _MOST_GRAIN = 0.3, 8  # the share of the views, and grey levels
 _EMPTY = 5  # objects that an image without any is worth
 
 
@@ -129,6 +130,9 @@ class _Viewer:
             return np.stack(np.meshgrid(steps, steps), axis=2) @ np.linalg.inv(forward).T + centre
 
         pixels = changes.recoloured(self._pixels(places(1), zoom * scale), self.rng)
+        if self.rng.random() < _GRAINY:  # or the grain of a dim image would pass for small objects
+            grain = self.rng.normal(0, self.rng.uniform(0, _MOST_GRAIN), pixels.shape[1:])
+            pixels = (pixels + torch.from_numpy(grain)).round().clamp(0, 255).byte()
         return pixels, torch.from_numpy(
             self._targets(places(CELL), forward, scales, turning)
         ).half()
