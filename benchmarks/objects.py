@@ -5,8 +5,8 @@
     python benchmarks/objects.py speed SET
     python benchmarks/objects.py generated [CASE ...]
 
-Nothing is learnt from unmarked images, so each run has only the marked ones. The outlines' rival,
-a watershed, needs scikit-image.
+To save time a run has only the marked images, and those unmarked ones that it would learn from in
+the whole pool, which gives the same model. The outlines' rival, a watershed, needs scikit-image.
 """
 
 import argparse
@@ -25,7 +25,9 @@ from processes import print_table
 from scipy import ndimage, optimize, spatial
 
 import twinlens
+from twinlens.data.datasets.sources import ImageRef, identified
 from twinlens.jobs.stages.demo_images import draw_colonies
+from twinlens.questions.objects.question import UNMARKED
 
 DRAWS = 3
 CASES = {  # the side of an image, and the radius and number of each set of its colonies
@@ -33,7 +35,7 @@ CASES = {  # the side of an image, and the radius and number of each set of its 
     "100 px": (900, [(50, 14)]),
     "6 and 100 px": (512, [(50, 3), (3, 60)]),
     "crowded": (192, [(7, 400)]),
-    "rare": (768, [(7, 1)]),
+    "rare": (560, [(7, 1)]),
 }
 
 
@@ -41,7 +43,9 @@ def points_in(table):
     found = defaultdict(list)
     with table.open(newline="") as file:
         for row in csv.DictReader(file):
-            found[Path(row["path"]).name] += [(float(row["x"]), float(row["y"]))] * bool(row["x"])
+            found[Path(row["path"]).name] += (
+                [(float(row["x"]), float(row["y"]))] if row["x"] else []
+            )
     return found
 
 
@@ -59,8 +63,10 @@ def scores(truth, found, reach):
 
 def fitted(root, names, work, **flags):
     (images := Path(tempfile.mkdtemp(dir=work)) / "pool").mkdir()
-    for path in (path for path in (root / "pool").iterdir() if path.stem in names):
-        shutil.copy(path, images)
+    pool = identified([ImageRef(path.stem, str(path)) for path in (root / "pool").iterdir()])
+    pool.sort(key=lambda each: (each.name not in names, each.key))
+    for each in pool[: len(names) + UNMARKED * ("points" in flags)]:
+        shutil.copy(each.path, images)
     if (table := flags.get("points")) and table.is_file():
         flags["points"] = shutil.copy(table, images.parent)
     return images.parent / "run", twinlens.fit(images, out=images.parent / "run", **flags)
@@ -120,7 +126,8 @@ def outlines(root, work):
     test, rows = sorted((root / "test").iterdir()), []
     truth = [np.asarray(Image.open(root / f"test-objects/{path.stem}.png")) for path in test]
     for draw in range(DRAWS):
-        names = {path.stem for path in (marks := root / f"objects-5-{draw}").iterdir()}
+        marks = root / f"objects-5-{draw}"
+        names = {path.stem for path in marks.iterdir()}
         (masks := work / f"masks-{draw}").mkdir()
         for path in marks.iterdir():
             Image.fromarray(np.asarray(Image.open(path)) > 0).save(masks / path.name)
@@ -168,7 +175,7 @@ def generated(case, work):
     """In the rare case, every other image is empty."""
     (side, sets), rng = CASES[case], np.random.default_rng(0)
     root = Path(tempfile.mkdtemp(dir=work))
-    for part, count, table in ("pool", 5, "points-5-0.csv"), ("test", 12, "test-points.csv"):
+    for part, count, table in ("pool", 9, "points-5-0.csv"), ("test", 8, "test-points.csv"):
         (root / part).mkdir()
         rows = []
         for number in range(count):
@@ -186,7 +193,8 @@ def generated(case, work):
                     ]
                 own += colonies
             Image.fromarray(picture).save(root / name)
-            rows += [(name, x, y) for x, y, _ in own] or [(name, "", "")]
+            if part == "test" or number < 5:
+                rows += [(name, x, y) for x, y, _ in own] or [(name, "", "")]
         with (root / table).open("w", newline="") as file:
             csv.writer(file).writerows([("path", "x", "y"), *rows])
     truth, found = (
@@ -194,7 +202,7 @@ def generated(case, work):
         found_by(from_points(root, 0, work)[0], root),
     )
     f1, error = scores(truth, found, max(radius for radius, _ in sets) / len(sets) ** 2)
-    return [case, sum(map(len, truth.values())), f"{100 * f1:.1f}", f"{100 * error:.1f}"]
+    return [case, str(sum(map(len, truth.values()))), f"{100 * f1:.1f}", f"{100 * error:.1f}"]
 
 
 def main() -> None:

@@ -37,7 +37,7 @@ from twinlens.runs.points import PointSet
 
 _DEPTHS = 1 / 3, 1  # texture, and meaning
 _FOLDS = 3
-_UNMARKED, _FOR_THRESHOLD = 24, 30  # images, at most
+UNMARKED, _FOR_THRESHOLD = 24, 30  # images, at most
 VIEWS, STEPS, FOLD_STEPS = (128, 384), 1000, 400
 QUICK_VIEWS, QUICK_STEPS = (48, 48), 250
 
@@ -122,7 +122,7 @@ def _work(
 def _unmarked(points: PointSet, work: PatchWork) -> list[ImageRef]:
     """A sample that stays much the same as the run grows. No test image is among the points."""
     images = (points.images[at] for at in unlabelled_rows(points, work.examples))
-    return [*filter(is_intact, sorted(images, key=lambda each: each.key)[:_UNMARKED])]
+    return [*filter(is_intact, sorted(images, key=lambda each: each.key)[:UNMARKED])]
 
 
 def _with_threshold(
