@@ -62,6 +62,7 @@ class ObjectFinder(PatchHead):
     )
     axes: Tensor  # (t, d)
     offsets: Tensor  # (t,)
+    pitch: Tensor  # (): px that the network has for each patch, which the encoder may see smaller
     threshold: Tensor  # (): a lower peak is no object
     calibration: Tensor  # (2,): from a peak's log height over the threshold to a logit
     radius: Tensor  # (): of a typical object, in the images' pixels
@@ -75,6 +76,7 @@ class ObjectFinder(PatchHead):
             self.network = Network(len(self.axes), len(own["last.bias"]))
         self.network.load_state_dict(own, assign=True)
         self.network.eval().requires_grad_(False)
+        self._pitch = int(self.pitch)
         self.has_outlines = len(own["last.bias"]) > 3 + len(classes)
         if not self.has_outlines:
             self.outputs = tuple(name for name in self.outputs if name != "outlines")
@@ -100,19 +102,25 @@ class ObjectFinder(PatchHead):
 
     def mapped(self, field: Tensor, canvas: Canvas) -> Outputs:
         """Of the whole image, so that no object lies at a seam when the peaks are sought."""
-        step = canvas.step
+        step = self._pitch
         size = (count * step // CELL for count in canvas.grid)
         whole = torch.empty(1, self.network.last.out_channels, *size)
         for filled, covered in blocks(
             canvas.grid, 4 * (_BLOCK // step // 4), 4 * -(-_HALO // step // 4)
         ):
             pixels = torch.tensor(canvas.pixels(covered)).permute(2, 0, 1)[None] / 255
-            found = self.network(with_contrast(pixels, step), field[None, :, *covered])
+            found = self._values(pixels, field[None, :, *covered])
             into = [slice(f.start * step // CELL, f.stop * step // CELL) for f in filled]
             first = [c.start * step // CELL for c in covered]
             part = (slice(s.start - at, s.stop - at) for s, at in zip(into, first, strict=True))
             whole[:, :, *into] = found[:, :, *part]
         return Outputs.of(whole, len(self.classes))
+
+    def _values(self, pixels: Tensor, field: Tensor) -> Tensor:
+        if self._pitch != self.layout.step:
+            size = [self._pitch * count for count in field.shape[2:]]
+            pixels = F.interpolate(pixels, size, mode="bicubic").clamp(0, 1)
+        return self.network(with_contrast(pixels, self._pitch), field)
 
     def answer_from(
         self, outputs: Outputs, size: tuple[int, int], with_map: bool, with_outlines: bool
@@ -144,7 +152,7 @@ class ObjectFinder(PatchHead):
         return {"radius": float(self.radius)}
 
     def exported(self, field: Tensor, pixels: Tensor, size: Sequence[int]) -> tuple[Tensor, ...]:
-        values = self.network(with_contrast(pixels, self.layout.step), field)
+        values = self._values(pixels, field)
         outputs, sides = Outputs.of(values, len(self.classes)), _lengths(size[1], size[0])
         rows = self._rows(outputs, heat := heat_of(outputs), sides)
         images, kinds = torch.arange(pixels.shape[0])[:, None], torch.arange(len(self.classes))

@@ -27,6 +27,7 @@ from twinlens.runs.examples import Example
 
 _LEAST_RADIUS, _MOST_ZOOM = 3.5, 2.0  # px, at which the small objects are seen
 _TILE = 40  # patches
+_CROP = 84  # px
 _AXES, _BATCH, _RATE = 32, 8, 0.01
 _TOKEN_NOISE, _NO_TOKENS = 0.5, 0.3  # in standard deviations; and the share of crops without any
 _USUAL_THRESHOLD, USUAL_CALIBRATION = 0.35, (3.0, 0.0)
@@ -71,16 +72,22 @@ class Lessons:
         zoom = max(RADIUS / np.median(radii), _LEAST_RADIUS / small)
         if side := work.run.plan.patch_side:
             zoom = side / math.sqrt(math.prod(work.typical))
-        zoom, step = float(np.float32(min(zoom, _MOST_ZOOM))), work.reader.layout.step
+        # Only the network sees an image enlarged. The encoder's time grows with the area.
+        step = work.reader.layout.step
+        pitch = max(CELL * round(step * min(zoom, _MOST_ZOOM) / CELL), step)
+        zoom = float(np.float32(min(zoom, 1)))
         layout = ObjectLayout(step, 4, _TILE**2, tile or round(_TILE * step / zoom), zoom)
         reader = replace(work.reader, layout=layout)
         turns = allowed_turns(given.turns is not False, given.flips is not False)
         changes = Changes(turns, colour=given.colour != "none")
-        made = make_views(reader, partial(shown, reader), marked, kinds.tolist(), changes, views)
+        made = make_views(
+            reader, partial(shown, reader), marked, kinds.tolist(), changes, views, pitch
+        )
         tokens = made.tokens.flatten(0, 2)[:: max(len(made.tokens) // 64, 1)].double()
         variances, axes = torch.linalg.eigh(torch.cov(tokens.T))
         axes = (axes / variances.clamp_min(1e-6).sqrt())[:, -_AXES:].T
         arrays = reading_arrays(reader, zoom) | {
+            "pitch": torch.tensor(pitch),
             "axes": axes.float(),
             "offsets": -(axes @ tokens.mean(dim=0)).float(),
             "radius": torch.tensor(float(np.median(radii))),
@@ -90,11 +97,15 @@ class Lessons:
         }
         return cls(reader, marked, kinds.tolist(), changes, made, arrays)
 
+    @property
+    def pitch(self) -> int:
+        return int(self.arrays["pitch"])
+
     def with_finds(self, teacher: ObjectFinder, images: Sequence[ImageRef]) -> "Lessons":
         """With what the teacher finds in unmarked images, as if that were marked. It saw them as
         they are, and a student has to find the same in changed views (Xie et al. 2020)."""
-        guessed = []
-        for read in self.reader.fields(images, teacher, "Looking at unmarked images"):
+        guessed, caption = [], "Looking at unmarked images" if images else None
+        for read in self.reader.fields(images, teacher, caption):
             if isinstance(read, Read):
                 finds = teacher.find(read.field, read.canvas, False)[2]
                 spots = (
@@ -109,7 +120,7 @@ class Lessons:
         marked, own = with_sizes(self.reader, guessed), self.views
         counts = (len(own.owners),) * 2
         load = partial(shown, self.reader)
-        more = make_views(self.reader, load, marked, self.kinds, self.changes, counts)
+        more = make_views(self.reader, load, marked, self.kinds, self.changes, counts, self.pitch)
         owners = np.r_[own.owners, more.owners + len(self.marked)]
         views = Views(*map(torch.cat, zip(own[:3], more[:3], strict=True)), owners)  # type: ignore[call-arg]
         return replace(self, marked=[*self.marked, *marked], views=views)
@@ -118,10 +129,11 @@ class Lessons:
         self, steps: int, without: np.ndarray | None = None, start: ObjectFinder | None = None
     ) -> ObjectFinder:
         """`without` (images,) bool says which images it must not learn from."""
-        views, arrays, step = self.views, self.arrays, self.reader.layout.step
+        views, arrays = self.views, self.arrays
         own, rng = np.arange(len(views.owners)), np.random.default_rng(steps)
         own = own if without is None else own[~without[views.owners]]
-        pixels = with_contrast(views.pixels[own] / 255, step)
+        some = views.pixels[own].split(_BATCH)
+        pixels = torch.cat([with_contrast(each / 255, self.pitch).half() for each in some])
         field = F.linear(views.tokens[own].float(), arrays["axes"], arrays["offsets"])
         sources = pixels, field.permute(0, 3, 1, 2), views.targets[own]
         has_outlines = any(each.objects.png for each in self.marked)
@@ -161,9 +173,10 @@ class Lessons:
     def _batch(
         self, sources: Sequence[Tensor], rng: np.random.Generator, generator: torch.Generator
     ) -> tuple[Tensor, Tensor, Targets]:
-        """Quarters of views, from any whole patch on."""
-        step, side = self.reader.layout.step, sources[1].shape[2] // 2
-        chosen = rng.integers((len(sources[0]), side + 1, side + 1), size=(_BATCH, 3)).tolist()
+        """Parts of views, from any whole patch on."""
+        step, side = self.pitch, max(round(_CROP / self.pitch), 2)
+        starts = sources[1].shape[2] - side + 1
+        chosen = rng.integers((len(sources[0]), starts, starts), size=(_BATCH, 3)).tolist()
         turn = self.changes.turns[int(rng.integers(len(self.changes.turns)))]
 
         def cut(values: Tensor, pitch: int) -> Tensor:

@@ -14,12 +14,13 @@ from torch import Tensor
 
 from twinlens.core.system import console
 from twinlens.data.datasets.sources import ImageRef
+from twinlens.data.images.preprocessing import resized
 from twinlens.data.marks.objects import SOME_OBJECT, UNKNOWN, Objects
 from twinlens.model.patches.reading import PatchReader
 from twinlens.questions.objects.network import CELL, RADIUS
 from twinlens.questions.regions.learning import Changes, all_dark_or_all_light
 
-_SIDE = 168  # px
+_SIDE = 168  # px, to the encoder
 _SCALE, _STRETCH = 0.25, 0.08  # standard deviations of their logarithms
 _BUMP, _LEAST_BUMP = 0.4, 1.5  # its standard deviation in radii, and in px
 _CENTRES = 3.0  # the further weight of a typical object's bump
@@ -81,10 +82,12 @@ def make_views(
     kinds: Sequence[str],
     changes: Changes,
     counts: tuple[int, int],
+    pitch: int,
 ) -> Views:
-    """As many as cover the marked area twice, within the `counts`."""
-    zoom, step = reader.layout.zoom, reader.layout.step
-    side = step * 4 * max(round(_SIDE / step / 4), 1)
+    """As many as cover the marked area twice, within the `counts`. `pitch` px are a patch."""
+    step = reader.layout.step
+    patches, zoom = 4 * max(round(_SIDE / step / 4), 1), reader.layout.zoom * pitch / step
+    side, seen = patches * pitch, (patches * step,) * 2
     wanted = np.clip(2 * sum(each.area for each in marked) * (zoom / side) ** 2, *counts)
     worth = np.sqrt([len(each.sides) + _EMPTY for each in marked])
     edges = np.round(np.cumsum([0, *worth]) * wanted / worth.sum()).astype(int)
@@ -99,7 +102,8 @@ def make_views(
                 rng = np.random.default_rng(list(each.image.key.encode()))  # for the tokens' cache
                 viewer = _Viewer(each, load(each.image), each.objects.outlines(), kinds, side, rng)
                 own = [viewer.view(zoom, changes, turning) for _ in range(count)]
-                for found in reader.tokens(p.permute(1, 2, 0).contiguous().numpy() for p, _ in own):
+                pictures = (Image.fromarray(p.permute(1, 2, 0).numpy()) for p, _ in own)
+                for found in reader.tokens(np.asarray(resized(p, seen)) for p in pictures):
                     tokens.append(found.half())
                     bar.advance()
                 made += own
