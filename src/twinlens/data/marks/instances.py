@@ -63,7 +63,7 @@ def outlined(numbers: np.ndarray) -> Objects:
 def drawn(figures: Sequence[Figure], size: Size) -> Objects:
     """Nothing is said of a crowd's box. A figure of the background only cuts holes in others."""
     crowds = (each.shape.patch(size) for each in figures if _is_crowd(each))
-    unknown = [(x, y, own.shape[1], own.shape[0]) for x, y, own in crowds if own.size]
+    unknown: list[Box] = [(x, y, own.shape[1], own.shape[0]) for x, y, own in crowds if own.size]
     within = _outside(unknown, size) if unknown else None
     parts = [
         (_key(each, at), each, _box_of(each.shape, size))

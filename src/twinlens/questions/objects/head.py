@@ -70,7 +70,7 @@ class ObjectFinder(PatchHead):
 
     def __init__(self, classes: Sequence[str], arrays: Mapping[str, Tensor]) -> None:
         super().__init__(classes, arrays)
-        self.layout = ObjectLayout(**vars(self.layout) | {"zoom": float(self.learnt_scale)})
+        self.layout = replace(ObjectLayout(*self.cut.tolist()), zoom=float(self.learnt_scale))
         own = {k.removeprefix("network."): v for k, v in arrays.items() if k.startswith("network.")}
         with torch.device("meta"):  # or it would draw from the caller's random numbers
             self.network = Network(len(self.axes), len(own["last.bias"]))

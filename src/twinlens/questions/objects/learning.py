@@ -112,9 +112,9 @@ class Lessons:
                     Spot(kind, x, y, (width, height) if finds.has_boxes else None)
                     for kind, _, x, y, width, height in finds.objects
                 )
-                has_few = finds.outlines is not None and len(finds.objects) < SOME_OBJECT
-                png = packed(finds.outlines) if finds.outlines is not None and has_few else b""
-                guessed.append(Example(images[read.position], Objects(tuple(spots), None, png)))
+                outlines = finds.outlines if len(finds.objects) < SOME_OBJECT else None
+                found = Objects(tuple(spots), None, b"" if outlines is None else packed(outlines))
+                guessed.append(Example(images[read.position], found))
         if not guessed:
             return self
         marked, own = with_sizes(self.reader, guessed), self.views
@@ -122,7 +122,8 @@ class Lessons:
         load = partial(shown, self.reader)
         more = make_views(self.reader, load, marked, self.kinds, self.changes, counts, self.pitch)
         owners = np.r_[own.owners, more.owners + len(self.marked)]
-        views = Views(*map(torch.cat, zip(own[:3], more[:3], strict=True)), owners)  # type: ignore[call-arg]
+        pixels, tokens, targets = map(torch.cat, zip(own[:3], more[:3], strict=True))
+        views = Views(pixels, tokens, targets, owners)
         return replace(self, marked=[*self.marked, *marked], views=views)
 
     def head(
@@ -138,11 +139,8 @@ class Lessons:
         sources = pixels, field.permute(0, 3, 1, 2), views.targets[own]
         has_outlines = any(each.objects.png for each in self.marked)
         targets = as_targets(sources[2])
-        seen = (
-            targets.kind.long()
-            .ravel()
-            .bincount(targets.weights[:, 1].float().ravel(), len(self.kinds))
-        )
+        kinds, weights = targets.kind.long().ravel(), targets.weights[:, 1].float().ravel()
+        seen = kinds.bincount(weights, len(self.kinds))
         balance = (seen.max() / seen.clamp_min(1)).sqrt()
         generator = torch.Generator().manual_seed(0)
         with torch.random.fork_rng([]):
@@ -167,8 +165,8 @@ class Lessons:
                 _loss(Outputs.of(network(*inputs), len(self.kinds)), wanted, balance).backward()
                 optimiser.step()
                 bar.advance()
-        weights = {f"network.{name}": each for name, each in network.state_dict().items()}
-        return ObjectFinder(self.kinds, arrays | weights)
+        learnt = {f"network.{name}": each for name, each in network.state_dict().items()}
+        return ObjectFinder(self.kinds, arrays | learnt)
 
     def _batch(
         self, sources: Sequence[Tensor], rng: np.random.Generator, generator: torch.Generator

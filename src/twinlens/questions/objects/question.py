@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from twinlens.core.settings.reading import ReadingSettings
+from twinlens.core.settings.values import parse_pixel_size
 from twinlens.data.datasets.sources import ImageRef, is_intact
 from twinlens.data.marks.objects import Objects
 from twinlens.errors import InputError
@@ -19,13 +20,14 @@ from twinlens.questions.base import Examples, ExampleSource
 from twinlens.questions.objects.examples import ObjectFormat, own_files, read_objects
 from twinlens.questions.objects.head import ObjectFinder
 from twinlens.questions.objects.learning import Lessons, shown, with_sizes
-from twinlens.questions.objects.results import ObjectOutcome, Tally, results_of
+from twinlens.questions.objects.results import ObjectOutcome, count_all, results_of
 from twinlens.questions.objects.scoring import (
     BlobFinder,
     calibration_of,
     peaks_of,
     threshold_of,
 )
+from twinlens.questions.objects.tally import Tally
 from twinlens.questions.objects.views import Marked
 from twinlens.questions.results import Results
 from twinlens.questions.scorecard import Basis
@@ -76,19 +78,18 @@ class ObjectQuestion(PatchQuestion[Objects, ObjectOutcome]):
         is_chosen = any(each.image.key in examples.suggested for each in work.examples)
         tally, folds = Tally(head.classes, is_chosen), splitter.folds(_FOLDS)
         is_pointed = np.array([each.objects.within != () for each in marked])
-        teaches = np.array(
-            [len(e.sides) and at in lessons.views.owners for at, e in enumerate(marked)]
-        )
+        teaches = np.array([bool(each.objects.spots) for each in marked])
+        teaches &= np.isin(range(len(marked)), lessons.views.owners)
         for held in (folds == fold for fold in np.unique(folds)):
             if teaches[~held].any() and (scored := held & is_pointed).any():
                 other = _with_threshold(lessons.head(FOLD_STEPS, held), lessons, held)
                 baseline = _baseline(work.reader, [*compress(marked, ~held)], other)
-                tally.add(
-                    work, other, baseline, [*compress(marked, scored)], splitter.units[scored]
-                )
+                own, units = [*compress(marked, scored)], splitter.units[scored]
+                tally.add(work, other, baseline, own, units)
         head.calibration = torch.tensor(calibration_of(tally.peaks))
         baseline, tallies = _baseline(work.reader, marked, head), {Basis.HELD_OUT: tally}
-        return ObjectOutcome(work, head, baseline, tallies, examples.asked.pixel_size)
+        counted = count_all(work, head, parse_pixel_size(examples.asked.pixel_size))
+        return ObjectOutcome(work, head, baseline, tallies, counted)
 
     def quick_head(
         self, run: FitRun, points: PointSet, examples: Examples[Objects], reading: ReadingSettings

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -36,7 +37,7 @@ class Marked:
     brightness: float
     sides: np.ndarray  # (spots, 2)
 
-    @property
+    @cached_property
     def places(self) -> np.ndarray:
         return np.array([each[1:3] for each in self.objects.spots]).reshape(-1, 2)
 
@@ -47,7 +48,7 @@ class Marked:
     @property
     def boxes(self) -> np.ndarray:
         """(boxes, 4): where something is known. A mask alone speaks of all its image."""
-        return np.array(self.objects.within or [(0, 0, *self.size)], float)
+        return np.maximum(self.objects.within or [(0, 0, *self.size)], (0.0, 0, 1, 1))
 
     @property
     def area(self) -> float:
