@@ -59,6 +59,8 @@ def test_it_finds_new_colonies_and_states_how_well(plates, predicted):
     assert test["precision"] == pytest.approx(right / said, abs=0.02)
     error = sum(abs(len(true) - len(own)) for true, own in pairs) / marked
     assert test["count_error"] == pytest.approx(error)
+    missed = round(marked * (1 - test["recall"]))
+    assert f"Marked objects that it missed: {missed}." in plates.summary["verdict"]["wrong"]
     assert plates.summary["estimate"]["images"] == 5
     assert 0 < plates.summary["estimate"]["baseline_recall"] <= 1
 

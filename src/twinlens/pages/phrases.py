@@ -174,6 +174,8 @@ FAULTS: Phrases = {
     ),
     Remark.SCARCE_TAGS: "Fewer than {number} labelled images have or lack {names}, so label more.",
     Remark.NEVER_MARKED: "Nothing is marked as {names}, so nothing will be called so.",
+    Remark.MISSED: "Marked objects that it missed: {number:,}.",
+    Remark.FALSE_FINDS: "Finds that are no marked object: {number:,}.",
     Remark.FEW_OBJECTS: "Fewer than {number} objects are marked as {names}, so mark more.",
     Remark.MOSTLY_ANOMALOUS: "Most images are rejected: unless most have defects, the good ones "
     "do not cover how they vary. Add good images of the other kinds.",

@@ -170,6 +170,8 @@ class Remark(Enum):
     UNREACHED = auto()
     SCARCE_TAGS = auto()
     NEVER_MARKED = auto()
+    MISSED = auto()
+    FALSE_FINDS = auto()
     FEW_OBJECTS = auto()
     MOSTLY_ANOMALOUS = auto()
     NEAR_THRESHOLD = auto()

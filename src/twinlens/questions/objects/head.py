@@ -21,7 +21,7 @@ _BLOCK, _HALO = 768, 64  # px; the halo is as far as the network sees
 _OVERLAP = 4  # patches
 _BLUR = 0.054, 0.244, 0.404, 0.244, 0.054  # a Gaussian of one cell
 _APART, _FARTHEST = 0.6, 16  # a peak is the highest within so many radii, and at most cells
-_STRAY = 1.0  # radii from an object's centre that its pixels may point at
+_STRAY = 2.0  # radii from an object's centre that its pixels may point at
 
 
 @dataclass(frozen=True)

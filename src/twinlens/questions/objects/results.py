@@ -130,6 +130,9 @@ def _scorecard(fitted: ObjectOutcome, found: Counter[str]) -> Scorecard:
     }
     if recall := card.stated(RECALL):
         card = replace(card, signal="found" if tallies[recall.basis].beats_guessing else "absent")
+        marked, said, both = tallies[recall.basis].totals
+        findings[Finding(Remark.MISSED, marked - both)] = True
+        findings[Finding(Remark.FALSE_FINDS, said - both)] = True
         stated = filter(None, map(card.stated, (RECALL, PRECISION, COUNT_ERROR)))
         is_open = not all(each.interval for each in stated)
         findings[Finding(Remark.FEW_MASKS, measures[recall.basis][1])] = is_open

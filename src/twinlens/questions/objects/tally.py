@@ -112,8 +112,13 @@ class Tally:
         return f"{marked:,} marked, {marked - both:,} missed, {found - both:,} false"
 
     @property
+    def totals(self) -> list[int]:
+        """Marked, found, and both."""
+        return np.sum(self._counts, axis=0)[0].sum(axis=1).tolist()
+
+    @property
     def beats_guessing(self) -> bool:
-        return bool(np.sum(self._counts, axis=0)[0, 2].sum() > _ABOVE_GUESSING * self.by_chance)
+        return bool(self.totals[2] > _ABOVE_GUESSING * self.by_chance)
 
     def measures(self, basis: Basis) -> tuple[list[Measure], int]:
         """And how many images the intervals take. Near-copies and groups count as one image."""
