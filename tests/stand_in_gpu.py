@@ -1,16 +1,18 @@
 """A strict stand-in for a CUDA device, so that a CPU finds what a GPU would refuse.
 
 Its tensors are ordinary ones whose storage has been noted. They call themselves cuda:0, and obey
-CUDA's rules: no mixing with tensors on the CPU, and no `.numpy()`.
+CUDA's rules: no mixing with tensors on the CPU, and no `.numpy()`. They report the host's waits.
 """
 
 import time
+import warnings
 import weakref
 from contextlib import ExitStack, contextmanager, nullcontext
 from unittest import mock
 
 import numpy as np
 import torch
+from stand_in_graph import Graph
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
@@ -20,10 +22,12 @@ _STORAGES = weakref.WeakSet()  # of every use, since a cache may keep a tensor
 _FACTS = {"device": GPU, "is_cuda": True, "is_cpu": False}
 _MAY_MIX = {"copy_", "_has_compatible_shallow_copy_type", "view_as", "expand_as", "__set__"}
 _MAY_MIX |= {"__deepcopy__"}  # whose memo holds anything
+_READ_BACK = {"item", "tolist", "nonzero", "__bool__", "__int__", "__float__", "__index__"}
 
 
 class StandIn(TorchFunctionMode):
     operations = 0
+    sync_debug_mode = 0
 
     def __torch_function__(self, func, types, args=(), kwargs=None):
         kwargs, name = dict(kwargs or {}), getattr(func, "__name__", "")
@@ -42,6 +46,8 @@ class StandIn(TorchFunctionMode):
         on_gpu = any(map(self._holds, tensors))
         if name in ("numpy", "__array__") and on_gpu:
             raise TypeError("can't convert cuda:0 device type tensor to numpy")
+        if name in _READ_BACK and on_gpu:
+            self._wait()
         if kwargs.get("device") is not None:
             on_gpu = torch.device(kwargs["device"]).type == "cuda"
             kwargs["device"] = "cpu" if on_gpu else kwargs["device"]
@@ -58,6 +64,12 @@ class StandIn(TorchFunctionMode):
         self.operations += on_gpu
         result = func(*args, **kwargs)
         return self._placed(result) if on_gpu else result
+
+    def _wait(self):
+        if Graph.recording:
+            raise RuntimeError("CUDA error: operation not permitted when stream is capturing")
+        if self.sync_debug_mode:
+            warnings.warn("called a synchronizing CUDA operation", stacklevel=1)
 
     def _holds(self, tensor):
         return tensor.layout == torch.strided and tensor.untyped_storage() in _STORAGES
@@ -79,6 +91,8 @@ class StandIn(TorchFunctionMode):
             if device is not None and device.type == "meta":
                 return tensor.to(*args, **kwargs)
             goes = was if device is None else device.type == "cuda"
+        if goes != was and not kwargs.get("non_blocking"):
+            self._wait()
         layout = layout or torch.preserve_format
         result = tensor.to(dtype or tensor.dtype, copy=copy or goes != was, memory_format=layout)
         return self._placed(result) if goes else result
@@ -111,6 +125,11 @@ class _Event:
         return 1000 * (later._time - self._time)
 
 
+class _Stream:
+    def wait_stream(self, _other):
+        pass
+
+
 def _none(*_, **__):
     return None
 
@@ -126,15 +145,41 @@ def stand_in_gpu():
         "mem_get_info": (8 << 30, 8 << 30),
         "memory_reserved": 0,
         "memory_allocated": 0,
-        "is_current_stream_capturing": False,
+        "current_stream": _Stream(),
         "get_rng_state": None,
         **dict.fromkeys(["set_rng_state", "manual_seed", "set_device", "synchronize"]),
+        "empty_cache": None,
     }
+    stand_in, empty = StandIn(), torch.empty
+    parts = {
+        "device": nullcontext,
+        "stream": nullcontext,
+        "Event": _Event,
+        "Stream": _Stream,
+        "CUDAGraph": Graph,
+        "graph": Graph.record,
+        "is_current_stream_capturing": lambda: Graph.recording is not None,
+        "get_sync_debug_mode": lambda: stand_in.sync_debug_mode,
+        "set_sync_debug_mode": lambda mode: setattr(stand_in, "sync_debug_mode", mode),
+    }
+
+    def grouped(*args, real=torch._C._group_tensors_by_device_and_dtype):
+        """torch's own asks the tensors in C++, where they are on the CPU."""
+        groups = real(*args).items()
+        return {(group[0][0][0].device, dtype): group for (_, dtype), group in groups}
+
+    def unpinned(*args, pin_memory=False, **options):
+        return empty(*args, **options)
+
     with ExitStack() as stack:
         for name, answer in answers.items():
             stack.enter_context(mock.patch.object(torch.cuda, name, lambda *_, a=answer, **__: a))
-        stack.enter_context(mock.patch.multiple(torch.cuda, device=nullcontext, Event=_Event))
+        stack.enter_context(mock.patch.multiple(torch.cuda, **parts))
         stack.enter_context(mock.patch.object(torch.accelerator, "current_accelerator", _none))
         # Other threads are outside the mode.
         stack.enter_context(mock.patch.object(Tensor, "pin_memory", lambda tensor: tensor))
-        yield stack.enter_context(StandIn())
+        stack.enter_context(mock.patch.object(torch, "empty", unpinned))
+        stack.enter_context(
+            mock.patch.object(torch._C, "_group_tensors_by_device_and_dtype", grouped)
+        )
+        yield stack.enter_context(stand_in)

@@ -13,8 +13,10 @@ from twinlens.core.settings.methods import DEFAULT_SETTINGS, MethodName
 from twinlens.core.settings.training import Optimisation, TrainingFlags
 from twinlens.core.settings.views import View
 from twinlens.core.system.hardware import Hardware
+from twinlens.data.cache.stores import sizes_of
 from twinlens.methods.registry import build_method
 from twinlens.training.batches import PixelBatches
+from twinlens.training.feeding import Packet
 from twinlens.training.loop import train
 from twinlens.training.schedules import Plan
 
@@ -72,6 +74,16 @@ class ArrayPixels:
     def images(self, rows):
         return list(self.array[rows])
 
+    def sizes(self):
+        return sizes_of(self.images(slice(None)))
+
+
+class Panoramas(ArrayPixels):
+    def images(self, rows):
+        shapes = [(1, 1), (1, 3), (3, 1), (1, 1), (1, 1)]
+        rows = np.arange(len(self))[rows]
+        return [np.tile(self.array[row], (*shapes[row % 5], 1)) for row in rows]
+
 
 def tiny_method(name, *, norm=True, dropout=0.0, **changes):
     settings = DEFAULT_SETTINGS[name]
@@ -88,6 +100,11 @@ def tiny_method(name, *, norm=True, dropout=0.0, **changes):
 def tiny_source(method, batch=BATCH, pixels=None):
     pixels = pixels or ArrayPixels()
     return PixelBatches(pixels, method.views, batch_size=batch, seed=0, device=CPU.device)
+
+
+def batch_from(source, step, rows, **more):
+    packet = Packet(source.arrays(step, rows) | more, source.device)
+    return source.batch(packet.opened(packet.sent(source.device)), step)
 
 
 def tiny_plan(name="simsiam", steps=4, batch=BATCH, **changes):

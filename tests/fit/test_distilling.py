@@ -38,8 +38,8 @@ def taught(colours, tmp_path_factory):
     made.flags |= {"steps": 50, "batch_size": 16, "size": 16}
     made.before, made.seen, chosen = contents(made.run), set(), CachedBatches.batch
 
-    def spy(source, step, rows):
-        made.seen.update((batch := chosen(source, step, rows)).indices.tolist())
+    def spy(source, inputs, step):
+        made.seen.update((batch := chosen(source, inputs, step)).indices.tolist())
         return batch
 
     with mock.patch.object(CachedBatches, "batch", spy):

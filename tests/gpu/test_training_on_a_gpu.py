@@ -8,6 +8,8 @@ from tiny_training import (
     METHODS,
     VIEW,
     ArrayPixels,
+    Panoramas,
+    batch_from,
     logged,
     relative_error,
     run,
@@ -16,10 +18,12 @@ from tiny_training import (
 )
 
 from twinlens.core.system.hardware import choose_hardware
+from twinlens.data.augment import canvas
 from twinlens.data.augment.sampling import Randomness, batch_indices, draw
 from twinlens.data.augment.views import render
 from twinlens.data.cache.stores import padded, sizes_of
 from twinlens.methods.simsiam import SimSiam
+from twinlens.training import batches
 from twinlens.training.batches import PixelBatches
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a real CUDA device")
@@ -79,20 +83,18 @@ def test_recomputed_blocks_give_the_same(compiled, gpu, tmp_path):
     assert relative_error(found, expected) < 5e-3
 
 
-class Panoramas(ArrayPixels):
-    def images(self, rows):
-        shapes = [(1, 1), (1, 3), (3, 1), (1, 1), (1, 1)]
-        rows = np.arange(len(self))[rows]
-        return [np.tile(self.array[row], (*shapes[row % 5], 1)) for row in rows]
-
-
-@pytest.mark.parametrize("pixels", [ArrayPixels(), Panoramas()], ids=["held", "read ahead"])
-def test_batches_are_the_views_of_one_padded_array(pixels, gpu):
+@pytest.mark.parametrize("pixels", [ArrayPixels(), Panoramas()], ids=["one size", "mixed"])
+@pytest.mark.parametrize("laid", ["in piles", "on a canvas", "on the card"])
+def test_batches_are_the_views_of_one_padded_array(pixels, laid, gpu, monkeypatch):
+    monkeypatch.setattr(batches, "_HELD_SHARE", 0.05 * (laid == "on the card"))
+    monkeypatch.setattr(canvas, "_MOST_PIXELS", 5 * 12 * 36)  # so that there are several piles
     views = [VIEW, replace(VIEW, count=3, quarter_turns=True, antialias=False)]
     asked = [(0, slice(0, 16)), (1, slice(0, 8)), (1, slice(8, 16)), (1, slice(0, 8))]
     with gpu(), choose_hardware("fp32").in_use() as hardware:
         source = PixelBatches(pixels, views, 16, 0, hardware.device)
-        found = [[view.cpu() for view in source.batch(*each).views] for each in asked]
+        if laid == "on a canvas":
+            source.fix_shapes()
+        found = [[view.cpu() for view in batch_from(source, *each).views] for each in asked]
     for (step, rows), batch in zip(asked, found, strict=True):
         images = pixels.images(batch_indices(0, step, 16, len(pixels))[rows])
         whole, randomness = torch.from_numpy(padded(images)), Randomness(0, step, np.r_[rows])

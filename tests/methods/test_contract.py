@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import math
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load, save
@@ -13,6 +14,7 @@ from tiny_training import (
     METHODS,
     VIEW,
     TinyEncoder,
+    batch_from,
     record_gradients,
     run,
     same_bits,
@@ -25,7 +27,6 @@ from torch import nn
 from twinlens import losses
 from twinlens.core.settings.methods import DEFAULT_SETTINGS, adaptation_settings
 from twinlens.errors import InputError
-from twinlens.methods.base import Batch
 from twinlens.methods.registry import build_method
 
 TEACHERS = {
@@ -41,7 +42,9 @@ TEACHERS |= {
 
 
 def batch_for(method, step=0):
-    return tiny_source(method).batch(step, slice(0, BATCH))
+    random = np.random.default_rng(step).integers(0, 2**53, (BATCH, method.random_count))
+    more = {"random": random} if method.random_count else {}
+    return batch_from(tiny_source(method), step, slice(0, BATCH), **more)
 
 
 def loss_at(method, step):
@@ -153,13 +156,12 @@ def test_only_simclr_normalises_both_views_together(name):
 @pytest.mark.parametrize("name", ["moco-v1", "moco-v2"])
 def test_a_moco_key_is_normalised_among_other_images_than_its_query(name):
     method = tiny_method(name)
-    views = [view.clone().requires_grad_() for view in batch_for(method).views]
+    batch = batch_for(method)
+    views = [view.clone().requires_grad_() for view in batch.views]
     nudged = [view.detach().clone() for view in views]
     for view in nudged:
         view[0] = 1 - view[0]
-    plain, changed = (
-        method(Batch(v, [None, None], torch.arange(BATCH), 0)) for v in (views, nudged)
-    )
+    plain, changed = (method(dataclasses.replace(batch, views=v)) for v in (views, nudged))
 
     def companions(output):
         return set((plain[output] != changed[output]).any(dim=1).nonzero().flatten().tolist())
@@ -188,13 +190,15 @@ def test_a_repeated_image_moves_its_row_of_the_bank_once():
     assert (method.bank != before).any(dim=1).sum() == 2
 
 
-def test_nce_keeps_its_first_normaliser_and_draws_new_noise():
-    method = tiny_method("instdisc")
-    loss_at(method, 0)
-    normaliser, noise = method.normaliser.item(), method.draw_noise(BATCH)
-    loss_at(method, 1)
-    assert method.normaliser.item() == normaliser != 1
-    assert not torch.equal(method.draw_noise(BATCH), noise)
+def test_nce_keeps_its_first_normaliser_and_draws_new_noise(tmp_path):
+    method, seen = tiny_method("instdisc"), []
+    method.register_forward_hook(lambda _method, _batch, outputs: seen.append(outputs["noise"]))
+    normalisers = []
+    note = [lambda *_: normalisers.append(method.normaliser.item())]
+    run(method, tmp_path, tiny_plan(steps=8), observers=note)
+    assert len(set(normalisers)) == 1 and normalisers[0] != 1
+    assert not torch.equal(*seen[:2])
+    assert torch.cat(seen).flatten().bincount(minlength=50).min() > 10  # of 1,280 draws
 
 
 @pytest.mark.parametrize("bank_rows", [6, 400])

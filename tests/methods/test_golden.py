@@ -70,10 +70,10 @@ def method_of(chosen, width, image_count=1, anchor_count=1):
     return build_method(chosen, GivenFeatures(width), views, image_count, seed=0).double()
 
 
-def stepped(method, views, indices=None):
+def stepped(method, views, indices=None, random=None):
     """The loss of one step as the loop takes it, and the outputs for `after_step`."""
     method.before_step(0, 0.99)
-    outputs = method(Batch(views, [None] * len(views), indices, 0))
+    outputs = method(Batch(views, [None] * len(views), indices, 0, random=random))
     return method.loss(outputs), {key: value.detach() for key, value in outputs.items()}
 
 
@@ -228,8 +228,9 @@ def test_golden_instdisc(name, kind):
     golden = Golden(name)
     features, indices, bank = golden["features"], golden["indices"], golden["bank"]
     inputs, temperature = golden.pick("features", "bank"), golden.pick("temperature")
+    noise = golden["noise_indices"] if kind == "nce" else None
     if kind == "nce":
-        sampled = (features, indices, golden["noise_indices"], bank)
+        sampled = (features, indices, noise, bank)
         golden.check("z", losses.nce_normaliser(*sampled, **temperature))
         golden.check_loss(losses.instdisc_nce_loss(*sampled, golden["z"], **temperature), inputs)
     else:
@@ -241,9 +242,8 @@ def test_golden_instdisc(name, kind):
     )
     method = method_of(chosen, width, image_count)
     method.projector = nn.Identity()
-    method.draw_noise = lambda _: golden["noise_indices"]
     method.bank.copy_(bank.detach())
-    loss, outputs = stepped(method, [features], indices)
+    loss, outputs = stepped(method, [features], indices, noise)
     golden.check_loss(loss, inputs)
     method.after_step(outputs, 0.99)
     golden.check("bank_after", method.bank)

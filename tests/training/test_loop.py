@@ -12,6 +12,7 @@ from tiny_training import (
     METHODS,
     VIEW,
     TinyEncoder,
+    batch_from,
     logged,
     record_gradients,
     relative_error,
@@ -21,7 +22,6 @@ from tiny_training import (
     tiny_plan,
     tiny_source,
 )
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from twinlens.core.settings.methods import SimCLRSettings
 from twinlens.encoders.building import build_encoder, spec_of_architecture
@@ -32,7 +32,6 @@ from twinlens.methods.registry import build_method
 from twinlens.model.loading import load
 from twinlens.training import acceleration
 from twinlens.training.acceleration import accelerated
-from twinlens.training.gradients import Gradients, cut_batch
 from twinlens.training.metrics import CollapseWatch, Spread, measure_spread
 from twinlens.training.optimisers import Optimiser
 
@@ -51,7 +50,7 @@ def test_the_loop_equals_a_plain_pytorch_one(tmp_path):
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, 4)
     losses = []
     for step in range(4):
-        loss = plain.loss(plain(tiny_source(plain).batch(step, slice(None))))
+        loss = plain.loss(plain(batch_from(tiny_source(plain), step, slice(None))))
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
@@ -129,7 +128,7 @@ def test_a_compiled_block_is_recomputed_alike_by_another_thread(monkeypatch):
         method = tiny_method("simsiam")
         method.encoder.blocks = method.encoder.blocks[:1]
         images = [torch.ones(2, 3, side, 4).cumsum(2).sin() for side in range(3, 8)]
-        with accelerated(method, CPU, recompute=compiled, compiled=compiled):
+        with accelerated(method, tiny_source(method), recompute=compiled, compiled=compiled):
             loss = sum(method.encoder(each).square().sum() for each in images)
             with ThreadPoolExecutor(1) as thread:
                 thread.submit(loss.backward).result()
@@ -176,43 +175,12 @@ def test_loss_scaling_skips_an_overflowing_step_and_remembers(name):
     for factor, moves in ((math.inf, False), (1.0, True)):
         before = weight.detach().clone()
         optimiser.scaler.scale(weight.sum() * factor).backward()
-        optimiser.step(plan.rates(1))
+        optimiser.set_rates(plan.rates(1))
+        optimiser.step()
         assert weight.isfinite().all() and torch.equal(weight, before) != moves
     restored = Optimiser(method, plan.optimisation, half)
     restored.load_state_dict(optimiser.state_dict())
     assert restored.scaler.get_scale() == 2**15
-
-
-class ReadBacks(TorchDispatchMode):
-    """Notes the operations that would make the host wait for a GPU."""
-
-    def __init__(self):
-        super().__init__()
-        self.found = []
-
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        if {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(func.tags):
-            masks = func is not torch.ops.aten.index.Tensor or any(
-                each is not None and each.dtype == torch.bool for each in args[1]
-            )
-            self.found += [func] if masks else []
-        return func(*args, **(kwargs or {}))
-
-
-@pytest.mark.parametrize("name", METHODS)
-def test_a_step_reads_nothing_back(name):
-    method, plan = tiny_method(name), tiny_plan(name)
-    optimiser = Optimiser(method, plan.optimisation, CPU)
-    source, pieces = tiny_source(method), cut_batch(16, None)
-    gradients = Gradients(method, source, pieces, CPU, 0, optimiser.scaler.scale)
-    for step in range(2):  # the first may set things up
-        with ReadBacks() as reads:
-            method.before_step(step, 0.99)
-            outputs = gradients(step)[1]
-            optimiser.step(plan.rates(step))
-            with torch.no_grad():
-                method.after_step(outputs, 0.99)
-    assert reads.found == []
 
 
 def test_the_time_spent_waiting_for_data_is_a_share(tmp_path):
@@ -338,7 +306,12 @@ def test_shuffling_mixes_the_batch_and_returns_each_row_to_its_place():
         return torch.cat([view, keep, torch.arange(16.0)[:, None]], dim=1)
 
     rows = torch.arange(16.0)[:, None]
-    found = shuffled(with_position, rows, -rows, seed=1)
+    found = shuffled(
+        with_position,
+        rows,
+        -rows,
+        torch.randperm(16, generator=torch.Generator().manual_seed(1))[:, None],
+    )
     assert torch.equal(found[:, :2], torch.cat([rows, -rows], dim=1))
     assert sorted(found[:, 2]) == sorted(rows[:, 0]) and (found[:, 2] != rows[:, 0]).sum() > 12
 

@@ -1,5 +1,7 @@
+import copy
 import math
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,25 +12,29 @@ from torch import nn
 
 from twinlens.core.settings.training import Optimisation, TrainingFlags
 from twinlens.errors import InputError
-from twinlens.training.optimisers import Larc, Optimiser
+from twinlens.training.optimisers import Larc, Lars, Optimiser
 from twinlens.training.schedules import Plan, Rates
 
 GOLDEN = Path(__file__).parents[1] / "golden"
+
+
+def take_step(optimiser, rates):
+    optimiser.set_rates(rates)
+    optimiser.step()
 
 
 def test_golden_lars():
     golden = np.load(GOLDEN / "lars.npz", allow_pickle=False)
     names = [key.removesuffix("_init") for key in golden if key.endswith("_init")]
     weights = nn.ParameterDict({name: torch.tensor(golden[f"{name}_init"]) for name in names})
-    settings = Optimisation(
-        optimiser="lars", momentum=float(golden["momentum"]), trust=float(golden["trust"])
-    )
+    given = {name: float(golden[name]) for name in ("momentum", "trust", "weight_decay")}
+    settings = Optimisation(optimiser="lars", **given)
     optimiser = Optimiser(weights, settings, CPU)
     assert names
     for step, lr in enumerate(golden["lr"]):
         for name in names:
             weights[name].grad = torch.tensor(golden[f"{name}_grads"][step])
-        optimiser.step(Rates(float(lr), float(golden["weight_decay"]), 1))
+        take_step(optimiser, Rates(float(lr), float(golden["weight_decay"]), 1))
         for name in names:
             expected = golden[f"{name}_after"][step]
             np.testing.assert_allclose(weights[name].detach(), expected, rtol=1e-7, atol=1e-9)
@@ -95,7 +101,7 @@ def test_simclrs_lars_keeps_the_rate_inside_the_momentum():
     optimiser = Optimiser(weights, Optimisation(optimiser="lars-simclr"), CPU)
     for lr in (1.0, 0.1):
         weights["bias"].grad = torch.ones(1)
-        optimiser.step(Rates(lr, 0, 1))
+        take_step(optimiser, Rates(lr, 0, 1))
     assert weights["bias"].item() == pytest.approx(-(1 + 0.9 + 0.1))
 
 
@@ -106,7 +112,8 @@ def moves(name, gradient, rates, **settings):
     for weight in weights.values():
         weight.data.fill_(1)
         weight.grad = torch.full_like(weight, gradient)
-    Optimiser(method, Optimisation(optimiser="sgd", **settings), CPU).step(rates)
+    chosen = Optimisation(optimiser="sgd", weight_decay=rates.weight_decay, **settings)
+    take_step(Optimiser(method, chosen, CPU), rates)
     return {key: 1 - weight.detach() for key, weight in weights.items()}
 
 
@@ -123,6 +130,25 @@ def test_weight_decay_spares_what_it_is_told_to(vectors):
     for key, move in moves("msn", 0, Rates(1, 0.25, 1), **settings).items():
         decays = key != "prototypes" and (vectors or move.ndim > 1)
         assert (move == (0.25 if decays else 0)).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "reference"),
+    [("adamw", torch.optim.AdamW), ("sgd", partial(torch.optim.SGD, momentum=0.9)), ("lars", Lars)],
+)
+def test_a_scheduled_decay_equals_setting_the_number_at_each_step(name, reference):
+    torch.manual_seed(0)
+    ours = nn.Linear(5, 4, bias=False)
+    theirs = copy.deepcopy(ours)
+    plan = Plan(Optimisation(optimiser=name, lr=0.5, final_weight_decay=0.8), 5, 2, 2)
+    optimiser, expected = Optimiser(ours, plan.optimisation, CPU), reference([theirs.weight], 1.0)
+    for step in range(plan.steps):
+        ours.weight.grad = torch.randn(4, 5)
+        theirs.weight.grad, rates = ours.weight.grad.clone(), plan.rates(step)
+        take_step(optimiser, rates)
+        expected.param_groups[0].update(lr=rates.lr, weight_decay=rates.weight_decay)
+        expected.step()
+    torch.testing.assert_close(ours.weight, theirs.weight)
 
 
 def test_clipping_leaves_out_the_prototypes():

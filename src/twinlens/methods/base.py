@@ -33,6 +33,15 @@ class Batch:
     """Counted from 0."""
     targets: Tensor | None = None
     """A class number or a row of values for each image, where the training has labels."""
+    random: Tensor | None = None
+    """(B, `random_count`) integers under 2**53, which follow from the seed and the step."""
+
+
+class Momentum(float):
+    """A teacher's momentum. A recorded step would keep the number, so 1 minus it is also `share`,
+    a tensor that the loop refills."""
+
+    share: Tensor
 
 
 class Method(nn.Module):
@@ -49,6 +58,8 @@ class Method(nn.Module):
     supervised = False
     """Whether the loss is a mean of one term for each image and its target. Micro-batches then
     simply add up, and nothing can collapse."""
+    random_count = 0
+    """How many random integers `batch.random` has for each image."""
 
     def __init__(self, encoder: nn.Module, views: Sequence[View]) -> None:
         super().__init__()
@@ -112,7 +123,8 @@ def update_teacher(teacher: nn.Module, student: nn.Module, ema: float) -> None:
     """teacher ← ema·teacher + (1 − ema)·student. The teacher keeps its own buffers."""
     targets: list[Tensor] = list(teacher.parameters())
     if targets:
-        torch._foreach_lerp_(targets, list(student.parameters()), 1 - ema)
+        share: Any = [ema.share] * len(targets) if isinstance(ema, Momentum) else 1 - ema
+        torch._foreach_lerp_(targets, list(student.parameters()), share)
 
 
 def hidden_width(encoder: nn.Module, settings: MethodSettings) -> int:

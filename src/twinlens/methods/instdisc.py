@@ -13,7 +13,6 @@ from torch.nn.functional import cross_entropy, normalize
 
 from twinlens.core.settings.methods import InstDiscSettings
 from twinlens.core.settings.views import View
-from twinlens.data.augment.sampling import step_generator
 from twinlens.methods.base import (
     Batch,
     Method,
@@ -36,44 +35,31 @@ class InstDisc(Method):
         views: Sequence[View],
         settings: InstDiscSettings,
         image_count: int,
-        seed: int,
     ) -> None:
         super().__init__(encoder, views)
         self.settings = settings
-        self.seed = seed
-        self.step = 0
+        self.random_count = settings.noise_samples if settings.loss == "nce" else 0
         d = settings.output_width
         hidden, width = hidden_layers(encoder, settings, linear_relu)
         self.projector = nn.Sequential(*hidden, nn.Linear(width, d))
         bound = (3 / d) ** 0.5  # rows of about unit length
         self.register_buffer("bank", torch.empty(image_count, d).uniform_(-bound, bound))
-        self.register_buffer("normaliser", torch.ones(()))  # NCE's Z, set by the first batch
-
-    def before_step(self, step: int, ema: float) -> None:
-        self.step = step
+        self.register_buffer("normaliser", torch.ones(()))  # NCE's Z: 1 until the first batch
 
     def forward(self, batch: Batch) -> Outputs:
         features = self.projector(self.encoder(batch.views[0], batch.keep[0]))
-        return {"features": features, "indices": batch.indices.to(features.device)}
+        noise = {} if batch.random is None else {"noise": batch.random % len(self.bank)}
+        return {"features": features, "indices": batch.indices, **noise}
 
     def loss(self, outputs: Outputs) -> Tensor:
         features, indices = outputs["features"], outputs["indices"]
-        temperature = self.settings.temperature
+        temperature, count = self.settings.temperature, len(self.bank)
         if self.settings.loss == "softmax":
             return instdisc_loss(features, indices, self.bank, temperature=temperature)
-        noise = self.draw_noise(len(features))
-        if self.step == 0:
-            self.normaliser.copy_(
-                nce_normaliser(features, indices, noise, self.bank, temperature=temperature)
-            )
-        return instdisc_nce_loss(
-            features, indices, noise, self.bank, self.normaliser, temperature=temperature
-        )
-
-    def draw_noise(self, batch_size: int) -> Tensor:
-        shape = (batch_size, self.settings.noise_samples)
-        generator = step_generator(self.seed, self.step)
-        return torch.randint(len(self.bank), shape, generator=generator).to(self.bank.device)
+        scores = _scores(features, indices, outputs["noise"], self.bank, temperature)
+        estimate = count * scores.detach().mean()
+        self.normaliser.copy_(torch.where(self.normaliser == 1, estimate, self.normaliser))
+        return _nce(scores / self.normaliser, count)
 
     def after_step(self, outputs: Outputs, ema: float) -> None:
         """A running mean, as in the authors' code. The paper has a proximal term instead."""
@@ -111,8 +97,12 @@ def instdisc_nce_loss(
     `noise_indices` is (B, n): uniformly drawn rows of the bank. `normaliser` is the softmax's
     denominator Z, which `nce_normaliser` estimates once, on the first batch.
     """
-    probabilities = _scores(features, indices, noise_indices, bank, temperature) / normaliser
-    noise_odds = noise_indices.shape[1] / len(bank)
+    scores = _scores(features, indices, noise_indices, bank, temperature)
+    return _nce(scores / normaliser, len(bank))
+
+
+def _nce(probabilities: Tensor, image_count: int) -> Tensor:
+    noise_odds = (probabilities.shape[1] - 1) / image_count
     denominators = probabilities + noise_odds + _EPSILON
     own_row = torch.log(probabilities[:, 0] / denominators[:, 0])
     noise_rows = torch.log(noise_odds / denominators[:, 1:]).sum(dim=1)

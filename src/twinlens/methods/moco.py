@@ -18,7 +18,6 @@ from torch.nn.functional import cross_entropy, normalize
 from twinlens.core.settings.methods import MoCoV1Settings
 from twinlens.core.settings.views import View
 from twinlens.core.system import console, distributed
-from twinlens.core.system.hardware import to_device
 from twinlens.encoders.batch_norm import BatchNormBy, batch_norms
 from twinlens.methods.base import (
     Batch,
@@ -37,6 +36,7 @@ LEAST_GROUP = 2  # images
 
 class MoCo(Method):
     synchronised_batch_norm = False
+    random_count = 1  # the image's place in the shuffle
     queue: Tensor
     queue_position: Tensor
 
@@ -71,7 +71,7 @@ class MoCo(Method):
         queries = self.projector(self.encoder(batch.views[0], batch.keep[0]))
         encode: Encode = self.key_encoder
         if self.groups > 1:
-            encode = partial(shuffled, encode, seed=batch.step)
+            encode = partial(shuffled, encode, random=batch.random)
         with torch.no_grad():
             keys = self.key_projector(encode(batch.views[1], batch.keep[1]))
         return {"queries": queries, "keys": keys}
@@ -115,13 +115,13 @@ def normalise_in_groups(network: nn.Module, groups: int) -> None:
         layer.forward = partial(_grouped_forward, layer, groups)  # type: ignore[method-assign]
 
 
-def shuffled(encode: Encode, view: Tensor, keep: Tensor | None, seed: int) -> Tensor:
-    """`encode(view, keep)` without gradients, while the whole batch is in a random order."""
+def shuffled(encode: Encode, view: Tensor, keep: Tensor | None, random: Any) -> Tensor:
+    """`encode(view, keep)` without gradients, while the whole batch is sorted by `random`."""
     lengths = distributed.gather_objects(len(view))
     start = sum(lengths[: distributed.rank()])
     own = slice(start, start + len(view))
-    order = torch.randperm(sum(lengths), generator=torch.Generator().manual_seed(seed)).numpy()
-    taken, returned = (to_device(rows[own], view.device) for rows in (order, order.argsort()))
+    order = distributed.gather_rows(random[:, 0], lengths).argsort()
+    taken, returned = order[own], order.argsort()[own]
     with torch.no_grad():
         view = distributed.gather_rows(view, lengths)[taken]
         keep = None if keep is None else distributed.gather_rows(keep, lengths)[taken]

@@ -42,7 +42,7 @@ def build_method(
             case known.SimSiamSettings():
                 return SimSiam(encoder, views, settings)
             case known.InstDiscSettings():
-                return InstDisc(encoder, views, settings, image_count, seed)
+                return InstDisc(encoder, views, settings, image_count)
             case known.MoCoV1Settings():  # and v2
                 return MoCo(encoder, views, settings)
             case known.MoCoV3Settings():

@@ -11,14 +11,14 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from twinlens.core.system import distributed, failures, heap
+from twinlens.core.system import distributed, failures
 from twinlens.core.system.hardware import Hardware
 from twinlens.encoders.batch_norm import batch_norms, replaced_forward, unchanged_averages
-from twinlens.encoders.blocks import choose_attention
 from twinlens.errors import InputError
 from twinlens.methods.base import Method
 from twinlens.training.batches import BatchSource
 from twinlens.training.gradients import forked_generators
+from twinlens.training.step import Step
 
 _PROBES = (2, 4)
 _WORTH_PROBING = 32  # images in one process's pass
@@ -29,16 +29,15 @@ _COPIES_OF_WEIGHTS = 3  # gradients and two moments
 
 @contextmanager
 def accelerated(
-    method: Method, hardware: Hardware, *, recompute: bool, compiled: bool
+    method: Method, source: BatchSource, *, recompute: bool, compiled: bool
 ) -> Iterator[None]:
     """Each repeated block may be compiled, or recomputed in the backward pass, or both.
 
     Blocks of one kind share their compiled code, which is far quicker to make than the whole
-    network's. What cannot be compiled runs as it is.
+    network's. Views of fixed shapes are compiled too. What cannot be, runs as it is.
     """
-    _held = heap.hold_top()
-    choose_attention(method, hardware.device, hardware.dtype)
-    blocks = list(dict.fromkeys(_blocks(method))) if recompute or compiled else []
+    networks = [method, *source.networks] if recompute or compiled else []
+    blocks = list(dict.fromkeys(block for each in networks for block in _blocks(each)))
     forwards: dict[type, Callable[..., Any]] = {type(each): type(each).forward for each in blocks}
     if compiled:
         forwards = {kind: _compiled(each) for kind, each in forwards.items()}
@@ -50,8 +49,14 @@ def accelerated(
         again: Any = {"context_fn": lambda: (nullcontext(), unchanged_averages(block))}
         return checkpoint(call, *inputs, use_reentrant=False, **again if batch_norms(block) else {})
 
-    with replaced_forward(blocks, forward):
-        yield
+    plain = source.render
+    if compiled and source.has_fixed_shapes:
+        source.render = _compiled(plain)
+    try:
+        with replaced_forward(blocks, forward):
+            yield
+    finally:
+        source.render = plain
 
 
 def _compiled(forward: Callable[..., Any]) -> Callable[..., Any]:
@@ -105,9 +110,7 @@ def _blocks(network: nn.Module) -> Iterator[nn.Module]:
 
 
 @contextmanager
-def explained_memory(
-    method: Method, source: BatchSource, hardware: Hardware, at_once: int
-) -> Iterator[None]:
+def explained_memory(step: Step, hardware: Hardware, at_once: int) -> Iterator[None]:
     """Turn running out of memory into advice. `at_once` counts a pass's images in all processes.
 
     On a CPU the system would kill the process instead of refusing memory, so a pass that cannot
@@ -117,9 +120,9 @@ def explained_memory(
     fitting = own // 2
     try:
         if own >= _WORTH_PROBING:
-            weights = sum(each.nbytes for each in method.parameters() if each.requires_grad)
+            weights = sum(each.nbytes for each in step.method.parameters() if each.requires_grad)
             free = free_bytes(hardware.device) - _COPIES_OF_WEIGHTS * weights
-            room = free / _activation_bytes_per_image(method, source, hardware)
+            room = free / _activation_bytes_per_image(step, hardware)
             fitting = min(fitting, int(room * _USABLE_SHARE))
             if hardware.device.type == "cpu" and own > room:
                 raise _too_large(at_once, fitting, hardware)
@@ -143,7 +146,7 @@ def free_bytes(device: torch.device) -> int:
     return free // distributed.local_count()
 
 
-def _activation_bytes_per_image(method: Method, source: BatchSource, hardware: Hardware) -> float:
+def _activation_bytes_per_image(step: Step, hardware: Hardware) -> float:
     """From two tiny passes, whose difference leaves out what does not grow with the batch."""
 
     def kept_for_backward(images: int) -> int:
@@ -152,10 +155,10 @@ def _activation_bytes_per_image(method: Method, source: BatchSource, hardware: H
         def note(tensor: Tensor) -> None:
             storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
 
-        batch = source.batch(0, slice(0, images))
+        batch = step.batch(step.packed(0, slice(0, images)), 0)
         hooks = torch.autograd.graph.saved_tensors_hooks(note, lambda _: torch.empty(0))
-        with hooks, unchanged_averages(method), hardware.autocast():
-            method(batch)
+        with hooks, unchanged_averages(step.method), hardware.autocast():
+            step.method(batch)
         return sum(storage.nbytes() for storage in storages.values())
 
     few, more = _PROBES

@@ -1,151 +1,119 @@
-"""Where the loop's batches come from, and how a GPU is kept fed with them."""
+"""Where the loop's batches come from: what the host reads and draws, and what the device makes."""
 
-import time
-from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
+from functools import cached_property
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from twinlens.core.settings.views import View
-from twinlens.core.system.hardware import Hardware, ready_for, to_device
-from twinlens.data.augment.sampling import Randomness, batch_indices, draw_each
-from twinlens.data.augment.views import Pile, make_keep, make_views, of_like_shape, render_piles
+from twinlens.core.system.hardware import Hardware
+from twinlens.data.augment.canvas import Canvas, of_like_shape
+from twinlens.data.augment.sampling import (
+    Randomness,
+    as_drawn,
+    batch_indices,
+    draw,
+    draw_each,
+    kept_patches,
+)
+from twinlens.data.augment.views import Pile, render_piles, tabled
+from twinlens.data.cache.resident import Stored, fits_on, resident
 from twinlens.data.cache.stores import WholeCache, padded, sizes_of
-from twinlens.encoders.encoder import Trunk
+from twinlens.encoders.encoder import Encoder
 from twinlens.encoders.frozen import run_frozen
 from twinlens.methods.base import Batch
+from twinlens.training.feeding import Arrays, DataClock, Inputs
 
-Stored = TypeVar("Stored")
-
-_STEPS_AHEAD = 3
-_MOST_HELD_BYTES, _MOST_HELD_SHARE = 2 << 30, 0.05  # of a GPU's memory
-_HELD_AT_ONCE = 1024
+_HELD_SHARE = 0.05  # of a GPU's free memory. The rest is for a whole network's activations
 
 
-class ReadAhead(Generic[Stored]):
-    """`read(step, rows)`, which on a GPU threads have already done for the next steps.
+class BatchSource:
+    """`batch` sees only tensors, and waits for none of them, so that it can be recorded."""
 
-    A CPU has no idle core to do it with.
-    """
-
-    def __init__(self, read: Callable[[int, slice], Stored], device: torch.device) -> None:
-        self._read, self._device = read, device
-        # A new thread starts on GPU 0, where pinning memory would open a second context.
-        settle = torch.cuda.set_device if device.type == "cuda" else lambda _: None
-        self._threads = ThreadPoolExecutor(_STEPS_AHEAD, "twinlens-read", settle, (device,))
-        self._asked: dict[tuple[int, int, int], Future[Stored]] = {}
-
-    def __call__(self, step: int, rows: slice) -> Stored:
-        if self._device.type == "cpu":
-            return self._read(step, rows)
-        self._asked = {key: each for key, each in self._asked.items() if key[0] >= step}
-        for later in range(step, step + _STEPS_AHEAD + 1):
-            if (key := (later, rows.start, rows.stop)) not in self._asked:
-                self._asked[key] = self._threads.submit(self._read, later, rows)
-        return self._asked[step, rows.start, rows.stop].result()
-
-
-class DataClock:
-    """Adds up the device's time within `with` blocks: idle, or at work on what they ask for.
-
-    The host runs ahead of a GPU, so its own clock would count time in which the GPU still trains.
-    """
+    has_fixed_shapes = True
 
     def __init__(self, device: torch.device) -> None:
-        self._on_gpu, self._seconds, self._started = device.type == "cuda", 0.0, 0.0
-        self._marks: deque[torch.cuda.Event] = deque()
+        self.waiting = DataClock(device)
+        self.render: Callable[..., Tensor] = render_piles  # which a run may compile
+        self.networks: list[nn.Module] = []  # that `batch` runs
 
-    def __enter__(self) -> None:
-        self._started = time.perf_counter()
-        self._mark()
+    def arrays(self, step: int, rows: slice) -> dict[str, np.ndarray]:
+        """For some rows of the step's whole batch, always the same. Any thread may ask."""
+        raise NotImplementedError
 
-    def __exit__(self, *_: object) -> None:
-        self._mark()
-        if not self._on_gpu:
-            self._seconds += time.perf_counter() - self._started
+    def batch(self, inputs: Inputs, step: int) -> Batch:
+        """From those arrays, on the device."""
+        raise NotImplementedError
 
-    @property
-    def seconds(self) -> float:
-        """Of the blocks that the device has got through. Asking does not wait for it."""
-        while len(self._marks) >= 2 and self._marks[1].query():
-            self._seconds += self._marks.popleft().elapsed_time(self._marks.popleft()) / 1000
-        return self._seconds
-
-    def _mark(self) -> None:
-        if self._on_gpu:
-            self._marks.append(torch.cuda.Event(enable_timing=True))
-            self._marks[-1].record()
+    def fix_shapes(self) -> None:
+        """From now on, give every step's arrays the same shapes."""
 
 
-class BatchSource(Protocol):
-    waiting: DataClock
+@dataclass(frozen=True)
+class StoredTokens:
+    """The frozen blocks' output, which serves for a view that changes nothing."""
 
-    def batch(self, step: int, rows: slice) -> Batch:
-        """Some rows of the step's whole batch. Asked again within a step, it gives the same."""
+    tokens: Stored
+    rows: Callable[[np.ndarray, Randomness], np.ndarray]  # which to take, for these images
 
 
 @dataclass
-class CachedBatches:
+class CachedBatches(BatchSource):
     """Views of square images of one size, which have been through the frozen blocks, if any."""
 
-    pixels: Callable[[np.ndarray], np.ndarray]  # by index
+    pixels: Stored
     order: Callable[[int], np.ndarray]  # the indices of a step's whole batch
     views: Sequence[View]
     hardware: Hardware
     seed: int
-    trunk: Trunk | None = None
+    frozen: Encoder | None = None
+    trained_blocks: int = 0  # the last of `frozen`, which are left out
     targets: np.ndarray | None = None  # by index
-    patch_size: int | None = None
     streams: Sequence[int] = (0,)  # of each view's random numbers
-    plain_tokens: Callable[[np.ndarray, Randomness], np.ndarray] | None = None
-    """The trunk's output for a view that changes nothing, where that is stored."""
+    plain: StoredTokens | None = None
 
     def __post_init__(self) -> None:
-        device = self.hardware.device
-        self.waiting, self._ahead = DataClock(device), ReadAhead(self._read, device)
+        super().__init__(self.hardware.device)
+        frozen, pixels = self.frozen, self.pixels
+        self.networks = [] if frozen is None else [frozen]
+        self._trunk = None if frozen is None else frozen.split(self.trained_blocks)[0]
+        self._patch_size = None if frozen is None else frozen.patch_size
+        sample = pixels if isinstance(pixels, Tensor) else pixels(np.zeros(1, np.int64))
+        self._size = tuple(sample.shape[1:3])
 
-    def batch(self, step: int, rows: slice) -> Batch:
-        (indices, draws), device = self._drawn(step, rows), self.hardware.device
-        with self.waiting:
-            stored, plain = self._ahead(step, rows)
-            pixels, views = to_device(stored, device), []
-            targets = None if self.targets is None else to_device(self.targets[indices], device)
-        for number, (view, own) in enumerate(zip(self.views, draws, strict=True)):
+    def arrays(self, step: int, rows: slice) -> dict[str, np.ndarray]:
+        whole = self.order(step)
+        indices, places = whole[rows], np.arange(len(whole))[rows]
+        found = _of_images(indices, self.targets) | {"pixels": _asked(self.pixels, indices)}
+        for number, (view, stream) in enumerate(zip(self.views, self.streams, strict=True)):
+            own = Randomness(self.seed, step, places, stream)
+            if self.plain and view == View(view.size):
+                found[f"tokens {number}"] = _asked(self.plain.tokens, self.plain.rows(indices, own))
+            else:
+                table = tabled(view, draw(view, own, np.tile(self._size, (len(indices), 1))))
+                found |= _of_view(number, table, kept_patches(view, self._patch_size, own))
+        return found
+
+    def batch(self, inputs: Inputs, step: int) -> Batch:
+        piles, views = [Pile(None, _answered(self.pixels, inputs["pixels"]))], []
+        for number, view in enumerate(self.views):
+            if self.plain and f"tokens {number}" in inputs:
+                views.append(_answered(self.plain.tokens, inputs[f"tokens {number}"]).float())
+                continue
             with self.waiting:
-                if number in plain:
-                    views.append(to_device(plain[number], device).float())
-                    continue
-                keep = make_keep(view, self.patch_size, own, device)
-                images = make_views(pixels, view, own)
-            trunk = self.trunk
+                images = self.render(piles, view, inputs[f"table {number}"])
+            keep, trunk = inputs.get(f"keep {number}"), self._trunk
             views.append(
                 images if trunk is None else run_frozen(trunk, images, self.hardware, keep)
             )
-        return Batch(views, [None] * len(views), to_device(indices, device), step, targets)
-
-    def _drawn(self, step: int, rows: slice) -> tuple[np.ndarray, list[Randomness]]:
-        whole = self.order(step)
-        places = np.arange(len(whole))[rows]
-        return whole[rows], [Randomness(self.seed, step, places, each) for each in self.streams]
-
-    def _read(self, step: int, rows: slice) -> tuple[Tensor, dict[int, Tensor]]:
-        """The pixels, and the tokens of each plain view by its number."""
-        (indices, draws), device = self._drawn(step, rows), self.hardware.device
-        plain = {
-            number: ready_for(self.plain_tokens(indices, draws[number]), device)
-            for number, view in enumerate(self.views)
-            if self.plain_tokens and view == View(view.size)
-        }
-        return ready_for(self.pixels(indices), device), plain
+        return _batch(views, [None] * len(views), inputs, step)
 
 
 @dataclass
-class PixelBatches:
+class PixelBatches(BatchSource):
     """Views of prepared images that keep their own shapes."""
 
     pixels: WholeCache
@@ -157,54 +125,76 @@ class PixelBatches:
     targets: np.ndarray | None = None
 
     def __post_init__(self) -> None:
-        self.waiting, self._ahead = DataClock(self.device), ReadAhead(self._read, self.device)
-        self._held = _held_on_gpu(self.pixels, self.device)
+        super().__init__(self.device)
+        self.views, self.has_fixed_shapes = as_drawn(self.views), False
+        self._canvas: Canvas | None = None
+        self._laid: Stored = self._lay
+        count = len(self.pixels)
+        if fits_on(self.device, count * self.pixels.images([0])[0].nbytes, _HELD_SHARE):
+            self.fix_shapes()
+            self._laid = resident(self._lay, count, self.device, _HELD_SHARE)
 
-    def batch(self, step: int, rows: slice) -> Batch:
+    def fix_shapes(self) -> None:
+        self._canvas, self.has_fixed_shapes = Canvas.holding(self._sizes), True
+
+    def arrays(self, step: int, rows: slice) -> dict[str, np.ndarray]:
+        indices = batch_indices(self.seed, step, self.batch_size, len(self.pixels))[rows]
+        if self._canvas is None:
+            images = self.pixels.images(indices)
+            sizes, lying = sizes_of(images), None
+            piles = [(at, padded([images[i] for i in at])) for at in of_like_shape(sizes)]
+        else:
+            sizes = self._sizes[indices]
+            lying, places = self._canvas.lying(sizes), self._canvas.piles(len(indices))
+            piles = [(at, _asked(self._laid, indices[at])) for at in places]
+        found = _of_images(indices, self.targets)
+        for number, (positions, pixels) in enumerate(piles):
+            found |= {f"positions {number}": positions, f"pixels {number}": pixels}
+        randomness = Randomness(self.seed, step, np.arange(self.batch_size)[rows])
+        for number, draws in enumerate(draw_each(self.views, randomness, sizes)):
+            view = self.views[number]
+            keep = kept_patches(view, self.patch_size, randomness.fork(number))
+            found |= _of_view(number, tabled(view, draws, lying), keep)
+        return found
+
+    def batch(self, inputs: Inputs, step: int) -> Batch:
+        count = sum(name.startswith("positions") for name in inputs)
+        lying, numbers = bool(self._canvas and self._canvas.lays_down), range(len(self.views))
         with self.waiting:
-            device, indices = self.device, self._indices(step, rows)
-            on_device = to_device(indices, device)
-            if self._held is None:
-                stored, sizes = self._ahead(step, rows)
-                piles = [Pile(at, to_device(pixels, device)) for at, pixels in stored]
-            else:
-                piles = [Pile(np.arange(len(indices)), self._held[on_device])]
-                sizes = np.tile(self._held.shape[1:3], (len(indices), 1))
-            randomness = Randomness(self.seed, step, np.arange(self.batch_size)[rows])
-            drawn = zip(self.views, draw_each(self.views, randomness, sizes), strict=True)
-            views = [render_piles(piles, view, draws) for view, draws in drawn]
-            keep = [
-                make_keep(view, self.patch_size, randomness.fork(number), device)
-                for number, view in enumerate(self.views)
+            piles = [
+                Pile(inputs[f"positions {n}"], _answered(self._laid, inputs[f"pixels {n}"]))
+                for n in range(count)
             ]
-            targets = None if self.targets is None else to_device(self.targets[indices], device)
-        return Batch(views, keep, on_device, step, targets)
+            views = [
+                self.render(piles, self.views[n], inputs[f"table {n}"], lying) for n in numbers
+            ]
+        return _batch(views, [inputs.get(f"keep {n}") for n in numbers], inputs, step)
 
-    def _indices(self, step: int, rows: slice) -> np.ndarray:
-        return batch_indices(self.seed, step, self.batch_size, len(self.pixels))[rows]
+    @cached_property
+    def _sizes(self) -> np.ndarray:
+        return self.pixels.sizes()
 
-    def _read(self, step: int, rows: slice) -> tuple[list[Pile], np.ndarray]:
-        images = self.pixels.images(self._indices(step, rows))
-        piles = [
-            Pile(positions, ready_for(padded([images[at] for at in positions]), self.device))
-            for positions in of_like_shape(images)
-        ]
-        return piles, sizes_of(images)
+    def _lay(self, indices: np.ndarray) -> np.ndarray:
+        assert self._canvas is not None
+        return self._canvas.laid(self.pixels.images(indices))
 
 
-def _held_on_gpu(pixels: WholeCache, device: torch.device) -> Tensor | None:
-    """All the images, if they are small and of one size. A GPU gets through those faster than
-    Python can read them one by one."""
-    if device.type != "cuda":
-        return None
-    (first,) = pixels.images([0])
-    room = min(_MOST_HELD_BYTES, _MOST_HELD_SHARE * torch.cuda.mem_get_info(device)[1])
-    if len(pixels) * first.nbytes > room:
-        return None
-    held = torch.empty(len(pixels), *first.shape, dtype=torch.uint8, device=device)
-    for at in range(0, len(pixels), _HELD_AT_ONCE):
-        images = pixels.images(slice(at, at + _HELD_AT_ONCE))
-        if any(image.shape != first.shape for image in images):
-            return None
-        held[at : at + len(images)] = torch.from_numpy(np.stack(images))
-    return held
+def _asked(stored: Stored, rows: np.ndarray) -> np.ndarray:
+    """What the host sends: the rows, or only their numbers if the device holds them."""
+    return rows if isinstance(stored, Tensor) else stored(rows)
+
+
+def _answered(stored: Stored, sent: Tensor) -> Tensor:
+    return stored.index_select(0, sent) if isinstance(stored, Tensor) else sent
+
+
+def _of_images(indices: np.ndarray, targets: np.ndarray | None) -> dict[str, np.ndarray]:
+    return {"indices": indices} | ({} if targets is None else {"targets": targets[indices]})
+
+
+def _of_view(number: int, table: np.ndarray, keep: np.ndarray | None) -> Arrays:
+    return {f"table {number}": table} | ({} if keep is None else {f"keep {number}": keep})
+
+
+def _batch(views: list[Tensor], keep: list[Tensor | None], inputs: Inputs, step: int) -> Batch:
+    return Batch(views, keep, inputs["indices"], step, inputs.get("targets"), inputs.get("random"))

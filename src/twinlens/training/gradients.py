@@ -21,11 +21,11 @@ from torch.nn.parallel import DistributedDataParallel
 
 from twinlens.core.system import distributed
 from twinlens.core.system.hardware import Hardware
-from twinlens.data.augment.sampling import derived_seed
 from twinlens.encoders.batch_norm import unchanged_averages
 from twinlens.errors import InputError
-from twinlens.methods.base import Method, Outputs
-from twinlens.training.batches import BatchSource
+from twinlens.methods.base import Batch, Method, Outputs
+
+Batches = Callable[[int], Batch]  # by the piece's number. Asked again, it gives the same
 
 
 @dataclass(frozen=True)
@@ -58,20 +58,16 @@ def cut_batch(batch_size: int, micro_batch: int | None) -> list[Piece]:
 
 
 class Gradients:
-    """Calling it with a step leaves that step's gradients on the method's parameters."""
+    """Calling it leaves a step's gradients on the method's parameters."""
 
     def __init__(
         self,
         method: Method,
-        source: BatchSource,
         pieces: list[Piece],
         hardware: Hardware,
-        seed: int | None,
         scale: Callable[[Tensor], Tensor],
     ) -> None:
-        """Without `seed`, no pass can be repeated, and the generators simply run on."""
-        self._method, self._source, self._pieces = method, source, pieces
-        self._hardware, self._seed, self._scale = hardware, seed, scale
+        self._method, self._pieces, self._hardware, self._scale = method, pieces, hardware, scale
         self._trainable = [weight for weight in method.parameters() if weight.requires_grad]
         self._averaged: Any = _Weights(self._trainable)
         if distributed.count() > 1:
@@ -81,22 +77,22 @@ class Gradients:
                 self._averaged, find_unused_parameters=True, init_sync=False
             )
 
-    def __call__(self, step: int) -> tuple[Tensor, Outputs]:
+    def __call__(self, batches: Batches) -> tuple[Tensor, Outputs]:
         """The loss and the outputs: detached, and for the whole batch in its own order."""
         numbers = range(len(self._pieces))
         if len(numbers) == 1 or self._method.supervised:
-            losses, parts = zip(*(self._add(step, number) for number in numbers), strict=True)
+            losses, parts = zip(*(self._add(batches, number) for number in numbers), strict=True)
             loss, outputs = torch.stack(losses).sum(), _joined(parts)
         else:
-            loss, outputs = self._by_caching(step, numbers)
+            loss, outputs = self._by_caching(batches, numbers)
         return loss.detach(), {name: rows.detach() for name, rows in outputs.items()}
 
-    def _add(self, step: int, number: int) -> tuple[Tensor, Outputs]:
+    def _add(self, batches: Batches, number: int) -> tuple[Tensor, Outputs]:
         sizes = [sum(piece.lengths) for piece in self._pieces]
         outputs: Outputs = {}
 
         def compute_loss() -> Tensor:
-            outputs.update(self._gathered(step, number))
+            outputs.update(self._gathered(batches, number))
             return sizes[number] / sum(sizes) * self._method.loss(outputs)
 
         with self._averaging_last(number):
@@ -104,9 +100,9 @@ class Gradients:
             self._scale(loss).backward()
         return loss, outputs
 
-    def _by_caching(self, step: int, numbers: range) -> tuple[Tensor, Outputs]:
+    def _by_caching(self, batches: Batches, numbers: range) -> tuple[Tensor, Outputs]:
         with torch.no_grad(), unchanged_averages(self._method):
-            outputs = _joined([self._gathered(step, number) for number in numbers])
+            outputs = _joined([self._gathered(batches, number) for number in numbers])
         varied = {name: rows for name, rows in outputs.items() if rows.is_floating_point()}
         for rows in varied.values():
             rows.requires_grad_()
@@ -120,7 +116,7 @@ class Gradients:
 
         def surrogate(number: int) -> Tensor:
             """A sum whose gradient for each output is the cached one."""
-            again, rows = self._forward(step, number), self._pieces[number].own_rows
+            again, rows = self._forward(batches, number), self._pieces[number].own_rows
             terms = [
                 (again[name] * gradient[rows]).sum() * distributed.count()
                 for name, gradient in cached.items()
@@ -135,19 +131,16 @@ class Gradients:
                 self._averaged(partial(surrogate, number)).backward()
         return loss, outputs
 
-    def _forward(self, step: int, number: int) -> Outputs:
-        batch = self._source.batch(step, self._pieces[number].own_rows)
-        if self._seed is not None:  # dropout then draws the same when replayed, and when resumed
-            seed = derived_seed(self._seed, batch.step, number, distributed.rank())
-            seed_torch(seed, self._hardware.device)
+    def _forward(self, batches: Batches, number: int) -> Outputs:
+        batch = batches(number)
         with self._hardware.autocast():
             outputs = self._method(batch)
         _check(outputs, len(batch.indices), self._method)
         halves = (torch.float16, torch.bfloat16)
         return {name: x.float() if x.dtype in halves else x for name, x in outputs.items()}
 
-    def _gathered(self, step: int, number: int) -> Outputs:
-        outputs, lengths = self._forward(step, number), self._pieces[number].lengths
+    def _gathered(self, batches: Batches, number: int) -> Outputs:
+        outputs, lengths = self._forward(batches, number), self._pieces[number].lengths
         return {name: distributed.gather_rows(rows, lengths) for name, rows in outputs.items()}
 
     def _averaging_last(self, number: int) -> AbstractContextManager[None]:

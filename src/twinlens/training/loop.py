@@ -13,15 +13,18 @@ from twinlens.core.settings.training import LoopFlags
 from twinlens.core.system import console, distributed, heap
 from twinlens.core.system.hardware import Hardware
 from twinlens.encoders.batch_norm import synchronised
-from twinlens.methods.base import Method
+from twinlens.encoders.blocks import choose_attention
+from twinlens.methods.base import Method, Outputs
 from twinlens.model.checkpoint import SavedAs, encoder_note
 from twinlens.training.acceleration import accelerated, channels_last, explained_memory
 from twinlens.training.batches import BatchSource
-from twinlens.training.gradients import Gradients, cut_batch, forked_generators
+from twinlens.training.gradients import cut_batch, forked_generators
 from twinlens.training.metrics import MetricsLog, Spread, measure_spread
 from twinlens.training.optimisers import Optimiser
+from twinlens.training.replay import TakeStep, replayed
 from twinlens.training.schedules import Plan, Rates
 from twinlens.training.state import DeferredInterrupts, TrainingResult, TrainingState
+from twinlens.training.step import Step
 
 Observer = Callable[[int, int], Mapping[str, float] | None]
 """(steps done, steps in all) → values for that step's line of metrics, if there are any."""
@@ -75,18 +78,32 @@ def train(
         if state.step >= state.steps:
             return state.result()
 
+        _held = heap.hold_top()
+        choose_attention(method, device, hardware.dtype)
         recompute, compiled = flags.activation_checkpointing, flags.compile == "on"
-        enter(accelerated(method, hardware, recompute=recompute, compiled=compiled))
+        # A pass that is repeated needs its generator set in the middle of the step.
+        is_one_pass = len(pieces) == distributed.count() == 1 and not recompute
+        replays = flags.replay == "auto" and device.type == "cuda" and is_one_pass
+        if replays:
+            source.fix_shapes()
+        accelerate = partial(accelerated, method, source, recompute=recompute)
+        enter(accelerate(compiled=compiled))
         if method.synchronised_batch_norm:
             enter(synchronised(method))
-        enter(explained_memory(method, source, hardware, sum(pieces[-1].lengths)))
-        seed = None if method.supervised and checkpoints is None else flags.seed
-        gradients = Gradients(method, source, pieces, hardware, seed, optimiser.scaler.scale)
+        reseeds = not method.supervised or checkpoints is not None
+        ordinary = Step(method, source, pieces, optimiser, hardware, flags.seed, reseeds)
+        stack.callback(ordinary.ahead.close)
+        enter(explained_memory(ordinary, hardware, sum(pieces[-1].lengths)))
         interrupts = enter(DeferredInterrupts())
         if log is not None and checkpoints is not None and not resumed:
             state.save()  # so that there are good weights to go back to from the first step on
         if state.step:
             console.say(f"Continuing from step {state.step:,} of {state.steps:,}.")
+        take: TakeStep = ordinary
+        if replays:
+            compiling = partial(accelerate, compiled=True) if flags.compile == "auto" else None
+            course = replace(plan, steps=state.steps)
+            take = enter(replayed(ordinary, course, state.step, compiling))
         bar = enter(console.progress("Training", state.steps, state.step))
         # Kept on the device, so that the host need not wait for each loss.
         finite = torch.ones((), dtype=torch.bool, device=device)
@@ -96,12 +113,7 @@ def train(
         while state.step < state.steps:
             started = time.perf_counter()
             rates = replace(plan, steps=state.steps).rates(state.step)
-            with torch.no_grad():
-                method.before_step(state.step, rates.ema)
-            loss, outputs = gradients(state.step)
-            optimiser.step(rates)
-            with torch.no_grad():
-                method.after_step(outputs, rates.ema)
+            loss, outputs, logged = take(state.step, rates)
             finite &= loss.isfinite()
             last_finite_step += finite
             state.step += 1
@@ -130,7 +142,7 @@ def train(
                 for observer in observers:
                     observed |= observer(state.step, state.steps) or {}
                 if observed or state.step == 1 or state.step % flags.log_every == 0 or last:
-                    line = _line(method, loss, spread(), rates, state.step / plan.steps_per_epoch)
+                    line = _line(logged, loss, spread(), rates, state.step / plan.steps_per_epoch)
                     log.write(state.step, line | observed)
                 if save and checkpoints is not None:
                     log.sync()
@@ -145,7 +157,7 @@ def train(
 
 
 def _line(
-    method: Method, loss: torch.Tensor, spread: Spread, rates: Rates, epoch: float
+    logged: Outputs, loss: torch.Tensor, spread: Spread, rates: Rates, epoch: float
 ) -> dict[str, float]:
     """No times are among these, so a resumed run writes the very same file."""
     return {
@@ -154,5 +166,5 @@ def _line(
         "output_std": spread.output_std,
         "effective_rank": spread.effective_rank,
         "lr": rates.lr,
-        **{name: value.item() for name, value in method.logged.items()},
+        **{name: value.item() for name, value in logged.items()},
     }

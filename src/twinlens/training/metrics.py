@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -46,16 +47,17 @@ def measure_spread(outputs: Tensor) -> Spread:
     rows = rows if rows.is_cuda else rows.cpu()  # MPS has no doubles
     unit = functional.normalize(rows.reshape(len(rows), -1).double(), dim=1)
     count, width = unit.shape
-    if not unit.isfinite().all():
-        return Spread(math.nan, math.nan, count, width)
     centred = unit - unit.mean(dim=0)
+    spread = unit.std(dim=0).mean().item()
+    if not math.isfinite(spread):
+        return Spread(math.nan, math.nan, count, width)
     # Both products have the covariance's non-zero eigenvalues. Take the smaller.
     product = centred @ centred.T if count < width else centred.T @ centred
-    variances = torch.linalg.eigvalsh(product).clamp(min=0)
+    variances = torch.linalg.eigvalsh(product).cpu().numpy().clip(min=0)
     if variances.sum() < 1e-20:
         return Spread(0.0, 1.0, count, width)
-    entropy = torch.special.entr(variances / variances.sum()).sum()
-    return Spread(unit.std(dim=0).mean().item(), entropy.exp().item(), count, width)
+    shares = variances[variances > 0] / variances.sum()
+    return Spread(spread, math.exp(-(shares * np.log(shares)).sum()), count, width)
 
 
 @dataclass

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from twinlens.core.settings.training import Optimisation
-from twinlens.core.system.hardware import Hardware
+from twinlens.core.system.hardware import Hardware, is_recording
 from twinlens.errors import InputError, nearest_name_hint
 from twinlens.methods.base import Method
 from twinlens.training.schedules import Rates
@@ -33,22 +33,47 @@ class Optimiser:
             if not _within(name, settings.unclipped_parts)
         ]
         own = method.parameter_rates() if isinstance(method, Method) else {}
+        self._device = hardware.device
         self._inner = _build(self._groups(own), settings, hardware.device)
+        exact = torch.promote_types(next(iter(self._parameters.values())).dtype, torch.float32)
+        self._lr, self._decay = torch.zeros(2, dtype=exact, device=self._device)
         self.scaler = torch.amp.GradScaler(
             hardware.device.type, enabled=hardware.precision == "fp16"
         )
 
-    def step(self, rates: Rates) -> None:
+    def set_rates(self, rates: Rates) -> None:
+        """They go into tensors, where a recorded step finds each step's own."""
+        self._lr.fill_(rates.lr)
+        self._decay.fill_(rates.weight_decay)
+
+    def step(self) -> None:
         """Use up the gradients of a loss that went through `scaler.scale`."""
+        chosen = self._settings
+        self.scaler.unscale_(self._inner)
+        if chosen.clip_norm:
+            nn.utils.clip_grad_norm_(self._clipped, chosen.clip_norm)
         for group in self._inner.param_groups:
-            group["lr"] = group["lr_factor"] * (self._settings.lr if group["level"] else rates.lr)
-            group["weight_decay"] = rates.weight_decay if group["decays"] else 0.0
-        if self._settings.clip_norm:
-            self.scaler.unscale_(self._inner)
-            nn.utils.clip_grad_norm_(self._clipped, self._settings.clip_norm)
+            group["lr"] = group["lr_factor"] * (chosen.lr if group["level"] else self._lr)
+            group["weight_decay"] = chosen.weight_decay if group["decays"] else 0.0
+            group["capturable"] = is_recording(self._device)
+            if group["decays"] and chosen.final_weight_decay is not None:
+                self._decay_by_schedule(group)
         self.scaler.step(self._inner)
         self.scaler.update()
         self._inner.zero_grad()
+
+    @torch.no_grad()
+    def _decay_by_schedule(self, group: dict[str, Any]) -> None:
+        """torch's own optimisers take their decay only as a Python number."""
+        group["weight_decay"] = self._decay if isinstance(self._inner, Lars) else 0.0
+        weights = [weight for weight in group["params"] if weight.grad is not None]
+        if weights and isinstance(self._inner, torch.optim.AdamW):
+            share = group["lr"] * self._decay
+            if self.scaler.is_enabled():  # which skips a step whose gradients overflowed
+                share = share * nn.utils.get_total_norm([each.grad for each in weights]).isfinite()
+            torch._foreach_mul_(weights, 1 - share)
+        elif weights and isinstance(self._inner, torch.optim.SGD):
+            _add_scaled([weight.grad for weight in weights], weights, self._decay)
 
     def state_dict(self) -> dict[str, Any]:
         moments = {
@@ -59,16 +84,16 @@ class Optimiser:
         return {"moments": moments, "scaler": self.scaler.state_dict()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._inner.state.clear()
+        """In place, since a recorded step knows its tensors by their addresses."""
+        for moments in self._inner.state.values():
+            torch._foreach_zero_(list(moments.values()))
         for name, moments in state["moments"].items():
             weight = self._parameters[name]
-            # Fused kernels walk a weight and its moments together, so their layouts must agree.
-            self._inner.state[weight] = {
-                key: saved.to(weight.device, copy=True)
-                if key == "step"
-                else torch.empty_like(weight).copy_(saved)
-                for key, saved in moments.items()
-            }
+            for key, saved in moments.items():
+                # Fused kernels walk a weight and its moments together, so their layouts must agree.
+                like = saved if key == "step" else weight
+                blank = torch.empty_like(like, device=weight.device)
+                self._inner.state[weight].setdefault(key, blank).copy_(saved)
         if state["scaler"]:
             self.scaler.load_state_dict(state["scaler"])
 
@@ -98,9 +123,12 @@ def _build(
     if chosen.optimiser == "adamw":
         return torch.optim.AdamW(groups, chosen.lr, betas=(chosen.momentum, 0.999), fused=fused)
     if chosen.optimiser in ("sgd", "nesterov"):
-        # Fused SGD leaves its momentum unset when loss scaling skips the very first step.
         nesterov = chosen.optimiser == "nesterov" and chosen.momentum > 0
-        return torch.optim.SGD(groups, chosen.lr, chosen.momentum, nesterov=nesterov, foreach=fused)
+        sgd = torch.optim.SGD(groups, chosen.lr, chosen.momentum, nesterov=nesterov, fused=fused)
+        # Fused SGD would leave its momentum unset when loss scaling skips the very first step.
+        for weight in (each for group in groups for each in group["params"] if chosen.momentum):
+            sgd.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
+        return sgd
     inside = chosen.optimiser == "lars-simclr"
     return (Larc if chosen.optimiser == "larc" else Lars)(
         groups, chosen.lr, momentum=chosen.momentum, trust=chosen.trust, rate_in_momentum=inside
@@ -153,12 +181,12 @@ class Lars(torch.optim.Optimizer):
                     self.state[weight]["velocity"] = torch.zeros_like(weight)
             velocities = [self.state[weight]["velocity"] for weight in weights]
             torch._foreach_mul_(velocities, group["momentum"])
-            torch._foreach_add_(velocities, [updates.get(w, w.grad) for w in weights], alpha=inside)
-            torch._foreach_add_(weights, velocities, alpha=-outside)
+            _add_scaled(velocities, [updates.get(each, each.grad) for each in weights], inside)
+            _add_scaled(weights, velocities, -outside)
 
     def _scaled(self, weights: list[Any], group: dict[str, Any]) -> list[Tensor]:
-        gradients = [weight.grad for weight in weights]
-        updates = list(torch._foreach_add(gradients, weights, alpha=group["weight_decay"]))
+        updates = [weight.grad for weight in weights]
+        _add_scaled(updates, weights, group["weight_decay"])
         own, other = _norms(weights), _norms(updates)
         factors = torch.where((own > 0) & (other > 0), group["trust"] * own / other, 1)
         torch._foreach_mul_(updates, factors.unbind())
@@ -176,11 +204,18 @@ class Larc(Lars):
         own, other = _norms(weights), _norms(gradients)
         factors = group["trust"] * own / (other + decay * own + _LARC_EPSILON)
         return [
-            torch.where(adapts, factor * gradient.add(weight, alpha=decay), gradient)
+            torch.where(adapts, factor * (gradient + decay * weight), gradient)
             for weight, gradient, factor, adapts in zip(
                 weights, gradients, factors, (own > 0) & (other > 0), strict=True
             )
         ]
+
+
+def _add_scaled(totals: list[Any], terms: list[Any], factor: float | Tensor) -> None:
+    if isinstance(factor, Tensor):
+        torch._foreach_addcmul_(totals, terms, [factor] * len(terms))
+    else:
+        torch._foreach_add_(totals, terms, alpha=factor)
 
 
 def _norms(tensors: list[Tensor]) -> Tensor:

@@ -15,6 +15,7 @@ OPERATIONAL_FLAGS = (
     "devices",
     "activation_checkpointing",
     "compile",
+    "replay",
     "tensorboard",
     "overwrite",
     "private_report",
@@ -130,8 +131,11 @@ class LoopFlags:
     """Processes to start on this machine: one for each GPU, or shares of the CPU."""
     activation_checkpointing: bool = False
     """Recompute each block in the backward pass, which saves memory and costs time."""
-    compile: Literal["on", "off"] = "off"
-    """Pass the repeated blocks to torch.compile."""
+    compile: Literal["auto", "on", "off"] = "auto"
+    """Pass the repeated blocks and the views to torch.compile. auto does so where the steps are
+    replayed, and the run is long enough to repay it."""
+    replay: Literal["auto", "off"] = "auto"
+    """On one CUDA device, record the step once and replay it, if a rehearsal finds it safe."""
     checkpoint_every: int | None = None
     """Steps between checkpoints. By default, one is written about every minute."""
     log_every: int = 10

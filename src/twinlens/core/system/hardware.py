@@ -36,7 +36,9 @@ class Hardware:
         return "int8" if self.int8 else self.precision
 
     def autocast(self) -> AbstractContextManager[object]:
-        return torch.autocast(self.device.type, self.dtype, enabled=self.precision != "fp32")
+        # A recorded step must cast the weights itself, and not find them in autocast's cache.
+        kind, is_mixed = self.device.type, self.precision != "fp32"
+        return torch.autocast(kind, self.dtype, enabled=is_mixed, cache_enabled=kind != "cuda")
 
     @property
     def threads(self) -> int:
@@ -153,6 +155,11 @@ def _allow_tf32(allowed: bool, restoring: ExitStack) -> None:
                 restoring.callback(setattr, switch, "fp32_precision", switch.fp32_precision)
             restoring.callback(setattr, old, "allow_tf32", not allowed)
             old.allow_tf32 = allowed
+
+
+def is_recording(device: torch.device) -> bool:
+    """Whether the operations that are now asked for go into a CUDA graph, instead of running."""
+    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
 
 
 def to_device(values: np.ndarray | Tensor, device: torch.device) -> Tensor:

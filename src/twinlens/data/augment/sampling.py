@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-import torch
 
 from twinlens.core.settings.views import View
+from twinlens.errors import InputError
 
 BRIGHTNESS, CONTRAST, SATURATION, HUE = range(4)
 _CROP_ATTEMPTS = 10
@@ -35,10 +35,14 @@ class Randomness:
 
     def uniform(self, count: int) -> np.ndarray:
         """(B, count) float64 in [0, 1)."""
+        return self.integers(count) * 2.0**-53
+
+    def integers(self, count: int) -> np.ndarray:
+        """(B, count) int64 under 2**53."""
         key = np.uint64(derived_seed(self.seed, self.step, self.stream))
         per_sample = _mix(key ^ _mix(np.asarray(self.samples).astype(np.uint64)))
         bits = _mix(per_sample[:, None] + np.arange(count, dtype=np.uint64))
-        return (bits >> np.uint64(11)) * 2.0**-53
+        return (bits >> np.uint64(11)).view(np.int64)
 
 
 def derived_seed(*numbers: int) -> int:
@@ -47,11 +51,6 @@ def derived_seed(*numbers: int) -> int:
     for number in numbers:
         state = _mix(state ^ np.uint64(number % 2**64))
     return int(state[0]) >> 1
-
-
-def step_generator(seed: int, step: int) -> torch.Generator:
-    """A CPU generator for draws that concern a step's whole batch."""
-    return torch.Generator().manual_seed(derived_seed(seed, step))
 
 
 def steps_per_epoch(image_count: int, batch_size: int) -> int:
@@ -112,6 +111,34 @@ def draw_each(views: Sequence[View], randomness: Randomness, sizes: np.ndarray) 
             crop = {name: getattr(first, name) for name in _GEOMETRY}
             drawn[number] = first if view.shares == "all" else replace(drawn[number], **crop)
     return drawn
+
+
+def as_drawn(views: Sequence[View]) -> list[View]:
+    """With the first view's changes in those that share them, as `draw_each` draws them."""
+    first, found = views[0], []
+    for view in views:
+        if view.shares == "all":
+            own = ("size", "count", "interpolation", "antialias", "mask_ratio", "shares")
+            view = replace(first, **{name: getattr(view, name) for name in own})
+        elif view.shares == "crop":
+            view = replace(view, quarter_turns=first.quarter_turns)
+        found.append(view)
+    return found
+
+
+def kept_patches(view: View, patch_size: int | None, randomness: Randomness) -> np.ndarray | None:
+    """(count·B, kept): the patches that each view's own mask leaves, in rising order."""
+    if not view.mask_ratio:
+        return None
+    if patch_size is None:
+        raise InputError(
+            "Masking drops patches, and this encoder has none. "
+            "Choose a vision transformer with --encoder, or set the mask ratio to 0."
+        )
+    patches = (view.size // patch_size) ** 2
+    kept = max(int(patches * (1 - view.mask_ratio)), 1)
+    order = uniform_per_view(randomness.fork(1), view.count, patches).argsort(axis=1)
+    return np.sort(order[:, :kept], axis=1)
 
 
 def draw(view: View, randomness: Randomness, sizes: np.ndarray) -> Draws:

@@ -1,7 +1,11 @@
-"""Views and masks for a whole batch at once, made on the device from uint8 pixels."""
+"""Views for a whole batch at once, made on the device from uint8 pixels.
+
+The host puts every draw into one table. From there on no shape and no branch depends on a draw, so
+the work can be recorded and compiled. A change that a view does not get has an amount of nothing.
+"""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,33 +23,20 @@ from twinlens.data.augment.sampling import (
     Draws,
     Randomness,
     draw,
-    uniform_per_view,
+    kept_patches,
 )
-from twinlens.data.cache.stores import sizes_of
-from twinlens.errors import InputError
 
-_LONG = 1.6  # times the typical short side
-_MOST_PIXELS = 1 << 25  # of one pile, which is 400 MB as floats
+# The table's columns. An axis has the crop's start, its length, and whether it is read backwards.
+_ROWS, _COLUMNS, _TRANSPOSED, _GREY, _HUE_SHIFT, _SIGMA, _SOLARISED = 0, 3, 6, 7, 8, 9, 10
+_BLENDS = 11  # four terms for each of the three blends before the hue's shift, then for three after
+_NO_BLUR = 0.01  # pixels
 
 
 class Pile(NamedTuple):
-    """Some of a batch's whole images, so that one panorama does not pad all the others."""
+    """Some of a batch's whole images, padded below and to the right."""
 
-    positions: np.ndarray  # in the batch
+    positions: Tensor | None  # in the batch, unless the pile is all of it
     pixels: Tensor  # (n, H, W, 3) uint8
-
-
-def of_like_shape(images: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """The positions of each pile's images."""
-    sizes = sizes_of(images)
-    short = np.median(sizes.min(axis=1))
-    kinds = np.digitize(sizes, [short, _LONG * short], right=True) @ [3, 1]
-    piles = []
-    for kind in np.unique(kinds):
-        alike = np.flatnonzero(kinds == kind)
-        most = max(_MOST_PIXELS // sizes[alike].max(axis=0).prod(), 1)
-        piles += np.array_split(alike, -(-len(alike) // most))
-    return piles
 
 
 def make_views(pixels: Tensor, view: View, randomness: Randomness) -> Tensor:
@@ -56,90 +47,101 @@ def make_views(pixels: Tensor, view: View, randomness: Randomness) -> Tensor:
 
 def render(pixels: Tensor, view: View, draws: Draws) -> Tensor:
     """The images may be padded below and to the right, if the draws are for their own sizes."""
-    return _recoloured(_resized_crops(pixels, view, draws), view, draws)
-
-
-def render_piles(piles: Sequence[Pile], view: View, draws: Draws) -> Tensor:
-    """As if the piles were one array."""
-    if len(piles) == 1:
-        return render(piles[0].pixels, view, draws)
-    count, device = len(draws.boxes), piles[0].pixels.device
-    images = torch.empty(count, 3, view.size, view.size, device=device)
-    for positions, pixels in piles:
-        rows = (np.arange(0, count, count // view.count)[:, None] + positions).ravel()
-        images[to_device(rows, device)] = _resized_crops(pixels, view, draws.take(rows))
-    return _recoloured(images, view, draws)
-
-
-def _recoloured(images: Tensor, view: View, draws: Draws) -> Tensor:
-    def change(chosen: np.ndarray, how: Callable[[Tensor], Tensor]) -> None:
-        if chosen.all():
-            images.copy_(how(images))
-        elif chosen.any():
-            rows = to_device(np.flatnonzero(chosen), images.device)
-            images[rows] = how(images.index_select(0, rows))
-
-    amounts, order = draws.jitter[draws.jittered], draws.jitter_order[draws.jittered]
-    sigmas = draws.blur_sigma[draws.blurred]
-    if view.grey_first:
-        change(draws.grey, _luma)
-    change(draws.jittered, lambda some: _jitter(some, amounts, order, view.additive_brightness))
-    if not view.grey_first:
-        change(draws.grey, _luma)
-    change(draws.blurred, lambda some: _blur(some, sigmas, view.blur_sigma[1]))
-    change(draws.solarised, _solarise)
-    return images
+    return render_piles([Pile(None, pixels)], view, to_device(tabled(view, draws), pixels.device))
 
 
 def make_keep(
     view: View, patch_size: int | None, randomness: Randomness, device: torch.device
 ) -> Tensor | None:
-    """(count·B, kept): the patches that each view's own mask leaves, in rising order."""
-    if not view.mask_ratio:
-        return None
-    if patch_size is None:
-        raise InputError(
-            "Masking drops patches, and this encoder has none. "
-            "Choose a vision transformer with --encoder, or set the mask ratio to 0."
-        )
-    patches = (view.size // patch_size) ** 2
-    kept = max(int(patches * (1 - view.mask_ratio)), 1)
-    order = uniform_per_view(randomness.fork(1), view.count, patches).argsort(axis=1)
-    return to_device(np.sort(order[:, :kept], axis=1), device)
+    keep = kept_patches(view, patch_size, randomness)
+    return None if keep is None else to_device(keep, device)
 
 
-def _resized_crops(pixels: Tensor, view: View, draws: Draws) -> Tensor:
-    """(B, H, W, 3) uint8 → (count·B, 3, size, size) float32 from 0 to 1."""
+def tabled(view: View, draws: Draws, lying: np.ndarray | None = None) -> np.ndarray:
+    """(count·B, columns). `lying` (B,) says which images' pixels will be given transposed."""
     # Any flips and turns amount to reading each axis forwards or backwards, then a transposition.
     upside_down = draws.vertical_flip ^ (draws.turns >= 2)
     mirrored = draws.flip ^ ((draws.turns == 1) | (draws.turns == 2))
     top, left, height, width = draws.boxes.T
-    rows = _Axis(top, height, upside_down, view, pixels.device)
-    columns = _Axis(left, width, mirrored, view, pixels.device)
+    axes, transposed = (
+        np.array([[top, height, upside_down], [left, width, mirrored]]),
+        draws.turns % 2,
+    )
+    if lying is not None:
+        lying = np.tile(lying, view.count)
+        axes, transposed = np.where(lying, axes[::-1], axes), transposed ^ lying
+    hue = draws.jitter[:, HUE] * draws.jittered
+    sigma = np.where(draws.blurred, draws.blur_sigma, _NO_BLUR)
+    columns = [*axes[0], *axes[1], transposed, draws.grey, hue, sigma, draws.solarised]
+    return np.column_stack([*columns, _blend_terms(view, draws)]).astype(np.float32)
 
-    resample = _filter if view.antialias else _sample
-    images = resample(pixels, rows, columns, view).div_(255).clamp_(0, 1)
-    transposed = np.flatnonzero(draws.turns % 2)
-    if len(transposed):
-        chosen = to_device(transposed, pixels.device)
-        images[chosen] = images[chosen].transpose(2, 3)
+
+def _blend_terms(view: View, draws: Draws) -> np.ndarray:
+    """(n, 6 · 4). Brightness, contrast and saturation all have the form a·x + b·luma + c·mean luma
+    + d, so one pass over the batch serves whichever of them is an image's next."""
+    change = draws.jitter_order[draws.jitter_order != HUE].reshape(-1, 3)
+    factor = np.where(draws.jittered[:, None], np.take_along_axis(draws.jitter, change, 1), 1)
+    hue_turn = (draws.jitter_order == HUE).argmax(axis=1)[:, None] if view.jitter[HUE] else 3
+    is_before = np.arange(3) < hue_turn
+    factor = np.hstack([np.where(is_before, factor, 1), np.where(is_before, 1, factor)])
+    change = np.tile(change, 2)
+    adds = (change == BRIGHTNESS) & view.additive_brightness
+    terms = [
+        np.where(adds, 1.0, factor),
+        (1 - factor) * (change == SATURATION),
+        (1 - factor) * (change == CONTRAST),
+        (factor - 1) * adds,
+    ]
+    return np.stack(terms, axis=2).reshape(len(factor), -1)
+
+
+def render_piles(piles: Sequence[Pile], view: View, table: Tensor, lying: bool = False) -> Tensor:
+    """As if the piles were one array. `lying` says whether `tabled` was told of such images."""
+    if len(piles) == 1:
+        images = _resized_crops(piles[0].pixels, view, table)
+    else:
+        by_view = table.unflatten(0, (view.count, -1))
+        images = table.new_empty(*by_view.shape[:2], 3, view.size, view.size)
+        for positions, pixels in piles:
+            crops = _resized_crops(pixels, view, by_view[:, positions].flatten(0, 1))
+            images[:, positions] = crops.unflatten(0, (view.count, -1))
+        images = images.flatten(0, 1)
+    amounts = table.T[..., None, None, None]  # each is (n, 1, 1, 1)
+    if view.quarter_turns or lying:
+        images = torch.where(amounts[_TRANSPOSED] == 0, images, images.mT).contiguous()
+    return _recoloured(images, view, amounts)
+
+
+def _recoloured(images: Tensor, view: View, amounts: Tensor) -> Tensor:
+    if view.grey and view.grey_first:
+        images.lerp_(_luma(images), amounts[_GREY])
+    if any(view.jitter) and view.jitter_probability:
+        for number, terms in enumerate(amounts[_BLENDS:].split(4)[: 6 if view.jitter[HUE] else 3]):
+            if number == 3:
+                images = _shift_hue(images, amounts[_HUE_SHIFT])
+            _blend(images, *terms.unbind())
+    if view.grey and not view.grey_first:
+        images.lerp_(_luma(images), amounts[_GREY])
+    if view.blur:
+        images = _blur(images, amounts[_SIGMA].flatten(1), view.blur_sigma[1])
+    if view.solarise:
+        images = torch.minimum(images, 1 - images * amounts[_SOLARISED])
     return images
+
+
+def _resized_crops(pixels: Tensor, view: View, table: Tensor) -> Tensor:
+    """(B, H, W, 3) uint8 → (count·B, 3, size, size) float32 from 0 to 1."""
+    rows, columns = (_Axis(table[:, at : at + 3], view) for at in (_ROWS, _COLUMNS))
+    resample = _filter if view.antialias else _sample
+    return resample(pixels, rows, columns, view).div_(255).clamp_(0, 1)
 
 
 class _Axis:
     """Where the output's pixels lie along one axis of the source. Shapes are (count, B, ·)."""
 
-    def __init__(
-        self,
-        start: np.ndarray,
-        length: np.ndarray,
-        backwards: np.ndarray,
-        view: View,
-        device: torch.device,
-    ) -> None:
-        table = np.stack([start, length, backwards]).astype(np.float32)
-        first, extent, reverse = to_device(table, device).view(3, view.count, -1, 1)
-        share = (torch.arange(view.size, device=device) + 0.5) / view.size
+    def __init__(self, table: Tensor, view: View) -> None:
+        first, extent, reverse = table.unflatten(0, (view.count, -1)).split(1, dim=2)
+        share = (torch.arange(view.size, device=table.device) + 0.5) / view.size
         self.first, self.last = first, first + extent - 1
         self.centres = first + (share - reverse).abs() * extent - 0.5
         self.shrinkage = (extent / view.size).clamp(min=1)
@@ -197,40 +199,13 @@ def _luma(images: Tensor) -> Tensor:
     return (red * 0.299).add_(green, alpha=0.587).add_(blue, alpha=0.114)
 
 
-def _jitter(images: Tensor, amounts: np.ndarray, order: np.ndarray, additive: bool) -> Tensor:
-    """Change brightness, contrast, saturation and hue in each image's own order, in place.
-
-    The first three all have the form a·x + b·luma + c·mean luma + d, so one pass over the batch
-    serves whichever of them is an image's next.
-    """
-    others = order[order != HUE].reshape(-1, 3)
-    hue_turn = np.where(amounts[:, HUE] != 0, (order == HUE).argmax(axis=1), -1)
-    for turn in range(4):
-        rows = np.flatnonzero(hue_turn == turn)
-        if len(rows):
-            chosen = to_device(rows, images.device)
-            images[chosen] = _shift_hue(images[chosen], amounts[rows, HUE])
-        if turn < 3:
-            change = others[:, turn]
-            _blend(images, change, amounts[np.arange(len(change)), change], additive)
-    return images
-
-
-def _blend(images: Tensor, change: np.ndarray, factor: np.ndarray, additive: bool) -> None:
-    adds = (change == BRIGHTNESS) & additive
-    terms = [
-        np.where(adds, 1.0, factor),
-        (1 - factor) * (change == SATURATION),
-        (1 - factor) * (change == CONTRAST),
-        (factor - 1) * adds,
-    ]
-    a, b, c, d = to_device(np.stack(terms), images.device).view(4, -1, 1, 1, 1)
+def _blend(images: Tensor, a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> None:
     grey = _luma(images)
     offset = torch.addcmul(c * grey.mean(dim=(2, 3), keepdim=True) + d, grey, b)
     torch.addcmul(offset, images, a, out=images).clamp_(0, 1)
 
 
-def _shift_hue(images: Tensor, turns: np.ndarray) -> Tensor:
+def _shift_hue(images: Tensor, turns: Tensor) -> Tensor:
     """Turn the HSV hue, keeping each pixel's largest and smallest channel values."""
     red, green, blue = images.split(1, dim=1)
     value = images.amax(dim=1, keepdim=True)
@@ -241,27 +216,21 @@ def _shift_hue(images: Tensor, turns: np.ndarray) -> Tensor:
         torch.where(value == green, blue - red + 2 * chroma, red - green + 4 * chroma),
     ).div_(chroma.clamp(min=1e-8))
     # A channel is at `value` within a sixth of its own hue, and falls by `chroma` over the next.
-    from_own_hue = to_device(6 * turns[:, None] - np.array([0, 2, 4]), images.device)
-    distance = sixths + from_own_hue[..., None, None]
+    own_hues = torch.arange(0, 6, 2, device=images.device).view(3, 1, 1)
+    distance = sixths + (6 * turns - own_hues)
     distance.sub_((distance / 6).round_(), alpha=6).abs_()
     return torch.addcmul(value, chroma, distance.sub_(1).clamp_(0, 1), value=-1).clamp_(min=0)
 
 
-def _blur(images: Tensor, sigmas: np.ndarray, largest_sigma: float) -> Tensor:
-    """A Gaussian along each axis in turn, reaching 3 × `largest_sigma`, with mirrored edges."""
+def _blur(images: Tensor, sigmas: Tensor, largest_sigma: float) -> Tensor:
+    """A Gaussian that reaches 3 × `largest_sigma`, with mirrored edges: a product for each axis."""
     side = images.shape[-1]
     reach = min(math.ceil(3 * largest_sigma), side - 1)
-    bell = np.exp(-0.5 * (np.arange(-reach, reach + 1)[:, None] / sigmas) ** 2)
-    bell[bell < 1e-12] = 0  # denormal numbers are very slow on CPUs
-    taps = to_device(bell / bell.sum(axis=0), images.device)[..., None, None, None]
-    images = functional.pad(images, (reach,) * 4, mode="reflect")
-    for axis in (2, 3):
-        total = images.narrow(axis, 0, side) * taps[0]
-        for offset in range(1, len(taps)):
-            total.addcmul_(images.narrow(axis, offset, side), taps[offset])
-        images = total
-    return images.clamp_(max=1)
-
-
-def _solarise(images: Tensor) -> Tensor:
-    return torch.minimum(images, 1 - images)
+    offsets = torch.arange(-reach, reach + 1, device=images.device)
+    bell = (-0.5 * (offsets / sigmas).square()).softmax(dim=1)
+    bell = functional.threshold(bell, 1e-12, 0)  # denormal numbers are very slow on CPUs
+    places = torch.arange(side, device=images.device)
+    read = side - 1 - (side - 1 - (places + offsets[:, None]).abs()).abs()  # (offsets, side)
+    matrix = (bell @ (read[..., None] == places).flatten(1).float()).view(-1, side, side)
+    across = (images.flatten(1, 2) @ matrix.mT).view_as(images)
+    return (matrix[:, None] @ across).clamp_(max=1)

@@ -211,14 +211,14 @@ class PackReader:
         self._index = DiskArray.open(folder / INDEX)
         self._packs: dict[int, PositionedFile] = {}
 
-    def read(self, row: int) -> bytes:
+    def read(self, row: int, most: int = 1 << 31) -> bytes:
         pack, offset, length = self._index.read([row])[0].tolist()
         path = _pack_path(self._folder, pack)
         if not 0 <= length < 1 << 31 or offset < 0 or not (pack in self._packs or path.exists()):
             raise InputError(f"{self._folder} is damaged. Restore it from a copy.")
         if pack not in self._packs:
             self._packs.setdefault(pack, PositionedFile(path))
-        record = bytearray(length)
+        record = bytearray(min(length, most))
         self._packs[pack].read_into(memoryview(record), offset)
         return bytes(record)
 

@@ -147,6 +147,11 @@ class WholeCache:
             for each in records
         ]
 
+    def sizes(self) -> np.ndarray:
+        """(n, 2): every image's height and width, without reading its pixels."""
+        heads = (self.records.read(row, _SHAPE.size) for row in self.stored_rows.tolist())
+        return np.array([*map(_SHAPE.unpack, heads)], np.int64)
+
     def read(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         """The images as one array, and their sizes."""
         images = self.images(rows)
@@ -158,9 +163,10 @@ def sizes_of(images: Sequence[np.ndarray]) -> np.ndarray:
     return np.array([image.shape[:2] for image in images], np.int64).reshape(-1, 2)
 
 
-def padded(images: Sequence[np.ndarray]) -> np.ndarray:
-    """(n, H, W, 3) uint8, with zeros below and to the right."""
-    pixels = np.zeros((len(images), *sizes_of(images).max(axis=0, initial=0), 3), np.uint8)
+def padded(images: Sequence[np.ndarray], size: tuple[int, int] | None = None) -> np.ndarray:
+    """(n, H, W, 3) uint8, with zeros below and to the right. By default, as few as will do."""
+    height, width = size or sizes_of(images).max(axis=0, initial=0)
+    pixels = np.zeros((len(images), height, width, 3), np.uint8)
     for row, image in zip(pixels, images, strict=True):
         row[: image.shape[0], : image.shape[1]] = image
     return pixels

@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 
 from twinlens.core.settings.views import View
-from twinlens.data.augment.sampling import Randomness, draw_each
+from twinlens.data.augment.sampling import Randomness, as_drawn, draw_each
 from twinlens.data.augment.views import make_keep, render
 from twinlens.data.cache.stores import THUMBNAIL_SIDE, sizes_of
 from twinlens.data.datasets.sources import ImageRef
@@ -117,7 +117,7 @@ def view_rows(
     randomness, largest = Randomness(seed, 0, np.arange(len(pixels))), max(v.size for v in views)
     plain = [f"{view.size} px" for view in views if view == View(view.size)]
     rows = [_row("Whole image", f"{plain[0]}, also a view" if plain else "As stored", originals)]
-    ones = [replace(view, count=1) for view in views[:_MOST_KINDS]]
+    ones = [replace(view, count=1) for view in as_drawn(views)[:_MOST_KINDS]]
     drawn = draw_each(ones, randomness, sizes_of(originals))
     for number, view in enumerate(views[:_MOST_KINDS]):
         if view == View(view.size):

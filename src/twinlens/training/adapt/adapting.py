@@ -38,7 +38,7 @@ from twinlens.training.adapt.plan import (
     most_useful_steps,
 )
 from twinlens.training.adapt.start import Start, TokenCache
-from twinlens.training.batches import CachedBatches
+from twinlens.training.batches import CachedBatches, StoredTokens
 from twinlens.training.schedules import Plan
 from twinlens.training.state import Diverged, TrainingResult
 from twinlens.training.timed import Clock, TrainingFolder, timed_training
@@ -105,18 +105,19 @@ def _batches(
     def own_or_neighbours(indices: np.ndarray, randomness: Randomness) -> np.ndarray:
         whether, which = randomness.uniform(2).T
         neighbour = neighbours[indices, (which * neighbours.shape[1]).astype(int)]
-        return cache.tokens.read(np.where(whether < _NEIGHBOUR_TARGETS, neighbour, indices))
+        return np.where(whether < _NEIGHBOUR_TARGETS, neighbour, indices)
 
+    device = start.hardware.device
     return CachedBatches(
-        lambda indices: cache.pixels.read(cache.rows[indices]),
+        cache.stored_pixels(device),
         lambda step: batch_indices(seed, step, plan.batch_size, count),
         views,
         start.hardware,
         seed,
-        trunk=start.for_views.split(plan.blocks)[0],
-        patch_size=start.encoder.patch_size,
+        start.for_views,
+        plan.blocks,
         streams=[derived_seed(0, number) for number in range(len(views))],
-        plain_tokens=own_or_neighbours,
+        plain=StoredTokens(cache.stored_tokens(device), own_or_neighbours),
     )
 
 

@@ -15,6 +15,7 @@ from twinlens.core.settings.fit import Colour
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.system.hardware import Hardware
 from twinlens.data.cache.arrays import DiskArray
+from twinlens.data.cache.resident import Stored, resident
 from twinlens.data.cache.stores import PixelCache
 from twinlens.data.datasets.sources import ImageRef
 from twinlens.data.images.preprocessing import PixelBatch, Preprocessing, stream_pixels
@@ -99,6 +100,13 @@ class TokenCache:
     rows: np.ndarray  # in order
     tokens: DiskArray
     features: DiskArray
+
+    def stored_pixels(self, device: torch.device) -> Stored:
+        """By training image."""
+        return resident(lambda some: self.pixels.read(self.rows[some]), len(self.rows), device)
+
+    def stored_tokens(self, device: torch.device) -> Stored:
+        return resident(self.tokens.read, len(self.rows), device)
 
     def through_both(self, start: Start, adapted: Encoder, plan: FitPlan) -> Network:
         """Gives the adapted encoder's features and the start's, for any of `pixels`."""

@@ -16,6 +16,7 @@ from twinlens.core.system import console, distributed
 from twinlens.core.system.console import format_duration
 from twinlens.core.system.hardware import Hardware, choose_hardware
 from twinlens.data.cache import preparing
+from twinlens.data.cache.resident import resident
 from twinlens.data.cache.stores import PixelCache
 from twinlens.data.datasets.sources import ImageRef
 from twinlens.data.images.preprocessing import Preprocessing
@@ -205,8 +206,11 @@ def _train(
     top = encoder.split(blocks)[1].requires_grad_(True)
     marks = lesson.marks[job.sample]
     method = PseudoLabelling(top, [view], features, marks, job.whitening, lesson.exclusive)
-    order, trunk = partial(lesson.batch, flags.seed, plan.batch_size), frozen.split(blocks)[0]
-    batches = CachedBatches(pixels.read, order, [view], fastest, flags.seed, trunk, lesson.marks)
+    order = partial(lesson.batch, flags.seed, plan.batch_size)
+    stored = resident(pixels.read, len(pixels), fastest.device)
+    batches = CachedBatches(
+        stored, order, [view], fastest, flags.seed, frozen, blocks, lesson.marks
+    )
 
     count = len(lesson.labelled) + len(lesson.guessed)
     most = most_useful_steps(count, plan.batch_size) if job.is_timed else None

@@ -12,6 +12,7 @@ from twinlens.core.system import console
 from twinlens.core.system.hardware import Hardware
 from twinlens.data.augment.sampling import batch_indices
 from twinlens.data.cache import preparing
+from twinlens.data.cache.resident import resident
 from twinlens.data.cache.stores import PixelCache
 from twinlens.data.datasets.sources import gone_among
 from twinlens.data.images.preprocessing import Preprocessing
@@ -102,7 +103,8 @@ def train_student(
     def order(step: int) -> np.ndarray:
         return epoch[batch_indices(settings.seed, step, plan.batch_size, len(epoch))]
 
-    batches = CachedBatches(pixels.read, order, views, hardware, settings.seed, targets=targets)
+    stored = resident(pixels.read, len(pixels), hardware.device)
+    batches = CachedBatches(stored, order, views, hardware, settings.seed, targets=targets)
     rates = optimisation(encoder).for_batch(plan.batch_size, settings.lr)
     course = Plan(rates, plan.steps, plan.batch_size, len(epoch), progress.key)
     most = most_steps(len(split.teaching), plan.batch_size) if settings.steps is None else None
