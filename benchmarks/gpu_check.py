@@ -3,7 +3,9 @@
     python benchmarks/gpu_check.py [PART ...]
 
 Images are generated, and the encoder has DINOv2-S's shape with random weights, unless --encoder
-names a folder of transformers weights. It exits with 1 if a test or a comparison fails.
+names a folder of transformers weights. --eurosat names that set, as build_sets.py makes it, for
+the part `fit`, which then needs the default encoders downloaded.
+It exits with 1 if a test or a comparison fails.
 """
 
 import argparse
@@ -80,10 +82,10 @@ def results(options, scratch: Path) -> bool:
     return all(row[-1] != "NO" for row in rows)
 
 
-def random_dinov2(folder: Path, tiny: bool) -> Path:
+def random_dinov2(folder: Path, tiny: bool, width: int) -> Path:
     from transformers import BitImageProcessor, Dinov2Config, Dinov2Model
 
-    width, depth, heads = (24, 3, 2) if tiny else (384, 12, 6)
+    width, depth, heads = (24, 3, 2) if tiny else (width, 12, width // 64)
     torch.manual_seed(0)
     shape = {"hidden_size": width, "num_hidden_layers": depth, "num_attention_heads": heads}
     Dinov2Model(Dinov2Config(**shape, patch_size=14, image_size=518)).save_pretrained(folder)
@@ -96,6 +98,7 @@ PARTS = {
     "results": results,
     "training": gpu_speeds.training,
     "embedding": gpu_speeds.embedding,
+    "fit": gpu_speeds.whole_fit,
 }
 
 
@@ -105,6 +108,7 @@ def main(arguments: list[str] | None = None) -> int:
     )
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}; default all")
     parser.add_argument("--encoder", type=Path)
+    parser.add_argument("--eurosat", type=Path)
     parser.add_argument("--rounds", type=int, default=3, help="turns that each contender takes")
     parser.add_argument("--tiny", action="store_true", help="only try this script, on any device")
     options = parser.parse_args(arguments)
@@ -116,7 +120,9 @@ def main(arguments: list[str] | None = None) -> int:
     print(f"{hardware}; {os.cpu_count()} cores; torch {torch.__version__}\n", flush=True)
     failed = []
     with tempfile.TemporaryDirectory() as scratch:
-        options.encoder = options.encoder or random_dinov2(Path(scratch, "encoder"), options.tiny)
+        small, base = Path(scratch, "small"), Path(scratch, "base")
+        options.encoder = options.encoder or random_dinov2(small, options.tiny, 384)
+        options.large_encoder = random_dinov2(base, options.tiny, 768)
         for part in options.parts or PARTS:
             if PARTS[part](options, Path(scratch)) is False:
                 failed.append(part)

@@ -1,8 +1,15 @@
 """gpu_check.py's timings: twinlens beside tuned peers, which take turns in one process."""
 
+import json
+import subprocess
+import sys
 import time
-from collections.abc import Callable
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from itertools import count
 from pathlib import Path
+from unittest import mock
 
 import joblib
 import numpy as np
@@ -22,33 +29,45 @@ from twinlens.jobs.stages.pretraining import (
     starting_encoder,
     training_plan,
 )
-from twinlens.training.batches import DataClock, PixelBatches
+from twinlens.training import replay
+from twinlens.training.batches import PixelBatches
+from twinlens.training.feeding import Packet, ReadAhead
 from twinlens.training.loop import train
+from twinlens.training.metrics import read_metrics
 
-# The batch, the images' sizes and the timed steps. A loader's workers deliver in bursts, so the
-# steps span several rounds of them.
+FIT = "fit"  # its step, with the small encoder at 224 px
+# The batch, the images' sizes, the timed steps, and the milliseconds that are wanted of an H100:
+# at most, and at best. A loader's workers deliver in bursts, so the steps span several of those.
 TRAINING = {
-    "simsiam-cifar": (512, [(32, 32)], 90),
-    "msn-imagenet": (128, [(500, 375), (375, 500), (500, 333)], 45),
+    "simsiam-cifar": (512, [(32, 32)], 90, "18; 12"),
+    "msn-imagenet": (64, [(500, 375), (375, 500), (500, 333)], 45, "40; 25"),
+    FIT: (48, [(64, 64)], 90, "14; 6"),
 }
-_ENOUGH_MEMORY = 30e9  # for MSN's batch; a smaller card gets a quarter of it
-WHOLE = "{:,.0f}"
+WAYS = {
+    "ordinary": {"replay": "off", "compile": "off"},
+    "replayed": {"compile": "off"},
+    "compiled too": {"compile": "on"},
+}
+# Between the ordinary and the replayed losses of the first 20 steps. Compiled kernels round anew.
+_MOST_APART = {"replayed": 0.02, "compiled too": 0.05}
+_ENOUGH_MEMORY = 16e9  # for MSN's batch; a smaller card gets a quarter of it
+WHOLE, TENTHS = "{:,.0f}", "{:,.1f}"
 
 
 class Window:
-    """The speed, and the share of it spent on data, of the steps after the first few."""
+    """The time of a step, after the first few."""
 
     def __init__(self, warm_up: int, steps: int, device: torch.device) -> None:
         self._ends, self._marks, self._device = (warm_up, warm_up + steps), [], device
 
-    def tick(self, done: int, waiting: DataClock) -> None:
+    def tick(self, done: int) -> None:
         if done in self._ends:
             torch.get_device_module(self._device).synchronize()
-            self._marks.append((time.perf_counter(), waiting.seconds))
+            self._marks.append(time.perf_counter())
 
-    def result(self, batch: int) -> tuple[float, float]:
-        seconds, waited = np.subtract(*self._marks[::-1])
-        return batch * (self._ends[1] - self._ends[0]) / seconds, waited / seconds
+    @property
+    def milliseconds(self) -> float:
+        return 1000 * (self._marks[1] - self._marks[0]) / (self._ends[1] - self._ends[0])
 
 
 def write_images(folder: Path, count: int, sizes: list[tuple[int, int]]) -> list[Path]:
@@ -66,60 +85,130 @@ def write_images(folder: Path, count: int, sizes: list[tuple[int, int]]) -> list
     return paths
 
 
-def training(options, scratch: Path) -> None:
-    device, rows = choose_hardware().device, []
-    workers = _loader_workers(options)
-    for name, (batch, sizes, steps) in TRAINING.items():
+def training(options, scratch: Path) -> bool:
+    """Whether every step that should be replayed was, and with the ordinary steps' losses."""
+    device, workers = choose_hardware().device, _loader_workers(options)
+    ways = {"ordinary": WAYS["ordinary"], "replayed": WAYS["replayed"]} if options.tiny else WAYS
+    speeds, beside, compared = [], [], []
+    for name, (batch, sizes, steps, wanted) in TRAINING.items():
         warm_up = 2 * workers + 3  # until a loader's head start is used up
         if options.tiny:
             batch, steps, warm_up = 2, 1, 1
         elif name.startswith("msn") and torch.cuda.mem_get_info()[1] < _ENOUGH_MEMORY:
             batch //= 4
         write_images(scratch / name, 8 * batch, sizes)
-        flags = {"recipe": name, "batch_size": batch, "steps": warm_up + steps}
-        settings = PretrainSettings(scratch / name, out=scratch / f"{name}-run", **flags)
-        recipe = resolved_recipe(settings)
-        images = find_images([scratch / name], settings).images
-        stored = Preprocessing(recipe.stored_side)
-        pixels = prepare_whole(images, settings.out / "cache", stored, settings).pixels
-
-        def timed(contender: Callable, *more, shape=(warm_up, steps, device), batch=batch):
-            window = Window(*shape)
-            contender(window, *more)
-            return window.result(batch)
-
-        turns = [
-            (timed(_twinlens, settings, pixels), timed(_lightly, settings, pixels, workers))
-            for _ in range(options.rounds)
-        ]
-        (ours, our_waits), (theirs, their_waits) = np.transpose(turns, (1, 2, 0))
-        waits = (f"{np.median(each):.1%}" for each in (our_waits, their_waits))
-        cells = [with_range(ours, WHOLE), with_range(theirs, WHOLE), ratio(ours, theirs), *waits]
-        rows.append([f"`{name}`, batch {batch}", *cells])
-    header = ["Training, images/s (range)", "twinlens", f"Tuned lightly, {workers} workers"]
-    print_table([*header, "twinlens is", "On data: twinlens", "lightly"], rows)
-
-
-def _twinlens(window: Window, settings: PretrainSettings, pixels) -> None:
-    recipe = resolved_recipe(settings)
-    encoder, plan = starting_encoder(recipe, 0), training_plan(settings, recipe, len(pixels), "")
-    method = method_for(settings, recipe, encoder, len(pixels))
-    with choose_hardware().in_use() as hardware:
-        batch, patch = plan.batch_size, encoder.patch_size
-        source = PixelBatches(pixels, method.views, batch, 0, hardware.device, patch)
-        observers = [lambda done, _: window.tick(done, source.waiting)]
-        train(method, source, plan, hardware, settings, None, settings.out / "log", observers)
+        flags = {"batch_size": batch, "steps": warm_up + steps, "log_every": 10}
+        job = (_Fit if name == FIT else _Recipe)(options, scratch / name, flags)
+        contenders = {way: partial(job.train, way) for way in ways} | job.peers
+        found, title = {each: [] for each in contenders}, f"`{name}`, batch {batch}"
+        for _ in range(options.rounds):
+            for each, contend in contenders.items():
+                contend(window := Window(warm_up, steps, device))
+                found[each].append(window.milliseconds)
+        speeds.append([title, *(with_range(found[way], TENTHS) for way in ways), wanted])
+        fastest = min((found[way] for way in ways), key=np.median)
+        for peer in job.peers:
+            beside.append(
+                [title, peer, with_range(found[peer], TENTHS), ratio(found[peer], fastest)]
+            )
+        for way in list(ways)[1:]:
+            apart = np.abs(np.subtract(job.losses[way], job.losses["ordinary"])).max()
+            was_replayed = job.replays[way] == flags["steps"] or device.type != "cuda"
+            holds = "yes" if was_replayed and apart <= _MOST_APART[way] else "NO"
+            compared.append([title, way, str(job.replays[way]), f"{apart:.4f}", holds])
+    print_table(["A step, ms (range)", *map(str.capitalize, ways), "Wanted of an H100"], speeds)
+    print_table(["A step, ms (range)", "Peer", "Its time", "twinlens's fastest is"], beside)
+    print_table(["Against ordinary steps", "Way", "Replays", "Losses apart", "Holds"], compared)
+    return all(row[-1] == "yes" for row in compared)
 
 
-def _lightly(window: Window, settings: PretrainSettings, pixels, workers: int) -> None:
-    """From the same decoded images, held in memory, and in one long epoch."""
-    import speed_lightly
+class _Job:
+    def __init__(self) -> None:
+        self.peers, self.losses, self.replays = {}, {}, {}
 
-    decoded, batch = pixels.images(slice(None)), settings.batch_size
-    transform = speed_lightly.MODELS[settings.recipe].transform
-    dataset = speed_lightly.Decoded(decoded, transform, batch * settings.steps)
-    with choose_hardware().in_use():
-        speed_lightly.train(settings.recipe, dataset, batch, settings.steps, True, workers, window)
+    def train(self, way: str, window: Window) -> None:
+        real = replay.Replay.__call__
+        with mock.patch.object(replay.Replay, "__call__", autospec=True, side_effect=real) as calls:
+            metrics = self._train(WAYS[way], lambda done, _: window.tick(done))
+        self.replays[way] = calls.call_count
+        calls.reset_mock()  # which would keep the graph's memory
+        self.losses[way] = [line["loss"] for line in read_metrics(metrics) if line["step"] <= 20]
+
+
+class _Fit(_Job):
+    def __init__(self, options, images: Path, flags: dict) -> None:
+        super().__init__()
+        self._images, self._metrics = images, images.with_name("fit.jsonl")
+        self._flags = flags | {"encoder": options.encoder, "size": 28 if options.tiny else 224}
+        self._flags |= {"turns": True, "flips": True, "colour": "mild", "overwrite": True}
+
+    def _train(self, way: dict, observer) -> Path:
+        def observed(*arguments):
+            return train(*arguments[:5], None, self._metrics, [observer])
+
+        with mock.patch("twinlens.training.timed.train", observed):
+            twinlens.fit(self._images, out=self._images.with_name("fit-run"), **self._flags, **way)
+        return self._metrics
+
+
+class _Recipe(_Job):
+    """All contenders start from the same decoded images."""
+
+    def __init__(self, options, images: Path, flags: dict) -> None:
+        super().__init__()
+        out = images.with_name(f"{images.name}-run")
+        self._settings = settings = PretrainSettings(images, out=out, recipe=images.name, **flags)
+        self._recipe = resolved_recipe(settings)
+        found, stored = find_images([images], settings), Preprocessing(self._recipe.stored_side)
+        self._pixels = prepare_whole(found.images, out / "cache", stored, settings).pixels
+        workers = _loader_workers(options)
+        self.peers = {
+            f"lightly, {workers} workers": partial(self._with_a_loader, workers),
+            "lightly, compiled, views on the card": partial(self._fed, not options.tiny),
+        }
+
+    def _source(self, device: torch.device) -> PixelBatches:
+        batch, patch = self._settings.batch_size, starting_encoder(self._recipe, 0).patch_size
+        return PixelBatches(self._pixels, self._recipe.views, batch, 0, device, patch)
+
+    def _train(self, way: dict, observer) -> Path:
+        settings, recipe, count = replace(self._settings, **way), self._recipe, len(self._pixels)
+        plan, metrics = training_plan(settings, recipe, count, ""), settings.out / "log"
+        method = method_for(settings, recipe, starting_encoder(recipe, 0), count)
+        with choose_hardware().in_use() as hardware:
+            source = self._source(hardware.device)
+            train(method, source, plan, hardware, settings, None, metrics, [observer])
+        return metrics
+
+    def _with_a_loader(self, workers: int, window: Window) -> None:
+        """The images are held in memory, and make one long epoch."""
+        import speed_lightly
+
+        name, batch, steps = self._settings.recipe, self._settings.batch_size, self._settings.steps
+        transform = speed_lightly.MODELS[name].transform
+        dataset = speed_lightly.Decoded(self._pixels.images(slice(None)), transform, batch * steps)
+        with choose_hardware().in_use():
+            speed_lightly.train(name, dataset, batch, steps, True, workers, window)
+
+    def _fed(self, compiled: bool, window: Window) -> None:
+        """lightly's models never wait for a loader: they get twinlens's views, compiled too."""
+        import speed_lightly
+
+        with choose_hardware().in_use() as hardware:
+            device, settings = hardware.device, self._settings
+            source = self._source(device)
+            source.fix_shapes()
+            source.render = torch.compile(source.render, dynamic=False, disable=not compiled)
+
+            def read(step: int, _piece: int) -> Packet:
+                return Packet(source.arrays(step, slice(None)), device)
+
+            with closing(ReadAhead(read, device)) as ahead:
+                packets = (ahead(step, 0) for step in count())
+                views = (source.batch(each.opened(each.sent(device)), 0).views for each in packets)
+                speed_lightly.train_on(
+                    settings.recipe, views, settings.steps, True, window, compiled
+                )
 
 
 def embedding(options, scratch: Path) -> None:
@@ -150,9 +239,38 @@ def embedding(options, scratch: Path) -> None:
         for embed, own in speeds.items():
             started = time.perf_counter()
             own.append(len(embed(paths)) / (time.perf_counter() - started))
+    title = f"{len(paths):,} JPEGs of 500 × 375"
     header = ["Embedding, images/s (range)", "twinlens", f"Tuned transformers, {workers} workers"]
     cells = [*(with_range(each, WHOLE) for each in speeds.values()), ratio(*speeds.values())]
-    print_table([*header, "twinlens is"], [[f"{len(paths):,} JPEGs of 500 × 375", *cells]])
+    print_table([*header, "twinlens is", "Wanted of an H100"], [[title, *cells, "2×; 6×"]])
+
+
+def whole_fit(options, scratch: Path) -> None:
+    """The command with its defaults and 40 labels, from its start to its end."""
+    pool, more = scratch / "tiles", ["--encoder", options.large_encoder]
+    if options.eurosat:
+        pool, labels = options.eurosat / "pool", options.eurosat / "labels-4-0.csv"
+        more = ["--test", options.eurosat / "test"]
+    else:
+        random, labels = np.random.default_rng(0), scratch / "tiles.csv"
+        pool.mkdir()
+        for number in range(48 if options.tiny else 10_000):
+            tile = random.integers(0, 60, (64, 64, 3)) + np.roll(
+                [20 * (number % 10), 0, 90], number % 2
+            )
+            Image.fromarray(tile.astype(np.uint8)).save(pool / f"{number}.jpg")
+        labels.write_text("path,label\n" + "".join(f"tiles/{n}.jpg,c{n % 10}\n" for n in range(40)))
+        more += ["--steps", 2, "--size", 28] if options.tiny else []
+    words = ["fit", pool, "--labels", labels, "--out", scratch / "whole", *more]
+    started = time.perf_counter()
+    subprocess.run(
+        [sys.executable, "-m", "twinlens", *map(str, words)], check=True, stdout=sys.stderr
+    )
+    seconds = f"{time.perf_counter() - started:.0f} s"
+    test = json.loads((scratch / "whole" / "summary.json").read_text()).get("test")
+    title = "`eurosat`" if options.eurosat else "Generated tiles, random weights"
+    row = [title, seconds, f"{test['accuracy']:.1%}" if test else "", "120 s, 96.5%; 45 s, 97.5%"]
+    print_table(["A default fit, 40 labels", "Time", "Test accuracy", "Wanted of an H100"], [row])
 
 
 class _Collate:

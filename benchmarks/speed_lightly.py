@@ -18,7 +18,7 @@ from lightly.models.modules import heads
 from PIL import Image
 from torch import nn
 
-from twinlens.training.batches import DataClock
+from twinlens.training.feeding import DataClock
 
 
 class SimSiam(nn.Module):
@@ -96,6 +96,21 @@ class Decoded(torch.utils.data.Dataset):
 def train(
     recipe: str, dataset, batch: int, steps: int, tuned: bool, workers: int, window=None
 ) -> dict:
+    loader = torch.utils.data.DataLoader(
+        dataset,
+        batch,
+        shuffle=True,
+        drop_last=True,
+        num_workers=workers,
+        pin_memory=tuned and torch.cuda.is_available(),
+        persistent_workers=tuned and workers > 0,
+    )
+    views = (each[0] for each in chain.from_iterable(repeat(loader)))
+    return train_on(recipe, views, steps, tuned, window)
+
+
+def train_on(recipe: str, batches, steps: int, tuned: bool, window, compiled: bool = False) -> dict:
+    """`batches` gives each step's views."""
     on_gpu = torch.cuda.is_available()
     device = "cuda" if on_gpu else "cpu"
     has_bf16 = (
@@ -106,24 +121,18 @@ def train(
     layout = torch.channels_last if tuned else torch.contiguous_format
     model = MODELS[recipe](tuned)
     model.to(device, memory_format=layout)
+    for child in model.children() if compiled else []:
+        for network in child if isinstance(child, nn.ModuleList) else [child]:
+            network.compile(dynamic=False)
     optimiser = model.optimiser(**({"fused": True} if tuned else {}))
-    loader = torch.utils.data.DataLoader(
-        dataset,
-        batch,
-        shuffle=True,
-        drop_last=True,
-        num_workers=workers,
-        pin_memory=tuned and on_gpu,
-        persistent_workers=tuned and workers > 0,
-    )
-    batches, waiting = chain.from_iterable(repeat(loader)), DataClock(torch.device(device))
+    waiting = DataClock(torch.device(device))
     with ExitStack() as restoring:
         cudnn = torch.backends.cudnn
         restoring.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
         cudnn.benchmark = tuned
         for done in range(1, steps + 1):
             with waiting:
-                views = next(batches)[0]
+                views = next(batches)
                 views = [x.to(device, memory_format=layout, non_blocking=tuned) for x in views]
             with torch.autocast(device, torch.bfloat16, enabled=tuned and has_bf16):
                 loss = model(views)
@@ -133,7 +142,7 @@ def train(
             if done == 1:
                 started, waited = time.perf_counter(), waiting.seconds
             if window:
-                window.tick(done, waiting)
+                window.tick(done)
     return {
         "precision": "bf16" if tuned and has_bf16 else "fp32",
         "data_share": (waiting.seconds - waited) / (time.perf_counter() - started),

@@ -112,11 +112,14 @@ class StandIn(TorchFunctionMode):
 
 
 class _Event:
-    def __init__(self, enable_timing):
+    def __init__(self, enable_timing=False):
         self._time = None
 
     def record(self):
         self._time = time.perf_counter()
+
+    def synchronize(self):
+        pass
 
     def query(self):
         return self._time is not None

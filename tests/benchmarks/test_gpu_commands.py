@@ -17,10 +17,12 @@ TINY = ["encoder.name=test_resnet", "small_stem=false", "batch_size=32", "epochs
 def test_the_check_compares_and_times(script, capsys, monkeypatch):
     check = script("gpu_check")
     monkeypatch.delitem(script("gpu_speeds").TRAINING, "msn-imagenet")
-    assert check.main(["results", "training", "embedding", "--tiny", "--rounds", "1"]) == 0
+    assert check.main(["results", "training", "embedding", "fit", "--tiny", "--rounds", "1"]) == 0
     printed = capsys.readouterr().out
     assert re.search(r"`fit`, fp32 \| [\d.]+% \| 100.0% \| 1.0000 \| yes", printed)
-    assert len(re.findall(r"\| \d+\.\d\d× \|", printed)) == 2
+    assert len(re.findall(r"\| \d+\.\d\d× \|", printed)) == 3
+    assert re.search(r"`fit`, batch 2 \| replayed \| 0 \| 0.0000 \| yes", printed)
+    assert re.search(r"random weights \| \d+ s", printed)
 
 
 def test_the_check_fails_with_a_part_and_is_refused_without_a_gpu(script, capsys, monkeypatch):

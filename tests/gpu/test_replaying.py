@@ -5,6 +5,7 @@ import random
 import numpy as np
 import pytest
 import torch
+from tiny_runs import colour_images, tiny_encoder, tiny_resnet
 from tiny_training import (
     METHODS,
     VIEW,
@@ -20,12 +21,15 @@ from tiny_training import (
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
+import twinlens
 from twinlens.core.system.hardware import choose_hardware
+from twinlens.data.cache import resident
 from twinlens.errors import TwinlensError
 from twinlens.methods.base import Method, make_teacher, update_teacher
 from twinlens.methods.simsiam import simsiam_loss
 from twinlens.training import batches, replay
 from twinlens.training.batches import PixelBatches
+from twinlens.training.loop import train
 from twinlens.training.optimisers import Optimiser
 from twinlens.training.tracing import NotReplayable, Trace
 
@@ -40,9 +44,8 @@ def replays(monkeypatch):
     taken, real = [], replay.Replay.__call__
 
     def noting(self, step, rates):
-        stepped = real(self, step, rates)
-        taken.extend([step] * (stepped is self._recorded[1]))
-        return stepped
+        taken.append(step)
+        return real(self, step, rates)
 
     monkeypatch.setattr(replay.Replay, "__call__", noting)
     return taken
@@ -85,6 +88,32 @@ def test_twelve_replayed_steps_are_the_ordinary_ones(name, changes, gpu, replays
             logged(tmp_path / folder), logged(tmp_path / "ordinary"), strict=True
         ):
             assert line == pytest.approx(wanted, rel=10 * CLOSE, abs=CLOSE)
+
+
+@pytest.mark.parametrize("held", [True, False], ids=["on the card", "read ahead"])
+def test_adapting_tuning_and_distilling_are_replayed(held, gpu, replays, tmp_path, monkeypatch):
+    if not held:
+        monkeypatch.setattr(resident, "fits_on", lambda *_: False)
+    truth = colour_images(tmp_path / "images", each=16)
+    given = {"encoder": tiny_encoder(tmp_path / "tiny"), "labels": dict([*truth.items()][:12])}
+    given |= {"size": 16, "turns": True, "flips": True, "colour": "strong", "keep": "adapted"}
+    student = {"encoder": tiny_resnet(tmp_path / "resnet"), "size": 16}
+    weights = []
+
+    def keeping(method, *others):
+        result = train(method, *others)
+        weights.append({key: each.cpu().clone() for key, each in method.state_dict().items()})
+        return result
+
+    monkeypatch.setattr("twinlens.training.timed.train", keeping)
+    for way in ("off", "auto"):
+        flags = {"steps": 12, "batch_size": 8, "precision": "fp32", "replay": way}
+        with gpu():
+            twinlens.fit(tmp_path / "images", out=tmp_path / way, **given, **flags)
+            twinlens.refit(tmp_path / way, size=16, keep="tuned", **flags)
+            twinlens.distill(tmp_path / way, out=tmp_path / f"student-{way}", **student, **flags)
+    assert replays == [*range(12)] * 3
+    assert max(map(relative_error, weights[3:], weights[:3])) <= CLOSE
 
 
 @pytest.mark.parametrize("optimiser", ["nesterov", "larc", "lars-simclr"])
@@ -188,6 +217,11 @@ class StepAsSeed(Mine):
         self.weight = float(np.random.default_rng(step).random())
 
 
+class Sparse(Mine):
+    def after_step(self, outputs, ema):
+        self.centre.add_(torch.eye(2).to_sparse().sum())
+
+
 class Counter(Mine):
     def after_step(self, outputs, ema):
         self.calls += 1
@@ -215,7 +249,8 @@ class FromPython(Mine):
         (RareBranch, "draws from Python's or NumPy's generator"),
         (LateBranch, "reads its own number"),
         (StepInForward, "reads its own number"),
-        (StepAsSeed, "reads its own number"),
+        (StepAsSeed, "not replayed"),
+        (Sparse, "not replayed"),
         (Counter, "changes Counter.calls in Python"),
         (NewBuffer, "a tensor that is replaced"),
         (FromPython, "makes a tensor from Python's"),

@@ -16,6 +16,7 @@ from torch import Tensor
 from twinlens.core.system import console
 from twinlens.errors import TwinlensError
 from twinlens.methods.base import Momentum
+from twinlens.training.feeding import Packet
 from twinlens.training.gradients import forked_generators
 from twinlens.training.schedules import Plan, Rates
 from twinlens.training.snapshot import Attributes, Snapshot
@@ -65,9 +66,12 @@ def replayed(
             if compiling and saving > _COMPILING_SECONDS:
                 console.say("Compiling the step, which a run of this length repays.")
                 stack.enter_context(_compiled(replay, compiling))
+            # Or an observer's copy of the encoder would be compiled for its own shapes.
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
         except NotReplayable as reason:
             console.say(f"The step {reason}, so it is not replayed, and the GPU will be slower.")
             replay.forget()
+            torch.cuda.empty_cache()  # the rehearsal's blocks serve no other stream
             take = ordinary
         yield take
 
@@ -93,16 +97,14 @@ class Replay:
         packet = ordinary.read(first)
         self._layout, self._bytes = packet.layout, packet.sent(ordinary.device)
         self._inputs = packet.opened(self._bytes)
-        self._stream = torch.cuda.Stream()
+        self._stream, self._copied = torch.cuda.Stream(), torch.cuda.Event()
         self._recorded: tuple[torch.cuda.CUDAGraph, Stepped] | None = None
 
     def __call__(self, step: int, rates: Rates) -> Stepped:
+        self._copied.synchronize()  # one step waits its turn, and no more packets pile up pinned
         with self._ordinary.source.waiting:
-            packet = self._ordinary.ahead(step, 0)
-            if packet.layout == self._layout:
-                self._bytes.copy_(packet.bytes, non_blocking=True)
-        if packet.layout != self._layout:
-            return self._ordinary(step, rates)
+            self._send(self._ordinary.ahead(step, 0))
+        self._copied.record()
         self._ordinary.set_rates(rates)
         self._ordinary.reseed(step)  # a replay reads the generator's seed anew
         return self._replay()
@@ -112,7 +114,6 @@ class Replay:
         """Steps on a stream of their own, as a recording needs, and undone afterwards."""
         self.forget()
         start, main = self._snapshot(), torch.cuda.current_stream()
-        torch.cuda.empty_cache()
         self._stream.wait_stream(main)
         try:
             with torch.cuda.stream(self._stream), forked_generators(self._ordinary.device):
@@ -124,16 +125,17 @@ class Replay:
     def check(self) -> None:
         """Trace two steps that are as far apart as the run's schedules go."""
         traces = Trace(), Trace()
-        with torch.compiler.set_stance("force_eager"):
-            try:
+        try:
+            with torch.compiler.set_stance("force_eager"):
                 self._run(self._load(self._first))  # makes the optimiser's state, and fills caches
-            except TypeError as error:  # from code that insists on an int. Any other comes again
-                raise NotReplayable("reads its own number") from error
-            attributes = Attributes(self._ordinary.method)
-            for trace, step in zip(traces, (self._first + 1, self._plan.steps - 1), strict=True):
-                ema = self._load(step)
-                with without_host_draws(), trace:
-                    self._run(ema)
+                attributes = Attributes(self._ordinary.method)
+                for trace, step in zip(traces, (0, max(self._plan.steps - 1, 1)), strict=True):
+                    ema = self._load(step)
+                    with without_host_draws(), trace:
+                        self._run(ema)
+        except (TypeError, NotImplementedError) as error:
+            # Code that insists on an int, or cannot be traced. Any other cause comes again.
+            raise NotReplayable(f"cannot be rehearsed ({str(error).splitlines()[0]})") from error
         Trace.require_like(*traces)
         for module, name in attributes.changed():
             if name != "logged":
@@ -144,6 +146,7 @@ class Replay:
         device, middle = self._ordinary.device, self._plan.steps // 2
         ema = self._load(self._first)
         self._run(ema)  # compiles, and chooses kernels
+        torch.cuda.empty_cache()  # so that it next holds what one step uses
         start, _ = self._snapshot(), self._load(middle)
         with forked_generators(device, 0), without_waits():
             loss = self._run(ema).loss
@@ -193,11 +196,13 @@ class Replay:
         return stepped
 
     def _load(self, step: int) -> Momentum:
-        packet = self._ordinary.read(step)
+        self._send(self._ordinary.read(step))
+        return self._ordinary.set_rates(self._plan.rates(step))
+
+    def _send(self, packet: Packet) -> None:
         if packet.layout != self._layout:
             raise NotReplayable("has a shape that changes")
         self._bytes.copy_(packet.bytes, non_blocking=True)
-        return self._ordinary.set_rates(self._plan.rates(step))
 
     def _run(self, ema: Momentum) -> Stepped:
         source = self._ordinary.source
