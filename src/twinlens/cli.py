@@ -21,6 +21,8 @@ from twinlens.errors import InputError, TwinlensError, nearest_name_hint
 from twinlens.verbs import VERBS, job, settings_class
 
 _SEVERAL = "--recall", "--rename", "--good", "--defective", "--test-images"
+_CONTINUING = "fit", "pretrain", "demo", "add", "distill"  # after an interruption
+_LONG = *_CONTINUING, "refit", "predict", "embed", "evaluate"
 _COMPLETION_SHELLS = ("bash", "zsh", "tcsh", "fish")
 
 
@@ -41,7 +43,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         console.say("Interrupted.")
         trains = any(word.partition("=")[0] in ("--time", "--steps") for word in words)
-        if trains or words[:1] in (["fit"], ["pretrain"], ["demo"], ["add"], ["distill"]):
+        if trains or (words and words[0] in _CONTINUING):
             console.say(
                 "Repeat the command, without --overwrite if it had begun to embed or train."
                 if "--overwrite" in words
@@ -81,6 +83,8 @@ def _dispatch(words: list[str], is_program: bool) -> None:
 
 def _imported_for_good(verb: str) -> ModuleType:
     """The garbage collector would search torch's objects again and again, also at the exit."""
+    if verb in _LONG:
+        console.say(f"twinlens {verb}: loading PyTorch.")
     gc.disable()
     module = job(verb)
     gc.freeze()

@@ -12,6 +12,18 @@ def test_a_fit_plans_before_it_imports_what_only_its_results_need():
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
+def test_a_long_command_speaks_before_it_imports_torch():
+    code = "import os, sys; sys.addaudithook(lambda _, of: of[:1] == ('torch',) and os._exit(7))"
+    code += "; import twinlens.cli as cli; cli.main()"
+    words = [sys.executable, "-c", code, "fit", "images", "--out", "run"]
+    done = subprocess.run(words, capture_output=True, text=True)
+    assert (done.returncode, done.stdout, done.stderr) == (
+        7,
+        "",
+        "twinlens fit: loading PyTorch.\n",
+    )
+
+
 def test_a_fit_that_ends_early_says_so_and_its_steps_repeat_it(colours, tmp_path):
     flags = {"keep": "adapted", "start_size": 16, "precision": "fp32", "batch_size": 48}
     summary = colours.fit(tmp_path / "early", steps=None, time="1h", **flags)
