@@ -6,15 +6,18 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from twinlens.core.settings.values import DEFAULT_ENCODER
+from twinlens.core.settings.values import DEFAULT_ENCODER, GPU_ENCODER
 from twinlens.core.system import console
 from twinlens.encoders.names import path_hint
 from twinlens.encoders.weight_files import WEIGHTS, has_weights, weight_files
 from twinlens.errors import InputError, TwinlensError
 
-# The default encoder is Apache-2.0 from this revision on.
-PINNED_REVISIONS = {DEFAULT_ENCODER: "ed25f3a31f01632728cabb09d1542f84ab7b0056"}
-PINNED_LICENCES = {DEFAULT_ENCODER: "Apache-2.0"}
+# The default encoders are Apache-2.0 at these revisions.
+PINNED_REVISIONS = {
+    DEFAULT_ENCODER: "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    GPU_ENCODER: "f9e44c814b77203eaa57a6bdbbd535f21ede1415",
+}
+PINNED_LICENCES = dict.fromkeys(PINNED_REVISIONS, "Apache-2.0")
 CONFIG, CARD = "config.json", "README.md"
 # The second is a two-tower model's, with the first one's content under "image_processor".
 PROCESSORS = ("preprocessor_config.json", "processor_config.json")

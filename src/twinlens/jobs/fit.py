@@ -18,9 +18,10 @@ from twinlens.core.system.stopwatch import Stopwatch
 from twinlens.jobs.stages.closing import closing_lines
 from twinlens.jobs.stages.given import as_files
 from twinlens.jobs.stages.learning import adapt, cache_tokens, embed_adapted, embed_start, prepare
-from twinlens.jobs.stages.planning import Inputs, announce, load_start, make_plan, read_inputs
+from twinlens.jobs.stages.planning import Inputs, announce, make_plan, read_inputs
 from twinlens.jobs.stages.results import conclude
 from twinlens.jobs.stages.revising import take_edits_or_set_aside
+from twinlens.jobs.stages.starting import load_start
 from twinlens.jobs.stages.tuning import Request, take_part
 from twinlens.pages.report.page import is_private
 from twinlens.runs.claiming import Claim
@@ -30,6 +31,7 @@ from twinlens.runs.folder import RunFolder
 from twinlens.runs.record import RunRecord
 from twinlens.runs.said import EDIT, PAGE, FitTable, FitTest, Keyed, differing, keyed
 from twinlens.runs.summary import Summary, read_summary
+from twinlens.training.adapt.plan import BRIEF_TUNING
 
 # The images are compared by their contents instead, so that they and the run may move.
 _MAY_CHANGE = (
@@ -57,8 +59,9 @@ def _fit(settings: FitSettings) -> Summary:
     if earlier and earlier.reached("embedded"):
         return _repeat(claim, earlier, settings, inputs)
     with choose_hardware(settings.precision).in_use() as hardware:
-        start = load_start(settings, claim.folder, earlier, hardware)
-        plan = (earlier and earlier.plan) or make_plan(settings, inputs, start, watch)
+        start, name, why = load_start(settings, inputs.examples.question, earlier, hardware)
+        settings = replace(settings, encoder=name)
+        plan = (earlier and earlier.plan) or make_plan(settings, inputs, start, watch, why)
         start = start.pooled(plan)
         announce(plan, inputs, start, settings.method)
         with claim.held(earlier) as record:  # nothing has been written, or deleted, until now
@@ -153,7 +156,8 @@ def _tuning_request(run: FitRun, settings: FitSettings) -> Request | None:
         return None
     left = settings.seconds + plan.extra_seconds - run.watch.seconds
     own = dataclasses.replace(settings, lr=None, batch_size=None)
-    return Request(own, left, steps, settings.tuning_size or settings.size, is_optional=True)
+    request = Request(own, left, steps, settings.tuning_size or settings.size, is_optional=True)
+    return replace(request, most_seen=BRIEF_TUNING) if plan.is_brief else request
 
 
 def _claim(settings: FitSettings) -> Claim:

@@ -114,7 +114,10 @@ def describe(settings: InspectSettings, result: Mapping[str, Any]) -> str:
         f"{each['disk_bytes'] / 1e6:,.0f} MB of disk"
         for each in result["estimates"]
     ]
-    lines += _section("Estimate for fit on this CPU (two passes or more, and training)", costs)
+    title = (
+        "Estimate for fit on this CPU, with the small encoder (two passes or more, and training)"
+    )
+    lines += _section(title, costs)
     return "\n".join(lines)
 
 

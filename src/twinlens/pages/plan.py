@@ -18,8 +18,8 @@ def choices(plan: FitPlan, steps_taken: int | None = None) -> list[str]:
         return plan.reasons
     said = _training(plan, grounds, steps_taken) if plan.steps else [_no_training(plan, grounds)]
     if grounds.tunes_by_time:
-        kept = format_duration(plan.tuning_seconds)
-        said.append(f"About {kept} are kept for training with the labels.")
+        kept = f"About {format_duration(plan.tuning_seconds)} are kept for"
+        said.append(f"{'Then comes a short' if plan.is_brief else kept} training with the labels.")
     if grounds.overrun:
         usual, needed = map(format_duration, grounds.overrun)
         said.append(
@@ -29,8 +29,9 @@ def choices(plan: FitPlan, steps_taken: int | None = None) -> list[str]:
     return said + plan.reasons
 
 
-def training_notices(result: TrainingResult) -> list[str]:
-    said = [_ENDED_EARLY[result.ended_early]] if result.ended_early else []
+def training_notices(result: TrainingResult, is_brief: bool = False) -> list[str]:
+    is_as_planned = is_brief and result.ended_early == "learnt enough"
+    said = [_ENDED_EARLY[result.ended_early]] if result.ended_early and not is_as_planned else []
     if result.data_share >= _MUCH_WAITING and result.seconds >= _LONG_TRAINING:
         said.append(
             f"{result.data_share:.0%} of the training time went on reading images and making "
@@ -60,7 +61,11 @@ def _training(plan: FitPlan, grounds: Grounds, steps_taken: int | None) -> list[
         f"{plan.start_size} px."
     ]
     if grounds.steps_set_by == "usefulness":
-        said.append("More time would not help, so the run may end before --time.")
+        said.append(
+            "More steps would add little, so the run ends when these are done."
+            if plan.is_brief
+            else "More time would not help, so the run may end before --time."
+        )
     if plan.train_images < _SAMPLED_BELOW * grounds.images:
         said.append(
             f"Training on a sample of {plan.train_images:,} images. Labelling all "

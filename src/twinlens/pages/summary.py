@@ -5,13 +5,14 @@ from dataclasses import asdict
 from typing import Any
 
 from twinlens.core.settings.refit import WITH_TUNED
-from twinlens.core.settings.values import as_json
+from twinlens.core.settings.values import GPU_ENCODER, as_json
 from twinlens.pages.plan import choices, training_notices
 from twinlens.pages.promises import audit_doubt
 from twinlens.pages.wording import Wording
+from twinlens.questions.base import Tunable, question_named
 from twinlens.questions.scorecard import Basis, Measure, Scorecard, StatedPromise
 from twinlens.runs.fit_run import FitRun
-from twinlens.runs.summary import Summary, repeating_commands, summarise
+from twinlens.runs.summary import Advice, Summary, repeating_commands, summarise
 
 _KEYS = {Basis.AUDIT: "audit", Basis.TEST: "test", Basis.HELD_OUT: "estimate"}
 
@@ -22,7 +23,7 @@ def choices_of(run: FitRun) -> list[str]:
 
 def notices_of(run: FitRun) -> list[str]:
     """A run of an earlier release kept its notices as words."""
-    return run.record.notices or training_notices(run.record.training)
+    return run.record.notices or training_notices(run.record.training, run.plan.is_brief)
 
 
 def fit_summary(run: FitRun, card: Scorecard, words: Wording, held: float | None) -> Summary:
@@ -43,7 +44,7 @@ def fit_summary(run: FitRun, card: Scorecard, words: Wording, held: float | None
         "choices": choices_of(run),
         "notices": notices_of(run),
         "command": repeating_commands(run, card.tuning is not None)[0],
-        "next": [asdict(each) for each in words.advice],
+        "next": [asdict(each) for each in (*words.advice, *_faster(run, card))],
         "neighbours_held": held,
         "detail": {
             "image_size": card.image_size,
@@ -62,6 +63,15 @@ def fit_summary(run: FitRun, card: Scorecard, words: Wording, held: float | None
         if measures := card.measured(basis):
             summary[key] = _scores(measures)
     return as_json(_merged(_merged(summary, _evidence(card) | _tuning(run, card)), card.further))
+
+
+def _faster(run: FitRun, card: Scorecard) -> list[Advice]:
+    """A model that was quick to make on a GPU may have to answer on a CPU."""
+    has_classifier = card.examples and isinstance(question_named(run.record.question), Tunable)
+    if not has_classifier or run.plan.tile or run.record.encoder != GPU_ENCODER:
+        return []
+    text = "Its encoder is large, and slow without a GPU. Teach a small, fast model its answers."
+    return [Advice(text, "distill", "--out student")]
 
 
 def _scores(measures: Sequence[Measure]) -> dict[str, Any]:

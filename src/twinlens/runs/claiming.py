@@ -10,7 +10,14 @@ from typing import Any
 
 from twinlens.core.settings.reading import parse_bands, parse_value_range
 from twinlens.core.settings.refit import example_flag_names
-from twinlens.core.settings.values import PathLike, as_json, as_paths, flag_name
+from twinlens.core.settings.values import (
+    DEFAULT_ENCODER,
+    GPU_ENCODER,
+    PathLike,
+    as_json,
+    as_paths,
+    flag_name,
+)
 from twinlens.core.system import console, destinations, distributed, failures, replacing
 from twinlens.data.cache.arrays import close_files_in
 from twinlens.errors import InputError
@@ -205,6 +212,10 @@ def _move(source: RunFolder, target: RunFolder, others: Sequence[Path]) -> None:
 def _is_same(key: str, asked: Any, earlier: RunRecord) -> bool:
     """Under any spelling. A setting that did not exist then is no difference."""
     before: Any = earlier.settings.get(key, asked)
+    if key == "encoder" and earlier.verb == "fit":  # left out, it is whichever default the run took
+        before = earlier.encoder
+        if asked is None:
+            return before in (DEFAULT_ENCODER, GPU_ENCODER)
     if parse := {"bands": parse_bands, "value_range": parse_value_range}.get(key):
         return parse(before) == parse(asked)
     if key in example_flag_names() and before and asked and list in (type(before), type(asked)):

@@ -107,6 +107,11 @@ class RunRecord:
         return self.asked.question
 
     @property
+    def encoder(self) -> str:
+        """The --encoder that a fit began with, whether it was given or chosen."""
+        return str(self.settings.get("encoder") or self.resolved.get("encoder"))
+
+    @property
     def given(self) -> Given:
         both = self.resolved | self.settings
         return Given(**{f.name: both[f.name] for f in fields(Given) if f.name in both})  # type: ignore[arg-type]

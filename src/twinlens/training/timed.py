@@ -26,6 +26,7 @@ from twinlens.training.state import Checkpoints, TrainingResult
 
 Result = TypeVar("Result")
 _TRIES_ON_A_GPU = 3
+_REHEARSAL_SECONDS = 4.0  # an allowance for some ten ordinary steps, with the search for kernels
 _PROGRESS_VERSION = 1
 _SECONDS_UNSAVED = 10.0
 _SETTLING_STEPS = 2  # the first steps also allocate, and choose kernels
@@ -63,6 +64,11 @@ def training_seconds(top: nn.Module, inputs: Tensor, hardware: Hardware) -> floa
             trial(inputs).float().sum().backward()
 
     return min(timed(step, hardware)[1] for _ in range(2)) / len(inputs)
+
+
+def rehearsal_seconds(hardware: Hardware) -> float:
+    """What a training takes before its first step."""
+    return _REHEARSAL_SECONDS if hardware.device.type == "cuda" else 0.0
 
 
 class TrainingFolder(Protocol):

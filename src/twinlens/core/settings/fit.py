@@ -10,7 +10,6 @@ from twinlens.core.settings.reading import ReportingSettings
 from twinlens.core.settings.refit import WITH_TUNED, QuestionFlags, any_source
 from twinlens.core.settings.training import TrainingFlags
 from twinlens.core.settings.values import (
-    DEFAULT_ENCODER,
     Duration,
     Images,
     PathLike,
@@ -47,7 +46,8 @@ class FitSettings(ReportingSettings, TrainingFlags, QuestionFlags):
     """The run folder to write."""
     time: Duration | None = None
     """Time for the whole command, such as 90s, 10m or 1h. The default is 10m, or longer if
-    one pass over the images takes more than that."""
+    one pass over the images takes more than that. Without it, a CUDA device ends after about 600
+    steps, since more add little."""
     steps: int | None = None
     """Exactly this many training steps, instead of --time. 0 keeps the starting encoder."""
     tuning_steps: int | None = None
@@ -57,9 +57,10 @@ class FitSettings(ReportingSettings, TrainingFlags, QuestionFlags):
     """Side in pixels for those steps."""
     method: MethodName = "msn"
     """The self-supervised method."""
-    encoder: PathLike = DEFAULT_ENCODER
+    encoder: PathLike | None = None
     """The encoder to start from: a Hugging Face id, a timm name, a weights file or folder, or
-    a run."""
+    a run. The default is facebook/dinov2-small, or for classes and tags on a CUDA device with
+    10 GB free, facebook/dinov2-base."""
     size: int | None = None
     """Side in pixels at which the encoders see an image. For defects, regions and objects, the
     image keeps its shape and gets the area of such a square."""

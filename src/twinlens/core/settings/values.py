@@ -17,6 +17,7 @@ if TYPE_CHECKING:  # the command's help should not wait for pydantic
     from pydantic import JsonValue
 
 DEFAULT_ENCODER = "facebook/dinov2-small"
+GPU_ENCODER = "facebook/dinov2-base"  # which `fit` takes instead where it can afford it
 LARGEST_SIZE = 8192
 _TILES = range(32, 2049)
 

@@ -8,17 +8,14 @@ from typing import Any
 from twinlens.core.settings.fit import FitSettings
 from twinlens.core.settings.methods import MethodName
 from twinlens.core.settings.questions import DEFECTS
-from twinlens.core.settings.refit import ADAPTED, START, WITH_TUNED
-from twinlens.core.settings.values import PathLike, as_paths, flag_name
+from twinlens.core.settings.refit import ADAPTED, WITH_TUNED
+from twinlens.core.settings.values import as_paths, flag_name
 from twinlens.core.system import console, distributed, storage
-from twinlens.core.system.hardware import Hardware
 from twinlens.core.system.stopwatch import Stopwatch
 from twinlens.data.datasets.discovery import find_images, is_run_folder
 from twinlens.data.datasets.sources import ImageSet
 from twinlens.data.images.preprocessing import stream_pixels
 from twinlens.data.images.survey import Survey, survey
-from twinlens.encoders.encoder import Encoder
-from twinlens.encoders.frozen import freeze
 from twinlens.errors import InputError
 from twinlens.jobs.stages.examples import (
     answered,
@@ -27,14 +24,11 @@ from twinlens.jobs.stages.examples import (
     read_test,
     require_enough,
 )
-from twinlens.model.loading import load
 from twinlens.model.model import whole_patches
 from twinlens.model.spaces.by_encoder import ENCODERS_OF
 from twinlens.pages.plan import choices
 from twinlens.questions.base import Examples, ExampleSource, Tunable, able, question_named
 from twinlens.runs.examples import Example
-from twinlens.runs.fit_run import FitRun
-from twinlens.runs.folder import RunFolder
 from twinlens.runs.record import RunRecord
 from twinlens.runs.run import Run
 from twinlens.runs.said import keyed
@@ -42,7 +36,7 @@ from twinlens.training.adapt.budget import disk_bytes
 from twinlens.training.adapt.plan import FitPlan
 from twinlens.training.adapt.planning import Planner
 from twinlens.training.adapt.start import Start
-from twinlens.training.tune.account import saw_labels, saw_unknown_labels
+from twinlens.training.tune.account import saw_unknown_labels
 
 
 @dataclass(frozen=True)
@@ -117,36 +111,10 @@ def _unreadable_outside(
     return {each.name for batch in batches for each in batch.skipped}
 
 
-def load_start(
-    settings: FitSettings, folder: RunFolder, earlier: RunRecord | None, hardware: Hardware
-) -> Start:
-    """An unfinished run has its own copy, for --encoder may have named the run that it replaced."""
-    own = earlier and earlier.encoders and folder.encoders / earlier.encoders[0].name
-    encoder = load(own or settings.encoder).encoder
-    if saw_labels(encoder) and not own:
-        encoder = _without_labels(settings.encoder) or encoder
-    if count := len(encoder.spec.taught):
-        console.say(
-            f"The labels of {count:,} images trained this encoder, so none of them is scored."
-        )
-    # Unless it is asked for, `predict` does not use int8, and its labels must be those of the run.
-    precision = earlier.plan.precision if earlier and earlier.plan else settings.precision
-    kept = hardware if precision == "int8" else replace(hardware, int8=False)
-    return Start(encoder, freeze(encoder, kept), kept, hardware)
-
-
-def _without_labels(run: PathLike) -> Encoder | None:
-    """What a run's tuned encoder came from, which the same labels can judge again."""
-    if not RunFolder(run).is_run or (tuned := (other := FitRun.open(run)).tuned) is None:
-        return None
-    console.say(
-        f"Starting from the {tuned.parent} encoder of {run}, which saw no labels. Its model "
-        "folder has the tuned one."
-    )
-    return other.model_of(other.encoders[tuned.parent or START]).encoder
-
-
-def make_plan(settings: FitSettings, inputs: Inputs, start: Start, watch: Stopwatch) -> FitPlan:
+def make_plan(
+    settings: FitSettings, inputs: Inputs, start: Start, watch: Stopwatch, reasons: Sequence[str]
+) -> FitPlan:
+    """`reasons` say why it has this start."""
     held_out, labels = inputs.held_out, inputs.examples.train
     learnable = [image for image in inputs.found.images if image.key not in held_out]
     count = len({image.key for image in learnable} | {item.image.place for item in labels})
@@ -179,7 +147,7 @@ def make_plan(settings: FitSettings, inputs: Inputs, start: Start, watch: Stopwa
     if settings.keep and ADAPTED in ENCODERS_OF[settings.keep] and not plan.steps:
         raise InputError(f"--keep {settings.keep} needs training, for which --time is too short.")
     _require_room(plan, settings, start.pooled(plan), len(inputs.found.images))
-    taught = start.encoder.spec.taught
+    plan, taught = replace(plan, reasons=[*reasons, *plan.reasons]), start.encoder.spec.taught
     return replace(plan, start_saw_labels=saw_unknown_labels(start.encoder), start_taught=taught)
 
 

@@ -1,5 +1,6 @@
 """Giving a run an encoder that its labels trained. Nothing shows until the results are written."""
 
+import math
 import time
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
@@ -47,6 +48,7 @@ class Request:
     steps: int | None  # instead
     size: int | None
     is_optional: bool = False  # if the time turns out too short
+    most_seen: float = math.inf  # images, unless there are `steps`
 
 
 def take_part() -> None:
@@ -149,6 +151,7 @@ def _job(teaching: Teaching, request: Request, started: float) -> tuple[TuningJo
         changes=(known.turns, known.flips, known.colour),
         progress=progress,
         is_timed=request.steps is None,
+        most_seen=request.most_seen,
         files=files,
         flags=flags,
         reading=ReadingSettings(max_pixels=most_pixels),

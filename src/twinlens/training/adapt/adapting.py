@@ -1,6 +1,7 @@
 """Continuing the encoder's last blocks on the images: the views, the start and the training."""
 
 import copy
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import cast
@@ -30,6 +31,7 @@ from twinlens.model.spaces.features import Features, sample_positions
 from twinlens.model.spaces.neighbours import neighbours_within
 from twinlens.model.spaces.space import build_space, k_means, principal_axes, unit
 from twinlens.training.adapt.plan import (
+    BRIEF_ADAPTING,
     FOCAL_SIDE,
     HEAD_FITTED_ON,
     LEARNING_RATE,
@@ -83,7 +85,8 @@ def train_top(
     batches = _batches(tokens, start, plan, views, settings.seed)
     rates = optimisation(plan, settings)
     course, failure = Plan(rates, plan.steps, plan.batch_size, count, fingerprint), None
-    most = most_useful_steps(count, plan.batch_size) if settings.steps is None else None
+    seen = BRIEF_ADAPTING if plan.is_brief else math.inf
+    most = most_useful_steps(count, plan.batch_size, seen) if settings.steps is None else None
     try:
         result = timed_training(method, batches, course, clock, most, folder, settings)
     except Diverged as error:

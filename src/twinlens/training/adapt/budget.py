@@ -38,6 +38,7 @@ class Speeds:
     training: float  # forwards and backwards through the trained blocks, at the small size
     decoding: float
     trained_share: float  # of the encoder's blocks
+    rehearsal: float = 0.0  # before a training's first step, and not for each image
 
     def frozen(self, size: int) -> float:
         """The cost of a pixel rises with the area, since attention is quadratic."""
@@ -150,6 +151,7 @@ class Budget:
     batch_size: int
     image_side: int  # of the typical image, in pixels
     disk: Disk = field(default_factory=Disk)
+    most_seen: float = math.inf  # images, by the training
 
     @property
     def concluding_seconds(self) -> float:
@@ -161,10 +163,14 @@ class Budget:
     def least_seconds(self, size: int) -> float:
         return self.one_pass_seconds(size) + self.concluding_seconds
 
+    def useful_steps(self, split: TimeSplit) -> int:
+        return most_useful_steps(split.train_images, self.batch_size, self.most_seen)
+
     def tuned_images(self, seconds: float, size: int) -> float:
         """How many images the labels' training sees in this much more time."""
         each = self.speeds.frozen(size)
         closing = concluding_seconds(self.images, tuned=True) - self.concluding_seconds
+        seconds -= self.speeds.rehearsal
         return (seconds - self.images * each - closing) / max(tuning_seconds(each), 1e-9)
 
     def frozen_only(self, sizes: Sequence[int]) -> TimeSplit:
@@ -189,16 +195,14 @@ class Budget:
         ] or splits[:1]
 
         def wanted(split: TimeSplit) -> int:
-            useful = most_useful_steps(split.train_images, self.batch_size)
             has_detail = split.size <= self.image_side
             enough = _ENOUGH_WITH_DETAIL if has_detail else _ENOUGH_WHEN_ENLARGING
-            return max(min(enough // self.batch_size, useful), steps or 0)
+            return max(min(enough // self.batch_size, self.useful_steps(split)), steps or 0)
 
         split = next((each for each in reversed(splits) if each.steps >= wanted(each)), splits[0])
         if steps is None and split.steps < _FEWEST_STEPS:
             return self.frozen_only(start_sizes)
-        useful = most_useful_steps(split.train_images, self.batch_size)
-        return replace(split, steps=steps or min(split.steps, useful))
+        return replace(split, steps=steps or min(split.steps, self.useful_steps(split)))
 
     def _at(
         self, size: int, start_sizes: Sequence[int], sample: int | None, steps: int | None
@@ -211,11 +215,13 @@ class Budget:
         finishing = self.concluding_seconds + count * speeds.frozen(size) * speeds.trained_share
         # With --size and --steps training is not timed, and there may be no frozen block to time.
         step_seconds = max(speeds.step(size, self.batch_size), 1e-9)
-        affordable_steps = int((self.seconds - passes - finishing) / step_seconds)
+        affordable_steps = int(
+            (self.seconds - passes - finishing - speeds.rehearsal) / step_seconds
+        )
         if sample is None:
             seen = (steps or affordable_steps) * self.batch_size
             room = max(self._room(size, start_size), self.batch_size)
-            sample = int(min(max(seen, _SMALLEST_SAMPLE), _LARGEST_SAMPLE, room))
+            sample = int(min(max(seen, _SMALLEST_SAMPLE), _LARGEST_SAMPLE, room, self.most_seen))
         sample = min(sample, count)
         # Images outside the sample have their first pass after the training.
         finishing += (count - sample) * speeds.frozen(size)

@@ -14,6 +14,9 @@ MASK_RATIO = 0.3
 FOCAL_SIDE = 0.6  # of the size
 TUNED_SHARE = 2 / 3  # of the blocks, that labels train
 MOST_EPOCHS = 20  # after these, a set has little more to teach
+# Images that a brief plan's trainings see. On an H100, four times these 600 steps added half a
+# point at most, and these 700 with 100 labels a class about as much.
+BRIEF_ADAPTING, BRIEF_TUNING = 600 * BATCH_SIZE, 700 * 16
 HEAD_FITTED_ON = 10_000  # images, before the first step
 _LEAST_USEFUL_STEPS = 20
 
@@ -56,6 +59,8 @@ class FitPlan:
     """Added to a time that the user did not choose, where that was too short."""
     tuning_seconds: float = 0.0
     """Kept back from --time for the labels to train the encoder."""
+    is_brief: bool = False
+    """Made for a GPU and without --time, so it trains only as long as pays."""
     start_saw_labels: bool = False
     """The starting encoder is another run's tuned one, which does not know its images."""
     start_taught: tuple[int, ...] = field(default=(), repr=False)  # as its spec has them
@@ -72,5 +77,6 @@ class FitPlan:
     """What the question has to say of the plan, or all that a migrated run was told."""
 
 
-def most_useful_steps(train_images: int, batch_size: int) -> int:
-    return max(math.ceil(MOST_EPOCHS * train_images / batch_size), _LEAST_USEFUL_STEPS)
+def most_useful_steps(train_images: int, batch_size: int, most_seen: float = math.inf) -> int:
+    seen = min(MOST_EPOCHS * train_images, most_seen)
+    return max(math.ceil(seen / batch_size), _LEAST_USEFUL_STEPS)

@@ -1,6 +1,7 @@
 """Making `fit`'s choices from a sample of the images, the machine's speed and the time."""
 
 import functools
+import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
@@ -20,11 +21,11 @@ from twinlens.errors import InputError
 from twinlens.training.adapt.budget import Budget, Disk, Speeds, TimeSplit, training_bytes
 from twinlens.training.adapt.plan import (
     BATCH_SIZE,
+    BRIEF_ADAPTING,
     MASK_RATIO,
     FitPlan,
     Grounds,
     StepsSetBy,
-    most_useful_steps,
 )
 from twinlens.training.adapt.start import (
     FAMILIAR_BELOW,
@@ -34,7 +35,7 @@ from twinlens.training.adapt.start import (
     settled_views,
     size_ladder,
 )
-from twinlens.training.timed import frozen_pass, training_seconds
+from twinlens.training.timed import frozen_pass, rehearsal_seconds, training_seconds
 
 _SMALL_SAMPLE, _LARGE_SAMPLE, _TRAINED_SAMPLE = 96, 48, 32  # images, on a CPU
 _GPU_SAMPLE_FACTOR = 4
@@ -42,6 +43,9 @@ _GPU_SAMPLE_FACTOR = 4
 # it takes this share of the time only with so many labels, and so many images in its steps. Fewer
 # labels were not measured.
 _TUNING_SHARE, _LABELS, _LABELS_A_CLASS, _TUNED_IMAGES = 0.45, 32, 4, 2000
+# A brief plan adapts at full size, and then 4 labels a class do nearly as well as 100 on tiles.
+# Tuning was measured there only with 100.
+_LABELS_A_CLASS_IF_BRIEF = 50
 
 
 class Planner:
@@ -58,6 +62,8 @@ class Planner:
         self._blocks = settings.blocks or max(round(encoder.depth / 3), 1)
         self._sizes = [settings.size] if settings.size else size_ladder(encoder)
         self._must_train = bool(settings.steps) or settings.keep in ("adapted", "both")
+        is_open = settings.time is None and settings.steps is None
+        self._is_brief = is_open and start.hardware.device.type == "cuda"
         require_blocks(encoder, self._blocks)
         if settings.features and encoder.patch_size:
             encoder.require_pooling(settings.features)
@@ -94,10 +100,12 @@ class Planner:
             training=self._training(look(small)[0]) / processes if trains and not exact else 0.0,
             decoding=self._survey.seconds_per_image / (decoding_threads() * machines),
             trained_share=self._blocks / encoder.depth,
+            rehearsal=rehearsal_seconds(self._hardware),
         )
         batch_size = settings.batch_size or max(min(BATCH_SIZE, len(self._images)), 2)
         left, disk = settings.seconds - watch.seconds, self._disk(max(count, stored))
-        budget = Budget(speeds, left, count, batch_size, max(self._survey.median_size), disk)
+        side, seen = max(self._survey.median_size), BRIEF_ADAPTING if self._is_brief else math.inf
+        budget = Budget(speeds, left, count, batch_size, side, disk, seen)
         split_of = functools.partial(self._split, trains=trains, familiar=familiar)
         extra_seconds = self._extra_seconds(budget, watch)
         while True:
@@ -127,8 +135,9 @@ class Planner:
             familiar=familiar,
             extra_seconds=extra_seconds,
             tuning_seconds=for_tuning,
+            is_brief=self._is_brief,
             grounds=Grounds(
-                steps_set_by=self._steps_set_by(split, batch_size, trains),
+                steps_set_by=self._steps_set_by(split, budget, trains),
                 likeness=likeness,
                 depth=encoder.depth,
                 images=count,
@@ -197,14 +206,15 @@ class Planner:
         if settings.tuning_steps or settings.keep in WITH_TUNED:
             return seconds
         split = split_of(replace(budget, seconds=budget.seconds - seconds))
-        fewest = max(_LABELS, _LABELS_A_CLASS * len(set(classes)))
+        a_class = _LABELS_A_CLASS_IF_BRIEF if self._is_brief else _LABELS_A_CLASS
+        fewest = max(_LABELS, a_class * len(set(classes)))
         has_time = split.steps > 0 and budget.tuned_images(seconds, split.size) >= _TUNED_IMAGES
         return seconds if has_time and len(classes) >= fewest and not settings.keep else 0.0
 
-    def _steps_set_by(self, split: TimeSplit, batch_size: int, trains: bool) -> StepsSetBy:
+    def _steps_set_by(self, split: TimeSplit, budget: Budget, trains: bool) -> StepsSetBy:
         if self._settings.steps is not None:
             return "flag"
         if not trains:
             return "familiar images"
-        has_all = split.steps == most_useful_steps(split.train_images, batch_size)
+        has_all = split.steps == budget.useful_steps(split)
         return "usefulness" if has_all and split.size == self._sizes[-1] else "time"

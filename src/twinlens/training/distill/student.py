@@ -27,7 +27,7 @@ from twinlens.model.spaces.space import familiarity_of
 from twinlens.training.adapt.budget import holds_detail
 from twinlens.training.adapt.plan import FitPlan
 from twinlens.training.adapt.start import size_ladder
-from twinlens.training.timed import StepPlan, training_seconds
+from twinlens.training.timed import StepPlan, rehearsal_seconds, training_seconds
 
 _RIDGE, _LEAST_PROBABILITY = 1e-3, 1e-4
 _RATE, _TRANSFORMER_RATE = 2e-3, 2e-4
@@ -71,7 +71,7 @@ def plan_student(
     batch_size = settings.batch_size or min(_BATCH, images // 2)
     if settings.steps is not None:
         return StepPlan(sizes[-1], batch_size, settings.steps)
-    most = most_steps(images, batch_size)
+    most, seconds = most_steps(images, batch_size), seconds - rehearsal_seconds(hardware)
     for size in reversed(sizes):
         count = _TIMED_IMAGES.get(hardware.device.type, batch_size)
         blank = torch.zeros(count, 3, size, size, device=hardware.device)

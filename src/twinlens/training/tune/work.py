@@ -32,7 +32,14 @@ from twinlens.training.adapt.plan import TUNED_SHARE, FitPlan, most_useful_steps
 from twinlens.training.adapt.start import Changes, settled_views, size_ladder
 from twinlens.training.batches import CachedBatches
 from twinlens.training.schedules import Plan
-from twinlens.training.timed import Clock, SavedProgress, StepPlan, frozen_pass, timed_training
+from twinlens.training.timed import (
+    Clock,
+    SavedProgress,
+    StepPlan,
+    frozen_pass,
+    rehearsal_seconds,
+    timed_training,
+)
 from twinlens.training.tune.method import Lesson, PseudoLabelling, optimisation
 
 # Images that the steps must still see. Pixels are worth more than steps, up to one size beyond the
@@ -66,6 +73,7 @@ def plan_time(
     """At the largest size that leaves enough training. Unless it `is_free`, at `size`."""
     frozen = freeze(encoder, hardware)
     sizes = sorted({size, *size_ladder(encoder)}) if is_free else [size]
+    seconds -= rehearsal_seconds(hardware)
     further, chosen = sizes[sizes.index(size) + 2 :], None
     for tried in sizes:
         count = 2 * min(images_a_pass(tried**2, hardware), _MOST_TIMED)
@@ -128,6 +136,7 @@ class TuningJob:
     changes: Changes
     progress: SavedProgress
     is_timed: bool
+    most_seen: float  # images, by a training that is timed
     files: TuningFiles
     flags: LoopFlags
     reading: ReadingSettings
@@ -213,7 +222,7 @@ def _train(
     )
 
     count = len(lesson.labelled) + len(lesson.guessed)
-    most = most_useful_steps(count, plan.batch_size) if job.is_timed else None
+    most = most_useful_steps(count, plan.batch_size, job.most_seen) if job.is_timed else None
     steps = min(plan.steps, most or plan.steps)
     console.say(
         f"Training the last {blocks} of {encoder.depth} blocks at {plan.size} px for "
