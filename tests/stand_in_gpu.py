@@ -2,12 +2,15 @@
 
 Its tensors are ordinary ones whose storage has been noted. They call themselves cuda:0, and obey
 CUDA's rules: no mixing with tensors on the CPU, and no `.numpy()`. They report the host's waits.
+A copy to the host that does not block holds rubbish until the host has waited for it.
 """
 
 import time
 import warnings
 import weakref
+from collections import deque
 from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -28,6 +31,10 @@ _READ_BACK = {"item", "tolist", "nonzero", "__bool__", "__int__", "__float__", "
 class StandIn(TorchFunctionMode):
     operations = 0
     sync_debug_mode = 0
+
+    def __init__(self):
+        super().__init__()
+        self.copies_asked, self._under_way = 0, deque()  # (number, tensor, its true values)
 
     def __torch_function__(self, func, types, args=(), kwargs=None):
         kwargs, name = dict(kwargs or {}), getattr(func, "__name__", "")
@@ -63,13 +70,30 @@ class StandIn(TorchFunctionMode):
             raise RuntimeError("Expected a 'cuda' device type for generator but found 'cpu'")
         self.operations += on_gpu
         result = func(*args, **kwargs)
+        if name == "copy_" and not on_gpu and self._holds(args[1]):
+            self._to_host(result, kwargs.get("non_blocking") or any(args[2:]))
         return self._placed(result) if on_gpu else result
+
+    def _to_host(self, tensor, non_blocking):
+        if not non_blocking:
+            self._wait()
+            return
+        self.copies_asked += 1
+        self._under_way.append((self.copies_asked, tensor, tensor.detach().clone()))
+        tensor.detach().fill_(torch.nan if tensor.is_floating_point() else 85)
+
+    def finish(self, copies=None):
+        """The first so many copies to the host arrive, or all of them."""
+        while self._under_way and (copies is None or self._under_way[0][0] <= copies):
+            _, tensor, values = self._under_way.popleft()
+            tensor.detach().copy_(values)
 
     def _wait(self):
         if Graph.recording:
             raise RuntimeError("CUDA error: operation not permitted when stream is capturing")
         if self.sync_debug_mode:
             warnings.warn("called a synchronizing CUDA operation", stacklevel=1)
+        self.finish()
 
     def _holds(self, tensor):
         return tensor.layout == torch.strided and tensor.untyped_storage() in _STORAGES
@@ -95,6 +119,8 @@ class StandIn(TorchFunctionMode):
             self._wait()
         layout = layout or torch.preserve_format
         result = tensor.to(dtype or tensor.dtype, copy=copy or goes != was, memory_format=layout)
+        if was and not goes and kwargs.get("non_blocking"):
+            self._to_host(result, non_blocking=True)
         return self._placed(result) if goes else result
 
     def _check_indexing(self, tensor, index, value=None):
@@ -112,16 +138,17 @@ class StandIn(TorchFunctionMode):
 
 
 class _Event:
-    def __init__(self, enable_timing=False):
-        self._time = None
+    def __init__(self, stand_in, enable_timing=False, blocking=False):
+        self._stand_in, self._time, self._copies = stand_in, None, 0
 
     def record(self):
-        self._time = time.perf_counter()
+        self._time, self._copies = time.perf_counter(), self._stand_in.copies_asked
 
     def synchronize(self):
-        pass
+        self._stand_in.finish(self._copies)
 
     def query(self):
+        self.synchronize()
         return self._time is not None
 
     def elapsed_time(self, later):
@@ -150,14 +177,15 @@ def stand_in_gpu():
         "memory_allocated": 0,
         "current_stream": _Stream(),
         "get_rng_state": None,
-        **dict.fromkeys(["set_rng_state", "manual_seed", "set_device", "synchronize"]),
+        **dict.fromkeys(["set_rng_state", "manual_seed", "set_device"]),
         "empty_cache": None,
     }
     stand_in, empty = StandIn(), torch.empty
     parts = {
         "device": nullcontext,
         "stream": nullcontext,
-        "Event": _Event,
+        "Event": partial(_Event, stand_in),
+        "synchronize": lambda *_: stand_in.finish(),
         "Stream": _Stream,
         "CUDAGraph": Graph,
         "graph": Graph.record,

@@ -1,46 +1,53 @@
 """The one embedding loop: where its pixels come from, and where its results go."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.system import console, distributed, heap
-from twinlens.core.system.hardware import Hardware
+from twinlens.core.system.hardware import Hardware, joined_on, to_host
 from twinlens.data.cache.arrays import DiskArray
+from twinlens.data.cache.resident import Stored, rows_on
 from twinlens.data.datasets.sources import Skipped
 from twinlens.data.images.preprocessing import PixelBatch, Preprocessing, stream_pixels
 from twinlens.encoders.encoder import Encoder
 from twinlens.encoders.frozen import as_images, freeze, run_frozen
 
 _SECONDS_BETWEEN_SAVES = 10.0
-Network = Callable[[PixelBatch], Sequence[np.ndarray]]
+Network = Callable[[PixelBatch], Sequence[Tensor | np.ndarray]]
+"""Its pixels are on the device. If it leaves its outputs there, the host need not wait for it."""
+Batches = Generator[PixelBatch, None, None]
 Output = TypeVar("Output", "InMemory", "OnDisk")
 _WORTH_HOLDING = 16  # images
 
 
 @dataclass(frozen=True)
 class FromCache:
-    read: Callable[[np.ndarray], np.ndarray]
+    read: Stored | None  # None for a network that fetches its own inputs
     rows: np.ndarray
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def batches(self, positions: np.ndarray, count: int) -> Iterator[PixelBatch]:
+    def batches(self, positions: np.ndarray, count: int, device: torch.device) -> Batches:
         for at in range(0, len(positions), count):
             some = positions[at : at + count]
-            yield PixelBatch(some, [self.read(self.rows[some])], [])
+            pixels = [] if self.read is None else [rows_on(device, self.read, self.rows[some])]
+            yield PixelBatch(some, pixels, [])
 
 
 @dataclass(frozen=True)
 class FromFiles:
-    """Threads decode the next images meanwhile."""
+    """The next images are decoded meanwhile."""
 
     sources: Sequence[Any]
     preprocessings: Sequence[Preprocessing]
@@ -49,18 +56,24 @@ class FromFiles:
     def __len__(self) -> int:
         return len(self.sources)
 
-    def batches(self, positions: np.ndarray, count: int) -> Iterator[PixelBatch]:
-        wanted = [self.sources[at] for at in positions.tolist()]
-        for batch in stream_pixels(wanted, self.preprocessings, self.reading, count):
+    def batches(self, positions: np.ndarray, count: int, device: torch.device) -> Batches:
+        def stack(squares: list[np.ndarray]) -> Tensor:
+            return joined_on(device, (each[None] for each in squares), len(squares))
+
+        wanted, ways = [self.sources[at] for at in positions.tolist()], self.preprocessings
+        for batch in stream_pixels(wanted, ways, self.reading, count, stack, device.type == "cuda"):
             yield replace(batch, positions=positions[batch.positions])
 
 
 class InMemory:
-    """The outputs side by side, for the readable images."""
+    """A row for each readable image, which `join` makes of the network's outputs."""
 
     done = 0
 
-    def __init__(self, width: int) -> None:
+    def __init__(
+        self, width: int, join: Callable[[Sequence[np.ndarray]], np.ndarray] = np.hstack
+    ) -> None:
+        self._join = join
         self.positions: list[int] = []
         self.skipped: list[Skipped] = []
         self.embeddings = np.empty((0, width), np.float32)
@@ -71,7 +84,7 @@ class InMemory:
 
     def write(self, read: PixelBatch, outputs: Sequence[np.ndarray]) -> int:
         if outputs:
-            self.embeddings[len(self.positions) :][: len(read.positions)] = np.hstack(outputs)
+            self.embeddings[len(self.positions) :][: len(read.positions)] = self._join(outputs)
         self.positions += read.positions.tolist()
         self.skipped += read.skipped
         return len(read.positions) + len(read.skipped)
@@ -132,20 +145,36 @@ def embed(
     """Any number of images, in bounded memory. With a caption, it shows its progress."""
     if into.done == len(pixels):
         return into
-    at_once = 64 if hardware.device.type == "cpu" else 512
+    at_once = 64 if hardware.device.type == "cpu" else 256
     positions = into.begin(len(pixels), at_once)
     _held = heap.hold_top() if len(pixels) >= _WORTH_HOLDING else None
-    with hardware.in_use(), console.progress(caption, len(pixels), into.done) as bar:
-        for read in pixels.batches(positions, at_once):
-            bar.advance(into.write(read, network(read) if len(read.positions) else []))
+    batches = pixels.batches(positions, at_once, hardware.device)
+    with (
+        hardware.in_use(),
+        closing(batches),
+        console.progress(caption, len(pixels), into.done) as bar,
+    ):
+        for read, outputs in outputs_of(network, batches, hardware):
+            bar.advance(into.write(read, outputs))
         into.end()
     return into
+
+
+def outputs_of(
+    network: Network, batches: Iterable[PixelBatch], hardware: Hardware
+) -> Iterator[tuple[PixelBatch, list[np.ndarray]]]:
+    """On the host, within `in_use`. A CUDA device is kept one batch ahead, so that it works while
+    the caller writes the last batch and the next is read."""
+    asked = ((read, to_host(network(read) if len(read.positions) else [])) for read in batches)
+    if hardware.device.type == "cuda":  # each is passed on only when the next has been asked for
+        asked = (each for each, _ in pairwise(chain(asked, [None])) if each)
+    return ((read, arrived()) for read, arrived in asked)
 
 
 def through(frozen: Sequence[nn.Module], hardware: Hardware) -> Network:
     """Each frozen encoder on its own size of the pixels."""
     return lambda read: [
-        run_frozen(encoder, as_images(pixels, hardware), hardware).cpu().numpy()
+        run_frozen(encoder, as_images(pixels, hardware), hardware)
         for encoder, pixels in zip(frozen, read.pixels, strict=True)
     ]
 

@@ -71,7 +71,7 @@ def images_a_pass(pixels: int, hardware: Hardware) -> int:
     return max(1, _PIXELS_A_PASS.get(hardware.device.type, _PIXELS_A_PASS["cpu"]) // pixels)
 
 
-def as_images(pixels: np.ndarray, hardware: Hardware) -> Tensor:
+def as_images(pixels: np.ndarray | Tensor, hardware: Hardware) -> Tensor:
     """Bytes (n, h, w, 3) to floats (n, 3, h, w) in [0, 1]. They cross to the device as bytes."""
     return to_device(pixels, hardware.device).permute(0, 3, 1, 2) / 255
 

@@ -11,22 +11,16 @@ from PIL import Image
 
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.system import console
-from twinlens.core.system.hardware import Hardware
+from twinlens.core.system.hardware import Hardware, to_device
 from twinlens.data.datasets.sources import Skipped
 from twinlens.data.images.parallel import in_tasks, map_in_threads
-from twinlens.data.images.preprocessing import (
-    PixelBatch,
-    Preprocessing,
-    load_shown,
-    skipping,
-    stream_pixels,
-)
+from twinlens.data.images.preprocessing import PixelBatch, Preprocessing, load_shown, skipping
 from twinlens.data.images.reading import Source
-from twinlens.encoders.embedding import FromFiles, InMemory, Network, embed, through
+from twinlens.encoders.embedding import FromFiles, InMemory, Network, embed, outputs_of, through
 from twinlens.encoders.encoder import Encoder
 from twinlens.encoders.frozen import as_images, images_a_pass
 from twinlens.model.head import ClassHead, Head
-from twinlens.model.measures import measures_of_bytes
+from twinlens.model.measures import MEASURES, measures_of, measures_of_bytes
 from twinlens.model.patches import saliency
 from twinlens.model.patches.head import PatchHead
 from twinlens.model.patches.layout import spans
@@ -69,14 +63,11 @@ class ImageReader:
 
     def embed(self, sources: Sequence[Source], head: Head | None = None) -> InMemory:
         """The readable images' embeddings or, with `head`, its values. Each is read whole."""
-        encoders = through(self.frozen, self.hardware)
-
-        def network(read: PixelBatch) -> Sequence[np.ndarray]:
-            return [head.values(np.hstack(encoders(read)))] if head else encoders(read)
-
-        width = self._width_of(head) if head else self.width
+        into = InMemory(self.width)
+        if head:
+            into = InMemory(self._width_of(head), lambda found: head.values(np.hstack(found)))
         files = FromFiles(sources, self.ways, self.reading)
-        return embed(network, files, InMemory(width), self.hardware, self.caption)
+        return embed(through(self.frozen, self.hardware), files, into, self.hardware, self.caption)
 
     def embed_in_tiles(self, sources: Sequence[Source], tile: int) -> InMemory:
         """An image's embedding is the mean of its tiles'."""
@@ -117,13 +108,9 @@ class ImageReader:
         if tile := self.ways[0].tile:
             tiled = self._one_by_one(sources, lambda image: self._measures_in_tiles(image, tile))
             return {at: each for at, each in tiled if not isinstance(each, Skipped)}
-        batches = stream_pixels(sources, self.ways[:1], self.reading, _SQUARES_AT_ONCE)
-        return {
-            int(at): measures
-            for read in batches
-            if len(read.positions)
-            for at, measures in zip(read.positions, _measures(read), strict=True)
-        }
+        pixels, into = FromFiles(sources, self.ways[:1], self.reading), InMemory(len(MEASURES))
+        embed(lambda read: [_measures(read)], pixels, into, self.hardware)
+        return dict(zip(into.positions, into.embeddings, strict=True))
 
     def _deviations(self, *parts: np.ndarray) -> np.ndarray:
         """From the parts of some looks."""
@@ -133,11 +120,14 @@ class ImageReader:
     def _from_whole_images(self, head: Head, sources: Sequence[Source]) -> Answers:
         encoders, width = through(self.frozen, self.hardware), self._width_of(head)
 
-        def network(read: PixelBatch) -> Sequence[np.ndarray]:
-            embeddings = np.hstack(encoders(read))
-            return head.values(embeddings), self._deviations(_measures(read), embeddings)
+        def join(outputs: Sequence[np.ndarray]) -> np.ndarray:
+            measures, embeddings = outputs[0], np.hstack(outputs[1:])
+            return np.c_[head.values(embeddings), self._deviations(measures, embeddings)]
 
-        into = InMemory(width + (2 * len(self.population.limit) if self.population else 0))
+        def network(read: PixelBatch) -> Sequence[torch.Tensor | np.ndarray]:
+            return _measures(read), *encoders(read)
+
+        into = InMemory(width + (2 * len(self.population.limit) if self.population else 0), join)
         files = FromFiles(sources, self.ways, self.reading)
         found = embed(network, files, into, self.hardware, self.caption)
         yield from found.skipped
@@ -250,11 +240,12 @@ class ImageReader:
     def _mean_of_tiles(self, image: Image.Image, tile: int, head: Head | None = None) -> np.ndarray:
         """Of their embeddings and then, with `head`, of its values."""
         network, totals, count = through(self.frozen, self.hardware), [], 0
-        for boxes, pixels in self._tiles(image, tile):
-            with self.hardware.in_use():
-                found = np.hstack(network(PixelBatch(np.arange(len(boxes)), pixels, [])))
-            totals.append((np.c_[found, head.values(found)] if head else found).sum(axis=0))
-            count += len(boxes)
+        batches = (PixelBatch(np.arange(len(b)), each, []) for b, each in self._tiles(image, tile))
+        with self.hardware.in_use():
+            for _, outputs in outputs_of(network, batches, self.hardware):
+                found = np.hstack(outputs)
+                totals.append((np.c_[found, head.values(found)] if head else found).sum(axis=0))
+                count += len(found)
         return np.sum(totals, axis=0) / count
 
     def _measures_in_tiles(self, image: Image.Image, tile: int) -> np.ndarray:
@@ -281,14 +272,17 @@ class ImageReader:
 
 
 def in_tiles(reader: ImageReader, sources: Sequence[Source], tile: int) -> Network:
-    """It reads the files again, and ignores the shrunken pixels that it is given."""
+    """It reads the files for itself."""
     return lambda read: [
         reader.embed_in_tiles([sources[at] for at in read.positions], tile).embeddings
     ]
 
 
-def _measures(read: PixelBatch) -> np.ndarray:
-    return measures_of_bytes(read.pixels[0], read.areas)
+def _measures(read: PixelBatch) -> torch.Tensor:
+    """On the device: the host would take longer over them than over decoding the images."""
+    pixels, areas = read.pixels[0], np.array(read.areas, np.float32)
+    images = pixels.permute(0, 3, 1, 2).contiguous() / 255
+    return measures_of(images, to_device(areas, pixels.device))
 
 
 def _warn_of_scale(factors: np.ndarray, learnt_scale: float, is_tiled: bool) -> None:

@@ -7,22 +7,25 @@ run's own together with its results, so a killed command keeps its work and show
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import chain
 
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.system import console
-from twinlens.data.cache.stores import THUMBNAIL_SIDE, encode_thumbnail
+from twinlens.core.system.hardware import choose_hardware
+from twinlens.data.cache.stores import THUMBNAIL_SIDE, thumbnails_of
 from twinlens.data.datasets.discovery import relative_name
 from twinlens.data.datasets.sources import ImageRef, ImageSet, Skipped, identified, is_intact
-from twinlens.data.images.parallel import in_tasks, map_in_threads
-from twinlens.data.images.preprocessing import load_shown, skipping
-from twinlens.data.images.reading import Source
+from twinlens.data.images.parallel import in_tasks
+from twinlens.data.images.workers import map_in_workers, reading_alone
 from twinlens.runs.audit_draws import drawn_again
 from twinlens.runs.examples import Example
 from twinlens.runs.fit_run import FitRun
 from twinlens.runs.manifest import Entry
 from twinlens.runs.said import EDIT, Put, Replace
 
-_SAVED_EVERY = 512  # images
+_SAVED_EVERY, _SAVED_EVERY_ON_CUDA = 512, 8192  # images: a few seconds' work
+_IMAGES_PER_TASK = 8
 
 
 @dataclass
@@ -80,15 +83,13 @@ def embed_arrivals(run: FitRun, arrivals: Arrivals, reading: ReadingSettings) ->
     if not arrivals.new:
         return added
     way = replace(run.way_of(run.start), size=THUMBNAIL_SIDE, resize="pad")
-
-    def look(image: Source) -> tuple[bytes, tuple[int, int]]:
-        shown, size = load_shown(image, way, reading, way.shrink)
-        return encode_thumbnail(shown), size
-
+    look = partial(thumbnails_of, way, reading_alone(reading))
+    at_once = _SAVED_EVERY_ON_CUDA if choose_hardware().device.type == "cuda" else _SAVED_EVERY
     with console.progress("Embedding the new images", len(arrivals.new)) as bar:
-        for part in in_tasks(_ids_of_files(run, arrivals.new).items(), _SAVED_EVERY):
-            looks = map_in_threads(skipping(look, reading), [image for _, image in part])
-            for (at, image), seen in zip(part, looks, strict=True):
+        for part in in_tasks(_ids_of_files(run, arrivals.new).items(), at_once):
+            images = [image for _, image in part]
+            looks = map_in_workers(look, in_tasks(images, _IMAGES_PER_TASK), images)
+            for (at, image), seen in zip(part, chain.from_iterable(looks), strict=True):
                 if isinstance(seen, Skipped):
                     arrivals.skipped.append(seen)
                 else:

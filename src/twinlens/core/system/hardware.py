@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal, Self, cast
@@ -163,7 +163,7 @@ def is_recording(device: torch.device) -> bool:
 
 
 def to_device(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
-    """Without making the host wait for it. A tensor must come from `ready_for`."""
+    """Without making the host wait for it. A tensor must be there, or from `ready_for`."""
     tensor = values if isinstance(values, Tensor) else ready_for(values, device)
     return tensor.to(device, non_blocking=device.type == "cuda")
 
@@ -173,3 +173,43 @@ def ready_for(values: np.ndarray, device: torch.device) -> Tensor:
     kind = np.float32 if values.dtype == np.float64 else None
     tensor = torch.from_numpy(np.ascontiguousarray(values, kind))
     return tensor.pin_memory() if device.type == "cuda" else tensor
+
+
+def joined_on(device: torch.device, parts: Iterable[np.ndarray], count: int) -> Tensor:
+    """`count` rows, which come a few at a time, as by `to_device`.
+
+    They go straight into pinned memory, which torch reuses. A large array on the way would have
+    its pages faulted in each time, which costs several times as much as the copy.
+    """
+    whole, plain, at = torch.empty(0), np.empty(0), 0
+    for part in parts:
+        if at == 0:
+            kind, pinned = getattr(torch, part.dtype.name), device.type == "cuda" and count > 0
+            whole = torch.empty(count, *part.shape[1:], dtype=kind, pin_memory=pinned)
+            plain = whole.numpy()
+        plain[at : at + len(part)] = part
+        at += len(part)
+    return to_device(whole, device)
+
+
+def to_host(values: Sequence[Tensor | np.ndarray]) -> Callable[[], list[np.ndarray]]:
+    """Ask for them without waiting, within `in_use`. Calling the result waits for them alone, and
+    not for whatever the device has been given since."""
+
+    def asked_for(value: Tensor | np.ndarray) -> Tensor | np.ndarray:
+        if isinstance(value, Tensor) and value.is_cuda:
+            pinned = torch.empty(value.shape, dtype=value.dtype, pin_memory=True)
+            return pinned.copy_(value, non_blocking=True)
+        return value
+
+    copies, copied = [*map(asked_for, values)], None
+    if any(isinstance(each, Tensor) and each.is_cuda for each in values):
+        copied = torch.cuda.Event(blocking=True)  # its wait leaves the core to the decoders
+        copied.record()
+
+    def arrived() -> list[np.ndarray]:
+        if copied is not None:
+            copied.synchronize()
+        return [each.cpu().numpy() if isinstance(each, Tensor) else each for each in copies]
+
+    return arrived

@@ -8,6 +8,7 @@ import json
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -19,29 +20,28 @@ from twinlens.data.cache.arrays import DiskArray, PackReader, close_files_in
 from twinlens.data.cache.stores import (
     PIXELS,
     THUMBNAIL_FILES,
+    Encoded,
     PixelCache,
     SquareStore,
     Store,
     ThumbnailStore,
     WholeCache,
     WholeStore,
+    encode_for,
     seal_thumbnails,
 )
 from twinlens.data.datasets.sources import (
     ImageRef,
     ImageSet,
     Skipped,
-    contents_of,
     digest,
     fingerprint_of,
     storage_position,
 )
-from twinlens.data.images import decoders
-from twinlens.data.images.decoders import UnreadableImage
-from twinlens.data.images.parallel import in_tasks, map_in_threads
+from twinlens.data.images.parallel import in_tasks
 from twinlens.data.images.preprocessing import Preprocessing
-from twinlens.data.images.reading import named_errors
 from twinlens.data.images.survey import pages_notices, survey
+from twinlens.data.images.workers import map_in_workers
 from twinlens.errors import InputError
 
 _FORMAT_VERSION = 1
@@ -200,44 +200,36 @@ class _Filling:
         """Fill these rows of the stores. Returns the unreadable images' positions, with reasons."""
         unreadable: list[tuple[int, str]] = []
         paged: list[str] = []
+        blank = Encoded([0] * _FACT_COUNT, [b""] * len(self.stores))
 
-        def encode(row: int) -> list[Any]:
-            """The file's facts, and its record for each store."""
-            image = self.images[self.order[row]]
-            try:
-                with named_errors(image), image.open() as file:
-                    decoded = decoders.decode(
-                        file, self.reading.max_pixels, self._shrink, self.shown.bands
-                    )
-                    paged.extend([image.name] * decoded.more_pages)
-                    shown = self.shown.render(decoded)
-                    records = [store.encode(shown, decoded, file) for store in self.stores]
-                    contents = np.frombuffer(bytes.fromhex(contents_of(file)), ">u4").tolist()
-                    return [[*contents, *decoded.upright_size], *records]
-            except UnreadableImage as error:
-                if self.reading.strict:
-                    raise Skipped(image.name, error.reason).refusal() from error
-                unreadable.append((self.order[row], error.reason))
-                return [[0] * _FACT_COUNT, *[b""] * len(self.stores)]
+        def checked(row: int, found: Encoded | Skipped) -> Encoded:
+            if isinstance(found, Encoded):
+                paged.extend([self.images[self.order[row]].name] * found.more_pages)
+                return found
+            if self.reading.strict:
+                raise found.refusal()
+            unreadable.append((self.order[row], found.reason))
+            return blank
 
-        tasks = in_tasks(rows, _IMAGES_PER_TASK)
+        images = [self.images[self.order[row]] for row in rows]
+        work = partial(encode_for, self.stores, self.shown, self.reading.max_pixels)
+        done = map_in_workers(work, in_tasks(images, _IMAGES_PER_TASK), images)
         with ExitStack() as stack, console.progress("Preparing images", len(rows)) as bar:
+            stack.enter_context(closing(done))
             writers: list[Any] = [stack.enter_context(DiskArray.open(self.folder / _FACTS))]
             writers += [
                 stack.enter_context(closing(s.writer(self.share.rank))) for s in self.stores
             ]
-            for first, encoded in map_in_threads(lambda t: (t[0], list(map(encode, t))), tasks):
+            for some, found in zip(in_tasks(rows, _IMAGES_PER_TASK), done, strict=True):
+                encoded = ([each.facts, *each.records] for each in map(checked, some, found))
                 for writer, *records in zip(writers, *encoded, strict=True):
-                    writer.write(first, records)
-                bar.advance(len(encoded))
+                    writer.write(some[0], records)
+                bar.advance(len(some))
             for writer in writers:
                 writer.flush()
         for notice in pages_notices(sorted(paged)):
             console.say(notice)
         return unreadable
-
-    def _shrink(self, width: int, height: int) -> float:
-        return min(store.shrink(width, height) for store in self.stores)
 
     def _seal(self, reasons: dict[int, str]) -> None:
         readable, rows = self._without(reasons)

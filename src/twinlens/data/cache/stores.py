@@ -8,15 +8,26 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from PIL import Image
 
+from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.system import storage
 from twinlens.data.cache.arrays import INDEX, DiskArray, PackReader, PackWriter, Rows
-from twinlens.data.images.decoders import Decoded
-from twinlens.data.images.preprocessing import Preprocessing, resized, scaled, within
+from twinlens.data.datasets.sources import ImageRef, Skipped, contents_of
+from twinlens.data.images import decoders
+from twinlens.data.images.decoders import Decoded, UnreadableImage
+from twinlens.data.images.preprocessing import (
+    Preprocessing,
+    load_shown,
+    resized,
+    scaled,
+    skipping,
+    within,
+)
+from twinlens.data.images.reading import Source, named_errors
 
 THUMBNAIL_SIDE = 96
 THUMBNAIL_BYTES = 4000  # typically
@@ -118,6 +129,34 @@ class ThumbnailStore(Store):
         return encode_thumbnail(image)
 
 
+class Encoded(NamedTuple):
+    facts: list[int]  # the file's contents in three parts, and its upright width and height
+    records: list[bytes]  # one for each store
+    more_pages: bool = False
+
+
+def encode_for(
+    stores: Sequence[Store], shown: Preprocessing, max_pixels: int, images: list[ImageRef]
+) -> list[Encoded | Skipped]:
+    """From one decoding of each image."""
+
+    def shrink(width: int, height: int) -> float:
+        return min(store.shrink(width, height) for store in stores)
+
+    def encode(image: ImageRef) -> Encoded | Skipped:
+        try:
+            with named_errors(image), image.open() as file:
+                decoded = decoders.decode(file, max_pixels, shrink, shown.bands)
+                picture = shown.render(decoded)
+                records = [store.encode(picture, decoded, file) for store in stores]
+                contents = struct.unpack(">3I", bytes.fromhex(contents_of(file)))
+                return Encoded([*contents, *decoded.upright_size], records, decoded.more_pages)
+        except UnreadableImage as error:
+            return Skipped(image.name, error.reason)
+
+    return [*map(encode, images)]
+
+
 @dataclass(frozen=True)
 class PixelCache:
     stored_rows: np.ndarray  # that hold the readable images, in their order
@@ -182,6 +221,18 @@ def open_thumbnails(folder: Path) -> PackReader:
     """Row i is the JPEG of the image with that id."""
     storage.read_versioned_json(folder / _THUMBNAILS, _FORMAT_VERSION)
     return PackReader(folder)
+
+
+def thumbnails_of(
+    way: Preprocessing, reading: ReadingSettings, images: list[ImageRef]
+) -> list[tuple[bytes, tuple[int, int]] | Skipped]:
+    """Each with its image's upright size."""
+
+    def look(image: Source) -> tuple[bytes, tuple[int, int]]:
+        shown, size = load_shown(image, way, reading, way.shrink)
+        return encode_thumbnail(shown), size
+
+    return [*map(skipping(look, reading), images)]
 
 
 def encode_thumbnail(image: Image.Image) -> bytes:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -27,10 +27,13 @@ def in_tasks(items: Iterable[Task], size: int) -> Iterator[list[Task]]:
 
 
 def map_in_threads(
-    work: Callable[[Task], Result], tasks: Iterable[Task], ahead: int | None = None
-) -> Iterator[Result]:
+    work: Callable[[Task], Result],
+    tasks: Iterable[Task],
+    ahead: int | None = None,
+    threads: int | None = None,
+) -> Generator[Result, None, None]:
     """Like `map`, working at most `ahead` tasks ahead of the consumer."""
-    threads = decoding_threads()
+    threads = threads or decoding_threads()
     pending: deque[Future[Result]] = deque()
     pool = ThreadPoolExecutor(threads, "twinlens-decode")
     try:

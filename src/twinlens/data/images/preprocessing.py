@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar, get_args
 
 import numpy as np
@@ -18,6 +19,7 @@ from twinlens.data.images.parallel import in_tasks, map_in_threads
 from twinlens.data.images.ranges import Known, ValueRange, Values
 from twinlens.data.images.reading import Source, decode_source, named_errors
 from twinlens.data.images.rendering import Alpha, deep_values, render, render_values
+from twinlens.data.images.workers import map_in_workers, reading_alone
 from twinlens.errors import InputError
 
 # ImageNet's mean colour, which is zero to most encoders.
@@ -127,7 +129,8 @@ class Preprocessing:
 @dataclass(frozen=True)
 class PixelBatch:
     positions: np.ndarray  # of the readable images, among the sources
-    pixels: list[np.ndarray]  # (len(positions), size, size, 3) uint8, for each preprocessing
+    # (len(positions), size, size, 3) uint8 for each preprocessing: arrays, or a network's tensors
+    pixels: list[Any]
     skipped: list[Skipped]
     areas: Sequence[int] = ()  # in pixels, of images that were read from their files
 
@@ -159,24 +162,27 @@ def skipping(
 
 
 def stream_pixels(
-    sources: Sequence[Source], ways: Sequence[Preprocessing], reading: ReadingSettings, count: int
+    sources: Sequence[Source],
+    ways: Sequence[Preprocessing],
+    reading: ReadingSettings,
+    count: int,
+    stack: Callable[[list[np.ndarray]], Any] = np.array,
+    has_spare_cores: bool = False,
 ) -> Iterator[PixelBatch]:
     """Batches in order, decoded while the consumer works. A batch may hold only skipped images."""
-
-    def squares_of(source: Source) -> _Squares:
-        shown = [load_shown(source, way, reading, way.shrink) for way in ways]
-        squares = [way.apply(image) for way, (image, _) in zip(ways, shown, strict=True)]
-        return squares, math.prod(shown[0][1])
-
-    load = skipping(squares_of, reading)
+    distinct = list(dict.fromkeys(ways))
 
     def in_order() -> Iterator[tuple[int, _Squares | Skipped]]:
         order = _reading_order(sources, _REORDER_BYTES // sum(3 * way.size**2 for way in ways) + 1)
-        tasks, ahead = in_tasks(order, _IMAGES_PER_TASK), 2 * count // _IMAGES_PER_TASK
+        tasks = in_tasks(((at, sources[at]) for at in order), _IMAGES_PER_TASK)
+        work = partial(_squares_of, distinct, reading_alone(reading))
+        ahead = 2 * count // _IMAGES_PER_TASK
         early: dict[int, _Squares | Skipped] = {}
         due = 0
-        for loaded in map_in_threads(
-            lambda task: {at: load(sources[at]) for at in task}, tasks, ahead
+        for loaded in (
+            map_in_workers(work, tasks, sources, ahead)
+            if has_spare_cores
+            else map_in_threads(work, tasks, ahead)
         ):
             early.update(loaded)
             while due in early:
@@ -185,10 +191,21 @@ def stream_pixels(
 
     for batch in in_tasks(in_order(), count):
         good = {position: each for position, each in batch if not isinstance(each, Skipped)}
-        pixels = [np.array([each[at] for each, _ in good.values()]) for at in range(len(ways))]
+        of = {w: stack([each[at] for each, _ in good.values()]) for at, w in enumerate(distinct)}
         skipped = [each for _, each in batch if isinstance(each, Skipped)]
         areas = [area for _, area in good.values()]
-        yield PixelBatch(np.array(list(good), np.int64), pixels, skipped, areas)
+        yield PixelBatch(np.array(list(good), np.int64), [of[way] for way in ways], skipped, areas)
+
+
+def _squares_of(
+    ways: Sequence[Preprocessing], reading: ReadingSettings, task: list[tuple[int, Source]]
+) -> dict[int, _Squares | Skipped]:
+    def load(source: Source) -> _Squares:
+        shown = [load_shown(source, way, reading, way.shrink) for way in ways]
+        squares = [way.apply(image) for way, (image, _) in zip(ways, shown, strict=True)]
+        return squares, math.prod(shown[0][1])
+
+    return {at: skipping(load, reading)(source) for at, source in task}
 
 
 def load_thumbnail(

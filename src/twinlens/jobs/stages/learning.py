@@ -2,22 +2,34 @@
 
 import dataclasses
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from twinlens.core.settings.fit import FitSettings
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.settings.refit import ADAPTED, START
 from twinlens.core.settings.values import as_json, as_paths
 from twinlens.core.system import console, distributed, storage
+from twinlens.core.system.hardware import Hardware, to_device
 from twinlens.data.cache import preparing
 from twinlens.data.cache.arrays import DiskArray
+from twinlens.data.cache.resident import fits_on, resident
 from twinlens.data.cache.stores import PixelCache
 from twinlens.data.datasets.sources import ImageRef
-from twinlens.data.images.preprocessing import Preprocessing
-from twinlens.encoders.embedding import FromCache, Network, OnDisk, embed, through
+from twinlens.data.images.preprocessing import PixelBatch, Preprocessing
+from twinlens.encoders.embedding import (
+    FromCache,
+    InMemory,
+    Network,
+    OnDisk,
+    embed,
+    outputs_of,
+    through,
+)
 from twinlens.encoders.encoder import Encoder
 from twinlens.errors import InputError
 from twinlens.jobs.stages.examples import require_enough, require_others
@@ -114,16 +126,36 @@ def embed_start(run: FitRun, start: Start, pixels: Pixels, reading: ReadingSetti
                 replace(reading, strict=True),
                 start.hardware,
             )
-            network = in_tiles(reader, pixels.images, tile)
+            network, source = in_tiles(reader, pixels.images, tile), replace(source, read=None)
         fill(run, start, "Embedding with the starting encoder", network, source, paths)
 
 
 def cache_tokens(run: FitRun, start: Start, pixels: Pixels) -> TokenCache:
-    """Store what the frozen blocks make of each training image, and its starting features."""
-    paths = [run.folder.cache / "tokens.npy", run.folder.cache / "features.npy"]
-    source = FromCache(pixels.for_training.read, pixels.training_rows)
-    fill(run, start, "Running the frozen blocks", to_tokens(start, run.plan), source, paths)
-    return TokenCache(pixels.for_training, pixels.training_rows, *map(DiskArray.open, paths))
+    """What the frozen blocks make of each training image, and its starting features.
+
+    If the tokens fit on the device, every process makes them all, and a restart does so again.
+    """
+    cache, rows, hardware = pixels.for_training, pixels.training_rows, start.hardware
+    squares = resident(lambda some: cache.read(rows[some]), len(rows), hardware.device)
+    source, network = FromCache(squares, np.arange(len(rows))), to_tokens(start, run.plan)
+    caption = "Running the frozen blocks"
+    size = len(rows) * start.token_bytes(run.plan.size, run.plan.blocks)
+    if distributed.largest(not fits_on(hardware.device, size))[0]:
+        paths = [run.folder.cache / "tokens.npy", run.folder.cache / "features.npy"]
+        fill(run, start, caption, network, source, paths)
+        stored, features = map(DiskArray.open, paths)
+        return TokenCache(cache, rows, squares, stored.read, features)
+
+    def keeping(read: PixelBatch) -> Sequence[torch.Tensor | np.ndarray]:
+        tokens, features = network(read)
+        held[int(read.positions[0]) :][: len(tokens)] = to_device(tokens, hardware.device)
+        return [features]
+
+    with run.timing("embedding"):
+        first = torch.from_numpy(_sample(network, source, hardware)[0])
+        held = torch.empty(len(rows), *first.shape[1:], dtype=first.dtype, device=hardware.device)
+        found = embed(keeping, source, InMemory(start.encoder.width), hardware, caption)
+    return TokenCache(cache, rows, squares, held, found.embeddings)
 
 
 def adapt(run: FitRun, settings: FitSettings, start: Start, tokens: TokenCache) -> Encoder:
@@ -149,9 +181,10 @@ def adapt(run: FitRun, settings: FitSettings, start: Start, tokens: TokenCache) 
 def embed_adapted(run: FitRun, start: Start, adapted: Encoder, tokens: TokenCache) -> None:
     """Every image with the adapted encoder, and with the start at the same size."""
     paths = [run.folder.embeddings_of(name) for name in (ADAPTED, run.control or START)]
-    source = FromCache(tokens.pixels.read, np.arange(len(tokens.pixels)))
+    source = FromCache(None, np.arange(len(tokens.pixels)))
     network = tokens.through_both(start, adapted, run.plan)
     fill(run, start, "Embedding with the adapted encoder", network, source, paths)
+    tokens.release()
 
 
 def fill(
@@ -164,6 +197,11 @@ def fill(
         run.update(filled=run.record.filled | dict.fromkeys(names, done))
 
     with run.timing("embedding"):
-        sample = network(next(source.batches(np.arange(1), 1)))
+        sample = _sample(network, source, start.hardware)
         done = min(run.record.filled.get(name, 0) for name in names)
         embed(network, source, OnDisk(paths, sample, done, note), start.hardware, caption)
+
+
+def _sample(network: Network, source: FromCache, hardware: Hardware) -> list[np.ndarray]:
+    """The outputs for the first image, which show their shapes and types."""
+    return next(outputs_of(network, source.batches(np.arange(1), 1, hardware.device), hardware))[1]

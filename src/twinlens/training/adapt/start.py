@@ -13,9 +13,9 @@ from torchvision.transforms.v2.functional import adjust_hue
 
 from twinlens.core.settings.fit import Colour
 from twinlens.core.settings.reading import ReadingSettings
-from twinlens.core.system.hardware import Hardware
+from twinlens.core.system.hardware import Hardware, to_device
 from twinlens.data.cache.arrays import DiskArray
-from twinlens.data.cache.resident import Stored, resident
+from twinlens.data.cache.resident import Stored, resident, rows_on
 from twinlens.data.cache.stores import PixelCache
 from twinlens.data.datasets.sources import ImageRef
 from twinlens.data.images.preprocessing import PixelBatch, Preprocessing, stream_pixels
@@ -23,7 +23,7 @@ from twinlens.encoders.embedding import Network
 from twinlens.encoders.encoder import Encoder
 from twinlens.encoders.frozen import as_images, calibration_images, freeze, run_frozen
 from twinlens.errors import InputError
-from twinlens.model.spaces.features import sample_positions
+from twinlens.model.spaces.features import Features, sample_positions
 from twinlens.training.adapt.plan import FitPlan
 
 Changes = tuple[bool | None, bool | None, Colour | None]  # turns, flips, colour
@@ -82,51 +82,59 @@ class Start:
 def to_tokens(start: Start, plan: FitPlan) -> Network:
     """Gives the tokens, and the starting encoder's features."""
     (trunk, top), hardware = start.frozen.split(plan.blocks), start.hardware
-    largest = float(np.finfo(start.token_type).max)
+    kind = getattr(torch, np.dtype(start.token_type).name)
+    largest = torch.finfo(kind).max
 
-    def network(read: PixelBatch) -> list[np.ndarray]:
+    def network(read: PixelBatch) -> list[Tensor]:
         tokens = run_frozen(trunk, as_images(read.pixels[0], hardware), hardware)
-        stored = tokens.clamp(-largest, largest).cpu().numpy().astype(start.token_type)
-        return [stored, run_frozen(top, tokens, hardware).cpu().numpy()]
+        return [tokens.clamp(-largest, largest).to(kind), run_frozen(top, tokens, hardware)]
 
     return network
 
 
-@dataclass(frozen=True)
+@dataclass
 class TokenCache:
-    """Training image i is `pixels[rows[i]]`, with `tokens[i]` and `features[i]`."""
+    """Training image i is `pixels[rows[i]]` or `squares[i]`, with `tokens[i]` and `features[i]`."""
 
     pixels: PixelCache  # of every image, at the training's size
     rows: np.ndarray  # in order
-    tokens: DiskArray
-    features: DiskArray
+    squares: Stored
+    tokens: Stored
+    features: DiskArray | np.ndarray
 
     def stored_pixels(self, device: torch.device) -> Stored:
         """By training image."""
-        return resident(lambda some: self.pixels.read(self.rows[some]), len(self.rows), device)
+        return resident(self.squares, len(self.rows), device)
 
     def stored_tokens(self, device: torch.device) -> Stored:
-        return resident(self.tokens.read, len(self.rows), device)
+        return resident(self.tokens, len(self.rows), device)
+
+    def release(self) -> None:
+        """After its last use, so that the device has room for tuning."""
+        del self.squares, self.tokens
+        torch.cuda.empty_cache()
 
     def through_both(self, start: Start, adapted: Encoder, plan: FitPlan) -> Network:
-        """Gives the adapted encoder's features and the start's, for any of `pixels`."""
+        """Gives the adapted encoder's features and the start's, for rising positions in `pixels`.
+        It reads only those images that have no tokens."""
         (trunk, start_top), hardware = start.frozen.split(plan.blocks), start.hardware
-        top = freeze(adapted, hardware).split(plan.blocks)[1]
+        top, device = freeze(adapted, hardware).split(plan.blocks)[1], hardware.device
 
-        def network(read: PixelBatch) -> list[np.ndarray]:
+        def network(read: PixelBatch) -> list[Tensor]:
             rows = read.positions
             places = np.searchsorted(self.rows, rows)
             cached = self.rows[np.minimum(places, len(self.rows) - 1)] == rows
-            tokens = torch.empty(len(rows), *self.tokens.shape[1:], device=hardware.device)
-            tokens[cached] = torch.from_numpy(self.tokens.read(places[cached])).to(tokens)
-            before = np.empty((len(rows), adapted.width), np.float32)
-            before[cached] = self.features.read(places[cached])
+            tokens = rows_on(device, self.tokens, places[cached]).float()
+            before = to_device(Features(self.features).read(places[cached]), device)
             if not cached.all():
-                images = as_images(read.pixels[0][~cached], hardware)
-                tokens[~cached] = run_frozen(trunk, images, hardware)
-                before[~cached] = run_frozen(start_top, tokens[~cached], hardware).cpu().numpy()
+                images = as_images(rows_on(device, self.pixels.read, rows[~cached]), hardware)
+                new = run_frozen(trunk, images, hardware)
+                # By numbers, since indexing by a mask would make the host wait.
+                order = to_device(np.argsort(np.r_[rows[cached], rows[~cached]]), device)
+                tokens = torch.cat([tokens, new])[order]
+                before = torch.cat([before, run_frozen(start_top, new, hardware)])[order]
             # Training that went astray may overflow; the verdict then keeps the start.
-            return [run_frozen(top, tokens, hardware).nan_to_num(0, 0, 0).cpu().numpy(), before]
+            return [run_frozen(top, tokens, hardware).nan_to_num(0, 0, 0), before]
 
         return network
 
