@@ -12,8 +12,8 @@ from tiny_runs import read_rows
 
 import twinlens
 from twinlens.questions.regions.head import along_edges
-from twinlens.questions.regions.learning import allowed_turns
 from twinlens.questions.regions.scoring import Overlap
+from twinlens.questions.shared.changes import allowed_turns
 
 NAMES = ["background", "cell", "nucleus"]
 

@@ -1,6 +1,7 @@
 """The few images, of all that a head answers, whose maps are worth showing."""
 
 import io
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -12,7 +13,7 @@ from twinlens.data.images.preprocessing import resized, scaled
 from twinlens.model.patches.layout import Canvas
 from twinlens.model.prediction import BasePrediction
 
-_SIDE = 384
+_SIDE, _SAMPLED = 384, 8
 _MOST_JPEG_BYTES = 40_000
 
 
@@ -43,9 +44,12 @@ class Gallery:
     def overlays(self) -> list[Overlay]:
         return [overlay for _, overlay in self._ranked]
 
-    def offer(self, prediction: BasePrediction, canvas: Canvas, *maps: np.ndarray | None) -> None:
+    def wants(self, prediction: BasePrediction) -> bool:
         rank = self.rank(prediction)
-        if rank is None or (len(self._ranked) == self.most and rank <= self._ranked[-1][0]):
+        return rank is not None and (len(self._ranked) < self.most or rank > self._ranked[-1][0])
+
+    def offer(self, prediction: BasePrediction, canvas: Canvas, *maps: np.ndarray | None) -> None:
+        if (rank := self.rank(prediction)) is None or not self.wants(prediction):
             return
         image = resized(canvas.image, shrunk(canvas).size)
         if len(jpeg := _encoded(image, "JPEG", quality=75, optimize=True)) > _MOST_JPEG_BYTES:
@@ -59,6 +63,12 @@ class Gallery:
         layer = Image.fromarray(values).resize(size, Image.Resampling.NEAREST)
         layer.putpalette(self.palette.tobytes(), "RGBA")
         return _encoded(layer, "PNG")
+
+
+def random_sample(palette: np.ndarray, note: Callable[[Any], str]) -> dict[str, Gallery]:
+    """By its title. The paths decide, so that a refit shows the same images."""
+    by_path = Gallery(_SAMPLED, palette, lambda each: zlib.crc32(ascii(each.path).encode()), note)
+    return {"A random sample": by_path}
 
 
 def _encoded(image: Image.Image, kind: str, **options: int) -> bytes:

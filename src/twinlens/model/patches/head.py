@@ -1,8 +1,10 @@
 """A head that reads an image's patches, and answers with a map."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -16,12 +18,14 @@ from twinlens.model.patches.reading import PatchReader
 WHITE = 65535  # in 16-bit maps
 _MOST_ZOOM = 4
 Drawn = np.ndarray | None
+_COPIES = WeakKeyDictionary["PatchHead", dict[torch.device, Any]]()  # no pickle is to hold them
 
 
 class PatchHead(ClassHead):
     """`forward` takes tokens (..., d) to a field (..., channels), each patch on its own.
 
     Windows' fields are stitched into one for the image, (channels, rows, columns), which is small.
+    A head stays on the CPU, and works on the device that its tokens or its field are on.
     """
 
     cut: Tensor  # (4,): the layout's step, fewest, most and tile
@@ -30,9 +34,17 @@ class PatchHead(ClassHead):
     learnt_scale: Tensor  # (): by which its examples were typically enlarged
 
     def __init__(self, classes: Sequence[str], arrays: Mapping[str, Tensor]) -> None:
-        super().__init__(classes, arrays)
+        super().__init__(classes, {name: each.cpu() for name, each in arrays.items()})
         self.layout = Layout(*self.cut.tolist())
         self.level_widths: list[int] = self.widths.tolist()
+
+    def on(self, device: torch.device) -> Self:
+        """For its weights there. It is copied once, so its thresholds may be out of date."""
+        if device.type == "cpu":
+            return self
+        if device not in (copies := _COPIES.setdefault(self, {})):
+            copies[device] = copy.deepcopy(self).to(device)
+        return copies[device]
 
     def answer_to(self, field: Tensor, canvas: Canvas, with_map: bool) -> tuple[Any, Drawn]:
         """A prediction with any probabilities and no path, and a map of the canvas's size."""

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from PIL import Image
 from torch import Tensor
 
 from twinlens.core.settings.reading import ReadingSettings
+from twinlens.core.system.hardware import to_device
 from twinlens.data.images.preprocessing import Preprocessing, resized
 from twinlens.data.images.ranges import extremes_by_cell
 from twinlens.data.images.reading import Source, decode_source, named_errors
@@ -20,6 +21,7 @@ from twinlens.encoders.encoder import Encoder
 _VALUES_A_STRIP = 1 << 20
 _OVERLAP = 0.25  # of a tile, at least
 _MOST_PATCHES = 4  # times those that the encoder was made for; attention grows with the square
+Map = TypeVar("Map", np.ndarray, Tensor)
 
 
 class Window(NamedTuple):
@@ -97,9 +99,9 @@ def blocks(grid: tuple[int, int], side: int, halo: int) -> Iterator[tuple[Window
             yield Window(rows, columns), Window(wider_rows, wider_columns)
 
 
-def fading(rows: int, columns: int) -> Tensor:
+def fading(rows: int, columns: int, device: torch.device | None = None) -> Tensor:
     """A window's weights where it overlaps others. Its edge has seen half its surroundings."""
-    ramps = [torch.arange(count) + 0.5 for count in (rows, columns)]
+    ramps = [torch.arange(count, device=device) + 0.5 for count in (rows, columns)]
     down, across = (torch.minimum(ramp, ramp.flip(0)) for ramp in ramps)
     return down[:, None] * across
 
@@ -149,6 +151,11 @@ class Canvas:
             return np.asarray(self.image.crop(box))
         return np.asarray(self.image.resize((width, height), Image.Resampling.BICUBIC, box))
 
+    def pixels_on(self, device: torch.device, window: Window) -> Tensor:
+        """(1, 3, rows · step, columns · step) from 0 to 1. They cross to the device as bytes."""
+        planes = self.pixels(window).transpose(2, 0, 1).copy()
+        return to_device(planes, device)[None] / 255
+
     def box(self, window: Window, size: tuple[int, int]) -> tuple[float, float, float, float]:
         """The window's left, top, right and bottom in a picture of this size."""
         (rows, columns), (width, height) = window, size
@@ -158,16 +165,17 @@ class Canvas:
 
 
 def paint(
-    target: np.ndarray,
+    target: Map,
     values: Tensor,
     to_map: Callable[[Tensor], Tensor],
     grid: tuple[int, int] | None = None,
     part: tuple[Window, Window] | None = None,
-) -> np.ndarray:
+) -> Map:
     """Fill `target` (height, width) with `to_map` of `values` (channels, h, w), bilinearly.
 
     It goes a strip at a time, so that only the map is that large. With `part`, the values
-    cover only its second window of `grid`, and only the first is filled.
+    cover only its second window of `grid`, and only the first is filled. A target on the values'
+    device is filled without a wait.
     """
     grid = grid or (values.shape[1], values.shape[2])
     filled, covered = part or (Window(slice(0, grid[0]), slice(0, grid[1])),) * 2
@@ -176,14 +184,17 @@ def paint(
         for each in zip(target.shape, grid, filled, covered, values.shape[1:], strict=True)
     )
     step = max(_VALUES_A_STRIP // (len(values) * max(len(across), values.shape[2])), 1)
+    down_there, across_there = (to_device(each.numpy(), values.device) for each in (down, across))
     for top in range(0, len(down), step):
         # Whole rows are picked fastest, so each axis is the first in its turn.
-        wanted = down[top : top + step]
-        first = int(wanted[0])
-        some = values[:, first : int(wanted[-1]) + 2].permute(2, 1, 0).contiguous()
-        wide = _between(some, across).permute(1, 2, 0).contiguous()
-        strip = _between(wide, wanted - first).transpose(0, 1)
-        target[rows, columns][top : top + step] = to_map(strip).numpy()
+        first, last = (int(down[top : top + step][at]) for at in (0, -1))
+        some = values[:, first : last + 2].permute(2, 1, 0).contiguous()
+        wide = _between(some, across_there).permute(1, 2, 0).contiguous()
+        strip = to_map(_between(wide, down_there[top : top + step] - first).transpose(0, 1))
+        if isinstance(target, Tensor):
+            target[rows, columns][top : top + step] = strip
+        else:
+            target[rows, columns][top : top + step] = strip.cpu().numpy()
     return target
 
 

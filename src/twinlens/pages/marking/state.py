@@ -17,6 +17,7 @@ from twinlens.data.datasets.sources import ImageRef, is_intact
 from twinlens.data.images.preprocessing import load_shown
 from twinlens.errors import InputError
 from twinlens.model.patches.layout import Canvas, Layout
+from twinlens.model.patches.placing import exactly
 from twinlens.model.patches.reading import PatchReader
 from twinlens.model.store import read_model
 from twinlens.pages.labelling.base import RECENT, RunState, Shown
@@ -155,7 +156,7 @@ class MarkingState(RunState):
             if model is None:
                 return None
             canvas = self._canvas(self._points.images[position], model.reader.layout)
-            with model.reader.hardware.in_use():
+            with exactly(model.reader.device):
                 pieces = islice(pieces_of(model.reader.layout, canvas.size), number, None)
                 return next((self._answer_for(each, model, canvas) for each in pieces), None)
 
@@ -255,7 +256,7 @@ class MarkingState(RunState):
             is_saved, examples = self._taught or (False, [])
             head: Any = read_model(self.run.folder.model).head if is_saved else None
         examples = [each for each in examples if is_intact(each.image)]
-        with reader.hardware.in_use(), console.quiet():
+        with exactly(reader.device), console.quiet():
             if head is not None:
                 reader = replace(reader, levels=tuple(head.levels.tolist()), layout=head.layout)
             elif Examples(self._asked, examples).are_enough:

@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from twinlens.core.system.hardware import to_device
 from twinlens.model.patches.head import WHITE, Drawn, PatchHead
 from twinlens.model.patches.layout import Canvas, paint
 from twinlens.model.patches.objects import Finds, connected_parts
@@ -64,8 +65,8 @@ def excess(lights: Tensor, bounds: Tensor) -> Tensor:
 
 
 def score_with(field: Tensor, canvas: Canvas, bounds: Tensor, most: Tensor | float) -> Tensor:
-    """One image's, (1,)."""
-    return image_scores(field, most) * excess(canvas.extremes, bounds).max()
+    """One image's, (1,), on the CPU: its field is small."""
+    return image_scores(field.cpu(), most) * excess(canvas.extremes, bounds).max()
 
 
 class DefectFinder(PatchHead):
@@ -85,7 +86,8 @@ class DefectFinder(PatchHead):
     most_patches: Tensor  # (): of a good image
 
     def forward(self, tokens: Tensor) -> Tensor:
-        return distances(tokens, self.centres, self.spreads, self.level_widths)[..., None]
+        own = self.on(tokens.device)
+        return distances(tokens, own.centres, own.spreads, self.level_widths)[..., None]
 
     def answer_to(self, field: Tensor, canvas: Canvas, with_map: bool) -> tuple[Prediction, Drawn]:
         score = score_with(field, canvas, self.bounds, self.most_patches)
@@ -96,7 +98,7 @@ class DefectFinder(PatchHead):
         if not with_map:
             return prediction, None
         drawn = np.empty(canvas.size[::-1], np.uint16)
-        heat = self._heat(field[None], excess(canvas.extremes, self.bounds))[0]
+        heat = self._heat(field[None], self._factors(canvas, field.device))[0]
         return prediction, paint(drawn, heat, lambda strip: WHITE * strip[0] + 0.5)
 
     def find(
@@ -107,7 +109,7 @@ class DefectFinder(PatchHead):
         prediction, drawn = self.answer_to(field, canvas, with_map)
         if prediction.label != ANOMALOUS:
             return prediction, drawn, Finds(canvas.size)
-        odd = field * excess(canvas.extremes, self.bounds)
+        odd = field * self._factors(canvas, field.device)
         scores = paint(np.empty(canvas.size[::-1], np.float32), odd, lambda strip: strip[0])
         cut = min(math.sqrt(self.alarm_above * (worst := float(scores.max()))), _LEAST_FLAW * worst)
         finds = connected_parts(scores >= cut, {True: ANOMALOUS}, scores)
@@ -145,6 +147,9 @@ class DefectFinder(PatchHead):
     def exported(self, field: Tensor, pixels: Tensor, size: Sequence[int]) -> tuple[Tensor, ...]:
         heat = F.interpolate(self._heat(field), size, mode="bilinear")
         return WHITE * heat[:, 0], image_scores(field[:, 0], self.most_patches)
+
+    def _factors(self, canvas: Canvas, device: torch.device) -> Tensor:
+        return to_device(excess(canvas.extremes, self.bounds).numpy(), device)
 
     def _heat(self, field: Tensor, factors: Tensor | float = 1) -> Tensor:
         """From 0 to 1, and a half at the threshold. A patch counts more among other odd ones."""

@@ -15,7 +15,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from twinlens.core.system.hardware import to_device
 from twinlens.data.datasets.sources import ImageRef, Skipped
+from twinlens.model.patches.placing import exactly
 from twinlens.model.patches.reading import PatchReader
 from twinlens.model.spaces.features import sample_positions
 from twinlens.questions.defects.head import distances, excess, image_scores, score_with
@@ -56,7 +58,8 @@ def cluster(patches: Tensor, widths: Sequence[int], most: int = MOST_CENTRES) ->
     order = torch.randperm(len(patches), generator=torch.Generator().manual_seed(0))
     count = min(most, max(len(patches) // _FEWEST_A_CENTRE, 1))
     levels = patches[order[:MOST_PATCHES]].split(list(widths), dim=1)
-    found = [_one_level(level.float().contiguous(), count) for level in levels]
+    with exactly(patches.device):
+        found = [_one_level(level.float().contiguous(), count) for level in levels]
     return Clusters(torch.cat([c for c, _ in found], 1), torch.stack([s for _, s in found]), widths)
 
 
@@ -67,9 +70,10 @@ def _one_level(patches: Tensor, count: int) -> tuple[Tensor, Tensor]:
         sums = (1e-3 * centres).index_add_(0, _nearest(patches, centres)[1], patches)
         centres = F.normalize(sums, dim=1)
     gaps, nearest = _nearest(patches, centres)
-    totals = torch.zeros(count).index_add_(0, nearest, gaps) + _PRIOR_PATCHES * gaps.mean()
+    totals = gaps.new_zeros(count).index_add_(0, nearest, gaps) + _PRIOR_PATCHES * gaps.mean()
+    sizes = gaps.new_zeros(count).index_add_(0, nearest, torch.ones_like(gaps))
     # The root: a rough texture is forgiven more than a smooth one, but not in full.
-    spreads = (totals / (nearest.bincount(minlength=count) + _PRIOR_PATCHES)).sqrt()
+    spreads = (totals / (sizes + _PRIOR_PATCHES)).sqrt()
     return centres, spreads * (gaps / spreads[nearest]).mean()
 
 
@@ -92,7 +96,9 @@ class Normal:
     defective_scores: np.ndarray
     considered: int  # unlabelled images
     admitted: int
-    examples: list[Tensor]  # patches (n, d) of each good image, for the baseline
+    examples: list[
+        Tensor
+    ]  # patches (n, d) of each good image, on the reader's device, for the baseline
 
 
 def learn_normal(
@@ -177,7 +183,7 @@ def _gaps(of_fold: Sequence[Clusters], tokens: Tensor) -> Tensor:
 
 def _rough_scores(gaps: Tensor) -> np.ndarray:
     """An image's score without each fold, and then with them all."""
-    folds = torch.arange(len(gaps))
+    folds, gaps = torch.arange(len(gaps)), gaps.cpu()
     fields = [gaps[folds != left_out].amin(dim=0) for left_out in range(len(gaps) + 1)]
     return image_scores(torch.stack(fields)).numpy()
 
@@ -198,7 +204,7 @@ def _look(
         )
         keys, patches = (torch.cat(each) for each in zip(*kept, strict=True))
         lowest = keys.argsort()[:quota]
-        kept[:] = [(keys[lowest], patches[lowest])]
+        kept[:] = [(keys[lowest], patches[to_device(lowest.numpy(), patches.device)])]
         return on_patches(tokens)
 
     for read in reader.fields(images, sampling, caption if images else None):

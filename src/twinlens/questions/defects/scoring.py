@@ -178,7 +178,7 @@ def examine(
         prediction, drawn = head.answer_to(read.field[:1], shrunk(read.canvas), True)
         gallery = alarms if item.answer == GOOD else missed
         gallery.offer(for_path(prediction, item.image.name), read.canvas, drawn)
-        scores.append([score_of(prediction), float(image_scores(read.field[1:]))])
+        scores.append([score_of(prediction), float(image_scores(read.field[1:].cpu()))])
     (own, plain), is_good = (
         np.array(scores, np.float32).T,
         np.array([e.answer == GOOD for e in test]),

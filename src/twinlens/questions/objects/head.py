@@ -14,6 +14,7 @@ from torch import Tensor
 from twinlens.model.patches.head import Drawn, PatchHead
 from twinlens.model.patches.layout import Canvas, Layout, Window, blocks, paint
 from twinlens.model.patches.objects import Find, Finds
+from twinlens.model.patches.placing import exactly, pools_quickly, room_for
 from twinlens.model.prediction import CountPrediction
 from twinlens.questions.objects.network import CELL, RADIUS, Network, Outputs, with_contrast
 
@@ -21,6 +22,7 @@ _BLOCK, _HALO = 768, 64  # px; the halo is as far as the network sees
 _OVERLAP = 4  # patches
 _BLUR = 0.054, 0.244, 0.404, 0.244, 0.054  # a Gaussian of one cell
 _APART, _FARTHEST = 0.6, 16  # a peak is the highest within so many radii, and at most cells
+_FOR_PEAKS = 12  # maps that the search for peaks holds at once
 _STRAY = 2.0  # radii from an object's centre that its pixels may point at
 
 
@@ -74,7 +76,7 @@ class ObjectFinder(PatchHead):
         own = {k.removeprefix("network."): v for k, v in arrays.items() if k.startswith("network.")}
         with torch.device("meta"):  # or it would draw from the caller's random numbers
             self.network = Network(len(self.axes), len(own["last.bias"]))
-        self.network.load_state_dict(own, assign=True)
+        self.network.load_state_dict({k: v.cpu() for k, v in own.items()}, assign=True)
         self.network.eval().requires_grad_(False)
         self._pitch = int(self.pitch)
         self.has_outlines = len(own["last.bias"]) > 3 + len(classes)
@@ -82,7 +84,8 @@ class ObjectFinder(PatchHead):
             self.outputs = tuple(name for name in self.outputs if name != "outlines")
 
     def forward(self, tokens: Tensor) -> Tensor:
-        return F.linear(tokens, self.axes, self.offsets)
+        own = self.on(tokens.device)
+        return F.linear(tokens, own.axes, own.offsets)
 
     def layout_for(self, tile: int) -> Layout:
         return replace(self.layout, tile=tile or self.layout.tile)
@@ -102,14 +105,16 @@ class ObjectFinder(PatchHead):
 
     def mapped(self, field: Tensor, canvas: Canvas) -> Outputs:
         """Of the whole image, so that no object lies at a seam when the peaks are sought."""
-        step = self._pitch
-        size = (count * step // CELL for count in canvas.grid)
-        whole = torch.empty(1, self.network.last.out_channels, *size)
+        step, device = self._pitch, field.device
+        shape = self.network.last.out_channels, *(count * step // CELL for count in canvas.grid)
+        place = room_for(4 * (shape[0] + _FOR_PEAKS) * shape[1] * shape[2], device)
+        whole = torch.empty(1, *shape, device=place)
         for filled, covered in blocks(
             canvas.grid, 4 * (_BLOCK // step // 4), 4 * -(-_HALO // step // 4)
         ):
-            pixels = torch.tensor(canvas.pixels(covered)).permute(2, 0, 1)[None] / 255
-            found = self._values(pixels, field[None, :, *covered])
+            pixels = canvas.pixels_on(device, covered)
+            with exactly(device):
+                found = self.on(device)._values(pixels, field[None, :, *covered])
             into = [slice(f.start * step // CELL, f.stop * step // CELL) for f in filled]
             first = [c.start * step // CELL for c in covered]
             part = (slice(s.start - at, s.stop - at) for s, at in zip(into, first, strict=True))
@@ -191,7 +196,7 @@ def peaks_in(outputs: Outputs, heat: Tensor, size: Tensor, lowest: Tensor | floa
         before = padded[image, row + 1 - down, column + 1 - across]
         after = padded[image, row + 1 + down, column + 1 + across]
         shifts.append(0.5 * (after - before) / (2 * peak - before - after + 1e-6))
-    cell = _cell_sides(heat, size)
+    cell, size = _cell_sides(heat, size), size.to(heat.device)
     centres = torch.stack([column + shifts[0], row + shifts[1]], dim=1) + 0.5
     centres = centres.clamp_min(0.25).minimum(size / cell - 0.25) * cell
     kinds = outputs.kinds.argmax(dim=1)[image, row, column]
@@ -200,7 +205,9 @@ def peaks_in(outputs: Outputs, heat: Tensor, size: Tensor, lowest: Tensor | floa
 
 
 def _grown(values: Tensor) -> Tensor:
-    """The highest of 3×3, many times faster than torch's pooling."""
+    """The highest of 3×3."""
+    if pools_quickly(values):
+        return F.max_pool2d(values, 3, 1, 1)
     wide = F.pad(values, [1] * 4)
     wide = wide[..., :-2].maximum(wide[..., 1:-1]).maximum(wide[..., 2:])
     return wide[..., :-2, :].maximum(wide[..., 1:-1, :]).maximum(wide[..., 2:, :])
@@ -213,15 +220,15 @@ def _lengths(*counts: int) -> Tensor:
 
 def _cell_sides(like: Tensor, size: Tensor) -> Tensor:
     """(2,): a cell's width and height in the image's pixels."""
-    return size / _lengths(like.shape[3], like.shape[2])
+    return (size / _lengths(like.shape[3], like.shape[2])).to(like.device)
 
 
 def _pointing(outputs: Outputs, size: Tensor) -> Tensor:
     """(n, 3, rows, columns): the logit of lying in an object, and the x and y of its centre."""
     inside, across, down = outputs.outline.split(1, dim=1)
     cell = _cell_sides(inside, size)
-    x = torch.arange(inside.shape[3]) + 0.5 + across * (RADIUS / CELL)
-    y = torch.arange(inside.shape[2])[:, None] + 0.5 + down * (RADIUS / CELL)
+    x = torch.arange(inside.shape[3], device=cell.device) + 0.5 + across * (RADIUS / CELL)
+    y = torch.arange(inside.shape[2], device=cell.device)[:, None] + 0.5 + down * (RADIUS / CELL)
     return torch.cat([inside, x * cell[0], y * cell[1]], dim=1)
 
 
@@ -234,8 +241,9 @@ def _outlines(pointing: Tensor, finds: Finds) -> np.ndarray:
     tree, reach = spatial.KDTree(known[:, :2]), _STRAY * known[:, 2:].max(axis=1) / 2
 
     def numbered(strip: Tensor) -> Tensor:
-        numbers, inside = np.zeros(strip.shape[1:], np.int32), strip[0].numpy() > 0
-        away, nearest = tree.query(strip[1:].numpy()[:, inside].T)
+        values = strip.cpu().numpy()
+        numbers, inside = np.zeros(values.shape[1:], np.int32), values[0] > 0
+        away, nearest = tree.query(values[1:, inside].T)
         numbers[inside] = np.where(away <= reach[nearest], nearest + 1, 0)
         return torch.from_numpy(numbers)
 

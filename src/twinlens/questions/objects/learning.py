@@ -12,16 +12,18 @@ from PIL import Image, ImageStat
 from torch import Tensor
 
 from twinlens.core.system import console
+from twinlens.core.system.hardware import to_device
 from twinlens.data.datasets.sources import ImageRef
 from twinlens.data.images.preprocessing import load_shown, skipping
 from twinlens.data.marks.objects import SOME_OBJECT, Objects, Spot, packed
 from twinlens.model.patches.head import reading_arrays
+from twinlens.model.patches.placing import exactly, room_for
 from twinlens.model.patches.reading import PatchReader, Read
 from twinlens.questions.objects.blobs import sides_of
 from twinlens.questions.objects.head import ObjectFinder, ObjectLayout
 from twinlens.questions.objects.network import CELL, RADIUS, Network, Outputs, with_contrast
 from twinlens.questions.objects.views import Marked, Targets, Views, as_targets, make_views
-from twinlens.questions.regions.learning import Changes, allowed_turns
+from twinlens.questions.shared.changes import Changes, allowed_turns
 from twinlens.questions.shared.patches import PatchWork, required
 from twinlens.runs.examples import Example
 
@@ -84,12 +86,13 @@ class Lessons:
             reader, partial(shown, reader), marked, kinds.tolist(), changes, views, pitch
         )
         tokens = made.tokens.flatten(0, 2)[:: max(len(made.tokens) // 64, 1)].double()
-        variances, axes = torch.linalg.eigh(torch.cov(tokens.T))
+        # Solved on the CPU, since another solver gives the axes other signs.
+        variances, axes = torch.linalg.eigh(torch.cov(tokens.T).cpu())
         axes = (axes / variances.clamp_min(1e-6).sqrt())[:, -_AXES:].T
         arrays = reading_arrays(reader, zoom) | {
             "pitch": torch.tensor(pitch),
             "axes": axes.float(),
-            "offsets": -(axes @ tokens.mean(dim=0)).float(),
+            "offsets": -(axes @ tokens.mean(dim=0).cpu()).float(),
             "radius": torch.tensor(float(np.median(radii))),
             "has_boxes": torch.tensor(any(each.sides for each in spots)),
             "threshold": torch.tensor(_USUAL_THRESHOLD),
@@ -130,34 +133,26 @@ class Lessons:
         self, steps: int, without: np.ndarray | None = None, start: ObjectFinder | None = None
     ) -> ObjectFinder:
         """`without` (images,) bool says which images it must not learn from."""
-        views, arrays = self.views, self.arrays
+        views, arrays, device = self.views, self.arrays, self.reader.device
         own, rng = np.arange(len(views.owners)), np.random.default_rng(steps)
         own = own if without is None else own[~without[views.owners]]
-        some = views.pixels[own].split(_BATCH)
-        pixels = torch.cat([with_contrast(each / 255, self.pitch).half() for each in some])
-        field = F.linear(views.tokens[own].float(), arrays["axes"], arrays["offsets"])
-        sources = pixels, field.permute(0, 3, 1, 2), views.targets[own]
+        sources, targets = self._sources(own), as_targets(views.targets)
         has_outlines = any(each.objects.png for each in self.marked)
-        targets = as_targets(sources[2])
-        kinds, weights = targets.kind.long().ravel(), targets.weights[:, 1].float().ravel()
-        seen = kinds.bincount(weights, len(self.kinds))
-        balance = (seen.max() / seen.clamp_min(1)).sqrt()
+        kinds, weights = targets.kind[own].long(), targets.weights[own, 1].float()
+        seen = kinds.ravel().bincount(weights.ravel(), len(self.kinds))
+        balance = (seen.max() / seen.clamp_min(1)).sqrt().to(device)
         generator = torch.Generator().manual_seed(0)
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(0)
             network = Network(len(arrays["axes"]), 3 + len(self.kinds) + 3 * has_outlines)
         if start:
             network.load_state_dict(start.network.state_dict())
-        network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         optimiser = torch.optim.AdamW(
             network.parameters(), _RATE, (0.9, 0.99), weight_decay=0.05, fused=True
         )
         caption = "Learning the objects" + " with some images held out" * (without is not None)
-        with (
-            self.reader.hardware.in_use(),
-            torch.enable_grad(),
-            console.progress(caption, steps) as bar,
-        ):
+        with exactly(device), torch.enable_grad(), console.progress(caption, steps) as bar:
             for at in range(steps):
                 optimiser.param_groups[0]["lr"] = _RATE * min(10 * (at + 1) / steps, 1 - at / steps)
                 *inputs, wanted = self._batch(sources, rng, generator)
@@ -168,11 +163,23 @@ class Lessons:
         learnt = {f"network.{name}": each for name, each in network.state_dict().items()}
         return ObjectFinder(self.kinds, arrays | learnt)
 
+    def _sources(self, own: np.ndarray) -> list[Tensor]:
+        """These views' pixels, fields and targets, on the device if they fit there."""
+        views, device = self.views, self.reader.device
+        # Contrast doubles the pixels' channels, in two bytes each; joining them takes a copy.
+        place = room_for(len(own) * (8 * views.pixels[0].nbytes + views.targets[0].nbytes), device)
+        some = (to_device(each.numpy(), device) / 255 for each in views.pixels[own].split(_BATCH))
+        axes, offsets = (self.arrays[name].to(device) for name in ("axes", "offsets"))
+        with exactly(device):
+            pixels = torch.cat([with_contrast(each, self.pitch).half().to(place) for each in some])
+            field = F.linear(views.tokens[own].float(), axes, offsets)
+        return [pixels, field.permute(0, 3, 1, 2), views.targets[own].to(place)]
+
     def _batch(
         self, sources: Sequence[Tensor], rng: np.random.Generator, generator: torch.Generator
     ) -> tuple[Tensor, Tensor, Targets]:
-        """Parts of views, from any whole patch on."""
-        step, side = self.pitch, max(round(_CROP / self.pitch), 2)
+        """Parts of views, from any whole patch on. Every draw is the CPU's."""
+        step, side, device = self.pitch, max(round(_CROP / self.pitch), 2), self.reader.device
         starts = sources[1].shape[2] - side + 1
         chosen = rng.integers((len(sources[0]), starts, starts), size=(_BATCH, 3)).tolist()
         turn = self.changes.turns[int(rng.integers(len(self.changes.turns)))]
@@ -183,22 +190,23 @@ class Lessons:
             parts = [
                 turn.apply(values[at, :, y : y + length, x : x + length]) for at, y, x in corners
             ]
-            return torch.stack(parts).float()
+            return torch.stack(parts).to(device).float()
 
         def noise(*shape: int) -> Tensor:
             return torch.randn(shape, generator=generator)
 
         pixels, field, joined = map(cut, sources, (1, step, CELL))
-        pixels *= (0.15 * noise(_BATCH, 1, 1, 1) + 0.05 * noise(_BATCH, 6, 1, 1)).exp()
-        field += _TOKEN_NOISE * noise(*field.shape)
-        field *= torch.rand(_BATCH, 1, 1, 1, generator=generator) >= _NO_TOKENS
+        gains = (0.15 * noise(_BATCH, 1, 1, 1) + 0.05 * noise(_BATCH, 6, 1, 1)).exp()
+        pixels *= to_device(gains.numpy(), device)
+        field += _TOKEN_NOISE * to_device(noise(*field.shape).numpy(), device)
+        has_tokens = torch.rand(_BATCH, 1, 1, 1, generator=generator) >= _NO_TOKENS
+        field *= to_device(has_tokens.numpy(), device)
         wanted = as_targets(joined)
         for axis in turn.flipped:  # of (channels, rows, columns), and the way is x and y
             wanted.outline[:, 3 - axis] *= -1
         if turn.transposed:
-            wanted = wanted._replace(
-                sides=wanted.sides.flip(1), outline=wanted.outline[:, [0, 2, 1]]
-            )
+            outline = torch.cat([wanted.outline[:, :1], wanted.outline[:, 1:].flip(1)], dim=1)
+            wanted = wanted._replace(sides=wanted.sides.flip(1), outline=outline)
         return pixels.contiguous(memory_format=torch.channels_last), field, wanted
 
 

@@ -1,6 +1,5 @@
 """What a run of objects shows."""
 
-import zlib
 from collections import Counter
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -9,7 +8,7 @@ from twinlens.core.settings.values import PixelArea
 from twinlens.core.system import console
 from twinlens.core.system.console import counted
 from twinlens.data.marks.marks import hex_colour
-from twinlens.model.patches.gallery import Gallery
+from twinlens.model.patches.gallery import Gallery, random_sample
 from twinlens.model.patches.objects import measured, object_table
 from twinlens.model.prediction import CountPrediction, FoundObject, for_path, prediction_table
 from twinlens.questions.objects.head import ObjectFinder
@@ -67,9 +66,7 @@ def count_all(work: PatchWork, head: ObjectFinder, pixel: PixelArea | None) -> C
     predictions, rows, sure = dict[int, CountPrediction](), list[FoundObject](), dict[int, float]()
     galleries = {
         "The least sure first": Gallery(_SHOWN, palette(), lambda _: -sure[number], _counted),
-        "A random sample": Gallery(
-            _SHOWN, palette(), lambda p: zlib.crc32(ascii(p.path).encode()), _counted
-        ),
+        **random_sample(palette(), _counted),
     }
     for number, image, is_first, read in work.reads(head):
         said, _, finds = head.find(read.field, read.canvas, False)
@@ -77,9 +74,9 @@ def count_all(work: PatchWork, head: ObjectFinder, pixel: PixelArea | None) -> C
         rows += measured(finds, image.name, image, work.reader.shown, work.reader.reading, pixel)
         # By the doubt in all, since a crowded image teaches more. One without finds has none.
         sure[number] = 1 / (1 + sum(1 - each.confidence for each in finds.objects))
-        layer = layer_of(finds, head.classes, read.canvas)
-        for gallery in galleries.values() if is_first else ():
-            gallery.offer(said, read.canvas, layer)
+        for gallery in galleries.values():
+            if is_first and gallery.wants(said):
+                gallery.offer(said, read.canvas, layer_of(finds, head.classes, read.canvas))
         del read, finds
     if pixel and not head.has_outlines:
         console.warn("--pixel-size gives areas, which take outlines. Add --masks, or draw some.")

@@ -59,7 +59,7 @@ def matched(
 
 
 def peaks_of(head: ObjectFinder, outputs: Outputs, marked: Marked) -> Peaks:
-    rows = peaks_in(outputs, heat_of(outputs), torch.tensor(marked.size), _LOWEST).numpy()
+    rows = peaks_in(outputs, heat_of(outputs), torch.tensor(marked.size), _LOWEST).cpu().numpy()
     kinds = np.array(head.classes)[rows[:, 1].astype(int)]
     return matched(
         marked, rows[:, 2] / float(head.threshold), kinds, rows[:, 3:5], float(head.radius)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,11 +15,12 @@ from torch import Tensor
 
 from twinlens.core.system import console
 from twinlens.data.datasets.sources import ImageRef
+from twinlens.data.images.parallel import map_in_threads
 from twinlens.data.images.preprocessing import resized
 from twinlens.data.marks.objects import SOME_OBJECT, UNKNOWN, Objects
-from twinlens.model.patches.reading import PatchReader
+from twinlens.model.patches.reading import SMALL_PIXELS, PatchReader
 from twinlens.questions.objects.network import CELL, RADIUS
-from twinlens.questions.regions.learning import Changes, all_dark_or_all_light
+from twinlens.questions.shared.changes import Changes, all_dark_or_all_light
 
 _SIDE = 168  # px, to the encoder
 _SCALE, _STRETCH = 0.25, 0.08  # standard deviations of their logarithms
@@ -67,7 +68,7 @@ class Targets(NamedTuple):
 
 class Views(NamedTuple):
     pixels: Tensor  # (views, 3, side, side) uint8
-    tokens: Tensor  # (views, rows, columns, d) in half precision
+    tokens: Tensor  # (views, rows, columns, d) in half precision, on the reader's device
     targets: Tensor  # `Targets`, joined along the channels
     owners: np.ndarray  # (views,): the image's position
 
@@ -96,18 +97,24 @@ def make_views(
     # A box says nothing of how large its object is once that has turned by less than a quarter.
     is_boxed = any(s.sides for each in marked if not each.objects.png for s in each.objects.spots)
     turning = len(changes.turns) > 2 and not is_boxed
+
+    def views_of(at: int) -> list[tuple[Tensor, Tensor]]:
+        each = marked[at]
+        rng = np.random.default_rng(list(each.image.key.encode()))  # for the tokens' cache
+        viewer = _Viewer(each, load(each.image), each.objects.outlines(), kinds, side, rng)
+        return [viewer.view(zoom, changes, turning) for _ in range(edges[at], edges[at + 1])]
+
+    # On the CPU the encoder has the cores. Each thread holds an image at its full size.
+    are_small = all(math.prod(each.size) <= SMALL_PIXELS for each in marked)
+    mapping: Any = map_in_threads if are_small and reader.device.type == "cuda" else map
     made, tokens = [], []
     with console.progress("Making views", int(edges[-1])) as bar:
-        for each, count in zip(marked, np.diff(edges).tolist(), strict=True):
-            if count:
-                rng = np.random.default_rng(list(each.image.key.encode()))  # for the tokens' cache
-                viewer = _Viewer(each, load(each.image), each.objects.outlines(), kinds, side, rng)
-                own = [viewer.view(zoom, changes, turning) for _ in range(count)]
-                pictures = (Image.fromarray(p.permute(1, 2, 0).numpy()) for p, _ in own)
-                for found in reader.tokens(np.asarray(resized(p, seen)) for p in pictures):
-                    tokens.append(found.half())
-                    bar.advance()
-                made += own
+        for own in mapping(views_of, np.flatnonzero(np.diff(edges))):
+            pictures = (Image.fromarray(p.permute(1, 2, 0).numpy()) for p, _ in own)
+            for found in reader.tokens(np.asarray(resized(p, seen)) for p in pictures):
+                tokens.append(found.half())
+                bar.advance()
+            made += own
     pixels, targets = map(torch.stack, zip(*made, strict=True))
     owners = np.repeat(np.arange(len(marked)), np.diff(edges))
     return Views(pixels, torch.stack(tokens), targets, owners)

@@ -1,5 +1,6 @@
 """A class for every pixel: patches say what is there, and the pixels say where it ends."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -12,6 +13,7 @@ from twinlens.data.marks.marks import is_background
 from twinlens.model.patches.head import Drawn, PatchHead
 from twinlens.model.patches.layout import Canvas, blocks, paint
 from twinlens.model.patches.objects import Finds, connected_parts
+from twinlens.model.patches.placing import exactly, pools_quickly, room_for
 from twinlens.model.prediction import Prediction, RegionPrediction
 
 FILTERS = 14
@@ -57,7 +59,7 @@ def along_edges(values: Tensor, images: Tensor, cell: int) -> Tensor:
 
     bands, colours, level = images.split(1, dim=1), mean(images).split(1, dim=1), mean(values)
     # The colours' covariance matrix, row by row, and its inverse from the cross products.
-    noise = _GUIDE_NOISE * torch.eye(3)[:, :, None, None]
+    noise = _GUIDE_NOISE * torch.eye(3, device=images.device)[:, :, None, None]
     rows = [
         mean(b * images) - c * torch.cat(colours, 1) + n
         for b, c, n in zip(bands, colours, noise, strict=True)
@@ -87,8 +89,10 @@ def _cross(first: Tensor, second: Tensor) -> Tensor:
 
 
 def _box(values: Tensor, radius: int) -> Tensor:
-    """The mean over a square, along one axis after the other."""
+    """The mean over a square."""
     padded, side = F.pad(values, [radius] * 4, "replicate"), 2 * radius + 1
+    if pools_quickly(values):
+        return F.avg_pool2d(padded, side, 1)
     for axis in (2, 3):
         length = values.shape[axis]
         total = padded.narrow(axis, 0, length)
@@ -117,46 +121,54 @@ class RegionFinder(PatchHead):
     hidden_weight: Tensor  # (k, hidden)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        return F.linear(tokens, self.token_weight, self.token_bias)
+        own = self.on(tokens.device)
+        return F.linear(tokens, own.token_weight, own.token_bias)
 
     def answer_to(
-        self, field: Tensor, canvas: Canvas, with_map: bool, confidences: Drawn = None
+        self, field: Tensor, canvas: Canvas, with_map: bool, confidences: Tensor | None = None
     ) -> tuple[Prediction, Drawn]:
         """`confidences` is a map to fill with each pixel's."""
-        drawn = np.empty(canvas.size[::-1], np.uint8) if with_map else None
-        numbers, step, sure = self.numbers[self.learnt], canvas.step, 0.0
-        counts, sums = totals = torch.zeros(2, len(self.classes)).double()
-        for block in blocks(grid := canvas.grid, _BLOCK, _HALO):
-            filled, covered = block
-            pixels = torch.tensor(canvas.pixels(covered)).permute(2, 0, 1).contiguous() / 255
-            (found,) = self._probabilities(field[None, :, *covered], pixels[None])
-            if drawn is not None:
-                paint(drawn, found, lambda strip: numbers[strip.max(dim=0).indices], grid, block)
-            if confidences is not None:
-                paint(confidences, found, lambda strip: strip.amax(dim=0), grid, block)
-            rows, columns = (
-                slice((f.start - c.start) * step, (f.stop - c.start) * step)
-                for f, c in zip(filled, covered, strict=True)
-            )
-            highest, kinds = found[:, rows, columns].max(dim=0)
-            counts[self.learnt] += kinds.ravel().bincount(minlength=len(found))
-            sums[self.learnt] += found[:, rows, columns].sum(dim=(1, 2))
-            sure += float(highest.sum())
+        own, step = self.on(device := field.device), canvas.step
+        drawn = _empty_map(canvas, torch.uint8, device) if with_map else None
+        numbers, sure = own.numbers[own.learnt], field.new_zeros((), dtype=torch.float64)
+        wins, weights = tallies = field.new_zeros(2, len(numbers), dtype=torch.float64)
+        with exactly(device):
+            for block in blocks(grid := canvas.grid, _BLOCK, _HALO):
+                filled, covered = block
+                pixels = canvas.pixels_on(device, covered)
+                (found,) = own._probabilities(field[None, :, *covered], pixels)
+                if drawn is not None:
+                    paint(drawn, found, lambda s: numbers[s.max(dim=0).indices], grid, block)
+                if confidences is not None:
+                    paint(confidences, found, lambda strip: strip.amax(dim=0), grid, block)
+                rows, columns = (
+                    slice((f.start - c.start) * step, (f.stop - c.start) * step)
+                    for f, c in zip(filled, covered, strict=True)
+                )
+                highest, kinds = found[:, rows, columns].max(dim=0)
+                # Not `bincount`, which waits for the device.
+                wins.scatter_add_(0, kinds.ravel(), wins.new_ones(1).expand(kinds.numel()))
+                weights += found[:, rows, columns].sum(dim=(1, 2))
+                sure += highest.sum()
+        counts, _ = totals = torch.zeros(2, len(self.classes)).double()
+        totals[:, self.learnt] = tallies.cpu()
         means = (totals / totals.sum(dim=1, keepdim=True)).tolist()
         areas, shares = (dict(zip(self.classes, each, strict=True)) for each in means)
-        label, confidence = self.classes[int(counts.argmax())], min(sure / float(counts.sum()), 1)
-        return RegionPrediction(None, label, confidence, shares, areas=areas), drawn
+        label, confidence = self.classes[int(counts.argmax())], float(sure) / float(counts.sum())
+        prediction = RegionPrediction(None, label, min(confidence, 1), shares, areas=areas)
+        return prediction, None if drawn is None else drawn.cpu().numpy()
 
     def find(
         self, field: Tensor, canvas: Canvas, with_map: bool
     ) -> tuple[Prediction, Drawn, Finds]:
         """The connected parts of every class but the background."""
-        sure = np.empty(canvas.size[::-1], np.float16)
+        sure = _empty_map(canvas, torch.float16, field.device)
         prediction, drawn = self.answer_to(field, canvas, True, sure)
         assert drawn is not None
         named = zip(self.numbers.tolist(), self.classes, strict=True)
         names = {number: name for number, name in named if not is_background(name) and name != "0"}
-        return prediction, drawn if with_map else None, connected_parts(drawn, names, sure)
+        finds = connected_parts(drawn, names, sure.cpu().numpy())
+        return prediction, drawn if with_map else None, finds
 
     def as_picture(self, drawn: np.ndarray) -> Image.Image:
         picture = Image.fromarray(drawn)
@@ -194,6 +206,11 @@ class RegionFinder(PatchHead):
         logits = direct + (self.hidden_weight @ hidden).view_as(direct)
         found = along_edges(logits.softmax(dim=1), pixels, cell).clamp_min(1e-6)
         return found / found.sum(dim=1, keepdim=True)
+
+
+def _empty_map(canvas: Canvas, kind: torch.dtype, device: torch.device) -> Tensor:
+    place = room_for(kind.itemsize * math.prod(canvas.size), device)
+    return torch.empty(canvas.size[::-1], dtype=kind, device=place)
 
 
 def stored_head(classes: Sequence[str], arrays: Mapping[str, Tensor]) -> RegionFinder:

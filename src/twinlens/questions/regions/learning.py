@@ -17,78 +17,24 @@ from PIL import ImageStat
 from torch import Tensor
 
 from twinlens.core.system import console
+from twinlens.core.system.hardware import to_device
 from twinlens.data.datasets.sources import ImageRef
 from twinlens.data.marks.marks import UNMARKED, Legend, counts_of, map_colours
 from twinlens.model.patches.layout import Canvas, Layout, Window
 from twinlens.model.patches.reading import PatchReader
 from twinlens.questions.regions.head import RegionFinder, cell_of, local_features
+from twinlens.questions.shared.changes import Changes, Turn, all_dark_or_all_light
 from twinlens.questions.shared.patches import required
 
 _PIXELS = 40_000
 _VIEWS, _MOST_WINDOWS = 48, 200  # in all
 _MOST_MARKS = 1 << 22  # of a window that are looked at
-
-_FAR_FROM_GREY = 0.125
-_NEGATIVES = 0.25  # of the changed views
 _HIDDEN, _BATCH = 32, 256
 _THOROUGH, _QUICK = (300, 0.02), (32, 0.1)  # steps, and the rate of all but the tokens' weights
 # In standard deviations. Five images' tokens are soon learnt by heart; this much noise forces the
 # head to use all of a token's numbers at once, and to lean on the filters where they suffice.
 _TOKEN_NOISE, _FILTER_NOISE = 4.5, 0.2
 _BASELINE_PIXELS = 3000
-
-
-class Turn(NamedTuple):
-    transposed: bool
-    flipped: tuple[int, ...]  # axes of (channels, rows, columns)
-
-    def apply(self, values: Tensor) -> Tensor:
-        values = values.flip(self.flipped)
-        return values.transpose(1, 2) if self.transposed else values
-
-    def undo(self, values: Tensor) -> Tensor:
-        return (values.transpose(1, 2) if self.transposed else values).flip(self.flipped)
-
-
-def allowed_turns(turns: bool, flips: bool) -> list[Turn]:
-    """The image as it is comes first."""
-    every = [Turn(t, axes) for t in (False, True) for axes in ((), (2,), (1,), (1, 2))]
-    if not turns:
-        return every[: 1 + flips]
-    return [each for each in every if flips or (each.transposed + len(each.flipped)) % 2 == 0]
-
-
-def all_dark_or_all_light(brightness: Sequence[float]) -> bool:
-    """Then no negative looks like a marked image, and negatives prepare the head for the other
-    kind, such as bright field beside fluorescence. Among middling images they would mislead."""
-    return max(brightness) < 0.5 - _FAR_FROM_GREY or min(brightness) > 0.5 + _FAR_FROM_GREY
-
-
-@dataclass(frozen=True)
-class Changes:
-    turns: Sequence[Turn]
-    colour: bool
-    negatives: bool = False
-
-    def views(
-        self, pixels: Tensor, count: int, rng: np.random.Generator
-    ) -> list[tuple[Turn, Tensor]]:
-        """Of (3, height, width) uint8, and not yet turned. The first is the image as it is."""
-        others = self.turns[1:] or self.turns
-        order = np.sort(np.resize(rng.permutation(len(others)), count - 1))  # like shapes together
-        changed = [(others[at], self.recoloured(pixels, rng)) for at in order]
-        return [(self.turns[0], pixels), *changed]
-
-    def recoloured(self, pixels: Tensor, rng: np.random.Generator) -> Tensor:
-        """Another exposure and white balance."""
-        if not self.colour:
-            return pixels
-        gamma, contrast, brightness = np.exp(rng.normal(0, [0.25, 0.2, 0.15])).tolist()
-        balance = torch.from_numpy(np.exp(rng.normal(0, 0.05, (3, 1, 1)))).float()
-        values = (pixels / 255) ** gamma
-        values = (values.mean() + contrast * (values - values.mean())) * brightness * balance
-        values = 1 - values if rng.random() < _NEGATIVES * self.negatives else values
-        return (255 * values).round().clamp(0, 255).byte()
 
 
 class Marked(NamedTuple):
@@ -98,6 +44,8 @@ class Marked(NamedTuple):
 
 @dataclass(frozen=True)
 class PixelSample:
+    """The tokens and the filters are on the reader's device, and the rest is on the CPU."""
+
     tokens: Tensor  # (n, d) in half precision, between the patches' centres
     filters: Tensor  # (n, FILTERS)
     kinds: Tensor  # (n,)
@@ -184,8 +132,9 @@ def in_views(
     for at, ((turn, view), own) in enumerate(zip(views, tokens, strict=True)):
         chosen = np.concatenate([rng.choice(each, quotas[kind]) for kind, each in marks.items()])
         places = (np.stack(np.unravel_index(chosen, kinds.shape), axis=1) + 0.5) / kinds.shape
-        where = torch.from_numpy(2 * places[None, None, :, ::-1] - 1).float()
-        filters = local_features(view[None] / 255, cell_of(canvas.step))
+        where = to_device(2 * places[None, None, :, ::-1] - 1, own.device)
+        shown = to_device(view.permute(1, 2, 0).numpy(), own.device)
+        filters = local_features(shown.permute(2, 0, 1)[None] / 255, cell_of(canvas.step))
         at_places = (
             F.grid_sample(each, where, padding_mode="border", align_corners=False)[0, :, 0].T
             for each in (turn.undo(own.permute(2, 0, 1))[None], filters)
@@ -200,7 +149,8 @@ def in_views(
 def fit_regions(
     sample: PixelSample, legend: Legend, reading: dict[str, Tensor], quickly: bool = False
 ) -> RegionFinder:
-    steps, rate = _QUICK if quickly else _THOROUGH
+    """Every draw is the CPU's, so that the device changes only the rounding."""
+    (steps, rate), device = _QUICK if quickly else _THOROUGH, sample.tokens.device
     learnt, targets = sample.kinds.unique(return_inverse=True)
     generator, count = torch.Generator().manual_seed(0), len(learnt)
     some = torch.randperm(len(targets), generator=generator)[:4096]
@@ -210,17 +160,20 @@ def fit_regions(
     )
 
     def drawn(*shape: int, spread: float = 1.0) -> Tensor:
-        return spread * torch.randn(shape, generator=generator)
+        return spread * to_device(torch.randn(shape, generator=generator).numpy(), device)
 
-    of_tokens, bias = torch.zeros(count + _HIDDEN, len(token_mean)), torch.zeros(count + _HIDDEN)
+    of_tokens = token_mean.new_zeros(count + _HIDDEN, len(token_mean))
+    bias = token_mean.new_zeros(count + _HIDDEN)
     of_filters = drawn(_HIDDEN, len(filter_mean), spread=len(filter_mean) ** -0.5)
     of_hidden = drawn(count, _HIDDEN, spread=0.5 * _HIDDEN**-0.5)
     weights = [each.requires_grad_() for each in (of_tokens, bias, of_filters, of_hidden)]
-    optimiser = torch.optim.AdamW(weights[1:], lr=rate, weight_decay=0.05, fused=quickly)
+    is_fused = quickly or device.type == "cuda"
+    optimiser = torch.optim.AdamW(weights[1:], lr=rate, weight_decay=0.05, fused=is_fused)
     optimiser.add_param_group({"params": of_tokens, "lr": 2e-3, "weight_decay": 1.0})
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, steps)
+    batches = torch.randint(len(targets), (steps, _BATCH), generator=generator).to(device)
     with torch.enable_grad():
-        for rows in torch.randint(len(targets), (steps, _BATCH), generator=generator):
+        for rows, wanted in zip(batches, targets.to(device)[batches], strict=True):
             tokens = (sample.tokens[rows] - token_mean) / token_spread
             filters = (sample.filters[rows] - filter_mean) / filter_spread
             tokens += drawn(*tokens.shape, spread=_TOKEN_NOISE)
@@ -228,7 +181,7 @@ def fit_regions(
             direct, hidden = F.linear(tokens, of_tokens, bias).split([count, _HIDDEN], dim=1)
             logits = direct + F.linear((hidden + F.linear(filters, of_filters)).relu(), of_hidden)
             optimiser.zero_grad()
-            F.cross_entropy(logits, targets[rows], label_smoothing=0.05).backward()
+            F.cross_entropy(logits, wanted, label_smoothing=0.05).backward()
             optimiser.step()
             schedule.step()
     with torch.no_grad():  # the standardising goes into the weights
@@ -262,9 +215,9 @@ def fit_baseline(sample: PixelSample, width: int) -> tuple[Tensor, Tensor]:
     if count > 1:
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             found = LogisticRegression(C=10, class_weight="balanced").fit(
-                plain.tokens[rows, -width:].float().numpy(), plain.kinds[rows].numpy()
+                plain.tokens[rows, -width:].cpu().float().numpy(), plain.kinds[rows].numpy()
             )
         # For two classes it has only the second's.
         weight[-len(found.coef_) :, -width:] = torch.from_numpy(found.coef_)
         bias[-len(found.coef_) :] = torch.from_numpy(found.intercept_)
-    return weight, bias
+    return weight.to(sample.tokens.device), bias.to(sample.tokens.device)

@@ -18,6 +18,7 @@ from twinlens.data.marks.class_list import read_class_list
 from twinlens.data.marks.marks import UNMARKED, Marks, are_named, legend_of_all
 from twinlens.data.tables.matching import Matcher
 from twinlens.errors import InputError
+from twinlens.model.patches.placing import exactly
 from twinlens.questions.base import Examples, ExampleSource
 from twinlens.questions.regions.examples import (
     MarkFormat,
@@ -26,9 +27,7 @@ from twinlens.questions.regions.examples import (
     under_one_legend,
 )
 from twinlens.questions.regions.learning import (
-    Changes,
     PixelSample,
-    allowed_turns,
     fit_baseline,
     fit_regions,
     sample_pixels,
@@ -40,6 +39,7 @@ from twinlens.questions.regions.scoring import Comparing, Rivals
 from twinlens.questions.regions.strokes import images_by_class
 from twinlens.questions.results import Results
 from twinlens.questions.scorecard import Basis
+from twinlens.questions.shared.changes import Changes, allowed_turns
 from twinlens.questions.shared.patches import PatchQuestion, PatchWork
 from twinlens.questions.shared.splitting import splitter_of, units_apart
 from twinlens.runs.examples import Example
@@ -100,7 +100,7 @@ class Regions(PatchQuestion[Marks, RegionOutcome]):
         sample = sample_pixels(reader, marked, Changes(turns, colour=given.colour != "none"))
 
         def fitted(part: PixelSample) -> Rivals:
-            with reader.hardware.in_use():
+            with exactly(reader.device):
                 head = fit_regions(part, legend, arrays)
                 return Rivals(head, fit_baseline(part, int(arrays["widths"][-1])))
 

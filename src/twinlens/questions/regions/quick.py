@@ -16,13 +16,13 @@ from twinlens.questions.regions.learning import (
     Marked,
     Part,
     PixelSample,
-    Turn,
     fit_regions,
     in_views,
     marks_in,
     parts_of,
 )
 from twinlens.questions.regions.strokes import numbers_of
+from twinlens.questions.shared.changes import Turn
 from twinlens.questions.shared.patches import PatchWork
 from twinlens.runs.examples import Example
 

@@ -1,6 +1,5 @@
 """What a run of regions shows."""
 
-import zlib
 from collections import Counter
 from dataclasses import dataclass, replace
 
@@ -9,7 +8,7 @@ from pydantic import JsonValue
 
 from twinlens.core.system.console import counted, percent
 from twinlens.data.marks.marks import Legend, hex_colour
-from twinlens.model.patches.gallery import Gallery
+from twinlens.model.patches.gallery import Gallery, random_sample
 from twinlens.model.prediction import Prediction, RegionPrediction
 from twinlens.questions.regions.scoring import Comparing, Rivals
 from twinlens.questions.results import Caption, Overlays, Results
@@ -34,7 +33,7 @@ _IOU = Metric(
 )
 _PIXELS, _GUESSING = Metric("pixel_accuracy"), Metric("guessing_mean_iou")
 _ABOVE_GUESSING = 0.05
-_LEAST_SURE, _SAMPLED, _NAMED = 12, 8, 3
+_LEAST_SURE, _NAMED = 12, 3
 _SCORED = {Basis.HELD_OUT: "Examples", Basis.TEST: "Test images"}
 _REGIONS = Caption(
     "Regions",
@@ -66,9 +65,7 @@ def galleries_for(palette: np.ndarray) -> dict[str, Gallery]:
 
     return {
         "The least sure first": Gallery(_LEAST_SURE, palette, lambda p: -p.confidence, note),
-        "A random sample": Gallery(
-            _SAMPLED, palette, lambda p: zlib.crc32(ascii(p.path).encode()), note
-        ),
+        **random_sample(palette, note),
     }
 
 

@@ -107,7 +107,8 @@ class Comparing:
             truth = np.asarray(marks.resize(canvas.size, Image.Resampling.NEAREST))
             field, scores = read.field[: -len(bias)], read.field[-len(bias) :]
             prediction, drawn = head.answer_to(field, canvas, True)
-            plain = paint(np.empty_like(truth), scores, lambda s: head.learnt[s.max(dim=0).indices])
+            likeliest = paint(np.empty_like(truth), scores, lambda s: s.max(dim=0).indices.byte())
+            plain = head.learnt.numpy()[likeliest]
             self.unmarked.append(float(np.mean(truth == UNMARKED)))
             counted = np.isin(truth, head.learnt.numpy()) if learnt_only else truth != UNMARKED
             pairs = (
