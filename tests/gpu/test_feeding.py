@@ -1,6 +1,7 @@
 """The device is kept ahead of the host, and tokens stay on it, without changing any result."""
 
 import threading
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import numpy as np
@@ -29,6 +30,12 @@ only_stand_in = pytest.mark.skipif(torch.cuda.is_available(), reason="tests the 
 
 def sums(read):
     return [read.pixels[0].float().sum(dim=(1, 2))]
+
+
+@pytest.fixture
+def hardware():
+    with nullcontext() if torch.cuda.is_available() else stand_in_gpu():
+        yield choose_hardware(device="cuda")
 
 
 @pytest.fixture(scope="module")
@@ -60,32 +67,28 @@ def test_the_stand_in_spoils_a_copy_until_its_own_event():
 
 
 @only_stand_in
-def test_a_loop_that_forgot_to_wait_would_be_caught(gpu, monkeypatch):
+def test_a_loop_that_forgot_to_wait_would_be_caught(hardware, monkeypatch):
     monkeypatch.setattr("stand_in_gpu._Event.synchronize", lambda _: None)
-    with gpu():
-        assert np.isnan(embed(sums, CACHED, InMemory(3), choose_hardware()).embeddings).all()
+    assert np.isnan(embed(sums, CACHED, InMemory(3), hardware).embeddings).all()
 
 
 @pytest.mark.filterwarnings("error:called a synchronizing")
-def test_the_next_batch_is_asked_for_before_the_last_is_written(gpu):
+def test_the_next_batch_is_asked_for_before_the_last_is_written(hardware):
     order = []
     into = InMemory(3, lambda outputs: order.append("write") or outputs[0])
-    with gpu():
-        hardware = choose_hardware()
-        torch.cuda.set_sync_debug_mode("warn")
-        try:
-            embed(lambda read: order.append("run") or sums(read), CACHED, into, hardware)
-        finally:
-            torch.cuda.set_sync_debug_mode(0)
+    torch.cuda.set_sync_debug_mode("warn")
+    try:
+        embed(lambda read: order.append("run") or sums(read), CACHED, into, hardware)
+    finally:
+        torch.cuda.set_sync_debug_mode(0)
     assert order == ["run", "run", "write", "run", "write", "write"]
     np.testing.assert_array_equal(into.embeddings, SUMS)
 
 
-def test_unreadable_images_keep_the_others_in_their_places(gpu):
+def test_unreadable_images_keep_the_others_in_their_places(hardware):
     sources = [b"broken" if 250 <= at < 520 else each for at, each in enumerate(PIXELS)]
     files = FromFiles([*map(as_given, sources)], [Preprocessing(4)] * 2, ReadingSettings())
-    with gpu():
-        found = embed(sums, files, InMemory(3), choose_hardware())
+    found = embed(sums, files, InMemory(3), hardware)
     assert found.positions == [*range(250), *range(520, 700)] and len(found.skipped) == 270
     np.testing.assert_array_equal(found.embeddings, SUMS[found.positions])
 
@@ -94,18 +97,19 @@ def as_given(source):
     return source if isinstance(source, bytes) else Image.fromarray(source)
 
 
-def test_ctrl_c_ends_the_decoding(gpu):
+def test_ctrl_c_ends_the_decoding(hardware):
     def interrupted(read):
         sums(read)
         raise KeyboardInterrupt
 
     files = FromFiles([*map(as_given, PIXELS)] * 9, [Preprocessing(4)], ReadingSettings())
-    with gpu(), pytest.raises(KeyboardInterrupt) as held:  # whose traceback holds the loop
-        embed(interrupted, files, InMemory(3), choose_hardware())
-    assert held and not [each for each in threading.enumerate() if "decode" in each.name]
+    before = {*threading.enumerate()}
+    with pytest.raises(KeyboardInterrupt) as held:  # whose traceback holds the loop
+        embed(interrupted, files, InMemory(3), hardware)
+    assert held and {*threading.enumerate()} <= before
 
 
-def test_rows_that_were_still_on_the_device_do_not_count_as_saved(gpu, tmp_path, monkeypatch):
+def test_rows_that_were_still_on_the_device_do_not_count_as_saved(hardware, tmp_path, monkeypatch):
     monkeypatch.setattr(embedding, "_SECONDS_BETWEEN_SAVES", -1)
     path, noted, firsts = tmp_path / "sums.npy", [0], []
 
@@ -115,10 +119,9 @@ def test_rows_that_were_still_on_the_device_do_not_count_as_saved(gpu, tmp_path,
             raise KeyboardInterrupt
         return sums(read)
 
-    with gpu():
-        with pytest.raises(KeyboardInterrupt):
-            embed(network, CACHED, OnDisk([path], [SUMS], 0, noted.append), choose_hardware())
-        embed(network, CACHED, OnDisk([path], [SUMS], noted[-1], noted.append), choose_hardware())
+    with pytest.raises(KeyboardInterrupt):
+        embed(network, CACHED, OnDisk([path], [SUMS], 0, noted.append), hardware)
+    embed(network, CACHED, OnDisk([path], [SUMS], noted[-1], noted.append), hardware)
     assert firsts == [0, 256, 512, 256, 512]
     np.testing.assert_array_equal(np.load(path), SUMS)
 
