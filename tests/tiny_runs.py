@@ -86,7 +86,12 @@ def page_of(run, **flags):
 
 @contextmanager
 def short_training(steps=3, fold_steps=2, views=8):
-    """Of the heads that find objects."""
+    """Of the heads that find objects, on small crops, and of those that find regions."""
     lengths = {"STEPS": steps, "FOLD_STEPS": fold_steps, "VIEWS": (views, views)}
-    with mock.patch.multiple("twinlens.questions.objects.question", **lengths):
+    regions = {"_THOROUGH": (60, 0.08), "_PIXELS": 10_000, "_VIEWS": 20}
+    with (
+        mock.patch.multiple("twinlens.questions.objects.question", **lengths),
+        mock.patch("twinlens.questions.objects.learning._CROP", 64),
+        mock.patch.multiple("twinlens.questions.regions.learning", **regions),
+    ):
         yield

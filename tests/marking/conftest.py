@@ -4,10 +4,16 @@ from types import SimpleNamespace
 
 import pytest
 from browser import chromium
-from tiny_runs import tiny_encoder
+from tiny_runs import short_training, tiny_encoder
 
 import twinlens
 from twinlens.jobs.stages.demo_images import write_cells
+
+
+@pytest.fixture(autouse=True)
+def briefly():
+    with short_training():
+        yield
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,7 @@ from twinlens.data.marks.objects import UNKNOWN, Spot
 from twinlens.questions.objects import question
 from twinlens.runs.fit_run import FitRun
 
-BRIEFLY = {"STEPS": 2, "FOLD_STEPS": 2, "QUICK_STEPS": 60, "VIEWS": (4, 4), "QUICK_VIEWS": (8, 8)}
+BRIEFLY = {"STEPS": 2, "QUICK_STEPS": 60, "VIEWS": (4, 4), "QUICK_VIEWS": (8, 8)}
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ def plates(tmp_path_factory, encoder):
     """A finished run on 12 plates, of which five have points and outlines."""
     write_colonies(root := tmp_path_factory.mktemp("plates"), count=12, side=160)
     given = {"points": "points.csv", "masks": "outlines", "test": "test-points.csv"}
-    with short_training(steps=250, fold_steps=60, views=40):
+    with short_training(steps=200, fold_steps=30, views=40):
         summary = twinlens.fit(
             root / "images",
             out=root / "run",

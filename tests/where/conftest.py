@@ -2,10 +2,16 @@ import shutil
 from types import SimpleNamespace
 
 import pytest
-from tiny_runs import tiny_encoder
+from tiny_runs import short_training, tiny_encoder
 
 import twinlens
 from twinlens.jobs.stages.demo_images import write_cells, write_fabric
+
+
+@pytest.fixture(autouse=True)
+def briefly():
+    with short_training():
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -16,7 +22,10 @@ def encoder(tmp_path_factory):
 
 def _fitted(root, encoder, **flags):
     def fit(out, images=root / "images", **changes):
-        return twinlens.fit(images, out=out, encoder=encoder, precision="fp32", **flags | changes)
+        with short_training():  # also for the fixtures that come before `briefly`
+            return twinlens.fit(
+                images, out=out, encoder=encoder, precision="fp32", **flags | changes
+            )
 
     return SimpleNamespace(root=root, fit=fit, run=root / "run", **flags)
 
