@@ -62,6 +62,17 @@ def test_frozen_copies_are_faithful_and_ignore_the_rest_of_the_batch(
     check_frozen(default_encoder, precision, count)
 
 
+@torch.no_grad()
+def test_a_large_bias_of_the_keys_costs_half_precision_nothing(default_encoder):
+    """DINOv2-B has such biases."""
+    encoder, images = copy.deepcopy(default_encoder), photographs(2)
+    for block in encoder.backbone.blocks:
+        block.attn.qkv.bias.chunk(3)[1].add_(50)
+    half = choose_hardware("bf16", "cpu")
+    found = run_frozen(freeze(encoder, half), images, half)
+    assert F.cosine_similarity(found, encoder(images)).min() > 0.999
+
+
 @needs_int8
 def test_int8_is_faithful_where_avx2_saturates():
     # oneDNN reads the cap once, when it starts.

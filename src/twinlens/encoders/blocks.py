@@ -35,6 +35,16 @@ def qkv_bias(attention: Any) -> Tensor | None:
     return torch.cat([attention.q_bias, attention.k_bias, attention.v_bias])
 
 
+def bias_that_matters(attention: Any) -> Tensor | None:
+    """Without the keys', which softmax cancels unless positions turn them. Training lets it drift
+    so far that, in half precision, it would round away what tells the keys apart."""
+    bias = qkv_bias(attention)
+    if bias is None or isinstance(attention, EvaAttention):
+        return bias
+    queries, keys, values = bias.chunk(3)
+    return torch.cat([queries, torch.zeros_like(keys), values])
+
+
 def layer_scale(block: Any, branch: int) -> Tensor | None:
     """The gains of a plain block's first or second branch."""
     if type(block) is EvaBlock:

@@ -19,7 +19,13 @@ from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from twinlens.core.system.hardware import Hardware, cpu_has_exact_int8, to_device
-from twinlens.encoders.blocks import attend, choose_attention, is_plain, layer_scale, qkv_bias
+from twinlens.encoders.blocks import (
+    attend,
+    bias_that_matters,
+    choose_attention,
+    is_plain,
+    layer_scale,
+)
 from twinlens.encoders.encoder import Encoder, Trunk
 from twinlens.encoders.resnet import ResNetEncoder
 from twinlens.encoders.vit import VitEncoder
@@ -86,7 +92,7 @@ class FrozenBlock(nn.Module):
         attention, mlp = block.attn, block.mlp
         gelu = _kind_of_gelu(mlp.act)
         self.act = nn.Identity() if gelu else copy.deepcopy(mlp.act)
-        self.qkv = _Product(attention.qkv.weight, qkv_bias(attention), hardware)
+        self.qkv = _Product(attention.qkv.weight, bias_that_matters(attention), hardware)
         self.proj = _Product(
             attention.proj.weight, attention.proj.bias, hardware, layer_scale(block, 1)
         )
