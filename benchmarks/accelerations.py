@@ -25,6 +25,7 @@ WARM_UP = 2
 # What to patch in twinlens, and with what, to do without each.
 WITHOUT = {
     "channels-last": ("training.acceleration._is_convolutional", lambda _: False),
+    "small maps": ("training.small_maps._suits", lambda _: False),
     "reused memory": ("core.system.heap.hold_top", lambda: None),
     "class token only": ("encoders.vit.class_token_through", lambda block, tokens: block(tokens)),
     "short passes": ("encoders.frozen._PIXELS_A_PASS", {"cpu": 2**40}),
@@ -36,6 +37,7 @@ WITHOUT = {
 TRIALS = [
     ("channels-last", "resnet", "fp32"),
     ("channels-last", "resnet", "bf16"),
+    ("small maps", "resnet", "bf16"),
     ("reused memory", "resnet", "fp32"),
     ("reused memory", "embed", "int8"),
     ("class token only", "vit", "fp32"),

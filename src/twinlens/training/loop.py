@@ -23,6 +23,7 @@ from twinlens.training.metrics import MetricsLog, Spread, measure_spread
 from twinlens.training.optimisers import Optimiser
 from twinlens.training.replay import TakeStep, replayed
 from twinlens.training.schedules import Plan, Rates
+from twinlens.training.small_maps import small_maps_as_products
 from twinlens.training.state import DeferredInterrupts, TrainingResult, TrainingState
 from twinlens.training.step import Step
 
@@ -88,6 +89,7 @@ def train(
             source.fix_shapes()
         accelerate = partial(accelerated, method, source, recompute=recompute)
         enter(accelerate(compiled=compiled))
+        enter(small_maps_as_products(method, hardware))
         if method.synchronised_batch_norm:
             enter(synchronised(method))
         reseeds = not method.supervised or checkpoints is not None

@@ -223,14 +223,13 @@ def _shift_hue(images: Tensor, turns: Tensor) -> Tensor:
 
 
 def _blur(images: Tensor, sigmas: Tensor, largest_sigma: float) -> Tensor:
-    """A Gaussian that reaches 3 × `largest_sigma`, with mirrored edges: a product for each axis."""
-    side = images.shape[-1]
-    reach = min(math.ceil(3 * largest_sigma), side - 1)
+    """A Gaussian along each axis in turn, reaching 3 × `largest_sigma`, with mirrored edges."""
+    reach = min(math.ceil(3 * largest_sigma), images.shape[-1] - 1)
     offsets = torch.arange(-reach, reach + 1, device=images.device)
     bell = (-0.5 * (offsets / sigmas).square()).softmax(dim=1)
     bell = functional.threshold(bell, 1e-12, 0)  # denormal numbers are very slow on CPUs
-    places = torch.arange(side, device=images.device)
-    read = side - 1 - (side - 1 - (places + offsets[:, None]).abs()).abs()  # (offsets, side)
-    matrix = (bell @ (read[..., None] == places).flatten(1).float()).view(-1, side, side)
-    across = (images.flatten(1, 2) @ matrix.mT).view_as(images)
-    return (matrix[:, None] @ across).clamp_(max=1)
+    taps = bell[:, None].expand(-1, 3, -1).reshape(-1, 1, 1, len(offsets))
+    planes = functional.pad(images, (reach,) * 4, mode="reflect").flatten(0, 1)[None]
+    for kernels in (taps, taps.mT):
+        planes = functional.conv2d(planes, kernels, groups=len(taps))
+    return planes.reshape(images.shape).clamp_(max=1)
