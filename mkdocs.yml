@@ -56,6 +56,7 @@ nav:
       - Choose an encoder: encoders.md
       - Pretrain by a recipe: pretraining.md
       - Evaluate an encoder: evaluation.md
+      - Use a GPU: gpu.md
       - Use many processes: scaling.md
   - Reference:
       - Commands and functions: reference.md

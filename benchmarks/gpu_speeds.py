@@ -264,7 +264,7 @@ def whole_fit(options, scratch: Path) -> None:
     words = ["fit", pool, "--labels", labels, "--out", scratch / "whole", *more]
     started = time.perf_counter()
     subprocess.run(
-        [sys.executable, "-m", "twinlens", *map(str, words)], check=True, stdout=sys.stderr
+        [sys.executable, "-m", "twinlens", *map(str, words)], check=True, stdout=subprocess.DEVNULL
     )
     seconds = f"{time.perf_counter() - started:.0f} s"
     test = json.loads((scratch / "whole" / "summary.json").read_text()).get("test")

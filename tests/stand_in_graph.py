@@ -27,7 +27,6 @@ def _pinned_down(values):
 
 class Graph(TorchDispatchMode):
     recording = None
-    replays = 0
 
     def __init__(self):
         super().__init__()
@@ -61,8 +60,10 @@ class Graph(TorchDispatchMode):
             for storage in self._made:
                 storage.fill_(255)  # NaN, until a replay writes there
 
+    def reset(self):
+        self._operations = None
+
     def replay(self):
-        Graph.replays += 1
         with torch._C.DisableTorchFunction(), _disable_current_modes(), torch.no_grad():
             for func, args, kwargs, outputs in self._operations:
                 for kept, found in zip(outputs, _tensors(func(*args, **kwargs)), strict=True):

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple, cast
@@ -136,18 +137,20 @@ def _predicted(
     caption = "Mapping" if maps else "Embedding"
     images, answers, skipped, objects = [], [], [], []
     finds = settings.objects is not None or settings.format == "coco"
-    for each in answers_of(model, own, settings, settings.tile, maps is not None, caption, finds):
-        if isinstance(each, Skipped):
-            skipped.append(each)
-            continue
-        images.append(image := own[each.position])
-        prediction = for_path(each.prediction, image.name, settings.probabilities)
-        answers.append(each._replace(prediction=prediction, drawn=None, finds=None))
-        if each.finds is not None:
-            objects.append(_kept(each.finds, image, model, settings))
-        if maps is not None and each.drawn is not None:
-            maps.write(image, model.require_classes("--maps").as_picture(each.drawn))
-        del each  # before the next large map is made
+    answered = answers_of(model, own, settings, settings.tile, maps is not None, caption, finds)
+    with maps.writing() if maps else nullcontext() as write:
+        for each in answered:
+            if isinstance(each, Skipped):
+                skipped.append(each)
+                continue
+            images.append(image := own[each.position])
+            prediction = for_path(each.prediction, image.name, settings.probabilities)
+            answers.append(each._replace(prediction=prediction, drawn=None, finds=None))
+            if each.finds is not None:
+                objects.append(_kept(each.finds, image, model, settings))
+            if write is not None and each.drawn is not None:
+                write(image, model.require_classes("--maps").as_picture(each.drawn))
+            del each  # before the next large map is made
     images = gathered(images)
     tell_skipped(found.skipped + gathered(skipped), any_read=bool(images))
     return found.root, images, gathered(answers), gathered(objects)

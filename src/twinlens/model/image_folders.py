@@ -1,13 +1,15 @@
 """The folders that `predict` fills: copies of the images by class, and their maps."""
 
 import json
+import math
 import re
 import shutil
 import unicodedata
 import zlib
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
 from PIL import Image, PngImagePlugin
@@ -18,6 +20,7 @@ from twinlens.data.datasets.formats import has_image_suffix
 from twinlens.data.datasets.sources import ImageRef, as_found, digest
 from twinlens.data.images.tiff import read_georeferencing
 from twinlens.errors import InputError
+from twinlens.model.patches.reading import SMALL_PIXELS
 
 # Separators, and what Windows refuses: the folder may be opened on any system.
 _FORBIDDEN = re.compile(r'[\x00-\x1f<>:"/\\|?*]|^[. ]|[. ]$')
@@ -113,7 +116,22 @@ class MapFolder:
                 "maps were made, which are replaced."
             )
 
-    def write(self, image: ImageRef, picture: Image.Image) -> None:
+    @contextmanager
+    def writing(self) -> Iterator[Callable[[ImageRef, Image.Image], None]]:
+        """Gives `write`. A small map is written while the next is made; a large one is not held."""
+        behind: list[Future[None]] = []
+
+        def write(image: ImageRef, picture: Image.Image) -> None:
+            behind.append(thread.submit(self._write, image, picture))
+            while len(behind) > (math.prod(picture.size) <= SMALL_PIXELS):
+                behind.pop(0).result()
+
+        with ThreadPoolExecutor(1, "twinlens-write") as thread:
+            yield write
+        for last in behind:
+            last.result()
+
+    def _write(self, image: ImageRef, picture: Image.Image) -> None:
         path, notes = self._paths[image.name], PngImagePlugin.PngInfo()
         notes.add_text(_MARKER, _marker_of(picture))
         notes.add_text(_SOURCE, as_found(image).contents)

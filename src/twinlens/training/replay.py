@@ -173,11 +173,13 @@ class Replay:
     def forget(self) -> None:
         """Free the graph's memory."""
         self._ordinary.method.logged.clear()
+        if self._recorded is not None:
+            self._recorded[0].reset()
         self._recorded = None
 
     def _capture(self, ema: Momentum) -> None:
-        graph = torch.cuda.CUDAGraph()
-        gc.collect()  # now, since freeing another graph in the middle would break this one
+        graph, collects = torch.cuda.CUDAGraph(), gc.isenabled()
+        gc.disable()  # whatever it freed on the GPU meanwhile could break the recording
         try:
             # By default, another thread's work on the GPU would break it too.
             with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
@@ -187,6 +189,9 @@ class Replay:
                 f"The step could not be recorded ({str(error).splitlines()[0]}). Nothing is lost. "
                 "Repeat the command in a new process, with --replay off."
             ) from error
+        finally:
+            if collects:
+                gc.enable()
         self._recorded = graph, stepped
 
     def _replay(self) -> Stepped:

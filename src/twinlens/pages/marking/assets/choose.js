@@ -6,6 +6,7 @@ import { address, fetched } from "./link.js";
 const buttons = [...part("questions").children];
 
 for (const button of buttons) {
+  button.disabled = false; // a click before now would have been lost
   button.onclick = async () => {
     part("page").disabled = true;
     const isTaken = await fetched(address(`/choose/${button.value}`), { method: "POST" });
