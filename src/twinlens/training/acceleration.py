@@ -34,9 +34,14 @@ def accelerated(
     """Each repeated block may be compiled, or recomputed in the backward pass, or both.
 
     Blocks of one kind share their compiled code, which is far quicker to make than the whole
-    network's. Views of fixed shapes are compiled too. What cannot be, runs as it is.
+    network's. On a CUDA device the source's views and frozen blocks are compiled too. What cannot
+    be compiled runs as it is.
     """
-    networks = [method, *source.networks] if recompute or compiled else []
+    networks: list[nn.Module] = [method] if recompute or compiled else []
+    render = plain = source.render
+    if compiled and source.device.type == "cuda":
+        source.fix_shapes()
+        networks, render = networks + source.networks, _compiled(plain)
     blocks = list(dict.fromkeys(block for each in networks for block in _blocks(each)))
     forwards: dict[type, Callable[..., Any]] = {type(each): type(each).forward for each in blocks}
     if compiled:
@@ -49,9 +54,7 @@ def accelerated(
         again: Any = {"context_fn": lambda: (nullcontext(), unchanged_averages(block))}
         return checkpoint(call, *inputs, use_reentrant=False, **again if batch_norms(block) else {})
 
-    plain = source.render
-    if compiled and source.has_fixed_shapes:
-        source.render = _compiled(plain)
+    source.render = render
     try:
         with replaced_forward(blocks, forward):
             yield

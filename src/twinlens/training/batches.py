@@ -33,10 +33,8 @@ _HELD_SHARE = 0.05  # of a GPU's free memory. The rest is for a whole network's 
 class BatchSource:
     """`batch` sees only tensors, and waits for none of them, so that it can be recorded."""
 
-    has_fixed_shapes = True
-
     def __init__(self, device: torch.device) -> None:
-        self.waiting = DataClock(device)
+        self.device, self.waiting = device, DataClock(device)
         self.render: Callable[..., Tensor] = render_piles  # which a run may compile
         self.networks: list[nn.Module] = []  # that `batch` runs
 
@@ -126,7 +124,7 @@ class PixelBatches(BatchSource):
 
     def __post_init__(self) -> None:
         super().__init__(self.device)
-        self.views, self.has_fixed_shapes = as_drawn(self.views), False
+        self.views = as_drawn(self.views)
         self._canvas: Canvas | None = None
         self._laid: Stored = self._lay
         count = len(self.pixels)
@@ -135,7 +133,7 @@ class PixelBatches(BatchSource):
             self._laid = resident(self._lay, count, self.device, _HELD_SHARE)
 
     def fix_shapes(self) -> None:
-        self._canvas, self.has_fixed_shapes = Canvas.holding(self._sizes), True
+        self._canvas = Canvas.holding(self._sizes)
 
     def arrays(self, step: int, rows: slice) -> dict[str, np.ndarray]:
         indices = batch_indices(self.seed, step, self.batch_size, len(self.pixels))[rows]

@@ -85,8 +85,6 @@ def train(
         # A pass that is repeated needs its generator set in the middle of the step.
         is_one_pass = len(pieces) == distributed.count() == 1 and not recompute
         replays = flags.replay == "auto" and device.type == "cuda" and is_one_pass
-        if replays:
-            source.fix_shapes()
         accelerate = partial(accelerated, method, source, recompute=recompute)
         enter(accelerate(compiled=compiled))
         enter(small_maps_as_products(method, hardware))

@@ -37,24 +37,21 @@ _COMPILING_SECONDS, _COMPILING_SAVES = 25.0, 0.3
 _TIMED_REPLAYS = 3
 _SPARE_MEMORY = 0.25  # of a step's: a recording cannot hand back the blocks that it has used
 _LOSS_TOLERANCE = 0.01
-_UNKNOWN = cast(int, UnknownStep())
 
 
 @contextmanager
 def replayed(
-    ordinary: Step,
-    plan: Plan,
-    first: int,
-    compiling: Compiling | None,
+    ordinary: Step, plan: Plan, first: int, compiling: Compiling | None
 ) -> Iterator[TakeStep]:
     """What takes the steps from `first` on: a replay if that is safe, or else `ordinary`.
 
-    Its source has fixed shapes. Within `compiling` the step is compiled, if that will be repaid.
+    Within `compiling` the step is compiled, if that will be repaid.
     """
     with ExitStack() as stack:
         cudnn = torch.backends.cudnn
         stack.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
         cudnn.benchmark = True  # the shapes never change, so the fastest kernels are sought once
+        ordinary.source.fix_shapes()
         replay = Replay(ordinary, plan, first)
         stack.callback(replay.forget)
         take: TakeStep = replay
@@ -96,7 +93,7 @@ class Replay:
         self._ordinary, self._plan, self._first = ordinary, plan, first
         packet = ordinary.read(first)
         self._layout, self._bytes = packet.layout, packet.sent(ordinary.device)
-        self._inputs = packet.opened(self._bytes)
+        self._inputs, self._unknown = packet.opened(self._bytes), cast(int, UnknownStep())
         self._stream, self._copied = torch.cuda.Stream(), torch.cuda.Event()
         self._recorded: tuple[torch.cuda.CUDAGraph, Stepped] | None = None
 
@@ -133,9 +130,9 @@ class Replay:
                     ema = self._load(step)
                     with without_host_draws(), trace:
                         self._run(ema)
-        except (TypeError, NotImplementedError) as error:
+        except (TypeError, AttributeError, NotImplementedError) as error:
             # Code that insists on an int, or cannot be traced. Any other cause comes again.
-            raise NotReplayable(f"cannot be rehearsed ({str(error).splitlines()[0]})") from error
+            raise NotReplayable(f"cannot be rehearsed ({error!r})") from error
         Trace.require_like(*traces)
         for module, name in attributes.changed():
             if name != "logged":
@@ -186,7 +183,7 @@ class Replay:
                 stepped = self._run(ema)
         except RuntimeError as error:
             raise TwinlensError(
-                f"The step could not be recorded ({str(error).splitlines()[0]}). Nothing is lost. "
+                f"The step could not be recorded ({error!r:.200}). Nothing is lost. "
                 "Repeat the command in a new process, with --replay off."
             ) from error
         finally:
@@ -210,8 +207,8 @@ class Replay:
         self._bytes.copy_(packet.bytes, non_blocking=True)
 
     def _run(self, ema: Momentum) -> Stepped:
-        source = self._ordinary.source
-        return self._ordinary.run(_UNKNOWN, ema, lambda _: source.batch(self._inputs, _UNKNOWN))
+        source, step = self._ordinary.source, self._unknown
+        return self._ordinary.run(step, ema, lambda _: source.batch(self._inputs, step))
 
     def _snapshot(self) -> Snapshot:
         return Snapshot(self._ordinary.method, self._ordinary.optimiser)

@@ -37,7 +37,7 @@ class UnknownStep:
 
 
 _OPERATORS = "add sub mul truediv floordiv mod divmod pow and or xor lshift rshift".split()  # noqa: SIM905
-_READINGS = "eq ne lt le gt ge hash bool int float index neg str format getattr".split()  # noqa: SIM905
+_READINGS = "eq ne lt le gt ge hash bool int float index neg str format".split()  # noqa: SIM905
 for _name in [*_READINGS, *_OPERATORS, *(f"r{name}" for name in _OPERATORS)]:
     setattr(UnknownStep, f"__{_name}__", UnknownStep._read)
 
