@@ -1,6 +1,7 @@
 """A recorded step repeats the ordinary one, and a step that it would not repeat is not recorded."""
 
 import random
+import shutil
 
 import numpy as np
 import pytest
@@ -20,6 +21,7 @@ from tiny_training import (
 )
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint
 
 import twinlens
 from twinlens.core.system.hardware import choose_hardware
@@ -110,8 +112,10 @@ def test_adapting_tuning_and_distilling_are_replayed(held, gpu, replays, tmp_pat
         flags = {"steps": 12, "batch_size": 8, "precision": "fp32", "replay": way}
         with gpu():
             twinlens.fit(tmp_path / "images", out=tmp_path / way, **given, **flags)
-            twinlens.refit(tmp_path / way, size=16, keep="tuned", **flags)
-            twinlens.distill(tmp_path / way, out=tmp_path / f"student-{way}", **student, **flags)
+            # Both from one parent, since a difference in its rounding would grow.
+            parent = shutil.copytree(tmp_path / "off", tmp_path / f"copy-{way}")
+            twinlens.distill(parent, out=tmp_path / f"student-{way}", **student, **flags)
+            twinlens.refit(parent, size=16, keep="tuned", **flags)
     assert replays == [*range(12)] * 3
     assert max(map(relative_error, weights[3:], weights[:3])) <= CLOSE
 
@@ -132,6 +136,17 @@ def test_mixed_sizes_that_stay_on_the_host_are_replayed(gpu, replays, tmp_path, 
     with gpu():
         found = trained(tiny_method("msn"), tmp_path / "gpu", plan, Panoramas())
     assert len(replays) == 4 and relative_error(found, expected) < 5e-3
+
+
+def test_one_large_image_does_not_pad_all_the_small_ones(gpu, replays, tmp_path, capsys):
+    class OneLarge(ArrayPixels):
+        def images(self, rows):
+            rows = np.arange(len(self))[rows]
+            return [np.tile(self.array[row], (9, 9, 1) if row == 7 else 1) for row in rows]
+
+    with gpu():
+        trained(tiny_method("simsiam"), tmp_path, tiny_plan(), OneLarge())
+    assert replays == [] and "sizes differ too much" in " ".join(capsys.readouterr().err.split())
 
 
 @pytest.mark.parametrize(("name", "count"), [("msn", 4), ("simsiam", 4), ("byol", 0)])
@@ -222,6 +237,11 @@ class Sparse(Mine):
         self.centre.add_(torch.eye(2).to_sparse().sum())
 
 
+class Recomputing(Mine):
+    def loss(self, outputs):
+        return checkpoint(super().loss, outputs, use_reentrant=False)
+
+
 class Counter(Mine):
     def after_step(self, outputs, ema):
         self.calls += 1
@@ -250,6 +270,7 @@ class FromPython(Mine):
         (LateBranch, "reads its own number"),
         (StepInForward, "reads its own number"),
         (StepAsSeed, "not replayed"),
+        (Recomputing, "get_rng_state"),
         (Sparse, "not replayed"),
         (Counter, "changes Counter.calls in Python"),
         (NewBuffer, "a tensor that is replaced"),
@@ -289,7 +310,7 @@ def test_without_the_traces_that_rate_would_stand_still(python_rate, gpu, tmp_pa
 
 
 def test_a_shape_that_the_host_draws_is_caught(gpu, replays, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(PixelBatches, "fix_shapes", lambda self: None)
+    monkeypatch.setattr(PixelBatches, "fix_shapes", lambda self: True)
     monkeypatch.setattr(batches, "_HELD_SHARE", 0)
     with gpu():
         trained(tiny_method("simsiam"), tmp_path, tiny_plan(), Panoramas())
@@ -322,45 +343,61 @@ def test_a_failed_recording_names_the_flag_and_loses_nothing(gpu, tmp_path):
     assert relative_error(found, expected) == 0
 
 
+def test_a_recording_without_memory_falls_back(gpu, replays, tmp_path, capsys):
+    class Hungry(Mine):
+        def after_step(self, outputs, ema):
+            if torch.cuda.is_current_stream_capturing():
+                raise torch.OutOfMemoryError
+
+    with gpu():
+        expected = trained(Hungry(), tmp_path / "ordinary", tiny_plan(), replay="off")
+        found = trained(Hungry(), tmp_path / "asked", tiny_plan())
+    assert replays == [] and relative_error(found, expected) <= CLOSE
+    assert "nearly fills the memory" in " ".join(capsys.readouterr().err.split())
+
+
 @pytest.mark.parametrize(
-    ("work", "passes"),
+    ("work", "reason"),
     [
-        (lambda x: x + torch.ones(3, device=x.device), True),
-        (lambda x: x + torch.ones(3).to(x.device), False),
-        (lambda x: x * torch.rand(()), False),
+        (lambda x: x + torch.ones(3, device=x.device), None),
+        (lambda x: x + torch.ones(3).to(x.device), "more than one device"),
+        (lambda x: x * torch.rand(()), "more than one device"),
+        (lambda x: x.normal_(generator=torch.Generator()), "generator of its own"),
     ],
 )
-def test_a_trace_notices_work_on_the_host(work, passes):
+def test_a_trace_notices_work_on_the_host(work, reason):
     """The stand-in's tensors are really the host's, so the meta device takes the GPU's place."""
     traces, elsewhere = (Trace(), Trace()), torch.empty(3, device="meta")
     for trace in traces:
         with trace:
             work(elsewhere)
-    if passes:
+    if reason is None:
         assert Trace.require_like(*traces) is None
     else:
-        with pytest.raises(NotReplayable, match="more than one device"):
+        with pytest.raises(NotReplayable, match=reason):
             Trace.require_like(*traces)
 
 
-@pytest.mark.parametrize(("steps", "passes"), [(10, None), (10**6, True), (10**6, False)])
-def test_only_a_long_run_is_compiled(steps, passes, gpu, replays, tmp_path, monkeypatch, capsys):
-    """In place of the compiler's output stands a step that is right, or wrong when recorded."""
-    called = set()
+@pytest.mark.parametrize("compiler", ["unused", "right", "wrong when recorded", "failing"])
+def test_only_a_long_run_is_compiled(compiler, gpu, replays, tmp_path, monkeypatch, capsys):
+    called, plan = set(), tiny_plan("msn", 10 if compiler == "unused" else 10**7)
 
     def compile_(work, **_):
         def compiled(*inputs):
             called.add(work.__name__)
-            return work(*inputs) * (passes or not torch.cuda.is_current_stream_capturing())
+            if compiler == "failing" and len(called) == 2:
+                raise RuntimeError("no Triton")
+            is_right = compiler == "right" or not torch.cuda.is_current_stream_capturing()
+            return work(*inputs) * is_right
 
         return compiled
 
     monkeypatch.setattr(torch, "compile", compile_)
     with gpu(), pytest.raises(KeyboardInterrupt):
-        trained(tiny_method("msn"), tmp_path, tiny_plan("msn", steps), observers=[stop_at_7])
-    assert called == (set() if passes is None else {"forward", "render_piles"})
+        trained(tiny_method("msn"), tmp_path, plan, observers=[stop_at_7])
+    assert called == (set() if compiler == "unused" else {"forward", "render_piles"})
     assert len(replays) == 7
-    assert ("did not pass" in capsys.readouterr().err) == (passes is False)
+    assert ("did not pass" in capsys.readouterr().err) == (compiler not in ("unused", "right"))
 
 
 class Counting(TorchDispatchMode):

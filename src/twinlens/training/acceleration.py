@@ -39,8 +39,7 @@ def accelerated(
     """
     networks: list[nn.Module] = [method] if recompute or compiled else []
     render = plain = source.render
-    if compiled and source.device.type == "cuda":
-        source.fix_shapes()
+    if compiled and source.device.type == "cuda" and source.fix_shapes():
         networks, render = networks + source.networks, _compiled(plain)
     blocks = list(dict.fromkeys(block for each in networks for block in _blocks(each)))
     forwards: dict[type, Callable[..., Any]] = {type(each): type(each).forward for each in blocks}

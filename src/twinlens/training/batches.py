@@ -46,8 +46,9 @@ class BatchSource:
         """From those arrays, on the device."""
         raise NotImplementedError
 
-    def fix_shapes(self) -> None:
-        """From now on, give every step's arrays the same shapes."""
+    def fix_shapes(self) -> bool:
+        """From now on, give every step's arrays the same shapes, if that can be done."""
+        return True
 
 
 @dataclass(frozen=True)
@@ -127,13 +128,13 @@ class PixelBatches(BatchSource):
         self.views = as_drawn(self.views)
         self._canvas: Canvas | None = None
         self._laid: Stored = self._lay
-        count = len(self.pixels)
-        if fits_on(self.device, count * self.pixels.images([0])[0].nbytes, _HELD_SHARE):
-            self.fix_shapes()
+        count, each = len(self.pixels), self.pixels.images([0])[0].nbytes
+        if fits_on(self.device, count * each, _HELD_SHARE) and self.fix_shapes():
             self._laid = resident(self._lay, count, self.device, _HELD_SHARE)
 
-    def fix_shapes(self) -> None:
+    def fix_shapes(self) -> bool:
         self._canvas = Canvas.holding(self._sizes)
+        return self._canvas is not None
 
     def arrays(self, step: int, rows: slice) -> dict[str, np.ndarray]:
         indices = batch_indices(self.seed, step, self.batch_size, len(self.pixels))[rows]

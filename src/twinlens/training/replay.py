@@ -7,7 +7,7 @@ the same whether it is replayed or not, and wherever it was resumed.
 import gc
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import cast
 
 import torch
@@ -25,6 +25,7 @@ from twinlens.training.tracing import (
     NotReplayable,
     Trace,
     UnknownStep,
+    without_device_calls,
     without_host_draws,
     without_waits,
 )
@@ -35,7 +36,8 @@ Compiling = Callable[[], AbstractContextManager[None]]
 # On an H100, compiling took so long, and then saved 27 to 44% of a replayed step.
 _COMPILING_SECONDS, _COMPILING_SAVES = 25.0, 0.3
 _TIMED_REPLAYS = 3
-_SPARE_MEMORY = 0.25  # of a step's: a recording cannot hand back the blocks that it has used
+_MEMORY_NEEDED = 1.25  # times a step's: a recording cannot hand back the blocks that it has used
+_TOO_LARGE = "nearly fills the memory"
 _LOSS_TOLERANCE = 0.01
 
 
@@ -47,15 +49,16 @@ def replayed(
 
     Within `compiling` the step is compiled, if that will be repaid.
     """
+    take: TakeStep
     with ExitStack() as stack:
         cudnn = torch.backends.cudnn
         stack.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
         cudnn.benchmark = True  # the shapes never change, so the fastest kernels are sought once
-        ordinary.source.fix_shapes()
-        replay = Replay(ordinary, plan, first)
-        stack.callback(replay.forget)
-        take: TakeStep = replay
         try:
+            if not ordinary.source.fix_shapes():
+                raise NotReplayable("has images whose sizes differ too much")
+            take = replay = Replay(ordinary, plan, first)
+            stack.callback(replay.forget)
             with replay.rehearsal():
                 replay.check()
                 replay.record()
@@ -67,20 +70,25 @@ def replayed(
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         except NotReplayable as reason:
             console.say(f"The step {reason}, so it is not replayed, and the GPU will be slower.")
-            replay.forget()
-            torch.cuda.empty_cache()  # the rehearsal's blocks serve no other stream
             take = ordinary
+        if take is ordinary:
+            stack.close()
+            torch.cuda.empty_cache()  # the rehearsal's blocks serve no other stream
         yield take
 
 
 def _compiled(replay: "Replay", compiling: Compiling) -> ExitStack:
     """Records the compiled step or, if that does not pass, the plain one again."""
-    with suppress(NotReplayable), ExitStack() as stack:
-        stack.enter_context(compiling())
-        with replay.rehearsal():
-            replay.record()
-        return stack.pop_all()
-    console.say("The compiled step did not pass its check, so it is replayed as it was.")
+    try:
+        with ExitStack() as stack:
+            stack.enter_context(compiling())
+            with replay.rehearsal():
+                replay.record()
+            return stack.pop_all()
+    except TwinlensError:
+        raise
+    except Exception as error:  # the backward pass is compiled, and may fail, only as it runs
+        console.say(f"The compiled step did not pass ({error!r:.200}), so it is left uncompiled.")
     with replay.rehearsal():
         replay.record()
     return ExitStack()
@@ -124,7 +132,9 @@ class Replay:
         traces = Trace(), Trace()
         try:
             with torch.compiler.set_stance("force_eager"):
-                self._run(self._load(self._first))  # makes the optimiser's state, and fills caches
+                ema = self._load(self._first)
+                with without_device_calls():
+                    self._run(ema)  # which also makes the optimiser's state, and fills caches
                 attributes = Attributes(self._ordinary.method)
                 for trace, step in zip(traces, (0, max(self._plan.steps - 1, 1)), strict=True):
                     ema = self._load(step)
@@ -150,8 +160,9 @@ class Replay:
         expected = self._snapshot()
         start.restore()
         used = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-        if torch.cuda.mem_get_info(device)[0] < _SPARE_MEMORY * used:
-            raise NotReplayable("nearly fills the memory")
+        torch.cuda.empty_cache()
+        if torch.cuda.mem_get_info(device)[0] < _MEMORY_NEEDED * used:
+            raise NotReplayable(_TOO_LARGE)
         self._capture(ema)
         with forked_generators(device, 0):
             found = self._replay().loss
@@ -181,10 +192,12 @@ class Replay:
             # By default, another thread's work on the GPU would break it too.
             with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
                 stepped = self._run(ema)
+        except torch.OutOfMemoryError as error:  # torch's own, which spoils nothing
+            raise NotReplayable(_TOO_LARGE) from error
         except RuntimeError as error:
             raise TwinlensError(
                 f"The step could not be recorded ({error!r:.200}). Nothing is lost. "
-                "Repeat the command in a new process, with --replay off."
+                "Repeat the command in a new process, with --compile off or --replay off."
             ) from error
         finally:
             if collects:

@@ -5,10 +5,12 @@ Python. A failed recording ruins the process's generator, so this is decided bef
 """
 
 import random
+import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import zip_longest
+from types import FrameType
 from typing import Any, NoReturn
 from weakref import WeakKeyDictionary
 
@@ -23,6 +25,7 @@ _READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape
 _COPIES = (_aten.copy_, _aten._to_copy)
 _INDEXING = (_aten.index, _aten.index_put, _aten.index_put_, _aten._index_put_impl_)
 _WAITED = "called a synchronizing CUDA operation"
+_DEVICE_CALLS = {"synchronize", "query", "empty_cache", "manual_seed", "get_rng_state"}
 
 
 class NotReplayable(Exception):
@@ -64,6 +67,8 @@ class Trace(TorchDispatchMode):
                 self._made[storage] = len(self._operations)
         if func is _aten.lift_fresh.default:
             self._faults.append("makes a tensor from Python's or NumPy's numbers")
+        elif any(isinstance(each, torch.Generator) for each in given):
+            self._faults.append("draws from a generator of its own")
         elif _waits(func, args):
             self._faults.append(f"waits for a tensor's values ({func})")
         elif not func.is_view:
@@ -130,6 +135,25 @@ def without_waits() -> Iterator[None]:
             torch.cuda.set_sync_debug_mode(before)
     if any(_WAITED in str(each.message) for each in heard):
         raise NotReplayable("waits for the GPU")
+
+
+@contextmanager
+def without_device_calls() -> Iterator[None]:
+    """torch's functions that no recording allows, and that neither a trace nor CUDA reports."""
+    called = []
+
+    def note(frame: FrameType, event: str, _argument: object) -> None:
+        name, module = frame.f_code.co_name, frame.f_globals.get("__name__", "")
+        if event == "call" and name in _DEVICE_CALLS and module.startswith("torch."):
+            called.append(f"{module}.{name}")
+
+    with ExitStack() as stack:
+        if sys.getprofile() is None:  # another profiler could not be put back
+            sys.setprofile(note)
+            stack.callback(sys.setprofile, None)
+        yield
+    if called:
+        raise NotReplayable(f"calls {called[0]}")
 
 
 @contextmanager

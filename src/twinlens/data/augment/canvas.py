@@ -9,6 +9,7 @@ import numpy as np
 from twinlens.data.cache.stores import padded, sizes_of
 
 _LONG = 1.6  # times the typical short side
+_MOST_PADDING = 4  # times the mean area. One panorama among photographs makes up to 3
 _MOST_PIXELS = 1 << 25  # of one pile, which is 400 MB as floats
 
 
@@ -34,11 +35,13 @@ class Canvas:
     """Upright images are transposed, where the set has wide ones too."""
 
     @classmethod
-    def holding(cls, sizes: np.ndarray) -> Self:
+    def holding(cls, sizes: np.ndarray) -> Self | None:
+        """None where a few large images would make nearly all of it padding."""
         upright, lying = sizes.max(axis=0), np.sort(sizes, axis=1).max(axis=0)
         lays_down = bool(lying.prod() < upright.prod())
         height, width = (lying if lays_down else upright).tolist()
-        return cls(height, width, lays_down)
+        is_filled = height * width <= _MOST_PADDING * sizes.prod(axis=1).mean()
+        return cls(height, width, lays_down) if is_filled else None
 
     def lying(self, sizes: np.ndarray) -> np.ndarray:
         return (sizes[:, 0] > sizes[:, 1]) & self.lays_down

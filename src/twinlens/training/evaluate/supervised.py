@@ -86,7 +86,8 @@ def train_on(data: SupervisedData, make: Callable[[SupervisedData], Trained]) ->
     plan = Plan(schedule.optimisation, schedule.epochs * steps_per_epoch(count, size), size, count)
     source = PixelBatches(data.pixels, data.views, size, data.seed, device, targets=data.labels)
     budget = _PIXELS_A_PASS.get(device.type, _PIXELS_A_PASS["other"])
-    flags = LoopFlags(micro_batch=data.micro_batch or max(budget // data.size**2, 2))
+    at_once = data.micro_batch or max(budget // data.size**2, 2)
+    flags = LoopFlags(micro_batch=at_once, replay="off")  # `evaluate` has no flag to turn it off
     with forked_generators(device, derived_seed(data.seed)):
         method = make(data)
         train(method, source, plan, data.hardware, flags)
