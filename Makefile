@@ -16,7 +16,9 @@ lint: $(VENV)/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Many tests start a process, which would compile the source again where Python writes no bytecode.
 pytest: $(VENV)/installed-dev
+	$(BIN)/python -m compileall -q src
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
 gpu-check: $(VENV)/installed-dev
