@@ -17,9 +17,11 @@ def choices(plan: FitPlan, steps_taken: int | None = None) -> list[str]:
     if (grounds := plan.grounds) is None:
         return plan.reasons
     said = _training(plan, grounds, steps_taken) if plan.steps else [_no_training(plan, grounds)]
-    if grounds.tunes_by_time:
-        kept = f"About {format_duration(plan.tuning_seconds)} are kept for"
-        said.append(f"{'Then comes a short' if plan.is_brief else kept} training with the labels.")
+    if grounds.tunes_by_time and plan.is_brief:
+        said.append("Then comes a short training with the labels.")
+    elif grounds.tunes_by_time:
+        kept = format_duration(plan.tuning_seconds)
+        said.append(f"About {kept} are kept for training with the labels.")
     if grounds.overrun:
         usual, needed = map(format_duration, grounds.overrun)
         said.append(

@@ -163,16 +163,15 @@ def is_recording(device: torch.device) -> bool:
 
 
 def to_device(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
-    """Without making the host wait for it. A tensor must be there, or from `ready_for`."""
-    tensor = values if isinstance(values, Tensor) else ready_for(values, device)
-    return tensor.to(device, non_blocking=device.type == "cuda")
-
-
-def ready_for(values: np.ndarray, device: torch.device) -> Tensor:
-    """float64 becomes float32, which every device has. Only a pinned copy is asynchronous."""
-    kind = np.float32 if values.dtype == np.float64 else None
-    tensor = torch.from_numpy(np.ascontiguousarray(values, kind))
-    return tensor.pin_memory() if device.type == "cuda" else tensor
+    """Without making the host wait for it. An array of float64 becomes float32, which every
+    device has."""
+    if isinstance(values, np.ndarray):
+        kind = np.float32 if values.dtype == np.float64 else None
+        values = torch.from_numpy(np.ascontiguousarray(values, kind))
+    is_cuda = device.type == "cuda"
+    if values.is_cpu:  # only a pinned copy is asynchronous
+        values = values.contiguous().pin_memory() if is_cuda else values.contiguous()
+    return values.to(device, non_blocking=is_cuda)
 
 
 def joined_on(device: torch.device, parts: Iterable[np.ndarray], count: int) -> Tensor:

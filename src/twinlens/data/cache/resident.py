@@ -22,10 +22,8 @@ def fits_on(device: torch.device, size: int, share: float = _USUAL_SHARE) -> boo
     return device.type == "cuda" and size <= share * torch.cuda.mem_get_info(device)[0]
 
 
-def resident(read: Stored, count: int, device: torch.device, share: float = _USUAL_SHARE) -> Stored:
+def resident(read: Reader, count: int, device: torch.device, share: float = _USUAL_SHARE) -> Stored:
     """The `count` rows on the device if they fit there, or else `read` itself."""
-    if isinstance(read, Tensor):
-        return read
     first = read(np.zeros(1, np.int64))
     if not fits_on(device, count * first.nbytes, share):
         return read

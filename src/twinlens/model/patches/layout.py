@@ -184,7 +184,7 @@ def paint(
         for each in zip(target.shape, grid, filled, covered, values.shape[1:], strict=True)
     )
     step = max(_VALUES_A_STRIP // (len(values) * max(len(across), values.shape[2])), 1)
-    down_there, across_there = (to_device(each.numpy(), values.device) for each in (down, across))
+    down_there, across_there = (to_device(each, values.device) for each in (down, across))
     for top in range(0, len(down), step):
         # Whole rows are picked fastest, so each axis is the first in its turn.
         first, last = (int(down[top : top + step][at]) for at in (0, -1))

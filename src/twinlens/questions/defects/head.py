@@ -149,7 +149,7 @@ class DefectFinder(PatchHead):
         return WHITE * heat[:, 0], image_scores(field[:, 0], self.most_patches)
 
     def _factors(self, canvas: Canvas, device: torch.device) -> Tensor:
-        return to_device(excess(canvas.extremes, self.bounds).numpy(), device)
+        return to_device(excess(canvas.extremes, self.bounds), device)
 
     def _heat(self, field: Tensor, factors: Tensor | float = 1) -> Tensor:
         """From 0 to 1, and a half at the threshold. A patch counts more among other odd ones."""

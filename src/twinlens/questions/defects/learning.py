@@ -96,9 +96,7 @@ class Normal:
     defective_scores: np.ndarray
     considered: int  # unlabelled images
     admitted: int
-    examples: list[
-        Tensor
-    ]  # patches (n, d) of each good image, on the reader's device, for the baseline
+    examples: list[Tensor]  # each good image's patches (n, d), on the device, for the baseline
 
 
 def learn_normal(
@@ -204,7 +202,7 @@ def _look(
         )
         keys, patches = (torch.cat(each) for each in zip(*kept, strict=True))
         lowest = keys.argsort()[:quota]
-        kept[:] = [(keys[lowest], patches[to_device(lowest.numpy(), patches.device)])]
+        kept[:] = [(keys[lowest], patches[to_device(lowest, patches.device)])]
         return on_patches(tokens)
 
     for read in reader.fields(images, sampling, caption if images else None):

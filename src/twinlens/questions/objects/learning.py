@@ -168,7 +168,7 @@ class Lessons:
         views, device = self.views, self.reader.device
         # Contrast doubles the pixels' channels, in two bytes each; joining them takes a copy.
         place = room_for(len(own) * (8 * views.pixels[0].nbytes + views.targets[0].nbytes), device)
-        some = (to_device(each.numpy(), device) / 255 for each in views.pixels[own].split(_BATCH))
+        some = (to_device(each, device) / 255 for each in views.pixels[own].split(_BATCH))
         axes, offsets = (self.arrays[name].to(device) for name in ("axes", "offsets"))
         with exactly(device):
             pixels = torch.cat([with_contrast(each, self.pitch).half().to(place) for each in some])
@@ -197,10 +197,10 @@ class Lessons:
 
         pixels, field, joined = map(cut, sources, (1, step, CELL))
         gains = (0.15 * noise(_BATCH, 1, 1, 1) + 0.05 * noise(_BATCH, 6, 1, 1)).exp()
-        pixels *= to_device(gains.numpy(), device)
-        field += _TOKEN_NOISE * to_device(noise(*field.shape).numpy(), device)
+        pixels *= to_device(gains, device)
+        field += _TOKEN_NOISE * to_device(noise(*field.shape), device)
         has_tokens = torch.rand(_BATCH, 1, 1, 1, generator=generator) >= _NO_TOKENS
-        field *= to_device(has_tokens.numpy(), device)
+        field *= to_device(has_tokens, device)
         wanted = as_targets(joined)
         for axis in turn.flipped:  # of (channels, rows, columns), and the way is x and y
             wanted.outline[:, 3 - axis] *= -1

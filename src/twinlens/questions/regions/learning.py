@@ -133,7 +133,7 @@ def in_views(
         chosen = np.concatenate([rng.choice(each, quotas[kind]) for kind, each in marks.items()])
         places = (np.stack(np.unravel_index(chosen, kinds.shape), axis=1) + 0.5) / kinds.shape
         where = to_device(2 * places[None, None, :, ::-1] - 1, own.device)
-        shown = to_device(view.permute(1, 2, 0).numpy(), own.device)
+        shown = to_device(view.permute(1, 2, 0), own.device)
         filters = local_features(shown.permute(2, 0, 1)[None] / 255, cell_of(canvas.step))
         at_places = (
             F.grid_sample(each, where, padding_mode="border", align_corners=False)[0, :, 0].T
@@ -160,7 +160,7 @@ def fit_regions(
     )
 
     def drawn(*shape: int, spread: float = 1.0) -> Tensor:
-        return spread * to_device(torch.randn(shape, generator=generator).numpy(), device)
+        return spread * to_device(torch.randn(shape, generator=generator), device)
 
     of_tokens = token_mean.new_zeros(count + _HIDDEN, len(token_mean))
     bias = token_mean.new_zeros(count + _HIDDEN)

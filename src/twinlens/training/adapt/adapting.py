@@ -110,9 +110,8 @@ def _batches(
         neighbour = neighbours[indices, (which * neighbours.shape[1]).astype(int)]
         return np.where(whether < _NEIGHBOUR_TARGETS, neighbour, indices)
 
-    device = start.hardware.device
     return CachedBatches(
-        cache.stored_pixels(device),
+        cache.squares,
         lambda step: batch_indices(seed, step, plan.batch_size, count),
         views,
         start.hardware,
@@ -120,7 +119,7 @@ def _batches(
         start.for_views,
         plan.blocks,
         streams=[derived_seed(0, number) for number in range(len(views))],
-        plain=StoredTokens(cache.stored_tokens(device), own_or_neighbours),
+        plain=StoredTokens(cache.tokens, own_or_neighbours),
     )
 
 

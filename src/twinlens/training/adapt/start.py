@@ -15,7 +15,7 @@ from twinlens.core.settings.fit import Colour
 from twinlens.core.settings.reading import ReadingSettings
 from twinlens.core.system.hardware import Hardware, to_device
 from twinlens.data.cache.arrays import DiskArray
-from twinlens.data.cache.resident import Stored, resident, rows_on
+from twinlens.data.cache.resident import Stored, rows_on
 from twinlens.data.cache.stores import PixelCache
 from twinlens.data.datasets.sources import ImageRef
 from twinlens.data.images.preprocessing import PixelBatch, Preprocessing, stream_pixels
@@ -101,13 +101,6 @@ class TokenCache:
     squares: Stored
     tokens: Stored
     features: DiskArray | np.ndarray
-
-    def stored_pixels(self, device: torch.device) -> Stored:
-        """By training image."""
-        return resident(self.squares, len(self.rows), device)
-
-    def stored_tokens(self, device: torch.device) -> Stored:
-        return resident(self.tokens, len(self.rows), device)
 
     def release(self) -> None:
         """After its last use, so that the device has room for tuning."""
